@@ -1,0 +1,21 @@
+find_package(Threads REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(pugixml CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(ONNX CONFIG REQUIRED)
+# libzip's own package file insists on its command-line tools.
+find_path(LIBZIP_INCLUDE zip.h REQUIRED)
+find_library(LIBZIP_LIBRARY zip REQUIRED)
+
+# Optional: without OpenCV pictures are refused, and without a runtime's headers its worker is not built.
+# The runtimes' libraries are never linked; they are found when twinrun runs.
+find_package(OpenCV QUIET COMPONENTS core imgcodecs imgproc)
+find_package(Python3 QUIET COMPONENTS Interpreter)
+option(TWINRUN_ONNXRUNTIME "Build the ONNX Runtime worker, if its headers are found" ON)
+option(TWINRUN_OPENVINO "Build the OpenVINO worker, if its headers are found" ON)
+find_path(ONNXRUNTIME_INCLUDE onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+find_path(OPENVINO_INCLUDE openvino/c/openvino.h HINTS ${Python3_SITEARCH}/openvino/include)

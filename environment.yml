@@ -1,0 +1,54 @@
+# The environment that scripts/env makes. protobuf ties onnx, OpenCV and PyTorch to one another,
+# so those four move together.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Tools
+  - gxx=14.4.0
+  - cmake=4.4.4
+  - ninja=1.13.2
+  - ccache=4.14
+  - mold=2.40.4
+  - clang-tools=21.1.8
+  - clang-21=21.1.8
+  # C++ libraries
+  - cli11=2.7.2
+  - fmt=12.1.0
+  - libhwy=1.4.0
+  - libopencv=4.13.0=headless*
+  - libprotobuf=6.33.5
+  - libzip=1.12.1
+  - nlohmann_json=3.12.0
+  - onnx=1.21.0
+  - onnxruntime-cpp=1.24.2=*cpu
+  - openssl=3.6.5
+  - pugixml=1.15
+  - zlib=1.3.2
+  - gtest=1.17.0
+  - gmock=1.17.0
+  # Python runtimes
+  - python=3.12.15
+  - pip=26.2.1
+  - numpy=2.5.4
+  - ml_dtypes=0.5.4
+  - onnxruntime=1.24.2=*cpu
+  - onnxscript=0.5.6
+  - pytorch=2.10.0=cpu_generic*
+  - torchvision=0.25.0=cpu*
+  - safetensors=0.8.0
+  # Tests, the demo and the linters
+  - huggingface_hub=1.32.0
+  - mypy=1.20.0
+  - pillow=12.3.0
+  - pytest=9.1.1
+  - ruff=0.16.9
+  - scikit-image=0.26.0
+  - timm=1.0.27
+  - transformers=5.17.0
+  - pip:
+      - openvino==2026.5.1
+      # The peer in benchmarks/, and an independent writer of its JSON in the tests.
+      - polygraphy==0.53.6
+      - onnx_graphsurgeon==0.6.1
+      - colored==2.3.1

@@ -1,0 +1,42 @@
+// Where a job's samples come from. docs/inputs.md lists the formats.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "twinrun/tensor.h"
+
+namespace twinrun {
+
+// A pixel becomes (value * scale - mean) / std.
+struct PictureOptions {
+  std::optional<int> height;  // The model's own when absent.
+  std::optional<int> width;
+  std::optional<double> scale;  // 1/255 for a float input, 1 for an integer one.
+  std::vector<double> mean;     // One value, or one for each channel in the model's order.
+  std::vector<double> std;
+  std::string channels;  // "rgb", "bgr" or "gray"; by the model's channel count when empty.
+  std::string layout;    // "nchw" or "nhwc"; by the model's shape when empty.
+};
+
+struct InputPath {
+  std::string name;  // The one input that it feeds; empty if the path holds whole samples.
+  std::filesystem::path path;
+};
+
+// With neither paths nor samples, inputs are made from the seed.
+struct InputOptions {
+  std::vector<InputPath> paths;
+  std::vector<Tensors> samples;
+  // By input name, or by the name of a dynamic axis. The empty name stands for the only input.
+  std::map<std::string, Shape> shapes;
+  std::map<std::string, DType> dtypes;
+  std::map<std::string, double> fills;  // Inputs that hold one value throughout, such as a sample rate.
+  size_t seeded_samples = 4;
+  PictureOptions pictures;
+};
+
+}  // namespace twinrun

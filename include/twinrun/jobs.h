@@ -1,0 +1,92 @@
+// The jobs: options in, result out. They throw Error on bad input. compare and locate turn a runtime's failure into
+// an `error` verdict, so that one back end cannot spoil the others' answers.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "twinrun/backend.h"
+#include "twinrun/inputs.h"
+#include "twinrun/result.h"
+
+namespace twinrun {
+
+// `total` is zero when it is not known.
+using Progress = std::function<void(std::string_view step, size_t done, size_t total)>;
+
+struct Settings {
+  double timeout_s = 600;  // For each load and each run.
+  uint64_t seed = 0;
+  std::map<std::string, BackendFactory> backends;  // Your own, by the name that a spec uses.
+  Progress progress;
+};
+
+// Any of these replaces the noise estimate. An element passes when |test - ref| <= atol + rtol * |ref|.
+struct Tolerance {
+  std::optional<double> atol;
+  std::optional<double> rtol;
+  std::optional<double> min_cosine;
+};
+
+struct Criteria {
+  std::optional<Precision> precision;  // What the test side is allowed.
+  Tolerance tolerance;
+  std::map<std::string, Tolerance> output_tolerances;
+  std::map<std::string, std::string> output_map;  // From the reference's name to the test side's.
+  std::vector<std::string> ignored_outputs;
+};
+
+struct CompareOptions {
+  std::filesystem::path model;
+  std::filesystem::path test_model;  // Empty: the same model.
+  std::string reference;             // A back-end spec; empty: chosen by the kind of file.
+  std::vector<std::string> tests;
+  InputOptions inputs;
+  Criteria criteria;
+  bool layers = false;
+  bool vary_shapes = false;
+  Settings settings;
+};
+
+CompareResult compare(const CompareOptions& options);
+
+struct LocateOptions {
+  CompareOptions compare;
+  std::filesystem::path repro;  // Empty: no reproducer is written.
+};
+
+CompareResult locate(const LocateOptions& options);
+
+struct RunOptions {
+  std::filesystem::path model;
+  std::string backend;
+  InputOptions inputs;
+  std::filesystem::path save;
+  // Noise is measured at the model's own precision and at these. Empty: fp16 and bf16.
+  std::vector<Precision> precisions;
+  bool noise = true;
+  Settings settings;
+};
+
+RunResult run(const RunOptions& options);
+
+struct DiffOptions {
+  std::filesystem::path reference;
+  std::filesystem::path test;
+  Criteria criteria;
+  std::optional<Shape> shape;  // Of raw files; the other side's when absent.
+  std::optional<DType> dtype;
+  Settings settings;
+};
+
+CompareResult diff(const DiffOptions& options);
+
+InspectResult inspect(const std::filesystem::path& model, const Settings& settings = {});
+
+BackendsResult backends(const Settings& settings = {});
+
+}  // namespace twinrun

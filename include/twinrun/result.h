@@ -1,0 +1,196 @@
+// What the jobs return. Each field has the same name in the JSON; docs/results.md describes them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "twinrun/error.h"
+#include "twinrun/port.h"
+#include "twinrun/tensor.h"
+
+namespace twinrun {
+
+enum class Verdict { match, inconclusive, error, mismatch };  // Of several, the latest in this order stands.
+
+std::string_view to_string(Verdict verdict);
+
+struct FileHash {
+  std::string path;
+  std::string sha256;
+};
+
+struct Provenance {
+  std::string version;
+  std::string created;  // UTC, ISO 8601.
+  std::string system;
+  std::string cpu;
+  std::vector<std::string> command;
+  uint64_t seed = 0;
+  std::vector<FileHash> files;
+  std::map<std::string, std::string> settings;  // As asked for.
+};
+
+struct BackendReport {
+  std::string name;  // The label: name= if given, else the spec.
+  std::string backend;
+  std::string model;
+  std::string version;
+  std::string device;
+  std::optional<Precision> precision;
+  std::map<std::string, std::string> settings;  // In effect.
+};
+
+struct Extreme {
+  double error = 0;
+  std::string sample;
+  Shape index;
+  double reference = 0;
+  double test = 0;
+};
+
+struct OutputResult {
+  std::string name;
+  std::string test_name;
+  std::string paired_by;  // "name", "position" or "map".
+  DType dtype = DType::float32;
+  Shape shape;
+  Verdict verdict = Verdict::match;
+  std::string reason;
+  std::string bound;  // "measured", "type", "tolerance", "exact", or "identical" where none was needed.
+  // The error as a multiple of what rounding explains, on the worst sample; absent without a bound from rounding.
+  std::optional<double> noise_ratio;
+  double noise_limit = 0;
+  Extreme max_abs;
+  Extreme max_rel;
+  double relative_l2 = 0;
+  double cosine = 1;  // The lowest of the samples.
+  double snr_db = 0;
+  double out_of_bounds = 0;  // A share of all elements.
+  size_t top1_rows = 0;      // Zero unless the output looks like class scores.
+  size_t top1_changes = 0;
+  size_t samples = 0;
+  size_t failed_samples = 0;
+  std::string worst_sample;
+  bool informative = false;  // False when it is constant, saturated or empty on every sample.
+};
+
+// One pass over the samples. A comparison matches only if all its checks do.
+struct Check {
+  std::string name;  // "as_configured", "full_precision", "export" or "other_shapes".
+  Verdict verdict = Verdict::match;
+  std::string reason;
+  Precision precision = Precision::fp32;
+  std::vector<OutputResult> outputs;
+  std::vector<std::string> unpaired_reference;
+  std::vector<std::string> unpaired_test;
+};
+
+struct Cause {
+  std::string kind;
+  std::string evidence;
+  std::string advice;
+  std::vector<std::string> outputs;
+  std::string node;
+};
+
+struct Pattern {
+  std::string kind;  // "borders", "one_channel", "later_rows" or "whole_steps".
+  std::string output;
+  std::string text;
+};
+
+struct Culprit {
+  std::string kind;  // "node", "fused", "group", "drift" or "model_difference".
+  std::vector<std::string> nodes;
+  std::vector<std::string> descriptions;
+  std::string detail;
+  double noise_ratio = 0;                    // At the culprit's own outputs.
+  std::optional<double> output_noise_ratio;  // What it alone does to the model's outputs.
+  std::string right_side;                    // By onnx-reference: "reference", "test", "neither" or "unknown".
+  std::string third_opinion;
+  std::string repro;
+};
+
+struct Location {
+  std::string answer;  // "none", "found", "drift" or "inconclusive".
+  std::string reason;
+  size_t probes = 0;
+};
+
+struct Layer {
+  std::string node;
+  std::string description;
+  std::string tensor;
+  std::string status;  // "ok", "made", "inherited" or "no_counterpart".
+  std::optional<double> noise_ratio;
+  std::optional<double> own_noise_ratio;  // With the inputs that the test side really had.
+  double max_abs_error = 0;
+  double relative_l2 = 0;
+};
+
+struct Comparison {
+  Verdict verdict = Verdict::match;
+  std::string headline;
+  std::string scope;  // "optimizer", "runtime", "export", "export_and_runtime" or "tensors".
+  std::string scope_text;
+  BackendReport reference;
+  BackendReport test;
+  bool precision_lowered = false;
+  std::vector<Check> checks;
+  std::vector<Cause> causes;  // Best first.
+  std::vector<Pattern> patterns;
+  std::vector<Culprit> culprits;  // Worst first.
+  std::optional<Location> location;
+  std::vector<Layer> layers;
+  std::vector<std::string> notes;
+  std::optional<Failure> error;
+};
+
+struct CompareResult {
+  std::string job;
+  Verdict verdict = Verdict::match;
+  size_t samples = 0;
+  bool seeded_inputs = false;
+  std::vector<Comparison> comparisons;
+  std::vector<std::string> notes;
+  Provenance provenance;
+};
+
+struct RunResult {
+  std::string recording;
+  BackendReport backend;
+  size_t samples = 0;
+  bool seeded_inputs = false;
+  std::vector<Port> outputs;
+  std::vector<Precision> noise;  // The precisions at which rounding noise was measured.
+  std::vector<std::string> notes;
+  Provenance provenance;
+};
+
+struct InspectResult {
+  std::string model;
+  std::string format;
+  std::map<std::string, std::string> properties;
+  std::optional<Precision> precision;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::map<std::string, size_t> operators;
+  Provenance provenance;
+};
+
+struct BackendStatus {
+  std::string name;
+  bool available = false;
+  std::string version;
+  std::string detail;  // Where it was found, or why it was not and how to get it.
+};
+
+struct BackendsResult {
+  std::vector<BackendStatus> backends;
+  Provenance provenance;
+};
+
+}  // namespace twinrun

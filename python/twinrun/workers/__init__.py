@@ -1,0 +1,1 @@
+"""Workers for the runtimes that only Python can load. The twinrun program starts them."""

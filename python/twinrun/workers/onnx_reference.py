@@ -1,0 +1,65 @@
+"""ONNX's reference evaluator: slow, and independent of every runtime."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+
+from twinrun.workers import noise
+from twinrun.workers.wire import Array, InputError, Tensor, check_type
+
+
+class Perturb(OpRun):
+    op_domain = "ai.twinrun"
+
+    def _run(self, values: Any, rounding_fields: Array, site_fields: Array) -> tuple[Any]:  # type: ignore[override]
+        if not isinstance(values, (np.ndarray, np.generic)):
+            return (values,)
+        values = np.asarray(values)
+        rounding, site = noise.Rounding(*rounding_fields.tolist()), noise.Site(*site_fields.tolist())
+        stored = values.dtype.name
+        if stored in noise.OWN_ROUNDING:
+            wide = values if stored == "float64" else values.astype(np.float32)
+            return (noise.perturb(wide, stored, rounding, site).astype(values.dtype),)
+        if stored in ("int8", "uint8") and site.step > 0 and rounding.unit > 0:
+            return (noise.perturb_steps(values, rounding, site),)
+        return (values,)
+
+
+def describe() -> dict[str, Any]:
+    return {"version": onnx.__version__, "device": "CPU", "settings": {"python": sys.executable}}
+
+
+def _to_array(tensor: Tensor) -> Array:
+    if tensor.dtype == "bfloat16":
+        return tensor.array.view(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16))
+    return tensor.array
+
+
+def _to_tensor(name: str, value: Any) -> Tensor:
+    if not isinstance(value, (np.ndarray, np.generic)):
+        raise InputError(f"'{name}' is a sequence, map or optional; only tensors can be compared")
+    array = np.asarray(value)
+    dtype = array.dtype.name
+    check_type(name, dtype)
+    return Tensor(name, dtype, array.view(np.uint16) if dtype == "bfloat16" else array)
+
+
+class ReferenceSession:
+    def __init__(self, path: str) -> None:
+        self._evaluator = ReferenceEvaluator(onnx.load(path), new_ops=[Perturb])
+        self.info = describe()
+
+    def run(self, inputs: list[Tensor]) -> list[Tensor]:
+        with np.errstate(all="ignore"):
+            values = self._evaluator.run(None, {tensor.name: _to_array(tensor) for tensor in inputs})
+        return [_to_tensor(name, value) for name, value in zip(self._evaluator.output_names, values, strict=True)]
+
+
+def load(path: str, _options: list[tuple[str, str]]) -> ReferenceSession:
+    return ReferenceSession(path)

@@ -1,0 +1,124 @@
+"""From a file to a callable PyTorch model."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import pickle
+import sys
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from twinrun.workers.wire import InputError
+
+Model = Callable[..., Any]
+
+# Where training scripts put the weights inside a checkpoint.
+WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "module", "net")
+HOW_TO_NAME = "Name the code that builds the model: twinrun compare file.py:function --ref torch:weights=CHECKPOINT"
+
+
+def load_exported(path: Path) -> tuple[Model, list[dict[str, Any]]]:
+    """The program as a module, and the ports of its tensor inputs."""
+    program = torch.export.load(path)
+    ports = []
+    for node in program.graph.nodes:
+        value = node.meta.get("val")
+        is_input = node.op == "placeholder" and node.name in program.graph_signature.user_inputs
+        if is_input and isinstance(value, torch.Tensor):
+            shape = [size if isinstance(size, int) else -1 for size in value.shape]
+            ports.append({"name": node.name, "dtype": str(value.dtype).removeprefix("torch."), "shape": shape})
+    module = program.module()
+
+    def call(*tensors: torch.Tensor) -> Any:
+        # Arguments that are not tensors were fixed at export, and stand in the signature as their values.
+        given = dict(zip((port["name"] for port in ports), tensors, strict=True))
+        specs = (spec for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT")
+        leaves = [given[spec.arg.name] if spec.arg.name in given else spec.arg.value for spec in specs]  # type: ignore[union-attr]
+        arguments, keywords = program.call_spec.in_spec.unflatten(leaves)
+        return module(*arguments, **keywords)
+
+    return ExportedModel(module, call), ports
+
+
+class ExportedModel(torch.nn.Module):
+    """Takes the tensors flat, however they were nested at export. Its mode was fixed then too."""
+
+    def __init__(self, module: torch.nn.Module, call: Model) -> None:
+        super().__init__()
+        self.module = module
+        self._call = call
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        return self._call(*tensors)
+
+
+def load_script(path: Path) -> Model:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+                model: Model = torch.jit.load(str(path), map_location="cpu")  # type: ignore[no-untyped-call]
+                return model
+    raise InputError(f"{path} is not TorchScript. If it is a checkpoint, it holds no code. {HOW_TO_NAME}")
+
+
+def build_from_source(path: Path, function: str) -> Model:
+    sys.path[1:1] = [str(path.parent), os.getcwd()]
+    spec = importlib.util.spec_from_file_location(f"twinrun_model_{path.stem}", path)
+    if spec is None or spec.loader is None:
+        raise InputError(f"cannot import {path}")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    build = getattr(module, function, None)
+    if not callable(build):
+        own = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == spec.name]
+        came = f"has no function '{function}'" if function else "needs a function, as in file.py:function"
+        raise InputError(f"{path} {came}; it defines {', '.join(own) or 'none'}")
+    model: Model = build if isinstance(build, torch.nn.Module) else build()
+    if not callable(model):
+        raise InputError(f"{function}() returned {type(model).__name__}; it should return a torch.nn.Module")
+    return model
+
+
+def count_operators(model: Model) -> Counter[str]:
+    """The calls in an exported program; for other models, the modules that have no children."""
+    if isinstance(model, ExportedModel) and isinstance(model.module, torch.fx.GraphModule):
+        return Counter(str(node.target) for node in model.module.graph.nodes if node.op == "call_function")
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    leaves = (module for module in modules if next(module.children(), None) is None)
+    return Counter(getattr(module, "original_name", type(module).__name__) for module in leaves)
+
+
+def _read_checkpoint(path: Path) -> Any:
+    if path.suffix == ".safetensors":
+        return importlib.import_module("safetensors.torch").load_file(path)
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
+        raise InputError(
+            f"{path} is damaged, or holds more than weights; loading such a file could run code, so it is refused. "
+            "Save the weights alone: torch.save(model.state_dict(), path)"
+        ) from error
+
+
+def load_weights(model: Model, path: Path) -> None:
+    if not isinstance(model, torch.nn.Module):
+        raise InputError(f"weights= needs a torch.nn.Module, and the model is {type(model).__name__}")
+    state = _read_checkpoint(path)
+    for key in WRAPPER_KEYS:
+        if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
+            state = state[key]
+    if not isinstance(state, Mapping):
+        raise InputError(f"{path} holds {type(state).__name__}; a state dict was expected")
+    for prefix in ("module.", "_orig_mod."):  # Left by DataParallel and by torch.compile.
+        if all(key.startswith(prefix) for key in state) and not set(state) & set(model.state_dict()):
+            state = {key.removeprefix(prefix): value for key, value in state.items()}
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        raise InputError(f"{path} does not fit the model: {str(error)[:1000]}") from error

@@ -1,0 +1,112 @@
+"""The worker's end of the wire. src/protocol holds the other end."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import math
+import os
+import socket
+import struct
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+PROTOCOL_VERSION = 1
+PREFIX = struct.Struct("=4sI")
+MAGIC = b"TWIN"
+ALIGNMENT = 64
+TYPES = frozenset("float64 float32 float16 bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool".split())
+
+Array = NDArray[Any]
+
+
+class InputError(Exception):
+    """The user's mistake, not the runtime's."""
+
+
+@dataclass
+class Tensor:
+    """NumPy has no bfloat16, so `array` holds that type's bits as uint16."""
+
+    name: str
+    dtype: str
+    array: Array
+
+
+@dataclass
+class Request:
+    type: str
+    text: str = ""
+    options: list[tuple[str, str]] = field(default_factory=list)
+    tensors: list[Tensor] = field(default_factory=list)
+
+
+def check_type(name: str, dtype: str) -> None:
+    if dtype not in TYPES:
+        raise InputError(f"'{name}' has type {dtype}; only floats of 16 to 64 bits, integers and bool can be compared")
+
+
+def _text(value: str | list[int]) -> str:
+    return value if isinstance(value, str) else os.fsdecode(bytes(value))
+
+
+def _read_tensor(entry: dict[str, Any], memory: int | None) -> Tensor:
+    # A copy of its own, since a model may write to its inputs.
+    array = np.empty(math.prod(entry["shape"]), "uint16" if entry["dtype"] == "bfloat16" else entry["dtype"])
+    rest, offset = array.view(np.uint8).data, entry["offset"]
+    while memory is not None and len(rest):
+        count = os.preadv(memory, [rest], offset)
+        if count == 0:
+            raise EOFError("a tensor lies outside its memory")
+        rest, offset = rest[count:], offset + count
+    return Tensor(_text(entry["name"]), entry["dtype"], array.reshape(entry["shape"]))
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+
+    def _read(self, count: int, descriptors: list[int]) -> bytes:
+        data = bytearray()
+        while len(data) < count:
+            part, received, _, _ = socket.recv_fds(self._socket, count - len(data), 1)
+            if not part:
+                raise EOFError
+            data += part
+            descriptors += received
+        return bytes(data)
+
+    def receive(self) -> Request:
+        """Raises EOFError when twinrun has gone."""
+        descriptors: list[int] = []
+        try:
+            magic, length = PREFIX.unpack(self._read(PREFIX.size, descriptors))
+            message = json.loads(self._read(length, descriptors))
+            if magic != MAGIC or message["protocol"] != PROTOCOL_VERSION:
+                raise RuntimeError("the twinrun program and its Python package are of different releases")
+            memory = descriptors[0] if descriptors else None
+            options = [(_text(key), _text(value)) for key, value in message["options"]]
+            tensors = [_read_tensor(entry, memory) for entry in message["tensors"]]
+            return Request(message["type"], _text(message["text"]), options, tensors)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def send(self, fields: dict[str, Any], tensors: list[Tensor]) -> None:
+        entries = []
+        with open(os.memfd_create("twinrun", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "wb") as memory:
+            for tensor in tensors:
+                memory.write(bytes(-memory.tell() % ALIGNMENT))
+                entry = {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.array.shape}
+                entries.append({**entry, "offset": memory.tell()})
+                memory.write(np.ascontiguousarray(tensor.array).reshape(-1).view(np.uint8).data)
+            memory.flush()
+            fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE)
+            message = {"protocol": PROTOCOL_VERSION, **fields, "tensors": entries}
+            text = json.dumps(message, ensure_ascii=False).encode(errors="replace")
+            descriptors = [memory.fileno()] if memory.tell() else []
+            socket.send_fds(self._socket, [PREFIX.pack(MAGIC, len(text))], descriptors)
+            self._socket.sendall(text)

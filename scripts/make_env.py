@@ -1,0 +1,77 @@
+"""Makes the environment of environment.yml in a folder. Needs only the standard library.
+
+usage: make_env.py ENVIRONMENT.yml FOLDER
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+RATTLER = "py-rattler==0.30.0"
+CHANNEL = "conda-forge"
+
+
+def read_pins(path: Path) -> tuple[list[str], list[str]]:
+    """The conda packages and the pip packages. No YAML parser is installed yet at this point."""
+    conda: list[str] = []
+    pip: list[str] = []
+    into: list[str] | None = None
+    for line in path.read_text(encoding="utf-8").splitlines():
+        entry = line.strip()
+        if entry == "dependencies:":
+            into = conda
+        elif entry == "- pip:":
+            into = pip
+        elif into is not None and entry.startswith("- "):
+            into.append(entry[2:])
+    return conda, pip
+
+
+def install_with_rattler(packages: list[str], prefix: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        if subprocess.run([sys.executable, "-m", "pip", "--version"], capture_output=True).returncode:
+            sys.exit("Found none of micromamba, mamba, conda and pip. Install one of them and run this again.")
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", scratch, RATTLER], check=True)
+        installer = Path(__file__).with_name("rattler_install.py")
+        command = [sys.executable, str(installer), CHANNEL, str(prefix), *packages]
+        subprocess.run(command, check=True, env={**os.environ, "PYTHONPATH": scratch})
+
+
+def install(packages: list[str], prefix: Path) -> None:
+    tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    print(f"Making the environment in {prefix} with {tool or RATTLER} (about 5 GB, once)", flush=True)
+    if tool is None:
+        install_with_rattler(packages, prefix)
+    else:
+        channels = ["--override-channels", "-c", CHANNEL]
+        subprocess.run([tool, "create", "-y", "-q", "-p", str(prefix), *channels, *packages], check=True)
+
+
+def main() -> None:
+    conda, pip = read_pins(Path(sys.argv[1]))
+    prefix = Path(sys.argv[2])
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{prefix}.lock", "w", encoding="utf-8") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (prefix / ".complete").exists():
+            return
+        # Whatever is there was left by an interrupted run.
+        shutil.rmtree(prefix, ignore_errors=True)
+        try:
+            install(conda, prefix)
+            # Without dependencies: conda has supplied them, and OpenVINO's telemetry stays out.
+            pip_install = [str(prefix / "bin/python"), "-I", "-m", "pip", "install", "-q", "--no-deps"]
+            subprocess.run([*pip_install, "--root-user-action=ignore", *pip], check=True)
+        except subprocess.CalledProcessError as error:
+            sys.exit(f"Could not make the environment: {error.cmd[0]} failed. Its messages are above.")
+        (prefix / ".complete").touch()
+
+
+if __name__ == "__main__":
+    main()

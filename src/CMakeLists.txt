@@ -1,0 +1,47 @@
+# One library a layer, from every source file in its folder.
+function(twinrun_layer name)
+  cmake_parse_arguments(ARG "" "" "USES;LINKS" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  add_library(twinrun_${name} STATIC ${sources})
+  list(TRANSFORM ARG_USES PREPEND twinrun_)
+  target_link_libraries(twinrun_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LINKS})
+endfunction()
+
+set(onnx ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+
+twinrun_layer(core)
+target_include_directories(twinrun_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(twinrun_core PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+
+twinrun_layer(protocol USES core)
+twinrun_layer(formats USES core LINKS ${onnx} OpenSSL::Crypto pugixml::pugixml ${LIBZIP_LIBRARY})
+twinrun_layer(graph USES formats LINKS ${onnx})
+twinrun_layer(metrics USES core LINKS hwy::hwy)
+twinrun_layer(results USES core)
+twinrun_layer(runtime USES protocol formats)
+twinrun_layer(data USES formats graph metrics results)
+twinrun_layer(jobs USES runtime data)
+twinrun_layer(report USES results)
+
+add_library(twinrun_library INTERFACE)
+target_link_libraries(twinrun_library INTERFACE twinrun_jobs twinrun_report)
+add_dependencies(twinrun_library workers)
+add_library(twinrun::twinrun ALIAS twinrun_library)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(twinrun ${cli_sources})
+target_link_libraries(twinrun PRIVATE twinrun::twinrun CLI11::CLI11)
+
+set(TWINRUN_BUILD_PREFIX "$ENV{CONDA_PREFIX}" CACHE PATH "The environment that is searched last for runtimes")
+# The last places to look for the helpers and for the runtimes.
+set_source_files_properties(runtime/installation.cpp PROPERTIES COMPILE_DEFINITIONS
+  "TWINRUN_BUILD_LIBEXEC=\"${TWINRUN_LIBEXEC}\";TWINRUN_BUILD_PREFIX=\"${TWINRUN_BUILD_PREFIX}\"")
+set_source_files_properties(jobs/provenance.cpp PROPERTIES COMPILE_DEFINITIONS TWINRUN_VERSION="${PROJECT_VERSION}")
+
+target_include_directories(twinrun_formats SYSTEM PRIVATE ${LIBZIP_INCLUDE})
+if(OpenCV_FOUND)
+  target_link_libraries(twinrun_formats PRIVATE opencv_core opencv_imgcodecs opencv_imgproc)
+  set_source_files_properties(formats/picture.cpp PROPERTIES COMPILE_DEFINITIONS TWINRUN_HAS_OPENCV)
+endif()
+# The kernel widens half a vector at a time, which a vector of one lane cannot do.
+target_compile_definitions(twinrun_metrics PRIVATE HWY_BROKEN_EMU128=0)

@@ -1,0 +1,204 @@
+#include "cli/arguments.h"
+
+#include <cmath>
+
+#include "core/fail.h"
+#include "core/file.h"
+#include "core/onnx_types.h"
+#include "core/text.h"
+
+namespace twinrun::cli {
+namespace {
+
+std::vector<std::string> split(const std::string& text, const char* separators) {
+  std::vector<std::string> parts;
+  for (size_t start = 0; start <= text.size();) {
+    const size_t end = std::min(text.find_first_of(separators, start), text.size());
+    parts.push_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
+
+// [NAME=]VALUE, where only the name may hold an equals sign.
+std::pair<std::string, std::string> split_name(const std::string& text) {
+  const size_t equals = text.rfind('=');
+  if (equals == text.npos) return {"", text};
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+double number_from(const std::string& text, std::string_view flag, double low = -INFINITY, double high = INFINITY) {
+  const auto value = parse_double(text);
+  if (!value || !std::isfinite(*value))
+    fail_input("{} has '{}' where a number such as 0.5 or 1e-3 was expected", flag, text);
+  if (*value < low) fail_input("{} is {}; it must be at least {}", flag, text, low);
+  if (*value > high) fail_input("{} is {}; it must be at most {}", flag, text, high);
+  return *value;
+}
+
+int64_t integer_from(const std::string& text, std::string_view flag, int64_t low, int64_t high) {
+  const auto value = parse_integer(text);
+  if (!value || *value < low || *value > high)
+    fail_input("{} has '{}' where a whole number from {} to {} was expected", flag, text, low, high);
+  return *value;
+}
+
+std::vector<double> numbers_from(const std::string& text, std::string_view flag) {
+  std::vector<double> numbers;
+  for (const std::string& part : split(text, ",")) numbers.push_back(number_from(part, flag));
+  return numbers;
+}
+
+std::string choice_from(const std::string& text, std::string_view flag, const std::vector<std::string>& choices) {
+  if (std::ranges::count(choices, lowercase(text)) == 0)
+    fail_input("{} is '{}'; it takes {}", flag, text, join(choices, ", "));
+  return lowercase(text);
+}
+
+InputPath input_path_from(const std::string& text) {
+  const size_t equals = text.find('=');
+  std::error_code ignored;
+  if (equals == text.npos || fs::exists(text, ignored)) return {.path = text};
+  return {.name = text.substr(0, equals), .path = text.substr(equals + 1)};
+}
+
+void add_picture_arguments(Arguments& arguments, PictureOptions& options) {
+  const auto take_size = [&](const std::string& text) {
+    const std::vector<std::string> sizes = split(text, "x,");
+    if (sizes.size() > 2) fail_input("--image-size is '{}'; it takes HEIGHTxWIDTH, or one number for both", text);
+    options.height = static_cast<int>(integer_from(sizes.front(), "--image-size", 1, 1 << 15));
+    options.width = static_cast<int>(integer_from(sizes.back(), "--image-size", 1, 1 << 15));
+  };
+  arguments.insert(
+      arguments.end(),
+      {
+          {"--image-size", "HxW", "Pictures: resize to this (default: the model's size)", take_size},
+          {"--scale", "X", "Pictures: multiply pixels by this (default: 1/255 for float inputs)",
+           [&](const auto& text) { options.scale = number_from(text, "--scale"); }},
+          {"--mean", "R,G,B", "Pictures: then subtract this",
+           [&](const auto& text) { options.mean = numbers_from(text, "--mean"); }},
+          {"--std", "R,G,B", "Pictures: then divide by this",
+           [&](const auto& text) { options.std = numbers_from(text, "--std"); }},
+          {"--channels", "ORDER", "Pictures: rgb (default), bgr or gray",
+           [&](const auto& text) { options.channels = choice_from(text, "--channels", {"rgb", "bgr", "gray"}); }},
+          {"--layout", "LAYOUT", "Pictures: nchw or nhwc (default: by the model's shape)",
+           [&](const auto& text) { options.layout = choice_from(text, "--layout", {"nchw", "nhwc"}); }},
+      });
+}
+
+Argument tolerance_argument(const std::string& flag, const std::string& help, Criteria& options,
+                            std::optional<double> Tolerance::* field) {
+  const auto take = [flag, field, &options](const std::string& text) {
+    const auto [output, value] = split_name(text);
+    const bool is_cosine = field == &Tolerance::min_cosine;
+    (output.empty() ? options.tolerance : options.output_tolerances[output]).*field =
+        number_from(value, flag, is_cosine ? -1 : 0, is_cosine ? 1 : INFINITY);
+  };
+  return {flag, "[OUTPUT=]X", help, take, Count::repeated};
+}
+
+}  // namespace
+
+Shape shape_from(const std::string& text, std::string_view flag) {
+  const bool bracketed =
+      (text.starts_with('[') && text.ends_with(']')) || (text.starts_with('(') && text.ends_with(')'));
+  const std::string sizes = bracketed ? text.substr(1, text.size() - 2) : text;
+  Shape shape;
+  if (sizes.empty()) return shape;
+  for (const std::string& size : split(sizes, "x,")) shape.push_back(integer_from(size, flag, 0, INT32_MAX));
+  return shape;
+}
+
+DType dtype_from(const std::string& text, std::string_view flag) {
+  const auto dtype = parse_dtype(text);
+  if (!dtype) fail_input("{} is '{}'; it takes {}", flag, text, supported_types);
+  return *dtype;
+}
+
+Precision precision_from(const std::string& text, std::string_view flag) {
+  return parse_precision(choice_from(text, flag, {"fp32", "tf32", "fp16", "bf16", "int8"})).value_or(Precision::fp32);
+}
+
+void add_input_arguments(Arguments& arguments, InputOptions& options) {
+  const auto take_shape = [&](const std::string& text) {
+    options.shapes[split_name(text).first] = shape_from(split_name(text).second, "--shape");
+  };
+  const auto take_dtype = [&](const std::string& text) {
+    options.dtypes[split_name(text).first] = dtype_from(split_name(text).second, "--dtype");
+  };
+  const auto take_fill = [&](const std::string& text) {
+    options.fills[split_name(text).first] = number_from(split_name(text).second, "--fill");
+  };
+  arguments.insert(arguments.end(),
+                   {
+                       {"--inputs", "[NAME=]PATH", "One sample, or a folder of samples (default: seeded values)",
+                        [&](const auto& text) { options.paths.push_back(input_path_from(text)); }, Count::repeated},
+                       {"--shape", "[NAME=]AxB", "The shape of a seeded or raw input, or the size of a named axis",
+                        take_shape, Count::repeated},
+                       {"--dtype", "[NAME=]TYPE", "The type of an input that the model does not declare", take_dtype,
+                        Count::repeated},
+                       {"--fill", "NAME=X", "Give an input one value throughout", take_fill, Count::repeated},
+                       {"--samples", "N", "How many seeded samples to make (default: 4)",
+                        [&](const auto& text) {
+                          options.seeded_samples = static_cast<size_t>(integer_from(text, "--samples", 1, 1'000'000));
+                        }},
+                   });
+  add_picture_arguments(arguments, options.pictures);
+}
+
+void add_criteria_arguments(Arguments& arguments, Criteria& options) {
+  const auto take_map = [&](const std::string& text) {
+    const auto [reference, test] = split_name(text);
+    if (reference.empty() || test.empty()) fail_input("--map is '{}'; it takes REFERENCE_OUTPUT=TEST_OUTPUT", text);
+    options.output_map[reference] = test;
+  };
+  arguments.insert(
+      arguments.end(),
+      {
+          {"--precision", "P", "What the test side is allowed: fp32, tf32, fp16, bf16 or int8",
+           [&](const auto& text) { options.precision = precision_from(text, "--precision"); }},
+          tolerance_argument("--atol", "An absolute tolerance, in place of the noise estimate", options,
+                             &Tolerance::atol),
+          tolerance_argument("--rtol", "A tolerance relative to the reference, in place of the noise estimate", options,
+                             &Tolerance::rtol),
+          tolerance_argument("--min-cosine", "The lowest cosine similarity, in place of the noise estimate", options,
+                             &Tolerance::min_cosine),
+          {"--map", "REF=TEST", "Pair these two outputs", take_map, Count::repeated},
+          {"--ignore-output", "NAME", "Leave this output out",
+           [&](const auto& text) { options.ignored_outputs.push_back(text); }, Count::repeated},
+      });
+}
+
+void add_settings_arguments(Arguments& arguments, Settings& options) {
+  arguments.insert(
+      arguments.end(),
+      {
+          {"--timeout", "SECONDS", "The longest that one load or one run may take (default: 600)",
+           [&](const auto& text) { options.timeout_s = number_from(text, "--timeout", 0.001); }},
+          {"--seed", "N", "For seeded inputs and the noise estimate (default: 0)",
+           [&](const auto& text) { options.seed = static_cast<uint64_t>(integer_from(text, "--seed", 0, INT64_MAX)); }},
+      });
+}
+
+void add_compare_arguments(Arguments& arguments, CompareOptions& options) {
+  arguments.insert(arguments.end(),
+                   {
+                       {"MODEL", "", "The original: .onnx, .pt2, .pt, file.py:function or .xml",
+                        [&](const auto& text) { options.model = text; }, Count::required},
+                       {"TEST_MODEL", "", "The deployed model, if it is another file",
+                        [&](const auto& text) { options.test_model = text; }},
+                       {"--ref", "BACKEND", "The reference back end (default for ONNX: onnxruntime:opt=none)",
+                        [&](const auto& text) { options.reference = text; }},
+                       {"--test", "BACKEND", "A back end to test; may be repeated (default for ONNX: onnxruntime)",
+                        [&](const auto& text) { options.tests.push_back(text); }, Count::repeated},
+                       {"--layers", "", "Show the error of every layer, and where it is made",
+                        [&](const auto&) { options.layers = true; }, Count::flag},
+                       {"--vary-shapes", "", "Also try other sizes on the dynamic axes",
+                        [&](const auto&) { options.vary_shapes = true; }, Count::flag},
+                   });
+  add_criteria_arguments(arguments, options.criteria);
+  add_input_arguments(arguments, options.inputs);
+  add_settings_arguments(arguments, options.settings);
+}
+
+}  // namespace twinrun::cli

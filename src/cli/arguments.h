@@ -1,0 +1,50 @@
+// The commands describe their arguments with these, so that CLI11, which is slow to compile, stays in main.cpp.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "twinrun/document.h"
+#include "twinrun/jobs.h"
+
+namespace twinrun::cli {
+
+enum class Count { flag, optional, required, repeated };
+
+struct Argument {
+  std::string name;   // "--name", or "NAME" for a positional one.
+  std::string value;  // What the help calls its value.
+  std::string help;
+  std::function<void(const std::string&)> take;
+  Count count = Count::optional;
+};
+
+using Arguments = std::vector<Argument>;
+
+struct Command {
+  std::string name;
+  std::string summary;
+  std::string examples;
+  Arguments arguments;
+  std::function<Document(const Progress&)> run;
+};
+
+Command compare_command();
+Command locate_command();
+Command run_command();
+Command diff_command();
+Command inspect_command();
+Command backends_command();
+
+// Each adds arguments that fill in `options`, which must outlive them.
+void add_compare_arguments(Arguments& arguments, CompareOptions& options);
+void add_input_arguments(Arguments& arguments, InputOptions& options);
+void add_criteria_arguments(Arguments& arguments, Criteria& options);
+void add_settings_arguments(Arguments& arguments, Settings& options);
+
+// These throw Error, naming the flag.
+Shape shape_from(const std::string& text, std::string_view flag);
+DType dtype_from(const std::string& text, std::string_view flag);
+Precision precision_from(const std::string& text, std::string_view flag);
+
+}  // namespace twinrun::cli

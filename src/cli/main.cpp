@@ -1,0 +1,102 @@
+// Flags in, exit status out.
+#include <cstdio>
+#include <filesystem>
+
+#include <CLI/CLI.hpp>
+
+#include "cli/output.h"
+#include "jobs/provenance.h"
+
+namespace twinrun::cli {
+namespace {
+
+void add_argument(CLI::App& app, const Argument& argument) {
+  if (argument.count == Count::flag) {
+    app.add_flag_callback(argument.name, [&argument] { argument.take(""); }, argument.help);
+    return;
+  }
+  const auto take_all = [&argument](const CLI::results_t& values) {
+    for (const std::string& value : values) argument.take(value);
+    return true;
+  };
+  CLI::Option* option = app.add_option(argument.name, take_all, argument.help)->type_name(argument.value);
+  if (argument.count == Count::required) option->required();
+  if (argument.count == Count::repeated) option->take_all();
+}
+
+void add_command(CLI::App& app, Command& command) {
+  const auto found_earlier = [](const std::string&) {};
+  command.arguments.push_back({"--json", "FILE", "Write the result as JSON; - is standard output", found_earlier});
+  command.arguments.push_back({"--junit", "FILE", "Write the result as JUnit XML", found_earlier});
+  CLI::App* sub = app.add_subcommand(command.name, command.summary)->footer("Examples:\n" + command.examples);
+  for (const Argument& argument : command.arguments) add_argument(*sub, argument);
+}
+
+// Nothing if help or the version was asked for, and has been printed.
+std::optional<Document> execute(int argc, char** argv, const Destinations& destinations, std::string& job) {
+  std::vector<Command> commands = {compare_command(), locate_command(),  run_command(),
+                                   diff_command(),    inspect_command(), backends_command()};
+  CLI::App app("Tells whether a deployed model still gives the answers of the original; if not, where and why.",
+               "twinrun");
+  app.get_formatter()->column_width(32);
+  app.get_formatter()->enable_footer_formatting(false);
+  app.footer("Exit status: 0 agrees, 1 differs, 2 bad usage or input, 3 no answer.");
+  app.set_version_flag("--version", "twinrun " + this_machine().version);
+  app.require_subcommand(0, 1);
+  std::string names;
+  for (Command& command : commands) {
+    add_command(app, command);
+    names += (names.empty() ? "" : ", ") + command.name;
+    if (argc > 1 && command.name == argv[1]) job = command.name;
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& success) {
+    app.exit(success);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    if (!job.empty()) throw Error({.message = std::string(error.what()) + ". See: twinrun " + job + " --help"});
+  }
+  const auto chosen = std::ranges::find(commands, job, &Command::name);
+  if (chosen == commands.end()) {
+    const std::string came = argc > 1 ? "'" + std::string(argv[1]) + "' is not a command" : "no command was given";
+    throw Error({.message = came + "; the commands are " + names + ". See: twinrun --help"});
+  }
+  check_destinations(destinations);
+  return chosen->run(terminal_progress());
+}
+
+int run_program(int argc, char** argv) {
+  const std::vector<std::string> words(argv, argv + argc);
+  const Destinations destinations = find_destinations(words);
+  std::string job;
+  std::optional<Document> document;
+  try {
+    document = execute(argc, argv, destinations, job);
+  } catch (const Error& error) {
+    document = describe(job, error.failure());
+  } catch (const std::filesystem::filesystem_error& error) {
+    document = describe(job, {.message = error.path1().string() + ": " + error.code().message()});
+  } catch (const std::bad_alloc&) {
+    document = describe(
+        job, {.kind = ErrorKind::runtime, .message = "out of memory. Use smaller inputs, or fewer back ends at once"});
+  } catch (const std::exception& error) {
+    document = describe(job, {.kind = ErrorKind::runtime, .message = std::string("internal error: ") + error.what()});
+  }
+  if (!document) return 0;
+  if (document->provenance.version.empty()) document->provenance = this_machine();
+  document->provenance.command = words;
+  return deliver(*document, destinations);
+}
+
+}  // namespace
+}  // namespace twinrun::cli
+
+int main(int argc, char** argv) {
+  try {
+    return twinrun::cli::run_program(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "twinrun: internal error: %s\n", error.what());
+    return 3;
+  }
+}

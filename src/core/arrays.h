@@ -1,0 +1,49 @@
+// Small operations on tensors, named as NumPy names them.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "twinrun/port.h"
+#include "twinrun/tensor.h"
+
+namespace twinrun {
+
+double item(const Tensor& tensor, size_t index);
+// Widens elements [first, first + out.size()), so that a large tensor can be read in blocks.
+void read_doubles(const Tensor& tensor, size_t first, std::span<double> out);
+std::vector<double> to_doubles(const Tensor& tensor);
+// Values beyond an integer type's range are clamped.
+Tensor from_doubles(DType dtype, Shape shape, std::span<const double> values);
+Tensor astype(const Tensor& tensor, DType dtype);
+Tensor transpose(const Tensor& tensor, const std::vector<size_t>& axes);
+// Element i along the axis comes from element indices[i].
+Tensor take(const Tensor& tensor, size_t axis, const std::vector<int64_t>& indices);
+// Owns its bytes, so that it keeps no larger buffer alive.
+Tensor copy(const Tensor& tensor);
+// The same type, shape and bytes.
+bool identical(const Tensor& a, const Tensor& b);
+Shape unravel_index(size_t index, const Shape& shape);
+
+// A shape seen from one axis: the product of the sizes before it, its own size, and the product after it.
+struct AxisView {
+  size_t outer = 1;
+  size_t length = 1;
+  size_t inner = 1;
+};
+AxisView axis_view(const Shape& shape, size_t axis);
+
+// Throws if there is none of that name.
+const Tensor& at(const Tensors& tensors, std::string_view name);
+Port port_of(const NamedTensor& named);
+
+template <typename Range>
+std::vector<std::string> names_of(const Range& items) {
+  std::vector<std::string> names;
+  names.reserve(items.size());
+  for (const auto& named : items) names.push_back(named.name);
+  return names;
+}
+
+}  // namespace twinrun

@@ -1,0 +1,126 @@
+#include "core/file.h"
+
+#include <atomic>
+#include <cerrno>
+
+#include <fcntl.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace twinrun {
+namespace {
+
+[[noreturn]] void fail_write(const fs::path& path) {
+  fail_input("cannot write {}: {}", path.string(), system_reason());
+}
+
+// A pipe or a device is written in place: renaming over it would replace it.
+bool is_stream(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored);
+}
+
+}  // namespace
+
+std::string system_reason() { return std::generic_category().message(errno); }
+
+std::string extension_of(const fs::path& path) { return lowercase(path.extension().string()); }
+
+void Descriptor::close() {
+  if (fd_ >= 0) ::close(std::exchange(fd_, -1));
+}
+
+InputFile::InputFile(fs::path path)
+    : path_(std::move(path)), fd_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  struct stat status{};
+  if (!fd_.is_open() || fstat(fd_.get(), &status) != 0) {
+    fail_input("cannot read {}: {}", path_.string(), system_reason());
+  }
+  if (!S_ISREG(status.st_mode)) fail_input("{} is not a regular file, and one was expected", path_.string());
+  size_ = static_cast<uint64_t>(status.st_size);
+}
+
+void InputFile::require(uint64_t offset, uint64_t count) const {
+  if (offset > size_ || count > size_ - offset) {
+    fail_input("{} is cut short or damaged: it has {} bytes, and {} were expected at offset {}. Copy or save it again",
+               path_.string(), size_, count, offset);
+  }
+}
+
+void InputFile::read(uint64_t offset, void* out, size_t count) const {
+  require(offset, count);
+  for (size_t done = 0; done < count;) {
+    const ssize_t got = pread(fd(), static_cast<char*>(out) + done, count - done, static_cast<off_t>(offset + done));
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0) fail_input("cannot read {}: {}", path_.string(), got == 0 ? "it shrank" : system_reason());
+    done += static_cast<size_t>(got);
+  }
+}
+
+std::string InputFile::read(uint64_t offset, size_t count) const {
+  require(offset, count);
+  std::string bytes(count, '\0');
+  read(offset, bytes.data(), count);
+  return bytes;
+}
+
+void OutputFile::write(const void* data, size_t count) {
+  for (size_t done = 0; done < count;) {
+    const ssize_t put = ::write(fd_, static_cast<const char*>(data) + done, count - done);
+    if (put < 0 && errno == EINTR) continue;
+    if (put < 0) fail_write(path_);
+    done += static_cast<size_t>(put);
+  }
+}
+
+void OutputFile::copy_from(const InputFile& source, uint64_t offset, uint64_t count) {
+  source.require(offset, count);
+  const uint64_t end = offset + count;
+  auto position = static_cast<off_t>(offset);
+  while (static_cast<uint64_t>(position) < end) {
+    if (sendfile(fd_, source.fd(), &position, end - static_cast<uint64_t>(position)) <= 0) break;
+  }
+  // Some file systems have no sendfile.
+  constexpr uint64_t block = 1 << 20;
+  for (auto at = static_cast<uint64_t>(position); at < end; at += block)
+    write(source.read(at, std::min(block, end - at)));
+}
+
+std::string read_file(const fs::path& path) {
+  const InputFile file(path);
+  return file.read(0, file.size());
+}
+
+void write_file(const fs::path& path, const std::function<void(OutputFile&)>& fill) {
+  static std::atomic<int> serial;
+  std::error_code ignored;
+  const bool in_place = is_stream(path) || fs::is_symlink(path, ignored);
+  const fs::path partial = in_place ? path : path.parent_path() / fmt::format(".twinrun-{}-{}", getpid(), serial++);
+  const Descriptor fd(open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!fd.is_open()) fail_write(path);
+  try {
+    OutputFile file(fd.get(), path);
+    fill(file);
+    if (!in_place && rename(partial.c_str(), path.c_str()) != 0) fail_write(path);
+  } catch (...) {
+    if (!in_place) unlink(partial.c_str());
+    throw;
+  }
+}
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  write_file(path, [&](OutputFile& file) { file.write(bytes); });
+}
+
+void check_writable(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) fail_input("cannot write {}: it is a folder; name a file", path.string());
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  if (access(is_stream(path) ? path.c_str() : (folder / "").c_str(), W_OK) != 0) fail_write(path);
+}
+
+}  // namespace twinrun

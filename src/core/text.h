@@ -1,0 +1,31 @@
+// Numbers, shapes and lists as people read them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "twinrun/tensor.h"
+
+namespace twinrun {
+
+std::string shape_text(const Shape& shape);
+// As in "float32[1,3]".
+std::string type_text(const Tensor& tensor);
+// "0.8", "12", "40,000", "3.1e+09".
+std::string ratio_text(double ratio);
+std::string percent_text(double share);
+std::string bytes_text(uint64_t bytes);
+// "1 sample", "8 samples".
+std::string counted(size_t count, std::string_view noun);
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+// "'a', 'b'"; a long list is cut short, and an empty one is "none".
+std::string quoted_list(const std::vector<std::string>& names);
+std::string lowercase(std::string text);
+// Runs of digits are compared as numbers, so that sample_2 comes before sample_10.
+bool natural_less(std::string_view a, std::string_view b);
+// The whole text must be a number.
+std::optional<double> parse_double(std::string_view text);
+std::optional<int64_t> parse_integer(std::string_view text);
+
+}  // namespace twinrun

@@ -1,0 +1,46 @@
+// The folder that `twinrun run` writes. docs/recordings.md describes the format.
+#pragma once
+
+#include <map>
+
+#include "data/samples.h"
+#include "metrics/spread.h"
+#include "twinrun/result.h"
+
+namespace twinrun {
+
+inline constexpr int recording_version = 1;
+
+struct RecordedSample {
+  std::string name;
+  std::string inputs_sha256;
+};
+
+struct Recording {
+  BackendReport backend;
+  Precision model_precision = Precision::fp32;
+  Precision weight_precision = Precision::fp32;
+  bool quantized = false;
+  bool seeded_inputs = false;
+  bool precision_asked = false;                 // The spec set the precision that was in effect.
+  std::optional<BackendReport> full_precision;  // The second run, if the first was at a lower precision.
+  std::vector<Precision> noise;
+  std::vector<RecordedSample> samples;
+  Provenance provenance;
+};
+
+enum class Recorded { inputs, outputs, full_precision_outputs };
+
+// By precision, then by output.
+using RecordedNoise = std::map<Precision, std::map<std::string, Spread>>;
+
+bool is_recording(const fs::path& path);
+Recording read_recording(const fs::path& folder);
+Samples recorded_samples(const fs::path& folder, const Recording& recording, Recorded part);
+RecordedNoise read_recorded_noise(const fs::path& folder, size_t sample);
+
+void write_recording(const fs::path& folder, const Recording& recording);
+void write_recorded(const fs::path& folder, size_t sample, Recorded part, const Tensors& tensors);
+void write_recorded_noise(const fs::path& folder, size_t sample, const RecordedNoise& noise);
+
+}  // namespace twinrun

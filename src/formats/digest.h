@@ -1,0 +1,18 @@
+// Hashes and base64.
+#pragma once
+
+#include <optional>
+
+#include "core/file.h"
+#include "twinrun/tensor.h"
+
+namespace twinrun {
+
+// SHA-256, in hexadecimal.
+std::string sha256(const fs::path& path);
+// Of the types, shapes and bytes, whatever the names and the order.
+std::string sha256(const Tensors& tensors);
+
+std::optional<std::string> decode_base64(std::string_view text);
+
+}  // namespace twinrun

@@ -1,0 +1,14 @@
+// Pictures as model inputs.
+#pragma once
+
+#include "core/file.h"
+#include "twinrun/inputs.h"
+#include "twinrun/port.h"
+
+namespace twinrun {
+
+bool is_picture(const fs::path& path);
+// Decodes, resizes (bilinear, as OpenCV does) and normalises. What the options leave open is taken from the port.
+Tensor read_picture(const fs::path& path, const PictureOptions& options, const Port& port);
+
+}  // namespace twinrun

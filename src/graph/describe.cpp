@@ -1,0 +1,69 @@
+#include "graph/describe.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/arrays.h"
+#include "core/text.h"
+
+namespace twinrun::graph {
+namespace {
+
+std::string tensor_text(const Model& model, const std::string& name, const Tensors& values) {
+  if (const Tensor* value = find(values, name)) return "Tensor" + shape_text(value->shape());
+  Port port = model.port(name);
+  if (!port.unsupported_type.empty()) return port.unsupported_type;
+  port.dtype.reset();
+  return "T" + type_text(port).substr(1);
+}
+
+// Those that exporters write out although they change nothing.
+bool is_idle(const std::string& name, const std::string& value) {
+  const auto only = [&](const char* characters) { return value.find_first_not_of(characters) == std::string::npos; };
+  if (name == "strides" || name == "dilations" || name == "group") return only("[1,]");
+  if (name == "pads" || name == "ceil_mode" || name == "storage_order" || name == "training_mode") return only("[0,]");
+  return name == "momentum" || value == "NOTSET";
+}
+
+std::string attribute_text(const std::string& name, std::string value) {
+  if (name != "kernel_shape" || value.size() < 2) return name + "=" + value;
+  std::ranges::replace(value, ',', 'x');
+  return "kernel=" + value.substr(1, value.size() - 2);
+}
+
+}  // namespace
+
+std::optional<std::string> small_constant_text(const Model& model, const std::string& tensor) {
+  constexpr int64_t most = 8;
+  const auto axes = model.port(tensor).axes;
+  if (!axes || axes->size() > 1 || (axes->size() == 1 && axes->front().size > most)) return std::nullopt;
+  const auto value = model.constant(tensor);
+  if (!value) return std::nullopt;
+  std::vector<std::string> numbers;
+  for (const double number : to_doubles(*value)) numbers.push_back(fmt::format("{:g}", number));
+  return axes->empty() ? join(numbers, ",") : "[" + join(numbers, ",") + "]";
+}
+
+std::string describe(const Model& model, size_t node, const Tensors& values) {
+  const Node& described = model.nodes()[node];
+  const bool has_weights =
+      described.op.starts_with("Conv") || described.op.ends_with("Normalization") || described.op == "Gemm";
+  std::vector<std::string> arguments;
+  for (const std::string& input : described.inputs) {
+    if (input.empty()) continue;
+    if (!model.is_constant(input)) {
+      arguments.push_back(tensor_text(model, input, values));
+    } else if (!has_weights) {
+      arguments.push_back(
+          small_constant_text(model, input).value_or("Weight" + tensor_text(model, input, {}).substr(6)));
+    }
+  }
+  for (const auto& [name, value] : described.attributes) {
+    if (!is_idle(name, value)) arguments.push_back(attribute_text(name, value));
+  }
+  return fmt::format("{}: {}({})", described.scope.empty() ? described.name : described.scope, described.op,
+                     join(arguments, ", "));
+}
+
+}  // namespace twinrun::graph

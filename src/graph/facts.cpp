@@ -1,0 +1,159 @@
+#include "graph/facts.h"
+
+#include "core/arrays.h"
+#include "core/onnx_types.h"
+#include "core/rounding.h"
+#include "core/text.h"
+#include "graph/operators.h"
+#include "graph/storage.h"
+
+namespace twinrun::graph {
+namespace {
+
+void visit_nodes(const google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes,
+                 const std::function<void(const onnx::NodeProto&)>& visit) {
+  for (const onnx::NodeProto& node : nodes) {
+    visit(node);
+    for_each_body(node, [&](const onnx::GraphProto& body) { visit_nodes(body.node(), visit); });
+  }
+}
+
+void visit_all_nodes(const Model& model, const std::function<void(const onnx::NodeProto&)>& visit) {
+  visit_nodes(model.storage().proto.graph().node(), visit);
+  for (const auto& function : model.storage().proto.functions()) visit_nodes(function.node(), visit);
+}
+
+void coarsen(std::optional<Precision>& precision, std::optional<DType> dtype) {
+  if (dtype && is_float(*dtype)) precision = std::max(precision.value_or(Precision::fp64), precision_of(*dtype));
+}
+
+std::optional<DType> cast_target(const Node& node) {
+  if (node.op != "Cast" || !node.attributes.contains("to")) return std::nullopt;
+  return from_onnx_type(static_cast<int>(parse_integer(node.attributes.at("to")).value_or(0)));
+}
+
+bool holds_word(std::string_view text, std::string_view word) {
+  const auto joins = [](char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '/'; };
+  for (size_t at = text.find(word); at != text.npos && !word.empty(); at = text.find(word, at + 1)) {
+    const size_t end = at + word.size();
+    if ((at == 0 || !joins(text[at - 1])) && (end == text.size() || !joins(text[end]))) return true;
+  }
+  return false;
+}
+
+std::optional<int64_t> gathered_rows(const Model& model, const Node& node) {
+  const auto axes = model.port(node.inputs[0]).axes;
+  if (!axes || axes->empty()) return std::nullopt;
+  const int64_t axis = node.attributes.contains("axis") ? parse_integer(node.attributes.at("axis")).value_or(0) : 0;
+  const int64_t rank = std::ssize(*axes);
+  const int64_t rows = (*axes)[static_cast<size_t>((axis % rank + rank) % rank)].size;
+  return rows > 0 ? std::optional(rows) : std::nullopt;
+}
+
+}  // namespace
+
+Precision float_precision(const Model& model) {
+  // A float type enters a graph at an input, a cast or a weight, so no inference is needed.
+  std::optional<Precision> precision;
+  for (const Port& port : model.inputs()) coarsen(precision, port.dtype);
+  for (const Port& port : model.outputs()) coarsen(precision, port.dtype);
+  std::map<std::string, std::optional<DType>> weights;
+  for (const auto& tensor : model.storage().proto.graph().initializer())
+    weights[tensor.name()] = from_onnx_type(tensor.data_type());
+  for (const Node& node : model.nodes()) {
+    if (node.constant) continue;
+    coarsen(precision, cast_target(node));
+    for (const std::string& input : node.inputs) {
+      if (weights.contains(input)) coarsen(precision, weights[input]);
+    }
+  }
+  return precision.value_or(Precision::fp32);
+}
+
+bool is_quantized(const Model& model) {
+  return std::ranges::any_of(model.nodes(),
+                             [](const Node& node) { return !node.constant && (quantizes(node) || requantizes(node)); });
+}
+
+Precision weight_precision(const Model& model) {
+  const auto unpacks = [](const Node& node) { return node.op == "DequantizeLinear" || node.op == "MatMulNBits"; };
+  if (std::ranges::any_of(model.nodes(), unpacks)) return Precision::int8;
+  std::optional<Precision> precision;
+  for (const auto& tensor : model.storage().proto.graph().initializer())
+    coarsen(precision, from_onnx_type(tensor.data_type()));
+  return precision.value_or(Precision::fp32);
+}
+
+bool has_randomness(const Model& model) {
+  bool random = false;
+  visit_all_nodes(model, [&](const onnx::NodeProto& node) {
+    random = random || is_random({.op = node.op_type()});
+    if (node.op_type() == "Dropout" && node.input_size() > 2 && !node.input(2).empty()) {
+      const auto training = model.constant(node.input(2));
+      random = random || !training || training->size() != 1 || item(*training, 0) != 0;
+    }
+  });
+  return random;
+}
+
+std::map<std::string, size_t> count_operators(const Model& model) {
+  std::map<std::string, size_t> counts;
+  visit_all_nodes(model, [&](const onnx::NodeProto& node) {
+    ++counts[node.domain().empty() ? node.op_type() : node.domain() + "." + node.op_type()];
+  });
+  return counts;
+}
+
+std::set<std::string> shape_tensors(const Model& model) {
+  std::set<std::string> tensors;
+  const auto is_known = [&](const std::string& read) { return tensors.contains(read) || model.is_constant(read); };
+  for (const Node& node : model.nodes()) {
+    if (!node.constant && !is_random(node) && (reads_shape_only(node) || std::ranges::all_of(node.reads, is_known))) {
+      tensors.insert(node.outputs.begin(), node.outputs.end());
+    }
+  }
+  return tensors;
+}
+
+InputLimits input_limits(const Model& model, const std::string& input) {
+  InputLimits limits;
+  std::set<std::string> seen;
+  for (std::vector<std::string> open = {input}; !open.empty();) {
+    const std::string tensor = open.back();
+    open.pop_back();
+    if (!seen.insert(tensor).second) continue;
+    for (const size_t index : model.consumers(tensor)) {
+      const Node& node = model.nodes()[index];
+      const bool second = node.inputs.size() > 1 && node.inputs[1] == tensor;
+      if (second && (node.op == "Gather" || node.op == "GatherElements")) {
+        if (const auto rows = gathered_rows(model, node))
+          limits.index_bound = std::min(*rows, limits.index_bound.value_or(*rows));
+      } else if (node.op == "Log" || node.op == "Sqrt" || node.op == "Reciprocal" || (second && node.op == "Div")) {
+        limits.positive = true;
+      } else if (only_moves(node) || node.op == "Cast") {
+        open.insert(open.end(), node.outputs.begin(), node.outputs.end());
+      }
+    }
+  }
+  return limits;
+}
+
+std::optional<size_t> node_named_in(const Model& model, std::string_view message) {
+  std::optional<size_t> best;
+  int best_score = 0;
+  for (size_t i = 0; i < model.nodes().size(); ++i) {
+    const Node& node = model.nodes()[i];
+    // Short names, such as "1" or "node", turn up in any message, so the operator must be there too.
+    if (!holds_word(message, node.op)) continue;
+    const int score = 1 + (node.domain.empty() ? 0 : 1) + (holds_word(message, node.name) ? 2 : 0);
+    if (score > best_score) {
+      best = i;
+      best_score = score;
+    }
+  }
+  if (best_score != 1 || !best) return best;
+  const auto same_op = std::ranges::count(model.nodes(), model.nodes()[*best].op, &Node::op);
+  return same_op == 1 ? best : std::nullopt;
+}
+
+}  // namespace twinrun::graph

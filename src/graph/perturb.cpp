@@ -1,0 +1,207 @@
+#include "graph/perturb.h"
+
+#include <set>
+
+#include "core/arrays.h"
+#include "core/rounding.h"
+#include "formats/onnx_tensor.h"
+#include "graph/inference.h"
+#include "graph/operators.h"
+#include "graph/storage.h"
+
+namespace twinrun::graph {
+namespace {
+
+using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
+using Names = std::set<std::string>;
+
+// Rewrites graphs in place. It keeps to the structure, with no shape inference, which costs more than a small run.
+class Instrumenter {
+ public:
+  explicit Instrumenter(const Model& model) : model_(model) {
+    for (const auto& tensor : model.storage().proto.graph().initializer()) {
+      weight_shapes_[tensor.name()] = {tensor.dims().begin(), tensor.dims().end()};
+    }
+  }
+
+  // `data` holds the outer tensors that depend on the values of the inputs.
+  void instrument(onnx::GraphProto& graph, Names data, const std::vector<std::string>& noisy_inputs) {
+    std::vector<Node> nodes;
+    for (const onnx::NodeProto& proto : graph.node()) nodes.push_back(read_node(proto));
+    const Names steering = steering_tensors(nodes);
+    const Names opaque = opaque_tensors(graph, nodes);
+    Nodes rewritten;
+    std::map<std::string, std::string> renamed;
+    for (const std::string& input : noisy_inputs) {
+      if (steering.contains(input)) continue;
+      renamed[input] = fresh_name();
+      add_perturb(rewritten, input, renamed[input], {});
+    }
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const Node& node = nodes[i];
+      onnx::NodeProto proto = std::move(*graph.mutable_node(static_cast<int>(i)));
+      const bool carries_data = !reads_shape_only(node) &&
+                                std::ranges::any_of(node.reads, [&](const auto& read) { return data.contains(read); });
+      for (std::string& input : *proto.mutable_input()) {
+        if (renamed.contains(input)) input = renamed[input];
+      }
+      if (!carries_data) {
+        // A table that is computed from positions, such as a rotary embedding's, is rounded like any other tensor.
+        const bool rounds = node.op == "Sin" || node.op == "Cos";
+        add_node(rewritten, std::move(proto), rounds ? std::optional(site_of(node)) : std::nullopt, steering, opaque);
+        continue;
+      }
+      data.insert(node.outputs.begin(), node.outputs.end());
+      for_each_body(proto, [&](onnx::GraphProto& body) {
+        Names inner = data;
+        for (const auto& input : body.input()) inner.insert(input.name());
+        instrument(body, inner, {});
+      });
+      if (quantizes(node)) {
+        const std::string moved = fresh_name();
+        add_perturb(rewritten, proto.input(0), moved, {.step = step_of(node)});
+        proto.set_input(0, moved);
+      }
+      add_node(rewritten, std::move(proto), rounds_results(node) ? std::optional(site_of(node)) : std::nullopt,
+               steering, opaque);
+    }
+    graph.mutable_node()->Swap(&rewritten);
+  }
+
+ private:
+  static bool rounds_results(const Node& node) {
+    if (node.op == "QuantizeLinear" || node.op == "DynamicQuantizeLinear") return false;
+    // A lookup in a table of weights is where an integer input turns into rounded values.
+    return !is_exact(node) || node.op == "Gather";
+  }
+
+  // The tensors that steer, and all that they are computed from.
+  static Names steering_tensors(const std::vector<Node>& nodes) {
+    Names steering;
+    for (size_t i = nodes.size(); i-- > 0;) {
+      const Node& node = nodes[i];
+      const bool passes_on =
+          (only_moves(node) || node.op == "Cast") &&
+          std::ranges::any_of(node.outputs, [&](const auto& output) { return steering.contains(output); });
+      for (size_t input = 0; input < node.inputs.size(); ++input) {
+        if (passes_on || steers(node, input)) steering.insert(node.inputs[input]);
+      }
+    }
+    return steering;
+  }
+
+  // Sequences and the like, which Perturb cannot take.
+  static Names opaque_tensors(const onnx::GraphProto& graph, const std::vector<Node>& nodes) {
+    Names opaque;
+    for (const auto* values : {&graph.value_info(), &graph.output()}) {
+      for (const auto& value : *values) {
+        if (!read_port(value).unsupported_type.empty()) opaque.insert(value.name());
+      }
+    }
+    for (const Node& node : nodes) {
+      const bool has_body = node.op == "If" || node.op == "Loop" || node.op == "Scan";
+      const int to = node.op == "Cast" && node.attributes.contains("to") ? std::stoi(node.attributes.at("to")) : 0;
+      if (has_body || node.op.starts_with("String") || to == onnx::TensorProto::STRING ||
+          to > onnx::TensorProto::BFLOAT16) {
+        opaque.insert(node.outputs.begin(), node.outputs.end());
+      }
+    }
+    return opaque;
+  }
+
+  std::optional<Shape> weight_shape(std::string name) const {
+    for (auto source = model_.producer(name); source && model_.nodes()[*source].constant;
+         source = model_.producer(name)) {
+      if (model_.nodes()[*source].inputs.empty()) break;
+      name = model_.nodes()[*source].inputs[0];
+    }
+    const auto found = weight_shapes_.find(name);
+    return found == weight_shapes_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  float summed_terms(const Node& node) const {
+    constexpr float unknown = 256;
+    const bool product = node.op.starts_with("Conv") || node.op == "Gemm" || node.op == "MatMul";
+    if (!product) {
+      const bool sums =
+          node.op.starts_with("Reduce") || node.op == "GlobalAveragePool" || node.op == "Einsum" || node.op == "CumSum";
+      return sums ? unknown : 0;
+    }
+    const auto shape = node.inputs.size() > 1 ? weight_shape(node.inputs[1]) : std::nullopt;
+    if (!shape || shape->size() < 2 || element_count(*shape) == 0) return unknown;
+    const bool rows_are_outputs =
+        node.op == "Conv" || (node.attributes.contains("transB") && node.attributes.at("transB") == "1");
+    if (rows_are_outputs) return static_cast<float>(axis_view(*shape, 0).inner);
+    return static_cast<float>(node.op == "ConvTranspose" ? (*shape)[0] : (*shape)[shape->size() - 2]);
+  }
+
+  NoiseSite site_of(const Node& node) const {
+    return {.terms = summed_terms(node),
+            .absolute = has_absolute_error(node) ? 1.0F : 0.0F,
+            .step = requantizes(node) ? 1.0F : 0.0F};
+  }
+
+  float step_of(const Node& node) const {
+    const auto scale =
+        node.op == "QuantizeLinear" && node.inputs.size() > 1 ? model_.constant(node.inputs[1]) : std::nullopt;
+    if (!scale || scale->size() == 0) return -1;
+    return static_cast<float>(std::ranges::min(to_doubles(*scale)));
+  }
+
+  std::string fresh_name() { return "twinrun.noise." + std::to_string(++serial_); }
+
+  void add_node(Nodes& nodes, onnx::NodeProto proto, const std::optional<NoiseSite>& site, const Names& steering,
+                const Names& opaque) {
+    onnx::NodeProto& added = *nodes.Add();
+    added = std::move(proto);
+    for (std::string& output : *added.mutable_output()) {
+      if (!site || output.empty() || steering.contains(output) || opaque.contains(output)) continue;
+      const std::string result = std::exchange(output, fresh_name());
+      add_perturb(nodes, output, result, *site);
+    }
+  }
+
+  void add_perturb(Nodes& nodes, const std::string& from, const std::string& to, NoiseSite site) {
+    onnx::NodeProto* constant = nodes.Add();
+    constant->set_op_type("Constant");
+    constant->add_output(fresh_name());
+    site.id = static_cast<float>(serial_);
+    onnx::AttributeProto* value = constant->add_attribute();
+    value->set_name("value");
+    value->set_type(onnx::AttributeProto::TENSOR);
+    to_proto({"", Tensor::copy_of(DType::float32, {sizeof site / sizeof(float)}, &site)}, *value->mutable_t());
+    onnx::NodeProto* node = nodes.Add();
+    node->set_op_type("Perturb");
+    node->set_domain(noise_domain);
+    for (const std::string& input : {from, std::string(noise_input), constant->output(0)}) node->add_input(input);
+    node->add_output(to);
+  }
+
+  const Model& model_;
+  std::map<std::string, Shape> weight_shapes_;
+  size_t serial_ = 0;
+};
+
+}  // namespace
+
+Model perturbed(const Model& model) {
+  Storage storage = model.storage();
+  inline_functions(storage.proto);
+  const Model flat(storage);
+  storage = flat.storage();
+  Names data;
+  std::vector<std::string> float_inputs;
+  for (const Port& port : flat.inputs()) {
+    data.insert(port.name);
+    if (port.dtype && is_float(*port.dtype)) float_inputs.push_back(port.name);
+  }
+  onnx::GraphProto& graph = *storage.proto.mutable_graph();
+  Instrumenter(flat).instrument(graph, data, float_inputs);
+  write_port(port_of({noise_input, to_tensor({})}), *graph.add_input());
+  auto* opset = storage.proto.add_opset_import();
+  opset->set_domain(noise_domain);
+  opset->set_version(1);
+  return Model(std::move(storage));
+}
+
+}  // namespace twinrun::graph

@@ -1,0 +1,165 @@
+// Reads a model's structure and skips its large weights, so that opening one costs milliseconds and no memory.
+#include "core/fail.h"
+#include "core/onnx_types.h"
+#include "core/text.h"
+#include "graph/storage.h"
+
+namespace twinrun::graph {
+namespace {
+
+// Shapes, axes and scales stay in memory, where shape inference needs them.
+constexpr uint64_t smallest_extent = 1024;
+
+[[noreturn]] void fail_not_onnx(const InputFile& file) {
+  const std::string start = file.read(0, std::min<uint64_t>(file.size(), 64));
+  if (start.starts_with("version https://git-lfs")) {
+    fail_input("{} is a Git LFS pointer, not the model itself. Run git lfs pull", file.path().string());
+  }
+  fail_input("{} ({}) is not a whole ONNX model: it is cut short, or another kind of file. Export or copy it again",
+             file.path().string(), bytes_text(file.size()));
+}
+
+// Walks the fields of one protobuf message. Returns the bytes of all fields but the nested ones numbered `wanted`,
+// whose places go to `found`.
+std::string split_fields(const Extent& message, int wanted, std::vector<Extent>& found) {
+  const InputFile& file = *message.file;
+  const uint64_t end = message.offset + message.size;
+  std::string kept;
+  for (uint64_t at = message.offset; at < end;) {
+    const std::string head = file.read(at, std::min<uint64_t>(end - at, 20));
+    size_t used = 0;
+    const auto varint = [&] {
+      uint64_t value = 0;
+      for (int shift = 0; shift < 64 && used < head.size(); shift += 7) {
+        const auto byte = static_cast<unsigned char>(head[used++]);
+        value |= static_cast<uint64_t>(byte & 0x7f) << shift;
+        if (byte < 0x80) return value;
+      }
+      fail_not_onnx(file);
+    };
+    const uint64_t tag = varint();
+    uint64_t size = 0;
+    switch (tag & 7) {
+      case 0: varint(); break;
+      case 1: size = 8; break;
+      case 2: size = varint(); break;
+      case 5: size = 4; break;
+      default: fail_not_onnx(file);
+    }
+    if (tag >> 3 == 0 || size > end - at - used) fail_not_onnx(file);
+    if (tag == (static_cast<uint64_t>(wanted) << 3 | 2)) {
+      found.push_back({message.file, at + used, size});
+    } else {
+      kept += file.read(at, used + size);
+    }
+    at += used + size;
+  }
+  return kept;
+}
+
+std::string bytes_of(const Extent& extent) { return extent.file->read(extent.offset, extent.size); }
+
+class Reader {
+ public:
+  explicit Reader(const fs::path& path) : file_(std::make_shared<InputFile>(path)) { storage_.files = {path}; }
+
+  Storage read() {
+    std::vector<Extent> graphs;
+    merge(split_fields({file_, 0, file_->size()}, onnx::ModelProto::kGraphFieldNumber, graphs), storage_.proto);
+    if (graphs.empty() || !storage_.proto.has_ir_version()) fail_not_onnx(*file_);
+    onnx::GraphProto& graph = *storage_.proto.mutable_graph();
+    for (const Extent& part : graphs) {
+      std::vector<Extent> initializers;
+      merge(split_fields(part, onnx::GraphProto::kInitializerFieldNumber, initializers), graph);
+      for (const Extent& initializer : initializers) read_initializer(initializer, *graph.add_initializer());
+    }
+    for (onnx::NodeProto& node : *graph.mutable_node()) embed_external_data(node);
+    for (onnx::FunctionProto& function : *storage_.proto.mutable_functions()) {
+      for (onnx::NodeProto& node : *function.mutable_node()) embed_external_data(node);
+    }
+    return std::move(storage_);
+  }
+
+ private:
+  void merge(const std::string& bytes, google::protobuf::MessageLite& message) const {
+    if (!message.MergeFromString(bytes)) fail_not_onnx(*file_);
+  }
+
+  void read_initializer(const Extent& place, onnx::TensorProto& tensor) {
+    std::vector<Extent> data;
+    const bool small = place.size < smallest_extent;
+    merge(small ? bytes_of(place) : split_fields(place, onnx::TensorProto::kRawDataFieldNumber, data), tensor);
+    if (tensor.data_location() == onnx::TensorProto::EXTERNAL) data = {take_external(tensor)};
+    if (data.empty()) return;
+    if (data.back().size < smallest_extent) {
+      tensor.set_raw_data(bytes_of(data.back()));
+    } else {
+      tensor.set_data_location(onnx::TensorProto::EXTERNAL);
+      storage_.extents[tensor.name()] = data.back();
+    }
+  }
+
+  // Tensors in attributes and bodies are rarely large, and cuts copy them with their node.
+  void embed_external_data(onnx::NodeProto& node) {
+    const auto embed = [&](onnx::TensorProto& tensor) {
+      if (tensor.data_location() == onnx::TensorProto::EXTERNAL) tensor.set_raw_data(bytes_of(take_external(tensor)));
+    };
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_t()) embed(*attribute.mutable_t());
+    }
+    for_each_body(node, [&](onnx::GraphProto& body) {
+      for (onnx::TensorProto& tensor : *body.mutable_initializer()) embed(tensor);
+      for (onnx::NodeProto& inner : *body.mutable_node()) embed_external_data(inner);
+    });
+  }
+
+  std::shared_ptr<const InputFile> open_beside(const std::string& location) {
+    const fs::path relative = fs::path(location).lexically_normal();
+    if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
+      fail_input("{} names '{}' for its weights, which is outside its folder. Save the weights beside the model",
+                 file_->path().string(), location);
+    }
+    auto& file = beside_[relative];
+    if (!file) {
+      const fs::path path = file_->path().parent_path() / relative;
+      if (!fs::exists(path)) {
+        fail_input("{} keeps its weights in {}, which is missing. Copy it along with the model", file_->path().string(),
+                   path.string());
+      }
+      file = std::make_shared<InputFile>(path);
+      storage_.files.push_back(path);
+    }
+    return file;
+  }
+
+  Extent take_external(onnx::TensorProto& tensor) {
+    std::map<std::string, std::string> fields;
+    for (const auto& entry : tensor.external_data()) fields[entry.key()] = entry.value();
+    const auto number = [&](const std::string& key, uint64_t otherwise) {
+      if (!fields.contains(key)) return otherwise;
+      const auto value = parse_integer(fields[key]);
+      if (!value || *value < 0)
+        fail_input("weight '{}' of {} has {} '{}'", tensor.name(), file_->path().string(), key, fields[key]);
+      return static_cast<uint64_t>(*value);
+    };
+    Extent extent{.file = open_beside(fields["location"]), .offset = number("offset", 0)};
+    const auto dtype = from_onnx_type(tensor.data_type());
+    const Shape shape(tensor.dims().begin(), tensor.dims().end());
+    extent.size =
+        number("length", dtype ? element_count(shape) * item_size(*dtype) : extent.file->size() - extent.offset);
+    extent.file->require(extent.offset, extent.size);
+    tensor.clear_external_data();
+    tensor.clear_data_location();
+    return extent;
+  }
+
+  std::shared_ptr<const InputFile> file_;
+  std::map<fs::path, std::shared_ptr<const InputFile>> beside_;
+  Storage storage_;
+};
+
+}  // namespace
+
+Storage read_storage(const fs::path& path) { return Reader(path).read(); }
+
+}  // namespace twinrun::graph

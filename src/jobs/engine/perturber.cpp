@@ -1,0 +1,75 @@
+#include "jobs/engine/perturber.h"
+
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "graph/facts.h"
+#include "graph/perturb.h"
+#include "metrics/spread.h"
+#include "runtime/registry.h"
+
+namespace twinrun {
+
+Perturber::Perturber(const Side& reference, const Side& subject, const Settings& settings) : seed_(settings.seed) {
+  const Capabilities capabilities = reference.backend->capabilities();
+  const bool own_model = &reference == &subject;
+  if (capabilities.perturbation == Perturbation::own_hooks && own_model) {
+    side_ = reference;
+  } else if (!subject.graph) {
+    obstacle_ = "it is neither an ONNX model nor PyTorch";
+  } else if (graph::has_randomness(*subject.graph)) {
+    obstacle_ = "it draws random numbers";
+  } else if (capabilities.perturbation == Perturbation::graph_operator) {
+    side_ = reference.with_model_of(subject);
+    if (!capabilities.optimizer_levels.empty()) side_->overrides.push_back(capabilities.optimizer_levels.back());
+    shares_baseline_ = capabilities.follows_graph && own_model;
+  } else {
+    const BackendSpec helper = parse_backend("onnxruntime:opt=none");
+    side_ =
+        Side{.spec = helper, .label = "onnxruntime", .backend = make_backend(helper, settings.timeout_s)}.with_model_of(
+            subject);
+  }
+}
+
+void Perturber::open() {
+  if (runner_ || !side_) return;
+  try {
+    runner_.emplace(side_->graph ? side_->with(graph::perturbed(*side_->graph)) : *side_);
+  } catch (const Error& error) {
+    obstacle_ = error.what();
+    side_.reset();
+  }
+}
+
+// Whatever else changes between two runs would be taken for rounding, and would hide faults.
+void Perturber::check_repeatable(Runner& runner, const Tensors& inputs) {
+  if (runner.side().graph) return;
+  const Tensors first = runner.run(inputs, Rounding{});
+  for (const auto& [name, again] : runner.run(inputs, Rounding{})) {
+    const Tensor& before = at(first, name);
+    if (before.shape() != again.shape() ||
+        excess(spread(before, before, again), type_spread(before, precision_of(before.dtype()))) > 1) {
+      fail_runtime("it gives another answer each time that it is run");
+    }
+  }
+}
+
+std::optional<Tensors> Perturber::run(const Tensors& inputs, const Rounding& rounding) {
+  open();
+  if (!runner_) return std::nullopt;
+  try {
+    if (!has_run_) check_repeatable(*runner_, inputs);
+    Tensors outputs = runner_->run(inputs, rounding);
+    has_run_ = true;
+    return outputs;
+  } catch (const Error& error) {
+    // Noise can push one sample out of range, as when it leaves no detections. Failing at once is the model's way.
+    obstacle_ = error.what();
+    if (!has_run_) {
+      runner_.reset();
+      side_.reset();
+    }
+    return std::nullopt;
+  }
+}
+
+}  // namespace twinrun

@@ -1,0 +1,194 @@
+#include "jobs/engine/side.h"
+
+#include <algorithm>
+
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "core/onnx_types.h"
+#include "data/binding.h"
+#include "formats/openvino_ir.h"
+#include "graph/facts.h"
+#include "runtime/registry.h"
+#include "runtime/spec.h"
+
+namespace twinrun {
+namespace {
+
+// A whole command line is too long for a headline.
+std::string label_of(const BackendSpec& spec, const std::string& text) {
+  if (const auto name = spec.option("name")) return *name;
+  if (spec.name != "exec") return text;
+  std::vector<std::string> words = split_words(spec.command);
+  const bool interpreted = words.size() > 1 && (extension_of(words[1]) == ".py" || extension_of(words[1]) == ".sh");
+  return "exec:" + fs::path(words[interpreted ? 1 : 0]).filename().string();
+}
+
+bool takes_only_onnx(const BackendSpec& spec, const fs::path& model) {
+  return spec.name == "onnx-reference" || (spec.name == "onnxruntime" && extension_of(model) != ".ort");
+}
+
+OwnPrecision own_precision_of(const Side& side, const SessionInfo& info) {
+  if (side.graph)
+    return {graph::float_precision(*side.graph), graph::weight_precision(*side.graph),
+            graph::is_quantized(*side.graph)};
+  if (extension_of(side.model) == ".xml" && side.spec.name == "openvino") {
+    const IrSummary summary = read_ir_summary(side.model);
+    return {.weights = summary.weights, .quantized = summary.operators.contains("FakeQuantize")};
+  }
+  const auto stored = info.settings.contains("weights") ? parse_precision(info.settings.at("weights")) : std::nullopt;
+  return {stored.value_or(Precision::fp32), stored.value_or(Precision::fp32)};
+}
+
+}  // namespace
+
+Side Side::with(const graph::Model& other) const {
+  Side side = *this;
+  side.graph = other;
+  side.derived = true;
+  return side;
+}
+
+Side Side::with(const Option& override) const {
+  Side side = *this;
+  side.overrides.push_back(override);
+  return side;
+}
+
+Side Side::with_model_of(const Side& other) const {
+  Side side = *this;
+  side.model = other.model;
+  side.graph = other.graph;
+  side.derived = other.derived;
+  return side;
+}
+
+const graph::Model& Side::onnx() const {
+  if (!graph) fail_runtime("{} is not an ONNX model", model.string());
+  return *graph;
+}
+
+std::vector<fs::path> Side::files() const {
+  std::vector<fs::path> found = graph ? graph->files() : std::vector{model_file(model)};
+  if (extension_of(model) == ".xml") found.push_back(fs::path(model).replace_extension(".bin"));
+  for (const auto& [key, value] : spec.options) {
+    if (key == "weights" || key == "plugin") found.emplace_back(value);
+  }
+  return found;
+}
+
+Side make_side(const fs::path& model, std::string spec, bool is_reference, const Settings& settings) {
+  const auto require_file = [](const fs::path& path) {
+    if (!fs::exists(model_file(path)))
+      fail_input("cannot read the model {}: there is no such file", model_file(path).string());
+  };
+  if (spec.empty()) {
+    require_file(model);
+    spec = default_backend(model, is_reference);
+  }
+  Side side{.spec = parse_backend(spec)};
+  side.label = label_of(side.spec, spec);
+  side.model = side.spec.option("model").value_or(model);
+  require_file(side.model);
+  if (side.spec.name == "torch" && extension_of(side.model) == ".onnx") {
+    fail_input("torch cannot run {}. Give the PyTorch model first, as in: twinrun compare net.pt2 net.onnx",
+               side.model.string());
+  }
+  if (extension_of(side.model) == ".onnx" || takes_only_onnx(side.spec, side.model)) {
+    side.graph = graph::Model::load(side.model);
+    for (const Port& port : side.graph->outputs()) {
+      if (port.unsupported_type.empty()) continue;
+      fail_input("output '{}' of {} has type {}; the types compared are {}", port.name, side.model.string(),
+                 port.unsupported_type, supported_types);
+    }
+  }
+  const auto own = settings.backends.find(side.spec.name);
+  side.backend = own != settings.backends.end() ? own->second(side.spec) : make_backend(side.spec, settings.timeout_s);
+  return side;
+}
+
+bool same_model(const Side& a, const Side& b) {
+  std::error_code ignored;
+  return (a.model == b.model || fs::equivalent(a.model, b.model, ignored)) &&
+         a.spec.option("weights") == b.spec.option("weights");
+}
+
+Runner::Runner(Side side, bool new_process) : side_(std::move(side)) {
+  LoadRequest request{.model = side_.model, .overrides = side_.overrides, .new_process = new_process};
+  if (side_.graph) {
+    request.input_names = names_of(side_.graph->inputs());
+    request.output_names = names_of(side_.graph->outputs());
+    if (side_.derived) {
+      request.model = scratch_.emplace().path() / "model.onnx";
+      side_.graph->save(request.model);
+    }
+  }
+  try {
+    session_ = side_.backend->load(request);
+  } catch (const std::exception& error) {
+    throw explained(error, "load");
+  }
+  ports_ = side_.graph ? side_.graph->inputs() : info().inputs;
+  if (ports_) std::erase_if(*ports_, [](const Port& port) { return port.name == noise_input; });
+  own_ = own_precision_of(side_, info());
+}
+
+Tensors Runner::run(const Tensors& inputs, const std::optional<Rounding>& rounding) {
+  Tensors fed = ports_ ? adapt(inputs, *ports_, side_.model) : inputs;
+  if (rounding) fed.push_back({noise_input, to_tensor(*rounding)});
+  Tensors outputs;
+  try {
+    outputs = session_->run(fed);
+  } catch (const std::exception& error) {
+    throw explained(error, "run");
+  }
+  const bool as_declared = side_.graph && side_.graph->outputs().size() == outputs.size();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    // A model's own names are given back only to cuts; the user is told when outputs are paired by position.
+    if (outputs[i].name.empty())
+      outputs[i].name = as_declared && side_.derived ? side_.onnx().outputs()[i].name : fmt::format("output_{}", i);
+  }
+  return outputs;
+}
+
+std::optional<Signature> Runner::signature() const {
+  if (!ports_) return std::nullopt;
+  return Signature{*ports_, side_.graph};
+}
+
+std::optional<Precision> Runner::lowered_precision() const {
+  return info().precision > own_.floats ? info().precision : std::nullopt;
+}
+
+BackendReport Runner::report() const {
+  // A program that does not say what it computes in is not taken to keep to the model's types.
+  const bool known = info().precision || !info().version.empty();
+  return {.name = side_.label,
+          .backend = side_.spec.name,
+          .model = side_.model,
+          .version = info().version,
+          .device = info().device,
+          .precision = known ? std::optional(info().precision.value_or(own_.floats)) : std::nullopt,
+          .settings = info().settings};
+}
+
+Error Runner::explained(const std::exception& error, const std::string& stage) const {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  Failure failure = own != nullptr ? own->failure() : Failure{.kind = ErrorKind::runtime, .message = error.what()};
+  failure.backend = side_.label;
+  if (failure.stage.empty()) failure.stage = stage;
+  if (side_.graph && failure.stage != "start") {
+    auto node = graph::node_named_in(*side_.graph, failure.message);
+    if (!node) node = graph::node_named_in(*side_.graph, failure.log);
+    if (node) failure.node = side_.graph->nodes()[*node].name;
+  }
+  return Error(failure);
+}
+
+std::shared_ptr<Runner> at_full_precision(const Runner& runner) {
+  const auto option = runner.side().backend->capabilities().full_precision;
+  if (!runner.lowered_precision() || !option) return nullptr;
+  auto second = std::make_shared<Runner>(runner.side().with(*option));
+  return second->lowered_precision() == runner.lowered_precision() ? nullptr : second;
+}
+
+}  // namespace twinrun

@@ -1,0 +1,70 @@
+// A model on a back end: first as a description, then loaded.
+#pragma once
+
+#include "core/rounding.h"
+#include "data/inputs.h"
+#include "runtime/process.h"
+#include "twinrun/jobs.h"
+
+namespace twinrun {
+
+struct Side {
+  BackendSpec spec;
+  std::string label;
+  std::shared_ptr<Backend> backend;
+  std::vector<Option> overrides;
+  fs::path model;
+  std::optional<graph::Model> graph;  // For an ONNX model.
+  bool derived = false;               // The graph is not the file's: it is a cut, say.
+
+  Side with(const graph::Model& other) const;
+  Side with(const Option& override) const;
+  // The other side's model on this side's back end.
+  Side with_model_of(const Side& other) const;
+  // Throws unless it has one.
+  const graph::Model& onnx() const;
+  // Whether it can run any cut of its model.
+  bool can_cut() const { return graph && backend->capabilities().takes_onnx; }
+  std::vector<fs::path> files() const;
+};
+
+// An empty spec is chosen by the kind of file.
+Side make_side(const fs::path& model, std::string spec, bool is_reference, const Settings& settings);
+bool same_model(const Side& a, const Side& b);
+
+// The precisions that a model's own file sets.
+struct OwnPrecision {
+  Precision floats = Precision::fp32;
+  Precision weights = Precision::fp32;
+  bool quantized = false;
+};
+
+// Errors that pass through it get the side's label, and the node that they are about.
+class Runner {
+ public:
+  explicit Runner(Side side, bool new_process = false);
+
+  Tensors run(const Tensors& inputs, const std::optional<Rounding>& rounding = std::nullopt);
+
+  const Side& side() const { return side_; }
+  const SessionInfo& info() const { return session_->info(); }
+  std::optional<Signature> signature() const;
+  const OwnPrecision& own_precision() const { return own_; }
+  // The precision that the runtime computes in, where that is lower than the model's own.
+  std::optional<Precision> lowered_precision() const;
+  BackendReport report() const;
+
+ private:
+  Error explained(const std::exception& error, const std::string& stage) const;
+
+  Side side_;
+  std::optional<Scratch> scratch_;
+  std::unique_ptr<Session> session_;
+  std::optional<std::vector<Port>> ports_;
+  OwnPrecision own_;
+};
+
+// A second runner that keeps to the model's precision; null if there is no need, or no way.
+std::shared_ptr<Runner> at_full_precision(const Runner& runner);
+
+}  // namespace twinrun

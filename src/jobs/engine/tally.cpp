@@ -1,0 +1,109 @@
+#include "jobs/engine/tally.h"
+
+#include <algorithm>
+
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace twinrun {
+namespace {
+
+constexpr size_t most_evidence = 3;
+
+void merge_into(std::vector<std::string>& names, const std::vector<std::string>& more) {
+  for (const std::string& name : more) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+}
+
+}  // namespace
+
+void Tally::add(size_t index, const Sample& sample, const Tensors& reference, const Tensors& test, Noise& noise) {
+  // A program or a folder of files may give other outputs on a later sample, so each is paired afresh.
+  const Pairing pairing = pair_outputs(names_of(reference), names_of(test), rule_.criteria);
+  if (pairing.pairs.empty() && pairing.unpaired_reference.empty())
+    fail_input("there is nothing to compare: {} has no outputs, or all are ignored", sample.name);
+  merge_into(pairing_.unpaired_reference, pairing.unpaired_reference);
+  merge_into(pairing_.unpaired_test, pairing.unpaired_test);
+  if (samples_++ == 0) first_inputs_ = sample.tensors;
+  const bool new_inputs =
+      !std::ranges::equal(sample.tensors, first_inputs_, identical, &NamedTensor::tensor, &NamedTensor::tensor);
+
+  Evidence found{.index = index, .sample = sample, .test = as_reference_names(test, pairing)};
+  for (const Pair& pair : pairing.pairs) {
+    const auto place = static_cast<size_t>(std::ranges::find(pairing_.pairs, pair.reference, &Pair::reference) -
+                                           pairing_.pairs.begin());
+    if (place == outputs_.size()) {
+      pairing_.pairs.push_back(pair);
+      outputs_.emplace_back(pair);
+    }
+    const NamedTensor& expected = found.reference.emplace_back(pair.reference, at(reference, pair.reference));
+    const Tensor& got = at(test, pair.test);
+    // Once the verdict stands, more perturbed runs would only refine a figure.
+    const Judgement judgement = judge(expected, got, noise, rule_, outputs_[place].has_failed() ? 3 : most_draws);
+    outputs_[place].add(sample.name, new_inputs, expected.tensor, got, judgement);
+    if (!judgement.passed) found.failed.push_back(pair.reference);
+    found.ratio = std::max(found.ratio, judgement.ratio);
+  }
+  if (found.failed.empty()) return;
+  found.noise = noise.measured();
+  evidence_.push_back(std::move(found));
+  std::ranges::stable_sort(evidence_, std::greater(), &Evidence::ratio);
+  if (evidence_.size() > most_evidence) evidence_.pop_back();
+}
+
+Check Tally::finish() const {
+  Check check{.name = name_,
+              .precision = rule_.shown_precision(),
+              .unpaired_reference = pairing_.unpaired_reference,
+              .unpaired_test = pairing_.unpaired_test};
+  std::vector<std::string> differences;
+  std::vector<std::string> doubts;
+  for (const OutputTally& tally : outputs_) {
+    const OutputResult& output = check.outputs.emplace_back(tally.finish(rule_));
+    if (output.verdict != Verdict::match)
+      (output.verdict == Verdict::mismatch ? differences : doubts).push_back(output.name + ": " + output.reason);
+  }
+  if (!differences.empty()) {
+    check.verdict = Verdict::mismatch;
+    check.reason = join(differences, "\n");
+  } else if (!check.unpaired_reference.empty()) {
+    check.verdict = Verdict::inconclusive;
+    check.reason = fmt::format(
+        "The reference's {} found no partner; left on the test side: {}. Pair them with --map, or leave them out with "
+        "--ignore-output.",
+        quoted_list(check.unpaired_reference), quoted_list(check.unpaired_test));
+  } else if (doubts.size() == outputs_.size()) {
+    check.verdict = Verdict::inconclusive;
+    check.reason = join(doubts, "\n") +
+                   "\nAgreement on such outputs shows nothing. Use inputs like those that the model is meant for.";
+  }
+  return check;
+}
+
+std::vector<std::string> Tally::notes() const {
+  std::vector<std::string> notes;
+  std::vector<std::string> by_position;
+  for (const Pair& pair : pairing_.pairs) {
+    if (pair.by == "position") by_position.push_back(pair.reference + " = " + pair.test);
+  }
+  if (!by_position.empty())
+    notes.push_back(fmt::format("Paired by position, as the names differ: {}. --map pairs them otherwise.",
+                                join(by_position, ", ")));
+  if (!pairing_.unpaired_test.empty())
+    notes.push_back(fmt::format("Only the test side has {}; not compared.", quoted_list(pairing_.unpaired_test)));
+  const Check check = finish();
+  if (check.verdict == Verdict::mismatch && !pairing_.unpaired_reference.empty()) {
+    notes.push_back(fmt::format("Only the reference has {}; not compared.", quoted_list(pairing_.unpaired_reference)));
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    merge_into(notes, outputs_[i].notes());
+    if (check.outputs[i].verdict == Verdict::inconclusive && check.verdict != Verdict::inconclusive) {
+      notes.push_back(fmt::format("Output '{}' shows nothing: {}.", check.outputs[i].name, check.outputs[i].reason));
+    }
+  }
+  return notes;
+}
+
+}  // namespace twinrun

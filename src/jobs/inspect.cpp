@@ -1,0 +1,81 @@
+// inspect and backends.
+#include <algorithm>
+
+#include "core/arrays.h"
+#include "formats/openvino_ir.h"
+#include "graph/facts.h"
+#include "jobs/engine/side.h"
+#include "jobs/provenance.h"
+#include "runtime/registry.h"
+
+namespace twinrun {
+namespace {
+
+void inspect_onnx(InspectResult& result, const fs::path& path) {
+  const graph::Model model = graph::Model::load(path);
+  result.format = "ONNX";
+  result.properties = model.properties();
+  result.properties["weights"] = to_string(graph::weight_precision(model));
+  result.precision = graph::is_quantized(model) ? Precision::int8 : graph::float_precision(model);
+  result.inputs = model.inputs();
+  result.outputs = model.outputs();
+  result.operators = graph::count_operators(model);
+  result.provenance.files = hash_files(model.files());
+}
+
+void inspect_ir(InspectResult& result, const fs::path& path) {
+  IrSummary summary = read_ir_summary(path);
+  result.format = "OpenVINO IR";
+  result.properties["weights"] = to_string(summary.weights);
+  result.precision = summary.operators.contains("FakeQuantize") ? Precision::int8 : summary.weights;
+  result.inputs = std::move(summary.inputs);
+  result.outputs = std::move(summary.outputs);
+  result.operators = std::move(summary.operators);
+  result.provenance.files = hash_files({path, fs::path(path).replace_extension(".bin")});
+}
+
+// Only its runtime can read such a file, and it shows its outputs only by running.
+void inspect_by_loading(InspectResult& result, const fs::path& path, const Settings& settings) {
+  Runner runner(make_side(path, "", true, settings));
+  result.format = runner.side().spec.name + " " + runner.info().version;
+  result.properties = runner.info().settings;
+  result.precision = runner.own_precision().floats;
+  result.operators = runner.info().operators;
+  result.provenance.files = hash_files(runner.side().files());
+  const auto signature = runner.signature();
+  if (!signature) {
+    result.properties["inputs"] = "not declared in this kind of file";
+    return;
+  }
+  result.inputs = signature->ports;
+  try {
+    const Tensors outputs = runner.run(open_inputs({}, {*signature}, 0).at(0).tensors);
+    std::ranges::transform(outputs, std::back_inserter(result.outputs), port_of);
+    result.properties["outputs"] = "as seen on one seeded sample";
+  } catch (const Error& error) {
+    result.properties["outputs"] = std::string("not known, as a seeded sample failed: ") + error.what();
+  }
+}
+
+}  // namespace
+
+InspectResult inspect(const fs::path& model, const Settings& settings) {
+  InspectResult result{.model = model, .provenance = this_machine()};
+  if (extension_of(model) == ".onnx") {
+    inspect_onnx(result, model);
+  } else if (extension_of(model) == ".xml") {
+    inspect_ir(result, model);
+  } else {
+    inspect_by_loading(result, model, settings);
+  }
+  return result;
+}
+
+BackendsResult backends(const Settings& settings) {
+  BackendsResult result{.backends = probe_backends(settings.timeout_s), .provenance = this_machine()};
+  for (const auto& [name, factory] : settings.backends)
+    result.backends.push_back({name, true, "", "supplied by the calling program"});
+  return result;
+}
+
+}  // namespace twinrun

@@ -1,0 +1,109 @@
+// run: records a model's outputs, and the noise that diff needs to judge another run by them.
+#include <algorithm>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "core/arrays.h"
+#include "data/recording.h"
+#include "formats/digest.h"
+#include "jobs/engine/staging.h"
+#include "jobs/engine/trial.h"
+#include "jobs/provenance.h"
+
+namespace twinrun {
+namespace {
+
+std::set<Precision> noise_precisions(const RunOptions& options, Precision own) {
+  if (!options.noise) return {};
+  std::set<Precision> precisions = {own};
+  for (const Precision other :
+       options.precisions.empty() ? std::vector{Precision::fp16, Precision::bf16} : options.precisions) {
+    precisions.insert(std::max(own, other));
+  }
+  return precisions;
+}
+
+RecordedNoise measure(Perturber& perturber, const std::set<Precision>& precisions, const Tensors& inputs,
+                      const Tensors& outputs) {
+  RecordedNoise recorded;
+  for (const Precision precision : precisions) {
+    Noise noise(precision, perturber, inputs);
+    noise.set_reference(outputs);
+    while (noise.deepen()) {
+    }
+    if (!noise.measured().empty()) recorded[precision] = noise.measured();
+  }
+  return recorded;
+}
+
+bool belongs_to_recording(const std::string& name) {
+  return name == "recording.json" || (name.size() >= 6 && name.find_first_not_of("0123456789") == name.npos);
+}
+
+}  // namespace
+
+RunResult run(const RunOptions& options) {
+  const Settings& settings = options.settings;
+  const Side side = make_side(options.model, options.backend, false, settings);
+  StagedFolder folder(options.save, "recording.json", "--save");
+  report_progress(settings.progress, "Loading");
+  Runner runner(side);
+  const std::shared_ptr<Runner> rerun = at_full_precision(runner);
+  const auto signature = runner.signature();
+  const Samples samples =
+      open_inputs(options.inputs, signature ? std::vector{*signature} : std::vector<Signature>{}, settings.seed);
+
+  const OwnPrecision& own = runner.own_precision();
+  Recording recording{.backend = runner.report(),
+                      .model_precision = own.floats,
+                      .weight_precision = own.weights,
+                      .quantized = own.quantized,
+                      .seeded_inputs = samples.seeded,
+                      .precision_asked = side.spec.option("precision").has_value(),
+                      .full_precision = rerun ? std::optional(rerun->report()) : std::nullopt,
+                      .provenance = this_machine()};
+  recording.provenance.seed = settings.seed;
+  recording.provenance.files = hash_files(side.files());
+  recording.provenance.settings = {{"backend", options.backend}};
+
+  // As a reference, the recording stands for its most precise run, unless the user chose the lower precision.
+  const bool rerun_is_reference = rerun && !recording.precision_asked;
+  const Precision reference_precision = (rerun_is_reference ? *rerun : runner).lowered_precision().value_or(own.floats);
+  const std::set<Precision> precisions = noise_precisions(options, reference_precision);
+  Perturber perturber(side, side, settings);
+  std::set<Precision> measured;
+  RunResult result{.recording = options.save,
+                   .backend = recording.backend,
+                   .samples = samples.size(),
+                   .seeded_inputs = samples.seeded,
+                   .notes = samples.notes,
+                   .provenance = recording.provenance};
+  for (size_t i = 0; i < samples.size(); ++i) {
+    report_progress(settings.progress, "Recording", i, samples.size());
+    const Sample sample = samples.at(i);
+    const Tensors outputs = runner.run(sample.tensors);
+    const Tensors precise = rerun ? rerun->run(sample.tensors) : Tensors{};
+    recording.samples.push_back({sample.name, sha256(sample.tensors)});
+    write_recorded(folder.path(), i, Recorded::inputs, sample.tensors);
+    write_recorded(folder.path(), i, Recorded::outputs, outputs);
+    if (rerun) write_recorded(folder.path(), i, Recorded::full_precision_outputs, precise);
+    const RecordedNoise noise = measure(perturber, precisions, sample.tensors, rerun_is_reference ? precise : outputs);
+    write_recorded_noise(folder.path(), i, noise);
+    for (const auto& [precision, spreads] : noise) measured.insert(precision);
+    if (i == 0) std::ranges::transform(outputs, std::back_inserter(result.outputs), port_of);
+  }
+  result.noise = recording.noise = {measured.begin(), measured.end()};
+  write_recording(folder.path(), recording);
+  folder.publish(belongs_to_recording);
+
+  if (const auto lowered = runner.lowered_precision(); lowered && rerun) {
+    result.notes.push_back(fmt::format("{} computes in {}, so a second run at full precision is recorded too.",
+                                       side.label, to_string(*lowered)));
+  }
+  if (options.noise && measured.empty())
+    result.notes.push_back("Noise could not be measured, so diff will use a stated bound: " + perturber.obstacle());
+  return result;
+}
+
+}  // namespace twinrun

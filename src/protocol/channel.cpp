@@ -1,0 +1,104 @@
+#include "protocol/channel.h"
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "core/fail.h"
+#include "protocol/encoding.h"
+
+namespace twinrun {
+namespace {
+
+constexpr std::string_view magic = "TWIN";
+constexpr uint32_t longest_json = 256U << 20;
+
+// Some bytes, with room for one descriptor beside them.
+struct Parcel {
+  Parcel(char* data, size_t size) : bytes{data, size} {
+    header.msg_iov = &bytes;
+    header.msg_iovlen = 1;
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  iovec bytes;
+  msghdr header{};
+};
+
+void wait_forever(int fd, short events) {
+  pollfd watched{.fd = fd, .events = events};
+  poll(&watched, 1, -1);
+}
+
+}  // namespace
+
+Channel::Channel(Descriptor socket, Wait wait)
+    : socket_(std::move(socket)), wait_(wait ? std::move(wait) : wait_forever) {}
+
+bool Channel::send(const Message& message) {
+  const Encoded encoded = encode(message);
+  const auto length = static_cast<uint32_t>(encoded.json.size());
+  std::string frame(magic);
+  frame.append(reinterpret_cast<const char*>(&length), sizeof length).append(encoded.json);
+  for (size_t done = 0; done < frame.size();) {
+    Parcel parcel(frame.data() + done, frame.size() - done);
+    if (done == 0 && encoded.memory.is_open()) {
+      cmsghdr* rights = CMSG_FIRSTHDR(&parcel.header);
+      rights->cmsg_level = SOL_SOCKET;
+      rights->cmsg_type = SCM_RIGHTS;
+      rights->cmsg_len = CMSG_LEN(sizeof(int));
+      const int fd = encoded.memory.get();
+      std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+    } else {
+      parcel.header.msg_controllen = 0;
+    }
+    const ssize_t put = sendmsg(socket_.get(), &parcel.header, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (put >= 0) {
+      done += static_cast<size_t>(put);
+    } else if (errno == EAGAIN || errno == EINTR) {
+      wait_(socket_.get(), POLLOUT);
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool Channel::read_exactly(char* out, size_t count, Descriptor& memory) {
+  for (size_t done = 0; done < count;) {
+    Parcel parcel(out + done, count - done);
+    const ssize_t got = recvmsg(socket_.get(), &parcel.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
+      wait_(socket_.get(), POLLIN);
+      continue;
+    }
+    if (got <= 0) return false;
+    if (const cmsghdr* rights = CMSG_FIRSTHDR(&parcel.header); rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
+      memory = Descriptor(fd);
+    }
+    done += static_cast<size_t>(got);
+  }
+  return true;
+}
+
+std::optional<Message> Channel::receive() {
+  Encoded encoded;
+  std::array<char, 8> prefix{};
+  if (!read_exactly(prefix.data(), prefix.size(), encoded.memory)) return std::nullopt;
+  uint32_t length = 0;
+  std::memcpy(&length, prefix.data() + magic.size(), sizeof length);
+  const std::string_view start(prefix.data(), prefix.size());
+  if (!start.starts_with(magic) || length > longest_json)
+    fail_runtime("the bytes {:?} came in place of a message", start);
+  encoded.json.resize(length);
+  if (!read_exactly(encoded.json.data(), length, encoded.memory)) return std::nullopt;
+  return decode(encoded);
+}
+
+}  // namespace twinrun

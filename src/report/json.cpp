@@ -1,0 +1,18 @@
+// The JSON renderer: the job's own fields inside the envelope that all jobs share.
+#include <nlohmann/json.hpp>
+
+#include "results/common_json.h"
+#include "twinrun/report.h"
+
+namespace twinrun {
+
+std::string to_json(const Document& document) {
+  Json json = {{"schema_version", schema_version}, {"job", document.job}};
+  if (document.verdict) json["verdict"] = to_string(*document.verdict);
+  json["error"] = document.error ? json_of(*document.error) : Json();
+  json.update(Json::parse(document.fields));
+  json["provenance"] = json_of(document.provenance);
+  return dump_json(json, 2) + "\n";
+}
+
+}  // namespace twinrun

@@ -1,0 +1,96 @@
+#include "runtime/exec.h"
+
+#include <array>
+
+#include "core/fail.h"
+#include "formats/npy.h"
+#include "runtime/process.h"
+#include "runtime/spec.h"
+
+namespace twinrun {
+namespace {
+
+using Places = std::array<std::pair<std::string_view, std::string>, 3>;
+
+// One pass, so that a path which itself holds "{inputs}" stays as it is.
+std::string fill_in(std::string_view word, const Places& places) {
+  std::string filled;
+  while (!word.empty()) {
+    const auto* place = std::ranges::find_if(places, [&](const auto& entry) { return word.starts_with(entry.first); });
+    filled += place == places.end() ? word.substr(0, 1) : place->second;
+    word.remove_prefix(place == places.end() ? 1 : place->first.size());
+  }
+  return filled;
+}
+
+class ExecSession : public Session {
+ public:
+  ExecSession(const BackendSpec& spec, const fs::path& model, double timeout_s) : timeout_s_(timeout_s) {
+    const Places places = {
+        {{"{model}", fs::absolute(model)}, {"{inputs}", inputs_file()}, {"{outputs}", outputs_file()}}};
+    for (const std::string& word : split_words(spec.command)) command_.push_back(fill_in(word, places));
+    info_.settings["command"] = spec.command;
+  }
+
+  const SessionInfo& info() const override { return info_; }
+
+  Tensors run(const Tensors& inputs) override {
+    fs::remove(outputs_file());
+    fs::remove(inputs_file());
+    write_npz(inputs_file(), inputs);
+    Process process(command_);
+    const auto status = process.wait_for_exit(deadline_in(timeout_s_));
+    process.end();
+    const auto failure = [&](const std::string& what) {
+      return Error(
+          {.kind = ErrorKind::runtime, .message = command_[0] + " " + what, .stage = "run", .log = process.log()});
+    };
+    if (!status)
+      throw failure(fmt::format("gave no answer in {:g} s. If it is only slow, raise --timeout", timeout_s_));
+    if (*status != 0) throw failure(exit_text(*status));
+    if (!fs::exists(outputs_file()))
+      throw failure("wrote no outputs. It must write an .npz to the path that {outputs} becomes");
+    try {
+      return read_npz(outputs_file());
+    } catch (const Error& error) {
+      throw failure(fmt::format("wrote garbage: {}", error.what()));
+    }
+  }
+
+ private:
+  fs::path inputs_file() const { return scratch_.path() / "inputs.npz"; }
+  fs::path outputs_file() const { return scratch_.path() / "outputs.npz"; }
+
+  Scratch scratch_;
+  double timeout_s_;
+  std::vector<std::string> command_;
+  SessionInfo info_;
+};
+
+class ExecBackend : public Backend {
+ public:
+  ExecBackend(BackendSpec spec, double timeout_s) : spec_(std::move(spec)), timeout_s_(timeout_s) {}
+
+  Capabilities capabilities() const override {
+    return {.takes_onnx = spec_.command.find("{model}") != std::string::npos};
+  }
+  std::unique_ptr<Session> load(const LoadRequest& request) override {
+    return std::make_unique<ExecSession>(spec_, request.model, timeout_s_);
+  }
+
+ private:
+  BackendSpec spec_;
+  double timeout_s_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> make_exec_backend(const BackendSpec& spec, double timeout_s) {
+  if (spec.command.find("{outputs}") == std::string::npos) {
+    fail_input("the command '{}' has no {{outputs}}, which becomes the path of the .npz that it must write",
+               spec.command);
+  }
+  return std::make_shared<ExecBackend>(spec, timeout_s);
+}
+
+}  // namespace twinrun

@@ -1,0 +1,10 @@
+// exec:COMMAND. The program is run once for each sample, and tensors travel in .npz files.
+#pragma once
+
+#include "twinrun/backend.h"
+
+namespace twinrun {
+
+std::shared_ptr<Backend> make_exec_backend(const BackendSpec& spec, double timeout_s);
+
+}  // namespace twinrun

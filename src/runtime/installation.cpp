@@ -1,0 +1,122 @@
+#include "runtime/installation.h"
+
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "runtime/process.h"
+
+namespace twinrun {
+namespace {
+
+struct Package {
+  fs::path python;
+  fs::path folder;
+};
+
+std::optional<fs::path> from_environment(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+// The last in natural order, which is the newest version.
+std::optional<fs::path> newest_entry(const fs::path& folder, const std::function<bool(const fs::path&)>& accept) {
+  std::optional<fs::path> newest;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    if (accept(entry.path()) && (!newest || natural_less(newest->string(), entry.path().string())))
+      newest = entry.path();
+  }
+  return newest;
+}
+
+std::optional<fs::path> library_in(const fs::path& folder, const std::string& stem) {
+  return newest_entry(folder, [&](const fs::path& path) { return path.filename().string().starts_with(stem); });
+}
+
+// Looking in an environment's folders saves starting its interpreter.
+std::optional<Package> package_in(const fs::path& prefix, const std::string& package) {
+  const fs::path inside = fs::path("site-packages") / package;
+  const auto versioned = newest_entry(prefix / "lib", [&](const fs::path& path) {
+    std::error_code ignored;
+    return path.filename().string().starts_with("python3") && fs::exists(path / inside, ignored);
+  });
+  if (!versioned) return std::nullopt;
+  return Package{prefix / "bin" / "python3", *versioned / inside};
+}
+
+std::optional<Package> ask_python(const std::string& python, const std::string& package) {
+  static std::mutex mutex;
+  static std::map<std::pair<std::string, std::string>, std::optional<Package>> answers;
+  const std::scoped_lock lock(mutex);
+  const auto [entry, is_new] = answers.try_emplace({python, package});
+  if (!is_new) return entry->second;
+  // A folder of the same name in the working directory is not the package.
+  constexpr const char* question =
+      "import sys, os, importlib.util as u; sys.path[:] = filter(None, sys.path); "
+      "print('', sys.executable, os.path.dirname(u.find_spec(sys.argv[1]).origin), sep='\\x1f', end='')";
+  Process process({python, "-c", question, package});
+  if (process.wait_for_exit(deadline_in(30)) != 0) return std::nullopt;
+  const std::string answer = process.log();
+  const size_t second = answer.rfind('\x1f');
+  const size_t first = second == 0 || second == answer.npos ? answer.npos : answer.rfind('\x1f', second - 1);
+  if (first != answer.npos)
+    entry->second = Package{answer.substr(first + 1, second - first - 1), answer.substr(second + 1)};
+  return entry->second;
+}
+
+// Tries the environments in order, until `use` finds what it wants in a package or else in a prefix.
+std::optional<fs::path> search(const BackendSpec& spec, const std::string& package,
+                               const std::function<std::optional<fs::path>(const Package&)>& use,
+                               const std::function<std::optional<fs::path>(const fs::path&)>& use_prefix) {
+  const auto try_python = [&](const std::string& python) {
+    const auto found = ask_python(python, package);
+    return found ? use(*found) : std::nullopt;
+  };
+  const auto try_prefix = [&](const std::optional<fs::path>& prefix) -> std::optional<fs::path> {
+    if (!prefix || prefix->empty()) return std::nullopt;
+    const auto found = package_in(*prefix, package);
+    const auto path = found ? use(*found) : std::nullopt;
+    return path ? path : use_prefix(*prefix);
+  };
+  if (const auto python = spec.option("python")) return try_python(*python);
+  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    if (auto path = try_prefix(from_environment(variable))) return path;
+  }
+  if (auto path = try_python("python3")) return path;
+  return try_prefix(TWINRUN_BUILD_PREFIX);
+}
+
+}  // namespace
+
+fs::path helper_folder() {
+  if (const auto folder = from_environment("TWINRUN_LIBEXEC")) return *folder;
+  std::error_code ignored;
+  fs::path beside = fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path() / "libexec" / "twinrun";
+  if (fs::exists(beside / "guard", ignored)) return beside;
+  return TWINRUN_BUILD_LIBEXEC;
+}
+
+std::optional<fs::path> find_python(const BackendSpec& spec, const std::string& package) {
+  return search(
+      spec, package, [](const Package& found) { return found.python; }, [](const fs::path&) { return std::nullopt; });
+}
+
+std::optional<fs::path> find_library(const BackendSpec& spec, const LibraryPlace& place) {
+  if (const auto named = spec.option("lib")) {
+    const fs::path path = fs::absolute(*named);
+    auto found = fs::is_directory(path) ? library_in(path, place.stem) : path;
+    if (!found || !fs::exists(*found))
+      fail_runtime("lib={} is neither a library nor a folder that holds {}", *named, place.stem);
+    return found;
+  }
+  return search(
+      spec, place.package,
+      [&](const Package& found) { return library_in(fs::absolute(found.folder / place.folder), place.stem); },
+      [&](const fs::path& prefix) { return library_in(fs::absolute(prefix / "lib"), place.stem); });
+}
+
+}  // namespace twinrun

@@ -1,0 +1,167 @@
+#include "runtime/process.h"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "core/fail.h"
+#include "runtime/installation.h"
+
+namespace twinrun {
+namespace {
+
+constexpr size_t log_tail_bytes = 4000;
+constexpr int lifeline_fd = 4;
+
+std::pair<Descriptor, Descriptor> make_pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_runtime("cannot make a pipe: {}", system_reason());
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+// `placed` pairs a descriptor of this process with its number in the guard.
+pid_t start_guard(std::vector<std::string> arguments, const std::vector<std::pair<int, int>>& placed) {
+  arguments.insert(arguments.begin(), helper_folder() / "guard");
+  std::vector<char*> words(arguments.size() + 1, nullptr);
+  std::ranges::transform(arguments, words.begin(), [](std::string& word) { return word.data(); });
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  // Moved out of the way first, so that placing one cannot close another.
+  std::vector<Descriptor> moved;
+  moved.reserve(placed.size());
+  for (const auto& [from, to] : placed) moved.emplace_back(fcntl(from, F_DUPFD_CLOEXEC, lifeline_fd + 1));
+  for (int fd = 0; fd < lifeline_fd; ++fd) posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+  for (size_t i = 0; i < placed.size(); ++i)
+    posix_spawn_file_actions_adddup2(&actions, moved[i].get(), placed[i].second);
+
+  // A process group of its own, so that a signal to twinrun's group leaves the guard to clean up.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t defaults;
+  sigemptyset(&defaults);
+  sigaddset(&defaults, SIGCHLD);
+  sigaddset(&defaults, SIGPIPE);
+  posix_spawnattr_setsigdefault(&attributes, &defaults);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
+
+  pid_t pid = -1;
+  errno = posix_spawn(&pid, words[0], &actions, &attributes, words.data(), environ);
+  const std::string reason = errno == 0 ? "" : system_reason();
+  posix_spawn_file_actions_destroy(&actions);
+  posix_spawnattr_destroy(&attributes);
+  if (!reason.empty())
+    fail_runtime("cannot start {}: {}. Set TWINRUN_LIBEXEC to the folder of twinrun's helpers", arguments[0], reason);
+  return pid;
+}
+
+int reap(pid_t pid) {
+  int status = 0;
+  while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {
+  }
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+int milliseconds_until(Deadline deadline) {
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+  return static_cast<int>(std::clamp<int64_t>(left.count(), 0, 60'000));
+}
+
+}  // namespace
+
+Deadline deadline_in(double seconds) {
+  const std::chrono::duration<double> span(std::min(seconds, 1e9));
+  return std::chrono::steady_clock::now() + std::chrono::duration_cast<Deadline::duration>(span);
+}
+
+Process::Process(const std::vector<std::string>& command, const Descriptor& socket) {
+  auto [watched, lifeline] = make_pipe();
+  auto [output, printed] = make_pipe();
+  std::vector<std::pair<int, int>> placed = {
+      {printed.get(), STDOUT_FILENO}, {printed.get(), STDERR_FILENO}, {watched.get(), lifeline_fd}};
+  if (socket.is_open()) placed.emplace_back(socket.get(), 3);
+  std::vector<std::string> arguments = {"run"};
+  arguments.insert(arguments.end(), command.begin(), command.end());
+  guard_ = start_guard(arguments, placed);
+  lifeline_ = std::move(lifeline);
+  output_ = std::move(output);
+  fcntl(output_.get(), F_SETFL, O_NONBLOCK);
+}
+
+void Process::drain() {
+  std::array<char, 1 << 16> buffer;
+  // A bounded amount, so that a program that prints without end cannot outrun the deadline.
+  for (int round = 0; round < 16 && output_.is_open(); ++round) {
+    const ssize_t got = read(output_.get(), buffer.data(), buffer.size());
+    if (got == 0) output_.close();
+    if (got <= 0) return;
+    log_.append(buffer.data(), static_cast<size_t>(got));
+    if (log_.size() > log_tail_bytes) log_.erase(0, log_.size() - log_tail_bytes);
+  }
+}
+
+bool Process::wait_for(int fd, short events, Deadline deadline) {
+  do {
+    std::array<pollfd, 2> watched = {{{fd, events, 0}, {output_.get(), POLLIN, 0}}};
+    poll(watched.data(), watched.size(), milliseconds_until(deadline));
+    if (watched[0].revents != 0) return true;
+    drain();
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+std::optional<int> Process::wait_for_exit(Deadline deadline) {
+  // The guard holds the other end of the lifeline until it exits, which poll reports as an error.
+  if (!status_ && wait_for(lifeline_.get(), 0, deadline)) end();
+  return status_;
+}
+
+void Process::end() {
+  if (status_) return;
+  lifeline_.close();
+  status_ = reap(guard_);
+}
+
+std::string Process::log() {
+  drain();
+  return log_;
+}
+
+void Process::clear_log() {
+  drain();
+  log_.clear();
+}
+
+std::string exit_text(int status) {
+  const int signal = status - 128;
+  if (signal == SIGKILL) return "was killed, perhaps for lack of memory";
+  if (signal > 0 && signal < SIGRTMIN) return fmt::format("crashed ({})", strsignal(signal));
+  return status == 127 ? "could not be started" : fmt::format("exited with status {}", status);
+}
+
+Scratch::Scratch(const fs::path& parent) {
+  std::error_code missing;
+  const fs::path folder = parent.empty() ? fs::temp_directory_path(missing) : parent;
+  if (missing) fail_input("there is no folder for temporary files: {}. Set TMPDIR", missing.message());
+  std::string name = fs::absolute(folder / (parent.empty() ? "twinrun-XXXXXX" : ".twinrun-XXXXXX"));
+  if (mkdtemp(name.data()) == nullptr) fail_input("cannot make a folder in {}: {}", folder.string(), system_reason());
+  path_ = name;
+  auto [watched, lifeline] = make_pipe();
+  guard_ = start_guard({"remove", name}, {{watched.get(), lifeline_fd}});
+  lifeline_ = std::move(lifeline);
+}
+
+Scratch::~Scratch() {
+  lifeline_.close();
+  reap(guard_);
+}
+
+}  // namespace twinrun

@@ -1,0 +1,192 @@
+#include "runtime/registry.h"
+
+#include <algorithm>
+#include <future>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "runtime/exec.h"
+#include "runtime/installation.h"
+#include "runtime/worker.h"
+
+namespace twinrun {
+namespace {
+
+struct OptionRule {
+  std::string key;                  // One that ends in a dot is a prefix.
+  std::vector<std::string> values;  // Empty: any.
+};
+
+struct BuiltIn {
+  std::string name;
+  LibraryPlace place;  // With no stem, the runtime is loaded by a Python worker.
+  std::vector<OptionRule> options;
+  Capabilities (*capabilities)(const BackendSpec&);
+};
+
+Capabilities onnxruntime_capabilities(const BackendSpec& spec) {
+  const bool on_cpu = lowercase(spec.option("provider").value_or("cpu")).starts_with("cpu");
+  const std::string level = spec.option("opt").value_or("all");
+  Capabilities capabilities{.takes_onnx = true,
+                            .perturbation = on_cpu ? Perturbation::graph_operator : Perturbation::none,
+                            .follows_graph = on_cpu && level == "none",
+                            .full_precision = Option{"precision", "fp32"}};
+  bool below = false;
+  for (const char* each : {"all", "extended", "basic", "none"}) {
+    if (below) capabilities.optimizer_levels.emplace_back("opt", each);
+    below = below || level == each;
+  }
+  return capabilities;
+}
+
+const std::vector<BuiltIn>& built_ins() {
+  static const std::vector<BuiltIn> table = {
+      {"onnxruntime",
+       {"onnxruntime", "capi", "libonnxruntime.so"},
+       {{"opt", {"none", "basic", "extended", "all"}},
+        {"provider"},
+        {"precision", {"fp32"}},
+        {"lib"},
+        {"python"},
+        {"threads"},
+        {"plugin"},
+        {"ep."},
+        {"config."}},
+       onnxruntime_capabilities},
+      {"openvino",
+       {"openvino", "libs", "libopenvino_c.so"},
+       {{"device"}, {"precision", {"fp32", "fp16", "bf16"}}, {"lib"}, {"python"}, {"threads"}, {"plugin"}, {"config."}},
+       [](const BackendSpec&) {
+         return Capabilities{.takes_onnx = true, .full_precision = Option{"precision", "fp32"}};
+       }},
+      {"torch",
+       {"torch"},
+       {{"weights"},
+        {"mode", {"eval", "train"}},
+        {"device"},
+        {"precision", {"fp32", "tf32", "fp16", "bf16"}},
+        {"python"},
+        {"threads"},
+        {"plugin"}},
+       [](const BackendSpec&) {
+         return Capabilities{.perturbation = Perturbation::own_hooks, .full_precision = Option{"precision", "fp32"}};
+       }},
+      {"onnx-reference",
+       {"onnx"},
+       {{"python"}},
+       [](const BackendSpec&) {
+         return Capabilities{.takes_onnx = true, .perturbation = Perturbation::graph_operator, .follows_graph = true};
+       }},
+  };
+  return table;
+}
+
+void check_options(const BackendSpec& spec, std::vector<OptionRule> rules) {
+  rules.insert(rules.end(), {{"model"}, {"name"}});
+  for (const auto& [key, value] : spec.options) {
+    const auto rule = std::ranges::find_if(rules, [&key](const OptionRule& each) {
+      return each.key.ends_with('.') ? key.starts_with(each.key) : key == each.key;
+    });
+    if (rule == rules.end()) {
+      std::vector<std::string> keys;
+      for (const OptionRule& each : rules) keys.push_back(each.key.ends_with('.') ? each.key + "KEY" : each.key);
+      fail_input("{} has no option '{}'; it takes {}", spec.name, key, join(keys, ", "));
+    }
+    if (!rule->values.empty() && std::ranges::count(rule->values, value) == 0) {
+      fail_input("{} has {}={}; it takes {}", spec.name, key, value, join(rule->values, ", "));
+    }
+    const int64_t threads = parse_integer(value).value_or(0);
+    if (key == "threads" && (threads < 1 || threads > 4096))
+      fail_input("{} has threads={}; it takes 1 to 4096", spec.name, value);
+    if ((key == "plugin" || key == "weights") && !fs::is_regular_file(value))
+      fail_input("{} has {}={}, and there is no such file", spec.name, key, value);
+  }
+}
+
+std::vector<Option> worker_options(const BackendSpec& spec) {
+  std::vector<Option> options = spec.options;
+  for (auto& [key, value] : options) {
+    // A bare file name would be looked for in the library path.
+    if (key == "plugin") value = fs::absolute(value);
+  }
+  return options;
+}
+
+[[noreturn]] void fail_absent(const std::string& message) {
+  throw Error({.kind = ErrorKind::runtime, .message = message, .stage = "start"});
+}
+
+std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSpec& spec) {
+  const std::string& package = built_in.place.package;
+  const std::string absent =
+      spec.option("python")
+          ? fmt::format("python={} cannot be run, or has no {}. Run pip install {} there", *spec.option("python"),
+                        package, package)
+          : fmt::format("{} was not found. Run pip install {}, or name an interpreter that has it with python=",
+                        package, package);
+  if (built_in.place.stem.empty()) {
+    const auto python = find_python(spec, package);
+    if (!python) fail_absent(absent);
+    constexpr const char* start =
+        "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; "
+        "from twinrun.workers.serve import main; main(sys.argv[2])";
+    return {*python, "-u", "-c", start, helper_folder() / "python", built_in.name};
+  }
+  const fs::path worker = helper_folder() / (built_in.name + "-worker");
+  if (!fs::exists(worker)) {
+    fail_absent(
+        fmt::format("this twinrun was built without {}. Build it again with that runtime's C headers "
+                    "installed, as scripts/build does",
+                    built_in.name));
+  }
+  const auto library = find_library(spec, built_in.place);
+  if (!library) fail_absent(absent + ", or its library with lib=");
+  return {worker, *library};
+}
+
+BackendStatus probe(const BuiltIn& built_in, double timeout_s) {
+  try {
+    Worker worker(worker_command(built_in, {.name = built_in.name}), timeout_s);
+    const SessionInfo info = worker.ask({.type = "hello"}, "start").info;
+    std::vector<std::string> details;
+    for (const auto& [key, value] : info.settings) details.push_back(fmt::format("{}: {}", key, value));
+    return {built_in.name, true, info.version, join(details, "; ")};
+  } catch (const Error& error) {
+    return {built_in.name, false, "", error.what()};
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Backend> make_backend(const BackendSpec& spec, double timeout_s) {
+  if (spec.name == "exec") {
+    check_options(spec, {});
+    return make_exec_backend(spec, timeout_s);
+  }
+  if (spec.name == "tensorrt" || spec.name == "iree" || spec.name == "opencv") {
+    fail_absent(fmt::format(
+        "this twinrun has no {} back end. Drive it with exec:COMMAND, or compare its saved outputs with diff",
+        spec.name));
+  }
+  const auto found = std::ranges::find(built_ins(), spec.name, &BuiltIn::name);
+  if (found == built_ins().end()) {
+    fail_input("there is no back end '{}'; there are onnxruntime, openvino, torch, onnx-reference and exec:COMMAND",
+               spec.name);
+  }
+  check_options(spec, found->options);
+  return make_worker_backend([&built_in = *found, spec] { return worker_command(built_in, spec); },
+                             worker_options(spec), found->capabilities(spec), timeout_s);
+}
+
+std::vector<BackendStatus> probe_backends(double timeout_s) {
+  std::vector<std::future<BackendStatus>> pending;
+  for (const BuiltIn& built_in : built_ins())
+    pending.push_back(std::async(std::launch::async, probe, std::cref(built_in), timeout_s));
+  std::vector<BackendStatus> statuses;
+  statuses.reserve(pending.size() + 1);
+  for (auto& status : pending) statuses.push_back(status.get());
+  statuses.push_back({"exec", true, "", "any program: exec:COMMAND {model} {inputs} {outputs}"});
+  return statuses;
+}
+
+}  // namespace twinrun

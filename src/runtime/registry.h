@@ -1,0 +1,15 @@
+// The built-in back ends: their options, what they can do, and how each is started.
+#pragma once
+
+#include "twinrun/backend.h"
+#include "twinrun/result.h"
+
+namespace twinrun {
+
+// Checks the spec's options. Nothing is started until a model is loaded.
+std::shared_ptr<Backend> make_backend(const BackendSpec& spec, double timeout_s);
+
+// Starts each runtime, to see that it really works.
+std::vector<BackendStatus> probe_backends(double timeout_s);
+
+}  // namespace twinrun

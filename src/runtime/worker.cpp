@@ -1,0 +1,138 @@
+#include "runtime/worker.h"
+
+#include <array>
+#include <mutex>
+
+#include <sys/socket.h>
+
+#include "core/fail.h"
+
+namespace twinrun {
+namespace {
+
+struct TimedOut : std::exception {};
+
+class IdleWorkers {
+ public:
+  std::unique_ptr<Worker> take() {
+    const std::scoped_lock lock(mutex_);
+    if (workers_.empty()) return nullptr;
+    auto worker = std::move(workers_.back());
+    workers_.pop_back();
+    return worker;
+  }
+
+  void give(std::unique_ptr<Worker> worker) {
+    const std::scoped_lock lock(mutex_);
+    if (worker->is_alive() && workers_.size() < most) workers_.push_back(std::move(worker));
+  }
+
+ private:
+  // An idle worker still holds its last model.
+  static constexpr size_t most = 2;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Worker>> workers_;
+};
+
+class WorkerSession : public Session {
+ public:
+  WorkerSession(std::unique_ptr<Worker> worker, SessionInfo info, std::weak_ptr<IdleWorkers> idle)
+      : worker_(std::move(worker)), info_(std::move(info)), idle_(std::move(idle)) {}
+  ~WorkerSession() override {
+    if (const auto idle = idle_.lock()) idle->give(std::move(worker_));
+  }
+
+  const SessionInfo& info() const override { return info_; }
+  Tensors run(const Tensors& inputs) override {
+    return worker_->ask({.type = "run", .tensors = inputs}, "run").tensors;
+  }
+
+ private:
+  std::unique_ptr<Worker> worker_;
+  SessionInfo info_;
+  std::weak_ptr<IdleWorkers> idle_;
+};
+
+class WorkerBackend : public Backend {
+ public:
+  WorkerBackend(std::function<std::vector<std::string>()> command, std::vector<Option> options,
+                Capabilities capabilities, double timeout_s)
+      : command_(std::move(command)),
+        options_(std::move(options)),
+        capabilities_(std::move(capabilities)),
+        timeout_s_(timeout_s) {}
+
+  Capabilities capabilities() const override { return capabilities_; }
+
+  std::unique_ptr<Session> load(const LoadRequest& request) override {
+    std::unique_ptr<Worker> worker = request.new_process ? nullptr : idle_->take();
+    if (!worker) worker = std::make_unique<Worker>(command_(), timeout_s_);
+    Message message{.type = "load",
+                    .text = fs::absolute(request.model),
+                    .options = options_,
+                    .input_names = request.input_names,
+                    .output_names = request.output_names};
+    message.options.insert(message.options.end(), request.overrides.begin(), request.overrides.end());
+    SessionInfo info = worker->ask(message, "load").info;
+    return std::make_unique<WorkerSession>(std::move(worker), std::move(info), idle_);
+  }
+
+ private:
+  std::function<std::vector<std::string>()> command_;
+  std::vector<Option> options_;
+  Capabilities capabilities_;
+  double timeout_s_;
+  std::shared_ptr<IdleWorkers> idle_ = std::make_shared<IdleWorkers>();
+};
+
+}  // namespace
+
+Worker::Worker(const std::vector<std::string>& command, double timeout_s) : timeout_s_(timeout_s) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    fail_runtime("cannot make a socket: {}", system_reason());
+  Descriptor ours(ends[0]);
+  Process& process = process_.emplace(command, Descriptor(ends[1]));
+  channel_.emplace(std::move(ours), [this, &process](int fd, short events) {
+    if (!process.wait_for(fd, events, deadline_)) throw TimedOut();
+  });
+}
+
+Message Worker::ask(const Message& request, const std::string& stage) {
+  Failure failure{.kind = ErrorKind::runtime, .stage = stage};
+  if (!alive_) {
+    failure.message = "the worker has ended";
+    throw Error(failure);
+  }
+  deadline_ = deadline_in(timeout_s_);
+  try {
+    auto reply = channel_->send(request) ? channel_->receive() : std::nullopt;
+    if (reply && reply->type == "ok") return std::move(*reply);
+    if (reply && reply->type != "error") fail_runtime("a reply of type '{}' came", reply->type);
+    alive_ = reply.has_value();
+    if (reply) {
+      failure.kind = reply->bad_input ? ErrorKind::input : ErrorKind::runtime;
+      failure.message = reply->text;
+    } else {
+      const auto status = process_->wait_for_exit(deadline_in(2));
+      failure.message = "the worker " + (status ? exit_text(*status) : "closed its socket");
+    }
+  } catch (const TimedOut&) {
+    alive_ = false;
+    failure.message =
+        fmt::format("the worker gave no answer in {:g} s. If it is only slow, raise --timeout", timeout_s_);
+  } catch (const Error& error) {
+    alive_ = false;
+    failure.message = fmt::format("the worker sent garbage: {}", error.what());
+  }
+  if (!alive_) process_->end();
+  failure.log = process_->log();
+  throw Error(failure);
+}
+
+std::shared_ptr<Backend> make_worker_backend(std::function<std::vector<std::string>()> command,
+                                             std::vector<Option> options, Capabilities capabilities, double timeout_s) {
+  return std::make_shared<WorkerBackend>(std::move(command), std::move(options), std::move(capabilities), timeout_s);
+}
+
+}  // namespace twinrun

@@ -1,0 +1,166 @@
+#include "common/noise.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <vector>
+
+#include "core/arrays.h"
+#include "core/random.h"
+
+namespace twinrun {
+namespace {
+
+// Reading a table from a random place vectorises, and is several times faster than a generator.
+constexpr size_t block = 1024;
+constexpr size_t table_starts = 1 << 15;
+
+const float* random_block(Random& random) {
+  static const std::vector<float> table = [] {
+    Random source(1);
+    std::vector<float> values(table_starts + block);
+    for (float& value : values) value = static_cast<float>(2 * source.uniform() - 1);
+    return values;
+  }();
+  return &table[random.next() % table_starts];
+}
+
+// An element x moves by up to relative * max(|x|, floor) + absolute.
+struct Amplitude {
+  double relative = 0;
+  double floor = 0;
+  double absolute = 0;
+};
+
+template <typename T>
+double typical_magnitude(std::span<const T> values) {
+  std::vector<T> sample;
+  for (size_t i = 0; i < values.size(); i += (values.size() / 127) | 1) {
+    if (std::isfinite(values[i])) sample.push_back(std::abs(values[i]));
+  }
+  if (sample.empty()) return 0;
+  const auto middle = sample.begin() + std::ssize(sample) / 2;
+  std::ranges::nth_element(sample, middle);
+  return *middle;
+}
+
+template <typename T>
+std::pair<double, double> range_with_zero(std::span<const T> values) {
+  T low = 0;
+  T high = 0;
+  for (const T value : values) {
+    if (!std::isfinite(value)) continue;
+    low = std::min(low, value);
+    high = std::max(high, value);
+  }
+  return {low, high};
+}
+
+// Indices, counts and masks that are kept in floats are computed exactly, and a nudge would send them through Floor.
+template <typename T>
+bool holds_small_integers(std::span<const T> values, double unit) {
+  return std::ranges::all_of(values,
+                             [&](T value) { return value == std::trunc(value) && std::abs(value) * unit <= 1; });
+}
+
+template <typename T>
+Amplitude amplitude_of(std::span<const T> values, DType stored, const Rounding& rounding, const NoiseSite& site) {
+  if (site.step > 0) return {.absolute = site.step};
+  if (site.step < 0) {
+    const auto [low, high] = range_with_zero(values);
+    return {.absolute = (high - low) / 255};
+  }
+  const Precision own = precision_of(stored);
+  Amplitude amplitude{.relative = std::max<double>(rounding.unit, rounding_unit(own)),
+                      .floor = std::max<double>(rounding.tiny, smallest_normal(own))};
+  // Sums and the inner steps of functions are kept in fp32 even when tensors are narrower.
+  const double inner_unit = std::min(amplitude.relative, rounding_unit(Precision::fp32));
+  amplitude.absolute = site.absolute * inner_unit;
+  if (site.terms > 0) {
+    const double summing = inner_unit * std::sqrt(site.terms) / 16;
+    amplitude.relative += summing;
+    amplitude.absolute += summing * typical_magnitude(values);
+    if (rounding.int8 > 0) {
+      const auto [low, high] = range_with_zero(values);
+      amplitude.absolute += std::max(high, -low) / 127;
+      return amplitude;
+    }
+  }
+  return holds_small_integers(values, amplitude.relative) ? Amplitude{} : amplitude;
+}
+
+template <typename T>
+[[gnu::always_inline]] inline void move_block(const T* __restrict in, const float* __restrict random, size_t count,
+                                              const Amplitude& amplitude, T* __restrict out) {
+  const auto relative = static_cast<T>(amplitude.relative);
+  const auto floor = static_cast<T>(amplitude.floor);
+  const auto absolute = static_cast<T>(amplitude.absolute);
+  for (size_t i = 0; i < count; ++i) {
+    const T magnitude = std::abs(in[i]);
+    const T moved = in[i] + static_cast<T>(random[i]) * (relative * (magnitude > floor ? magnitude : floor) + absolute);
+    // Rounding keeps zeros and signs: a value pushed below zero would turn a later Log or Sqrt into NaN.
+    const T same_sign = std::copysign(moved, in[i]);
+    out[i] = (magnitude > 0) & (std::abs(moved) <= std::numeric_limits<T>::max()) ? same_sign : in[i];
+  }
+}
+
+#if defined(__x86_64__)
+[[gnu::target_clones("avx2", "default")]]
+#endif
+void move_values(const float* in, const float* random, size_t count, const Amplitude& amplitude, float* out) {
+  move_block(in, random, count, amplitude, out);
+}
+
+void move_values(const double* in, const float* random, size_t count, const Amplitude& amplitude, double* out) {
+  move_block(in, random, count, amplitude, out);
+}
+
+template <typename T>
+void perturb_floats(std::span<const T> values, DType stored, const Rounding& rounding, const NoiseSite& site,
+                    std::span<T> out) {
+  Random random(Random(static_cast<uint64_t>(rounding.seed) << 32 | static_cast<uint64_t>(site.id)).next());
+  const Amplitude amplitude = rounding.unit > 0 ? amplitude_of(values, stored, rounding, site) : Amplitude{};
+  for (size_t at = 0; at < values.size(); at += block) {
+    move_values(&values[at], random_block(random), std::min(block, values.size() - at), amplitude, &out[at]);
+  }
+  const auto overflow = static_cast<Overflow>(static_cast<int>(rounding.overflow));
+  if (overflow == Overflow::none) return;
+  const auto beyond = static_cast<T>(overflow == Overflow::saturates ? largest_fp16 : INFINITY);
+  for (T& value : out) {
+    if (std::abs(value) > largest_fp16) value = std::copysign(beyond, value);
+  }
+}
+
+// The result of an integer kernel, such as QLinearConv, moves by one step half of the time.
+Tensor perturb_steps(const Tensor& values, const Rounding& rounding, const NoiseSite& site) {
+  Random random(Random(static_cast<uint64_t>(rounding.seed) << 32 | static_cast<uint64_t>(site.id)).next());
+  std::vector<double> moved = to_doubles(values);
+  const double lowest = values.dtype() == DType::int8 ? -128 : 0;
+  for (double& value : moved) {
+    if (value != lowest) value += std::round(2 * random.uniform() - 1);
+  }
+  return from_doubles(values.dtype(), values.shape(), moved);
+}
+
+}  // namespace
+
+void perturb(const Tensor& values, const Rounding& rounding, const NoiseSite& site, Tensor& result) {
+  if (values.size() == 0) return;
+  const DType dtype = values.dtype();
+  if (dtype == DType::float32) {
+    perturb_floats(values.values<float>(), dtype, rounding, site, result.mutable_values<float>());
+  } else if (dtype == DType::float64) {
+    perturb_floats(values.values<double>(), dtype, rounding, site, result.mutable_values<double>());
+  } else if (is_float(dtype)) {
+    Tensor wide = Tensor::empty(DType::float32, values.shape());
+    perturb_floats(astype(values, DType::float32).values<float>(), dtype, rounding, site, wide.mutable_values<float>());
+    std::memcpy(result.mutable_data(), astype(wide, dtype).data(), result.nbytes());
+  } else {
+    const bool stepped = site.step > 0 && rounding.unit > 0 && (dtype == DType::int8 || dtype == DType::uint8);
+    std::memcpy(result.mutable_data(), (stepped ? perturb_steps(values, rounding, site) : values).data(),
+                result.nbytes());
+  }
+}
+
+}  // namespace twinrun

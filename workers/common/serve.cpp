@@ -1,0 +1,57 @@
+#include "common/serve.h"
+
+#include <cstdio>
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "core/fail.h"
+
+namespace twinrun {
+
+Library::Library(std::string path) : path_(std::move(path)), handle_(dlopen(path_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  if (handle_ == nullptr) fail_runtime("cannot load the library: {}", dlerror());
+}
+
+void* Library::symbol(const char* name) const {
+  void* address = dlsym(handle_, name);
+  if (address == nullptr) fail_runtime("{} has no function {}: it is another library, or too old", path_, name);
+  return address;
+}
+
+int serve(int argc, char** argv, const std::function<std::unique_ptr<Runtime>(const std::string& library)>& open) {
+  if (argc != 2 || fcntl(worker_socket_fd, F_SETFD, FD_CLOEXEC) != 0) {
+    std::fputs("This program is started by twinrun, and is of no use alone.\n", stderr);
+    return 2;
+  }
+  Channel channel{Descriptor(worker_socket_fd)};
+  std::unique_ptr<Runtime> runtime;
+  std::unique_ptr<Session> session;
+  while (const auto request = channel.receive()) {
+    Message reply{.type = "ok"};
+    try {
+      if (!runtime) runtime = open(argv[1]);
+      if (request->type == "hello") {
+        reply.info = runtime->describe();
+      } else if (request->type == "run" && session) {
+        reply.tensors = session->run(request->tensors);
+      } else if (request->type == "load") {
+        session.reset();
+        session = runtime->load(*request);
+        reply.info = session->info();
+      } else {
+        fail_runtime("unexpected request '{}'", request->type);
+      }
+    } catch (const Error& error) {
+      reply = {.type = "error", .text = error.what(), .bad_input = error.failure().kind == ErrorKind::input};
+    } catch (const std::exception& error) {
+      reply = {.type = "error", .text = error.what()};
+    }
+    if (!channel.send(reply)) break;
+  }
+  // The runtimes' own teardown is slow, and sometimes crashes.
+  _exit(0);
+}
+
+}  // namespace twinrun

@@ -1,0 +1,185 @@
+// The ONNX Runtime worker.
+#include <algorithm>
+#include <map>
+
+#include "common/serve.h"
+#include "core/onnx_types.h"
+#include "core/text.h"
+#include "onnxruntime/perturb_op.h"
+#include "onnxruntime/providers.h"
+
+namespace twinrun::ort {
+namespace {
+
+constexpr uint32_t oldest_version = 16;
+
+struct Config {
+  std::string opt = "all";
+  std::string provider = "CPU";
+  int threads = 0;
+  bool full_precision = false;
+  std::vector<std::string> plugins;
+  ProviderOptions provider_options;
+  std::map<std::string, std::string> entries;
+};
+
+// twinrun has checked the keys and the values.
+Config read_config(const Api& api, const std::vector<Option>& options) {
+  Config config;
+  // Several workers share the cores, and a spinning thread would slow the others.
+  config.entries["session.intra_op.allow_spinning"] = "0";
+  for (const auto& [key, value] : options) {
+    if (key == "opt") config.opt = value;
+    if (key == "provider") config.provider = find_provider(api, value);
+    if (key == "threads") config.threads = std::stoi(value);
+    if (key == "precision") config.full_precision = true;
+    if (key == "plugin") config.plugins.push_back(value);
+    if (key.starts_with("ep.")) config.provider_options[key.substr(3)] = value;
+    if (key.starts_with("config.")) config.entries[key.substr(7)] = value;
+  }
+  if (config.full_precision) {
+    for (const auto& [key, value] : full_precision_options(config.provider)) config.provider_options[key] = value;
+    config.provider_options.erase("trt_bf16_enable");
+  }
+  if (config.provider != "CPU") config.entries["session.record_ep_graph_assignment_info"] = "1";
+  return config;
+}
+
+std::shared_ptr<OrtSessionOptions> session_options(const Api& api, const Config& config) {
+  const std::map<std::string, GraphOptimizationLevel> levels = {{"none", ORT_DISABLE_ALL},
+                                                                {"basic", ORT_ENABLE_BASIC},
+                                                                {"extended", ORT_ENABLE_EXTENDED},
+                                                                {"all", ORT_ENABLE_ALL}};
+  OrtSessionOptions* options = nullptr;
+  api.check(api->CreateSessionOptions(&options));
+  std::shared_ptr<OrtSessionOptions> owned(options, api->ReleaseSessionOptions);
+  api.check(api->SetSessionGraphOptimizationLevel(options, levels.at(config.opt)));
+  api.check(api->SetIntraOpNumThreads(options, config.threads));
+  for (const auto& [key, value] : config.entries)
+    api.check(api->AddSessionConfigEntry(options, key.c_str(), value.c_str()));
+  for (const std::string& plugin : config.plugins) api.check(api->RegisterCustomOpsLibrary_V2(options, plugin.c_str()));
+  add_perturb_operator(api, options);
+  append_provider(api, options, config.provider, config.provider_options);
+  return owned;
+}
+
+class OrtModel : public Session {
+ public:
+  OrtModel(Api api, OrtEnv* env, const Message& request, SessionInfo info) : api_(api), info_(std::move(info)) {
+    const Config config = read_config(api, request.options);
+    OrtSession* session = nullptr;
+    api.check(api->CreateSession(env, request.text.c_str(), session_options(api, config).get(), &session));
+    session_.reset(session, api->ReleaseSession);
+    OrtMemoryInfo* memory = nullptr;
+    api.check(api->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &memory));
+    memory_.reset(memory, api->ReleaseMemoryInfo);
+    read_output_names();
+    info_.device = config.provider;
+    info_.precision = provider_precision(config.provider, config.provider_options);
+    info_.settings.erase("providers");
+    info_.settings["opt"] = config.opt;
+    info_.settings["threads"] = config.threads > 0 ? std::to_string(config.threads) : "default";
+    for (const auto& [key, value] : config.provider_options) info_.settings["ep." + key] = value;
+    if (config.provider != "CPU") check_placement(config.provider);
+  }
+
+  const SessionInfo& info() const override { return info_; }
+
+  Tensors run(const Tensors& inputs) override {
+    std::vector<std::shared_ptr<OrtValue>> owned;
+    std::vector<const char*> input_names;
+    std::vector<const OrtValue*> values;
+    for (const auto& [name, tensor] : inputs) {
+      OrtValue* value = nullptr;
+      api_.check(api_->CreateTensorWithDataAsOrtValue(
+          memory_.get(), const_cast<std::byte*>(tensor.data()), tensor.nbytes(), tensor.shape().data(),
+          tensor.shape().size(), static_cast<ONNXTensorElementDataType>(to_onnx_type(tensor.dtype())), &value));
+      owned.emplace_back(value, api_->ReleaseValue);
+      input_names.push_back(name.c_str());
+      values.push_back(value);
+    }
+    std::vector<const char*> names;
+    names.reserve(output_names_.size());
+    for (const std::string& name : output_names_) names.push_back(name.c_str());
+    std::vector<OrtValue*> results(names.size(), nullptr);
+    api_.check(api_->Run(session_.get(), nullptr, input_names.data(), values.data(), values.size(), names.data(),
+                         names.size(), results.data()));
+    owned.clear();
+    for (OrtValue* result : results) owned.emplace_back(result, api_->ReleaseValue);
+    Tensors outputs;
+    for (size_t i = 0; i < results.size(); ++i)
+      outputs.push_back({names[i], api_.view(results[i], names[i], owned[i])});
+    return outputs;
+  }
+
+ private:
+  void read_output_names() {
+    OrtAllocator* allocator = nullptr;
+    size_t count = 0;
+    api_.check(api_->GetAllocatorWithDefaultOptions(&allocator));
+    api_.check(api_->SessionGetOutputCount(session_.get(), &count));
+    for (size_t i = 0; i < count; ++i) {
+      char* name = nullptr;
+      api_.check(api_->SessionGetOutputName(session_.get(), i, allocator, &name));
+      output_names_.emplace_back(name);
+      allocator->Free(allocator, name);
+    }
+  }
+
+  // A provider that takes no node would make this a test of the CPU under another name.
+  void check_placement(const std::string& provider) {
+    const auto placement = node_placement(api_, session_.get());
+    if (placement.empty()) return;
+    if (!placement.contains(provider)) {
+      fail_runtime("the {} provider took none of the model's nodes, so all of it would run on the CPU", provider);
+    }
+    if (const auto cpu = placement.find("CPU"); cpu != placement.end()) {
+      info_.device = fmt::format("{} with {} on CPU", provider, counted(cpu->second, "node"));
+    }
+  }
+
+  Api api_;
+  SessionInfo info_;
+  std::shared_ptr<OrtSession> session_;
+  std::shared_ptr<OrtMemoryInfo> memory_;
+  std::vector<std::string> output_names_;
+};
+
+class OnnxRuntime : public Runtime {
+ public:
+  explicit OnnxRuntime(const std::string& path) : library_(path) {
+    const OrtApiBase* base = library_.function<const OrtApiBase*()>("OrtGetApiBase")();
+    version_ = base->GetVersionString();
+    const auto minor = static_cast<uint32_t>(std::stoi(version_.substr(version_.find('.') + 1)));
+    api_.version = std::min<uint32_t>(minor, ORT_API_VERSION);
+    if (api_.version < oldest_version)
+      fail_runtime("{} is release {}; 1.{} or later is needed", path, version_, oldest_version);
+    api_.functions = base->GetApi(api_.version);
+    if (api_.functions == nullptr) fail_runtime("{} refuses version {} of its API", path, api_.version);
+    api_.check(api_->CreateEnv(ORT_LOGGING_LEVEL_WARNING, "twinrun", &env_));
+    api_.check(api_->DisableTelemetryEvents(env_));
+  }
+
+  SessionInfo describe() override {
+    return {.version = version_,
+            .settings = {{"library", library_.path()}, {"providers", join(available_providers(api_), ", ")}}};
+  }
+
+  std::unique_ptr<Session> load(const Message& request) override {
+    return std::make_unique<OrtModel>(api_, env_, request, describe());
+  }
+
+ private:
+  Library library_;
+  std::string version_;
+  Api api_;
+  OrtEnv* env_ = nullptr;
+};
+
+}  // namespace
+}  // namespace twinrun::ort
+
+int main(int argc, char** argv) {
+  return twinrun::serve(argc, argv,
+                        [](const std::string& path) { return std::make_unique<twinrun::ort::OnnxRuntime>(path); });
+}

@@ -1,0 +1,185 @@
+// The OpenVINO worker.
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "openvino/ov_api.h"
+
+namespace twinrun::ov {
+namespace {
+
+constexpr const char* precision_property = "INFERENCE_PRECISION_HINT";
+constexpr std::array<std::pair<Precision, std::string_view>, 3> precision_names = {
+    {{Precision::fp32, "f32"}, {Precision::fp16, "f16"}, {Precision::bf16, "bf16"}}};
+
+struct Config {
+  std::string device = "CPU";
+  std::vector<std::string> plugins;
+  std::map<std::string, std::string> properties;
+};
+
+// twinrun has checked the keys and the values.
+Config read_config(const std::vector<Option>& options) {
+  Config config;
+  for (const auto& [key, value] : options) {
+    if (key == "device") config.device = value;
+    if (key == "plugin") config.plugins.push_back(value);
+    if (key == "threads") config.properties["INFERENCE_NUM_THREADS"] = value;
+    if (key.starts_with("config.")) config.properties[key.substr(7)] = value;
+    for (const auto& [precision, name] : precision_names) {
+      if (key == "precision" && value == to_string(precision)) config.properties[precision_property] = name;
+    }
+  }
+  return config;
+}
+
+std::shared_ptr<ov_core_t> make_core(const Api& api) {
+  ov_core_t* core = nullptr;
+  api.check(OV(api, ov_core_create)(&core));
+  return {core, OV(api, ov_core_free)};
+}
+
+std::vector<std::string> available_devices(const Api& api, const ov_core_t* core) {
+  ov_available_devices_t devices{};
+  api.check(OV(api, ov_core_get_available_devices)(core, &devices));
+  std::vector<std::string> names(devices.devices, devices.devices + devices.size);
+  OV(api, ov_available_devices_free)(&devices);
+  return names;
+}
+
+// The function is variadic, and reads as many of its arguments as it is told to.
+template <size_t... Index>
+ov_status_e compile_with(const Api& api, const ov_core_t* core, const ov_model_t* model, const Config& config,
+                         ov_compiled_model_t** compiled, std::index_sequence<Index...>) {
+  std::array<const char*, sizeof...(Index)> words{};
+  if (config.properties.size() * 2 > words.size()) fail_input("openvino takes at most {} properties", words.size() / 2);
+  size_t count = 0;
+  for (const auto& [key, value] : config.properties) {
+    words[count++] = key.c_str();
+    words[count++] = value.c_str();
+  }
+  return OV(api, ov_core_compile_model)(core, model, config.device.c_str(), count, compiled, words[Index]...);
+}
+
+class OvModel : public Session {
+ public:
+  // A core of its own, so that one model's plugins do not reach the next.
+  OvModel(const Api& api, const Message& request) : api_(api), core_(make_core(api)) {
+    const Config config = read_config(request.options);
+    compile(request.text, config);
+    ov_infer_request_t* made = nullptr;
+    api.check(OV(api, ov_compiled_model_create_infer_request)(compiled_.get(), &made));
+    request_.reset(made, OV(api, ov_infer_request_free));
+    inputs_ =
+        ports(OV(api, ov_compiled_model_inputs_size), OV(api, ov_compiled_model_input_by_index), request.input_names);
+    outputs_ = ports(OV(api, ov_compiled_model_outputs_size), OV(api, ov_compiled_model_output_by_index),
+                     request.output_names);
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (inputs_[i].name.empty()) inputs_[i].name = fmt::format("input_{}", i);
+    }
+
+    info_ = {
+        .version = api.version(), .device = property("EXECUTION_DEVICES").value_or(config.device), .inputs = inputs_};
+    info_.settings["library"] = api.library().path();
+    for (const char* key : {precision_property, "INFERENCE_NUM_THREADS", "DYNAMIC_QUANTIZATION_GROUP_SIZE"}) {
+      if (const auto value = property(key)) info_.settings[key] = *value;
+    }
+    for (const auto& [precision, name] : precision_names) {
+      if (property(precision_property) == name) info_.precision = precision;
+    }
+  }
+
+  const SessionInfo& info() const override { return info_; }
+
+  Tensors run(const Tensors& inputs) override {
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const auto tensor = api_.to_library(at(inputs, inputs_[i].name));
+      api_.check(OV(api_, ov_infer_request_set_input_tensor_by_index)(request_.get(), i, tensor.get()));
+    }
+    api_.check(OV(api_, ov_infer_request_infer)(request_.get()));
+    Tensors results;
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      ov_tensor_t* tensor = nullptr;
+      api_.check(OV(api_, ov_infer_request_get_output_tensor_by_index)(request_.get(), i, &tensor));
+      const std::shared_ptr<ov_tensor_t> owned(tensor, OV(api_, ov_tensor_free));
+      results.push_back({outputs_[i].name, api_.from_library(tensor, outputs_[i].name)});
+    }
+    return results;
+  }
+
+ private:
+  void compile(const std::string& path, const Config& config) {
+    for (const std::string& plugin : config.plugins)
+      api_.check(OV(api_, ov_core_add_extension)(core_.get(), plugin.c_str()));
+    ov_model_t* model = nullptr;
+    api_.check(OV(api_, ov_core_read_model)(core_.get(), path.c_str(), nullptr, &model));
+    const std::shared_ptr<ov_model_t> owned(model, OV(api_, ov_model_free));
+    ov_compiled_model_t* compiled = nullptr;
+    try {
+      api_.check(compile_with(api_, core_.get(), model, config, &compiled, std::make_index_sequence<32>()));
+    } catch (const Error& error) {
+      const std::vector<std::string> devices = available_devices(api_, core_.get());
+      if (std::ranges::count(devices, config.device) > 0) throw;
+      fail_runtime("cannot compile for device '{}'; this machine has {}. {}", config.device, quoted_list(devices),
+                   error.what());
+    }
+    compiled_.reset(compiled, OV(api_, ov_compiled_model_free));
+  }
+
+  std::optional<std::string> property(const char* key) const {
+    char* value = nullptr;
+    if (OV(api_, ov_compiled_model_get_property)(compiled_.get(), key, &value) != OK) return std::nullopt;
+    return api_.take(value);
+  }
+
+  // A tensor that stands for several in the ONNX file has all their names, and the C API gives only one.
+  std::vector<Port> ports(decltype(ov_compiled_model_inputs_size)* size_of,
+                          decltype(ov_compiled_model_input_by_index)* port_at,
+                          const std::vector<std::string>& onnx_names) const {
+    size_t count = 0;
+    api_.check(size_of(compiled_.get(), &count));
+    std::vector<Port> found;
+    for (size_t i = 0; i < count; ++i) {
+      ov_output_const_port_t* port = nullptr;
+      api_.check(port_at(compiled_.get(), i, &port));
+      const std::shared_ptr<ov_output_const_port_t> owned(port, OV(api_, ov_output_const_port_free));
+      found.push_back(api_.describe(port));
+      if (onnx_names.size() == count) found.back().name = onnx_names[i];
+    }
+    return found;
+  }
+
+  const Api& api_;
+  std::shared_ptr<ov_core_t> core_;
+  std::shared_ptr<ov_compiled_model_t> compiled_;
+  std::shared_ptr<ov_infer_request_t> request_;
+  std::vector<Port> inputs_;
+  std::vector<Port> outputs_;
+  SessionInfo info_;
+};
+
+class OpenVino : public Runtime {
+ public:
+  explicit OpenVino(const std::string& path) : api_(path) {}
+
+  SessionInfo describe() override {
+    const std::string devices = join(available_devices(api_, make_core(api_).get()), ", ");
+    return {.version = api_.version(), .settings = {{"library", api_.library().path()}, {"devices", devices}}};
+  }
+
+  std::unique_ptr<Session> load(const Message& request) override { return std::make_unique<OvModel>(api_, request); }
+
+ private:
+  Api api_;
+};
+
+}  // namespace
+}  // namespace twinrun::ov
+
+int main(int argc, char** argv) {
+  return twinrun::serve(argc, argv,
+                        [](const std::string& path) { return std::make_unique<twinrun::ov::OpenVino>(path); });
+}
