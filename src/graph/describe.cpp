@@ -6,6 +6,8 @@
 
 #include "core/arrays.h"
 #include "core/text.h"
+#include "graph/inference.h"
+#include "graph/storage.h"
 
 namespace twinrun::graph {
 namespace {
@@ -43,6 +45,13 @@ std::optional<std::string> small_constant_text(const Model& model, const std::st
   std::vector<std::string> numbers;
   for (const double number : to_doubles(*value)) numbers.push_back(fmt::format("{:g}", number));
   return axes->empty() ? join(numbers, ",") : "[" + join(numbers, ",") + "]";
+}
+
+std::map<std::string, std::string> effective_attributes(const Model& model, size_t node) {
+  const onnx::ModelProto& proto = model.storage().proto;
+  auto attributes = read_node(with_default_attributes(proto, proto.graph().node(static_cast<int>(node)))).attributes;
+  std::erase_if(attributes, [](const auto& entry) { return is_idle(entry.first, entry.second); });
+  return attributes;
 }
 
 std::string describe(const Model& model, size_t node, const Tensors& values) {

@@ -5,7 +5,7 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "data/recording.h"
-#include "jobs/engine/conclusion.h"
+#include "jobs/causes/explain.h"
 #include "jobs/engine/trial.h"
 #include "jobs/provenance.h"
 
@@ -212,6 +212,10 @@ CompareResult diff(const DiffOptions& options) {
                     to_string(comparison.checks.front().precision)));
   }
   conclude(comparison, precisions, options.criteria, order.size());
+  const Tally& sharpest = (checks.back().first.evidence().empty() ? checks.front() : checks.back()).first;
+  explain_saved(comparison, sharpest, [&](const Evidence& each, Precision precision) {
+    return stored_noise(reference, each.index, {.precision = precision}, {});
+  });
   result.comparisons = {comparison};
   result.verdict = comparison.verdict;
   for (const Saved* saved : {&std::as_const(reference), &test}) {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import fcntl
 import json
 import math
@@ -18,6 +19,10 @@ PROTOCOL_VERSION = 1
 PREFIX = struct.Struct("=4sI")
 MAGIC = b"TWIN"
 ALIGNMENT = 64
+# Linux's numbers. A Python that was built against an old C library, as conda's is, lacks them and memfd_create.
+MFD_CLOEXEC_AND_SEALABLE = 1 | 2
+F_ADD_SEALS = 1033
+SEAL_SIZE_AND_CONTENT = 2 | 4 | 8
 TYPES = frozenset("float64 float32 float16 bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool".split())
 
 Array = NDArray[Any]
@@ -47,6 +52,13 @@ class Request:
 def check_type(name: str, dtype: str) -> None:
     if dtype not in TYPES:
         raise InputError(f"'{name}' has type {dtype}; only floats of 16 to 64 bits, integers and bool can be compared")
+
+
+def _new_memory() -> int:
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"twinrun", MFD_CLOEXEC_AND_SEALABLE)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "cannot make shared memory")
+    return descriptor
 
 
 def _text(value: str | list[int]) -> str:
@@ -97,14 +109,14 @@ class Channel:
 
     def send(self, fields: dict[str, Any], tensors: list[Tensor]) -> None:
         entries = []
-        with open(os.memfd_create("twinrun", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "wb") as memory:
+        with open(_new_memory(), "wb") as memory:
             for tensor in tensors:
                 memory.write(bytes(-memory.tell() % ALIGNMENT))
                 entry = {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.array.shape}
                 entries.append({**entry, "offset": memory.tell()})
                 memory.write(np.ascontiguousarray(tensor.array).reshape(-1).view(np.uint8).data)
             memory.flush()
-            fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE)
+            fcntl.fcntl(memory, F_ADD_SEALS, SEAL_SIZE_AND_CONTENT)
             message = {"protocol": PROTOCOL_VERSION, **fields, "tensors": entries}
             text = json.dumps(message, ensure_ascii=False).encode(errors="replace")
             descriptors = [memory.fileno()] if memory.tell() else []

@@ -14,6 +14,8 @@ class Perturber {
   // Nothing if the model cannot be perturbed, or this run of it failed.
   std::optional<Tensors> run(const Tensors& inputs, const Rounding& rounding);
   void open();
+  // Frees the model until it is next run.
+  void close() { runner_.reset(); }
 
   // Whether a run without noise would give just what the reference gives.
   bool shares_baseline() const { return shares_baseline_; }

@@ -127,6 +127,7 @@ Runner::Runner(Side side, bool new_process) : side_(std::move(side)) {
   } catch (const std::exception& error) {
     throw explained(error, "load");
   }
+  info_ = session_->info();
   ports_ = side_.graph ? side_.graph->inputs() : info().inputs;
   if (ports_) std::erase_if(*ports_, [](const Port& port) { return port.name == noise_input; });
   own_ = own_precision_of(side_, info());

@@ -46,8 +46,11 @@ class Runner {
 
   Tensors run(const Tensors& inputs, const std::optional<Rounding>& rounding = std::nullopt);
 
+  // Frees the model. What is known about it stays, but it cannot be run again.
+  void close() { session_.reset(); }
+
   const Side& side() const { return side_; }
-  const SessionInfo& info() const { return session_->info(); }
+  const SessionInfo& info() const { return info_; }
   std::optional<Signature> signature() const;
   const OwnPrecision& own_precision() const { return own_; }
   // The precision that the runtime computes in, where that is lower than the model's own.
@@ -60,6 +63,7 @@ class Runner {
   Side side_;
   std::optional<Scratch> scratch_;
   std::unique_ptr<Session> session_;
+  SessionInfo info_;
   std::optional<std::vector<Port>> ports_;
   OwnPrecision own_;
 };

@@ -1,0 +1,130 @@
+#include "jobs/locate/culprits.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "jobs/locate/one_model.h"
+#include "jobs/locate/opinion.h"
+#include "jobs/locate/two_models.h"
+#include "jobs/provenance.h"
+#include "runtime/registry.h"
+
+namespace twinrun {
+namespace {
+
+// Opinions on further culprits of the same search would mostly repeat these.
+constexpr size_t most_opinions = 8;
+
+// With such a cause every cut would fail, or fail at random.
+std::optional<std::string> whole_model_cause(const Comparison& comparison, const Entry& entry) {
+  for (const Cause& cause : comparison.causes) {
+    const bool on_grid = cause.kind == "reduced_precision" && !entry.precisions.has_rerun;
+    if (cause.kind.starts_with("input_") || cause.kind == "nondeterministic" || cause.kind == "stale_state" ||
+        cause.kind == "train_mode" || on_grid)
+      return cause.kind;
+  }
+  return std::nullopt;
+}
+
+Findings inconclusive(const std::string& why) { return {{"inconclusive", "Inconclusive: " + why}}; }
+
+Findings search_runtime(const Entry& entry, const Trial& trial, const Settings& settings) {
+  const Side& test = trial.test->side();
+  if (!test.can_cut()) {
+    return inconclusive(test.graph ? "the command has no {model}, so it cannot be given parts of the model."
+                                   : "only an ONNX model can be cut into parts, and the test side's is not one.");
+  }
+  OneModel task{.reference = reference_for_test_model(trial, settings),
+                .test = test,
+                .perturber = trial.perturber,
+                .rule = trial.tally.rule()};
+  task.known_to_fail = entry.precisions.same_model && trial.reference->side().can_cut();
+  if (!task.known_to_fail) task.perturber = std::make_shared<Perturber>(task.reference, task.reference, settings);
+  for (const Evidence& each : trial.tally.evidence()) task.samples.push_back(each.sample.tensors);
+  Findings findings = locate_in_runtime(task, settings);
+  const Side evaluator = evaluator_side(settings);
+  for (size_t i = 0; i < std::min(findings.found.size(), most_opinions); ++i) {
+    report_progress(settings.progress, "Asking for a third opinion");
+    ask_third_opinion(findings.found[i], task.reference, evaluator);
+  }
+  if (findings.found.empty() && task.known_to_fail &&
+      trial.tally.rule().tolerance_for(trial.tally.evidence().front().failed.front())) {
+    findings.location.reason =
+        "Inconclusive: no part of the model differs by more than rounding explains. The given tolerance may be too "
+        "tight.";
+  }
+  return findings;
+}
+
+Findings search(Entry& entry, const Settings& settings) {
+  const Trial* sharpest = entry.sharpest_failure();
+  if (sharpest == nullptr) return inconclusive("no sample differs by more than rounding explains, so no node does.");
+  const bool two_graphs =
+      !entry.precisions.same_model && sharpest->reference->side().can_cut() && sharpest->test->side().graph;
+  // Without a separate check of the export, both models already ran on one back end.
+  const bool export_fails = two_graphs && (sharpest->tally.name() == "export" || entry.comparison.scope == "export");
+  Findings findings = export_fails ? locate_in_export(*sharpest, settings) : Findings{{"none"}};
+
+  const Trial* runtime = nullptr;
+  for (const char* name : {"other_shapes", "as_configured", "full_precision"}) {
+    if (const Trial* trial = entry.trial(name); trial != nullptr && !trial->tally.evidence().empty()) runtime = trial;
+  }
+  if (runtime == nullptr || (export_fails && runtime == sharpest)) return findings;
+  if (const auto cause = whole_model_cause(entry.comparison, entry)) {
+    return export_fails
+               ? findings
+               : Findings{{"none", fmt::format("No node is blamed: the cause, {}, belongs to the whole run.", *cause)}};
+  }
+  Findings more = search_runtime(entry, *runtime, settings);
+  if (export_fails) {
+    findings.location.probes += more.location.probes;
+    std::ranges::move(more.found, std::back_inserter(findings.found));
+    std::ranges::stable_sort(findings.found, std::greater(),
+                             [](const Finding& each) { return each.culprit.output_noise_ratio; });
+    return findings;
+  }
+  if (more.location.answer == "none") {
+    more.location.answer = "inconclusive";
+    more.location.reason =
+        "Inconclusive: the test side runs its own model as an unoptimised runtime does, so the difference came with "
+        "the export. Only two ONNX models can be aligned node by node.";
+  }
+  return more;
+}
+
+}  // namespace
+
+Side reference_for_test_model(const Trial& trial, const Settings& settings) {
+  const Side& reference = trial.reference->side();
+  if (reference.can_cut()) return reference.with_model_of(trial.test->side());
+  const std::string label = "onnxruntime:opt=none";
+  const BackendSpec spec = parse_backend(label);
+  return Side{.spec = spec, .label = label, .backend = make_backend(spec, settings.timeout_s)}.with_model_of(
+      trial.test->side());
+}
+
+void find_culprits(Entry& entry, ReproWriter* repro, const Settings& settings) {
+  Comparison& comparison = entry.comparison;
+  if (comparison.verdict != Verdict::mismatch) {
+    if (comparison.verdict == Verdict::match) comparison.location = {"none"};
+    return;
+  }
+  Findings findings;
+  try {
+    findings = search(entry, settings);
+  } catch (const Error& error) {
+    findings = inconclusive(
+        fmt::format("{} failed while the model was taken apart: {}", error.failure().backend, error.what()));
+  }
+  comparison.location = findings.location;
+  for (Finding& finding : findings.found) {
+    if (const auto why = repro != nullptr ? repro->add(finding, comparison, this_machine()) : std::nullopt) {
+      comparison.notes.push_back(
+          fmt::format("No reproducer was written for {}: {}", finding.culprit.nodes.front(), *why));
+    }
+    comparison.culprits.push_back(finding.culprit);
+  }
+}
+
+}  // namespace twinrun

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "jobs/engine/trial.h"
+#include "jobs/locate/replay.h"
+
+namespace twinrun {
+
+struct OneModel {
+  Side reference;  // Both sides have the same ONNX model, and can run cuts of it.
+  Side test;
+  std::shared_ptr<Perturber> perturber;
+  std::vector<Tensors> samples;
+  Rule rule;
+  bool known_to_fail = false;  // These two sides have been seen to differ on these samples.
+};
+
+// Every independent group of nodes that the test side gets wrong, worst first.
+Findings locate_in_runtime(const OneModel& task, const Settings& settings);
+
+}  // namespace twinrun

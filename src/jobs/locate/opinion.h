@@ -1,0 +1,13 @@
+#pragma once
+
+#include "jobs/locate/replay.h"
+
+namespace twinrun {
+
+// Runs a culprit on ONNX's reference evaluator, and says which side that agrees with.
+void ask_third_opinion(Finding& finding, const Side& reference, const Side& evaluator);
+
+// onnx-reference, with a short time limit: it is slow, and its opinion is an extra.
+Side evaluator_side(const Settings& settings);
+
+}  // namespace twinrun

@@ -1,0 +1,141 @@
+#include "jobs/locate/prober.h"
+
+#include <algorithm>
+#include <future>
+
+#include "core/arrays.h"
+#include "graph/facts.h"
+#include "jobs/engine/trial.h"
+#include "jobs/locate/values.h"
+
+namespace twinrun {
+namespace {
+
+// Further samples are kept only while all their values fit in this.
+constexpr size_t most_value_bytes = size_t{1} << 30;
+
+Tensors pick(const Tensors& values, const std::vector<Port>& ports) {
+  Tensors picked;
+  for (const Port& port : ports) picked.push_back({port.name, at(values, port.name)});
+  return picked;
+}
+
+}  // namespace
+
+Prober::Prober(Side reference, Side test, const std::vector<Tensors>& samples, Rule rule, Settings settings)
+    : reference_(std::move(reference)),
+      test_(std::move(test)),
+      rule_(std::move(rule)),
+      settings_(std::move(settings)),
+      shape_tensors_(graph::shape_tensors(model())) {
+  Recorder recorder(reference_);
+  size_t bytes = 0;
+  for (const Tensors& sample : samples) {
+    if (bytes * (values_.size() + 1) > most_value_bytes) break;
+    Tensors recorded = recorder.run(sample);
+    const auto same_shape = [](const NamedTensor& a, const NamedTensor& b) {
+      return a.tensor.shape() == b.tensor.shape();
+    };
+    if (!values_.empty() && !std::ranges::equal(recorded, values(), same_shape)) continue;
+    for (const NamedTensor& named : recorded) bytes += values_.empty() ? named.tensor.nbytes() : 0;
+    values_.push_back(std::move(recorded));
+  }
+}
+
+graph::Model Prober::cut(const graph::Boundary& part) const {
+  // Shapes that come from outside become constants, as they would when a runtime folds the whole model.
+  const auto is_shape = [&](const std::string& name) { return shape_tensors_.contains(name); };
+  const bool freeze = !std::ranges::all_of(part.inputs, is_shape);
+  std::vector<Port> inputs;
+  Tensors frozen;
+  for (const std::string& name : part.inputs) {
+    const NamedTensor value = {name, at(values(), name)};
+    if (freeze && is_shape(name)) {
+      frozen.push_back(value);
+    } else {
+      const auto own = std::ranges::find(model().inputs(), name, &Port::name);
+      inputs.push_back(own != model().inputs().end() ? *own : port_of(value));
+    }
+  }
+  std::vector<Port> outputs;
+  outputs.reserve(part.outputs.size());
+  for (const std::string& name : part.outputs) outputs.push_back(open_port({name, at(values(), name)}));
+  return graph::cut(model(), part.nodes, inputs, outputs, frozen);
+}
+
+Replay Prober::run_cut(const graph::Model& part) {
+  const Side reference = reference_.with(part);
+  Perturber perturber(reference, reference, settings_);
+  auto opened = std::async(std::launch::async, [&] { perturber.open(); });
+  Runner test(test_.with(part));
+  // A reference that optimises may compute a cut otherwise than it did with everything exposed.
+  std::optional<Runner> own;
+  if (!reference.backend->capabilities().follows_graph) own.emplace(reference);
+  opened.get();
+
+  Replay worst{.model = part, .rule = {rule_.precision, rule_.quantized && graph::is_quantized(part)}, .ratio = -1};
+  for (size_t i = 0; i < values_.size() && !worst.fails(); ++i) {
+    const Tensors inputs = pick(values_[i], part.inputs());
+    Noise noise(rule_.precision, perturber, inputs);
+    auto fetched = std::async(std::launch::async, [&] { noise.prefetch(); });
+    const Tensors expected = own ? own->run(inputs) : pick(values_[i], part.outputs());
+    const Tensors got = test.run(inputs);
+    fetched.get();
+    noise.set_reference(expected);
+    const double ratio = worst_ratio(expected, got, noise, worst.rule, 2);
+    if (ratio > worst.ratio) worst = {part, inputs, expected, got, noise.measured(), worst.rule, ratio};
+    // The next cut, which is a part of this one, tries this sample first.
+    if (worst.fails()) std::swap(values_[i], values_.front());
+  }
+  return worst;
+}
+
+std::optional<Replay> Prober::probe(const graph::NodeSet& nodes, const std::vector<std::string>& exposed) {
+  if (const auto known = known_.find(nodes); known != known_.end() && exposed.empty()) return known->second;
+  graph::Boundary part = graph::boundary(model(), nodes);
+  for (const std::string& name : exposed) {
+    if (find(values(), name) != nullptr && std::ranges::count(part.outputs, name) == 0) part.outputs.push_back(name);
+  }
+  if (part.outputs.empty()) return std::nullopt;
+  report_progress(settings_.progress, "Probing", ++probes_);
+  std::optional<Replay> replay;
+  try {
+    replay = run_cut(cut(part));
+  } catch (const Error& error) {
+    refusal_ = error.what();
+  }
+  if (exposed.empty()) {
+    known_[nodes] = replay;
+    // Only a failure's tensors are looked at again.
+    if (auto& kept = known_[nodes]; kept && !kept->fails()) kept->got.clear();
+  }
+  return replay;
+}
+
+bool Prober::fails(const graph::NodeSet& nodes) {
+  const auto replay = probe(nodes);
+  return replay && replay->fails();
+}
+
+double Prober::effect(const Replay& replay, Perturber& whole_model) {
+  const auto sample = std::ranges::find_if(values_, [&](const Tensors& each) {
+    return std::ranges::all_of(replay.inputs,
+                               [&](const NamedTensor& input) { return identical(input.tensor, at(each, input.name)); });
+  });
+  const Tensors& values = sample == values_.end() ? values_.front() : *sample;
+  const Tensors inputs = pick(values, model().inputs());
+  std::vector<Port> outputs = model().outputs();
+  std::erase_if(outputs,
+                [&](const Port& port) { return std::ranges::count(rule_.criteria.ignored_outputs, port.name) > 0; });
+  const Tensors expected = pick(values, outputs);
+  Noise noise(rule_.precision, whole_model, inputs);
+  noise.set_reference(expected);
+  try {
+    return worst_ratio(expected, run_from(reference_, replay.got, values, names_of(expected)), noise,
+                       rule_.for_inner_tensors(), 2);
+  } catch (const Error&) {
+    return INFINITY;  // The rest of the model cannot even take these results.
+  }
+}
+
+}  // namespace twinrun

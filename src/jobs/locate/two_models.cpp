@@ -1,0 +1,258 @@
+#include "jobs/locate/two_models.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/arrays.h"
+#include "core/text.h"
+#include "graph/describe.h"
+#include "graph/operators.h"
+#include "jobs/locate/alignment.h"
+#include "jobs/locate/differences.h"
+
+namespace twinrun {
+namespace {
+
+using graph::NodeSet;
+
+constexpr size_t most_culprits = 16;
+// How far from the last agreement a counterpart is looked for, in nodes: enough for a LayerNorm that is written out.
+constexpr size_t reach = 12;
+constexpr size_t most_candidates = 3;
+
+// A tensor of the test model, and the reference's tensor that it should have equalled.
+struct Repair {
+  size_t node = 0;
+  NamedTensor replaced;
+  std::string counterpart;
+  Alignment after;
+};
+
+class Search {
+ public:
+  Search(const Trial& trial, const Settings& settings)
+      : aligner_(trial, trial.tally.evidence().front().sample.tensors, settings) {}
+
+  Findings run() {
+    Findings findings;
+    Alignment now = aligner_.align({});
+    while (!now.astray.empty() && findings.found.size() < most_culprits) {
+      auto repair = find_repair(now);
+      if (!repair) break;
+      findings.found.push_back(proved(now, *repair));
+      given_.push_back(repair->replaced);
+      now = std::move(repair->after);
+    }
+    findings.location = {"found", "", aligner_.runs()};
+    if (now.astray.empty()) {
+      if (findings.found.empty())
+        findings.location = {"inconclusive",
+                             "Inconclusive: with their inner tensors exposed, the two models agree within the noise.",
+                             aligner_.runs()};
+    } else if (findings.found.size() == most_culprits) {
+      findings.location.reason = "The rest of the model still differs, so there are more culprits than these.";
+    } else {
+      findings.found.push_back(unproved(now));
+    }
+    std::ranges::stable_sort(findings.found, std::greater(),
+                             [](const Finding& each) { return each.culprit.output_noise_ratio; });
+    return findings;
+  }
+
+ private:
+  const graph::Model& model() const { return aligner_.test().onnx(); }
+  const graph::Model& reference() const { return aligner_.reference().onnx(); }
+
+  // The node and the nodes astray that it depends on.
+  NodeSet group_of(const Alignment& now, size_t last) const {
+    std::set<size_t> group = {last};
+    for (auto index = now.astray.rbegin(); index != now.astray.rend(); ++index) {
+      if (!group.contains(*index)) continue;
+      for (const std::string& read : model().nodes()[*index].reads) {
+        const auto producer = model().producer(read);
+        if (producer && !now.counterparts.contains(read) && std::ranges::binary_search(now.astray, *producer))
+          group.insert(*producer);
+      }
+    }
+    return {group.begin(), group.end()};
+  }
+
+  // The reference's nodes that follow the last tensors on which the two models agree.
+  std::set<size_t> nodes_after_agreement(const Alignment& now, const NodeSet& group) const {
+    std::vector<std::string> front;
+    for (const std::string& input : graph::boundary(model(), group).inputs) {
+      if (now.counterparts.contains(input)) front.push_back(now.counterparts.at(input).name);
+    }
+    std::set<size_t> nodes;
+    for (size_t depth = 0; depth < reach; ++depth) {
+      for (const std::string& tensor : std::exchange(front, {})) {
+        for (const size_t consumer : reference().consumers(tensor)) {
+          if (nodes.insert(consumer).second)
+            std::ranges::copy(reference().nodes()[consumer].outputs, std::back_inserter(front));
+        }
+      }
+    }
+    return nodes;
+  }
+
+  // Of the same shape: the nearest with the same operator, and those closest in value.
+  std::vector<std::string> candidates(const Alignment& now, size_t node, const NamedTensor& made) const {
+    if (const auto paired = aligner_.paired_output(made.name)) return {*paired};
+    std::vector<std::pair<double, std::string>> ranked;
+    bool has_twin = false;
+    for (const size_t index : nodes_after_agreement(now, group_of(now, node))) {
+      for (const std::string& output : reference().nodes()[index].outputs) {
+        const Tensor* value = find(aligner_.reference_values(), output);
+        if (value == nullptr || is_float(value->dtype()) != is_float(made.tensor.dtype())) continue;
+        const bool is_twin = !has_twin && reference().nodes()[index].op == model().nodes()[node].op;
+        has_twin = has_twin || is_twin;
+        if (is_twin || value->shape() == made.tensor.shape())
+          ranked.emplace_back(is_twin ? -1 : statistics(*value, made.tensor).relative_l2(), output);
+      }
+    }
+    std::ranges::stable_sort(ranked, {}, &std::pair<double, std::string>::first);
+    std::vector<std::string> names;
+    for (size_t i = 0; i < std::min(ranked.size(), most_candidates + 1); ++i) names.push_back(ranked[i].second);
+    return names;
+  }
+
+  // A repair is proved when a later computation, which went astray before, agrees with the reference again.
+  bool heals(const Alignment& before, const Repair& repair) const {
+    if (repair.after.astray.empty() || model().is_output(repair.replaced.name)) return true;
+    return std::ranges::any_of(before.astray, [&](size_t index) {
+      const graph::Node& later = model().nodes()[index];
+      const auto now = repair.after.counterparts.find(later.outputs.front());
+      return index > repair.node && !graph::is_exact(later) && now != repair.after.counterparts.end() &&
+             !before.counterparts.contains(later.outputs.front()) && now->second.name != repair.counterpart;
+    });
+  }
+
+  std::optional<Repair> best_repair_at(const Alignment& now, size_t node) {
+    const auto& outputs = model().nodes()[node].outputs;
+    const auto lost = std::ranges::find_if(outputs, [&](const std::string& name) {
+      return find(now.values, name) != nullptr && (model().is_output(name) || !now.counterparts.contains(name));
+    });
+    if (lost == outputs.end() || find(given_, *lost) != nullptr) return std::nullopt;
+    const NamedTensor made = {*lost, at(now.values, *lost)};
+    std::optional<Repair> best;
+    for (const std::string& candidate : candidates(now, node, made)) {
+      Repair repair{
+          node, {made.name, astype(at(aligner_.reference_values(), candidate), made.tensor.dtype())}, candidate};
+      Tensors given = given_;
+      given.push_back(repair.replaced);
+      try {
+        repair.after = aligner_.align(given);
+      } catch (const Error&) {
+        continue;  // The rest of the test model cannot take this tensor.
+      }
+      if (heals(now, repair) && (!best || repair.after.astray.size() < best->after.astray.size()))
+        best = std::move(repair);
+      if (best && best->after.astray.empty()) break;
+    }
+    return best;
+  }
+
+  // The first nodes astray may be steps of a computation that is only written otherwise, so later ones are tried too.
+  std::optional<Repair> find_repair(const Alignment& now) {
+    for (size_t i = 0; i < std::min(now.astray.size(), reach); ++i) {
+      if (auto repair = best_repair_at(now, now.astray[i])) return repair;
+    }
+    return std::nullopt;
+  }
+
+  // The reference's nodes between the last agreement and the counterpart.
+  NodeSet reference_step(const Alignment& now, const NodeSet& group, const std::string& counterpart) const {
+    const std::set<size_t> near = nodes_after_agreement(now, group);
+    NodeSet step = graph::boundary_between(reference(), {}, {counterpart}).nodes;
+    std::erase_if(step, [&](size_t index) { return !near.contains(index); });
+    return step;
+  }
+
+  Culprit culprit_of(const Alignment& now, const NodeSet& nodes) const {
+    Culprit culprit{.kind = "model_difference"};
+    for (const size_t index : nodes) {
+      culprit.nodes.push_back(model().nodes()[index].name);
+      culprit.descriptions.push_back(graph::describe(model(), index, now.values));
+    }
+    return culprit;
+  }
+
+  Replay replay_of(const Alignment& now, const NodeSet& group, const Repair& repair) {
+    const std::string& name = repair.replaced.name;
+    const graph::Boundary part = graph::boundary(model(), group);
+    Tensors inputs;
+    std::vector<Port> ports;
+    for (const std::string& input : part.inputs)
+      ports.push_back(port_of(inputs.emplace_back(input, at(now.values, input))));
+    const NamedTensor got = {name, at(now.values, name)};
+    Replay replay{graph::cut(model(), part.nodes, ports, {open_port(got)}),
+                  inputs,
+                  {repair.replaced},
+                  {got},
+                  {},
+                  aligner_.rule()};
+    if (aligner_.noise().contains(repair.counterpart)) replay.noise[name] = aligner_.noise().at(repair.counterpart);
+    replay.ratio = aligner_.judge_against(repair.counterpart, got.tensor).ratio;
+    return replay;
+  }
+
+  Finding proved(const Alignment& now, const Repair& repair) {
+    const NodeSet group = group_of(now, repair.node);
+    const NodeSet step = reference_step(now, group, repair.counterpart);
+    const std::vector<std::string> differences = node_differences(reference(), step, model(), repair.node);
+    const Replay replay = replay_of(now, group, repair);
+    Culprit culprit = culprit_of(now, differences.empty() ? group : NodeSet{repair.node});
+    culprit.noise_ratio = replay.ratio;
+    culprit.output_noise_ratio = effect(now, repair);
+    std::vector<std::string> theirs;
+    for (const size_t index : step) theirs.push_back(graph::describe(reference(), index, aligner_.reference_values()));
+    std::vector<std::string> lines = {
+        fmt::format("It has no counterpart in the reference model: {}.", join(replay.symptoms(), "; "))};
+    if (!differences.empty()) lines.push_back(fmt::format("What differs: {}.", join(differences, "; ")));
+    if (!theirs.empty() && theirs.size() <= 4) lines.push_back("The reference has here: " + join(theirs, " -> "));
+    lines.push_back(fmt::format("Putting the reference's '{}' in its place cures {}.", repair.counterpart,
+                                repair.after.astray.empty() ? "the outputs" : "the nodes after it"));
+    culprit.detail = join(lines, "\n");
+    return {culprit, replay, aligner_.test()};
+  }
+
+  // The models may keep their tensors in other layouts, which no replacement bridges.
+  Finding unproved(const Alignment& strict) {
+    const Alignment loose = aligner_.align(given_, true);
+    const Alignment& now = loose.astray.empty() ? strict : loose;
+    const auto computes = [&](size_t index) { return !graph::only_moves(model().nodes()[index]); };
+    const auto first = std::ranges::find_if(now.astray, computes);
+    Culprit culprit = culprit_of(now, group_of(now, first == now.astray.end() ? now.astray.front() : *first));
+    culprit.noise_ratio = NAN;
+    culprit.detail =
+        "The first with no counterpart in the reference model. Not proved: no tensor of the reference cures the error "
+        "in its place.";
+    return {culprit, std::nullopt, aligner_.test()};
+  }
+
+  // What a culprit alone does to the outputs: its result is put into the reference model, which has no other fault.
+  double effect(const Alignment& now, const Repair& repair) {
+    const Tensor& expected = at(aligner_.reference_values(), repair.counterpart);
+    const Tensors given = {{repair.counterpart, astype(at(now.values, repair.replaced.name), expected.dtype())}};
+    double worst = 0;
+    try {
+      for (const auto& [name, value] :
+           run_from(aligner_.reference(), given, aligner_.reference_values(), names_of(reference().outputs()))) {
+        worst = std::max(worst, aligner_.judge_against(name, value).ratio);
+      }
+    } catch (const Error&) {
+      return INFINITY;  // The rest of the model cannot even take this result.
+    }
+    return worst;
+  }
+
+  Aligner aligner_;
+  Tensors given_;
+};
+
+}  // namespace
+
+Findings locate_in_export(const Trial& trial, const Settings& settings) { return Search(trial, settings).run(); }
+
+}  // namespace twinrun

@@ -1,0 +1,18 @@
+#include "jobs/locate/values.h"
+
+#include "data/binding.h"
+#include "graph/cut.h"
+
+namespace twinrun {
+
+Side expose_all(const Side& side) { return side.with(graph::exposing(side.onnx(), graph::inner_tensors(side.onnx()))); }
+
+Recorder::Recorder(const Side& side) : runner_(expose_all(side)) {}
+
+Tensors Recorder::run(const Tensors& inputs) {
+  Tensors values = adapt(inputs, exposed().onnx().inputs(), exposed().model);
+  for (NamedTensor& named : runner_.run(values)) values.push_back(std::move(named));
+  return values;
+}
+
+}  // namespace twinrun
