@@ -59,7 +59,7 @@ struct OutputResult {
   Shape shape;
   Verdict verdict = Verdict::match;
   std::string reason;
-  std::string bound;  // "measured", "type", "tolerance", "exact", or "identical" where none was needed.
+  std::string bound;  // "measured", "type", "tolerance", "exact", or "none" where none was needed.
   // The error as a multiple of what rounding explains, on the worst sample; absent without a bound from rounding.
   std::optional<double> noise_ratio;
   double noise_limit = 0;

@@ -41,7 +41,7 @@ std::optional<std::string> small_constant_text(const Model& model, const std::st
   const auto axes = model.port(tensor).axes;
   if (!axes || axes->size() > 1 || (axes->size() == 1 && axes->front().size > most)) return std::nullopt;
   const auto value = model.constant(tensor);
-  if (!value) return std::nullopt;
+  if (!value || (is_float(value->dtype()) && value->size() > most / 2)) return std::nullopt;
   std::vector<std::string> numbers;
   for (const double number : to_doubles(*value)) numbers.push_back(fmt::format("{:g}", number));
   return axes->empty() ? join(numbers, ",") : "[" + join(numbers, ",") + "]";

@@ -16,7 +16,10 @@ std::string times(const std::optional<double>& ratio) {
   return ratio && std::isfinite(*ratio) ? ratio_text(*ratio) + " x" : "-";
 }
 
+std::string figure(double value) { return std::isnan(value) ? "-" : fmt::format("{:.2g}", value); }
+
 std::string extreme_text(const Extreme& extreme) {
+  if (std::isnan(extreme.error)) return "-";
   return extreme.error == 0 ? "0" : fmt::format("{:.2g} at {}", extreme.error, shape_text(extreme.index));
 }
 
@@ -28,10 +31,11 @@ std::string check_title(const Check& check, const Comparison& comparison) {
   const auto has_bound = [&](std::string_view bound) {
     return std::ranges::count(check.outputs, bound, &OutputResult::bound) > 0;
   };
-  std::string against = has_bound("tolerance") ? "the given tolerance" : "exact values";
+  std::string against = has_bound("tolerance") ? "the given tolerance" : "";
   if (has_bound("type")) against = fmt::format("the stated bound for {}", to_string(check.precision));
   if (has_bound("measured")) against = fmt::format("measured {} rounding noise", to_string(check.precision));
-  return fmt::format("{}, against {}: {}", titles.at(check.name), against, to_string(check.verdict));
+  return fmt::format("{}{}: {}", titles.at(check.name), against.empty() ? "" : ", against " + against,
+                     to_string(check.verdict));
 }
 
 Table check_table(const Check& check, const Comparison& comparison) {
@@ -42,7 +46,7 @@ Table check_table(const Check& check, const Comparison& comparison) {
     const std::string name = output.name == output.test_name ? output.name : output.name + " = " + output.test_name;
     table.rows.push_back(
         {name, shape_text(output.shape), times(output.noise_ratio), extreme_text(output.max_abs),
-         extreme_text(output.max_rel), fmt::format("{:.6f}", output.cosine),
+         extreme_text(output.max_rel), std::isnan(output.cosine) ? "-" : fmt::format("{:.6f}", output.cosine),
          std::isfinite(output.snr_db) ? fmt::format("{:.0f} dB", output.snr_db) : "-",
          percent_text(output.out_of_bounds),
          output.top1_rows == 0 ? "-" : fmt::format("{} of {}", output.top1_changes, output.top1_rows)});
@@ -55,8 +59,8 @@ Table layer_table(const std::vector<Layer>& layers) {
               .columns = {"error is", "error/noise", "own error/noise", "largest error", "relative L2", "layer"}};
   for (const Layer& layer : layers) {
     table.rows.push_back({layer.status == "made" ? "MADE" : layer.status, times(layer.noise_ratio),
-                          times(layer.own_noise_ratio), fmt::format("{:.2g}", layer.max_abs_error),
-                          fmt::format("{:.2g}", layer.relative_l2), layer.description});
+                          times(layer.own_noise_ratio), figure(layer.max_abs_error), figure(layer.relative_l2),
+                          layer.description});
   }
   return table;
 }
@@ -80,8 +84,11 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
   const auto add_once = [&](const std::string& label, const std::string& text) {
     if (!text.empty() && std::ranges::count(facts, text, &Fact::text) == 0) facts.push_back({label, text});
   };
-  for (const Check& check : comparison.checks)
-    add_once(check.verdict == Verdict::mismatch ? "Differs" : "Why", check.reason);
+  // Checks that fail for one fault would say the same thing twice; the last is the most precise.
+  for (const Verdict verdict : {Verdict::mismatch, Verdict::inconclusive}) {
+    const auto last = std::ranges::find(comparison.checks.rbegin(), comparison.checks.rend(), verdict, &Check::verdict);
+    if (last != comparison.checks.rend()) add_once(verdict == Verdict::mismatch ? "Differs" : "Why", last->reason);
+  }
   for (const Pattern& pattern : comparison.patterns) add_once("Where", pattern.text);
   for (const Culprit& culprit : comparison.culprits) add_culprit(facts, culprit);
   if (comparison.location) add_once("Locate", comparison.location->reason);

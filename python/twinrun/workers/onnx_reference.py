@@ -9,6 +9,8 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_19
+from onnx.reference.ops.op_quantize_linear import QuantizeLinear_19
 
 from twinrun.workers import noise
 from twinrun.workers.wire import Array, InputError, Tensor, check_type
@@ -29,6 +31,15 @@ class Perturb(OpRun):
         if stored in ("int8", "uint8") and site.step > 0 and rounding.unit > 0:
             return (noise.perturb_steps(values, rounding, site),)
         return (values,)
+
+
+# The evaluator has these two only from opset 19, which added types and changed nothing else.
+class QuantizeLinear(QuantizeLinear_19):
+    op_domain = ""
+
+
+class DequantizeLinear(DequantizeLinear_19):
+    op_domain = ""
 
 
 def describe() -> dict[str, Any]:
@@ -52,7 +63,10 @@ def _to_tensor(name: str, value: Any) -> Tensor:
 
 class ReferenceSession:
     def __init__(self, path: str) -> None:
-        self._evaluator = ReferenceEvaluator(onnx.load(path), new_ops=[Perturb])
+        model = onnx.load(path)
+        opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+        older = [QuantizeLinear, DequantizeLinear] if opset < 19 else []
+        self._evaluator = ReferenceEvaluator(model, new_ops=[Perturb, *older])
         self.info = describe()
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:

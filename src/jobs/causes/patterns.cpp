@@ -64,7 +64,8 @@ std::optional<std::string> one_channel(const std::vector<size_t>& wrong, const S
 std::optional<std::string> later_rows(const std::vector<size_t>& wrong, const Shape& shape) {
   if (shape.size() < 2 || shape[0] < 2) return std::nullopt;
   const std::set<size_t> rows = indices_along(wrong, shape, 0);
-  if (rows.contains(0) || std::ssize(rows) != shape[0] - 1 ||
+  const bool mostly_wrong = 2 * wrong.size() >= rows.size() * axis_view(shape, 0).inner;
+  if (rows.contains(0) || std::ssize(rows) != shape[0] - 1 || !mostly_wrong ||
       !is_no_accident(1 - 1 / static_cast<double>(shape[0]), wrong.size()))
     return std::nullopt;
   return "the first row of the batch is right and all later rows differ, as when a model is built for a batch of 1";

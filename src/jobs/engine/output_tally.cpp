@@ -90,12 +90,13 @@ void OutputTally::add(const std::string& sample, bool new_inputs, const Tensor& 
 
 OutputResult OutputTally::finish(const Rule& rule) const {
   OutputResult result = result_;
-  if (result.bound.empty()) result.bound = worst_ratio_ == 0 ? "identical" : "exact";
+  if (result.bound.empty()) result.bound = "none";
   if (result.bound != "tolerance" && result.bound != "exact") {
     result.noise_ratio = worst_ratio_;
     result.noise_limit = rule.limit();
   }
   const bool comparable = !std::isnan(result.cosine);
+  if (!comparable && result.max_abs.error == 0) result.max_abs.error = result.max_rel.error = NAN;
   result.relative_l2 = comparable ? total_.relative_l2() : NAN;
   result.snr_db = comparable ? total_.snr_db() : NAN;
   result.out_of_bounds =

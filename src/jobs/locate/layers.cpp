@@ -62,6 +62,8 @@ class LayerStream {
     for (size_t i = 0; i < layers_.size(); ++i) {
       Layer& layer = layers_[i];
       layer.relative_l2 = totals_[i].relative_l2();
+      if (layer.max_abs_error == 0 && layer.noise_ratio > 0)
+        layer.max_abs_error = layer.relative_l2 = NAN;  // Another shape.
       layer.status = layer.own_noise_ratio > rule_.limit() ? "made"
                      : layer.noise_ratio > rule_.limit()   ? "inherited"
                                                            : "ok";

@@ -79,13 +79,13 @@ class Search {
   }
 
   // The reference's nodes that follow the last tensors on which the two models agree.
-  std::set<size_t> nodes_after_agreement(const Alignment& now, const NodeSet& group) const {
+  std::set<size_t> nodes_after_agreement(const Alignment& now, const NodeSet& group, size_t deepest = reach) const {
     std::vector<std::string> front;
     for (const std::string& input : graph::boundary(model(), group).inputs) {
       if (now.counterparts.contains(input)) front.push_back(now.counterparts.at(input).name);
     }
     std::set<size_t> nodes;
-    for (size_t depth = 0; depth < reach; ++depth) {
+    for (size_t depth = 0; depth < deepest; ++depth) {
       for (const std::string& tensor : std::exchange(front, {})) {
         for (const size_t consumer : reference().consumers(tensor)) {
           if (nodes.insert(consumer).second)
@@ -96,24 +96,48 @@ class Search {
     return nodes;
   }
 
-  // Of the same shape: the nearest with the same operator, and those closest in value.
+  // The first nodes with the same operator; what follows those, which the test model may have folded into it; and
+  // then the tensors that are closest in value.
   std::vector<std::string> candidates(const Alignment& now, size_t node, const NamedTensor& made) const {
     if (const auto paired = aligner_.paired_output(made.name)) return {*paired};
-    std::vector<std::pair<double, std::string>> ranked;
-    bool has_twin = false;
-    for (const size_t index : nodes_after_agreement(now, group_of(now, node))) {
-      for (const std::string& output : reference().nodes()[index].outputs) {
-        const Tensor* value = find(aligner_.reference_values(), output);
-        if (value == nullptr || is_float(value->dtype()) != is_float(made.tensor.dtype())) continue;
-        const bool is_twin = !has_twin && reference().nodes()[index].op == model().nodes()[node].op;
-        has_twin = has_twin || is_twin;
-        if (is_twin || value->shape() == made.tensor.shape())
-          ranked.emplace_back(is_twin ? -1 : statistics(*value, made.tensor).relative_l2(), output);
+    const NodeSet group = group_of(now, node);
+    std::vector<std::string> twins;
+    for (size_t depth = 1; depth <= reach && twins.empty(); ++depth) {
+      twins = closest_results(nodes_after_agreement(now, group, depth), made.tensor, model().nodes()[node].op);
+    }
+    std::vector<std::string> names;
+    const auto add = [&](const std::string& name) {
+      if (find(aligner_.reference_values(), name) != nullptr && std::ranges::count(names, name) == 0)
+        names.push_back(name);
+    };
+    for (std::string name : twins) {
+      add(name);
+      for (int step = 0; step < 2 && reference().consumers(name).size() == 1; ++step) {
+        name = reference().nodes()[reference().consumers(name).front()].outputs.front();
+        const Tensor* value = find(aligner_.reference_values(), name);
+        if (value != nullptr && value->shape() == made.tensor.shape()) add(name);
       }
     }
-    std::ranges::stable_sort(ranked, {}, &std::pair<double, std::string>::first);
+    std::ranges::for_each(closest_results(nodes_after_agreement(now, group), made.tensor, ""), add);
+    return names;
+  }
+
+  // With an operator, its results of any shape; without one, all results of the same shape.
+  std::vector<std::string> closest_results(const std::set<size_t>& nodes, const Tensor& made,
+                                           const std::string& op) const {
+    std::multimap<double, std::string> ranked;
+    for (const size_t index : nodes) {
+      for (const std::string& output : reference().nodes()[index].outputs) {
+        const Tensor* value = find(aligner_.reference_values(), output);
+        if (value == nullptr || is_float(value->dtype()) != is_float(made.dtype())) continue;
+        const bool same_shape = value->shape() == made.shape();
+        if (op.empty() ? same_shape : reference().nodes()[index].op == op)
+          ranked.emplace(same_shape ? 1 - statistics(*value, made).cosine() : 2, output);
+      }
+    }
     std::vector<std::string> names;
-    for (size_t i = 0; i < std::min(ranked.size(), most_candidates + 1); ++i) names.push_back(ranked[i].second);
+    for (auto entry = ranked.begin(); entry != ranked.end() && names.size() < most_candidates; ++entry)
+      names.push_back(entry->second);
     return names;
   }
 
