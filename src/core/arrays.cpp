@@ -113,7 +113,8 @@ bool identical(const Tensor& a, const Tensor& b) {
 
 Shape unravel_index(size_t index, const Shape& shape) {
   Shape position(shape.size(), 0);
-  for (size_t axis = shape.size(); axis-- > 0 && shape[axis] > 0;) {
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] == 0) break;
     position[axis] = static_cast<int64_t>(index) % shape[axis];
     index /= static_cast<size_t>(shape[axis]);
   }

@@ -12,6 +12,8 @@ namespace {
 int64_t usual_size(const std::vector<Axis>& axes, size_t axis) {
   const std::string name = lowercase(axes[axis].name);
   if (name.find("batch") != name.npos || (axis == 0 && axes.size() > 1)) return 1;
+  // In a recurrent state, [layers, ?, width], the batch comes second.
+  if (name.empty() && axis + 1 < axes.size() && axes.size() < 4) return 1;
   if (name.find("seq") != name.npos || axes.size() < 4) return 16;
   return axis == 1 && axes.back().size != 3 ? 3 : 224;
 }

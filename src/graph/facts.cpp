@@ -138,22 +138,26 @@ InputLimits input_limits(const Model& model, const std::string& input) {
   return limits;
 }
 
-std::optional<size_t> node_named_in(const Model& model, std::string_view message) {
-  std::optional<size_t> best;
+std::string node_named_in(const Model& model, std::string_view message) {
+  std::string best;
   int best_score = 0;
-  for (size_t i = 0; i < model.nodes().size(); ++i) {
-    const Node& node = model.nodes()[i];
+  size_t ties = 0;
+  visit_all_nodes(model, [&](const onnx::NodeProto& node) {
     // Short names, such as "1" or "node", turn up in any message, so the operator must be there too.
-    if (!holds_word(message, node.op)) continue;
-    const int score = 1 + (node.domain.empty() ? 0 : 1) + (holds_word(message, node.name) ? 2 : 0);
+    if (!holds_word(message, node.op_type())) return;
+    const std::string& result = node.output().empty() ? node.name() : node.output(0);
+    bool has_body = false;
+    for_each_body(node, [&](const onnx::GraphProto&) { has_body = true; });
+    const bool named = holds_word(message, node.name()) || holds_word(message, result);
+    const int score = 1 + (node.domain().empty() ? 0 : 1) + (named ? (has_body ? 2 : 4) : 0);
+    ties = score > best_score ? 0 : ties + (score == best_score ? 1 : 0);
     if (score > best_score) {
-      best = i;
+      best = node.name().empty() ? result : node.name();
       best_score = score;
     }
-  }
-  if (best_score != 1 || !best) return best;
-  const auto same_op = std::ranges::count(model.nodes(), model.nodes()[*best].op, &Node::op);
-  return same_op == 1 ? best : std::nullopt;
+  });
+  // Of several standard nodes with that operator, nothing tells which.
+  return best_score == 1 && ties > 0 ? "" : best;
 }
 
 }  // namespace twinrun::graph

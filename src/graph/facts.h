@@ -27,7 +27,7 @@ struct InputLimits {
 };
 InputLimits input_limits(const Model& model, const std::string& input);
 
-// The node that a runtime's error message is about, by name or else by operator.
-std::optional<size_t> node_named_in(const Model& model, std::string_view message);
+// The node that a runtime's error message is about, by name or else by operator; empty if that cannot be told.
+std::string node_named_in(const Model& model, std::string_view message);
 
 }  // namespace twinrun::graph

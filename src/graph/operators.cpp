@@ -26,6 +26,8 @@ bool is_exact(const Node& node) {
                           "Range", "OneHot", "EyeLike", "Unique",        "Hardmax",   "ZipMap"});
 }
 
+bool is_product(const Node& node) { return is_one_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul"}); }
+
 bool is_random(const Node& node) {
   return node.op.starts_with("Random") || is_one_of(node, {"Bernoulli", "Multinomial"});
 }

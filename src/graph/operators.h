@@ -9,6 +9,8 @@ namespace twinrun::graph {
 bool only_moves(const Node& node);
 // Its results are elements of its inputs, so it rounds nothing.
 bool is_exact(const Node& node);
+// A convolution or a matrix product.
+bool is_product(const Node& node);
 bool is_random(const Node& node);
 bool reads_shape_only(const Node& node);
 // It takes floats and gives whole steps.

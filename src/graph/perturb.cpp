@@ -18,7 +18,7 @@ using Names = std::set<std::string>;
 // Rewrites graphs in place. It keeps to the structure, with no shape inference, which costs more than a small run.
 class Instrumenter {
  public:
-  explicit Instrumenter(const Model& model) : model_(model) {
+  Instrumenter(const Model& model, bool weights) : model_(model), weights_(weights) {
     for (const auto& tensor : model.storage().proto.graph().initializer()) {
       weight_shapes_[tensor.name()] = {tensor.dims().begin(), tensor.dims().end()};
     }
@@ -57,10 +57,14 @@ class Instrumenter {
         for (const auto& input : body.input()) inner.insert(input.name());
         instrument(body, inner, {});
       });
-      if (quantizes(node)) {
+      for (int input = 0; input < proto.input_size(); ++input) {
+        const bool stepped = input == 0 && quantizes(node);
+        const bool is_weight = weights_ && is_product(node) && !proto.input(input).empty() &&
+                               !data.contains(node.inputs[static_cast<size_t>(input)]);
+        if (!stepped && !is_weight) continue;
         const std::string moved = fresh_name();
-        add_perturb(rewritten, proto.input(0), moved, {.step = step_of(node)});
-        proto.set_input(0, moved);
+        add_perturb(rewritten, proto.input(input), moved, {.step = stepped ? step_of(node) : 0});
+        proto.set_input(input, moved);
       }
       add_node(rewritten, std::move(proto), rounds_results(node) ? std::optional(site_of(node)) : std::nullopt,
                steering, opaque);
@@ -121,8 +125,7 @@ class Instrumenter {
 
   float summed_terms(const Node& node) const {
     constexpr float unknown = 256;
-    const bool product = node.op.starts_with("Conv") || node.op == "Gemm" || node.op == "MatMul";
-    if (!product) {
+    if (!is_product(node)) {
       const bool sums =
           node.op.starts_with("Reduce") || node.op == "GlobalAveragePool" || node.op == "Einsum" || node.op == "CumSum";
       return sums ? unknown : 0;
@@ -178,13 +181,14 @@ class Instrumenter {
   }
 
   const Model& model_;
+  bool weights_;
   std::map<std::string, Shape> weight_shapes_;
   size_t serial_ = 0;
 };
 
 }  // namespace
 
-Model perturbed(const Model& model) {
+Model perturbed(const Model& model, bool weights) {
   Storage storage = model.storage();
   inline_functions(storage.proto);
   const Model flat(storage);
@@ -196,7 +200,7 @@ Model perturbed(const Model& model) {
     if (port.dtype && is_float(*port.dtype)) float_inputs.push_back(port.name);
   }
   onnx::GraphProto& graph = *storage.proto.mutable_graph();
-  Instrumenter(flat).instrument(graph, data, float_inputs);
+  Instrumenter(flat, weights).instrument(graph, data, float_inputs);
   write_port(port_of({noise_input, to_tensor({})}), *graph.add_input());
   auto* opset = storage.proto.add_opset_import();
   opset->set_domain(noise_domain);

@@ -132,12 +132,17 @@ void Process::end() {
 
 std::string Process::log() {
   drain();
-  return log_;
-}
-
-void Process::clear_log() {
-  drain();
-  log_.clear();
+  std::string text = log_;
+  // Runtimes colour their messages even when no terminal shows them.
+  for (size_t start = 0; (start = text.find("\x1b[", start)) != text.npos;) {
+    const size_t end = text.find_first_not_of("0123456789;", start + 2);
+    if (end != text.npos && text[end] == 'm') {
+      text.erase(start, end + 1 - start);
+    } else {
+      ++start;
+    }
+  }
+  return text;
 }
 
 std::string exit_text(int status) {

@@ -32,7 +32,6 @@ class Process {
   void end();
   // The tail of its standard output and standard error.
   std::string log();
-  void clear_log();
 
  private:
   void drain();

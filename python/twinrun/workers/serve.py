@@ -44,6 +44,9 @@ class Server:
 
 def main(runtime: str) -> None:
     faulthandler.enable()
+    # Several workers share the cores, and a thread that spins while it waits would starve the others.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     os.set_inheritable(SOCKET_FD, False)
     channel = Channel(socket.socket(fileno=SOCKET_FD))
     server = Server(RUNTIMES[runtime])

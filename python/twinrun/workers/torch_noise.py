@@ -74,13 +74,22 @@ class NoiseMode(TorchDispatchMode):
         moved = noise.perturb(wide.numpy(), stored, self._rounding, noise.Site(self._sites, terms, absolute))
         tensor.detach().copy_(torch.as_tensor(moved))
 
+    def _rounded_if_weight(self, argument: Any) -> Any:
+        if not isinstance(argument, torch.Tensor) or _storage(argument) in self._data:
+            return argument
+        weight = argument.clone()
+        self._perturb(weight, 0, False)
+        return weight
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         sources = {_storage(tensor) for tensor in _tensors((args, kwargs))}
-        result = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__.strip("_")
         carries_data = not self._data.isdisjoint(sources)
+        if carries_data and name in CONVOLUTIONS | PRODUCTS and self._rounding.unit > noise.FP32_UNIT:
+            args = tuple(map(self._rounded_if_weight, args))
+        result = func(*args, **(kwargs or {}))
         for tensor in _tensors(result):
             storage = _storage(tensor)
             is_view = storage in sources and (not func._schema.is_mutable or torch.Tag.inplace_view in func.tags)

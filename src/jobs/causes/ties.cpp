@@ -33,7 +33,7 @@ bool picks_equal_values(const Tensor& scores, const std::vector<double>& peaks, 
   std::set<size_t> used;
   for (size_t i = 0; i < ours.size(); ++i) {
     const double index = item(theirs, i);
-    if (!(index >= 0 && index < static_cast<double>(view.length))) return false;
+    if (std::isnan(index) || index < 0 || index >= static_cast<double>(view.length)) return false;
     const auto position = [&](double along) {
       return (i / view.inner / picked * view.length + static_cast<size_t>(along)) * view.inner + i % view.inner;
     };

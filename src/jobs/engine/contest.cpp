@@ -6,6 +6,7 @@
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "graph/facts.h"
 #include "jobs/provenance.h"
 
 namespace twinrun {
@@ -154,7 +155,10 @@ std::shared_ptr<Perturber> load_all(std::deque<Entrant>& entrants, const Compare
       tasks.push_back(
           std::async(std::launch::async, [&entrant, &side = *reference] { load_on_reference(entrant, side); }));
   }
-  if (!Rule{.criteria = options.criteria}.tolerance_for("")) perturber->open();
+  if (!Rule{.criteria = options.criteria}.tolerance_for("")) {
+    const Precision own = reference->graph ? graph::float_precision(*reference->graph) : Precision::fp32;
+    perturber->open(std::max(own, options.criteria.precision.value_or(own)));
+  }
   for (auto& task : tasks) task.get();
   return perturber;
 }

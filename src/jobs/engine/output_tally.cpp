@@ -109,7 +109,9 @@ OutputResult OutputTally::finish(const Rule& rule) const {
       result.reason += fmt::format(" ({} of {} samples fail; the worst is {})", result.failed_samples, result.samples,
                                    result.worst_sample);
   } else if (result.noise_ratio && result.relative_l2 > wrecked_relative_l2) {
-    const bool reduced = rule.shown_precision() > Precision::fp32;
+    // Scores that are all far down a sigmoid's tail swing widely, and no decision rests on them.
+    const bool negligible = total_.reference_min >= 0 && total_.reference_max < 1e-3;
+    const bool reduced = rule.shown_precision() > Precision::fp32 && !negligible;
     result.verdict = reduced ? Verdict::mismatch : Verdict::inconclusive;
     result.informative = reduced;
     result.reason = fmt::format("{} rounding alone wrecks it: the error is {} of the signal",

@@ -8,6 +8,22 @@
 #include "runtime/registry.h"
 
 namespace twinrun {
+namespace {
+
+// Whatever else changes between two runs would be taken for rounding, and would hide faults.
+void check_repeatable(Runner& runner, const Tensors& inputs) {
+  if (runner.side().graph) return;
+  const Tensors first = runner.run(inputs, Rounding{});
+  for (const auto& [name, again] : runner.run(inputs, Rounding{})) {
+    const Tensor& before = at(first, name);
+    if (before.shape() != again.shape() ||
+        excess(spread(before, before, again), type_spread(before, precision_of(before.dtype()))) > 1) {
+      fail_runtime("it gives another answer each time that it is run");
+    }
+  }
+}
+
+}  // namespace
 
 Perturber::Perturber(const Side& reference, const Side& subject, const Settings& settings) : seed_(settings.seed) {
   const Capabilities capabilities = reference.backend->capabilities();
@@ -30,42 +46,37 @@ Perturber::Perturber(const Side& reference, const Side& subject, const Settings&
   }
 }
 
-void Perturber::open() {
-  if (runner_ || !side_) return;
+Runner* Perturber::runner_for(bool weights) {
+  if (!side_) return nullptr;
+  weights = weights && side_->graph;
   try {
-    runner_.emplace(side_->graph ? side_->with(graph::perturbed(*side_->graph)) : *side_);
+    if (!runners_.contains(weights))
+      runners_.try_emplace(weights, side_->graph ? side_->with(graph::perturbed(*side_->graph, weights)) : *side_);
+    return &runners_.at(weights);
   } catch (const Error& error) {
     obstacle_ = error.what();
     side_.reset();
+    return nullptr;
   }
 }
 
-// Whatever else changes between two runs would be taken for rounding, and would hide faults.
-void Perturber::check_repeatable(Runner& runner, const Tensors& inputs) {
-  if (runner.side().graph) return;
-  const Tensors first = runner.run(inputs, Rounding{});
-  for (const auto& [name, again] : runner.run(inputs, Rounding{})) {
-    const Tensor& before = at(first, name);
-    if (before.shape() != again.shape() ||
-        excess(spread(before, before, again), type_spread(before, precision_of(before.dtype()))) > 1) {
-      fail_runtime("it gives another answer each time that it is run");
-    }
-  }
-}
+void Perturber::open(Precision precision) { runner_for(precision > Precision::fp32); }
 
 std::optional<Tensors> Perturber::run(const Tensors& inputs, const Rounding& rounding) {
-  open();
-  if (!runner_) return std::nullopt;
+  // Without noise, either model will do.
+  const bool weights = rounding.unit == 0 ? runners_.contains(true) : rounding.unit > rounding_unit(Precision::fp32);
+  Runner* runner = runner_for(weights);
+  if (runner == nullptr) return std::nullopt;
   try {
-    if (!has_run_) check_repeatable(*runner_, inputs);
-    Tensors outputs = runner_->run(inputs, rounding);
+    if (!has_run_) check_repeatable(*runner, inputs);
+    Tensors outputs = runner->run(inputs, rounding);
     has_run_ = true;
     return outputs;
   } catch (const Error& error) {
     // Noise can push one sample out of range, as when it leaves no detections. Failing at once is the model's way.
     obstacle_ = error.what();
     if (!has_run_) {
-      runner_.reset();
+      close();
       side_.reset();
     }
     return std::nullopt;

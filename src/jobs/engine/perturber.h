@@ -13,9 +13,10 @@ class Perturber {
 
   // Nothing if the model cannot be perturbed, or this run of it failed.
   std::optional<Tensors> run(const Tensors& inputs, const Rounding& rounding);
-  void open();
+  // Loads now what a run at this precision needs.
+  void open(Precision precision);
   // Frees the model until it is next run.
-  void close() { runner_.reset(); }
+  void close() { runners_.clear(); }
 
   // Whether a run without noise would give just what the reference gives.
   bool shares_baseline() const { return shares_baseline_; }
@@ -24,10 +25,11 @@ class Perturber {
   uint64_t seed() const { return seed_; }
 
  private:
-  void check_repeatable(Runner& runner, const Tensors& inputs);
+  Runner* runner_for(bool weights);
 
   std::optional<Side> side_;
-  std::optional<Runner> runner_;
+  // By whether weights are perturbed: that copies them on every run, so it has a model of its own.
+  std::map<bool, Runner> runners_;
   bool shares_baseline_ = false;
   bool has_run_ = false;
   std::string obstacle_;

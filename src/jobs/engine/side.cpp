@@ -178,9 +178,8 @@ Error Runner::explained(const std::exception& error, const std::string& stage) c
   failure.backend = side_.label;
   if (failure.stage.empty()) failure.stage = stage;
   if (side_.graph && failure.stage != "start") {
-    auto node = graph::node_named_in(*side_.graph, failure.message);
-    if (!node) node = graph::node_named_in(*side_.graph, failure.log);
-    if (node) failure.node = side_.graph->nodes()[*node].name;
+    failure.node = graph::node_named_in(*side_.graph, failure.message);
+    if (failure.node.empty()) failure.node = graph::node_named_in(*side_.graph, failure.log);
   }
   return Error(failure);
 }

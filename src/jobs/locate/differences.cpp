@@ -8,6 +8,7 @@
 #include "core/arrays.h"
 #include "core/text.h"
 #include "graph/describe.h"
+#include "graph/operators.h"
 #include "metrics/statistics.h"
 
 namespace twinrun {
@@ -85,8 +86,7 @@ std::vector<std::string> node_differences(const graph::Model& reference, const g
   std::vector<std::string> found;
   add_attribute_differences(found, graph::effective_attributes(reference, *twin),
                             graph::effective_attributes(test, node));
-  const bool folded =
-      twin != step.rbegin() && (ours.op.starts_with("Conv") || ours.op == "Gemm" || ours.op == "MatMul");
+  const bool folded = twin != step.rbegin() && graph::is_product(ours);
   for (size_t i = 0; i < std::min(ours.inputs.size(), theirs.inputs.size()); ++i) {
     const auto expected = reference.constant(theirs.inputs[i]);
     const auto got = test.constant(ours.inputs[i]);

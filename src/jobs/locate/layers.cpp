@@ -40,7 +40,7 @@ class LayerStream {
     const Side exposed = expose_all(reference);
     auto loading = std::async(std::launch::async, [&] { test_ = std::make_unique<Runner>(test.with(exposed.onnx())); });
     perturber_ = std::make_unique<Perturber>(exposed, exposed, settings);
-    perturber_->open();
+    perturber_->open(rule_.precision);
     // A perturbed run with its noise turned off is the reference's own, and saves a process of this size.
     if (!perturber_->shares_baseline() || !perturber_->obstacle().empty()) own_ = std::make_unique<Runner>(exposed);
     loading.get();

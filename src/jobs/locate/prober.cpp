@@ -66,7 +66,7 @@ graph::Model Prober::cut(const graph::Boundary& part) const {
 Replay Prober::run_cut(const graph::Model& part) {
   const Side reference = reference_.with(part);
   Perturber perturber(reference, reference, settings_);
-  auto opened = std::async(std::launch::async, [&] { perturber.open(); });
+  auto opened = std::async(std::launch::async, [&] { perturber.open(rule_.precision); });
   Runner test(test_.with(part));
   // A reference that optimises may compute a cut otherwise than it did with everything exposed.
   std::optional<Runner> own;
