@@ -170,6 +170,19 @@ Model exposing(const Model& model, const std::vector<std::string>& tensors) {
   return Model(std::move(storage));
 }
 
+Model resized(const Model& model, const Tensors& inputs) {
+  Storage storage = model.storage();
+  onnx::GraphProto& graph = *storage.proto.mutable_graph();
+  graph.clear_value_info();
+  for (onnx::ValueInfoProto& input : *graph.mutable_input()) {
+    const Tensor* value = find(inputs, input.name());
+    if (value == nullptr) continue;
+    input.clear_type();
+    write_port(port_of({input.name(), *value}), input);
+  }
+  return Model(std::move(storage));
+}
+
 std::string fed_name(const std::string& tensor) { return "twinrun.fed." + tensor; }
 
 Model isolated(const Model& model, const NodeSet& nodes, const Tensors& fed) {

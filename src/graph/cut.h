@@ -31,6 +31,9 @@ Model cut(const Model& model, const NodeSet& nodes, const std::vector<Port>& inp
 // The whole model, with these tensors as outputs after its own.
 Model exposing(const Model& model, const std::vector<std::string>& tensors);
 
+// The same model, declared for inputs of these shapes.
+Model resized(const Model& model, const Tensors& inputs);
+
 // Every one of the nodes reads inputs of the new model, named fed_name(tensor), in place of the `fed` tensors.
 Model isolated(const Model& model, const NodeSet& nodes, const Tensors& fed);
 std::string fed_name(const std::string& tensor);

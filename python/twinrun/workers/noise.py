@@ -12,6 +12,8 @@ from twinrun.workers.wire import Array
 NOISE_INPUT = "twinrun.noise"
 FP32_UNIT = 2.0**-23
 LARGEST_FP16 = 65504
+BLOCK = 1 << 15
+RANDOM_TABLE = np.random.default_rng(1).uniform(-1, 1, 2 * BLOCK).astype(np.float32)
 # The unit of rounding, and the magnitude below which the error no longer shrinks.
 OWN_ROUNDING = {
     "float64": (2.0**-52, 2.0**-74),
@@ -38,42 +40,65 @@ class Site(NamedTuple):
     step: float = 0
 
 
-def _amplitude(values: Array, stored: str, rounding: Rounding, site: Site) -> Array | float:
+class Amplitude(NamedTuple):
+    """An element x moves by up to relative * max(|x|, floor) + absolute."""
+
+    relative: float = 0
+    floor: float = 0
+    absolute: float = 0
+
+
+def _holds_small_integers(values: Array, unit: float) -> bool:
+    return bool(np.all((values == np.trunc(values)) & (np.abs(values) * unit <= 1)))
+
+
+def _amplitude(values: Array, stored: str, rounding: Rounding, site: Site) -> Amplitude:
     if site.step > 0:
-        return site.step
+        return Amplitude(absolute=site.step)
     if site.step < 0:
         finite = values[np.isfinite(values)]
-        return float(finite.max(initial=0) - finite.min(initial=0)) / 255
+        return Amplitude(absolute=float(finite.max(initial=0) - finite.min(initial=0)) / 255)
     own_unit, own_tiny = OWN_ROUNDING[stored]
     relative = max(rounding.unit, own_unit)
     inner_unit = min(relative, FP32_UNIT)
     absolute = site.absolute * inner_unit
-    magnitudes = np.abs(values)
-    sample = magnitudes.reshape(-1)[:: (values.size // 127) | 1]
+    sample = values[:: (values.size // 127) | 1]
     sample = sample[np.isfinite(sample)]
     if site.terms > 0 and sample.size:
         summing = inner_unit * math.sqrt(site.terms) / 16
         relative += summing
-        absolute += summing * float(np.median(sample))
+        absolute += summing * float(np.median(np.abs(sample)))
     if site.terms > 0 and rounding.int8:
-        absolute += float(magnitudes[np.isfinite(magnitudes)].max(initial=0)) / 127
-    elif all(np.all((part == np.trunc(part)) & (part * relative <= 1)) for part in (sample, magnitudes)):
-        return 0.0
-    amplitude: Array = relative * np.maximum(magnitudes, max(rounding.tiny, own_tiny)) + absolute
-    return amplitude
+        absolute += float(np.abs(values[np.isfinite(values)]).max(initial=0)) / 127
+    elif _holds_small_integers(sample, relative) and _holds_small_integers(values, relative):
+        return Amplitude()
+    return Amplitude(relative, max(rounding.tiny, own_tiny), absolute)
+
+
+def _move(values: Array, amplitude: Amplitude, random: np.random.Generator) -> None:
+    """In place, and in blocks that stay in the cache."""
+    for start in range(0, values.size, BLOCK):
+        block = values[start : start + BLOCK]
+        moved = np.maximum(np.abs(block), amplitude.floor)
+        moved *= amplitude.relative
+        moved += amplitude.absolute
+        moved *= RANDOM_TABLE[random.integers(BLOCK) :][: block.size]
+        moved += block
+        # Rounding keeps zeros and signs: a value pushed below zero would turn a later Log or Sqrt into NaN.
+        np.copysign(moved, block, out=block, where=(block != 0) & np.isfinite(moved))
 
 
 def perturb(values: Array, stored: str, rounding: Rounding, site: Site) -> Array:
     """`values` are float32 or float64, widened from the type `stored`."""
+    flat = values.flatten()
     if rounding.unit > 0:
-        random = np.random.default_rng([int(rounding.seed), int(site.id)]).random(values.shape, np.float32)
         with np.errstate(all="ignore"):
-            moved = values + (2 * random - 1) * _amplitude(values, stored, rounding, site)
-            values = np.where((values != 0) & np.isfinite(moved), np.copysign(moved, values), values)
+            random = np.random.default_rng([int(rounding.seed), int(site.id)])
+            _move(flat, _amplitude(flat, stored, rounding, site), random)
     if rounding.overflow:
-        beyond = np.inf if rounding.overflow == 1 else LARGEST_FP16
-        values = np.where(np.abs(values) > LARGEST_FP16, np.copysign(beyond, values), values)
-    return values
+        beyond = np.abs(flat) > LARGEST_FP16
+        flat[beyond] = np.copysign(np.inf if rounding.overflow == 1 else LARGEST_FP16, flat[beyond])
+    return flat.reshape(values.shape)
 
 
 def perturb_steps(values: Array, rounding: Rounding, site: Site) -> Array:

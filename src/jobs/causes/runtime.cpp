@@ -60,6 +60,8 @@ std::optional<Cause> stability_cause(Trial& trial, const Samples& samples) {
   };
   const auto fresh = [&] { return Runner(trial.test->side(), true); };
 
+  // The first sample's run was a clean start, which saves loading the model again.
+  if (evidence.index == 0 && !differ(evidence.test, run_paired(*trial.test, inputs, trial))) return std::nullopt;
   Runner first = fresh();
   const Tensors clean = run_paired(first, inputs, trial);
   const Tensors repeated = run_paired(first, inputs, trial);

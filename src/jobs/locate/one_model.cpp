@@ -85,7 +85,7 @@ class Search {
         {"drift", "Error builds up over these nodes; none is wrong alone"}};
     culprit.detail = fmt::format("{}: {}.", openings.at(culprit.kind), join(replay->symptoms(), "; "));
     drifts_ = drifts_ || culprit.kind == "drift";
-    found_.push_back({culprit, replay, task_.test});
+    found_.push_back({culprit, prober_.narrowed(*replay), task_.test});
 
     // The nodes that read a value which has overflowed only pass the damage on.
     const auto overflows = [&](const NamedTensor& output) { return passes_fp16(output.name); };

@@ -63,29 +63,29 @@ graph::Model Prober::cut(const graph::Boundary& part) const {
   return graph::cut(model(), part.nodes, inputs, outputs, frozen);
 }
 
-Replay Prober::run_cut(const graph::Model& part) {
+Replay Prober::run_cut(const graph::Model& part, std::vector<Tensors>& samples, bool recorded) {
   const Side reference = reference_.with(part);
   Perturber perturber(reference, reference, settings_);
   auto opened = std::async(std::launch::async, [&] { perturber.open(rule_.precision); });
   Runner test(test_.with(part));
   // A reference that optimises may compute a cut otherwise than it did with everything exposed.
   std::optional<Runner> own;
-  if (!reference.backend->capabilities().follows_graph) own.emplace(reference);
+  if (!recorded || !reference.backend->capabilities().follows_graph) own.emplace(reference);
   opened.get();
 
   Replay worst{.model = part, .rule = {rule_.precision, rule_.quantized && graph::is_quantized(part)}, .ratio = -1};
-  for (size_t i = 0; i < values_.size() && !worst.fails(); ++i) {
-    const Tensors inputs = pick(values_[i], part.inputs());
+  for (size_t i = 0; i < samples.size() && !worst.fails(); ++i) {
+    const Tensors inputs = pick(samples[i], part.inputs());
     Noise noise(rule_.precision, perturber, inputs);
     auto fetched = std::async(std::launch::async, [&] { noise.prefetch(); });
-    const Tensors expected = own ? own->run(inputs) : pick(values_[i], part.outputs());
+    const Tensors expected = own ? own->run(inputs) : pick(samples[i], part.outputs());
     const Tensors got = test.run(inputs);
     fetched.get();
     noise.set_reference(expected);
     const double ratio = worst_ratio(expected, got, noise, worst.rule, 2);
     if (ratio > worst.ratio) worst = {part, inputs, expected, got, noise.measured(), worst.rule, ratio};
     // The next cut, which is a part of this one, tries this sample first.
-    if (worst.fails()) std::swap(values_[i], values_.front());
+    if (worst.fails()) std::swap(samples[i], samples.front());
   }
   return worst;
 }
@@ -100,7 +100,7 @@ std::optional<Replay> Prober::probe(const graph::NodeSet& nodes, const std::vect
   report_progress(settings_.progress, "Probing", ++probes_);
   std::optional<Replay> replay;
   try {
-    replay = run_cut(cut(part));
+    replay = run_cut(cut(part), values_, true);
   } catch (const Error& error) {
     refusal_ = error.what();
   }
@@ -115,6 +115,37 @@ std::optional<Replay> Prober::probe(const graph::NodeSet& nodes, const std::vect
 bool Prober::fails(const graph::NodeSet& nodes) {
   const auto replay = probe(nodes);
   return replay && replay->fails();
+}
+
+std::optional<Replay> Prober::narrowed_along(const Replay& replay, size_t axis) {
+  const Tensor& expected = replay.expected.front().tensor;
+  const Tensor& got = at(replay.got, replay.expected.front().name);
+  if (expected.shape().size() < axis + 2 || expected.shape()[axis] < 2 || got.shape() != expected.shape())
+    return std::nullopt;
+  const int64_t worst = unravel_index(statistics(expected, got).max_abs_index, expected.shape())[axis];
+  const auto slice = [&](Tensors tensors) {
+    for (auto& [name, tensor] : tensors) {
+      const bool along =
+          tensor.shape().size() == expected.shape().size() && tensor.shape()[axis] == expected.shape()[axis];
+      if (along) tensor = take(tensor, axis, {worst});
+    }
+    return tensors;
+  };
+  std::vector<Tensors> samples = {slice(replay.inputs)};
+  try {
+    Replay narrow = run_cut(graph::resized(replay.model, samples.front()), samples, false);
+    const bool alike = narrow.ratio_of(narrow.expected, slice(replay.expected)) <= narrow.rule.limit() &&
+                       narrow.ratio_of(narrow.got, slice(replay.got)) <= narrow.rule.limit();
+    if (alike && narrow.ratio > 3 * narrow.rule.limit()) return narrow;
+  } catch (const Error&) {
+    return std::nullopt;  // A weight or a constant holds the axis to its size.
+  }
+  return std::nullopt;
+}
+
+Replay Prober::narrowed(Replay replay) {
+  for (const size_t axis : {0, 1}) replay = narrowed_along(replay, axis).value_or(replay);
+  return replay;
 }
 
 double Prober::effect(const Replay& replay, Perturber& whole_model) {

@@ -19,6 +19,9 @@ class Prober {
   std::optional<Replay> probe(const graph::NodeSet& nodes, const std::vector<std::string>& exposed = {});
   bool fails(const graph::NodeSet& nodes);
 
+  // The same replay on one row of the batch and one channel, as far as it fails there in the same way.
+  Replay narrowed(Replay replay);
+
   // What the replay's error alone does to the model's outputs, as a multiple of their noise.
   double effect(const Replay& replay, Perturber& whole_model);
 
@@ -31,7 +34,9 @@ class Prober {
 
  private:
   graph::Model cut(const graph::Boundary& part) const;
-  Replay run_cut(const graph::Model& part);
+  // Each of `samples` holds the cut's inputs, and its outputs if `recorded`. One that fails is moved to the front.
+  Replay run_cut(const graph::Model& part, std::vector<Tensors>& samples, bool recorded);
+  std::optional<Replay> narrowed_along(const Replay& replay, size_t axis);
 
   Side reference_;
   Side test_;

@@ -1,0 +1,62 @@
+"""Wall time and peak memory of whole commands."""
+
+from __future__ import annotations
+
+import statistics
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Job:
+    """Commands that run one after another. The last must end with `status`, and the others with 0."""
+
+    name: str
+    commands: Sequence[Sequence[str | Path]]
+    folder: Path
+    status: int = 0
+
+    def run(self, watch_memory: bool = False) -> float:
+        """Returns the peak in MB, or zero if it is not watched: watching takes time from the job."""
+        peak = 0.0
+        for command in self.commands:
+            with open(self.folder / "log.txt", "wb") as log:
+                process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+            while watch_memory and process.poll() is None:
+                peak = max(peak, _tree_megabytes(process.pid))
+                time.sleep(0.01)
+            if process.wait() != (self.status if command is self.commands[-1] else 0):
+                raise RuntimeError(f"{self.name} ended with status {process.returncode}; see {self.folder}/log.txt")
+        return peak
+
+
+def _tree_megabytes(pid: int) -> float:
+    """Of a process and all its descendants. Pages that they share are counted once."""
+    total = 0.0
+    with suppress(OSError, StopIteration):
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text(encoding="ascii").splitlines()
+        total += next(int(line.split()[1]) for line in lines if line.startswith("Pss:")) * 1024 / 1e6
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                total += sum(_tree_megabytes(int(child)) for child in (thread / "children").read_text().split())
+    return total
+
+
+def race(peer: Job, ours: Sequence[tuple[Job, float]], rounds: int) -> None:
+    """Times the jobs in turn, so that drift of the machine hits all alike. Each of ours comes with its target."""
+    jobs = [peer, *(job for job, _ in ours)]
+    times: dict[str, list[float]] = {job.name: [] for job in jobs}
+    for _ in range(rounds):
+        for job in jobs:
+            start = time.perf_counter()
+            job.run()
+            times[job.name].append(time.perf_counter() - start)
+    for job, target in [(peer, 0), *ours]:
+        own = times[job.name]
+        line = f"  {job.name:44}{statistics.median(own):6.2f} s ({min(own):.2f} to {max(own):.2f})"
+        speed = statistics.median(times[peer.name]) / statistics.median(own)
+        print(f"{line}  {speed:.1f} x faster (target: {target:g})" if target else line, flush=True)
