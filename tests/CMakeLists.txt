@@ -1,0 +1,22 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit_tests ${unit_sources})
+target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(unit_tests PRIVATE twinrun::twinrun twinrun_worker hwy::hwy GTest::gmock GTest::gtest_main)
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
+
+# A custom operator for each native runtime, for the tests of plugin=.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/plugins)
+if(ONNXRUNTIME_INCLUDE)
+  add_library(onnxruntime_plugin MODULE plugins/onnxruntime_plugin.cpp)
+  target_include_directories(onnxruntime_plugin SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+endif()
+file(GLOB openvino_library ${OPENVINO_INCLUDE}/../libs/libopenvino.so.*)
+if(openvino_library)
+  add_library(openvino_plugin MODULE plugins/openvino_plugin.cpp)
+  target_include_directories(openvino_plugin SYSTEM PRIVATE ${OPENVINO_INCLUDE})
+  target_compile_definitions(openvino_plugin PRIVATE IMPLEMENT_OPENVINO_EXTENSION_API)
+  target_link_libraries(openvino_plugin PRIVATE ${openvino_library})
+endif()

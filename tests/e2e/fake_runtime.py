@@ -1,0 +1,58 @@
+"""A runtime with faults to order, for exec:. ONNX Runtime does the arithmetic.
+
+usage: fake_runtime.py FAULTS MODEL INPUTS OUTPUTS, where FAULTS is a JSON object with any of
+  nodes    {name: kind of damage}
+  fused    {name: its producer}: the damage shows only while the tensor between them is hidden
+  each     a type: every result is rounded to it
+  before   Python that changes the dict `x` of inputs
+  after    Python that changes the dict `y` of outputs
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
+from damage import damage
+
+
+def round_every_result(model, dtype):
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    is_float = {value.name: value.type.tensor_type.elem_type == 1 for value in [*graph.value_info, *graph.output]}
+    del model.graph.node[:]
+    for node in graph.node:
+        casts = []
+        for index, name in enumerate(node.output):
+            if is_float.get(name):
+                node.output[index] = f"{name}:wide"
+                casts.append(onnx.helper.make_node("Cast", [f"{name}:wide"], [f"{name}:narrow"], to=getattr(onnx.TensorProto, dtype.upper())))
+                casts.append(onnx.helper.make_node("Cast", [f"{name}:narrow"], [name], to=1))
+        model.graph.node.extend([node, *casts])
+
+
+def main(faults, model_path, inputs_path, outputs_path):
+    model = onnx.load(model_path)
+    hidden = {node.name for node in model.graph.node if node.output[0] not in [each.name for each in model.graph.output]}
+    for name, kind in faults.get("nodes", {}).items():
+        if name not in faults.get("fused", {}) or faults["fused"][name] in hidden:
+            damage(model, name, kind)
+    if "each" in faults:
+        round_every_result(model, faults["each"])
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    scope = {"np": np, "Path": Path, "x": dict(np.load(inputs_path))}
+    exec(faults.get("before", ""), scope)
+    results = session.run(None, {name: np.array(value, order="C") for name, value in scope["x"].items()})
+    scope["y"] = {output.name: result for output, result in zip(session.get_outputs(), results, strict=True)}
+    exec(faults.get("after", ""), scope)
+    np.savez(outputs_path, **scope["y"])
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]), *sys.argv[2:])

@@ -1,0 +1,72 @@
+"""Runs the twinrun program, and reads what it says."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = Path(os.environ.get("TWINRUN", ROOT / "build/bin/twinrun"))
+STATUSES = {"match": 0, "mismatch": 1, "inconclusive": 3}
+
+
+@dataclass
+class Result:
+    status: int
+    json: dict
+    stderr: str
+
+    @property
+    def comparison(self):
+        return self.json["comparisons"][0]
+
+    @property
+    def outputs(self):
+        return self.comparison["checks"][0]["outputs"]
+
+    @property
+    def causes(self):
+        return [cause["kind"] for cause in self.comparison["causes"]]
+
+    @property
+    def culprits(self):
+        return [culprit["nodes"] for culprit in self.comparison["culprits"]]
+
+    @property
+    def notes(self):
+        return " ".join(self.json["notes"] + self.comparison["notes"])
+
+    @property
+    def error(self):
+        return self.json["error"]
+
+
+def _refuse_constant(name):
+    raise AssertionError(f"{name} is not strict JSON")
+
+
+def twinrun(*arguments, expect, env=None):
+    """`expect` is a verdict, or an exit status."""
+    command = [PROGRAM, *map(str, arguments), "--json", "-"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=600, env=env)
+    result = Result(done.returncode, json.loads(done.stdout, parse_constant=_refuse_constant), done.stderr)
+    story = json.dumps({key: value for key, value in result.json.items() if key != "provenance"})[:6000]
+    assert done.returncode == STATUSES.get(expect, expect), story
+    if expect in STATUSES:
+        assert result.json["verdict"] == expect, story
+    return result
+
+
+def fake(**faults):
+    """The spec of a runtime with those faults; see fake_runtime.py."""
+    command = [sys.executable, str(Path(__file__).with_name("fake_runtime.py")), json.dumps(faults)]
+    return f"exec:{shlex.join(command)} {{model}} {{inputs}} {{outputs}}"
+
+
+def script(code):
+    """The spec of a Python program that has `x`, its inputs, and `save`."""
+    start = "import sys, numpy as np; x = np.load(sys.argv[1]); save = lambda *a, **k: np.savez(sys.argv[2], *a, **k)"
+    return f"exec:{shlex.join([sys.executable, '-c', start + chr(10) + code])} {{inputs}} {{outputs}}"

@@ -1,0 +1,105 @@
+// The public API, with back ends of the caller's own.
+#include <nlohmann/json.hpp>
+
+#include "report/escape.h"
+#include "runtime/process.h"
+#include "twinrun/twinrun.h"
+#include "unit/support.h"
+
+namespace twinrun {
+namespace {
+
+using Function = std::function<Tensor(const Tensor&)>;
+
+class FunctionSession : public Session {
+ public:
+  FunctionSession(Function function, std::optional<Precision> precision)
+      : function_(std::move(function)), info_{.version = "1", .precision = precision} {}
+  const SessionInfo& info() const override { return info_; }
+  Tensors run(const Tensors& inputs) override { return {{"y", function_(inputs.at(0).tensor)}}; }
+
+ private:
+  Function function_;
+  SessionInfo info_;
+};
+
+class FunctionBackend : public Backend {
+ public:
+  FunctionBackend(Function function, std::optional<Precision> precision)
+      : function_(std::move(function)), precision_(precision) {}
+  Capabilities capabilities() const override { return {}; }
+  std::unique_ptr<Session> load(const LoadRequest&) override {
+    return std::make_unique<FunctionSession>(function_, precision_);
+  }
+
+ private:
+  Function function_;
+  std::optional<Precision> precision_;
+};
+
+Tensor original(const Tensor& x) {
+  return changed(x, [](double value, size_t i) { return std::tanh(value) + 0.01 * static_cast<double>(i); });
+}
+
+class Api : public testing::Test {
+ protected:
+  void SetUp() override {
+    write_file(options.model, "any file");
+    add("original", original);
+    options.tests.clear();
+  }
+  void add(const std::string& name, const Function& function, std::optional<Precision> precision = std::nullopt) {
+    options.settings.backends[name] = [=](const BackendSpec&) {
+      return std::make_shared<FunctionBackend>(function, precision);
+    };
+    options.tests.push_back(name);
+  }
+
+  Scratch scratch;
+  CompareOptions options{
+      .model = scratch.path() / "model.own", .reference = "original", .inputs = {.shapes = {{"x", {2, 3, 4, 4}}}}};
+};
+
+TEST_F(Api, EachBackEndGetsItsOwnVerdictAndAMismatchWins) {
+  add("sound", original);
+  add("broken", [](const Tensor&) -> Tensor { throw std::runtime_error("no kernel"); });
+  EXPECT_EQ(exit_status(describe(compare(options))), 3);
+  add("bgr", [](const Tensor& x) { return original(take(x, 1, {2, 1, 0})); });
+  const CompareResult result = compare(options);
+  EXPECT_EQ(result.comparisons[0].verdict, Verdict::match);
+  EXPECT_THAT(result.comparisons[1].error.value().message, HasSubstr("no kernel"));
+  EXPECT_EQ(result.comparisons[2].causes.at(0).kind, "input_channel_order");
+  EXPECT_EQ(exit_status(describe(result)), 1);
+}
+
+TEST_F(Api, ARuntimeCannotWinAMatchByLoweringItsPrecision) {
+  add(
+      "narrow", [](const Tensor& x) { return astype(astype(original(x), DType::bfloat16), DType::float32); },
+      Precision::bf16);
+  EXPECT_EQ(compare(options).verdict, Verdict::inconclusive);
+  options.criteria.precision = Precision::bf16;
+  EXPECT_EQ(compare(options).verdict, Verdict::match);
+}
+
+TEST_F(Api, RecordingsAreComparedLater) {
+  add("doubled", [](const Tensor& x) { return changed(original(x), [](double value, size_t) { return 2 * value; }); });
+  for (const char* name : {"original", "doubled"}) {
+    run({.model = options.model,
+         .backend = name,
+         .inputs = options.inputs,
+         .save = scratch.path() / name,
+         .settings = options.settings});
+  }
+  const CompareResult result = diff({.reference = scratch.path() / "original", .test = scratch.path() / "doubled"});
+  EXPECT_EQ(result.comparisons.at(0).causes.at(0).kind, "output_scale");
+  EXPECT_EQ(nlohmann::json::parse(to_json(describe(result)))["verdict"], "mismatch");
+}
+
+TEST(Escape, NothingReachesTheTerminalOrTheXmlAsAnInstruction) {
+  EXPECT_EQ(printable("a\x1b[2J\r\xff\xc2\x9b日本"), "a\\x1b[2J\\x0d\\xff\\u009b日本");
+  EXPECT_EQ(xml_escaped("</a>\"&\x01"), "&lt;/a&gt;&quot;&amp;\\x01");
+  EXPECT_EQ(display_width("a日本"), 5);
+}
+
+}  // namespace
+}  // namespace twinrun
