@@ -1,5 +1,6 @@
 #include "graph/cut.h"
 
+#include <ranges>
 #include <set>
 
 #include "core/arrays.h"
@@ -131,16 +132,22 @@ std::vector<std::string> inner_tensors(const Model& model) {
 }
 
 Boundary boundary(const Model& model, const NodeSet& nodes) {
-  const std::set<size_t> inside(nodes.begin(), nodes.end());
-  std::vector<std::string> reads;
-  for (const size_t index : nodes)
-    reads.insert(reads.end(), model.nodes()[index].reads.begin(), model.nodes()[index].reads.end());
-  Boundary found = walk_up(model, inside, reads, [&](const std::string& tensor) { return can_be_fed(model, tensor); });
   const NodeSet live = live_nodes(model);
+  std::set<size_t> inside(nodes.begin(), nodes.end());
   const auto is_outside = [&](size_t consumer) {
     return !inside.contains(consumer) && std::ranges::binary_search(live, consumer);
   };
-  for (const size_t index : nodes) {
+  // A sequence cannot leave a cut, so the cut ends before the node that makes it.
+  for (const size_t index : std::views::reverse(nodes)) {
+    for (const std::string& output : model.nodes()[index].outputs) {
+      if (!can_be_fed(model, output) && std::ranges::any_of(model.consumers(output), is_outside)) inside.erase(index);
+    }
+  }
+  std::vector<std::string> reads;
+  for (const size_t index : inside)
+    reads.insert(reads.end(), model.nodes()[index].reads.begin(), model.nodes()[index].reads.end());
+  Boundary found = walk_up(model, inside, reads, [&](const std::string& tensor) { return can_be_fed(model, tensor); });
+  for (const size_t index : inside) {
     for (const std::string& output : model.nodes()[index].outputs) {
       const bool leaves = model.is_output(output) || std::ranges::any_of(model.consumers(output), is_outside);
       if (leaves && can_be_fed(model, output)) found.outputs.push_back(output);

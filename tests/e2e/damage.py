@@ -6,7 +6,14 @@ from onnx import helper, numpy_helper
 from faults import set_attribute
 
 # An operator to apply to the node's result, and its second operand.
-AFTERWARDS = {"scale": ("Mul", 1.03), "offset": ("Add", 0.02), "clamp": ("Min", 0.1), "ceiling": ("Min", 6), "nan": ("Mul", np.nan), "zero": ("Mul", 0)}
+AFTERWARDS = {
+    "scale": ("Mul", 1.03),
+    "offset": ("Add", 0.02),
+    "clamp": ("Min", 0.1),
+    "ceiling": ("Min", 6),
+    "nan": ("Mul", np.nan),
+    "zero": ("Mul", 0),
+}
 ATTRIBUTES = {
     "LeakyRelu": ("alpha", 0.15),
     "AveragePool": ("count_include_pad", 1),

@@ -29,14 +29,20 @@ def round_every_result(model, dtype):
         for index, name in enumerate(node.output):
             if is_float.get(name):
                 node.output[index] = f"{name}:wide"
-                casts.append(onnx.helper.make_node("Cast", [f"{name}:wide"], [f"{name}:narrow"], to=getattr(onnx.TensorProto, dtype.upper())))
+                casts.append(
+                    onnx.helper.make_node(
+                        "Cast", [f"{name}:wide"], [f"{name}:narrow"], to=getattr(onnx.TensorProto, dtype.upper())
+                    )
+                )
                 casts.append(onnx.helper.make_node("Cast", [f"{name}:narrow"], [name], to=1))
         model.graph.node.extend([node, *casts])
 
 
 def main(faults, model_path, inputs_path, outputs_path):
     model = onnx.load(model_path)
-    hidden = {node.name for node in model.graph.node if node.output[0] not in [each.name for each in model.graph.output]}
+    hidden = {
+        node.name for node in model.graph.node if node.output[0] not in [each.name for each in model.graph.output]
+    }
     for name, kind in faults.get("nodes", {}).items():
         if name not in faults.get("fused", {}) or faults["fused"][name] in hidden:
             damage(model, name, kind)

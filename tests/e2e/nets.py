@@ -22,7 +22,9 @@ class Net:
         self.functions = []
 
     def input(self, name, shape, dtype=np.float32):
-        self.graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape))
+        self.graph.input.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+        )
         return name
 
     def weight(self, *shape):
@@ -32,14 +34,18 @@ class Net:
         if isinstance(value, str):
             return value
         name = f"weight{len(self.graph.initializer)}"
-        self.graph.initializer.append(numpy_helper.from_array(np.float32(value) if type(value) is float else np.asarray(value), name))
+        self.graph.initializer.append(
+            numpy_helper.from_array(np.float32(value) if type(value) is float else np.asarray(value), name)
+        )
         return name
 
     def __getattr__(self, op):
         def add(*inputs, name=None, outputs=1, **attributes):
             name = name or f"{op}{len(self.graph.node)}"
             results = [name] if outputs == 1 else [f"{name}_{index}" for index in range(outputs)]
-            self.graph.node.append(helper.make_node(op, [self._name_of(each) for each in inputs], results, name, **attributes))
+            self.graph.node.append(
+                helper.make_node(op, [self._name_of(each) for each in inputs], results, name, **attributes)
+            )
             self.opsets.setdefault(attributes.get("domain", ""), 1)
             return name if outputs == 1 else results
 
@@ -50,7 +56,9 @@ class Net:
 
     def norm(self, x, channels, name=None):
         scale, variance = (self.random.uniform(0.5, 1.5, channels).astype(np.float32) for _ in range(2))
-        return self.BatchNormalization(x, scale, self.weight(channels) / 4, self.weight(channels) / 4, variance, name=name)
+        return self.BatchNormalization(
+            x, scale, self.weight(channels) / 4, self.weight(channels) / 4, variance, name=name
+        )
 
     def ending(self, *outputs):
         self.outputs = outputs
@@ -61,7 +69,9 @@ class Net:
         model = helper.make_model(self.graph, opset_imports=opsets, ir_version=9, functions=self.functions)
         inferred = {value.name: value for value in onnx.shape_inference.infer_shapes(model).graph.value_info}
         unknown = onnx.TensorProto.FLOAT, None
-        model.graph.output.extend(inferred.get(name) or helper.make_tensor_value_info(name, *unknown) for name in self.outputs)
+        model.graph.output.extend(
+            inferred.get(name) or helper.make_tensor_value_info(name, *unknown) for name in self.outputs
+        )
         return model
 
     def save(self, path):
@@ -71,7 +81,10 @@ class Net:
 
 def features(net, x=None):
     """[batch, 6, 12, 12], from a block with a residual branch."""
-    x = net.Relu(net.norm(net.conv(x or net.input("image", ["batch", 3, 12, 12]), 3, 6, "stem"), 6, "stem_norm"), name="stem_relu")
+    x = net.Relu(
+        net.norm(net.conv(x or net.input("image", ["batch", 3, 12, 12]), 3, 6, "stem"), 6, "stem_norm"),
+        name="stem_relu",
+    )
     branch = net.conv(net.Tanh(net.conv(x, 6, 6, "inner"), name="tanh"), 6, 6, "outer")
     return net.LeakyRelu(net.Add(x, branch, name="join"), alpha=0.1, name="leaky")
 

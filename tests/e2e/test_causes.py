@@ -44,7 +44,9 @@ def changing(side, expression):
 )
 def test_output_side(maps, precision, expression, kind, words):
     faults, options = PRECISIONS[precision]
-    result = twinrun("compare", *maps, "--test", fake(after=changing("y", expression), **faults), *options, expect="mismatch")
+    result = twinrun(
+        "compare", *maps, "--test", fake(after=changing("y", expression), **faults), *options, expect="mismatch"
+    )
     assert result.causes == [kind]
     assert words in result.comparison["causes"][0]["evidence"]
 
@@ -74,11 +76,15 @@ def test_an_activation_that_is_missing_or_applied_twice(net, op):
 )
 def test_input_side(net, precision, expression, kind):
     faults, options = PRECISIONS[precision]
-    assert twinrun("compare", *net, "--test", fake(before=changing("x", expression), **faults), *options, expect="mismatch").causes == [kind]
+    assert twinrun(
+        "compare", *net, "--test", fake(before=changing("x", expression), **faults), *options, expect="mismatch"
+    ).causes == [kind]
 
 
 def test_an_input_scaled_down_is_told_from_a_dead_layer(net):
-    assert twinrun("compare", *net, "--test", fake(before=changing("x", "v / 255")), expect="mismatch").causes == ["input_scale"]
+    assert twinrun("compare", *net, "--test", fake(before=changing("x", "v / 255")), expect="mismatch").causes == [
+        "input_scale"
+    ]
     dead = fake(before=changing("x", "v * 0"), each="bfloat16")
     assert twinrun("compare", *net, "--test", dead, "--precision", "bf16", expect="mismatch").causes == []
 
@@ -87,8 +93,12 @@ def test_swapped_inputs_and_outputs():
     net = Net()
     a, b = net.input("a", [2, 8]), net.input("b", [2, 8])
     model = net.ending(net.Sub(net.Tanh(a), b, name="p"), net.Mul(a, net.Sin(b), name="q")).save("net.onnx")
-    assert twinrun("compare", model, "--test", fake(before="x = {'a': x['b'], 'b': x['a']}"), expect="mismatch").causes == ["input_order"]
-    assert twinrun("compare", model, "--test", fake(after="y = {'p': y['q'], 'q': y['p']}"), expect="mismatch").causes == ["output_order"]
+    assert twinrun(
+        "compare", model, "--test", fake(before="x = {'a': x['b'], 'b': x['a']}"), expect="mismatch"
+    ).causes == ["input_order"]
+    assert twinrun(
+        "compare", model, "--test", fake(after="y = {'p': y['q'], 'q': y['p']}"), expect="mismatch"
+    ).causes == ["output_order"]
 
 
 def test_ties():
@@ -111,15 +121,26 @@ def test_overflow_names_the_first_node(net):
 
     nets.classifier(normalise).save("net.onnx")
     result = twinrun("locate", *net, "--test", fake(each="float16"), "--precision", "fp16", expect="mismatch")
-    assert (result.causes, result.comparison["causes"][0]["node"], result.culprits) == (["overflow"], "square", [["square"]])
-    assert twinrun("compare", *net, "--test", fake(nodes={"tanh": "scale"}), "--precision", "fp16", expect="mismatch").causes == []
+    assert (result.causes, result.comparison["causes"][0]["node"], result.culprits) == (
+        ["overflow"],
+        "square",
+        [["square"]],
+    )
+    assert (
+        twinrun(
+            "compare", *net, "--test", fake(nodes={"tanh": "scale"}), "--precision", "fp16", expect="mismatch"
+        ).causes
+        == []
+    )
 
 
 def test_results_that_change_from_run_to_run_or_with_the_previous_sample(net):
     racing = fake(after=changing("y", "v + np.random.default_rng().normal(0, 0.01, v.shape)"))
     result = twinrun("locate", *net, "--test", racing, expect="mismatch")
     assert (result.causes, result.culprits) == (["nondeterministic"], [])
-    lagging = "now = y['logits']\nif Path('last.npy').exists(): y['logits'] = np.load('last.npy')\nnp.save('last.npy', now)"
+    lagging = (
+        "now = y['logits']\nif Path('last.npy').exists(): y['logits'] = np.load('last.npy')\nnp.save('last.npy', now)"
+    )
     assert twinrun("compare", net[0], "--test", fake(after=lagging), expect="mismatch").causes == ["stale_state"]
 
 
@@ -127,14 +148,18 @@ def test_state_inside_a_process_is_stale_state():
     source = "def plain():\n    return lambda x: x.sin()\n"
     source += "def summing():\n    seen = []\n    return lambda x: (seen.append(x), sum(seen).sin())[1]\n"
     Path("m.py").write_text(source)
-    assert twinrun("compare", "m.py:plain", "m.py:summing", "--shape", "2x8", expect="mismatch").causes == ["stale_state"]
+    assert twinrun("compare", "m.py:plain", "m.py:summing", "--shape", "2x8", expect="mismatch").causes == [
+        "stale_state"
+    ]
 
 
 def test_forcing_fp32_proves_reduced_precision(net):
     result = twinrun("compare", *net, "--test", "openvino:precision=bf16", "--atol", "1", expect="match")
     if result.comparison["test"]["precision"] != "bf16":
         pytest.skip("OpenVINO has no bf16 on this CPU")
-    assert twinrun("compare", *net, "--test", "openvino", "--atol", "1e-4", expect="mismatch").causes == ["reduced_precision"]
+    assert twinrun("compare", *net, "--test", "openvino", "--atol", "1e-4", expect="mismatch").causes == [
+        "reduced_precision"
+    ]
 
 
 @pytest.mark.parametrize("node", ["stem", "stem_norm", "tanh", "join"])
@@ -145,7 +170,12 @@ def test_a_faulty_node_gets_no_cause(net, node, kind):
 
 @pytest.mark.parametrize(
     ("change", "kind"),
-    [("v[:, :, 0] += 1; v[..., -1] -= 1", "borders"), ("v[:, 2] += v[:, 3] + 1", "one_channel"), ("v[1:] = 0", "later_rows"), ("v += v**2", None)],
+    [
+        ("v[:, :, 0] += 1; v[..., -1] -= 1", "borders"),
+        ("v[:, 2] += v[:, 3] + 1", "one_channel"),
+        ("v[1:] = 0", "later_rows"),
+        ("v += v**2", None),
+    ],
 )
 def test_where_the_error_sits(maps, change, kind):
     result = twinrun("compare", *maps, "--test", fake(after=f"v = y['leaky']; {change}"), expect="mismatch")
@@ -156,4 +186,7 @@ def test_whole_quantization_steps():
     levels = np.random.default_rng(0).integers(-50, 50, (8, 20))
     np.save("a.npy", np.float32(levels * 0.037))
     np.save("b.npy", np.float32((levels + (levels % 3 == 0)) * 0.037))
-    assert "steps of 0.037, at most 1" in twinrun("diff", "a.npy", "b.npy", expect="mismatch").comparison["patterns"][0]["text"]
+    assert (
+        "steps of 0.037, at most 1"
+        in twinrun("diff", "a.npy", "b.npy", expect="mismatch").comparison["patterns"][0]["text"]
+    )

@@ -27,7 +27,9 @@ def record(backend, net, torch_code, inputs="x.npz"):
     Path("model.py").write_text(f"import torch\ndef build():\n    return {torch_code}\n")
     arguments = ["--on", BACKENDS[backend], "--inputs", inputs, "--no-noise", "--save", "run"]
     result = twinrun("run", net.save("model.onnx"), *arguments, expect=0)
-    return result, [list(safetensors.numpy.load_file(path).values()) for path in sorted(Path("run").glob("*/outputs.*"))]
+    return result, [
+        list(safetensors.numpy.load_file(path).values()) for path in sorted(Path("run").glob("*/outputs.*"))
+    ]
 
 
 def test_every_type_passes_through(backend):
@@ -37,7 +39,9 @@ def test_every_type_passes_through(backend):
     net.ending(*(net.Transpose(net.input(name, [2, 3], value.dtype)) for name, value in values.items()))
     np.savez("x.npz", **values)
     _, [outputs] = record(backend, net, "lambda *inputs: [x.T for x in inputs]")
-    assert {output.dtype.name: output.tolist() for output in outputs} == {name: x.T.tolist() for name, x in values.items()}
+    assert {output.dtype.name: output.tolist() for output in outputs} == {
+        name: x.T.tolist() for name, x in values.items()
+    }
 
 
 def test_a_strided_or_fortran_array_gives_what_its_contiguous_copy_gives(backend):
@@ -63,4 +67,6 @@ def test_scalars_empty_tensors_and_changing_shapes(backend):
     result, outputs = record(backend, net, "lambda x, factor: x * factor", "samples")
     assert [(each[0].shape, each[0].sum()) for each in outputs] == [((0, 2), 0), ((1, 2), 6), ((5, 2), 70)]
     report = result.json["backend"]
-    assert backend == "exec" or (report["version"][0].isdigit() and report["device"] == "CPU" and report["precision"] == "fp32")
+    assert backend == "exec" or (
+        report["version"][0].isdigit() and report["device"] == "CPU" and report["precision"] == "fp32"
+    )

@@ -90,10 +90,16 @@ def test_a_folder_is_read_in_natural_order_and_other_files_are_named():
 def test_pictures_are_normalised_as_stated():
     pixels = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
     Image.fromarray(pixels).save("p.png")
-    [sample] = received(taking(x=([1, 3, 4, 6],)), "--inputs", "p.png", "--mean", "0.1,0.2,0.3", "--std", "0.5", "--channels", "bgr")
-    np.testing.assert_allclose(sample["x"][0].transpose(1, 2, 0), (pixels[..., ::-1] / 255 - [0.1, 0.2, 0.3]) / 0.5, atol=1e-6)
+    [sample] = received(
+        taking(x=([1, 3, 4, 6],)), "--inputs", "p.png", "--mean", "0.1,0.2,0.3", "--std", "0.5", "--channels", "bgr"
+    )
+    np.testing.assert_allclose(
+        sample["x"][0].transpose(1, 2, 0), (pixels[..., ::-1] / 255 - [0.1, 0.2, 0.3]) / 0.5, atol=1e-6
+    )
     [sample] = received(taking(x=([1, "h", "w", 3], np.uint8)), "--inputs", "p.png", "--image-size", "8x12")
-    np.testing.assert_allclose(sample["x"][0], np.asarray(Image.fromarray(pixels).resize((12, 8), Image.BILINEAR), int), atol=1)
+    np.testing.assert_allclose(
+        sample["x"][0], np.asarray(Image.fromarray(pixels).resize((12, 8), Image.BILINEAR), int), atol=1
+    )
     [sample] = received(taking(x=([1, 1, 4, 6],)), "--inputs", "p.png", "--scale", "1")
     np.testing.assert_allclose(sample["x"][0, 0], Image.fromarray(pixels).convert("L"), atol=1)
 
@@ -102,7 +108,12 @@ def test_seeded_inputs_suit_the_graph():
     net = Net()
     ids = net.Reshape(net.input("input_ids", ["batch", "length"], np.int64), [-1])
     mask = net.Identity(net.input("attention_mask", ["batch", "length"], np.int64))
-    net.ending(net.Gather(net.weight(7, 4), ids), mask, net.Log(net.input("energy", [50])), net.Neg(net.input("rate", [], np.int64)))
+    net.ending(
+        net.Gather(net.weight(7, 4), ids),
+        mask,
+        net.Log(net.input("energy", [50])),
+        net.Neg(net.input("rate", [], np.int64)),
+    )
     arguments = [net.save("net.onnx"), "--shape", "input_ids=2x40", "--fill", "rate=16000"]
     samples = received(*arguments)
     assert len(samples) == 4
@@ -141,7 +152,11 @@ def test_a_bad_file_is_named(net, name, content):
 
 def test_bad_models(net):
     whole = Path("net.onnx").read_bytes()
-    for content, word in [(whole[:-40], "cut short"), (b"", "cut short"), (b"version https://git-lfs.example/spec", "git lfs pull")]:
+    for content, word in [
+        (whole[:-40], "cut short"),
+        (b"", "cut short"),
+        (b"version https://git-lfs.example/spec", "git lfs pull"),
+    ]:
         Path("bad.onnx").write_bytes(content)
         assert word in twinrun("compare", "bad.onnx", expect=2).error["message"]
     onnx.save(onnx.load("net.onnx"), "split.onnx", save_as_external_data=True, location="weights", size_threshold=0)

@@ -33,16 +33,30 @@ def test_a_sound_pair_has_no_culprits(net):
 def test_a_real_fusion_fault_with_its_reproducer(net, pooled):
     result = twinrun("locate", *net, "--repro", "repro", expect="mismatch")
     [culprit] = result.comparison["culprits"]
-    assert (culprit["nodes"], culprit["kind"], culprit["right_side"], result.causes) == (pooled, "fused", "reference", ["optimizer"])
+    assert (culprit["nodes"], culprit["kind"], culprit["right_side"], result.causes) == (
+        pooled,
+        "fused",
+        "reference",
+        ["optimizer"],
+    )
     assert "border" in culprit["detail"]
 
     small = onnx.load("repro/model.onnx")
     onnx.checker.check_model(small, full_check=True)
-    assert ([node.name for node in small.graph.node], small.ir_version, small.opset_import[0].version) == (pooled, 9, 17)
-    x, expected, actual = (numpy_helper.to_array(onnx.load_tensor(f"repro/{name}_0.pb")) for name in ("test_data_set_0/input", "test_data_set_0/output", "actual/output"))
+    assert ([node.name for node in small.graph.node], small.ir_version, small.opset_import[0].version) == (
+        pooled,
+        9,
+        17,
+    )
+    x, expected, actual = (
+        numpy_helper.to_array(onnx.load_tensor(f"repro/{name}_0.pb"))
+        for name in ("test_data_set_0/input", "test_data_set_0/output", "actual/output")
+    )
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
     np.testing.assert_equal(expected, windows.max((4, 5)))
-    np.testing.assert_equal(onnxruntime.InferenceSession("repro/model.onnx").run(None, {small.graph.input[0].name: x})[0], actual)
+    np.testing.assert_equal(
+        onnxruntime.InferenceSession("repro/model.onnx").run(None, {small.graph.input[0].name: x})[0], actual
+    )
     assert not np.array_equal(actual, expected)
     command = shlex.split(Path("repro/twinrun-report.txt").read_text().splitlines()[-1])
     assert subprocess.run([PROGRAM, *command[1:]], cwd="repro", capture_output=True).returncode == 1
@@ -55,7 +69,10 @@ def test_the_third_opinion_can_side_with_the_test(net, pooled):
 
 def test_two_faults_come_worst_first_each_with_a_reproducer(net):
     test = fake(nodes={"stem_norm": "attribute", "pool": "attribute"})
-    assert twinrun("locate", *net, "--test", test, "--repro", "repro", expect="mismatch").culprits == [["pool"], ["stem_norm"]]
+    assert twinrun("locate", *net, "--test", test, "--repro", "repro", expect="mismatch").culprits == [
+        ["pool"],
+        ["stem_norm"],
+    ]
     assert onnx.load("repro/culprit_2/model.onnx").graph.node[0].name == "stem_norm"
 
 
@@ -71,7 +88,10 @@ def test_a_fault_that_only_one_sample_reaches(net):
 def test_error_everywhere_is_drift(net):
     hidden_fp16 = fake(each="float16", after="y = {k: v * np.float32(1 + 2**-22) for k, v in y.items()}")
     result = twinrun("locate", *net, "--test", hidden_fp16, expect="mismatch")
-    assert (result.comparison["location"]["answer"], [each["kind"] for each in result.comparison["culprits"]]) == ("drift", ["drift"])
+    assert (result.comparison["location"]["answer"], [each["kind"] for each in result.comparison["culprits"]]) == (
+        "drift",
+        ["drift"],
+    )
 
 
 def test_inconclusive_says_why(net):
@@ -95,7 +115,10 @@ def awkward_net():
     x = net.Swish(x, domain="local", name="call")
     x = net.ConcatFromSequence(net.SplitToSequence(x, axis=1), axis=1, name="gathered")
     positive = net.Greater(net.ReduceMax(x, keepdims=0), 0.0)
-    branches = {f"{side}_branch": body([(op, [x, "tanh"], [side])], [], [(side, 1, None)]) for side, op in (("then", "Add"), ("else", "Sub"))}
+    branches = {
+        f"{side}_branch": body([(op, [x, "tanh"], [side])], [], [(side, 1, None)])
+        for side, op in (("then", "Add"), ("else", "Sub"))
+    }
     chosen = net.If(positive, name="choice", **branches)
     steps = [("Identity", ["go"], ["again"]), ("Add", ["sum", "stem"], ["more"])]
     loop = body(steps, [("i", 7, []), ("go", 9, []), ("sum", 1, None)], [("again", 9, []), ("more", 1, None)])
@@ -107,7 +130,15 @@ def test_awkward_graphs_with_external_weights_are_cut(net, node):
     onnx.save(awkward_net().model(), "net.onnx", save_as_external_data=True, size_threshold=0)
     result = twinrun("locate", *net, "--test", fake(nodes={node: "offset"}), "--repro", "repro", expect="mismatch")
     assert (result.culprits, result.outputs[0]["bound"]) == ([[node]], "measured")
-    twinrun("compare", "repro/model.onnx", "--inputs", "repro/test_data_set_0", "--test", fake(nodes={node: "offset"}), expect="mismatch")
+    twinrun(
+        "compare",
+        "repro/model.onnx",
+        "--inputs",
+        "repro/test_data_set_0",
+        "--test",
+        fake(nodes={node: "offset"}),
+        expect="mismatch",
+    )
 
 
 def simplified(source, target):
@@ -128,7 +159,11 @@ def simplified(source, target):
 
 @pytest.mark.parametrize(
     ("node", "kind", "words"),
-    [("new_stem", "flip", "kernel flipped"), ("new_leaky", "attribute", "alpha is 0.15, and the reference has 0.1"), ("new_tanh", "lookalike", "tanh: Tanh(")],
+    [
+        ("new_stem", "flip", "kernel flipped"),
+        ("new_leaky", "attribute", "alpha is 0.15, and the reference has 0.1"),
+        ("new_tanh", "lookalike", "tanh: Tanh("),
+    ],
 )
 def test_two_models_with_other_names_and_folded_layers(net, node, kind, words):
     model = simplified("net.onnx", "other.onnx")
@@ -154,7 +189,9 @@ def test_a_float_model_against_a_faulty_conversion(net, conversion):
 
 
 def test_layers_tell_made_from_inherited_error(net):
-    layers = twinrun("compare", *net, "--layers", "--test", fake(nodes={"inner": "scale"}), expect="mismatch").comparison["layers"]
+    layers = twinrun(
+        "compare", *net, "--layers", "--test", fake(nodes={"inner": "scale"}), expect="mismatch"
+    ).comparison["layers"]
     assert [layer["node"] for layer in layers] == [node.name for node in onnx.load("net.onnx").graph.node]
     assert [layer["status"] for layer in layers] == ["ok"] * 3 + ["made"] + ["inherited"] * 7
     assert layers[3]["description"] == "inner: Conv(Tensor[2,6,12,12], pads=[1,1,1,1])"

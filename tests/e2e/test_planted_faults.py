@@ -52,7 +52,11 @@ def test_faulty_fusions(seed):
     path, graph, _ = plan(seed, 0)
     reads = [name for node in graph.node for name in node.input]
     names = {node.name for node in graph.node}
-    pairs = [(node.input[0], node.name) for node in graph.node[:-1] if node.input[0] in names and reads.count(node.input[0]) == 1 and node.op_type not in NOT_DAMAGED]
+    pairs = [
+        (node.input[0], node.name)
+        for node in graph.node[:-1]
+        if node.input[0] in names and reads.count(node.input[0]) == 1 and node.op_type not in NOT_DAMAGED
+    ]
     pairs = [pair for pair in pairs if reaches_output(path, (pair[1], "scale"))]
     first, second = pairs[seed % len(pairs)]
     result = twinrun("locate", path, "--test", fake(nodes={second: "scale"}, fused={second: first}), expect="mismatch")

@@ -52,10 +52,15 @@ def vit(tmp_path_factory):
 
 @pytest.fixture
 def minilm():
-    model, words = (fetched(lambda name=name: hf_hub_download("Xenova/all-MiniLM-L6-v2", name)) for name in ("onnx/model.onnx", "tokenizer.json"))
+    model, words = (
+        fetched(lambda name=name: hf_hub_download("Xenova/all-MiniLM-L6-v2", name))
+        for name in ("onnx/model.onnx", "tokenizer.json")
+    )
     tokenizer = tokenizers.Tokenizer.from_file(words)
     tokenizer.enable_padding()
-    rows = tokenizer.encode_batch(["Where did my detections go?", "The engine gives other answers than the original model did."])
+    rows = tokenizer.encode_batch(
+        ["Where did my detections go?", "The engine gives other answers than the original model did."]
+    )
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     np.savez("text.npz", **{name: [getattr(row, field) for row in rows] for name, field in fields.items()})
     return [model, "--inputs", "text.npz"]
@@ -78,32 +83,46 @@ def test_minilm_matches(minilm):
 
 def test_two_faults_in_resnet50_are_found():
     model = onnx.load(pretrained.export_onnx(fetched(lambda: pretrained.resnet(50)), Path("net.onnx")))
-    guilty = [faults.add_padded_pool(model, faults.find_node(model, "Conv", scope)) for scope in ("layer1.1/conv3", "layer3.2/conv3")]
+    guilty = [
+        faults.add_padded_pool(model, faults.find_node(model, "Conv", scope))
+        for scope in ("layer1.1/conv3", "layer3.2/conv3")
+    ]
     onnx.save(model, "net.onnx")
     result = twinrun("locate", "net.onnx", "--inputs", pretrained.save_samples(Path("samples"), 1), expect="mismatch")
     assert sorted(result.culprits) == guilty
-    assert any(each["descriptions"][1].startswith("layer3.2.conv3: MaxPool(Tensor[1,1024,16,16], kernel=3x3") for each in result.comparison["culprits"])
+    assert any(
+        each["descriptions"][1].startswith("layer3.2.conv3: MaxPool(Tensor[1,1024,16,16], kernel=3x3")
+        for each in result.comparison["culprits"]
+    )
 
 
 def test_a_fault_in_an_export_of_vit_is_found(vit):
     _, export, inputs = vit
     model = onnx.load(export)
-    guilty = damage(model, [node.name for node in model.graph.node if node.op_type == "LayerNormalization"][13], "attribute")
+    guilty = damage(
+        model, [node.name for node in model.graph.node if node.op_type == "LayerNormalization"][13], "attribute"
+    )
     onnx.save(model, "faulty.onnx")
     [culprit] = twinrun("locate", export, "faulty.onnx", *inputs, expect="mismatch").comparison["culprits"]
     assert culprit["nodes"] == [guilty]
-    assert culprit["descriptions"][0].startswith("model.vit.encoder.layer.6.layernorm_after: LayerNormalization(Tensor[1,197,768]")
+    assert culprit["descriptions"][0].startswith(
+        "model.vit.encoder.layer.6.layernorm_after: LayerNormalization(Tensor[1,197,768]"
+    )
     assert "epsilon is 0.01" in culprit["detail"]
 
 
 def test_a_faulty_kernel_in_minilm_is_found(minilm):
     guilty = faults.find_node(onnx.load(minilm[0]), "Erf", "layer.3").name
-    assert twinrun("locate", *minilm, "--test", fake(nodes={guilty: "lookalike"}), expect="mismatch").culprits == [[guilty]]
+    assert twinrun("locate", *minilm, "--test", fake(nodes={guilty: "lookalike"}), expect="mismatch").culprits == [
+        [guilty]
+    ]
 
 
 def test_the_demo_runs_without_the_weights():
     offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "empty"}
-    done = subprocess.run([sys.executable, ROOT / "examples/demo.py", PROGRAM, "demo"], env=offline, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples/demo.py", PROGRAM, "demo"], env=offline, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "small seeded network" in done.stdout
     assert all(word in done.stdout.rpartition("$ twinrun")[2] for word in ("Culprit", "MaxPool", "Cause"))

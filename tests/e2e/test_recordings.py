@@ -28,7 +28,10 @@ def test_diff_reaches_the_verdict_of_compare(net, case):
     twinrun("run", net[0], "--inputs", "ref", "--on", backend, "--no-noise", "--save", "test", expect=0)
     Path("net.onnx").unlink()
     saved = twinrun("diff", "ref", "test", *options, expect=verdict)
-    summaries = [[(check["name"], check["precision"], check["outputs"][0]["bound"]) for check in each.comparison["checks"]] for each in (live, saved)]
+    summaries = [
+        [(check["name"], check["precision"], check["outputs"][0]["bound"]) for check in each.comparison["checks"]]
+        for each in (live, saved)
+    ]
     assert summaries[0] == summaries[1]
     assert saved.causes == live.causes
 
@@ -36,7 +39,10 @@ def test_diff_reaches_the_verdict_of_compare(net, case):
 def test_a_recording_of_format_version_1_opens():
     stored = Path(__file__).with_name("recording_v1")
     np.save("y.npy", np.tanh(np.float32([[0.5, -1.25, 2, 0.125]])))
-    assert twinrun("diff", stored, "y.npy", "--precision", "fp16", expect="match").outputs[0]["bound"] in ("measured", "none")
+    assert twinrun("diff", stored, "y.npy", "--precision", "fp16", expect="match").outputs[0]["bound"] in (
+        "measured",
+        "none",
+    )
     np.save("y.npy", np.load("y.npy") + np.float32(1e-4))
     assert twinrun("diff", stored, "y.npy", expect="mismatch").outputs[0]["bound"] == "measured"
 

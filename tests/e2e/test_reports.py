@@ -24,7 +24,11 @@ def test_one_result_in_three_forms_with_names_as_text(net):
     tests = ["--test", "onnxruntime", "--test", fake(nodes={"tanh": "scale"}), "--test", "exec:false {outputs}"]
     done = plain("compare", *net, *tests, "--json", "r.json", "--junit", "r.xml")
     assert (done.returncode, done.stderr) == (1, "")
-    assert [line.split()[0] for line in done.stdout.splitlines() if " against onnxruntime" in line] == ["MATCH", "MISMATCH", "ERROR"]
+    assert [line.split()[0] for line in done.stdout.splitlines() if " against onnxruntime" in line] == [
+        "MATCH",
+        "MISMATCH",
+        "ERROR",
+    ]
     assert "\x1b" not in done.stdout
     assert "\\x1b[2J\\x01 日本" in done.stdout
     result = json.loads(Path("r.json").read_text())
@@ -48,7 +52,10 @@ def test_values_that_are_not_finite_are_strings(net):
         (["net.onnx", "--precision", "fp8"], "fp32, tf32, fp16"),
         (["net.onnx", "--shape", "image=1x3"], "float32[batch,3,12,12]"),
         (["missing.onnx"], "no such file"),
-        (["net.onnx", "--test", "exec:touch started {outputs}", "--junit", "no/folder.xml"], "cannot write no/folder.xml"),
+        (
+            ["net.onnx", "--test", "exec:touch started {outputs}", "--junit", "no/folder.xml"],
+            "cannot write no/folder.xml",
+        ),
     ],
 )
 def test_bad_usage_is_status_2_with_the_json_written(net, arguments, words):
@@ -62,7 +69,12 @@ def test_bad_usage_is_status_2_with_the_json_written(net, arguments, words):
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_colour_and_progress_are_for_terminals(net, no_color):
     ours, theirs = pty.openpty()
-    subprocess.run([PROGRAM, "compare", *net], stdout=theirs, stderr=theirs, env={**os.environ, "TERM": "xterm", "NO_COLOR": no_color})
+    subprocess.run(
+        [PROGRAM, "compare", *net],
+        stdout=theirs,
+        stderr=theirs,
+        env={**os.environ, "TERM": "xterm", "NO_COLOR": no_color},
+    )
     shown = os.read(ours, 1 << 16).decode()
     assert "Comparing 0/1" in shown
     assert ("\x1b[1;32mMATCH" in shown) == (no_color == "")

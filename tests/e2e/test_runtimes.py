@@ -17,8 +17,14 @@ sys.modules["openvino_telemetry"] = None  # The tests make no network request th
 
 
 def test_a_missing_provider_or_device_is_an_error(net):
-    assert "no execution provider 'nonesuch'" in twinrun("compare", *net, "--test", "onnxruntime:provider=nonesuch", expect=3).error["message"]
-    assert "this machine has 'CPU'" in twinrun("compare", *net, "--test", "openvino:device=NONESUCH", expect=3).error["message"]
+    assert (
+        "no execution provider 'nonesuch'"
+        in twinrun("compare", *net, "--test", "onnxruntime:provider=nonesuch", expect=3).error["message"]
+    )
+    assert (
+        "this machine has 'CPU'"
+        in twinrun("compare", *net, "--test", "openvino:device=NONESUCH", expect=3).error["message"]
+    )
 
 
 def test_lib_chooses_the_release(net):
@@ -52,9 +58,16 @@ def test_openvino_ir(net):
     model = openvino.Core().read_model("net.onnx")
     for name, precision in (("full.xml", "fp32"), ("half.xml", "fp16")):
         openvino.save_model(model, name, compress_to_fp16=precision == "fp16")
-        assert twinrun("compare", net[0], name, *net[1:], expect="match").comparison["checks"][-1]["precision"] == precision
+        assert (
+            twinrun("compare", net[0], name, *net[1:], expect="match").comparison["checks"][-1]["precision"]
+            == precision
+        )
     shown = twinrun("inspect", "half.xml", expect=0).json
-    assert (shown["inputs"][0]["shape"], shown["operators"]["Convolution"], shown["precision"]) == ([-1, 3, 12, 12], 3, "fp16")
+    assert (shown["inputs"][0]["shape"], shown["operators"]["Convolution"], shown["precision"]) == (
+        [-1, 3, 12, 12],
+        3,
+        "fp16",
+    )
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
@@ -79,14 +92,18 @@ def test_a_custom_operator_is_named_and_a_plugin_supplies_it(net, backend):
     ],
 )
 def test_a_program_that_fails_gives_its_stage_and_last_words(net, code, words):
-    result = twinrun("compare", *net, "--test", script(f"print('last words', flush=True)\n{code}"), "--timeout", "2", expect=3)
+    result = twinrun(
+        "compare", *net, "--test", script(f"print('last words', flush=True)\n{code}"), "--timeout", "2", expect=3
+    )
     assert words in result.error["message"]
     assert (result.error["stage"], result.error["log"]) == ("run", "last words\n")
     assert "last words" in result.stderr
 
 
 def test_a_mismatch_wins_over_a_crash(net):
-    result = twinrun("compare", *net, "--test", script("sys.exit(1)"), "--test", fake(nodes={"tanh": "scale"}), expect="mismatch")
+    result = twinrun(
+        "compare", *net, "--test", script("sys.exit(1)"), "--test", fake(nodes={"tanh": "scale"}), expect="mismatch"
+    )
     assert [each["verdict"] for each in result.json["comparisons"]] == ["error", "mismatch"]
 
 
@@ -112,9 +129,14 @@ def wait_until(condition):
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
 def test_nothing_outlives_the_program(net, sent):
     Path("tmp").mkdir()
-    stubborn = script("import subprocess, time; subprocess.Popen(['sleep', '99'], start_new_session=True); open('started', 'w'); time.sleep(99)")
+    stubborn = script(
+        "import subprocess, time; subprocess.Popen(['sleep', '99'], start_new_session=True)\n"
+        "open('started', 'w'); time.sleep(99)"
+    )
     command = [PROGRAM, "compare", *net, "--test", "openvino", "--test", stubborn]
-    process = subprocess.Popen(command, env={**os.environ, "TMPDIR": "tmp"}, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = subprocess.Popen(
+        command, env={**os.environ, "TMPDIR": "tmp"}, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
     try:
         wait_until(Path("started").exists)
         started = descendants(process.pid)

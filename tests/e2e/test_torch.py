@@ -60,9 +60,13 @@ def test_each_kind_of_file_matches_its_export_and_no_other(module, kind):
     module.head.bias.data += 1  # So that the weights cannot be those that build() makes.
     torch.export.save(torch.export.export(module, example()), "net.pt2")
     torch.jit.trace(module, example()).save("net.pt")
-    torch.save({"epoch": 3, "state_dict": {f"module.{key}": value for key, value in module.state_dict().items()}}, "w.pth")
+    torch.save(
+        {"epoch": 3, "state_dict": {f"module.{key}": value for key, value in module.state_dict().items()}}, "w.pth"
+    )
     safetensors.torch.save_file(module.state_dict(), "w.safetensors")
-    arguments = {"pt2": ["net.pt2"], "script": ["net.pt"]}.get(kind, ["model.py:build", "--ref", f"torch:weights=w.{kind}"])
+    arguments = {"pt2": ["net.pt2"], "script": ["net.pt"]}.get(
+        kind, ["model.py:build", "--ref", f"torch:weights=w.{kind}"]
+    )
     export(module, dynamo=kind == "pt2")
     result = compare(*arguments, "--test", "openvino", expect="match")
     assert {check["outputs"][0]["bound"] for check in result.comparison["checks"]} == {"measured"}
@@ -83,7 +87,9 @@ def test_a_checkpoint_is_loaded_weights_only(module):
 
 
 def test_vary_shapes_catches_a_size_frozen_at_export():
-    source = "import torch\nclass Net(torch.nn.Module):\n    def forward(self, x):\n        return x.sin().sum(1) / {}\n"
+    source = (
+        "import torch\nclass Net(torch.nn.Module):\n    def forward(self, x):\n        return x.sin().sum(1) / {}\n"
+    )
     np.save("x.npy", nets.image())
     for size, verdict in (("x.shape[0]", "match"), ("len(x)", "mismatch")):
         Path("model.py").write_text(source.format(size))
@@ -96,7 +102,9 @@ def test_vary_shapes_catches_a_size_frozen_at_export():
 def test_locate_tells_the_export_from_the_runtime(module):
     module.body[1].eps = 0.1
     export(module)
-    result = twinrun("locate", "model.py:build", "net.onnx", "--ref", "torch:mode=eval", "--inputs", "x.npy", expect="mismatch")
+    result = twinrun(
+        "locate", "model.py:build", "net.onnx", "--ref", "torch:mode=eval", "--inputs", "x.npy", expect="mismatch"
+    )
     assert result.culprits == []
     assert "came with the export" in result.comparison["location"]["reason"]
 
@@ -104,4 +112,8 @@ def test_locate_tells_the_export_from_the_runtime(module):
 def test_inspect(module):
     torch.export.save(torch.export.export(module, example()), "net.pt2")
     shown = twinrun("inspect", "net.pt2", expect=0).json
-    assert (shown["inputs"][0]["shape"], shown["outputs"][0]["shape"], shown["operators"]["aten.conv2d.default"]) == ([2, 3, 12, 12], [2, 5], 1)
+    assert (shown["inputs"][0]["shape"], shown["outputs"][0]["shape"], shown["operators"]["aten.conv2d.default"]) == (
+        [2, 3, 12, 12],
+        [2, 5],
+        1,
+    )

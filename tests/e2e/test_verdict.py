@@ -16,15 +16,25 @@ from nets import Net
 @pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
 def test_the_size_of_the_outputs_does_not_matter(net, scale):
     nets.classifier(lambda net, y: net.Mul(y, scale)).save("net.onnx")
-    result = twinrun("compare", *net, "--test", "onnxruntime", "--test", "openvino", "--test", "onnx-reference", expect="match")
+    result = twinrun(
+        "compare", *net, "--test", "onnxruntime", "--test", "openvino", "--test", "onnx-reference", expect="match"
+    )
     assert [each["scope"] for each in result.json["comparisons"]] == ["optimizer", "runtime", "runtime"]
     assert "optimiser only" in result.comparison["headline"]
-    twinrun("compare", *net, "--test", fake(after="y = {k: v * np.float32(1.0001) for k, v in y.items()}"), expect="mismatch")
+    twinrun(
+        "compare",
+        *net,
+        "--test",
+        fake(after="y = {k: v * np.float32(1.0001) for k, v in y.items()}"),
+        expect="mismatch",
+    )
 
 
 @pytest.mark.parametrize("reference", ["onnxruntime", "openvino", "onnx-reference", fake()])
 def test_noise_is_measured_whatever_the_reference(net, reference):
-    result = twinrun("compare", *net, "--ref", reference, "--test", fake(nodes={"stem_norm": "attribute"}), expect="mismatch")
+    result = twinrun(
+        "compare", *net, "--ref", reference, "--test", fake(nodes={"stem_norm": "attribute"}), expect="mismatch"
+    )
     assert result.outputs[0]["bound"] == "measured"
     assert result.comparison["checks"][0]["precision"] == "fp32"
 
@@ -34,7 +44,15 @@ def test_a_lower_precision_matches_only_where_it_is_allowed(net, dtype, precisio
     result = twinrun("compare", *net, "--test", fake(each=dtype), "--precision", precision, expect="match")
     assert 0.1 < result.outputs[0]["noise_ratio"] < 5
     assert twinrun("compare", *net, "--test", fake(each=dtype), expect="mismatch").causes == ["reduced_precision"]
-    twinrun("compare", *net, "--test", fake(each=dtype, nodes={"pool": "attribute"}), "--precision", precision, expect="mismatch")
+    twinrun(
+        "compare",
+        *net,
+        "--test",
+        fake(each=dtype, nodes={"pool": "attribute"}),
+        "--precision",
+        precision,
+        expect="mismatch",
+    )
 
 
 def test_a_runtime_that_lowers_the_precision_is_run_again(net):
@@ -46,8 +64,14 @@ def test_a_runtime_that_lowers_the_precision_is_run_again(net):
     model = onnx.load("net.onnx")
     damage(model, "stem_norm", "attribute")
     onnx.save(model, "subtle.onnx")
-    checks = twinrun("compare", net[0], "subtle.onnx", *net[1:], "--test", "openvino", expect="mismatch").comparison["checks"]
-    assert {check["name"]: check["verdict"] for check in checks} == {"as_configured": "match", "full_precision": "mismatch", "export": "mismatch"}
+    checks = twinrun("compare", net[0], "subtle.onnx", *net[1:], "--test", "openvino", expect="mismatch").comparison[
+        "checks"
+    ]
+    assert {check["name"]: check["verdict"] for check in checks} == {
+        "as_configured": "match",
+        "full_precision": "mismatch",
+        "export": "mismatch",
+    }
 
 
 def test_the_figures_are_numpys(net):
@@ -58,7 +82,9 @@ def test_the_figures_are_numpys(net):
     [output] = twinrun("compare", *net, "--test", script("save(logits=np.load('got.npy'))"), expect="mismatch").outputs
     assert output["max_abs"]["error"] == pytest.approx(9, 1e-5)
     assert output["max_abs"]["index"] == output["max_rel"]["index"] == [1, expected[1].argmin()]
-    assert output["cosine"] == pytest.approx(np.vdot(got, expected) / np.linalg.norm(got) / np.linalg.norm(expected), 1e-5)
+    assert output["cosine"] == pytest.approx(
+        np.vdot(got, expected) / np.linalg.norm(got) / np.linalg.norm(expected), 1e-5
+    )
     assert output["snr_db"] == pytest.approx(20 * np.log10(np.linalg.norm(expected) / 9), 1e-4)
     assert (output["out_of_bounds"], output["top1_changes"], output["top1_rows"]) == (1 / 20, 1, 2)
 
@@ -83,7 +109,9 @@ def test_outputs_are_never_passed_over_silently(net):
     twinrun("compare", *net, *lost, "--ignore-output", "other", expect="match")
     assert "'more'" in twinrun("compare", *net, "--test", fake(after="y['more'] = 1"), expect="match").notes
     renamed = ["--test", fake(after="y = {'b': y['other'], 'a': y['logits']}")]
-    assert [each["paired_by"] for each in twinrun("compare", *net, *renamed, expect="mismatch").outputs] == ["position"] * 2
+    assert [each["paired_by"] for each in twinrun("compare", *net, *renamed, expect="mismatch").outputs] == [
+        "position"
+    ] * 2
     twinrun("compare", *net, *renamed, "--map", "logits=a", expect="match")
 
 
@@ -108,17 +136,26 @@ def test_tensors_that_steer_are_not_perturbed():
     net = Net()
     x = net.input("image", [1, 3, 12, 12])
     size = net.Cast(net.Floor(net.Mul(net.Cast(net.Shape(x), to=1), np.float32([1, 1, 1.5, 1.5]))), to=7)
-    grown = net.Resize(net.Resize(nets.features(net, x), "", net.input("scales", [4]), mode="linear"), "", "", net.Mul(size, [1, 2, 1, 1]))
+    grown = net.Resize(
+        net.Resize(nets.features(net, x), "", net.input("scales", [4]), mode="linear"),
+        "",
+        "",
+        net.Mul(size, [1, 2, 1, 1]),
+    )
     np.savez("x.npz", image=nets.image(batch=1), scales=np.float32([1, 1, 1.5, 1.5]))
     arguments = [net.ending(grown).save("net.onnx"), "--inputs", "x.npz", "--precision", "fp16"]
-    assert twinrun("compare", *arguments, "--test", fake(each="float16"), expect="match").outputs[0]["bound"] == "measured"
+    assert (
+        twinrun("compare", *arguments, "--test", fake(each="float16"), expect="match").outputs[0]["bound"] == "measured"
+    )
     twinrun("compare", *arguments, "--test", fake(each="float16", nodes={"join": "scale"}), expect="mismatch")
 
 
 def test_a_quantized_model_is_judged_in_steps(net):
     small = nets.convert("net.onnx", "int8")
     for models in ([small], ["net.onnx", small]):
-        result = twinrun("compare", *models, *net[1:], "--test", "onnxruntime", "--test", "onnx-reference", expect="match")
+        result = twinrun(
+            "compare", *models, *net[1:], "--test", "onnxruntime", "--test", "onnx-reference", expect="match"
+        )
         assert result.comparison["checks"][0]["precision"] == "int8"
     twinrun("compare", small, *net[1:], "--test", fake(nodes={"tanh": "zero"}), expect="mismatch")
 
@@ -135,7 +172,9 @@ def test_a_model_over_2_gb():
         table.write(np.random.default_rng(0).standard_normal((4, width), np.float32).tobytes())
     net = Net()
     net.ending(net.Tanh(net.Gather("table", net.input("ids", [2], np.int64)), name="tanh"))
-    weight = net.graph.initializer.add(name="table", dims=[rows, width], data_type=1, data_location=onnx.TensorProto.EXTERNAL)
+    weight = net.graph.initializer.add(
+        name="table", dims=[rows, width], data_type=1, data_location=onnx.TensorProto.EXTERNAL
+    )
     weight.external_data.add(key="location", value="table.bin")
     np.save("ids.npy", [rows - 1, rows - 3])
     Path("big.onnx").write_bytes(net.model().SerializeToString())

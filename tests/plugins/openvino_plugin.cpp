@@ -1,6 +1,6 @@
 // The operator example.Negate for OpenVINO.
 #include <openvino/core/extension.hpp>
-#include <openvino/frontend/extension/conversion.hpp>
+#include <openvino/frontend/onnx/extension/conversion.hpp>
 #include <openvino/op/negative.hpp>
 
 namespace {
@@ -11,5 +11,4 @@ ov::OutputVector negate(const ov::frontend::NodeContext& node) {
 
 }  // namespace
 
-OPENVINO_CREATE_EXTENSIONS({std::make_shared<ov::frontend::ConversionExtension>("example.Negate",
-                                                                                ov::frontend::CreatorFunction(negate))})
+OPENVINO_CREATE_EXTENSIONS({std::make_shared<ov::frontend::onnx::ConversionExtension>("Negate", "example", negate)})

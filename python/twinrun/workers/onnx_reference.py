@@ -19,7 +19,7 @@ from twinrun.workers.wire import Array, InputError, Tensor, check_type
 class Perturb(OpRun):
     op_domain = "ai.twinrun"
 
-    def _run(self, values: Any, rounding_fields: Array, site_fields: Array) -> tuple[Any]:  # type: ignore[override]
+    def _run(self, values: Any, rounding_fields: Array, site_fields: Array) -> tuple[Any]:
         if not isinstance(values, (np.ndarray, np.generic)):
             return (values,)
         values = np.asarray(values)
@@ -33,13 +33,20 @@ class Perturb(OpRun):
         return (values,)
 
 
-# The evaluator has these two only from opset 19, which added types and changed nothing else.
+# The evaluator has these two only from opset 19, which added types and changed nothing else. It passes them the
+# attributes of the newest opset too.
 class QuantizeLinear(QuantizeLinear_19):
     op_domain = ""
+
+    def _run(self, x: Array, scale: Array, zero: Array | None = None, axis: int = 1, **_newer: Any) -> Any:
+        return super()._run(x, scale, zero, axis=axis)
 
 
 class DequantizeLinear(DequantizeLinear_19):
     op_domain = ""
+
+    def _run(self, x: Array, scale: Array, zero: Array | None = None, axis: int = 1, **_newer: Any) -> Any:
+        return super()._run(x, scale, zero, axis=axis)
 
 
 def describe() -> dict[str, Any]:
@@ -65,7 +72,7 @@ class ReferenceSession:
     def __init__(self, path: str) -> None:
         model = onnx.load(path)
         opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
-        older = [QuantizeLinear, DequantizeLinear] if opset < 19 else []
+        older: list[type[OpRun]] = [QuantizeLinear, DequantizeLinear] if opset < 19 else []
         self._evaluator = ReferenceEvaluator(model, new_ops=[Perturb, *older])
         self.info = describe()
 

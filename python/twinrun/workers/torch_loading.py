@@ -39,7 +39,7 @@ def load_exported(path: Path) -> tuple[Model, list[dict[str, Any]]]:
         # Arguments that are not tensors were fixed at export, and stand in the signature as their values.
         given = dict(zip((port["name"] for port in ports), tensors, strict=True))
         specs = (spec for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT")
-        leaves = [given[spec.arg.name] if spec.arg.name in given else spec.arg.value for spec in specs]  # type: ignore[union-attr]
+        leaves = [given.get(spec.arg.name, getattr(spec.arg, "value", None)) for spec in specs]
         arguments, keywords = program.call_spec.in_spec.unflatten(leaves)
         return module(*arguments, **keywords)
 

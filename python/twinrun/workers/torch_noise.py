@@ -37,7 +37,7 @@ UNKNOWN_TERMS = 256
 
 def _summed_terms(name: str, arguments: Sequence[Any]) -> float:
     if name in CONVOLUTIONS:
-        return math.prod(arguments[1].shape[1:])
+        return int(math.prod(arguments[1].shape[1:]))
     if name in PRODUCTS:
         return int(arguments[1 if "add" in name else 0].shape[-1])
     return UNKNOWN_TERMS if name in SUMS or "attention" in name else 0
@@ -55,7 +55,7 @@ class NoiseMode(TorchDispatchMode):
     """Only what depends on the inputs' values is perturbed: sizes and grids that are kept in floats must stay exact."""
 
     def __init__(self, rounding: noise.Rounding) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._rounding = rounding
         self._sites = 0
         self._data: set[int] = set()

@@ -161,7 +161,7 @@ class TorchSession:
         for buffer in self._model.buffers() if isinstance(self._model, torch.nn.Module) else ():
             if 0 not in buffer.stride():
                 stack.callback(buffer.copy_, buffer.clone())
-        stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined,no-untyped-call]
+        stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
         mode = NoiseMode(rounding)
         for tensor in inputs:
             mode.admit(tensor)

@@ -1,0 +1,32 @@
+"""The docs' examples run, and their links lead somewhere."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+
+import nets
+from harness import PROGRAM, ROOT
+
+PAGES = {page.name: page for page in sorted((ROOT / "docs").glob("*.md"))}
+EXAMPLES = {name: "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)) for name, page in PAGES.items()}
+
+
+@pytest.mark.parametrize("page", [name for name, example in EXAMPLES.items() if example])
+def test_examples_run(net, page):
+    nets.convert("net.onnx", "fp16")
+    for line in EXAMPLES[page].splitlines():
+        done = subprocess.run([PROGRAM, *shlex.split(line, comments=True)[1:]], capture_output=True, text=True)
+        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *PAGES.values()]:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            text = (page.parent / path if path else page).read_text()
+            headings = [
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+                for title in re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            ]
+            assert not anchor or anchor in headings, f"{page.name}: {path}#{anchor}"
