@@ -25,7 +25,7 @@ bool is_idle(const std::string& name, const std::string& value) {
   const auto only = [&](const char* characters) { return value.find_first_not_of(characters) == std::string::npos; };
   if (name == "strides" || name == "dilations" || name == "group") return only("[1,]");
   if (name == "pads" || name == "ceil_mode" || name == "storage_order" || name == "training_mode") return only("[0,]");
-  return name == "momentum" || value == "NOTSET";
+  return name == "momentum" || name == "stash_type" || value == "NOTSET";
 }
 
 std::string attribute_text(const std::string& name, std::string value) {

@@ -149,8 +149,7 @@ def convert(path, precision):
     return target
 
 
-def distance(first, second):
-    """The largest difference between two models' outputs on one sample, by ONNX Runtime alone."""
+def answer(path):
+    """A model's first output on one fixed sample, by ONNX Runtime alone."""
     sample = {"image": np.random.default_rng(0).standard_normal((1, 3, 12, 12), np.float32)}
-    a, b = (onnxruntime.InferenceSession(path).run(None, sample)[0] for path in (first, second))
-    return np.abs(a - b).max()
+    return onnxruntime.InferenceSession(path).run(None, sample)[0]

@@ -23,7 +23,7 @@ def test_examples_run(net, page):
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *PAGES.values()]:
-        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        for path, anchor in re.findall(r"\]\(([^)# ]*)#?([^) ]*)\)", page.read_text()):
             text = (page.parent / path if path else page).read_text()
             headings = [
                 re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")

@@ -29,7 +29,7 @@ def reaches_output(path, planted):
     model = onnx.load(path)
     damage(model, *planted)
     onnx.save(model, "alone.onnx")
-    return nets.distance(path, "alone.onnx") > 1e-4
+    return np.abs(nets.answer(path) - nets.answer("alone.onnx")).max() > 1e-4
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -44,7 +44,9 @@ def test_faulty_kernels(seed):
     planted = dict(filter(lambda each: reaches_output(path, each), planted.items()))
     result = twinrun("locate", path, "--test", fake(nodes=planted), expect="mismatch" if planted else "match")
     assert sorted(result.culprits) == sorted([name] for name in planted)
-    assert result.causes == []
+    if result.causes:  # A fault on a linear path to the output really does scale or shift it.
+        assert result.causes == ["output_scale"]
+        assert np.corrcoef(nets.answer(path).ravel(), nets.answer("alone.onnx").ravel())[0, 1] > 1 - 1e-9
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -106,7 +106,7 @@ def test_a_fault_in_an_export_of_vit_is_found(vit):
     [culprit] = twinrun("locate", export, "faulty.onnx", *inputs, expect="mismatch").comparison["culprits"]
     assert culprit["nodes"] == [guilty]
     assert culprit["descriptions"][0].startswith(
-        "model.vit.encoder.layer.6.layernorm_after: LayerNormalization(Tensor[1,197,768]"
+        "model.vit.layers.6.layernorm_after: LayerNormalization(Tensor[1,197,768]"
     )
     assert "epsilon is 0.01" in culprit["detail"]
 

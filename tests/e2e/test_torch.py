@@ -38,7 +38,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::torch.ji
 def module():
     Path("model.py").write_text(SOURCE)
     np.save("x.npy", nets.image())
-    module = runpy.run_path("model.py")["build"]().eval()
+    module = runpy.run_path("model.py", run_name="model")["build"]().eval()
     export(module)
     return module
 

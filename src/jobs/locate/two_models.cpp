@@ -97,7 +97,7 @@ class Search {
   }
 
   // The first nodes with the same operator; what follows those, which the test model may have folded into it; and
-  // then the tensors that are closest in value.
+  // then the node's own input, and the tensors that are closest in value.
   std::vector<std::string> candidates(const Alignment& now, size_t node, const NamedTensor& made) const {
     if (const auto paired = aligner_.paired_output(made.name)) return {*paired};
     const NodeSet group = group_of(now, node);
@@ -106,10 +106,17 @@ class Search {
       twins = closest_results(nodes_after_agreement(now, group, depth), made.tensor, model().nodes()[node].op);
     }
     std::vector<std::string> names;
+    std::vector<std::string> unchanged;
     const auto add = [&](const std::string& name) {
       if (find(aligner_.reference_values(), name) != nullptr && std::ranges::count(names, name) == 0)
         names.push_back(name);
     };
+    // A step that the reference lacks altogether should have left its input as it was.
+    for (const std::string& read : model().nodes()[node].reads) {
+      const auto agreed = now.counterparts.find(read);
+      if (agreed != now.counterparts.end() && at(now.values, read).shape() == made.tensor.shape())
+        unchanged.push_back(agreed->second.name);
+    }
     for (std::string name : twins) {
       add(name);
       for (int step = 0; step < 2 && reference().consumers(name).size() == 1; ++step) {
@@ -118,6 +125,7 @@ class Search {
         if (value != nullptr && value->shape() == made.tensor.shape()) add(name);
       }
     }
+    std::ranges::for_each(unchanged, add);
     std::ranges::for_each(closest_results(nodes_after_agreement(now, group), made.tensor, ""), add);
     return names;
   }
@@ -234,6 +242,7 @@ class Search {
     std::vector<std::string> lines = {
         fmt::format("It has no counterpart in the reference model: {}.", join(replay.symptoms(), "; "))};
     if (!differences.empty()) lines.push_back(fmt::format("What differs: {}.", join(differences, "; ")));
+    if (theirs.empty()) lines.emplace_back("The reference has no such step.");
     if (!theirs.empty() && theirs.size() <= 4) lines.push_back("The reference has here: " + join(theirs, " -> "));
     lines.push_back(fmt::format("Putting the reference's '{}' in its place cures {}.", repair.counterpart,
                                 repair.after.astray.empty() ? "the outputs" : "the nodes after it"));
