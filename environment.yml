@@ -48,6 +48,10 @@ dependencies:
   - transformers=5.17.0
   - pip:
       - openvino==2026.5.1
+      - iree-base-compiler==3.14.0
+      - iree-base-runtime==3.14.0
+      # What the TensorRT back end is checked against.
+      - tensorrt-stubs==10.13.0.35.1
       # The peer in benchmarks/, and an independent writer of its JSON in the tests.
       - polygraphy==0.53.6
       - onnx_graphsurgeon==0.6.1

@@ -12,8 +12,8 @@ find_path(LIBZIP_INCLUDE zip.h REQUIRED)
 find_library(LIBZIP_LIBRARY zip REQUIRED)
 
 # Optional: without OpenCV pictures are refused, and without a runtime's headers its worker is not built.
-# The runtimes' libraries are never linked; they are found when twinrun runs.
-find_package(OpenCV QUIET COMPONENTS core imgcodecs imgproc)
+# But for OpenCV's, the runtimes' libraries are not linked; they are found when twinrun runs.
+find_package(OpenCV QUIET COMPONENTS core imgcodecs imgproc OPTIONAL_COMPONENTS dnn)
 find_package(Python3 QUIET COMPONENTS Interpreter)
 option(TWINRUN_ONNXRUNTIME "Build the ONNX Runtime worker, if its headers are found" ON)
 option(TWINRUN_OPENVINO "Build the OpenVINO worker, if its headers are found" ON)

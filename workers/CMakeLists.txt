@@ -25,5 +25,10 @@ endfunction()
 twinrun_worker(onnxruntime ${TWINRUN_ONNXRUNTIME} ${ONNXRUNTIME_INCLUDE})
 twinrun_worker(openvino ${TWINRUN_OPENVINO} ${OPENVINO_INCLUDE})
 
+if(TARGET opencv_dnn)
+  twinrun_worker(opencv ON "${OpenCV_INCLUDE_DIRS}")
+  target_link_libraries(opencv-worker PRIVATE opencv_dnn opencv_core)
+endif()
+
 file(MAKE_DIRECTORY ${TWINRUN_LIBEXEC})
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python ${TWINRUN_LIBEXEC}/python SYMBOLIC)

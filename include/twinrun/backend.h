@@ -37,6 +37,9 @@ struct Capabilities {
   Perturbation perturbation = Perturbation::none;
   bool follows_graph = false;            // Runs the nodes as they are written, with no fusion.
   std::optional<Option> full_precision;  // The option that stops it from lowering the precision.
+  std::optional<Option> trace_calls;     // The option that makes a run return each call's results too.
+  bool takes_functions = true;           // If not, an ONNX model's local functions are inlined first.
+  bool keeps_low_ranks = true;           // If not, it returns scalars and vectors as matrices.
   std::vector<Option> optimizer_levels;  // Ever less optimisation, ending with none.
 };
 
@@ -46,6 +49,7 @@ struct LoadRequest {
   // An ONNX model's own names, in order, for runtimes that rename.
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;
+  bool temporary = false;    // A cut or the like, not worth caching.
   bool new_process = false;  // Nothing that an earlier session left behind may reach this one.
 };
 

@@ -16,7 +16,7 @@ struct Failure {
   ErrorKind kind = ErrorKind::input;
   std::string message;  // What came, what was expected, and what to do.
   std::string backend;
-  std::string stage;  // "start", "load" or "run".
+  std::string stage;  // "start", "load", "import", "compile" or "run".
   std::string node;   // The node that the runtime could not take, where that can be told.
   std::string log;    // The tail of what the runtime printed.
 };

@@ -102,8 +102,15 @@ struct Pattern {
   std::string text;
 };
 
+// A call in a PyTorch model.
+struct Source {
+  std::string call;
+  std::string file;
+  int line = 0;
+};
+
 struct Culprit {
-  std::string kind;  // "node", "fused", "group", "drift" or "model_difference".
+  std::string kind;  // "node", "fused", "group", "drift", "model_difference" or "call".
   std::vector<std::string> nodes;
   std::vector<std::string> descriptions;
   std::string detail;
@@ -112,6 +119,7 @@ struct Culprit {
   std::string right_side;                    // By onnx-reference: "reference", "test", "neither" or "unknown".
   std::string third_opinion;
   std::string repro;
+  std::optional<Source> source;
 };
 
 struct Location {
@@ -124,11 +132,13 @@ struct Layer {
   std::string node;
   std::string description;
   std::string tensor;
-  std::string status;  // "ok", "made", "inherited" or "no_counterpart".
+  std::string status;  // "ok", "made", "inherited", "no_counterpart" or "no_node".
   std::optional<double> noise_ratio;
   std::optional<double> own_noise_ratio;  // With the inputs that the test side really had.
   double max_abs_error = 0;
   double relative_l2 = 0;
+  std::optional<Source> source;  // If the layer is a call; `nodes` are then those that it became.
+  std::vector<std::string> nodes;
 };
 
 struct Comparison {

@@ -1,1 +1,26 @@
-"""The Python side of twinrun."""
+"""Tells whether a deployed model still gives the answers of the original; if not, where and why."""
+
+from twinrun import testing
+from twinrun.jobs import backends, compare, diff, inspect, locate, run
+from twinrun.options import Options
+from twinrun.results import BackendError, Cause, Comparison, Culprit, InputError, Layer, Result, Source, TwinrunError
+
+__all__ = [
+    "BackendError",
+    "Cause",
+    "Comparison",
+    "Culprit",
+    "InputError",
+    "Layer",
+    "Options",
+    "Result",
+    "Source",
+    "TwinrunError",
+    "backends",
+    "compare",
+    "diff",
+    "inspect",
+    "locate",
+    "run",
+    "testing",
+]

@@ -183,7 +183,7 @@ void add_settings_arguments(Arguments& arguments, Settings& options) {
 void add_compare_arguments(Arguments& arguments, CompareOptions& options) {
   arguments.insert(arguments.end(),
                    {
-                       {"MODEL", "", "The original: .onnx, .pt2, .pt, file.py:function or .xml",
+                       {"MODEL", "", "The original: .onnx, .pt2, .pt, file.py:function, .xml, .engine or .vmfb",
                         [&](const auto& text) { options.model = text; }, Count::required},
                        {"TEST_MODEL", "", "The deployed model, if it is another file",
                         [&](const auto& text) { options.test_model = text; }},

@@ -12,11 +12,13 @@
 #include "formats/polygraphy.h"
 #include "formats/raw.h"
 #include "formats/safetensors.h"
+#include "formats/trtexec.h"
 
 namespace twinrun {
 namespace {
 
-constexpr std::string_view known_kinds = ".npy, .npz, .pb, .safetensors, .bin, .raw, Polygraphy's .json, and pictures";
+constexpr std::string_view known_kinds =
+    ".npy, .npz, .pb, .safetensors, .bin, .raw, Polygraphy's or trtexec's .json, and pictures";
 
 using SharedReading = std::shared_ptr<const Reading>;
 
@@ -43,6 +45,7 @@ Tensors read_sample_file(const fs::path& path, const Reading& reading) {
   if (kind == ".npz") return read_npz(path);
   if (kind == ".pb") return {{"", read_pb(path).tensor}};
   if (kind == ".safetensors") return read_safetensors(path);
+  if (const auto dump = parse_trtexec_name(path)) return {{dump->name, read_raw(path, dump->dtype, dump->shape)}};
   const Port port = port_for(path, reading);
   if (is_picture(path)) return {{"", read_picture(path, reading.pictures, port)}};
   if (!port.axes) fail_input("{} is raw bytes, and its shape is not known; state it with --shape", path.string());
@@ -66,24 +69,29 @@ fs::path numbered_pb(const fs::path& folder, const Reading& reading, size_t inde
   return folder / fmt::format("{}_{}.pb", reading.outputs ? "output" : "input", index);
 }
 
-// ONNX's layout goes by position; the names inside count only where they are the model's own.
+// ONNX's layout and recordings go by position; the names inside count only where they are the model's own.
+Tensors named_only_if_known(Tensors tensors, const Reading& reading) {
+  const bool known = std::ranges::all_of(
+      reading.ports, [&](const Port& port) { return port.name.empty() || find(tensors, port.name) != nullptr; });
+  for (NamedTensor& tensor : tensors) {
+    if (!known) tensor.name.clear();
+  }
+  return tensors;
+}
+
 Tensors read_data_set(const fs::path& folder, const Reading& reading) {
   Tensors tensors;
   while (fs::exists(numbered_pb(folder, reading, tensors.size())))
     tensors.push_back(read_pb(numbered_pb(folder, reading, tensors.size())));
-  const bool named =
-      std::ranges::all_of(reading.ports, [&](const Port& port) { return find(tensors, port.name) != nullptr; });
-  for (NamedTensor& tensor : tensors) {
-    if (!named) tensor.name.clear();
-  }
-  return tensors;
+  return named_only_if_known(tensors, reading);
 }
 
 // One file for each tensor, named as the tensor is.
 Tensors read_named_files(const fs::path& folder, const Reading& reading) {
   Tensors tensors;
   for (const fs::path& file : entries_of(folder)) {
-    if (!holds_one_sample(file)) continue;
+    const auto dump = parse_trtexec_name(file);
+    if (!holds_one_sample(file) || (dump && dump->is_output != reading.outputs)) continue;
     for (auto& [name, tensor] : read_sample_file(file, reading))
       tensors.push_back({name.empty() ? file.stem().string() : name, tensor});
   }
@@ -102,7 +110,9 @@ Samples list_folder(const fs::path& folder, const SharedReading& reading) {
         entries, [&](const fs::path& entry) { return entry.stem() == port.name && holds_one_sample(entry); });
   };
   const bool named_files = reading->ports.size() > 1 && std::ranges::all_of(reading->ports, has_file);
-  if (named_files || fs::exists(numbered_pb(folder, *reading, 0)))
+  const bool dumped =
+      std::ranges::any_of(entries, [](const fs::path& entry) { return parse_trtexec_name(entry).has_value(); });
+  if (named_files || dumped || fs::exists(numbered_pb(folder, *reading, 0)))
     return {.sources = {folder_as_sample(folder, reading)}};
 
   const auto is_data_set = [](const fs::path& entry) { return entry.filename().string().starts_with("test_data_set"); };
@@ -145,10 +155,16 @@ Samples list_samples(const fs::path& path, const Reading& reading) {
   Samples samples;
   if (is_recording(path)) {
     samples = recorded_samples(path, read_recording(path), reading.outputs ? Recorded::outputs : Recorded::inputs);
+    for (Samples::Source& source : samples.sources) {
+      source.read = [shared, read = source.read] { return named_only_if_known(read(), *shared); };
+    }
   } else if (fs::is_directory(path)) {
     samples = list_folder(path, shared);
   } else if (extension_of(path) == ".json") {
-    samples = list_polygraphy(path, reading);
+    const auto printed = read_trtexec_json(path);
+    samples = printed
+                  ? Samples{.sources = {{path.filename(), [printed] { return *printed; }}}, .digits = trtexec_digits}
+                  : list_polygraphy(path, reading);
   } else if (holds_one_sample(path)) {
     samples.sources = {{path.filename(), [=] { return read_sample_file(path, *shared); }}};
   } else {

@@ -21,6 +21,7 @@ struct Samples {
   };
   std::vector<Source> sources;
   bool seeded = false;
+  std::optional<int> digits;  // The values were printed with only so many.
   std::vector<std::string> notes;
 
   size_t size() const { return sources.size(); }

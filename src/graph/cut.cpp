@@ -5,6 +5,7 @@
 
 #include "core/arrays.h"
 #include "formats/onnx_tensor.h"
+#include "graph/inference.h"
 #include "graph/storage.h"
 
 namespace twinrun::graph {
@@ -171,9 +172,18 @@ Model exposing(const Model& model, const std::vector<std::string>& tensors) {
   Storage storage = model.storage();
   for (const std::string& tensor : tensors) {
     if (model.is_output(tensor)) continue;
-    // No shape: an inferred one may be wrong, and a runtime would hold the tensor to it.
-    write_port({.name = tensor, .dtype = model.port(tensor).dtype}, *storage.proto.mutable_graph()->add_output());
+    // Only the rank, which some runtimes need: an inferred size may be wrong, and they would hold the tensor to it.
+    Port port = model.port(tensor);
+    if (port.axes) port.axes = std::vector<Axis>(port.axes->size());
+    write_port(port, *storage.proto.mutable_graph()->add_output());
   }
+  return Model(std::move(storage));
+}
+
+std::optional<Model> inlined(const Model& model) {
+  if (model.storage().proto.functions().empty()) return std::nullopt;
+  Storage storage = model.storage();
+  inline_functions(storage.proto);
   return Model(std::move(storage));
 }
 

@@ -31,6 +31,9 @@ Model cut(const Model& model, const NodeSet& nodes, const std::vector<Port>& inp
 // The whole model, with these tensors as outputs after its own.
 Model exposing(const Model& model, const std::vector<std::string>& tensors);
 
+// With its local functions written out; nothing if it has none.
+std::optional<Model> inlined(const Model& model);
+
 // The same model, declared for inputs of these shapes.
 Model resized(const Model& model, const Tensors& inputs);
 

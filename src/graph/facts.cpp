@@ -4,6 +4,7 @@
 #include "core/onnx_types.h"
 #include "core/rounding.h"
 #include "core/text.h"
+#include "graph/cut.h"
 #include "graph/operators.h"
 #include "graph/storage.h"
 
@@ -60,8 +61,8 @@ Precision float_precision(const Model& model) {
   std::map<std::string, std::optional<DType>> weights;
   for (const auto& tensor : model.storage().proto.graph().initializer())
     weights[tensor.name()] = from_onnx_type(tensor.data_type());
-  for (const Node& node : model.nodes()) {
-    if (node.constant) continue;
+  for (const size_t index : live_nodes(model)) {
+    const Node& node = model.nodes()[index];
     coarsen(precision, cast_target(node));
     for (const std::string& input : node.inputs) {
       if (weights.contains(input)) coarsen(precision, weights[input]);
@@ -71,16 +72,21 @@ Precision float_precision(const Model& model) {
 }
 
 bool is_quantized(const Model& model) {
-  return std::ranges::any_of(model.nodes(),
-                             [](const Node& node) { return !node.constant && (quantizes(node) || requantizes(node)); });
+  return std::ranges::any_of(live_nodes(model), [&](size_t index) {
+    return quantizes(model.nodes()[index]) || requantizes(model.nodes()[index]);
+  });
 }
 
 Precision weight_precision(const Model& model) {
-  const auto unpacks = [](const Node& node) { return node.op == "DequantizeLinear" || node.op == "MatMulNBits"; };
-  if (std::ranges::any_of(model.nodes(), unpacks)) return Precision::int8;
+  std::set<std::string> used;
+  for (const size_t index : boundary_between(model, {}, names_of(model.outputs())).nodes) {
+    const Node& node = model.nodes()[index];
+    if (node.op == "DequantizeLinear" || node.op == "MatMulNBits") return Precision::int8;
+    used.insert(node.reads.begin(), node.reads.end());
+  }
   std::optional<Precision> precision;
   for (const auto& tensor : model.storage().proto.graph().initializer())
-    coarsen(precision, from_onnx_type(tensor.data_type()));
+    if (used.contains(tensor.name())) coarsen(precision, from_onnx_type(tensor.data_type()));
   return precision.value_or(Precision::fp32);
 }
 

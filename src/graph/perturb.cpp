@@ -5,7 +5,7 @@
 #include "core/arrays.h"
 #include "core/rounding.h"
 #include "formats/onnx_tensor.h"
-#include "graph/inference.h"
+#include "graph/cut.h"
 #include "graph/operators.h"
 #include "graph/storage.h"
 
@@ -189,10 +189,8 @@ class Instrumenter {
 }  // namespace
 
 Model perturbed(const Model& model, bool weights) {
-  Storage storage = model.storage();
-  inline_functions(storage.proto);
-  const Model flat(storage);
-  storage = flat.storage();
+  const Model flat = inlined(model).value_or(model);
+  Storage storage = flat.storage();
   Names data;
   std::vector<std::string> float_inputs;
   for (const Port& port : flat.inputs()) {

@@ -142,6 +142,18 @@ Precisions precisions_of(const Saved& reference, const Saved& test) {
   return precisions;
 }
 
+// Measured noise may be finer than a printed number shows. The stated bound is not.
+Noise with_printing_error(const Noise& noise, const Tensors& expected, int digits) {
+  std::map<std::string, Spread> spreads = noise.measured();
+  for (auto& [name, spread] : spreads) {
+    const Tensor* reference = find(expected, name);
+    if (reference != nullptr)
+      widen(spread,
+            rounding_spread(*reference, Precision::fp32, std::pow(10.0, -digits) / rounding_unit(Precision::fp32)));
+  }
+  return Noise(noise.precision(), spreads);
+}
+
 Noise stored_noise(const Saved& saved, size_t sample, const Rule& rule, const std::vector<Pair>& renamed) {
   std::map<std::string, Spread> spreads;
   if (saved.recording && !saved.recording->noise.empty()) {
@@ -196,6 +208,7 @@ CompareResult diff(const DiffOptions& options) {
                         ? stored_noise(test, order[i], tally.rule(),
                                        pair_outputs(names_of(expected), names_of(got), options.criteria).pairs)
                         : stored_noise(reference, i, tally.rule(), {});
+      if (test.outputs.digits) noise = with_printing_error(noise, expected, *test.outputs.digits);
       tally.add(i, sample, expected, got, noise);
     }
   }

@@ -1,4 +1,4 @@
-// The wire between twinrun and a worker. docs/architecture.md describes it; python/twinrun/workers/wire.py mirrors it.
+// The wire between twinrun and a worker. docs/protocol.md describes it; python/twinrun/workers/wire.py mirrors it.
 #pragma once
 
 #include <functional>
@@ -19,6 +19,8 @@ inline constexpr int worker_socket_fd = 3;
 struct Message {
   std::string type;
   std::string text;             // load: the model's path. error: the reason.
+  std::string stage;            // error: if it knows better than the request does.
+  std::string log;              // error: from a server whose output twinrun cannot see.
   bool bad_input = false;       // error: the user's mistake, not the runtime's.
   std::vector<Option> options;  // load
   std::vector<std::string> input_names;

@@ -122,6 +122,8 @@ Encoded encode(const Message& message) {
   Json json = {{"protocol", protocol_version},
                {"type", message.type},
                {"text", exact_text(message.text)},
+               {"stage", message.stage},
+               {"log", message.log},
                {"bad_input", message.bad_input},
                {"options", Json::array()},
                {"input_names", exact_texts(message.input_names)},
@@ -158,6 +160,8 @@ Message decode(const Encoded& encoded) {
     }
     Message message{.type = json.at("type"),
                     .text = text_from_json(json.value("text", Json(""))),
+                    .stage = json.value("stage", ""),
+                    .log = json.value("log", ""),
                     .bad_input = json.value("bad_input", false),
                     .input_names = texts_from_json(json.value("input_names", Json::array())),
                     .output_names = texts_from_json(json.value("output_names", Json::array())),

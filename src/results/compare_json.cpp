@@ -71,6 +71,10 @@ Json pattern_json(const Pattern& pattern) {
   return {{"kind", pattern.kind}, {"output", pattern.output}, {"text", pattern.text}};
 }
 
+Json source_json(const std::optional<Source>& source) {
+  return source ? Json{{"call", source->call}, {"file", source->file}, {"line", source->line}} : Json();
+}
+
 Json culprit_json(const Culprit& culprit) {
   return {{"kind", culprit.kind},
           {"nodes", culprit.nodes},
@@ -80,7 +84,8 @@ Json culprit_json(const Culprit& culprit) {
           {"output_noise_ratio", optional_number(culprit.output_noise_ratio)},
           {"right_side", culprit.right_side},
           {"third_opinion", culprit.third_opinion},
-          {"repro", culprit.repro}};
+          {"repro", culprit.repro},
+          {"source", source_json(culprit.source)}};
 }
 
 Json layer_json(const Layer& layer) {
@@ -91,7 +96,9 @@ Json layer_json(const Layer& layer) {
           {"noise_ratio", optional_number(layer.noise_ratio)},
           {"own_noise_ratio", optional_number(layer.own_noise_ratio)},
           {"max_abs_error", json_number(layer.max_abs_error)},
-          {"relative_l2", json_number(layer.relative_l2)}};
+          {"relative_l2", json_number(layer.relative_l2)},
+          {"source", source_json(layer.source)},
+          {"nodes", layer.nodes}};
 }
 
 Json comparison_json(const Comparison& comparison) {

@@ -58,9 +58,10 @@ Table layer_table(const std::vector<Layer>& layers) {
   Table table{.title = "Layers",
               .columns = {"error is", "error/noise", "own error/noise", "largest error", "relative L2", "layer"}};
   for (const Layer& layer : layers) {
-    table.rows.push_back({layer.status == "made" ? "MADE" : layer.status, times(layer.noise_ratio),
-                          times(layer.own_noise_ratio), figure(layer.max_abs_error), figure(layer.relative_l2),
-                          layer.description});
+    table.rows.push_back(
+        {layer.status == "made" ? "MADE" : layer.status, times(layer.noise_ratio), times(layer.own_noise_ratio),
+         figure(layer.max_abs_error), figure(layer.relative_l2),
+         layer.nodes.empty() ? layer.description : layer.description + " -> " + quoted_list(layer.nodes)});
   }
   return table;
 }

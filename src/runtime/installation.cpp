@@ -1,5 +1,6 @@
 #include "runtime/installation.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <mutex>
@@ -39,10 +40,12 @@ std::optional<fs::path> library_in(const fs::path& folder, const std::string& st
 
 // Looking in an environment's folders saves starting its interpreter.
 std::optional<Package> package_in(const fs::path& prefix, const std::string& package) {
-  const fs::path inside = fs::path("site-packages") / package;
+  std::string folder = package;
+  std::ranges::replace(folder, '.', '/');
+  const fs::path inside = fs::path("site-packages") / folder;
   const auto versioned = newest_entry(prefix / "lib", [&](const fs::path& path) {
     std::error_code ignored;
-    return path.filename().string().starts_with("python3") && fs::exists(path / inside, ignored);
+    return path.filename().string().starts_with("python3") && fs::exists(path / inside / "__init__.py", ignored);
   });
   if (!versioned) return std::nullopt;
   return Package{prefix / "bin" / "python3", *versioned / inside};
@@ -83,6 +86,9 @@ std::optional<fs::path> search(const BackendSpec& spec, const std::string& packa
     return path ? path : use_prefix(*prefix);
   };
   if (const auto python = spec.option("python")) return try_python(*python);
+  if (const auto caller = from_environment("TWINRUN_PYTHON")) {
+    if (auto path = try_python(*caller)) return path;
+  }
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
     if (auto path = try_prefix(from_environment(variable))) return path;
   }

@@ -11,8 +11,8 @@ namespace twinrun {
 // The folder of the workers and the guard. TWINRUN_LIBEXEC overrides it.
 fs::path helper_folder();
 
-// The interpreter that can import `package`: the one that python= names, else the active environment's, else the one
-// on PATH, else that of the environment twinrun was built in.
+// The interpreter that can import `package`: the one that python= names, else TWINRUN_PYTHON, else the active
+// environment's, else the one on PATH, else that of the environment twinrun was built in.
 std::optional<fs::path> find_python(const BackendSpec& spec, const std::string& package);
 
 struct LibraryPlace {

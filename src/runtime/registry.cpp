@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "core/arrays.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "runtime/exec.h"
@@ -19,7 +20,7 @@ struct OptionRule {
 
 struct BuiltIn {
   std::string name;
-  LibraryPlace place;  // With no stem, the runtime is loaded by a Python worker.
+  LibraryPlace place;  // With no stem a Python worker loads the runtime, and with no package it is linked.
   std::vector<OptionRule> options;
   Capabilities (*capabilities)(const BackendSpec&);
 };
@@ -36,6 +37,18 @@ Capabilities onnxruntime_capabilities(const BackendSpec& spec) {
     if (below) capabilities.optimizer_levels.emplace_back("opt", each);
     below = below || level == each;
   }
+  return capabilities;
+}
+
+Capabilities torch_capabilities(const BackendSpec&) {
+  return {.perturbation = Perturbation::own_hooks,
+          .full_precision = Option{"precision", "fp32"},
+          .trace_calls = Option{"trace", "on"}};
+}
+
+Capabilities opencv_capabilities(const BackendSpec& spec) {
+  Capabilities capabilities{.takes_onnx = true, .takes_functions = false, .keeps_low_ranks = false};
+  if (spec.option("opt") != "none") capabilities.optimizer_levels = {{"opt", "none"}};
   return capabilities;
 }
 
@@ -68,9 +81,23 @@ const std::vector<BuiltIn>& built_ins() {
         {"python"},
         {"threads"},
         {"plugin"}},
+       torch_capabilities},
+      {"tensorrt",
+       {"tensorrt"},
+       {{"precision", {"fp32", "tf32", "fp16"}},
+        {"device"},
+        {"profile"},
+        {"cache", {"on", "off"}},
+        {"plugin"},
+        {"python"}},
        [](const BackendSpec&) {
-         return Capabilities{.perturbation = Perturbation::own_hooks, .full_precision = Option{"precision", "fp32"}};
+         return Capabilities{.takes_onnx = true, .full_precision = Option{"precision", "fp32"}};
        }},
+      {"iree",
+       {"iree.runtime"},
+       {{"target"}, {"device"}, {"flag"}, {"function"}, {"cache", {"on", "off"}}, {"python"}},
+       [](const BackendSpec&) { return Capabilities{.takes_onnx = true, .takes_functions = false}; }},
+      {"opencv", {}, {{"opt", {"none", "all"}}, {"threads"}}, opencv_capabilities},
       {"onnx-reference",
        {"onnx"},
        {{"python"}},
@@ -118,13 +145,13 @@ std::vector<Option> worker_options(const BackendSpec& spec) {
 
 std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSpec& spec) {
   const std::string& package = built_in.place.package;
+  const std::string install =
+      "Run pip install " + (built_in.name == "iree" ? "iree-base-compiler[onnx] iree-base-runtime" : package);
   const std::string absent =
       spec.option("python")
-          ? fmt::format("python={} cannot be run, or has no {}. Run pip install {} there", *spec.option("python"),
-                        package, package)
-          : fmt::format("{} was not found. Run pip install {}, or name an interpreter that has it with python=",
-                        package, package);
-  if (built_in.place.stem.empty()) {
+          ? fmt::format("python={} cannot be run, or has no {}. {} there", *spec.option("python"), package, install)
+          : fmt::format("{} was not found. {}, or name an interpreter that has it with python=", package, install);
+  if (built_in.place.stem.empty() && !package.empty()) {
     const auto python = find_python(spec, package);
     if (!python) fail_absent(absent);
     constexpr const char* start =
@@ -135,10 +162,11 @@ std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSp
   const fs::path worker = helper_folder() / (built_in.name + "-worker");
   if (!fs::exists(worker)) {
     fail_absent(
-        fmt::format("this twinrun was built without {}. Build it again with that runtime's C headers "
+        fmt::format("this twinrun was built without {}. Build it again with that runtime's headers "
                     "installed, as scripts/build does",
                     built_in.name));
   }
+  if (package.empty()) return {worker, "linked"};
   const auto library = find_library(spec, built_in.place);
   if (!library) fail_absent(absent + ", or its library with lib=");
   return {worker, *library};
@@ -163,19 +191,26 @@ std::shared_ptr<Backend> make_backend(const BackendSpec& spec, double timeout_s)
     check_options(spec, {});
     return make_exec_backend(spec, timeout_s);
   }
-  if (spec.name == "tensorrt" || spec.name == "iree" || spec.name == "opencv") {
-    fail_absent(fmt::format(
-        "this twinrun has no {} back end. Drive it with exec:COMMAND, or compare its saved outputs with diff",
-        spec.name));
+  if (spec.name == "live") {
+    check_options(spec, {{"socket"}, {"object"}, {"torch"}});
+    const auto connect = [path = fs::path(spec.option("socket").value_or("")), timeout_s] {
+      return std::make_unique<Worker>(path, timeout_s);
+    };
+    Capabilities capabilities = spec.option("torch") == "on" ? torch_capabilities(spec) : Capabilities{};
+    capabilities.full_precision = Option{"precision", "fp32"};
+    return make_worker_backend(connect, spec.options, capabilities);
   }
   const auto found = std::ranges::find(built_ins(), spec.name, &BuiltIn::name);
   if (found == built_ins().end()) {
-    fail_input("there is no back end '{}'; there are onnxruntime, openvino, torch, onnx-reference and exec:COMMAND",
-               spec.name);
+    fail_input("there is no back end '{}'; there are {} and exec:COMMAND", spec.name,
+               join(names_of(built_ins()), ", "));
   }
   check_options(spec, found->options);
-  return make_worker_backend([&built_in = *found, spec] { return worker_command(built_in, spec); },
-                             worker_options(spec), found->capabilities(spec), timeout_s);
+  return make_worker_backend(
+      [&built_in = *found, spec, timeout_s] {
+        return std::make_unique<Worker>(worker_command(built_in, spec), timeout_s);
+      },
+      worker_options(spec), found->capabilities(spec));
 }
 
 std::vector<BackendStatus> probe_backends(double timeout_s) {

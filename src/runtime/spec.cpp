@@ -110,7 +110,8 @@ std::string default_backend(const fs::path& model, bool as_reference) {
   if (kind == ".engine" || kind == ".trt" || kind == ".plan") return "tensorrt";
   if (kind == ".vmfb") return "iree";
   fail_input(
-      "no back end is known for {}: the kinds are .onnx, .pt2, .pt, file.py:function and .xml. Name one with "
+      "no back end is known for {}: the kinds are .onnx, .pt2, .pt, file.py:function, .xml, .engine and .vmfb. Name "
+      "one with "
       "--ref, --test or --on",
       model.string());
 }

@@ -3,7 +3,9 @@
 #include <array>
 #include <mutex>
 
+#include <poll.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include "core/fail.h"
 
@@ -55,33 +57,29 @@ class WorkerSession : public Session {
 
 class WorkerBackend : public Backend {
  public:
-  WorkerBackend(std::function<std::vector<std::string>()> command, std::vector<Option> options,
-                Capabilities capabilities, double timeout_s)
-      : command_(std::move(command)),
-        options_(std::move(options)),
-        capabilities_(std::move(capabilities)),
-        timeout_s_(timeout_s) {}
+  WorkerBackend(std::function<std::unique_ptr<Worker>()> start, std::vector<Option> options, Capabilities capabilities)
+      : start_(std::move(start)), options_(std::move(options)), capabilities_(std::move(capabilities)) {}
 
   Capabilities capabilities() const override { return capabilities_; }
 
   std::unique_ptr<Session> load(const LoadRequest& request) override {
     std::unique_ptr<Worker> worker = request.new_process ? nullptr : idle_->take();
-    if (!worker) worker = std::make_unique<Worker>(command_(), timeout_s_);
+    if (!worker) worker = start_();
     Message message{.type = "load",
                     .text = fs::absolute(request.model),
                     .options = options_,
                     .input_names = request.input_names,
                     .output_names = request.output_names};
     message.options.insert(message.options.end(), request.overrides.begin(), request.overrides.end());
+    if (request.temporary) message.options.emplace_back("cache", "off");
     SessionInfo info = worker->ask(message, "load").info;
     return std::make_unique<WorkerSession>(std::move(worker), std::move(info), idle_);
   }
 
  private:
-  std::function<std::vector<std::string>()> command_;
+  std::function<std::unique_ptr<Worker>()> start_;
   std::vector<Option> options_;
   Capabilities capabilities_;
-  double timeout_s_;
   std::shared_ptr<IdleWorkers> idle_ = std::make_shared<IdleWorkers>();
 };
 
@@ -95,6 +93,21 @@ Worker::Worker(const std::vector<std::string>& command, double timeout_s) : time
   Process& process = process_.emplace(command, Descriptor(ends[1]));
   channel_.emplace(std::move(ours), [this, &process](int fd, short events) {
     if (!process.wait_for(fd, events, deadline_)) throw TimedOut();
+  });
+}
+
+Worker::Worker(const fs::path& socket_path, double timeout_s) : timeout_s_(timeout_s) {
+  Descriptor ours(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  socket_path.native().copy(address.sun_path, sizeof address.sun_path - 1);
+  if (connect(ours.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+    fail_runtime("cannot reach the Python program at {}: {}", socket_path.string(), system_reason());
+  }
+  channel_.emplace(std::move(ours), [this](int fd, short events) {
+    pollfd watched{.fd = fd, .events = events};
+    while (poll(&watched, 1, 100) <= 0) {
+      if (std::chrono::steady_clock::now() >= deadline_) throw TimedOut();
+    }
   });
 }
 
@@ -113,8 +126,10 @@ Message Worker::ask(const Message& request, const std::string& stage) {
     if (reply) {
       failure.kind = reply->bad_input ? ErrorKind::input : ErrorKind::runtime;
       failure.message = reply->text;
+      failure.log = reply->log;
+      if (!reply->stage.empty()) failure.stage = reply->stage;
     } else {
-      const auto status = process_->wait_for_exit(deadline_in(2));
+      const auto status = process_ ? process_->wait_for_exit(deadline_in(2)) : std::nullopt;
       failure.message = "the worker " + (status ? exit_text(*status) : "closed its socket");
     }
   } catch (const TimedOut&) {
@@ -125,14 +140,14 @@ Message Worker::ask(const Message& request, const std::string& stage) {
     alive_ = false;
     failure.message = fmt::format("the worker sent garbage: {}", error.what());
   }
-  if (!alive_) process_->end();
-  failure.log = process_->log();
+  if (process_ && !alive_) process_->end();
+  if (process_) failure.log.insert(0, process_->log());
   throw Error(failure);
 }
 
-std::shared_ptr<Backend> make_worker_backend(std::function<std::vector<std::string>()> command,
-                                             std::vector<Option> options, Capabilities capabilities, double timeout_s) {
-  return std::make_shared<WorkerBackend>(std::move(command), std::move(options), std::move(capabilities), timeout_s);
+std::shared_ptr<Backend> make_worker_backend(std::function<std::unique_ptr<Worker>()> start,
+                                             std::vector<Option> options, Capabilities capabilities) {
+  return std::make_shared<WorkerBackend>(std::move(start), std::move(options), std::move(capabilities));
 }
 
 }  // namespace twinrun

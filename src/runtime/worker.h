@@ -9,6 +9,8 @@ namespace twinrun {
 class Worker {
  public:
   Worker(const std::vector<std::string>& command, double timeout_s);
+  // Connects to a server that is already running, such as the Python program that started twinrun.
+  Worker(const fs::path& socket_path, double timeout_s);
 
   // Throws Error, with `stage` and the tail of the worker's output, if it refuses, crashes, hangs or talks nonsense.
   Message ask(const Message& request, const std::string& stage);
@@ -24,7 +26,7 @@ class Worker {
 };
 
 // A back end that keeps one worker for each open session, and reuses the idle ones.
-std::shared_ptr<Backend> make_worker_backend(std::function<std::vector<std::string>()> command,
-                                             std::vector<Option> options, Capabilities capabilities, double timeout_s);
+std::shared_ptr<Backend> make_worker_backend(std::function<std::unique_ptr<Worker>()> start,
+                                             std::vector<Option> options, Capabilities capabilities);
 
 }  // namespace twinrun

@@ -5,6 +5,8 @@ import os
 import shlex
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,3 +72,18 @@ def script(code):
     """The spec of a Python program that has `x`, its inputs, and `save`."""
     start = "import sys, numpy as np; x = np.load(sys.argv[1]); save = lambda *a, **k: np.savez(sys.argv[2], *a, **k)"
     return f"exec:{shlex.join([sys.executable, '-c', start + chr(10) + code])} {{inputs}} {{outputs}}"
+
+
+def descendants(pid):
+    children = []
+    with suppress(OSError):  # It may have ended meanwhile.
+        for file in Path(f"/proc/{pid}/task").glob("*/children"):
+            children += map(int, file.read_text().split())
+    return [each for child in children for each in [child, *descendants(child)]]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -60,6 +60,12 @@ class Net:
             x, scale, self.weight(channels) / 4, self.weight(channels) / 4, variance, name=name
         )
 
+    def swish(self, x):
+        """The call of a local function."""
+        body = [helper.make_node("Sigmoid", ["x"], ["gate"]), helper.make_node("Mul", ["x", "gate"], ["y"])]
+        self.functions.append(helper.make_function("local", "Swish", ["x"], ["y"], body, [helper.make_opsetid("", 17)]))
+        return self.Swish(x, domain="local", name="call")
+
     def ending(self, *outputs):
         self.outputs = outputs
         return self
@@ -98,6 +104,14 @@ def classifier(finish=lambda net, y: y, body=logits):
     net = Net()
     results = finish(net, body(net))
     return net.ending(*([results] if isinstance(results, str) else results))
+
+
+def detector():
+    """Pixel coordinates and scores in one tensor, as YOLO has them."""
+    net = Net()
+    x = features(net)
+    boxes, scores = net.Mul(net.Sigmoid(net.conv(x, 6, 4)), 640.0), net.Sigmoid(net.conv(x, 6, 5))
+    return net.ending(net.Concat(boxes, scores, axis=1, name="head"))
 
 
 def random_net(seed, steps):

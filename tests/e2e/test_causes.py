@@ -190,3 +190,16 @@ def test_whole_quantization_steps():
         "steps of 0.037, at most 1"
         in twinrun("diff", "a.npy", "b.npy", expect="mismatch").comparison["patterns"][0]["text"]
     )
+
+
+def test_a_scale_that_fits_only_a_part_is_no_cause(net):
+    nets.detector().save("net.onnx")
+    assert (
+        twinrun(
+            "compare", *net, "--test", fake(after="y['head'][:, :4] *= 0.65"), "--precision", "fp16", expect="mismatch"
+        ).causes
+        == []
+    )
+    for op in ("Round", "Floor"):
+        nets.classifier(lambda net, y, op=op: getattr(net, op)(net.Mul(y, 30000.0)), nets.features).save(f"{op}.onnx")
+    assert twinrun("compare", "Round.onnx", "Floor.onnx", *net[1:], expect="mismatch").causes == []

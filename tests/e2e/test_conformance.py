@@ -1,5 +1,10 @@
-"""What every back end must do, checked against NumPy."""
+"""What every back end must do, checked against NumPy. `scripts/test --gpu` adds those that need a GPU."""
 
+import os
+import re
+import signal
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import ml_dtypes
@@ -7,7 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from harness import fake, twinrun
+from harness import PROGRAM, descendants, fake, twinrun, wait_until
 from nets import Net
 
 BACKENDS = {
@@ -15,33 +20,62 @@ BACKENDS = {
     "openvino": "openvino:precision=fp32",
     "onnx-reference": "onnx-reference",
     "torch": "torch:model=model.py:build",
+    "iree": "iree",
+    "opencv": "opencv",
     "exec": fake(),
 }
+# TWINRUN_GPU_PYTHON names the interpreter that has them.
+PYTHON = f",python={os.environ['TWINRUN_GPU_PYTHON']}" if "TWINRUN_GPU_PYTHON" in os.environ else ""
+GPU_BACKENDS = {
+    "tensorrt": f"tensorrt:precision=fp32{PYTHON}",
+    "torch-cuda": f"torch:model=model.py:build,device=cuda,precision=fp32{PYTHON}",
+    "onnxruntime-cuda": f"onnxruntime:provider=cuda,precision=fp32{PYTHON}",
+}
 TYPES = "float64 float32 float16 bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool".split()
-KNOWN_FAILURES = {("exec", "bfloat16"): "the fake runtime's ONNX Runtime for Python takes no bfloat16 array"}
+# Strict: one that passes fails the run.
+KNOWN_FAILURES = {
+    ("exec", "bfloat16"): "the fake runtime's ONNX Runtime for Python takes no bfloat16 array",
+    ("opencv", "types"): "cv::dnn computes and answers in float32 alone",
+    ("opencv", "empty"): "a cv::Mat cannot be empty and have a shape",
+    **{("tensorrt", name): "TensorRT has no such type" for name in ("float64", "int16", "uint16", "uint32", "uint64")},
+}
 
-pytestmark = pytest.mark.parametrize("backend", BACKENDS)
+
+@pytest.fixture(params=[*BACKENDS, *GPU_BACKENDS])
+def backend(request):
+    if request.param in GPU_BACKENDS and not request.config.getoption("--gpu"):
+        pytest.skip("it needs an NVIDIA GPU; run scripts/test --gpu on a machine that has one")
+    return request.param
+
+
+def expect_known_failure(request, backend, case):
+    if (backend, case) in KNOWN_FAILURES:
+        request.applymarker(pytest.mark.xfail(reason=KNOWN_FAILURES[backend, case], strict=True))
+
+
+def run_arguments(backend, net, torch_code):
+    Path("model.py").write_text(f"import torch\ndef build():\n    return {torch_code}\n")
+    return ["run", net.save("model.onnx"), "--on", {**BACKENDS, **GPU_BACKENDS}[backend], "--no-noise", "--save", "run"]
 
 
 def record(backend, net, torch_code, inputs="x.npz"):
-    Path("model.py").write_text(f"import torch\ndef build():\n    return {torch_code}\n")
-    arguments = ["--on", BACKENDS[backend], "--inputs", inputs, "--no-noise", "--save", "run"]
-    result = twinrun("run", net.save("model.onnx"), *arguments, expect=0)
-    return result, [
-        list(safetensors.numpy.load_file(path).values()) for path in sorted(Path("run").glob("*/outputs.*"))
-    ]
+    """The result, and each sample's outputs."""
+    result = twinrun(*run_arguments(backend, net, torch_code), "--inputs", inputs, expect=0)
+    files = map(safetensors.numpy.load_file, sorted(Path("run").glob("*/outputs.*")))
+    return result, [[file[port["name"]] for port in result.json["outputs"]] for file in files]
 
 
-def test_every_type_passes_through(backend):
+def test_every_type_passes_through(backend, request):
+    expect_known_failure(request, backend, "types")
     types = [name for name in TYPES if (backend, name) not in KNOWN_FAILURES]
-    values = {name: (np.arange(6).reshape(2, 3) * 21).astype(getattr(ml_dtypes, name, name)) for name in types}
+    values = {name: (np.arange(6).reshape(2, 3) * 41).astype(getattr(ml_dtypes, name, name)) for name in types}
     net = Net()
     net.ending(*(net.Transpose(net.input(name, [2, 3], value.dtype)) for name, value in values.items()))
     np.savez("x.npz", **values)
     _, [outputs] = record(backend, net, "lambda *inputs: [x.T for x in inputs]")
-    assert {output.dtype.name: output.tolist() for output in outputs} == {
-        name: x.T.tolist() for name, x in values.items()
-    }
+    assert [(output.dtype.name, output.tolist()) for output in outputs] == [
+        (name, x.T.tolist()) for name, x in values.items()
+    ]
 
 
 def test_a_strided_or_fortran_array_gives_what_its_contiguous_copy_gives(backend):
@@ -52,21 +86,55 @@ def test_a_strided_or_fortran_array_gives_what_its_contiguous_copy_gives(backend
         np.save(f"samples/{index}.npy", variant)
     assert b"'fortran_order': True" in Path("samples/1.npy").read_bytes()
     net = Net()
-    net.ending(net.CumSum(net.input("x", x.shape), 1))
-    _, outputs = record(backend, net, "lambda x: x.cumsum(1)", "samples")
-    np.testing.assert_allclose(outputs[0][0], x.cumsum(1), atol=1e-5)
+    net.ending(net.Softmax(net.input("x", x.shape), axis=1))
+    _, outputs = record(backend, net, "lambda x: x.softmax(1)", "samples")
+    np.testing.assert_allclose(outputs[0][0], np.exp(x) / np.exp(x).sum(1, keepdims=True), atol=1e-5)
     assert [each[0].tobytes() for each in outputs] == [outputs[0][0].tobytes()] * 4
 
 
-def test_scalars_empty_tensors_and_changing_shapes(backend):
+def scale_rows(backend, counts):
     Path("samples").mkdir()
-    for rows in (0, 1, 5):
+    for rows in counts:
         np.savez(f"samples/{rows}.npz", x=np.ones((rows, 2), np.float32), factor=np.float32(rows + 2))
     net = Net()
-    net.ending(net.Mul(net.input("x", ["rows", 2]), net.input("factor", [])))
-    result, outputs = record(backend, net, "lambda x, factor: x * factor", "samples")
-    assert [(each[0].shape, each[0].sum()) for each in outputs] == [((0, 2), 0), ((1, 2), 6), ((5, 2), 70)]
+    x, factor = net.input("x", ["rows", 2]), net.input("factor", [])
+    net.ending(net.Mul(x, factor), net.Neg(factor))
+    result, outputs = record(backend, net, "lambda x, factor: (x * factor, -factor)", "samples")
+    return result, [(scaled.shape, scaled.sum(), negated.tolist()) for scaled, negated in outputs]
+
+
+def test_several_inputs_and_outputs_scalars_and_changing_shapes(backend):
+    result, found = scale_rows(backend, (1, 5))
+    assert found == [((1, 2), 6, -3), ((5, 2), 70, -7)]
     report = result.json["backend"]
-    assert backend == "exec" or (
-        report["version"][0].isdigit() and report["device"] == "CPU" and report["precision"] == "fp32"
-    )
+    assert backend == "exec" or (report["version"][0].isdigit() and report["device"] and report["precision"] == "fp32")
+
+
+def test_empty_tensors(backend, request):
+    expect_known_failure(request, backend, "empty")
+    assert scale_rows(backend, [0])[1] == [((0, 2), 0, -2)]
+
+
+@pytest.mark.parametrize(
+    ("sent", "words"), [(signal.SIGABRT, "crashed (Aborted)"), (signal.SIGSTOP, "no answer in 4 s")]
+)
+def test_a_crash_or_a_hang_is_a_result(backend, sent, words):
+    net = Net()
+    arguments = run_arguments(backend, net.ending(net.Neg(net.input("x", [2, 2]))), "lambda x: -x")
+    command = [PROGRAM, *arguments, "--shape", "2x2", "--samples", "100000", "--timeout", "4"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+
+        def signal_its_worker():
+            for pid in descendants(process.pid):
+                with suppress(OSError):
+                    line = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+                    if line[0].endswith("-worker") or (
+                        "python" in line[0] and re.search(r"workers\.serve|fake_runtime", "".join(line))
+                    ):
+                        os.kill(pid, sent)
+                        return True
+            return False
+
+        wait_until(signal_its_worker)
+        assert words in process.communicate()[1]
+    assert (process.returncode, Path("run").exists()) == (3, False)

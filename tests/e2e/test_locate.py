@@ -110,9 +110,7 @@ def awkward_net():
 
     net = Net()
     x = nets.features(net)
-    swish = [helper.make_node("Sigmoid", ["x"], ["gate"]), helper.make_node("Mul", ["x", "gate"], ["y"])]
-    net.functions.append(helper.make_function("local", "Swish", ["x"], ["y"], swish, [helper.make_opsetid("", 17)]))
-    x = net.Swish(x, domain="local", name="call")
+    x = net.swish(x)
     x = net.ConcatFromSequence(net.SplitToSequence(x, axis=1), axis=1, name="gathered")
     positive = net.Greater(net.ReduceMax(x, keepdims=0), 0.0)
     branches = {
@@ -202,3 +200,24 @@ def test_layers_tell_made_from_inherited_error(net):
 
 def test_layers_say_when_exposing_hides_the_fault(net, pooled):
     assert "exposing stops fusions" in twinrun("compare", *net, "--layers", expect="mismatch").notes
+
+
+def test_two_faulty_layers_in_a_row_are_both_named(net):
+    model = onnx.load("net.onnx")
+    model.graph.node[4].op_type = "Relu"  # It selects and computes nothing, so it cannot prove a repair.
+    onnx.save(model, "net.onnx")
+    for name in ("inner", "outer"):
+        faults.flip_kernel(model, faults.find_node(model, "Conv", name))
+    onnx.save(model, "other.onnx")
+    assert {
+        name
+        for nodes in twinrun("locate", net[0], "other.onnx", *net[1:], expect="mismatch").culprits
+        for name in nodes
+    } == {"inner", "outer"}
+
+
+def test_an_activation_that_was_dropped_is_blamed_with_its_reader(net):
+    model = onnx.load("net.onnx")
+    faults.find_node(model, "Tanh").op_type = "Identity"
+    onnx.save(model, "other.onnx")
+    assert twinrun("locate", net[0], "other.onnx", *net[1:], expect="mismatch").culprits == [["tanh", "outer"]]

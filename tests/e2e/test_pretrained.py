@@ -68,7 +68,7 @@ def minilm():
 
 def test_resnet18_matches(tmp_path_factory):
     original, export, inputs = exported(tmp_path_factory, fetched(lambda: pretrained.resnet(18)))
-    twinrun("compare", original, export, *inputs, *BOTH_RUNTIMES, expect="match")
+    twinrun("compare", original, export, *inputs, *BOTH_RUNTIMES, "--test", "iree", "--test", "opencv", expect="match")
 
 
 def test_vit_matches(vit):

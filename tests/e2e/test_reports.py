@@ -85,4 +85,4 @@ def test_inspect_and_backends(net):
     assert shown["inputs"] == [{"name": "image", "dtype": "float32", "shape": ["batch", 3, 12, 12]}]
     assert (shown["outputs"][0]["name"], shown["operators"]["Conv"], shown["precision"]) == ("logits", 3, "fp32")
     ready = {each["name"] for each in twinrun("backends", expect=0).json["backends"] if each["available"]}
-    assert ready >= {"onnxruntime", "openvino", "torch", "onnx-reference", "exec"}
+    assert ready >= {"onnxruntime", "openvino", "torch", "onnx-reference", "iree", "opencv", "exec"}

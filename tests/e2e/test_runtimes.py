@@ -4,14 +4,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import onnx
 import pytest
 
 import nets
-from harness import PROGRAM, fake, script, twinrun
+from harness import PROGRAM, descendants, fake, script, twinrun, wait_until
 
 sys.modules["openvino_telemetry"] = None  # The tests make no network request through it.
 
@@ -107,23 +106,11 @@ def test_a_mismatch_wins_over_a_crash(net):
     assert [each["verdict"] for each in result.json["comparisons"]] == ["error", "mismatch"]
 
 
-def descendants(pid):
-    children = [int(word) for file in Path(f"/proc/{pid}/task").glob("*/children") for word in file.read_text().split()]
-    return [each for child in children for each in [child, *descendants(child)]]
-
-
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])

@@ -99,14 +99,17 @@ def test_vary_shapes_catches_a_size_frozen_at_export():
     assert result.causes == ["frozen_shape"]
 
 
-def test_locate_tells_the_export_from_the_runtime(module):
+def test_locate_names_a_call_of_a_model_in_a_file(module):
     module.body[1].eps = 0.1
     export(module)
     result = twinrun(
         "locate", "model.py:build", "net.onnx", "--ref", "torch:mode=eval", "--inputs", "x.npy", expect="mismatch"
     )
-    assert result.culprits == []
-    assert "came with the export" in result.comparison["location"]["reason"]
+    [culprit] = result.comparison["culprits"]
+    assert (culprit["nodes"], "model.body[1]: torch.nn.functional.batch_norm" in culprit["detail"]) == (
+        ["/body/body.0/Conv"],
+        True,
+    )
 
 
 def test_inspect(module):

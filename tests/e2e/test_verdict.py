@@ -188,3 +188,31 @@ def test_a_sequence_output_is_refused():
     model = net.ending(net.SplitToSequence(net.input("x", [4]))).model()
     onnx.save(model, "net.onnx")
     assert "sequence" in twinrun("compare", "net.onnx", expect=2).error["message"]
+
+
+def test_scores_that_quantization_wipes_out_beside_boxes_are_a_mismatch(net):
+    nets.detector().save("net.onnx")
+    result = twinrun("compare", "net.onnx", nets.convert("net.onnx", "int8"), *net[1:], expect="mismatch")
+    assert "scores" in result.outputs[0]["reason"]
+    halved = fake(after="y['head'][:, 4:] *= 0.7")
+    twinrun("compare", *net, "--test", halved, "--precision", "int8", expect="mismatch")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_noise_that_reorders_a_selection_excuses_nothing(precision):
+    net = Net()
+    scores, picks = net.TopK(net.Sigmoid(net.input("logits", [200])), [20], outputs=2)
+    net.ending(scores, net.Gather(net.input("boxes", [200]), picks, name="kept")).save("net.onnx")
+    np.savez("x.npz", logits=np.float32([3, 2] + [0.3] * 198), boxes=np.linspace(1.5, 600, 200, dtype=np.float32))
+    twinrun("compare", "net.onnx", "--inputs", "x.npz", "--precision", precision, expect="match")
+    shrunk = fake(after="y['kept'] *= 0.8")
+    twinrun(
+        "compare", "net.onnx", "--inputs", "x.npz", "--precision", precision, "--test", shrunk, expect="inconclusive"
+    )
+
+
+def test_a_cast_that_reaches_no_output_does_not_widen_the_bound(net):
+    model = nets.classifier(lambda net, y: (net.Cast(y, to=onnx.TensorProto.BFLOAT16), y)[1]).model()
+    damage(model, "stem_norm", "attribute")
+    onnx.save(model, "other.onnx")
+    twinrun("compare", net[0], "other.onnx", *net[1:], expect="mismatch")

@@ -55,7 +55,7 @@ TEST(Channel, CarriesTensorsAndAnyBytes) {
 }
 
 Failure failure_of(const std::string& script) {
-  Worker worker({"sh", "-c", script}, 0.5);
+  Worker worker(std::vector<std::string>{"sh", "-c", script}, 0.5);
   try {
     worker.ask({.type = "load"}, "load");
   } catch (const Error& error) {

@@ -9,6 +9,19 @@
 #include "core/fail.h"
 
 namespace twinrun {
+namespace {
+
+// After bytes that are no message, nothing that follows can be trusted.
+std::optional<Message> next_request(Channel& channel) {
+  try {
+    return channel.receive();
+  } catch (const Error& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    _exit(1);
+  }
+}
+
+}  // namespace
 
 Library::Library(std::string path) : path_(std::move(path)), handle_(dlopen(path_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
   if (handle_ == nullptr) fail_runtime("cannot load the library: {}", dlerror());
@@ -28,7 +41,7 @@ int serve(int argc, char** argv, const std::function<std::unique_ptr<Runtime>(co
   Channel channel{Descriptor(worker_socket_fd)};
   std::unique_ptr<Runtime> runtime;
   std::unique_ptr<Session> session;
-  while (const auto request = channel.receive()) {
+  while (const auto request = next_request(channel)) {
     Message reply{.type = "ok"};
     try {
       if (!runtime) runtime = open(argv[1]);

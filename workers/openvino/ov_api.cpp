@@ -96,7 +96,11 @@ Tensor Api::from_library(const ov_tensor_t* tensor, std::string_view what) const
     fail_input("'{}' has OpenVINO element type {}; the types read are {}", what, static_cast<int>(type),
                supported_types);
   ov_shape_t sizes{};
-  check(OV(*this, ov_tensor_get_shape)(tensor, &sizes));
+  size_t count = 0;
+  check(OV(*this, ov_tensor_get_size)(tensor, &count));
+  // The C API cannot make a shape of rank zero, and reports a scalar's as an invalid parameter.
+  const ov_status_e status = OV(*this, ov_tensor_get_shape)(tensor, &sizes);
+  if (status != INVALID_C_PARAM || count != 1) check(status);
   const Shape shape(sizes.dims, sizes.dims + sizes.rank);
   OV(*this, ov_shape_free)(&sizes);
   void* data = nullptr;

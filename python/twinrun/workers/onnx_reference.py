@@ -13,7 +13,7 @@ from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_19
 from onnx.reference.ops.op_quantize_linear import QuantizeLinear_19
 
 from twinrun.workers import noise
-from twinrun.workers.wire import Array, InputError, Tensor, check_type
+from twinrun.workers.wire import Array, Request, Tensor, from_array, to_array
 
 
 class Perturb(OpRun):
@@ -53,21 +53,6 @@ def describe() -> dict[str, Any]:
     return {"version": onnx.__version__, "device": "CPU", "settings": {"python": sys.executable}}
 
 
-def _to_array(tensor: Tensor) -> Array:
-    if tensor.dtype == "bfloat16":
-        return tensor.array.view(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16))
-    return tensor.array
-
-
-def _to_tensor(name: str, value: Any) -> Tensor:
-    if not isinstance(value, (np.ndarray, np.generic)):
-        raise InputError(f"'{name}' is a sequence, map or optional; only tensors can be compared")
-    array = np.asarray(value)
-    dtype = array.dtype.name
-    check_type(name, dtype)
-    return Tensor(name, dtype, array.view(np.uint16) if dtype == "bfloat16" else array)
-
-
 class ReferenceSession:
     def __init__(self, path: str) -> None:
         model = onnx.load(path)
@@ -78,9 +63,9 @@ class ReferenceSession:
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         with np.errstate(all="ignore"):
-            values = self._evaluator.run(None, {tensor.name: _to_array(tensor) for tensor in inputs})
-        return [_to_tensor(name, value) for name, value in zip(self._evaluator.output_names, values, strict=True)]
+            values = self._evaluator.run(None, {tensor.name: to_array(tensor) for tensor in inputs})
+        return [from_array(name, value) for name, value in zip(self._evaluator.output_names, values, strict=True)]
 
 
-def load(path: str, _options: list[tuple[str, str]]) -> ReferenceSession:
-    return ReferenceSession(path)
+def load(request: Request) -> ReferenceSession:
+    return ReferenceSession(request.text)

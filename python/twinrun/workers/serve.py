@@ -7,12 +7,19 @@ import importlib
 import os
 import socket
 import traceback
+from collections.abc import Callable
 from typing import Any, Protocol
 
-from twinrun.workers.wire import Channel, InputError, Request, Tensor
+from twinrun.workers.wire import Channel, InputError, Request, StageError, Tensor
 
 SOCKET_FD = 3
-RUNTIMES = {"torch": "twinrun.workers.torch_runtime", "onnx-reference": "twinrun.workers.onnx_reference"}
+# Each module has `describe()` and `load(request)`.
+MODULES = {
+    "torch": "torch_runtime",
+    "onnx-reference": "onnx_reference",
+    "iree": "iree_runtime",
+    "tensorrt": "tensorrt_runtime",
+}
 
 
 class Session(Protocol):
@@ -21,45 +28,63 @@ class Session(Protocol):
     def run(self, inputs: list[Tensor]) -> list[Tensor]: ...
 
 
-class Server:
-    """Each runtime's module has `describe()` and `load(path, options)`."""
+class Runtime(Protocol):
+    def describe(self) -> dict[str, Any]: ...
 
-    def __init__(self, module: str) -> None:
-        self._module = module
+    def load(self, request: Request) -> Session: ...
+
+
+class Server:
+    """One connection, which holds one model at a time."""
+
+    def __init__(self, connection: socket.socket, runtime: Callable[[], Runtime]) -> None:
+        self._channel = Channel(connection)
+        self._runtime = runtime
         self._session: Session | None = None
 
-    def answer(self, request: Request) -> tuple[dict[str, Any], list[Tensor]]:
-        runtime = importlib.import_module(self._module)
+    def _answer(self, request: Request) -> tuple[dict[str, Any], list[Tensor]]:
         if request.type == "run" and self._session is not None:
             return {}, self._session.run(request.tensors)
         if request.type == "hello":
-            return {"info": runtime.describe()}, []
+            return {"info": self._runtime().describe()}, []
         if request.type != "load":
             raise RuntimeError(f"unexpected request '{request.type}'")
         self._session = None
-        session: Session = runtime.load(request.text, request.options)
-        self._session = session
-        return {"info": session.info}, []
+        self._session = self._runtime().load(request)
+        return {"info": self._session.info}, []
+
+    def serve_one(self) -> bool:
+        """False when twinrun has gone."""
+        try:
+            request = self._channel.receive()
+        except (EOFError, ConnectionError):
+            return False
+        try:
+            fields, tensors = self._answer(request)
+        except InputError as error:
+            fields, tensors = {"type": "error", "text": str(error), "bad_input": True}, []
+        except StageError as error:
+            fields, tensors = {"type": "error", "text": str(error), "stage": error.stage}, []
+        except Exception as error:
+            fields, tensors = (
+                {"type": "error", "text": f"{type(error).__name__}: {error}", "log": traceback.format_exc()},
+                [],
+            )
+        try:
+            self._channel.send({"type": "ok", **fields}, tensors)
+        except ConnectionError:
+            return False
+        return True
 
 
-def main(runtime: str) -> None:
+def main(name: str) -> None:
     faulthandler.enable()
     # Several workers share the cores, and a thread that spins while it waits would starve the others.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     os.set_inheritable(SOCKET_FD, False)
-    channel = Channel(socket.socket(fileno=SOCKET_FD))
-    server = Server(RUNTIMES[runtime])
-    while True:
-        try:
-            request = channel.receive()
-        except EOFError:
-            return
-        try:
-            fields, tensors = server.answer(request)
-        except InputError as error:
-            fields, tensors = {"type": "error", "text": str(error), "bad_input": True}, []
-        except Exception as error:
-            traceback.print_exc()
-            fields, tensors = {"type": "error", "text": f"{type(error).__name__}: {error}"}, []
-        channel.send({"type": "ok", **fields}, tensors)
+    server = Server(
+        socket.socket(fileno=SOCKET_FD), lambda: importlib.import_module(f"twinrun.workers.{MODULES[name]}")
+    )
+    while server.serve_one():
+        pass

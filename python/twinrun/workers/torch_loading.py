@@ -122,3 +122,16 @@ def load_weights(model: Model, path: Path) -> None:
         model.load_state_dict(state)
     except RuntimeError as error:
         raise InputError(f"{path} does not fit the model: {str(error)[:1000]}") from error
+    # A model that is put together here is put in eval mode. One that comes whole is run as it is.
+    if not isinstance(model, ExportedModel):
+        model.eval()
+
+
+def load_model(path: str) -> tuple[Model, list[dict[str, Any]] | None]:
+    """The model, and its inputs if the file declares them."""
+    source, colon, function = path.rpartition(".py:")
+    if colon:
+        return build_from_source(Path(source + ".py"), function), None
+    if path.endswith(".py"):
+        return build_from_source(Path(path), ""), None
+    return load_exported(Path(path)) if path.endswith(".pt2") else (load_script(Path(path)), None)

@@ -57,6 +57,7 @@ class NoiseMode(TorchDispatchMode):
     def __init__(self, rounding: noise.Rounding) -> None:
         super().__init__()
         self._rounding = rounding
+        self.saw_arithmetic = False
         self._sites = 0
         self._data: set[int] = set()
 
@@ -97,6 +98,7 @@ class NoiseMode(TorchDispatchMode):
                 self._data.add(storage)
             elif storage not in sources:
                 self._data.discard(storage)  # Memory that was freed and is in use again.
+            self.saw_arithmetic |= carries_data and not is_view and name not in ("clone", "copy", "to_copy")
             if (carries_data or name in ("sin", "cos")) and not is_view and name not in EXACT:
                 self._perturb(tensor, _summed_terms(name, args), name in ABSOLUTE)
         return result

@@ -1,13 +1,12 @@
-"""PyTorch: exported programs, TorchScript, and models that a function builds."""
+"""PyTorch: models from files, and live ones from the Python API."""
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import random
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,58 +14,57 @@ import numpy as np
 import torch
 
 from twinrun.workers import noise, torch_loading
+from twinrun.workers.torch_calls import CallRecorder
 from twinrun.workers.torch_noise import NoiseMode
-from twinrun.workers.wire import InputError, Tensor, check_type
+from twinrun.workers.trees import flatten, to_wire
+from twinrun.workers.wire import InputError, Request, Tensor
 
 NARROW_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+Inputs = dict[str, torch.Tensor]
 
 
 def describe() -> dict[str, Any]:
     return {"version": str(torch.__version__), "settings": {"python": sys.executable}}
 
 
-def _seed() -> None:
+@contextmanager
+def seeded() -> Iterator[None]:
     """Every run draws the same numbers, so that randomness is never taken for rounding noise."""
-    torch.manual_seed(0)
-    np.random.seed(0)  # noqa: NPY002 - the global generator is the one that models use
-    random.seed(0)
+    states = np.random.get_state(), random.getstate()  # noqa: NPY002 - models use the global generator
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices):
+            torch.default_generator.manual_seed(0)
+            if devices:
+                torch.cuda.manual_seed_all(0)
+            np.random.seed(0)  # noqa: NPY002
+            random.seed(0)
+            yield
+    finally:
+        np.random.set_state(states[0])  # noqa: NPY002
+        random.setstate(states[1])
 
 
-def _to_torch(tensor: Tensor) -> torch.Tensor:
+@contextmanager
+def preserved(model: Any, mode: str = "") -> Iterator[None]:
+    """Puts back the modes, and the buffers that hold running statistics and other state."""
+    with ExitStack() as stack:
+        for module in model.modules() if isinstance(model, torch.nn.Module) else ():
+            for name, buffer in module.named_buffers(recurse=False):
+                if 0 not in buffer.stride() and not buffer.is_inference():
+                    stack.callback(buffer.detach().copy_, buffer.detach().clone())
+                stack.callback(setattr, module, name, buffer)
+            if mode:
+                stack.callback(setattr, module, "training", module.training)
+                module.training = mode == "train"
+        yield
+
+
+def to_torch(tensor: Tensor) -> torch.Tensor:
     if tensor.dtype == "bfloat16":
         return torch.from_numpy(tensor.array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(tensor.array)
-
-
-def _from_torch(name: str, value: torch.Tensor) -> Tensor:
-    value = value.detach().cpu()
-    if value.is_quantized:
-        value = value.dequantize()
-    dtype = str(value.dtype).removeprefix("torch.")
-    check_type(name, dtype)
-    return Tensor(name, dtype, (value.view(torch.int16) if dtype == "bfloat16" else value).numpy(force=True))
-
-
-def flatten(value: Any, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
-    """Keys and fields become names, joined by dots. Places in a plain tuple are output_0, output_1, ..."""
-    if isinstance(value, (torch.Tensor, np.ndarray, np.generic, int, float)):
-        yield path or "output_0", torch.as_tensor(value)
-        return
-    if isinstance(value, Mapping):
-        items = list(value.items())
-    elif dataclasses.is_dataclass(value):
-        items = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
-    elif isinstance(value, (tuple, list)):
-        keys = getattr(value, "_fields", [index if path else f"output_{index}" for index in range(len(value))])
-        items = list(zip(keys, value, strict=True))
-    elif value is None:
-        items = []
-    else:
-        raise InputError(
-            f"output '{path or 'output_0'}' is {type(value).__name__}; return tensors, or tuples or dicts of them"
-        )
-    for key, inner in items:
-        yield from flatten(inner, f"{path}.{key}" if path else str(key))
 
 
 def _parameter_names(model: torch_loading.Model) -> list[str]:
@@ -81,97 +79,112 @@ def _parameter_names(model: torch_loading.Model) -> list[str]:
 
 
 class TorchSession:
-    def __init__(self, path: str, options: dict[str, str]) -> None:
-        self._device = torch.device(options.get("device", "cpu"))
-        self._autocast = NARROW_TYPES.get(options.get("precision", ""))
-        self.info = {**describe(), "device": str(self._device).upper()}
-        _seed()
-        self._model = self._load(path, options)
-        self._parameters = _parameter_names(self._model)
-        self._describe_state(options)
-        self.info["operators"] = torch_loading.count_operators(self._model)
+    def __init__(self, model: torch_loading.Model, request: Request) -> None:
+        self.model = model
+        modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
+        weights = list(modules[0].parameters()) if modules else []
+        self.device = torch.device(request.option("device") or (weights[0].device if weights else "cpu"))
+        self._precision = request.option("precision")
+        self._mode = request.option("mode")
+        self._traces = request.option("trace") == "on"
+        self._parameters = _parameter_names(model)
+        # The Python API replaces these two, to give a live object its arguments as its caller did.
+        self.place: Callable[[list[Tensor]], Inputs] = self._place
+        self.call: Callable[[Inputs], Any] = self._call
 
-    def _load(self, path: str, options: dict[str, str]) -> torch_loading.Model:
-        source, is_source, function = path.rpartition(".py:")
-        if is_source or path.endswith(".py"):
-            model = torch_loading.build_from_source(
-                Path(source + ".py" if is_source else path), function * bool(is_source)
-            )
-        elif path.endswith(".pt2"):
-            model, self.info["inputs"] = torch_loading.load_exported(Path(path))
-        else:
-            model = torch_loading.load_script(Path(path))
-        if "weights" in options:
-            torch_loading.load_weights(model, Path(options["weights"]))
-        if not isinstance(model, torch.nn.Module):
-            return model
-        # A model that is put together here is put in eval mode. One that comes whole is run as it is.
-        mode = options.get("mode", "eval" if "weights" in options else None)
-        if isinstance(model, torch_loading.ExportedModel):
-            if "mode" in options:
-                raise InputError("mode= cannot change a .pt2 file: its mode was fixed at export")
-        elif mode is not None:
-            model.train(mode == "train")
-        return model.to(self._device) if "device" in options else model
-
-    def _describe_state(self, options: dict[str, str]) -> None:
-        asked = options.get("precision")
-        if asked is not None:
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = asked == "tf32"
-        modules = list(self._model.modules()) if isinstance(self._model, torch.nn.Module) else []
-        stored = {weight.dtype for module in modules[:1] for weight in module.parameters()}
-        narrow = [name for name, dtype in NARROW_TYPES.items() if dtype in stored]
-        if narrow:
-            self.info["settings"]["weights"] = narrow[-1]
-        if self._autocast is not None:
-            self.info["precision"] = asked
-        elif self._device.type == "cuda" and (torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32):
-            self.info["precision"] = "tf32"
+        self.info = {
+            **describe(),
+            "device": str(self.device).upper(),
+            "operators": torch_loading.count_operators(model),
+        }
         self.info["settings"]["threads"] = str(torch.get_num_threads())
-        if modules and not isinstance(self._model, torch_loading.ExportedModel):
+        for name, dtype in NARROW_TYPES.items():
+            if any(weight.dtype == dtype for weight in weights):
+                self.info["settings"]["weights"] = name
+        tf32 = (
+            self._precision == "tf32"
+            if self._precision
+            else torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32
+        )
+        if self._precision in NARROW_TYPES:
+            self.info["precision"] = self._precision
+        elif self.device.type == "cuda" and tf32:
+            self.info["precision"] = "tf32"
+        if modules and not isinstance(model, torch_loading.ExportedModel):
             training = any(getattr(module, "training", False) for module in modules)
-            self.info["settings"]["mode"] = "train" if training else "eval"
+            self.info["settings"]["mode"] = self._mode or ("train" if training else "eval")
 
-    def _call(self, inputs: dict[str, torch.Tensor]) -> Any:
+    def _place(self, inputs: list[Tensor]) -> Inputs:
+        return {tensor.name: to_torch(tensor).to(self.device) for tensor in inputs}
+
+    def _call(self, inputs: Inputs) -> Any:
         if inputs and set(inputs) <= set(self._parameters):
-            return self._model(**inputs)
+            return self.model(**inputs)
         named = [name for name in inputs if name in self._parameters]
         if any(self._parameters.index(name) != list(inputs).index(name) for name in named):
             raise InputError(
                 f"the model takes {', '.join(self._parameters)}, and {', '.join(inputs)} came. "
                 "Use its names for all inputs, or give them in its order"
             )
-        return self._model(*inputs.values())
+        return self.model(*inputs.values())
+
+    def _enter_precision(self, stack: ExitStack) -> None:
+        if self._precision in NARROW_TYPES:
+            stack.enter_context(torch.autocast(self.device.type, NARROW_TYPES[self._precision]))
+        elif self._precision and self.device.type == "cuda":
+            for flags in (torch.backends.cuda.matmul, torch.backends.cudnn):
+                stack.callback(setattr, flags, "allow_tf32", flags.allow_tf32)
+                setattr(flags, "allow_tf32", self._precision == "tf32")  # noqa: B010 - the two have no common type
+
+    def _run_model(self, given: Inputs, rounding: noise.Rounding | None) -> list[tuple[str, Any]]:
+        with ExitStack() as stack:
+            stack.enter_context(seeded())
+            stack.enter_context(torch.no_grad())
+            self._enter_precision(stack)
+            # Only a plain run in eval mode may change the model's state: a state that goes stale is a cause to find.
+            if rounding is not None or self._traces or self._mode or self.info["settings"].get("mode") == "train":
+                stack.enter_context(preserved(self.model, self._mode))
+            mode = NoiseMode(rounding) if rounding is not None else None
+            if mode is not None:
+                stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
+                for tensor in given.values():
+                    mode.admit(tensor)
+            recorder = CallRecorder(given) if self._traces else None
+            with ExitStack() as modes:
+                if mode is not None:
+                    modes.enter_context(mode)
+                if recorder is not None:
+                    modes.enter_context(recorder.watching(self.model))
+                result = self.call(given)
+            if mode is not None and not mode.saw_arithmetic:
+                raise RuntimeError("it computes outside PyTorch, where no noise can be added")
+            # A copy, since a result may be a buffer that is about to be put back.
+            outputs = list(flatten(result))
+            recorded = recorder.results(outputs) if recorder is not None else []
+            return [
+                (name, value.clone() if isinstance(value, torch.Tensor) else value) for name, value in outputs
+            ] + recorded
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
-        given = {tensor.name: _to_torch(tensor).to(self._device) for tensor in inputs}
-        rounding = given.pop(noise.NOISE_INPUT, None)
-        _seed()
-        with ExitStack() as stack:
-            stack.enter_context(torch.no_grad())
-            if self._autocast is not None:
-                stack.enter_context(torch.autocast(self._device.type, self._autocast))
-            if rounding is not None:
-                self._enter_noise(stack, noise.Rounding(*rounding.tolist()), list(given.values()))
-            outputs = list(flatten(self._call(given)))
-        return [_from_torch(name, value) for name, value in outputs]
-
-    def _enter_noise(self, stack: ExitStack, rounding: noise.Rounding, inputs: list[torch.Tensor]) -> None:
-        # A perturbed run must leave no trace in running statistics or other state.
-        for buffer in self._model.buffers() if isinstance(self._model, torch.nn.Module) else ():
-            if 0 not in buffer.stride():
-                stack.callback(buffer.copy_, buffer.clone())
-        stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
-        mode = NoiseMode(rounding)
-        for tensor in inputs:
-            mode.admit(tensor)
-        stack.enter_context(mode)
+        controls = [noise.Rounding(*tensor.array.tolist()) for tensor in inputs if tensor.name == noise.NOISE_INPUT]
+        given = self.place([tensor for tensor in inputs if tensor.name != noise.NOISE_INPUT])
+        return [to_wire(name, value) for name, value in self._run_model(given, controls[0] if controls else None)]
 
 
-def load(path: str, options: list[tuple[str, str]]) -> TorchSession:
-    for key, value in options:
-        if key == "threads":
-            torch.set_num_threads(int(value))
-        elif key == "plugin":
-            torch.ops.load_library(value)  # type: ignore[no-untyped-call]
-    return TorchSession(path, dict(options))
+def load(request: Request) -> TorchSession:
+    for count in request.values("threads"):
+        torch.set_num_threads(int(count))
+    for plugin in request.values("plugin"):
+        torch.ops.load_library(plugin)  # type: ignore[no-untyped-call]
+    with seeded():
+        model, ports = torch_loading.load_model(request.text)
+    if isinstance(model, torch_loading.ExportedModel) and request.option("mode"):
+        raise InputError("mode= cannot change a .pt2 file: its mode was fixed at export")
+    if request.option("weights"):
+        torch_loading.load_weights(model, Path(request.option("weights")))
+    if request.option("device") and isinstance(model, torch.nn.Module):
+        model.to(request.option("device"))
+    session = TorchSession(model, request)
+    if ports is not None:
+        session.info["inputs"] = ports
+    return session

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import importlib
 import json
 import math
 import os
@@ -32,6 +33,14 @@ class InputError(Exception):
     """The user's mistake, not the runtime's."""
 
 
+class StageError(Exception):
+    """A failure in a step of loading that has a name of its own, such as "compile"."""
+
+    def __init__(self, stage: str, message: str) -> None:
+        super().__init__(message)
+        self.stage = stage
+
+
 @dataclass
 class Tensor:
     """NumPy has no bfloat16, so `array` holds that type's bits as uint16."""
@@ -48,13 +57,35 @@ class Request:
     options: list[tuple[str, str]] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
 
+    def values(self, key: str) -> list[str]:
+        return [value for name, value in self.options if name == key]
+
+    def option(self, key: str, otherwise: str = "") -> str:
+        return [otherwise, *self.values(key)][-1]
+
 
 def check_type(name: str, dtype: str) -> None:
     if dtype not in TYPES:
         raise InputError(f"'{name}' has type {dtype}; only floats of 16 to 64 bits, integers and bool can be compared")
 
 
-def _new_memory() -> int:
+def to_array(tensor: Tensor) -> Array:
+    """bfloat16 needs ml_dtypes, which every runtime that has the type brings along."""
+    if tensor.dtype == "bfloat16":
+        return tensor.array.view(importlib.import_module("ml_dtypes").bfloat16)
+    return tensor.array
+
+
+def from_array(name: str, value: Any) -> Tensor:
+    if not isinstance(value, (np.ndarray, np.generic, int, float)):
+        raise InputError(f"'{name}' is {type(value).__name__}; only tensors can be compared")
+    array = np.asarray(value)
+    dtype = array.dtype.name
+    check_type(name, dtype)
+    return Tensor(name, dtype, array.view(np.uint16) if dtype == "bfloat16" else array.astype(dtype, copy=False))
+
+
+def new_memory() -> int:
     descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"twinrun", MFD_CLOEXEC_AND_SEALABLE)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), "cannot make shared memory")
@@ -96,20 +127,20 @@ class Channel:
         descriptors: list[int] = []
         try:
             magic, length = PREFIX.unpack(self._read(PREFIX.size, descriptors))
-            message = json.loads(self._read(length, descriptors))
-            if magic != MAGIC or message["protocol"] != PROTOCOL_VERSION:
+            message = json.loads(self._read(length, descriptors)) if magic == MAGIC else {}
+            if message.get("protocol") != PROTOCOL_VERSION:
                 raise RuntimeError("the twinrun program and its Python package are of different releases")
             memory = descriptors[0] if descriptors else None
-            options = [(_text(key), _text(value)) for key, value in message["options"]]
-            tensors = [_read_tensor(entry, memory) for entry in message["tensors"]]
-            return Request(message["type"], _text(message["text"]), options, tensors)
+            options = [(_text(key), _text(value)) for key, value in message.get("options", [])]
+            tensors = [_read_tensor(entry, memory) for entry in message.get("tensors", [])]
+            return Request(message["type"], _text(message.get("text", "")), options, tensors)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
 
     def send(self, fields: dict[str, Any], tensors: list[Tensor]) -> None:
         entries = []
-        with open(_new_memory(), "wb") as memory:
+        with open(new_memory(), "wb") as memory:
             for tensor in tensors:
                 memory.write(bytes(-memory.tell() % ALIGNMENT))
                 entry = {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.array.shape}

@@ -85,6 +85,7 @@ void explain(Entry& entry, const Samples& samples, const CompareOptions& options
   Inquiry inquiry(comparison, trial.tally);
   std::optional<Cause> optimizer;
   inquiry.attempt_one([&] { return train_mode_cause(trial, options.settings); });
+  inquiry.attempt_one([&] { return strides_cause(trial, options.settings); });
   inquiry.attempt_one([&] { return stability_cause(trial, samples); });
   inquiry.attempt_one([&] {
     optimizer = optimizer_cause(trial);

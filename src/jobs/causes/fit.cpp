@@ -20,7 +20,8 @@ Spread noise_after(const Observation& observed, const Tensor& predicted, const T
   const Statistics own = statistics(predicted, predicted);
   const double kernel = rounding_unit(Precision::fp32) * std::max({0.0, own.reference_max, -own.reference_min});
   Spread noise = rounding_spread(predicted, precision, 1);
-  widen(noise, {.bands = {{INT32_MAX, kernel * std::sqrt(static_cast<double>(predicted.size())) / 4, kernel}}});
+  widen(noise, {.bands = {{INT32_MAX, kernel * std::sqrt(static_cast<double>(predicted.size())) / 4, kernel}},
+                .median = kernel});
   Random random(0);
   for (int draw = 0; draw < (peaks.size() < 1000 ? most_draws : 1); ++draw) {
     std::vector<double> moved = to_doubles(observed.reference);
@@ -42,6 +43,9 @@ std::optional<double> cure_by(const Observations& observations, const Rule& rule
     // One or two values cannot vary enough to tell, but they can agree to many digits.
     const bool few = changed.test.size() < 3;
     if (few ? before < 100 * rule.limit() : !is_telling(changed.reference, changed.test)) return std::nullopt;
+    // The error itself must shrink, not only grow a wider allowance.
+    const auto share = [](const Observation& each) { return statistics(each.reference, each.test).relative_l2(); };
+    if (std::isfinite(before) && 8 * share(changed) > share(observed)) return std::nullopt;
     changed.noise = noise_of(observed, changed.reference);
     const double after = misfit(changed);
     if (!is_cured(before, after, rule)) return std::nullopt;
@@ -58,8 +62,8 @@ Observations observe(const std::vector<Evidence>& evidence, const std::string& o
     if (std::ranges::count(each.failed, output) == 0) continue;
     const Tensor& reference = at(each.reference, output);
     const bool exact = !is_float(reference.dtype()) && !rule.has_steps();
-    observations.push_back(
-        {reference, at(each.test, output), exact ? Spread{} : Noise(rule.precision, each.noise).of(output, reference)});
+    const Spread noise = exact ? Spread{} : Noise(rule.precision, each.noise).of(output, reference);
+    observations.push_back({reference, at(each.test, output), rule.has_steps() ? whole_tensor_only(noise) : noise});
   }
   return observations;
 }
@@ -68,7 +72,9 @@ double misfit(const Observation& observed) {
   if (observed.reference.shape() != observed.test.shape() ||
       statistics(observed.reference, observed.test).nonfinite_unequal > 0)
     return INFINITY;
-  return excess(whole_tensor_only(spread(observed.reference, observed.reference, observed.test)), observed.noise);
+  Spread error = spread(observed.reference, observed.reference, observed.test);
+  if (observed.noise.median == 0) error.median = 0;
+  return excess(error, observed.noise);
 }
 
 bool is_telling(const Tensor& prediction, const Tensor& test) {

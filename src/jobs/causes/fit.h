@@ -20,7 +20,7 @@ using Transform = std::function<Tensor(const Tensor&)>;
 // From each sample on which the output failed.
 Observations observe(const std::vector<Evidence>& evidence, const std::string& output, const Rule& rule);
 
-// The error over the noise, for the tensor as a whole. Infinite if the shapes, or the places of NaN, differ.
+// The error over the noise. Infinite if the shapes, or the places of NaN, differ.
 double misfit(const Observation& observed);
 
 // A prediction explains an error only if the test side is far closer to it than it is to being constant.

@@ -10,6 +10,8 @@ namespace twinrun {
 std::optional<Cause> stability_cause(Trial& trial, const Samples& samples);
 std::optional<Cause> optimizer_cause(Trial& trial);
 std::optional<Cause> train_mode_cause(Trial& trial, const Settings& settings);
+// A live callable that is right only on contiguous inputs.
+std::optional<Cause> strides_cause(Trial& trial, const Settings& settings);
 std::optional<Cause> overflow_cause(Trial& trial);
 // Indices from TopK, ArgMax or ArgMin that differ where the values that they pick are equal.
 std::optional<Cause> tied_indices_cause(Trial& trial, const std::string& output, const Settings& settings);

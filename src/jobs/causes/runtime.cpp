@@ -27,9 +27,31 @@ std::optional<double> cure_by(Runner& runner, Trial& trial) {
   return worst;
 }
 
-bool is_training(const Runner& runner) {
-  const auto mode = runner.info().settings.find("mode");
-  return runner.side().spec.name == "torch" && mode != runner.info().settings.end() && mode->second == "train";
+std::string setting(const Runner& runner, const std::string& key) {
+  const auto found = runner.info().settings.find(key);
+  return found == runner.info().settings.end() ? "" : found->second;
+}
+
+// The worst ratio once each side that `applies` accepts has the option; nothing unless that is a cure.
+std::optional<double> cure_by_option(Trial& trial, const std::function<bool(const Runner&)>& applies,
+                                     const Option& option, const Settings& settings) {
+  if (!applies(*trial.reference) && !applies(*trial.test)) return std::nullopt;
+  const auto changed = [&](const std::shared_ptr<Runner>& runner) {
+    return applies(*runner) ? std::make_shared<Runner>(runner->side().with(option)) : runner;
+  };
+  const std::shared_ptr<Runner> reference = changed(trial.reference);
+  const std::shared_ptr<Runner> test = changed(trial.test);
+  const Rule& rule = trial.tally.rule();
+  Perturber perturber(reference->side(), reference->side(), settings);
+  double worst = 0;
+  for (const Evidence& each : trial.tally.evidence()) {
+    const Tensors expected = same_outputs(reference->run(each.sample.tensors), each);
+    Noise noise(rule.precision, perturber, each.sample.tensors);
+    noise.set_reference(expected);
+    worst = std::max(worst, worst_ratio(expected, run_paired(*test, each.sample.tensors, trial), noise, rule, 3));
+    if (worst > rule.limit()) return std::nullopt;
+  }
+  return worst;
 }
 
 }  // namespace
@@ -116,28 +138,25 @@ std::optional<Cause> optimizer_cause(Trial& trial) {
 }
 
 std::optional<Cause> train_mode_cause(Trial& trial, const Settings& settings) {
-  const bool on_reference = is_training(*trial.reference);
-  if (!on_reference && !is_training(*trial.test)) return std::nullopt;
-  const auto in_eval = [](const std::shared_ptr<Runner>& runner) {
-    return is_training(*runner) ? std::make_shared<Runner>(runner->side().with({"mode", "eval"})) : runner;
-  };
-  const std::shared_ptr<Runner> reference = in_eval(trial.reference);
-  const std::shared_ptr<Runner> test = in_eval(trial.test);
-  const Rule& rule = trial.tally.rule();
-  Perturber perturber(reference->side(), reference->side(), settings);
-  double worst = 0;
-  for (const Evidence& each : trial.tally.evidence()) {
-    const Tensors expected = same_outputs(reference->run(each.sample.tensors), each);
-    Noise noise(rule.precision, perturber, each.sample.tensors);
-    noise.set_reference(expected);
-    worst = std::max(worst, worst_ratio(expected, run_paired(*test, each.sample.tensors, trial), noise, rule, 3));
-    if (worst > rule.limit()) return std::nullopt;
-  }
+  const auto is_training = [](const Runner& runner) { return setting(runner, "mode") == "train"; };
+  const auto ratio = cure_by_option(trial, is_training, {"mode", "eval"}, settings);
+  if (!ratio) return std::nullopt;
   return Cause{"train_mode",
                fmt::format("the {} module is in train mode; after eval() the two sides agree {}",
-                           on_reference ? "reference" : "test", cure_text(worst)),
-               fmt::format("Call model.eval() before using or exporting it, or pass {} torch:mode=eval.",
-                           on_reference ? "--ref" : "--test"),
+                           is_training(*trial.reference) ? "reference" : "test", cure_text(*ratio)),
+               "Call model.eval() before using or exporting it, or give its back end as torch:mode=eval.",
+               failed_outputs(trial.tally.evidence())};
+}
+
+std::optional<Cause> strides_cause(Trial& trial, const Settings& settings) {
+  const auto gets_strides = [](const Runner& runner) { return !setting(runner, "strides").empty(); };
+  const auto ratio = cure_by_option(trial, gets_strides, {"contiguous", "on"}, settings);
+  if (!ratio) return std::nullopt;
+  const std::string strides = setting(gets_strides(*trial.test) ? *trial.test : *trial.reference, "strides");
+  return Cause{"input_layout",
+               fmt::format("a callable ignores strides: {}, and on a contiguous copy the two sides agree {}", strides,
+                           cure_text(*ratio)),
+               "Call x.contiguous() or np.ascontiguousarray(x) before its memory is handed over.",
                failed_outputs(trial.tally.evidence())};
 }
 

@@ -38,12 +38,27 @@ size_t count_beyond(const Tensor& reference, const Tensor& test, const Spread& n
   return count;
 }
 
+// Steps leave most elements unchanged, so the median says nothing, and a band of a few elements may not have moved in
+// any run. The bands keep the limit of floats.
+double stepped_excess(Spread error, Spread noise, const Rule& rule) {
+  const auto moved = std::ranges::find_if(noise.bands, [&](const Band& band) {
+    return band.peak > std::pow(8.0, band.level) * rounding_unit(Precision::bf16);
+  });
+  if (moved != noise.bands.end()) widen(noise, {.bands = {{INT32_MAX, moved->peak, moved->peak}}});
+  error.median = 0;
+  return std::max(excess(whole_tensor_only(error), noise), excess(error, noise) * rule.limit() / Rule{}.limit());
+}
+
+// As when rounding reorders what TopK selects: such noise would explain any answer.
+bool is_chaotic(const Spread& noise, const Statistics& found, const Rule& rule) {
+  const double share = std::max(0.1, 64 * rounding_unit(rule.precision));
+  return !noise.bands.empty() && noise.bands.back().l2 > share * std::sqrt(found.reference_squares);
+}
+
 void judge_by_noise(Judgement& judgement, const NamedTensor& reference, const Tensor& test, Noise& noise,
                     const Rule& rule, int draws) {
   if (judgement.statistics.max_abs_error == 0) return;
-  Spread error = noise.error(reference.tensor, test);
-  // A step is the same size for small and large elements, and leaves most of them unchanged.
-  if (rule.has_steps()) error = whole_tensor_only(error);
+  const Spread error = noise.error(reference.tensor, test);
   if (noise.draws() == 0) noise.deepen();
   Spread allowed;
   const auto wants_more = [&] {
@@ -53,14 +68,17 @@ void judge_by_noise(Judgement& judgement, const NamedTensor& reference, const Te
   };
   do {
     allowed = noise.of(reference.name, reference.tensor);
-    judgement.ratio = excess(error, allowed);
+    judgement.ratio = rule.has_steps() ? stepped_excess(error, allowed, rule) : excess(error, allowed);
   } while (wants_more() && noise.deepen());
 
   judgement.bound = noise.is_measured(reference.name) ? "measured" : "type";
-  if (judgement.ratio <= rule.limit()) return;
+  if (judgement.ratio <= rule.limit()) {
+    judgement.doubtful = !rule.has_steps() && is_chaotic(allowed, judgement.statistics, rule) &&
+                         excess(whole_tensor_only(error), type_spread(reference.tensor, rule.precision)) > rule.limit();
+    return;
+  }
   if (!noise.is_coarse(reference.tensor)) {
-    judgement.statistics.out_of_bounds =
-        count_beyond(reference.tensor, test, rule.has_steps() ? whole_tensor_only(allowed) : allowed, rule.limit());
+    judgement.statistics.out_of_bounds = count_beyond(reference.tensor, test, allowed, rule.limit());
   }
   fail(judgement, judgement.ratio,
        fmt::format("the error is {} x {} {} rounding{}; up to {:g} x matches", ratio_text(judgement.ratio),

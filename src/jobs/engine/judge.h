@@ -23,8 +23,9 @@ struct Rule {
 
 struct Judgement {
   bool passed = true;
-  std::string bound;    // As in OutputResult.
-  std::string problem;  // Empty if it passed.
+  bool doubtful = false;  // It passed only because the noise is of the size of the signal.
+  std::string bound;      // As in OutputResult.
+  std::string problem;    // Empty if it passed.
   // The error over what is allowed for it, in units where Rule::limit() passes. Infinite where no multiple describes
   // it.
   double ratio = 0;

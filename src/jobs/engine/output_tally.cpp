@@ -35,6 +35,29 @@ bool is_saturated(const Tensor& tensor, double low, double high) {
   return true;
 }
 
+// A detector puts scores and pixel coordinates into one tensor, where one quantization step can exceed every score.
+Statistics score_channels(const Tensor& reference, const Tensor& test) {
+  Statistics found;
+  const std::vector<double> values = to_doubles(reference);
+  for (const size_t axis : {size_t{1}, reference.shape().size() - 1}) {
+    const AxisView view = axis_view(reference.shape(), axis);
+    std::vector<std::pair<double, double>> ranges(view.length, {INFINITY, -INFINITY});
+    for (size_t i = 0; i < values.size(); ++i) {
+      auto& [low, high] = ranges[i / view.inner % view.length];
+      low = std::min(low, values[i]);
+      high = std::max(high, values[i]);
+    }
+    std::vector<int64_t> channels;
+    for (size_t i = 0; i < ranges.size(); ++i) {
+      if (ranges[i].first >= 0 && ranges[i].second >= 0.1 && ranges[i].second <= 1)
+        channels.push_back(static_cast<int64_t>(i));
+    }
+    if (view.outer * view.inner >= 8)
+      accumulate(found, statistics(take(reference, axis, channels), take(test, axis, channels)));
+  }
+  return found;
+}
+
 void keep_larger(Extreme& extreme, double error, size_t index, const std::string& sample, const Tensor& reference,
                  const Tensor& test) {
   if (error > extreme.error)
@@ -43,8 +66,10 @@ void keep_larger(Extreme& extreme, double error, size_t index, const std::string
 
 }  // namespace
 
-OutputTally::OutputTally(const Pair& pair)
-    : result_{.name = pair.reference, .test_name = pair.test, .paired_by = pair.by} {}
+OutputTally::OutputTally(const Pair& pair, const Rule& rule)
+    : precision_(rule.shown_precision()),
+      limit_(rule.limit()),
+      result_{.name = pair.reference, .test_name = pair.test, .paired_by = pair.by} {}
 
 void OutputTally::add_information(bool new_inputs, const Tensor& reference, const Statistics& found) {
   if (result_.samples == 0) first_ = copy(reference);
@@ -77,6 +102,11 @@ void OutputTally::add(const std::string& sample, bool new_inputs, const Tensor& 
     return;
   }
   accumulate(total_, found);
+  doubtful_ = doubtful_ || judgement.doubtful;
+  if (precision_ > Precision::fp32 && is_float(reference.dtype()) && reference.shape().size() >= 2 &&
+      found.reference_max > 16) {
+    accumulate(scores_, score_channels(reference, test));
+  }
   result_.cosine = std::min(result_.cosine, found.cosine());
   keep_larger(result_.max_abs, found.max_abs_error, found.max_abs_index, sample, reference, test);
   keep_larger(result_.max_rel, found.max_rel_error, found.max_rel_index, sample, reference, test);
@@ -88,12 +118,25 @@ void OutputTally::add(const std::string& sample, bool new_inputs, const Tensor& 
   }
 }
 
-OutputResult OutputTally::finish(const Rule& rule) const {
+std::optional<std::string> OutputTally::wreckage() const {
+  if (result_.bound == "tolerance" || is_negligible()) return std::nullopt;
+  if (total_.relative_l2() > wrecked_relative_l2)
+    return fmt::format("the error is {} of the signal", percent_text(total_.relative_l2()));
+  if (scores_.relative_l2() > 0.5) {
+    return fmt::format("in the channels that hold scores beside far larger values, the error is {} of the signal",
+                       percent_text(scores_.relative_l2()));
+  }
+  return std::nullopt;
+}
+
+bool OutputTally::is_doubtful() const { return (doubtful_ && !is_negligible()) || wreckage(); }
+
+OutputResult OutputTally::finish() const {
   OutputResult result = result_;
   if (result.bound.empty()) result.bound = "none";
   if (result.bound != "tolerance" && result.bound != "exact") {
     result.noise_ratio = worst_ratio_;
-    result.noise_limit = rule.limit();
+    result.noise_limit = limit_;
   }
   const bool comparable = !std::isnan(result.cosine);
   if (!comparable && result.max_abs.error == 0) result.max_abs.error = result.max_rel.error = NAN;
@@ -108,14 +151,18 @@ OutputResult OutputTally::finish(const Rule& rule) const {
     if (result.samples > 1)
       result.reason += fmt::format(" ({} of {} samples fail; the worst is {})", result.failed_samples, result.samples,
                                    result.worst_sample);
+  } else if (const auto wrecked = wreckage(); wrecked && precision_ > Precision::fp32) {
+    result.verdict = Verdict::mismatch;
+    result.reason = fmt::format("{} rounding alone wrecks it: {}", to_string(precision_), *wrecked);
+  } else if (is_doubtful()) {
+    result.verdict = Verdict::inconclusive;
+    result.reason = fmt::format(
+        "the error is {} of the signal, but {} rounding moves it as much, as when TopK picks among equal scores",
+        percent_text(result.relative_l2), to_string(precision_));
   } else if (result.noise_ratio && result.relative_l2 > wrecked_relative_l2) {
-    // Scores that are all far down a sigmoid's tail swing widely, and no decision rests on them.
-    const bool negligible = total_.reference_min >= 0 && total_.reference_max < 1e-3;
-    const bool reduced = rule.shown_precision() > Precision::fp32 && !negligible;
-    result.verdict = reduced ? Verdict::mismatch : Verdict::inconclusive;
-    result.informative = reduced;
-    result.reason = fmt::format("{} rounding alone wrecks it: the error is {} of the signal",
-                                to_string(rule.shown_precision()), percent_text(result.relative_l2));
+    result.verdict = Verdict::inconclusive;
+    result.informative = false;
+    result.reason = "its values are all below 0.001, and mostly rounding";
   } else if (!result.informative) {
     result.verdict = Verdict::inconclusive;
     result.reason = "it is constant, saturated or empty on every sample";
@@ -128,6 +175,12 @@ std::vector<std::string> OutputTally::notes() const {
   if (result_.dtype != test_dtype_) {
     notes.push_back(fmt::format("Output '{}' is {} on the reference and {} on the test side.", result_.name,
                                 to_string(result_.dtype), to_string(test_dtype_)));
+  }
+  if (!has_failed() && !is_doubtful() && !is_negligible() && result_.bound != "tolerance" &&
+      total_.relative_l2() > 0.05) {
+    notes.push_back(fmt::format(
+        "Output '{}' is off by {} of its size. {} rounding explains that much, and would hide a fault as large.",
+        result_.name, percent_text(total_.relative_l2()), to_string(precision_)));
   }
   if (total_.nonfinite_equal > 0) {
     notes.push_back(fmt::format("Output '{}' has NaN or infinity in {}, the same on both sides.", result_.name,

@@ -5,7 +5,6 @@
 #include "graph/facts.h"
 #include "graph/perturb.h"
 #include "metrics/spread.h"
-#include "runtime/registry.h"
 
 namespace twinrun {
 namespace {
@@ -39,10 +38,7 @@ Perturber::Perturber(const Side& reference, const Side& subject, const Settings&
     if (!capabilities.optimizer_levels.empty()) side_->overrides.push_back(capabilities.optimizer_levels.back());
     shares_baseline_ = capabilities.follows_graph && own_model;
   } else {
-    const BackendSpec helper = parse_backend("onnxruntime:opt=none");
-    side_ =
-        Side{.spec = helper, .label = "onnxruntime", .backend = make_backend(helper, settings.timeout_s)}.with_model_of(
-            subject);
+    side_ = on_plain_runtime(subject, settings);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "core/onnx_types.h"
 #include "data/binding.h"
 #include "formats/openvino_ir.h"
+#include "graph/cut.h"
 #include "graph/facts.h"
 #include "runtime/registry.h"
 #include "runtime/spec.h"
@@ -24,7 +25,15 @@ std::string label_of(const BackendSpec& spec, const std::string& text) {
 }
 
 bool takes_only_onnx(const BackendSpec& spec, const fs::path& model) {
-  return spec.name == "onnx-reference" || (spec.name == "onnxruntime" && extension_of(model) != ".ort");
+  return spec.name == "onnx-reference" || spec.name == "opencv" ||
+         (spec.name == "onnxruntime" && extension_of(model) != ".ort");
+}
+
+void restore_rank(Tensor& tensor, const Port& declared) {
+  if (!declared.axes || declared.axes->size() >= 2 || tensor.shape().size() > 2) return;
+  const auto count = static_cast<int64_t>(tensor.size());
+  if (declared.axes->empty() && count == 1) tensor = tensor.reshape({});
+  if (declared.axes->size() == 1 && std::ranges::count(tensor.shape(), count) > 0) tensor = tensor.reshape({count});
 }
 
 OwnPrecision own_precision_of(const Side& side, const SessionInfo& info) {
@@ -88,7 +97,8 @@ Side make_side(const fs::path& model, std::string spec, bool is_reference, const
   Side side{.spec = parse_backend(spec)};
   side.label = label_of(side.spec, spec);
   side.model = side.spec.option("model").value_or(model);
-  require_file(side.model);
+  // A live object of the Python API has a name in place of a file.
+  if (side.spec.name != "live") require_file(side.model);
   if (side.spec.name == "torch" && extension_of(side.model) == ".onnx") {
     fail_input("torch cannot run {}. Give the PyTorch model first, as in: twinrun compare net.pt2 net.onnx",
                side.model.string());
@@ -106,6 +116,16 @@ Side make_side(const fs::path& model, std::string spec, bool is_reference, const
   return side;
 }
 
+Side on_plain_runtime(const Side& side, const Settings& settings) {
+  const std::string label = "onnxruntime:opt=none";
+  const BackendSpec spec = parse_backend(label);
+  return Side{.spec = spec, .label = label, .backend = make_backend(spec, settings.timeout_s)}.with_model_of(side);
+}
+
+Side on_reference_runtime(const Side& reference, const Side& test, const Settings& settings) {
+  return reference.can_cut() ? reference.with_model_of(test) : on_plain_runtime(test, settings);
+}
+
 bool same_model(const Side& a, const Side& b) {
   std::error_code ignored;
   return (a.model == b.model || fs::equivalent(a.model, b.model, ignored)) &&
@@ -113,13 +133,15 @@ bool same_model(const Side& a, const Side& b) {
 }
 
 Runner::Runner(Side side, bool new_process) : side_(std::move(side)) {
-  LoadRequest request{.model = side_.model, .overrides = side_.overrides, .new_process = new_process};
+  LoadRequest request{
+      .model = side_.model, .overrides = side_.overrides, .temporary = side_.derived, .new_process = new_process};
   if (side_.graph) {
     request.input_names = names_of(side_.graph->inputs());
     request.output_names = names_of(side_.graph->outputs());
-    if (side_.derived) {
+    const auto flat = side_.backend->capabilities().takes_functions ? std::nullopt : graph::inlined(*side_.graph);
+    if (side_.derived || flat) {
       request.model = scratch_.emplace().path() / "model.onnx";
-      side_.graph->save(request.model);
+      flat.value_or(*side_.graph).save(request.model);
     }
   }
   try {
@@ -144,6 +166,8 @@ Tensors Runner::run(const Tensors& inputs, const std::optional<Rounding>& roundi
   }
   const bool as_declared = side_.graph && side_.graph->outputs().size() == outputs.size();
   for (size_t i = 0; i < outputs.size(); ++i) {
+    if (as_declared && !side_.backend->capabilities().keeps_low_ranks)
+      restore_rank(outputs[i].tensor, side_.onnx().port(outputs[i].name));
     // A model's own names are given back only to cuts; the user is told when outputs are paired by position.
     if (outputs[i].name.empty())
       outputs[i].name = as_declared && side_.derived ? side_.onnx().outputs()[i].name : fmt::format("output_{}", i);
@@ -186,7 +210,7 @@ Error Runner::explained(const std::exception& error, const std::string& stage) c
 
 std::shared_ptr<Runner> at_full_precision(const Runner& runner) {
   const auto option = runner.side().backend->capabilities().full_precision;
-  if (!runner.lowered_precision() || !option) return nullptr;
+  if (runner.lowered_precision() <= Precision::fp32 || !option) return nullptr;
   auto second = std::make_shared<Runner>(runner.side().with(*option));
   return second->lowered_precision() == runner.lowered_precision() ? nullptr : second;
 }

@@ -30,6 +30,10 @@ struct Side {
 
 // An empty spec is chosen by the kind of file.
 Side make_side(const fs::path& model, std::string spec, bool is_reference, const Settings& settings);
+// The model of `side` on ONNX Runtime without optimisation.
+Side on_plain_runtime(const Side& side, const Settings& settings);
+// The model of `test` on the reference's back end if that takes ONNX, else on the plain runtime.
+Side on_reference_runtime(const Side& reference, const Side& test, const Settings& settings);
 bool same_model(const Side& a, const Side& b);
 
 // The precisions that a model's own file sets.

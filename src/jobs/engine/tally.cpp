@@ -36,7 +36,7 @@ void Tally::add(size_t index, const Sample& sample, const Tensors& reference, co
                                            pairing_.pairs.begin());
     if (place == outputs_.size()) {
       pairing_.pairs.push_back(pair);
-      outputs_.emplace_back(pair);
+      outputs_.emplace_back(pair, rule_);
     }
     const NamedTensor& expected = found.reference.emplace_back(pair.reference, at(reference, pair.reference));
     const Tensor& got = at(test, pair.test);
@@ -61,7 +61,7 @@ Check Tally::finish() const {
   std::vector<std::string> differences;
   std::vector<std::string> doubts;
   for (const OutputTally& tally : outputs_) {
-    const OutputResult& output = check.outputs.emplace_back(tally.finish(rule_));
+    const OutputResult& output = check.outputs.emplace_back(tally.finish());
     if (output.verdict != Verdict::match)
       (output.verdict == Verdict::mismatch ? differences : doubts).push_back(output.name + ": " + output.reason);
   }
@@ -74,10 +74,11 @@ Check Tally::finish() const {
         "The reference's {} found no partner; left on the test side: {}. Pair them with --map, or leave them out with "
         "--ignore-output.",
         quoted_list(check.unpaired_reference), quoted_list(check.unpaired_test));
-  } else if (doubts.size() == outputs_.size()) {
+  } else if (doubts.size() == outputs_.size() || std::ranges::any_of(outputs_, &OutputTally::is_doubtful)) {
     check.verdict = Verdict::inconclusive;
     check.reason = join(doubts, "\n") +
-                   "\nAgreement on such outputs shows nothing. Use inputs like those that the model is meant for.";
+                   "\nSuch outputs show nothing. Use inputs like those that the model is meant for, or leave them out "
+                   "with --ignore-output.";
   }
   return check;
 }

@@ -22,16 +22,17 @@ Tensor sorted(const Tensor& tensor) {
 
 Aligner::Aligner(const Trial& trial, const Tensors& inputs, const Settings& settings)
     : reference_(trial.reference->side()),
-      test_(reference_.with_model_of(trial.test->side())),
+      test_(on_reference_runtime(reference_, trial.test->side(), settings)),
       rule_(trial.tally.rule().for_inner_tensors()),
       pairs_(trial.tally.pairing().pairs),
       noise_(rule_.precision) {
   // Steps that only the test model has are imitated on the reference, whose tensors the noise is needed for.
   if (rule_.quantized && !trial.reference->own_precision().quantized) rule_.precision = Precision::int8;
-  Recorder recorder(reference_);
-  reference_values_ = recorder.run(inputs);
+  const auto trace = reference_.backend->capabilities().trace_calls;
+  const Side exposed = trace ? reference_.with(*trace) : expose_all(reference_);
+  reference_values_ = trace ? Runner(exposed).run(inputs) : Recorder(reference_).run(inputs);
   test_values_ = Recorder(test_).run(inputs);
-  Perturber perturber(recorder.exposed(), recorder.exposed(), settings);
+  Perturber perturber(exposed, exposed, settings);
   Noise measured(rule_.precision, perturber, inputs);
   measured.set_reference(reference_values_, true);
   while (measured.draws() < 3 && measured.deepen()) {
@@ -57,6 +58,7 @@ std::optional<std::string> Aligner::paired_output(const std::string& test_output
 
 std::optional<Counterpart> Aligner::find_counterpart(const Tensor& value, bool any_order) {
   std::optional<Counterpart> best;
+  std::vector<std::string> equals;
   const double norm = norm_of(value);
   for (const Known& known : by_size_[value.size()]) {
     // Two tensors are at least as far apart as their norms are, which rules out nearly all pairs at no cost.
@@ -69,7 +71,9 @@ std::optional<Counterpart> Aligner::find_counterpart(const Tensor& value, bool a
           judge({name, sorted(expected)}, sorted(value).reshape(expected.shape()), whole, {rule_.precision, true});
     }
     if (judgement.passed && (!best || judgement.ratio < best->judgement.ratio)) best = {name, judgement};
+    if (judgement.passed) equals.push_back(name);
   }
+  if (best) best->equals = equals;
   return best;
 }
 

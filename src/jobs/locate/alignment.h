@@ -11,6 +11,7 @@ namespace twinrun {
 struct Counterpart {
   std::string name;
   Judgement judgement;
+  std::vector<std::string> equals;  // All the reference's tensors that it agrees with.
 };
 
 struct Alignment {
@@ -23,7 +24,8 @@ struct Alignment {
 
 class Aligner {
  public:
-  // Both models run on the trial's reference back end, on these inputs.
+  // Both models run on the trial's reference back end. A PyTorch reference records its calls, and the test model
+  // then runs on the plain runtime.
   Aligner(const Trial& trial, const Tensors& inputs, const Settings& settings);
 
   // The `given` tensors of the test model are replaced, to see what that cures.

@@ -4,11 +4,11 @@
 
 #include <fmt/format.h>
 
+#include "jobs/locate/calls.h"
 #include "jobs/locate/one_model.h"
 #include "jobs/locate/opinion.h"
 #include "jobs/locate/two_models.h"
 #include "jobs/provenance.h"
-#include "runtime/registry.h"
 
 namespace twinrun {
 namespace {
@@ -35,7 +35,7 @@ Findings search_runtime(const Entry& entry, const Trial& trial, const Settings& 
     return inconclusive(test.graph ? "the command has no {model}, so it cannot be given parts of the model."
                                    : "only an ONNX model can be cut into parts, and the test side's is not one.");
   }
-  OneModel task{.reference = reference_for_test_model(trial, settings),
+  OneModel task{.reference = on_reference_runtime(trial.reference->side(), test, settings),
                 .test = test,
                 .perturber = trial.perturber,
                 .rule = trial.tally.rule()};
@@ -66,18 +66,24 @@ Findings search(Entry& entry, const Settings& settings) {
   const bool export_fails = two_graphs && (sharpest->tally.name() == "export" || entry.comparison.scope == "export");
   Findings findings = export_fails ? locate_in_export(*sharpest, settings) : Findings{{"none"}};
 
+  bool calls_differ = false;
+  if (can_align_calls(*sharpest)) {
+    findings = locate_in_calls(*sharpest, settings);
+    calls_differ = !findings.found.empty();
+  }
+
   const Trial* runtime = nullptr;
   for (const char* name : {"other_shapes", "as_configured", "full_precision"}) {
     if (const Trial* trial = entry.trial(name); trial != nullptr && !trial->tally.evidence().empty()) runtime = trial;
   }
   if (runtime == nullptr || (export_fails && runtime == sharpest)) return findings;
   if (const auto cause = whole_model_cause(entry.comparison, entry)) {
-    return export_fails
+    return export_fails || calls_differ
                ? findings
                : Findings{{"none", fmt::format("No node is blamed: the cause, {}, belongs to the whole run.", *cause)}};
   }
   Findings more = search_runtime(entry, *runtime, settings);
-  if (export_fails) {
+  if (export_fails || calls_differ) {
     findings.location.probes += more.location.probes;
     std::ranges::move(more.found, std::back_inserter(findings.found));
     std::ranges::stable_sort(findings.found, std::greater(),
@@ -88,21 +94,12 @@ Findings search(Entry& entry, const Settings& settings) {
     more.location.answer = "inconclusive";
     more.location.reason =
         "Inconclusive: the test side runs its own model as an unoptimised runtime does, so the difference came with "
-        "the export. Only two ONNX models can be aligned node by node.";
+        "the export. Only an ONNX or a PyTorch reference can be aligned with it.";
   }
   return more;
 }
 
 }  // namespace
-
-Side reference_for_test_model(const Trial& trial, const Settings& settings) {
-  const Side& reference = trial.reference->side();
-  if (reference.can_cut()) return reference.with_model_of(trial.test->side());
-  const std::string label = "onnxruntime:opt=none";
-  const BackendSpec spec = parse_backend(label);
-  return Side{.spec = spec, .label = label, .backend = make_backend(spec, settings.timeout_s)}.with_model_of(
-      trial.test->side());
-}
 
 void find_culprits(Entry& entry, ReproWriter* repro, const Settings& settings) {
   Comparison& comparison = entry.comparison;
@@ -121,7 +118,7 @@ void find_culprits(Entry& entry, ReproWriter* repro, const Settings& settings) {
   for (Finding& finding : findings.found) {
     if (const auto why = repro != nullptr ? repro->add(finding, comparison, this_machine()) : std::nullopt) {
       comparison.notes.push_back(
-          fmt::format("No reproducer was written for {}: {}", finding.culprit.nodes.front(), *why));
+          fmt::format("No reproducer was written for {}: {}", finding.culprit.descriptions.front(), *why));
     }
     comparison.culprits.push_back(finding.culprit);
   }

@@ -10,7 +10,7 @@
 #include "data/binding.h"
 #include "graph/describe.h"
 #include "jobs/locate/alignment.h"
-#include "jobs/locate/culprits.h"
+#include "jobs/locate/calls.h"
 #include "jobs/locate/values.h"
 
 namespace twinrun {
@@ -177,8 +177,14 @@ void add_layers(Entry& entry, const Samples& samples, const Settings& settings) 
   const Trial* precise = entry.trial("full_precision");
   const Trial& trial = failed != nullptr ? *failed : precise != nullptr ? *precise : entry.trials.front();
   const bool two_graphs = !entry.precisions.same_model && trial.reference->side().can_cut() && trial.test->side().graph;
+  const Sample sample = failed != nullptr ? failed->tally.evidence().front().sample : samples.at(0);
+  if (can_align_calls(trial)) {
+    comparison.layers = call_layers(trial, sample.tensors, settings);
+    comparison.notes.push_back(fmt::format(
+        "The layers are the reference's calls, aligned by value with the unoptimised export on {}.", sample.name));
+    return;
+  }
   if (two_graphs && (trial.tally.name() == "export" || comparison.scope == "export")) {
-    const Sample sample = failed != nullptr ? failed->tally.evidence().front().sample : samples.at(0);
     comparison.layers = aligned_layers(trial, sample.tensors, settings);
     comparison.notes.push_back(fmt::format(
         "The layers are the test model's, aligned by value with the reference model's on {}.", sample.name));
@@ -189,7 +195,7 @@ void add_layers(Entry& entry, const Samples& samples, const Settings& settings) 
         "--layers needs a test side that runs any ONNX model, so that inner tensors can be exposed.");
     return;
   }
-  const Side reference = reference_for_test_model(trial, settings);
+  const Side reference = on_reference_runtime(trial.reference->side(), trial.test->side(), settings);
   const Side test = trial.test->side();
   const Rule rule = trial.tally.rule();
   if (!entry.precisions.same_model)

@@ -56,7 +56,7 @@ Tensors run_from(const Side& side, const Tensors& given, const Tensors& values,
   }
   std::vector<Port> output_ports;
   output_ports.reserve(wanted.size());
-  for (const std::string& name : wanted) output_ports.push_back({.name = name, .dtype = at(values, name).dtype()});
+  for (const std::string& name : wanted) output_ports.push_back(open_port({name, at(values, name)}));
   for (NamedTensor& result : Runner(side.with(graph::cut(model, part.nodes, input_ports, output_ports))).run(inputs))
     results.push_back(std::move(result));
   return results;

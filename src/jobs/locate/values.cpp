@@ -10,7 +10,7 @@ Side expose_all(const Side& side) { return side.with(graph::exposing(side.onnx()
 Recorder::Recorder(const Side& side) : runner_(expose_all(side)) {}
 
 Tensors Recorder::run(const Tensors& inputs) {
-  Tensors values = adapt(inputs, exposed().onnx().inputs(), exposed().model);
+  Tensors values = adapt(inputs, runner_.side().onnx().inputs(), runner_.side().model);
   for (NamedTensor& named : runner_.run(values)) values.push_back(std::move(named));
   return values;
 }

@@ -11,7 +11,6 @@ class Recorder {
 
   // The model's inputs, under its own names and types, and then every tensor that it makes.
   Tensors run(const Tensors& inputs);
-  const Side& exposed() const { return runner_.side(); }
 
  private:
   Runner runner_;

@@ -1,0 +1,103 @@
+"""The jobs, as functions. docs/python.md describes them."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from twinrun.live import LiveObjects
+from twinrun.options import Options, PathLike, to_flags
+from twinrun.program import execute, socket_name
+from twinrun.results import InputError, Result
+from twinrun.samples import Samples
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Model = PathLike | Callable[..., Any]
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, (str, os.PathLike))
+
+
+def _job(job: str, sides: Mapping[str, Model | None], inputs: Any, options: Mapping[str, Any]) -> Result:
+    """`sides` maps the option that names a back end to its model."""
+    flags = dict(options)
+    with tempfile.TemporaryDirectory(prefix="twinrun-") as folder:
+        scratch = Path(folder)
+        samples = None if inputs is None or _is_path(inputs) else Samples(inputs, scratch / "samples")
+        flags["inputs"] = inputs if samples is None else scratch / "samples"
+        live = LiveObjects(samples)
+        models = []
+        for key, model in sides.items():
+            if isinstance(model, (str, os.PathLike)):
+                models.append(os.fspath(model))
+            elif callable(model):
+                if flags.get(key):
+                    raise InputError(
+                        f"{key}= names a back end, and that side is a live {type(model).__name__}, which runs by itself"
+                    )
+                name = getattr(model, "__name__", type(model).__name__).replace('"', "")
+                models.append(f"{name} ({'test' if key == 'test' else 'live'})")
+                torch = "on" if live.takes_torch(model) else "off"
+                flags[key] = (
+                    f'live:socket="{socket_name(scratch)}",object={len(live.objects)},torch={torch},name=Python'
+                )
+                live.objects.append(model)
+            elif model is not None:
+                raise InputError(f"a model is {type(model).__name__}; give a path, a torch.nn.Module or any callable")
+        return execute([job, *to_flags(flags), *(["--", *models] if models else [])], scratch, live)
+
+
+def _two_sides(model: Model, test_model: Model | None, options: Options) -> dict[str, Model | None]:
+    if test_model is None and not _is_path(model) and "model=" not in str(options.get("test", "")):
+        raise InputError("a live model needs a second one to be compared with, such as the path of its export")
+    return {"ref": model, "test": test_model}
+
+
+def compare(model: Model, test_model: Model | None = None, *, inputs: Any = None, **options: Unpack[Options]) -> Result:
+    """Does `test_model` give the answers of `model`? Either may be a path, a torch.nn.Module or any callable."""
+    return _job("compare", _two_sides(model, test_model, options), inputs, options)
+
+
+def locate(
+    model: Model,
+    test_model: Model | None = None,
+    *,
+    inputs: Any = None,
+    repro: PathLike | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """As `compare`, and on a mismatch names the calls or nodes that are at fault."""
+    return _job("locate", _two_sides(model, test_model, options), inputs, {**options, "repro": repro})
+
+
+def run(
+    model: Model,
+    *,
+    save: PathLike,
+    inputs: Any = None,
+    on: str | None = None,
+    noise: bool = True,
+    **options: Unpack[Options],
+) -> Result:
+    """Records a run in the folder `save`, for `diff`."""
+    return _job("run", {"on": model}, inputs, {**options, "save": save, "on": on, "no_noise": not noise})
+
+
+def diff(reference: PathLike, other: PathLike, **options: Unpack[Options]) -> Result:
+    """Compares two recordings, or files of tensors."""
+    return _job("diff", {"reference": reference, "other": other}, None, options)
+
+
+def inspect(model: PathLike) -> Result:
+    """A model's inputs, outputs, operators and precision are in the result's `json`."""
+    return _job("inspect", {"model": model}, None, {})
+
+
+def backends() -> Result:
+    return _job("backends", {}, None, {})

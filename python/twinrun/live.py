@@ -1,0 +1,71 @@
+"""Serves the caller's modules and callables to the twinrun program, over the same wire as any worker."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from twinrun.samples import Samples
+from twinrun.workers.serve import Session
+from twinrun.workers.trees import flatten, to_wire
+from twinrun.workers.wire import Request, Tensor, to_array
+
+
+def is_module(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def _torch_runtime() -> Any:
+    return importlib.import_module("twinrun.workers.torch_runtime")
+
+
+class ArraySession:
+    """A callable that takes NumPy arrays."""
+
+    def __init__(self, model: Callable[..., Any], samples: Samples | None, contiguous: bool) -> None:
+        self._model, self._samples, self._contiguous = model, samples, contiguous
+        self.info: dict[str, Any] = {"settings": {}}
+
+    def run(self, inputs: list[Tensor]) -> list[Tensor]:
+        if self._samples is None:
+            result = self._model(*map(to_array, inputs))
+        else:
+            result = self._samples.call(self._model, self._samples.restore(inputs, None, self._contiguous))
+        return [to_wire(name, value) for name, value in flatten(result)]
+
+
+class LiveObjects:
+    def __init__(self, samples: Samples | None) -> None:
+        self._samples = samples
+        self.objects: list[Callable[..., Any]] = []
+
+    def takes_torch(self, model: Any) -> bool:
+        leaves = self._samples.leaves if self._samples is not None else []
+        return is_module(model) or any(leaf.device is not None for leaf in leaves)
+
+    def preserving(self, model: Any) -> AbstractContextManager[None]:
+        context: AbstractContextManager[None] = _torch_runtime().preserved(model) if is_module(model) else nullcontext()
+        return context
+
+    def describe(self) -> dict[str, Any]:
+        return {}
+
+    def load(self, request: Request) -> Session:
+        model, samples = self.objects[int(request.option("object"))], self._samples
+        contiguous = request.option("contiguous") == "on"
+        session: Any = ArraySession(model, samples, contiguous)
+        if self.takes_torch(model):
+            session = _torch_runtime().TorchSession(model, request)
+            if samples is not None:
+                device = session.device if is_module(model) else None
+                session.place = lambda inputs: samples.restore(inputs, device, contiguous)
+                session.call = lambda values: samples.call(model, values)
+        if not is_module(model):
+            session.info["version"] = ""  # What a callable computes with, and at which precision, is not known.
+        if samples is not None and samples.strides_text and not contiguous:
+            session.info["settings"]["strides"] = samples.strides_text
+        served: Session = session
+        return served

@@ -1,0 +1,80 @@
+"""Starts the twinrun program, and serves it until it ends. No verdict or metric is computed in Python."""
+
+from __future__ import annotations
+
+import json
+import os
+import selectors
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from twinrun.live import LiveObjects
+from twinrun.results import BackendError, InputError, Result, TwinrunError, read_result
+from twinrun.workers.serve import Server
+
+
+def find_program() -> str:
+    in_checkout = Path(__file__).resolve().parents[2] / "build/bin/twinrun"
+    found = os.environ.get("TWINRUN") or (str(in_checkout) if in_checkout.exists() else shutil.which("twinrun"))
+    if found is None:
+        raise TwinrunError("the twinrun program was not found. Run scripts/build, or set TWINRUN to its path")
+    return found
+
+
+def socket_name(scratch: Path) -> Path:
+    return scratch / "live"
+
+
+def _serve(process: subprocess.Popen[bytes], listener: socket.socket, live: LiveObjects, stack: ExitStack) -> bytes:
+    """On the caller's own thread, so that its devices, its contexts and Ctrl-C all work. Returns what was printed."""
+    assert process.stdout is not None
+    printed = bytearray()
+    selector = stack.enter_context(selectors.DefaultSelector())
+    selector.register(listener, selectors.EVENT_READ)
+    selector.register(process.stdout, selectors.EVENT_READ)
+    while True:
+        for key, _ in selector.select():
+            if key.fileobj is listener:
+                connection = stack.enter_context(listener.accept()[0])
+                selector.register(connection, selectors.EVENT_READ, Server(connection, lambda: live))
+            elif key.fileobj is process.stdout:
+                if not (part := os.read(key.fd, 1 << 16)):
+                    return bytes(printed)
+                printed += part
+            elif not key.data.serve_one():
+                selector.unregister(key.fileobj)
+
+
+def execute(arguments: list[str], scratch: Path, live: LiveObjects) -> Result:
+    result_file = scratch / "result.json"
+    with ExitStack() as stack:
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        if live.objects:
+            listener.bind(str(socket_name(scratch)))
+            listener.listen(64)
+        for model in live.objects:
+            stack.enter_context(live.preserving(model))
+        command = [find_program(), arguments[0], f"--json={result_file}", *arguments[1:]]
+        environment = {**os.environ, "TWINRUN_PYTHON": sys.executable}
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment
+        )
+        stack.enter_context(process)
+        try:
+            printed = _serve(process, listener, live, stack) if live.objects else process.communicate()[0]
+        except BaseException:
+            process.kill()
+            raise
+    report = printed.decode(errors="replace")
+    if not result_file.exists():
+        raise TwinrunError(f"twinrun ended with status {process.returncode} and no result: {report}")
+    result = read_result(json.loads(result_file.read_bytes()), process.returncode, report)
+    if result.exit_status == 2:
+        raise InputError((result.json["error"] or {}).get("message", report))
+    if result.exit_status == 3 and not result.comparisons:
+        raise BackendError(report)
+    return result

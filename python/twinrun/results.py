@@ -1,0 +1,108 @@
+"""A job's JSON, with the fields that are used most as attributes. docs/results.md describes all fields."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+Record = TypeVar("Record", "Cause", "Culprit", "Layer")
+
+
+@dataclass(frozen=True)
+class Source:
+    call: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: str
+    evidence: str
+    advice: str
+    outputs: list[str]
+    node: str
+
+
+@dataclass(frozen=True)
+class Culprit:
+    kind: str
+    nodes: list[str]
+    descriptions: list[str]
+    detail: str
+    right_side: str
+    repro: str
+    source: Source | None
+
+
+@dataclass(frozen=True)
+class Layer:
+    description: str
+    status: str
+    node: str
+    nodes: list[str]
+    source: Source | None
+
+
+def _read(kind: type[Record], json: dict[str, Any]) -> Record:
+    values = {each.name: json[each.name] for each in fields(kind)}
+    if values.get("source"):
+        values["source"] = Source(**values["source"])
+    return kind(**values)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: str
+    scope: str
+    headline: str
+    causes: list[Cause]
+    culprits: list[Culprit]
+    layers: list[Layer] = field(repr=False)
+    json: dict[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Result:
+    """`report` is what the command prints. `verdict` is None for jobs that judge nothing."""
+
+    verdict: str | None
+    exit_status: int
+    comparisons: list[Comparison]
+    report: str = field(repr=False)
+    json: dict[str, Any] = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.report
+
+    def __bool__(self) -> bool:
+        """So that `assert twinrun.compare(...)` cannot pass on a mismatch."""
+        return self.exit_status == 0
+
+
+def read_result(json: dict[str, Any], exit_status: int, report: str) -> Result:
+    comparisons = [
+        Comparison(
+            each["verdict"],
+            each["scope"],
+            each["headline"],
+            [_read(Cause, cause) for cause in each["causes"]],
+            [_read(Culprit, culprit) for culprit in each["culprits"]],
+            [_read(Layer, layer) for layer in each["layers"]],
+            each,
+        )
+        for each in json.get("comparisons", [])
+    ]
+    return Result(json.get("verdict"), exit_status, comparisons, report, json)
+
+
+class TwinrunError(Exception):
+    pass
+
+
+class InputError(TwinrunError, ValueError):
+    """Bad usage or input: the command's exit status 2."""
+
+
+class BackendError(TwinrunError):
+    """A job that has no verdict got no answer from its runtime."""

@@ -1,0 +1,68 @@
+"""The little of the CUDA driver that feeding TensorRT needs. It has never run on a GPU."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+
+import numpy as np
+
+from twinrun.workers.wire import Array, StageError
+
+
+class Device:
+    def __init__(self, index: int) -> None:
+        try:
+            self._driver = ctypes.CDLL("libcuda.so.1")
+        except OSError as error:
+            raise StageError(
+                "start", "TensorRT needs an NVIDIA GPU, and its driver (libcuda.so.1) was not found"
+            ) from error
+        device, context, name = ctypes.c_int(), ctypes.c_void_p(), ctypes.create_string_buffer(256)
+        self.stream = ctypes.c_void_p()
+        self.call("cuInit", 0)
+        self.call("cuDeviceGet", ctypes.byref(device), index)
+        self.call("cuDeviceGetName", name, len(name), device)
+        # The primary context is the one that TensorRT's own CUDA calls use.
+        self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+        self.call("cuCtxSetCurrent", context)
+        self.call("cuStreamCreate", ctypes.byref(self.stream), 0)
+        self.name = name.value.decode()
+
+    def call(self, function: str, *arguments: object) -> None:
+        if status := getattr(self._driver, function)(*arguments):
+            text = ctypes.c_char_p()
+            self._driver.cuGetErrorString(status, ctypes.byref(text))
+            raise RuntimeError(f"{function} failed: {(text.value or b'').decode() or status}")
+
+    def synchronize(self) -> None:
+        self.call("cuStreamSynchronize", self.stream)
+
+
+class Memory:
+    """Freed with the object."""
+
+    def __init__(self, device: Device, size: int) -> None:
+        pointer = ctypes.c_uint64()
+        # TensorRT wants an address even for an empty tensor.
+        device.call("cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(max(size, 1)))
+        weakref.finalize(self, device.call, "cuMemFree_v2", pointer)
+        self._device, self.address, self.size = device, pointer.value, size
+
+    def write(self, array: Array) -> None:
+        self._device.call(
+            "cuMemcpyHtoD_v2",
+            ctypes.c_uint64(self.address),
+            ctypes.c_void_p(array.ctypes.data),
+            ctypes.c_size_t(array.nbytes),
+        )
+
+    def read(self) -> Array:
+        array = np.empty(self.size, np.uint8)
+        self._device.call(
+            "cuMemcpyDtoH_v2",
+            ctypes.c_void_p(array.ctypes.data),
+            ctypes.c_uint64(self.address),
+            ctypes.c_size_t(self.size),
+        )
+        return array

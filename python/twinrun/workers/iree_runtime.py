@@ -1,0 +1,116 @@
+"""IREE: imports and compiles an ONNX model, or loads a .vmfb, and runs it."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import iree.runtime
+import numpy as np
+
+from twinrun.workers.wire import InputError, Request, StageError, Tensor, from_array, to_array
+
+OLDEST_OPSET = 17  # The importer asks for older models to be converted to it.
+DEVICES = {"llvm-cpu": "local-task", "vmvx": "local-task", "vulkan": "vulkan", "cuda": "cuda", "hip": "hip"}
+
+
+def describe() -> dict[str, Any]:
+    return {"version": importlib.metadata.version("iree-base-runtime"), "settings": {"python": sys.executable}}
+
+
+def compiler_flags(request: Request) -> list[str]:
+    target, given = request.option("target", "llvm-cpu"), request.values("flag")
+    # By default IREE computes float64 in float32 without a word.
+    own = ["--iree-input-demote-f64-to-f32=false"]
+    if DEVICES.get(target) == "local-task":
+        own += ["--iree-hal-target-device=local", f"--iree-hal-local-target-device-backends={target}"]
+        own += ["--iree-llvmcpu-target-cpu=host"] * (target == "llvm-cpu")
+    else:
+        own += [f"--iree-hal-target-device={target}"]
+    return [flag for flag in own if not any(other.startswith(flag.partition("=")[0] + "=") for other in given)] + given
+
+
+def _tool(stage: str, module: str, *arguments: str | Path) -> None:
+    # In a conda environment, onnx must come first: IREE would load the system's older C++ library in place of its own.
+    start = f"import onnx, runpy; runpy.run_module('{module}', run_name='__main__')"
+    done = subprocess.run([sys.executable, "-c", start, *arguments], capture_output=True, text=True, errors="replace")
+    if done.returncode != 0:
+        print(done.stderr[-3000:], file=sys.stderr)
+        lines = done.stderr.strip().splitlines() or [f"status {done.returncode}"]
+        raise StageError(
+            stage, f"IREE's {stage} failed: " + next((line for line in lines if "error:" in line), lines[-1])[:600]
+        )
+
+
+def _compile(path: Path, opset: int, flags: list[str]) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        imported, compiled = Path(scratch, "model.mlir"), Path(scratch, "model.vmfb")
+        upgrade = ["--opset-version", str(OLDEST_OPSET)] if opset < OLDEST_OPSET else []
+        _tool("import", "iree.compiler.tools.import_onnx", path, *upgrade, "-o", imported)
+        _tool("compile", "iree.compiler.tools.scripts.iree_compile", imported, *flags, "-o", compiled)
+        return compiled.read_bytes()
+
+
+def _processor() -> list[str]:
+    """Code for `host` does not run on another CPU that shares the cache."""
+    return re.findall(r"^(?:model name|flags|Features)\s*:.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:2]
+
+
+class IreeSession:
+    def __init__(self, request: Request) -> None:
+        path, target = Path(request.text), request.option("target", "llvm-cpu")
+        device = request.option("device", DEVICES.get(target, target))
+        self.info = {**describe(), "device": "CPU" if device.startswith("local") else device}
+        self._outputs: list[tuple[str, Any]] = []
+        binary = path.read_bytes() if path.suffix == ".vmfb" else self._build(path, request)
+        config = iree.runtime.Config(device=iree.runtime.get_device(device))
+        module = iree.runtime.VmModule.copy_buffer(config.vm_instance, binary)
+        names = [name for name in module.function_names if not name.startswith("__") and "$" not in name]
+        name = request.option("function", names[0] if len(names) == 1 else "main")
+        if name not in names:
+            raise InputError(f"{path} has no function '{name}'; name one of {', '.join(names)} with function=")
+        self._function = iree.runtime.load_vm_module(module, config)[name]
+
+    def _build(self, path: Path, request: Request) -> bytes:
+        # A machine that only runs .vmfb files needs neither of these.
+        import onnx
+
+        from twinrun.workers import compiled_cache
+
+        model = onnx.load(path, load_external_data=False)
+        types = [value.type.tensor_type.elem_type for value in model.graph.output]
+        self._outputs = [
+            (value.name, onnx.helper.tensor_dtype_to_np_dtype(code or 1))
+            for value, code in zip(model.graph.output, types, strict=True)
+        ]
+        opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), OLDEST_OPSET)
+        flags = compiler_flags(request)
+        self.info["settings"]["flags"] = " ".join(flags)
+        if request.option("cache") == "off":
+            return _compile(path, opset, flags)
+        facts = ["iree", importlib.metadata.version("iree-base-compiler"), flags, _processor()]
+        binary, cached = compiled_cache.fetch(
+            compiled_cache.model_files(path), facts, lambda: _compile(path, opset, flags)
+        )
+        self.info["settings"]["cached"] = str(cached).lower()
+        return binary
+
+    def run(self, inputs: list[Tensor]) -> list[Tensor]:
+        results = self._function(*map(to_array, inputs))
+        outputs = []
+        for index, result in enumerate(results if isinstance(results, (tuple, list)) else [results]):
+            array = np.array(result.to_host() if hasattr(result, "to_host") else result)
+            name, dtype = self._outputs[index] if self._outputs else (f"output_{index}", array.dtype)
+            # IREE's integers have no sign.
+            is_signless = array.dtype.kind in "iu" and array.dtype.itemsize == dtype.itemsize
+            outputs.append(from_array(name, array.view(dtype) if is_signless else array))
+        return outputs
+
+
+def load(request: Request) -> IreeSession:
+    return IreeSession(request)

@@ -1,0 +1,150 @@
+"""Records each call that a PyTorch model makes on its data, and the results, for locate."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode, resolve_name
+from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakIdKeyDictionary
+
+from twinrun.workers.wire import TYPES
+
+CALLS_OUTPUT = "twinrun.calls"
+LIBRARY_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+
+
+def _tensors(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"Tensor[{','.join(map(str, value.shape))}]"
+    if isinstance(value, (tuple, list)):
+        return f"[{', '.join(map(_text, value))}]"
+    return repr(value)[:40]
+
+
+def _arguments_text(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+    """Without weights, and without the keywords that only repeat a default."""
+    try:
+        defaults = {name: each.default for name, each in inspect.signature(function).parameters.items()}
+    except (TypeError, ValueError):
+        defaults = {}
+    given = [("", value) for value in arguments]
+    given += [
+        (f"{key}=", value)
+        for key, value in keywords.items()
+        if key not in defaults or _text(defaults[key]) != _text(value)
+    ]
+    return ", ".join(
+        key + _text(value) for key, value in given if value is not None and not isinstance(value, torch.nn.Parameter)
+    )
+
+
+def _place() -> tuple[str, int]:
+    """The nearest line of the model's own code; PyTorch's own if the model is made of its modules alone."""
+    nearest = ("", 0)
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_name != "_run_model":
+        file = frame.f_code.co_filename
+        if not file.startswith(LIBRARY_FOLDERS):
+            return file, frame.f_lineno
+        if frame.f_code.co_name == "forward" and not nearest[0]:
+            nearest = file, frame.f_lineno
+        frame = frame.f_back
+    return nearest
+
+
+class CallRecorder(TorchFunctionMode):
+    def __init__(self, inputs: dict[str, torch.Tensor]) -> None:
+        super().__init__()
+        self.values: list[tuple[str, torch.Tensor]] = []
+        self._names = WeakIdKeyDictionary()
+        self._calls: list[dict[str, Any]] = []
+        self._scopes = [("model", 0)]
+        for tensor in inputs.values():
+            self._keep(tensor)
+
+    def _keep(self, tensor: torch.Tensor) -> str:
+        # A copy, since a later operation may work in place.
+        name = self._names[tensor] = f"twinrun.call.{len(self.values)}"
+        with torch._C.DisableTorchFunction():
+            self.values.append((name, tensor.detach().clone()))
+        return name
+
+    def _reads(self, arguments: Any) -> list[str]:
+        return [self._names[tensor] for tensor in _tensors(arguments) if tensor in self._names]
+
+    def _record(self, text: str, reads: list[str], result: Any) -> None:
+        with torch._C.DisableTorchFunction():
+            results = [
+                self._keep(tensor) for tensor in _tensors(result) if str(tensor.dtype).removeprefix("torch.") in TYPES
+            ]
+        if results:
+            file, line = _place()
+            self._calls.append(
+                {
+                    "text": f"{self._scopes[-1][0]}: {text}",
+                    "file": file,
+                    "line": line,
+                    "reads": reads,
+                    "results": results,
+                }
+            )
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        keywords = kwargs or {}
+        reads = self._reads((args, keywords))
+        result = func(*args, **keywords)
+        if reads and (_tensors(result) or func is torch.Tensor.__setitem__):
+            name = (resolve_name(func) or getattr(func, "__name__", "call")).removesuffix(".__get__")
+            self._record(
+                f"{name}({_arguments_text(func, args, keywords)})", reads, args[0] if result is None else result
+            )
+        return result
+
+    def _leave(self, module: torch.nn.Module, arguments: tuple[Any, ...], result: Any) -> None:
+        # A module that made no call that can be seen, such as Identity or one with its own kernel, is itself the call.
+        if self._scopes[-1][1] == len(self._calls) and (reads := self._reads(arguments)):
+            with torch._C.DisableTorchFunction():
+                self._record(f"{type(module).__name__}({_arguments_text(None, arguments, {})})", reads, result)
+        self._scopes.pop()
+
+    @contextmanager
+    def watching(self, model: Any) -> Iterator[None]:
+        """The hooks are gone afterwards."""
+        with ExitStack() as stack:
+            for name, module in model.named_modules() if isinstance(model, torch.nn.Module) else ():
+                if name and not isinstance(module, torch.jit.ScriptModule):
+                    scope = re.sub(r"\.(\d+)(?=\.|$)", r"[\1]", f"model.{name}")
+                    stack.enter_context(
+                        module.register_forward_pre_hook(
+                            lambda *_, scope=scope: self._scopes.append((scope, len(self._calls)))
+                        )
+                    )
+                    stack.enter_context(module.register_forward_hook(self._leave))
+            stack.enter_context(self)
+            yield
+
+    def results(self, outputs: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+        """The values, and the calls as JSON in a tensor of bytes; src/jobs/locate/calls.cpp reads it."""
+        sources = {
+            name: self._names[value]
+            for name, value in outputs
+            if isinstance(value, torch.Tensor) and value in self._names
+        }
+        text = json.dumps({"calls": self._calls, "outputs": sources})
+        return [*self.values, (CALLS_OUTPUT, np.frombuffer(text.encode(), np.uint8))]

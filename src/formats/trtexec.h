@@ -1,0 +1,26 @@
+// What TensorRT's trtexec writes.
+#pragma once
+
+#include <optional>
+
+#include "core/file.h"
+#include "twinrun/tensor.h"
+
+namespace twinrun {
+
+// --exportOutput prints this many significant digits.
+inline constexpr int trtexec_digits = 6;
+
+// The JSON of --exportOutput, as float64 since it names no type. Nothing if the file is another kind of JSON.
+std::optional<Tensors> read_trtexec_json(const fs::path& path);
+
+// A file of --dumpRawBindingsToFile, which is named NAME.input|output.1.1000.FP32.raw.
+struct TrtexecDump {
+  std::string name;
+  bool is_output = false;
+  DType dtype = DType::float32;
+  Shape shape;
+};
+std::optional<TrtexecDump> parse_trtexec_name(const fs::path& path);
+
+}  // namespace twinrun

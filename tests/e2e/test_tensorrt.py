@@ -1,0 +1,95 @@
+"""What can be tested of TensorRT without a GPU. test_conformance.py holds the tests that need one."""
+
+import ast
+import json
+import re
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from harness import ROOT, twinrun
+from twinrun.workers.tensorrt_plans import Layout, explain_refusal, to_half, without_prefix
+
+X = np.arange(2 * 5 * 3 * 4, dtype=np.float32).reshape(2, 5, 3, 4)
+PADDED = np.pad(X, [(0, 0), (0, 3), (0, 0), (0, 0)])
+
+
+@pytest.mark.parametrize(
+    ("layout", "memory"),
+    [
+        pytest.param(Layout(X.shape, (60, 1, 20, 5)), X.transpose(0, 2, 3, 1), id="HWC"),
+        pytest.param(
+            Layout(X.shape, (24, 12, 4, 1), 1, 4), PADDED.reshape(2, 2, 4, 3, 4).transpose(0, 1, 3, 4, 2), id="CHW4"
+        ),
+        pytest.param(Layout(X.shape, (12, 1, 4, 1), 1, 8), PADDED.transpose(0, 2, 3, 1), id="HWC8"),
+    ],
+)
+def test_formats_that_are_not_linear(layout, memory):
+    np.testing.assert_equal(layout.pack(X), memory.ravel())
+    np.testing.assert_equal(layout.unpack(memory.ravel()), X)
+
+
+def test_ultralytics_prefix():
+    plan, prefix = b"ftrt\x00\x01 the engine", json.dumps({"task": "detect"}).encode()
+    assert without_prefix(len(prefix).to_bytes(4, "little") + prefix + plan) == plan
+    for bare in (plan, b"\x03\x00\x00\x00\xff\xfe\xfd rest", b""):
+        assert without_prefix(bare) == bare
+
+
+def test_a_version_mismatch_is_explained():
+    said = "Serialization assertion failed. Version tag does not match. Note: Current Version: 240, Serialized Engine Version: 239"
+    assert "built by another release than 11.1" in explain_refusal([said], "11.1")
+
+
+def test_the_half_precision_graph_matches_at_fp16(net):
+    half = to_half(Path("net.onnx"), Path("half.onnx"))
+    assert onnx.load(half).graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+    assert twinrun("compare", net[0], half, *net[1:], expect="match").comparison["checks"][0]["precision"] == "fp16"
+
+
+def test_every_call_is_in_the_published_stubs():
+    stubs = Path(sysconfig.get_path("purelib"), "tensorrt_bindings/tensorrt.pyi").read_text()
+    source = ast.parse((ROOT / "python/twinrun/workers/tensorrt_runtime.py").read_text())
+    theirs = r"trt\b|builder$|network$|parser$|config$|profile$|self\._(engine|context|runtime)\b"
+    used = {
+        node.attr
+        for node in ast.walk(source)
+        if isinstance(node, ast.Attribute) and re.match(theirs, ast.unparse(node.value))
+    }
+    assert len(used) > 40
+    assert {
+        name for name in used - {"__version__"} if not re.search(rf"^\s*(def |class )?{name}[(:]", stubs, re.MULTILINE)
+    } == set()
+
+
+def test_without_tensorrt_the_error_says_so(net):
+    if any(each["name"] == "tensorrt" and each["available"] for each in twinrun("backends", expect=0).json["backends"]):
+        pytest.skip("TensorRT is installed here")
+    Path("net.engine").write_bytes(b"ftrt")
+    assert twinrun("compare", net[0], "net.engine", expect=3).error["stage"] == "start"
+
+
+def exported(**outputs):
+    entries = (
+        f'{{ "name" : "{name}"\n, "dimensions" : "{"x".join(map(str, value.shape))}"\n, "values" : [ {", ".join(f"{each:g}" for each in value.flat)} ]\n}}'
+        for name, value in outputs.items()
+    )
+    Path("out.json").write_text(f"[\n{', '.join(entries)}\n]\n")
+    return "out.json"
+
+
+def test_diff_reads_what_trtexec_writes(net):
+    [y] = onnxruntime.InferenceSession("net.onnx").run(None, dict(np.load("sample.npz")))
+    twinrun("run", *net, "--save", "ref", expect=0)
+    twinrun("diff", "ref", exported(logits=y), expect="match")
+    twinrun("diff", "ref", exported(logits=y * 1.0001), expect="mismatch")
+    Path("dump").mkdir()
+    y.tofile("dump/logits.output.2.10.FP32.raw")
+    y.tofile("dump/image.input.20.FP32.raw")
+    assert twinrun("diff", "ref", "dump", expect="match").outputs[0]["paired_by"] == "name"
+    np.savez("odd.npz", info=np.float32([1, 2, 3, np.nan, -np.inf]))
+    twinrun("diff", "odd.npz", exported(info=np.load("odd.npz")["info"]), expect="match")
