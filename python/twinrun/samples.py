@@ -106,7 +106,7 @@ class Samples:
         return [by_name[leaf.name] for leaf in self.leaves] if isinstance(self.template, Mapping) else tensors
 
     def restore(self, tensors: list[wire.Tensor], module_device: Any, contiguous: bool) -> dict[str, Any]:
-        """Each of the kind, on the device and with the strides that the caller gave it. A module gets PyTorch's tensors."""
+        """Each of the kind, device and strides that the caller gave it. A module always gets PyTorch's tensors."""
         restored = {}
         for index, (leaf, tensor) in enumerate(zip(self.leaves, self.in_order(tensors), strict=True)):
             device = module_device if leaf.device is None else leaf.device

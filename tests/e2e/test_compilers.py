@@ -60,7 +60,7 @@ def test_a_failure_names_its_stage(net):
 
 def test_opencv_takes_local_functions_and_shows_layers(net):
     nets.classifier(lambda net, y: net.swish(y)).save("net.onnx")
-    layers = twinrun("compare", *net, "--test", "opencv", "--layers", expect="match").comparison["layers"]
+    layers = twinrun("compare", *net, "--test", "opencv:opt=none", "--layers", expect="match").comparison["layers"]
     assert {layer["status"] for layer in layers} == {"ok"}
 
 

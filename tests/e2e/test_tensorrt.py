@@ -41,7 +41,7 @@ def test_ultralytics_prefix():
 
 
 def test_a_version_mismatch_is_explained():
-    said = "Serialization assertion failed. Version tag does not match. Note: Current Version: 240, Serialized Engine Version: 239"
+    said = "Serialization assertion failed. Version tag does not match."
     assert "built by another release than 11.1" in explain_refusal([said], "11.1")
 
 
@@ -74,10 +74,10 @@ def test_without_tensorrt_the_error_says_so(net):
 
 
 def exported(**outputs):
-    entries = (
-        f'{{ "name" : "{name}"\n, "dimensions" : "{"x".join(map(str, value.shape))}"\n, "values" : [ {", ".join(f"{each:g}" for each in value.flat)} ]\n}}'
-        for name, value in outputs.items()
-    )
+    entries = []
+    for name, value in outputs.items():
+        sizes, numbers = "x".join(map(str, value.shape)), ", ".join(f"{each:g}" for each in value.flat)
+        entries.append(f'{{ "name" : "{name}"\n, "dimensions" : "{sizes}"\n, "values" : [ {numbers} ]\n}}')
     Path("out.json").write_text(f"[\n{', '.join(entries)}\n]\n")
     return "out.json"
 

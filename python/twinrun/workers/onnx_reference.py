@@ -38,14 +38,14 @@ class Perturb(OpRun):
 class QuantizeLinear(QuantizeLinear_19):
     op_domain = ""
 
-    def _run(self, x: Array, scale: Array, zero: Array | None = None, axis: int = 1, **_newer: Any) -> Any:
+    def _run(self, x: Array, scale: Array, zero: Array | None = None, axis: int = 1, **_newer: Any) -> Any:  # type: ignore[override]
         return super()._run(x, scale, zero, axis=axis)
 
 
 class DequantizeLinear(DequantizeLinear_19):
     op_domain = ""
 
-    def _run(self, x: Array, scale: Array, zero: Array | None = None, axis: int = 1, **_newer: Any) -> Any:
+    def _run(self, x: Array, scale: Array, zero: Array | None = None, axis: int = 1, **_newer: Any) -> Any:  # type: ignore[override]
         return super()._run(x, scale, zero, axis=axis)
 
 

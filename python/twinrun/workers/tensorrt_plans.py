@@ -33,7 +33,8 @@ def explain_refusal(messages: list[str], version: str) -> str:
         why = "it needs a plugin; name that library with plugin="
     else:
         why = "an engine loads only on the kind of GPU and system that built it"
-    return f"TensorRT refuses the engine: {why}. Give the ONNX model, and twinrun builds one here. TensorRT said: {said or 'nothing'}"
+    advice = "Give the ONNX model, and twinrun builds one here"
+    return f"TensorRT refuses the engine: {why}. {advice}. TensorRT said: {said or 'nothing'}"
 
 
 class Layout(NamedTuple):

@@ -23,6 +23,9 @@ CALLS_OUTPUT = "twinrun.calls"
 LIBRARY_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
 
+_unrecorded: Any = torch._C.DisableTorchFunction
+
+
 def _tensors(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
@@ -79,7 +82,7 @@ class CallRecorder(TorchFunctionMode):
     def _keep(self, tensor: torch.Tensor) -> str:
         # A copy, since a later operation may work in place.
         name = self._names[tensor] = f"twinrun.call.{len(self.values)}"
-        with torch._C.DisableTorchFunction():
+        with _unrecorded():
             self.values.append((name, tensor.detach().clone()))
         return name
 
@@ -87,7 +90,7 @@ class CallRecorder(TorchFunctionMode):
         return [self._names[tensor] for tensor in _tensors(arguments) if tensor in self._names]
 
     def _record(self, text: str, reads: list[str], result: Any) -> None:
-        with torch._C.DisableTorchFunction():
+        with _unrecorded():
             results = [
                 self._keep(tensor) for tensor in _tensors(result) if str(tensor.dtype).removeprefix("torch.") in TYPES
             ]
@@ -119,7 +122,7 @@ class CallRecorder(TorchFunctionMode):
     def _leave(self, module: torch.nn.Module, arguments: tuple[Any, ...], result: Any) -> None:
         # A module that made no call that can be seen, such as Identity or one with its own kernel, is itself the call.
         if self._scopes[-1][1] == len(self._calls) and (reads := self._reads(arguments)):
-            with torch._C.DisableTorchFunction():
+            with _unrecorded():
                 self._record(f"{type(module).__name__}({_arguments_text(None, arguments, {})})", reads, result)
         self._scopes.pop()
 

@@ -32,7 +32,7 @@ def describe() -> dict[str, Any]:
 def seeded() -> Iterator[None]:
     """Every run draws the same numbers, so that randomness is never taken for rounding noise."""
     states = np.random.get_state(), random.getstate()  # noqa: NPY002 - models use the global generator
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
     try:
         with torch.random.fork_rng(devices):
             torch.default_generator.manual_seed(0)
