@@ -11,6 +11,7 @@ set(onnx ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 
 twinrun_layer(core)
 target_include_directories(twinrun_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_features(twinrun_core PUBLIC cxx_std_20)
 target_link_libraries(twinrun_core PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 
 twinrun_layer(protocol USES core)

@@ -1,7 +1,6 @@
 #include "jobs/locate/two_models.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include <fmt/format.h>
 
@@ -10,7 +9,7 @@
 #include "graph/describe.h"
 #include "graph/operators.h"
 #include "jobs/locate/alignment.h"
-#include "jobs/locate/differences.h"
+#include "jobs/locate/blame.h"
 
 namespace twinrun {
 namespace {
@@ -230,63 +229,10 @@ class Search {
     return replay;
   }
 
-  // The nodes that can be seen to differ, and how; or else the whole group.
-  std::pair<NodeSet, std::vector<std::string>> visible_faults(const Alignment& now, const NodeSet& group, NodeSet step,
-                                                              const Repair& repair) const {
-    std::set<size_t> blamed;
-    std::vector<std::string> differences;
-    const auto note = [&](size_t node, const std::vector<std::string>& found) {
-      if (!found.empty()) blamed.insert(node);
-      differences.insert(differences.begin(), found.begin(), found.end());
-    };
-    for (const size_t node : std::views::reverse(group)) {
-      const auto twin = std::find_if(step.rbegin(), step.rend(), [&](size_t index) {
-        return reference().nodes()[index].op == model().nodes()[node].op;
-      });
-      note(node, node_differences(reference(), step, model(), node));
-      if (twin != step.rend()) step.erase(std::prev(twin.base()), step.end());
-    }
-    const auto maker = reference().producer(repair.counterpart);
-    const graph::Node& last = model().nodes()[repair.node];
-    const auto same_op = [&](const graph::Node& node) { return node.op == last.op; };
-    if (!blamed.empty()) return {{blamed.begin(), blamed.end()}, differences};
-    if (group.size() > 1 || !maker) return {group, {}};
-
-    // The node looks right, so what it was given is at fault: the value of another tensor, or an error that was still
-    // within the noise one step earlier.
-    NodeSet lineage = graph::boundary_between(reference(), {}, {repair.counterpart}).nodes;
-    const auto twin = std::ranges::find_if(std::views::reverse(lineage),
-                                           [&](size_t index) { return same_op(reference().nodes()[index]); });
-    if (twin.base() == lineage.begin() || lineage.end() - twin.base() > 2) return {group, {}};
-    for (const std::string& read : last.reads) {
-      const auto agreed = now.counterparts.find(read);
-      const auto producer = model().producer(read);
-      const auto& wanted = reference().nodes()[*twin].reads;
-      if (agreed == now.counterparts.end() || !producer ||
-          std::ranges::find_first_of(wanted, agreed->second.equals) != wanted.end())
-        continue;
-      note(*producer, {fmt::format("{} reads what the reference has as '{}', which is not what its own {} reads",
-                                   last.name, agreed->second.name, last.op)});
-    }
-    if (!blamed.empty()) blamed.insert(repair.node);
-    for (const size_t node : blamed.empty() ? graph::boundary_between(model(), {}, last.outputs).nodes : NodeSet{}) {
-      const auto namesake = std::ranges::find(reference().nodes(), model().nodes()[node].name, &graph::Node::name);
-      if (namesake != reference().nodes().end() && model().nodes()[node].op == "DequantizeLinear") {
-        note(node, node_differences(reference(), {static_cast<size_t>(namesake - reference().nodes().begin())}, model(),
-                                    node));
-      }
-    }
-    if (blamed.empty())
-      return {group,
-              {"nothing that can be seen here, so the fault may be in a folded weight, or lie earlier and only pass "
-               "the limit here"}};
-    return {{blamed.begin(), blamed.end()}, differences};
-  }
-
   Finding proved(const Alignment& now, const Repair& repair) {
     const NodeSet group = group_of(now, repair.node);
     const NodeSet step = reference_step(now, group, repair.counterpart);
-    const auto [blamed, differences] = visible_faults(now, group, step, repair);
+    const auto [blamed, differences] = blame({reference(), step, repair.counterpart}, model(), group, now);
     const Replay replay = replay_of(now, group, repair);
     Culprit culprit = culprit_of(now, blamed);
     culprit.noise_ratio = replay.ratio;
