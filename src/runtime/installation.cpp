@@ -75,15 +75,23 @@ std::optional<Package> ask_python(const std::string& python, const std::string& 
 std::optional<fs::path> search(const BackendSpec& spec, const std::string& package,
                                const std::function<std::optional<fs::path>(const Package&)>& use,
                                const std::function<std::optional<fs::path>(const fs::path&)>& use_prefix) {
+  // Going on to another environment would test another release than the one that the user has.
+  const auto take = [&](const Package& found) {
+    auto path = use(found);
+    if (!path) path = use_prefix(found.python.parent_path().parent_path());
+    if (!path)
+      fail_runtime("{} holds no C library, as is so with old releases. Upgrade it, or name a library with lib=",
+                   found.folder.string());
+    return path;
+  };
   const auto try_python = [&](const std::string& python) {
     const auto found = ask_python(python, package);
-    return found ? use(*found) : std::nullopt;
+    return found ? take(*found) : std::nullopt;
   };
   const auto try_prefix = [&](const std::optional<fs::path>& prefix) -> std::optional<fs::path> {
     if (!prefix || prefix->empty()) return std::nullopt;
     const auto found = package_in(*prefix, package);
-    const auto path = found ? use(*found) : std::nullopt;
-    return path ? path : use_prefix(*prefix);
+    return found ? take(*found) : use_prefix(*prefix);
   };
   if (const auto python = spec.option("python")) return try_python(*python);
   if (const auto caller = from_environment("TWINRUN_PYTHON")) {

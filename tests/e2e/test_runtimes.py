@@ -133,3 +133,12 @@ def test_nothing_outlives_the_program(net, sent):
     assert len(started) >= 8
     wait_until(lambda: not any(map(is_running, started)))
     assert list(Path("tmp").glob("twinrun-*")) == []
+
+
+def test_a_package_without_its_library_is_not_swapped_for_another(net):
+    package = Path("old/lib/python3.9/site-packages/onnxruntime")
+    package.mkdir(parents=True)
+    (package / "__init__.py").touch()
+    assert (
+        "no C library" in twinrun("compare", *net, expect=3, env={**os.environ, "VIRTUAL_ENV": "old"}).error["message"]
+    )

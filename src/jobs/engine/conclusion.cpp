@@ -61,7 +61,9 @@ void set_scope(Comparison& comparison, bool same_model) {
   const auto command = [](const BackendReport& side) {
     return side.settings.contains("command") ? side.settings.at("command") : "";
   };
-  const bool same_runtime = reference.backend == test.backend && reference.version == test.version &&
+  // A callable of the Python API has no version, and may run on anything.
+  const bool known = test.backend != "live" || !test.version.empty();
+  const bool same_runtime = known && reference.backend == test.backend && reference.version == test.version &&
                             reference.device == test.device && command(reference) == command(test);
   if (same_model && same_runtime) {
     comparison.scope = "optimizer";
