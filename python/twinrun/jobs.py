@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from twinrun.live import LiveObjects
+from twinrun.live import LiveObjects, is_module
 from twinrun.options import Options, PathLike, to_flags
 from twinrun.program import execute, socket_name
 from twinrun.results import InputError, Result
@@ -43,14 +43,22 @@ def _job(job: str, sides: Mapping[str, Model | None], inputs: Any, options: Mapp
                     )
                 name = getattr(model, "__name__", type(model).__name__).replace('"', "")
                 models.append(f"{name} ({'test' if key == 'test' else 'live'})")
+                label = "torch" if is_module(model) else "Python"
                 torch = "on" if live.takes_torch(model) else "off"
                 flags[key] = (
-                    f'live:socket="{socket_name(scratch)}",object={len(live.objects)},torch={torch},name=Python'
+                    f'live:socket="{socket_name(scratch)}",object={len(live.objects)},torch={torch},name={label}'
                 )
                 live.objects.append(model)
             elif model is not None:
                 raise InputError(f"a model is {type(model).__name__}; give a path, a torch.nn.Module or any callable")
-        return execute([job, *to_flags(flags), *(["--", *models] if models else [])], scratch, live)
+        try:
+            return execute([job, *to_flags(flags), *(["--", *models] if models else [])], scratch, live)
+        except InputError as error:
+            problem, about_files, _ = str(error).partition(" Save the arrays")
+            if samples is None or not about_files:
+                raise
+            advice = "A tuple is one sample by position, a dict one by name, and a list holds several samples."
+            raise InputError(f"{problem} {advice}") from None
 
 
 def _two_sides(model: Model, test_model: Model | None, options: Options) -> dict[str, Model | None]:

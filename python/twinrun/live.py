@@ -15,7 +15,8 @@ from twinrun.workers.wire import Request, Tensor, to_array
 
 
 def is_module(model: Any) -> bool:
-    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+    """Or one of a module's methods."""
+    return "torch" in sys.modules and isinstance(getattr(model, "__self__", model), sys.modules["torch"].nn.Module)
 
 
 def _torch_runtime() -> Any:
@@ -47,7 +48,9 @@ class LiveObjects:
         return is_module(model) or any(leaf.device is not None for leaf in leaves)
 
     def preserving(self, model: Any) -> AbstractContextManager[None]:
-        context: AbstractContextManager[None] = _torch_runtime().preserved(model) if is_module(model) else nullcontext()
+        context: AbstractContextManager[None] = (
+            _torch_runtime().preserved(getattr(model, "__self__", model)) if is_module(model) else nullcontext()
+        )
         return context
 
     def describe(self) -> dict[str, Any]:

@@ -235,3 +235,49 @@ def test_the_other_jobs():
     assert twinrun.diff("original", "deployed", atol={"output_0": 0}).verdict == "mismatch"
     assert twinrun.inspect("net.onnx").json["operators"]["Conv"] == 1
     assert "openvino" in twinrun.backends().report
+
+
+def test_a_sentinel_in_a_float_input_does_not_widen_the_noise():
+    class Masked(Net):
+        def forward(self, x):
+            return super().forward(x.masked_fill(x == -1, 0))
+
+    x, faulty = torch.where(X < 0.3, -1, X), Masked().eval()
+    sound = Path(export(Masked().eval())).rename("sound.onnx")
+    faulty.head.weight.data *= 1.001
+    for reference in (Masked().eval(), sound):
+        assert twinrun.compare(reference, export(faulty), inputs=x).verdict == "mismatch"
+
+
+def test_a_callers_autocast_does_not_widen_the_noise():
+    faulty = Net().eval()
+    faulty.head.weight.data *= 1.002
+    path = export(faulty)
+    with torch.autocast("cpu"):
+        assert twinrun.compare(Net().eval(), path, inputs=X).verdict == "mismatch"
+
+
+def test_one_more_item_from_a_pipeline_is_no_match():
+    one, two = (lambda x: [{"box": x.sin()}]), (lambda x: [{"box": x.sin()}, {"box": x.cos()}])
+    assert twinrun.compare(one, two, inputs=X).verdict == "inconclusive"
+    assert twinrun.compare(one, two, inputs=X, ignore_output="output_1").verdict == "match"
+
+
+def test_state_in_an_attribute_is_put_back_and_a_method_is_its_module():
+    class Running(Net):
+        last = 0
+
+        def forward(self, x):
+            self.last = self.last + super().forward(x)
+            return self.last
+
+    module = Running().eval()
+    twinrun.testing.assert_match(module, export(Running().eval()), inputs=X)
+    assert module.last == 0
+    assert kinds(twinrun.compare(Net().forward, export(Net().eval()), inputs=X)) == ["train_mode"]
+
+
+def test_data_that_leaves_pytorch_is_not_blamed_on_a_node():
+    module = Net(lambda y: torch.from_numpy(np.tanh(y.numpy()))).eval()
+    comparison = twinrun.locate(module, export(Net().eval()), inputs=X).comparisons[0]
+    assert (comparison.culprits, "leaves PyTorch" in comparison.json["location"]["reason"]) == ([], True)

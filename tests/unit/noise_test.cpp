@@ -36,6 +36,11 @@ TEST(Perturb, LeavesWhatRoundingLeaves) {
   EXPECT_TRUE(identical(normal({50}), perturbed(normal({50}), {})));
 }
 
+TEST(Perturb, LeavesWholeNumbersAmongOthers) {
+  const Tensor moved = perturbed(floats({-1, 0.3, 3}), make_rounding(Precision::bf16, 0));
+  EXPECT_THAT(to_doubles(moved), ElementsAre(-1, testing::Ne(0.3F), 3));
+}
+
 TEST(Perturb, ImitatesOverflow) {
   const Tensor values = floats({1.5, 7e4, -7e4});
   EXPECT_THAT(to_doubles(perturbed(values, {.overflow = 1})), ElementsAre(1.5, INFINITY, -INFINITY));

@@ -31,6 +31,9 @@ struct Amplitude {
   double relative = 0;
   double floor = 0;
   double absolute = 0;
+  // Whole numbers up to this stay. Indices, categories and sentinels that are kept in floats are exact, and a nudge
+  // would send them the wrong way through Floor, Cast or Equal.
+  double exact_up_to = 0;
 };
 
 template <typename T>
@@ -57,13 +60,6 @@ std::pair<double, double> range_with_zero(std::span<const T> values) {
   return {low, high};
 }
 
-// Indices, counts and masks that are kept in floats are computed exactly, and a nudge would send them through Floor.
-template <typename T>
-bool holds_small_integers(std::span<const T> values, double unit) {
-  return std::ranges::all_of(values,
-                             [&](T value) { return value == std::trunc(value) && std::abs(value) * unit <= 1; });
-}
-
 template <typename T>
 Amplitude amplitude_of(std::span<const T> values, DType stored, const Rounding& rounding, const NoiseSite& site) {
   if (site.step > 0) return {.absolute = site.step};
@@ -87,7 +83,8 @@ Amplitude amplitude_of(std::span<const T> values, DType stored, const Rounding& 
       return amplitude;
     }
   }
-  return holds_small_integers(values, amplitude.relative) ? Amplitude{} : amplitude;
+  amplitude.exact_up_to = 1 / amplitude.relative;
+  return amplitude;
 }
 
 template <typename T>
@@ -96,12 +93,14 @@ template <typename T>
   const auto relative = static_cast<T>(amplitude.relative);
   const auto floor = static_cast<T>(amplitude.floor);
   const auto absolute = static_cast<T>(amplitude.absolute);
+  const auto exact_up_to = static_cast<T>(amplitude.exact_up_to);
   for (size_t i = 0; i < count; ++i) {
     const T magnitude = std::abs(in[i]);
     const T moved = in[i] + static_cast<T>(random[i]) * (relative * (magnitude > floor ? magnitude : floor) + absolute);
     // Rounding keeps zeros and signs: a value pushed below zero would turn a later Log or Sqrt into NaN.
     const T same_sign = std::copysign(moved, in[i]);
-    out[i] = (magnitude > 0) & (std::abs(moved) <= std::numeric_limits<T>::max()) ? same_sign : in[i];
+    const bool rounds = (magnitude > exact_up_to) | (magnitude != std::trunc(magnitude));
+    out[i] = rounds & (std::abs(moved) <= std::numeric_limits<T>::max()) ? same_sign : in[i];
   }
 }
 

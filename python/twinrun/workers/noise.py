@@ -46,10 +46,7 @@ class Amplitude(NamedTuple):
     relative: float = 0
     floor: float = 0
     absolute: float = 0
-
-
-def _holds_small_integers(values: Array, unit: float) -> bool:
-    return bool(np.all((values == np.trunc(values)) & (np.abs(values) * unit <= 1)))
+    exact_up_to: float = 0  # Whole numbers up to this stay: they may be indices, categories or sentinels.
 
 
 def _amplitude(values: Array, stored: str, rounding: Rounding, site: Site) -> Amplitude:
@@ -70,22 +67,23 @@ def _amplitude(values: Array, stored: str, rounding: Rounding, site: Site) -> Am
         absolute += summing * float(np.median(np.abs(sample)))
     if site.terms > 0 and rounding.int8:
         absolute += float(np.abs(values[np.isfinite(values)]).max(initial=0)) / 127
-    elif _holds_small_integers(sample, relative) and _holds_small_integers(values, relative):
-        return Amplitude()
-    return Amplitude(relative, max(rounding.tiny, own_tiny), absolute)
+        return Amplitude(relative, max(rounding.tiny, own_tiny), absolute)
+    return Amplitude(relative, max(rounding.tiny, own_tiny), absolute, 1 / relative)
 
 
 def _move(values: Array, amplitude: Amplitude, random: np.random.Generator) -> None:
     """In place, and in blocks that stay in the cache."""
     for start in range(0, values.size, BLOCK):
         block = values[start : start + BLOCK]
-        moved = np.maximum(np.abs(block), amplitude.floor)
+        magnitudes = np.abs(block)
+        rounds = (magnitudes > amplitude.exact_up_to) | (magnitudes != np.trunc(magnitudes))
+        moved = np.maximum(magnitudes, amplitude.floor)
         moved *= amplitude.relative
         moved += amplitude.absolute
         moved *= RANDOM_TABLE[random.integers(BLOCK) :][: block.size]
         moved += block
         # Rounding keeps zeros and signs: a value pushed below zero would turn a later Log or Sqrt into NaN.
-        np.copysign(moved, block, out=block, where=(block != 0) & np.isfinite(moved))
+        np.copysign(moved, block, out=block, where=rounds & np.isfinite(moved))
 
 
 def perturb(values: Array, stored: str, rounding: Rounding, site: Site) -> Array:

@@ -46,11 +46,17 @@ def seeded() -> Iterator[None]:
         random.setstate(states[1])
 
 
+def _reset_attributes(module: torch.nn.Module, saved: dict[str, Any]) -> None:
+    vars(module).clear()
+    vars(module).update(saved)
+
+
 @contextmanager
 def preserved(model: Any, mode: str = "") -> Iterator[None]:
-    """Puts back the modes, and the buffers that hold running statistics and other state."""
+    """Puts back the modes, and the buffers and attributes that hold running statistics and other state."""
     with ExitStack() as stack:
         for module in model.modules() if isinstance(model, torch.nn.Module) else ():
+            stack.callback(_reset_attributes, module, dict(vars(module)))
             for name, buffer in module.named_buffers(recurse=False):
                 if 0 not in buffer.stride() and not buffer.is_inference():
                     stack.callback(buffer.detach().copy_, buffer.detach().clone())
@@ -81,7 +87,8 @@ def _parameter_names(model: torch_loading.Model) -> list[str]:
 class TorchSession:
     def __init__(self, model: torch_loading.Model, request: Request) -> None:
         self.model = model
-        modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
+        self._owner = getattr(model, "__self__", model)  # The module, if the model is one of its methods.
+        modules = list(self._owner.modules()) if isinstance(self._owner, torch.nn.Module) else []
         weights = list(modules[0].parameters()) if modules else []
         self.device = torch.device(request.option("device") or (weights[0].device if weights else "cpu"))
         self._precision = request.option("precision")
@@ -128,7 +135,14 @@ class TorchSession:
             )
         return self.model(*inputs.values())
 
-    def _enter_precision(self, stack: ExitStack) -> None:
+    def _enter_arithmetic(self, stack: ExitStack) -> None:
+        # A caller's autocast would lower the precision unseen, and widen the noise with it.
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, enabled=False))
+        # The fused path of attention gives zeros at padded positions, which no exporter does.
+        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
         if self._precision in NARROW_TYPES:
             stack.enter_context(torch.autocast(self.device.type, NARROW_TYPES[self._precision]))
         elif self._precision and self.device.type == "cuda":
@@ -140,10 +154,10 @@ class TorchSession:
         with ExitStack() as stack:
             stack.enter_context(seeded())
             stack.enter_context(torch.no_grad())
-            self._enter_precision(stack)
+            self._enter_arithmetic(stack)
             # Only a plain run in eval mode may change the model's state: a state that goes stale is a cause to find.
             if rounding is not None or self._traces or self._mode or self.info["settings"].get("mode") == "train":
-                stack.enter_context(preserved(self.model, self._mode))
+                stack.enter_context(preserved(self._owner, self._mode))
             mode = NoiseMode(rounding) if rounding is not None else None
             if mode is not None:
                 stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
@@ -154,7 +168,7 @@ class TorchSession:
                 if mode is not None:
                     modes.enter_context(mode)
                 if recorder is not None:
-                    modes.enter_context(recorder.watching(self.model))
+                    modes.enter_context(recorder.watching(self._owner))
                 result = self.call(given)
             if mode is not None and not mode.saw_arithmetic:
                 raise RuntimeError("it computes outside PyTorch, where no noise can be added")

@@ -68,7 +68,7 @@ std::optional<std::string> later_rows(const std::vector<size_t>& wrong, const Sh
   if (rows.contains(0) || std::ssize(rows) != shape[0] - 1 || !mostly_wrong ||
       !is_no_accident(1 - 1 / static_cast<double>(shape[0]), wrong.size()))
     return std::nullopt;
-  return "the first row of the batch is right and all later rows differ, as when a model is built for a batch of 1";
+  return "the first row is right, and all later rows differ";
 }
 
 std::optional<std::string> whole_steps(const Observation& observed) {

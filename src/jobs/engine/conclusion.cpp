@@ -96,6 +96,13 @@ void conclude(Comparison& comparison, const Precisions& precisions, const Criter
         "accepts that.",
         to_string(*finest_run));
   }
+  for (Check& check : comparison.checks) {
+    // What a live object returns is data: one more item in a list is one more detection.
+    if (comparison.test.backend != "live" || check.verdict != Verdict::match || check.unpaired_test.empty()) continue;
+    check.verdict = Verdict::inconclusive;
+    check.reason = fmt::format("The test side also returns {}. If that is meant, leave it out with ignore_output.",
+                               quoted_list(check.unpaired_test));
+  }
   comparison.verdict = comparison.error ? Verdict::error : Verdict::match;
   for (const Check& check : comparison.checks) comparison.verdict = std::max(comparison.verdict, check.verdict);
 

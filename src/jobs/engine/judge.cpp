@@ -51,7 +51,7 @@ double stepped_excess(Spread error, Spread noise, const Rule& rule) {
 
 // As when rounding reorders what TopK selects: such noise would explain any answer.
 bool is_chaotic(const Spread& noise, const Statistics& found, const Rule& rule) {
-  const double share = std::max(0.1, 64 * rounding_unit(rule.precision));
+  const double share = rule.precision <= Precision::fp32 ? 0.003 : std::max(0.1, 64 * rounding_unit(rule.precision));
   return !noise.bands.empty() && noise.bands.back().l2 > share * std::sqrt(found.reference_squares);
 }
 

@@ -14,6 +14,11 @@ using Names = std::vector<std::string>;
 
 bool has(const Names& names, const std::string& name) { return std::ranges::count(names, name) > 0; }
 
+// A name stands for the outputs that are nested under it too.
+bool is_under(const std::string& name, const std::string& parent) {
+  return name == parent || name.starts_with(parent + ".");
+}
+
 void check_names(const Names& reference, const Names& test, const Criteria& criteria) {
   const auto require = [](const Names& names, const std::string& name, std::string_view flag, std::string_view side) {
     if (!has(names, name)) fail_input("{} names output '{}', and the {} has {}", flag, name, side, quoted_list(names));
@@ -24,7 +29,9 @@ void check_names(const Names& reference, const Names& test, const Criteria& crit
   }
   for (const auto& [name, tolerance] : criteria.output_tolerances) require(reference, name, "a tolerance", "reference");
   for (const std::string& name : criteria.ignored_outputs) {
-    if (!has(test, name)) require(reference, name, "--ignore-output", "reference");
+    const auto is_meant = [&](const std::string& output) { return is_under(output, name); };
+    if (std::ranges::none_of(test, is_meant) && std::ranges::none_of(reference, is_meant))
+      require(reference, name, "--ignore-output", "reference");
   }
 }
 
@@ -46,7 +53,10 @@ Pairing pair_outputs(const Names& reference, const Names& test, const Criteria& 
   Names right = test;
   std::erase_if(left, [&](const std::string& name) { return found.contains(name); });
   std::erase_if(right, [&](const std::string& name) { return taken.contains(name); });
-  const auto is_ignored = [&](const std::string& name) { return has(criteria.ignored_outputs, name); };
+  const auto is_ignored = [&](const std::string& name) {
+    return std::ranges::any_of(criteria.ignored_outputs,
+                               [&](const std::string& parent) { return is_under(name, parent); });
+  };
   if (left.size() != right.size()) {
     std::erase_if(left, is_ignored);
     std::erase_if(right, is_ignored);

@@ -42,6 +42,7 @@ class CallAlignment {
       if (!aligner_.judge_against(pair.reference, at(alignment_.values, pair.test)).passed)
         open.push_back(trace.at("outputs").value(pair.reference, ""));
     }
+    loses_track_ = std::ranges::count(open, "") > 0;
     find_astray(open);
   }
 
@@ -53,7 +54,15 @@ class CallAlignment {
       findings.found.push_back(
           {call_culprit(index, first_nodes_after(calls_[index].reads)), std::nullopt, aligner_.test()});
     }
-    if (findings.found.empty() && !alignment_.astray.empty()) {
+    if (!findings.found.empty()) {
+      findings.location.reason = "The calls that depend on this result could not be checked.";
+    } else if (loses_track_) {
+      findings.location = {
+          "inconclusive", fmt::format("Inconclusive: the data leaves PyTorch, as through .numpy() or .item(), where an "
+                                      "exporter cannot follow it. "
+                                      "The last call seen is {}, at {}:{}.",
+                                      calls_.back().source.call, calls_.back().source.file, calls_.back().source.line)};
+    } else if (!alignment_.astray.empty()) {
       Culprit culprit = culprit_of({alignment_.astray.front()});
       culprit.detail =
           "The export has every call's result, and then goes on with this, which no call of the model does. Look for "
@@ -133,7 +142,9 @@ class CallAlignment {
     culprit.source = call.source;
     culprit.descriptions.insert(culprit.descriptions.begin(),
                                 fmt::format("{}, at {}:{}", call.source.call, call.source.file, call.source.line));
-    culprit.detail = "The export has this call's inputs, and its result is nowhere in the export.";
+    culprit.detail =
+        "The export has this call's inputs, and its result is nowhere in the export. It goes astray at or after the "
+        "node shown.";
     // A sound export has no such result either when it folds the normalisation that follows.
     if (index + 1 < calls_.size() && astray_.contains(index + 1) && calls_[index + 1].reads == call.results &&
         calls_[index + 1].source.call.find("batch_norm") != std::string::npos) {
@@ -173,6 +184,7 @@ class CallAlignment {
   std::map<std::string, std::vector<std::string>>
       exported_;  // From a recorded value to the ONNX tensors that equal it.
   std::set<size_t> astray_;
+  bool loses_track_ = false;  // A wrong output comes from no call that was seen.
 };
 
 }  // namespace

@@ -90,13 +90,13 @@ Findings search(Entry& entry, const Settings& settings) {
                              [](const Finding& each) { return each.culprit.output_noise_ratio; });
     return findings;
   }
-  if (more.location.answer == "none") {
-    more.location.answer = "inconclusive";
-    more.location.reason =
-        "Inconclusive: the test side runs its own model as an unoptimised runtime does, so the difference came with "
-        "the export. Only an ONNX or a PyTorch reference can be aligned with it.";
-  }
-  return more;
+  if (more.location.answer != "none") return more;
+  if (findings.location.answer == "inconclusive") return findings;
+  return inconclusive(can_align_calls(*sharpest)
+                          ? "the export and the runtime agree with the model while its calls are recorded, so "
+                            "recording changes what it computes."
+                          : "the test side runs its own model as an unoptimised runtime does, so the difference came "
+                            "with the export. Only an ONNX or a PyTorch reference can be aligned with it.");
 }
 
 }  // namespace
@@ -111,8 +111,7 @@ void find_culprits(Entry& entry, ReproWriter* repro, const Settings& settings) {
   try {
     findings = search(entry, settings);
   } catch (const Error& error) {
-    findings = inconclusive(
-        fmt::format("{} failed while the model was taken apart: {}", error.failure().backend, error.what()));
+    findings = inconclusive(fmt::format("the model could not be taken apart: {}", error.what()));
   }
   comparison.location = findings.location;
   for (Finding& finding : findings.found) {

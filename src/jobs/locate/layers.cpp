@@ -218,9 +218,7 @@ void compare_layers(Entry& entry, const Samples& samples, const Settings& settin
   try {
     add_layers(entry, samples, settings);
   } catch (const Error& error) {
-    entry.comparison.notes.push_back(
-        fmt::format("The layers could not be compared, as {} fails with inner tensors exposed: {}",
-                    error.failure().backend, error.what()));
+    entry.comparison.notes.push_back(fmt::format("The layers could not be compared: {}", error.what()));
   }
 }
 
