@@ -100,7 +100,8 @@ template <typename T>
     // Rounding keeps zeros and signs: a value pushed below zero would turn a later Log or Sqrt into NaN.
     const T same_sign = std::copysign(moved, in[i]);
     const bool rounds = (magnitude > exact_up_to) | (magnitude != std::trunc(magnitude));
-    out[i] = rounds & (std::abs(moved) <= std::numeric_limits<T>::max()) ? same_sign : in[i];
+    const bool moves = rounds & (std::abs(moved) <= std::numeric_limits<T>::max());
+    out[i] = moves ? same_sign : in[i];
   }
 }
 

@@ -131,7 +131,7 @@ std::optional<double> explains(Trial& trial, const Mistake& mistake, const Evide
     if (!identical(tensor, evidence.sample.tensors[i].tensor))
       tensor = from_doubles(tensor.dtype(), tensor.shape(), std::vector<double>(tensor.size()));
   }
-  if (!(8 * left < distance(same_outputs(trial.reference->run(blank), evidence), evidence))) return std::nullopt;
+  if (!(3 * left < distance(same_outputs(trial.reference->run(blank), evidence), evidence))) return std::nullopt;
   const auto tells = [&](const std::string& name) {
     return at(predicted, name).size() < 3 || is_telling(at(predicted, name), at(evidence.test, name));
   };
