@@ -36,7 +36,8 @@ class LayerStream {
         rule_(rule.for_inner_tensors()),
         settings_(settings),
         tensors_(graph::inner_tensors(reference.onnx())),
-        totals_(tensors_.size()) {
+        totals_(tensors_.size()),
+        noise_shares_(tensors_.size()) {
     const Side exposed = expose_all(reference);
     auto loading = std::async(std::launch::async, [&] { test_ = std::make_unique<Runner>(test.with(exposed.onnx())); });
     perturber_ = std::make_unique<Perturber>(exposed, exposed, settings);
@@ -80,13 +81,36 @@ class LayerStream {
     return own_->run(inputs);
   }
 
+  // A layer's noise keeps its proportion to the layer from sample to sample. So it is measured again only where the
+  // error is more than half of what the last measurement would allow.
+  Judgement judge_layer(size_t index, const NamedTensor& expected, const Tensor& got, Noise& noise) {
+    const auto size_of = [](const Statistics& found) {
+      return Band{.l2 = std::sqrt(found.reference_squares),
+                  .peak = std::max(found.reference_max, -found.reference_min)};
+    };
+    if (const Band& share = noise_shares_[index]; share.l2 > 0 && expected.tensor.shape() == got.shape()) {
+      const Statistics found = statistics(expected.tensor, got);
+      const Band size = size_of(found);
+      const double ratio = std::max(std::sqrt(found.error_squares) / (share.l2 * size.l2),
+                                    found.max_abs_error / (share.peak * size.peak));
+      if (found.nonfinite_unequal == 0 && ratio <= rule_.limit() / 2) return {.ratio = ratio, .statistics = found};
+    }
+    Judgement judgement = judge(expected, got, noise, rule_, 1);
+    if (const Band size = size_of(judgement.statistics);
+        size.l2 > 0 && is_float(got.dtype()) && noise.is_measured(expected.name)) {
+      const Band measured = noise.of(expected.name, expected.tensor).bands.back();
+      noise_shares_[index] = {.l2 = measured.l2 / size.l2, .peak = measured.peak / size.peak};
+    }
+    return judgement;
+  }
+
   // Returns how many layers fail.
   size_t add(const Tensors& inputs) {
     auto running = std::async(std::launch::async, [&] { return test_->run(inputs); });
     Tensors expected = run_reference(inputs);
     Noise noise(rule_.precision, *perturber_, inputs);
     noise.set_reference(expected, true);
-    noise.deepen();
+    if (layers_.empty()) noise.deepen();
     const Tensors got = running.get();
     if (layers_.empty()) {
       std::ranges::copy(inputs, std::back_inserter(expected));
@@ -98,7 +122,7 @@ class LayerStream {
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const std::string& name = tensors_[i];
       const Judgement judgement =
-          judge({name, *ours.at(name)}, theirs.contains(name) ? *theirs.at(name) : at(got, name), noise, rule_, 1);
+          judge_layer(i, {name, *ours.at(name)}, theirs.contains(name) ? *theirs.at(name) : at(got, name), noise);
       layers_[i].noise_ratio = std::max(layers_[i].noise_ratio.value_or(0), judgement.ratio);
       layers_[i].max_abs_error = std::max(layers_[i].max_abs_error, judgement.statistics.max_abs_error);
       accumulate(totals_[i], judgement.statistics);
@@ -133,6 +157,7 @@ class LayerStream {
   const Settings& settings_;
   std::vector<std::string> tensors_;
   std::vector<Statistics> totals_;
+  std::vector<Band> noise_shares_;
   std::vector<Layer> layers_;
   std::unique_ptr<Runner> test_;
   std::unique_ptr<Runner> own_;
