@@ -106,19 +106,10 @@ Tensor take(const Tensor& tensor, size_t axis, const std::vector<int64_t>& indic
 
 Tensor rows_of(const Tensor& tensor, size_t first, size_t count) {
   Shape shape = tensor.shape();
-  const size_t row_bytes = element_count({shape.begin() + 1, shape.end()}) * item_size(tensor.dtype());
+  const size_t row_bytes = axis_view(shape, 0).inner * item_size(tensor.dtype());
   shape[0] = static_cast<int64_t>(count);
-  return Tensor::view_of(tensor.dtype(), shape, tensor.data() + first * row_bytes, std::make_shared<Tensor>(tensor));
-}
-
-Tensor concatenate(std::span<const Tensor> parts) {
-  if (parts.size() == 1) return parts.front();
-  Shape shape = parts.front().shape();
-  for (const Tensor& part : parts.subspan(1)) shape[0] += part.shape()[0];
-  Tensor whole = Tensor::empty(parts.front().dtype(), shape);
-  std::byte* next = whole.mutable_data();
-  for (const Tensor& part : parts) next = std::copy_n(part.data(), part.nbytes(), next);
-  return whole;
+  return Tensor::view_of(tensor.dtype(), std::move(shape), tensor.data() + first * row_bytes,
+                         std::make_shared<Tensor>(tensor));
 }
 
 Tensor copy(const Tensor& tensor) { return Tensor::copy_of(tensor.dtype(), tensor.shape(), tensor.data()); }

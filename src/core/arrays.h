@@ -22,8 +22,6 @@ Tensor transpose(const Tensor& tensor, const std::vector<size_t>& axes);
 Tensor take(const Tensor& tensor, size_t axis, const std::vector<int64_t>& indices);
 // Rows [first, first + count) of the first axis, without a copy.
 Tensor rows_of(const Tensor& tensor, size_t first, size_t count);
-// Along the first axis. The parts agree in type and in the other axes.
-Tensor concatenate(std::span<const Tensor> parts);
 // Owns its bytes, so that it keeps no larger buffer alive.
 Tensor copy(const Tensor& tensor);
 // The same type, shape and bytes.

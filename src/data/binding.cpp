@@ -88,6 +88,12 @@ void require_tensors(const std::vector<Port>& ports, std::string_view role, cons
   }
 }
 
+bool fit_as_they_are(const Tensors& inputs, const std::vector<Port>& ports) {
+  return std::ranges::equal(inputs, ports, [](const NamedTensor& input, const Port& port) {
+    return input.name == port.name && input.tensor.dtype() == port.dtype && shape_fits(input.tensor.shape(), port);
+  });
+}
+
 Tensors adapt(const Tensors& inputs, const std::vector<Port>& ports, const std::string& model) {
   // Inputs whose names agree go together, and the others follow in order.
   Tensors spare;

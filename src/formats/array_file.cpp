@@ -8,6 +8,7 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "core/shared_memory.h"
 #include "formats/npy.h"
 
 namespace twinrun {
@@ -21,18 +22,11 @@ ArrayFile open_npy(const std::shared_ptr<const InputFile>& file, const std::stri
   ArrayFile array{name, header.dtype, header.shape};
   if (header.fortran_order || header.big_endian) {
     offset = 0;
-    array.rows = [whole = parse_npy(read, file->size(), source)](size_t first, size_t count) {
-      return rows_of(whole, first, count);
-    };
-    return array;
+    array.whole = parse_npy(read, file->size(), source);
+  } else {
+    array.file = file;
+    array.offset = offset;
   }
-  array.rows = [file, header, offset](size_t first, size_t count) {
-    Shape shape = header.shape;
-    shape[0] = static_cast<int64_t>(count);
-    Tensor rows = Tensor::empty(header.dtype, shape);
-    file->read(offset + first * (rows.nbytes() / count), rows.mutable_data(), rows.nbytes());
-    return rows;
-  };
   return array;
 }
 
@@ -53,6 +47,35 @@ std::shared_ptr<const InputFile> unpacked(const ReadBytes& read, uint64_t size) 
 }
 
 }  // namespace
+
+void ArrayFile::read(size_t first, Tensor& rows) const {
+  if (whole) {
+    std::copy_n(whole->data() + first * row_bytes(), rows.nbytes(), rows.mutable_data());
+  } else {
+    file->read(offset + first * row_bytes(), rows.mutable_data(), rows.nbytes());
+  }
+}
+
+std::optional<Tensor> ArrayFile::map(size_t first, size_t count) const {
+  if (whole || offset % item_size(dtype) != 0) return std::nullopt;
+  const auto block = SharedBlock::of_file(*file, offset + first * row_bytes(), count * row_bytes());
+  if (!block) return std::nullopt;
+  return Tensor::view_of(dtype, shape_of(count), block->bytes().data(), block);
+}
+
+size_t ArrayFile::row_bytes() const { return axis_view(shape, 0).inner * item_size(dtype); }
+
+Shape ArrayFile::shape_of(size_t rows) const {
+  Shape part = shape;
+  part[0] = static_cast<int64_t>(rows);
+  return part;
+}
+
+Tensor ArrayFile::row(size_t index) const {
+  Tensor one = Tensor::empty(dtype, shape_of(1));
+  read(index, one);
+  return one;
+}
 
 std::vector<ArrayFile> open_arrays(const fs::path& path) {
   if (extension_of(path) != ".npz") return {open_npy(std::make_shared<InputFile>(path), "", path)};

@@ -26,6 +26,13 @@ struct Storage {
 
 Storage read_storage(const fs::path& path);
 void write_storage(const Storage& storage, const fs::path& path);
+// Pads the bytes to whole pages, since runtimes map weights that start on one. Returns how many that makes.
+uint64_t write_weight(const Extent& extent, OutputFile& file);
+// Gives the offset of a weight in a file of weights.
+using PlaceWeight = std::function<uint64_t(const Extent&)>;
+// The model alone, with its large weights in the file `location` beside it.
+void write_structure(const Storage& storage, const fs::path& path, const std::string& location,
+                     const PlaceWeight& place);
 
 // Calls `visit` on the graphs in a node's attributes.
 void for_each_body(const onnx::NodeProto& node, const std::function<void(const onnx::GraphProto&)>& visit);

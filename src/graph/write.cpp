@@ -6,6 +6,7 @@ namespace twinrun::graph {
 namespace {
 
 constexpr uint64_t largest_single_file = 2'000'000'000;
+constexpr uint64_t largest_index_list = 1 << 18;
 
 // The tag and the length that start a nested field.
 std::string field_start(int number, uint64_t size) {
@@ -21,29 +22,39 @@ std::string serialize(const google::protobuf::MessageLite& message, const fs::pa
   return bytes;
 }
 
-void write_with_second_file(const Storage& storage, const fs::path& path) {
-  constexpr uint64_t page = 4096;  // Runtimes map weights that start on a page.
-  const fs::path second = path.string() + ".data";
+onnx::ModelProto with_weights_in(const Storage& storage, const std::string& location, const PlaceWeight& place) {
   onnx::ModelProto model = storage.proto;
-  write_file(second, [&](OutputFile& file) {
-    uint64_t offset = 0;
-    for (onnx::TensorProto& tensor : *model.mutable_graph()->mutable_initializer()) {
-      if (tensor.data_location() != onnx::TensorProto::EXTERNAL) continue;
-      const Extent& extent = storage.extents.at(tensor.name());
-      const std::map<std::string, std::string> fields = {
-          {"location", second.filename()}, {"offset", std::to_string(offset)}, {"length", std::to_string(extent.size)}};
-      for (const auto& [key, value] : fields) {
-        auto* entry = tensor.add_external_data();
-        entry->set_key(key);
-        entry->set_value(value);
-      }
-      const std::string padding((page - extent.size % page) % page, '\0');
-      file.copy_from(*extent.file, extent.offset, extent.size);
-      file.write(padding);
-      offset += extent.size + padding.size();
+  for (onnx::TensorProto& tensor : *model.mutable_graph()->mutable_initializer()) {
+    if (tensor.data_location() != onnx::TensorProto::EXTERNAL) continue;
+    const Extent& extent = storage.extents.at(tensor.name());
+    // Shape inference cannot read external data, and a long list of sizes or indices may decide a shape.
+    const bool is_index =
+        tensor.data_type() == onnx::TensorProto::INT64 || tensor.data_type() == onnx::TensorProto::INT32;
+    if (is_index && extent.size < largest_index_list) {
+      tensor.clear_data_location();
+      tensor.set_raw_data(extent.file->read(extent.offset, extent.size));
+      continue;
     }
+    const std::map<std::string, std::string> fields = {
+        {"location", location}, {"offset", std::to_string(place(extent))}, {"length", std::to_string(extent.size)}};
+    for (const auto& [key, value] : fields) {
+      auto* entry = tensor.add_external_data();
+      entry->set_key(key);
+      entry->set_value(value);
+    }
+  }
+  return model;
+}
+
+void write_with_second_file(const Storage& storage, const fs::path& path) {
+  const fs::path second = path.string() + ".data";
+  std::string structure;
+  write_file(second, [&](OutputFile& file) {
+    uint64_t end = 0;
+    const auto append = [&](const Extent& extent) { return std::exchange(end, end + write_weight(extent, file)); };
+    structure = serialize(with_weights_in(storage, second.filename(), append), path);
   });
-  write_file(path, serialize(model, path));
+  write_file(path, structure);
 }
 
 void write_single_file(const Storage& storage, const fs::path& path) {
@@ -75,6 +86,19 @@ void write_single_file(const Storage& storage, const fs::path& path) {
 }
 
 }  // namespace
+
+uint64_t write_weight(const Extent& extent, OutputFile& file) {
+  constexpr uint64_t page = 4096;
+  const std::string padding((page - extent.size % page) % page, '\0');
+  file.copy_from(*extent.file, extent.offset, extent.size);
+  file.write(padding);
+  return extent.size + padding.size();
+}
+
+void write_structure(const Storage& storage, const fs::path& path, const std::string& location,
+                     const PlaceWeight& place) {
+  write_file(path, serialize(with_weights_in(storage, location, place), path));
+}
 
 void write_storage(const Storage& storage, const fs::path& path) {
   uint64_t size = storage.proto.ByteSizeLong();

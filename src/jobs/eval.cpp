@@ -107,7 +107,9 @@ EvalResult eval(const EvalOptions& options) {
   for (const Predictor& predictor : predictors) labels.push_back(predictor.runner().side().label);
   std::optional<InputDump> dump;
   std::optional<PredictionStore> store;
-  PassOptions pass{.samples = std::vector<size_t>(plan.dataset.items.size()), .progress = settings.progress};
+  PassOptions pass{.samples = std::vector<size_t>(plan.dataset.items.size()),
+                   .progress = settings.progress,
+                   .only_workers = settings.backends.empty()};
   std::iota(pass.samples.begin(), pass.samples.end(), 0);
   if (!options.dump_inputs.empty()) pass.dump = &dump.emplace(options.dump_inputs, labels);
   if (!options.out.empty())

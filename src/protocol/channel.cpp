@@ -40,7 +40,7 @@ Channel::Channel(Descriptor socket, Wait wait)
     : socket_(std::move(socket)), wait_(wait ? std::move(wait) : wait_forever) {}
 
 bool Channel::send(const Message& message) {
-  const Encoded encoded = encode(message);
+  const Encoded encoded = encode(message, may_repeat_);
   const auto length = static_cast<uint32_t>(encoded.json.size());
   std::string frame(magic);
   frame.append(reinterpret_cast<const char*>(&length), sizeof length).append(encoded.json);
@@ -98,7 +98,9 @@ std::optional<Message> Channel::receive() {
     fail_runtime("the bytes {:?} came in place of a message", start);
   encoded.json.resize(length);
   if (!read_exactly(encoded.json.data(), length, encoded.memory)) return std::nullopt;
-  return decode(encoded);
+  Message message = decode(encoded, any_file_);
+  may_repeat_ = message.sender_reads_repeat;
+  return message;
 }
 
 }  // namespace twinrun

@@ -25,8 +25,9 @@ struct Message {
   std::vector<Option> options;  // load
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;
-  SessionInfo info;  // The reply to hello and to load.
-  Tensors tensors;   // run, and its reply.
+  SessionInfo info;                  // The reply to hello and to load.
+  Tensors tensors;                   // run, and its reply.
+  bool sender_reads_repeat = false;  // Of a message that came.
 };
 
 class Channel {
@@ -35,6 +36,9 @@ class Channel {
   using Wait = std::function<void(int fd, short events)>;
 
   explicit Channel(Descriptor socket, Wait wait = {});
+
+  // For a worker, which may be sent a part of a data file in place of sealed memory.
+  void accept_any_file() { any_file_ = true; }
 
   // False if the other end has gone.
   bool send(const Message& message);
@@ -46,6 +50,8 @@ class Channel {
 
   Descriptor socket_;
   Wait wait_;
+  bool may_repeat_ = false;
+  bool any_file_ = false;
 };
 
 }  // namespace twinrun

@@ -10,7 +10,9 @@ struct Encoded {
   Descriptor memory;  // Sealed; closed if no tensor has any bytes.
 };
 
-Encoded encode(const Message& message);
-Message decode(const Encoded& encoded);
+// `may_repeat` if the reader has said that it understands the short form of tensors that are alike.
+Encoded encode(const Message& message, bool may_repeat = false);
+// With `any_file` the memory need not be sealed.
+Message decode(const Encoded& encoded, bool any_file = false);
 
 }  // namespace twinrun

@@ -21,9 +21,9 @@ Tensor tensor_of(const std::vector<double>& values) {
   return Tensor::copy_of(DType::float64, {std::ssize(values)}, values.data());
 }
 
-Tensors joined(const std::vector<Tensors>& runs) {
+Tensors joined(std::vector<Tensors> runs) {
   Tensors all;
-  for (const Tensors& each : runs) all.insert(all.end(), each.begin(), each.end());
+  for (Tensors& each : runs) std::ranges::move(each, std::back_inserter(all));
   return all;
 }
 
@@ -71,11 +71,11 @@ std::optional<Tensors> answer(Session& session, const Message& request) {
   return layers;
 }
 
-std::vector<Tensors> outputs_from(const Tensors& reply, size_t runs) {
+std::vector<Tensors> outputs_from(Tensors reply, size_t runs) {
   if (reply.size() % runs != 0)
     fail_runtime("{} came for {}; each run must have as many", counted(reply.size(), "tensor"), counted(runs, "run"));
   std::vector<Tensors> each(runs);
-  for (size_t i = 0; i < reply.size(); ++i) each[i / (reply.size() / runs)].push_back(reply[i]);
+  for (size_t i = 0; i < reply.size(); ++i) each[i / (reply.size() / runs)].push_back(std::move(reply[i]));
   return each;
 }
 

@@ -13,7 +13,7 @@ Message profile_request(const Tensors& inputs, size_t runs);
 std::optional<Tensors> answer(Session& session, const Message& request);
 
 // These read the replies, and throw on one that is malformed.
-std::vector<Tensors> outputs_from(const Tensors& reply, size_t runs);
+std::vector<Tensors> outputs_from(Tensors reply, size_t runs);
 Timing timing_from(const Tensors& reply);
 std::vector<LayerTime> layer_times_from(const Tensors& reply);
 

@@ -40,6 +40,7 @@ int serve(int argc, char** argv, const std::function<std::unique_ptr<Runtime>(co
     return 2;
   }
   Channel channel{Descriptor(worker_socket_fd)};
+  channel.accept_any_file();
   std::unique_ptr<Runtime> runtime;
   std::unique_ptr<Session> session;
   while (const auto request = next_request(channel)) {

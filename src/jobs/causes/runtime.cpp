@@ -28,6 +28,17 @@ std::optional<double> cure_by(Runner& runner, Trial& trial) {
   return worst;
 }
 
+// Whether loading the one would only repeat the other.
+bool same_setup(const Side& a, const Side& b) {
+  const auto options_of = [](const Side& side) {
+    std::vector<Option> options = side.spec.options;
+    std::ranges::copy(side.overrides, std::back_inserter(options));
+    return options;
+  };
+  return a.spec.name == b.spec.name && a.spec.command == b.spec.command && !a.derived && !b.derived &&
+         same_model(a, b) && options_of(a) == options_of(b);
+}
+
 std::string setting(const Runner& runner, const std::string& key) {
   const auto found = runner.info().settings.find(key);
   return found == runner.info().settings.end() ? "" : found->second;
@@ -124,9 +135,12 @@ std::optional<Cause> optimizer_cause(Trial& trial) {
   std::optional<Cause> cause;
   // From no optimisation upwards, to find the highest level that is right. Each loads while the one below it runs.
   const auto load = [&](size_t level) {
-    return std::async(std::launch::async, [&, level] { return std::make_unique<Runner>(side.with(levels[level])); });
+    return std::async(std::launch::async, [&, level] {
+      const Side changed = side.with(levels[level]);
+      return same_setup(changed, trial.reference->side()) ? trial.reference : std::make_shared<Runner>(changed);
+    });
   };
-  std::future<std::unique_ptr<Runner>> next;
+  std::future<std::shared_ptr<Runner>> next;
   for (size_t i = levels.size(); i-- > 0;) {
     auto loading = next.valid() ? std::move(next) : load(i);
     next = i > 0 ? load(i - 1) : decltype(next)();

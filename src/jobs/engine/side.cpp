@@ -9,6 +9,7 @@
 #include "formats/openvino_ir.h"
 #include "graph/cut.h"
 #include "graph/facts.h"
+#include "jobs/engine/derived_files.h"
 #include "jobs/engine/model_source.h"
 #include "runtime/registry.h"
 #include "runtime/spec.h"
@@ -19,6 +20,14 @@ namespace {
 bool takes_only_onnx(const BackendSpec& spec, const fs::path& model) {
   return spec.name == "onnx-reference" || spec.name == "opencv" ||
          (spec.name == "onnxruntime" && extension_of(model) != ".ort");
+}
+
+// An optimiser may treat external weights otherwise, so a side that has one gets its cuts as single files.
+bool can_share_weights(const Side& side) {
+  if (!side.derived || !side.derived_files || side.spec.name != "onnxruntime") return false;
+  const Capabilities capabilities = side.backend->capabilities();
+  return capabilities.perturbation == Perturbation::graph_operator &&
+         (capabilities.follows_graph || std::ranges::count(side.overrides, Option{"opt", "none"}) > 0);
 }
 
 void restore_rank(Tensor& tensor, const Port& declared) {
@@ -76,6 +85,7 @@ Side Side::with_model_of(const Side& other) const {
   side.derived = other.derived;
   side.source = other.source;
   side.lease = other.lease;
+  if (!derived_files) side.derived_files = other.derived_files;
   return side;
 }
 
@@ -101,7 +111,8 @@ std::shared_ptr<Backend> backend_for(const BackendSpec& spec, const Settings& se
 }
 
 Side make_side(const fs::path& model, std::string spec, bool is_reference, const Settings& settings) {
-  Side side{.spec = spec.empty() ? BackendSpec() : parse_backend(spec)};
+  Side side{.spec = spec.empty() ? BackendSpec() : parse_backend(spec),
+            .derived_files = std::make_shared<DerivedFiles>()};
   side.model = side.spec.option("model").value_or(model);
   // A live object of the Python API has a name in place of a file.
   if (side.spec.name != "live") {
@@ -142,27 +153,40 @@ bool same_model(const Side& a, const Side& b) {
          a.spec.option("weights") == b.spec.option("weights");
 }
 
-Runner::Runner(Side side, bool new_process) : side_(std::move(side)) {
+Runner::Runner(Side side, bool new_process)
+    : side_(std::move(side)), keeps_low_ranks_(side_.backend->capabilities().keeps_low_ranks) {
   LoadRequest request{
       .model = side_.model, .overrides = side_.overrides, .temporary = side_.derived, .new_process = new_process};
   if (side_.graph) {
     request.input_names = names_of(side_.graph->inputs());
     request.output_names = names_of(side_.graph->outputs());
-    const auto flat = side_.backend->capabilities().takes_functions ? std::nullopt : graph::inlined(*side_.graph);
-    if (side_.derived || flat) {
+  }
+  const auto flat =
+      !side_.graph || side_.backend->capabilities().takes_functions ? std::nullopt : graph::inlined(*side_.graph);
+  if (!flat && can_share_weights(side_)) {
+    side_.derived_files->with_file(side_.onnx(), [&](const fs::path& file) {
+      request.model = file;
+      load(request);
+    });
+  } else {
+    if (side_.graph && (side_.derived || flat)) {
       request.model = scratch_.emplace().path() / "model.onnx";
       flat.value_or(*side_.graph).save(request.model);
     }
-  }
-  try {
-    session_ = side_.backend->load(request);
-  } catch (const std::exception& error) {
-    throw explained(error, "load");
+    load(request);
   }
   info_ = session_->info();
   ports_ = side_.graph ? side_.graph->inputs() : info().inputs;
   if (ports_) std::erase_if(*ports_, [](const Port& port) { return port.name == noise_input; });
   own_ = own_precision_of(side_, info());
+}
+
+void Runner::load(const LoadRequest& request) {
+  try {
+    session_ = side_.backend->load(request);
+  } catch (const std::exception& error) {
+    throw explained(error, "load");
+  }
 }
 
 template <typename Call>
@@ -185,7 +209,9 @@ Tensors Runner::run(const Tensors& inputs, const std::optional<Rounding>& roundi
 }
 
 std::vector<Tensors> Runner::run_all(std::vector<Tensors> inputs) {
-  for (Tensors& each : inputs) each = adapted(each);
+  for (Tensors& each : inputs) {
+    if (ports_ && !fit_as_they_are(each, *ports_)) each = adapted(each);
+  }
   std::vector<Tensors> outputs = explaining([&] { return session_->run_all(inputs); });
   for (Tensors& each : outputs) name_outputs(each);
   return outputs;
@@ -202,8 +228,7 @@ std::vector<LayerTime> Runner::profile(const Tensors& inputs, size_t runs) {
 void Runner::name_outputs(Tensors& outputs) const {
   const bool as_declared = side_.graph && side_.graph->outputs().size() == outputs.size();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (as_declared && !side_.backend->capabilities().keeps_low_ranks)
-      restore_rank(outputs[i].tensor, side_.onnx().port(outputs[i].name));
+    if (as_declared && !keeps_low_ranks_) restore_rank(outputs[i].tensor, side_.onnx().port(outputs[i].name));
     // A model's own names are given back only to cuts; the user is told when outputs are paired by position.
     if (outputs[i].name.empty())
       outputs[i].name = as_declared && side_.derived ? side_.onnx().outputs()[i].name : fmt::format("output_{}", i);

@@ -8,6 +8,8 @@
 
 namespace twinrun {
 
+class DerivedFiles;
+
 struct Side {
   BackendSpec spec;
   std::string label;
@@ -18,6 +20,7 @@ struct Side {
   bool derived = false;               // The graph is not the file's: it is a cut, say.
   std::string source;                 // What `model` was fetched from, if it was.
   std::shared_ptr<const Descriptor> lease;
+  std::shared_ptr<DerivedFiles> derived_files;
 
   Side with(const graph::Model& other) const;
   Side with(const Option& override) const;
@@ -72,6 +75,7 @@ class Runner {
   BackendReport report() const;
 
  private:
+  void load(const LoadRequest& request);
   Tensors adapted(const Tensors& inputs) const;
   void name_outputs(Tensors& outputs) const;
   template <typename Call>
@@ -79,6 +83,7 @@ class Runner {
   Error explained(const std::exception& error, const std::string& stage) const;
 
   Side side_;
+  bool keeps_low_ranks_;
   std::optional<Scratch> scratch_;
   std::unique_ptr<Session> session_;
   SessionInfo info_;

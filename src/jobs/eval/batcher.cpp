@@ -28,6 +28,12 @@ Tensor channels_last(const Tensor& units) {
   return transpose(units, axes);
 }
 
+Tensors slice_of(const Tensors& tensors, size_t first, size_t count) {
+  Tensors slice;
+  for (const auto& [name, tensor] : tensors) slice.push_back({name, rows_of(tensor, first, count)});
+  return slice;
+}
+
 bool go_together(const Tensors& a, const Tensors& b) {
   return std::ranges::equal(a, b, [](const NamedTensor& ours, const NamedTensor& theirs) {
     return ours.tensor.dtype() == theirs.tensor.dtype() &&
@@ -59,6 +65,8 @@ size_t Batcher::samples_in_batch() const {
   if (has_fixed_batch()) return static_cast<size_t>(ports_->front().axes->front().size);
   return plan_.recipe.batch.value_or(task <= Task::video ? usual_batch : 1);
 }
+
+bool Batcher::takes_as_stored(const ArrayFile& array) const { return ports_ && ports_->front().dtype == array.dtype; }
 
 Tensor Batcher::as_rows(const Prepared& sample, Tensor units, const Port& port) const {
   const Recipe& recipe = plan_.recipe;
@@ -165,21 +173,53 @@ Tensors Batcher::finished(Tensors inputs, const Prepared& sample) const {
   return inputs;
 }
 
+Tensors Batcher::joined(std::span<const Tensors> slices, size_t rows) const {
+  const Tensors& first = slices.front();
+  if (slices.size() == 1 && first.front().tensor.shape()[0] == static_cast<int64_t>(rows)) return first;
+  std::vector<BlockPool::Form> forms;
+  for (const auto& [name, tensor] : first) {
+    forms.push_back({tensor.dtype(), tensor.shape()});
+    forms.back().shape[0] = static_cast<int64_t>(rows);
+  }
+  Tensors inputs;
+  for (Tensor& whole : blocks_.empty(forms)) {
+    const size_t input = inputs.size();
+    std::byte* next = whole.mutable_data();
+    for (const Tensors& slice : slices)
+      next = std::copy_n(slice[input].tensor.data(), slice[input].tensor.nbytes(), next);
+    // Real rows as padding keep a model that measures the batch's range, as dynamic quantization does, undisturbed.
+    while (next < whole.data() + whole.nbytes()) next = std::copy_n(whole.data(), whole.nbytes() / rows, next);
+    inputs.push_back({first[input].name, whole});
+  }
+  return inputs;
+}
+
+void Batcher::slice_block(std::span<const Prepared> chunk, const std::function<void(Batch)>& take) const {
+  // What the model takes is checked on one row, as for any other sample.
+  Prepared sample{.index = chunk.front().index, .units = slice_of(*chunk.front().block, 0, 1)};
+  const size_t size = batch_rows(sample, rows_for(sample));
+  sample.units = *chunk.front().block;
+  const Tensors rows = rows_for(sample);
+  for (size_t first = 0; first < chunk.size(); first += size) {
+    const size_t count = std::min(size, chunk.size() - first);
+    Batch batch{.inputs = slice_of(rows, first, count), .rows = has_fixed_batch() ? size : count};
+    if (count < batch.rows) batch.inputs = joined({&batch.inputs, 1}, batch.rows);
+    batch.inputs = finished(std::move(batch.inputs), sample);
+    batch.parts.reserve(count);
+    for (size_t row = 0; row < count; ++row) batch.parts.push_back({first + row, row, 1});
+    take(std::move(batch));
+  }
+}
+
 void Batcher::for_each_batch(std::span<const Prepared> chunk, std::span<Remarks> remarks,
-                             const std::function<void(const Batch&)>& take) const {
+                             const std::function<void(Batch)>& take) const {
+  if (!chunk.empty() && chunk.front().block) return slice_block(chunk, take);
   Batch batch;
   std::vector<Tensors> slices;
   size_t filled = 0;
   const auto flush = [&] {
     if (!has_fixed_batch()) batch.rows = filled;
-    for (size_t input = 0; input < slices.front().size(); ++input) {
-      std::vector<Tensor> parts;
-      for (const Tensors& slice : slices) parts.push_back(slice[input].tensor);
-      // Real rows as padding keep a model that measures the batch's range, as dynamic quantization does, undisturbed.
-      parts.resize(parts.size() + batch.rows - filled, rows_of(parts.front(), 0, 1));
-      batch.inputs.push_back({slices.front()[input].name, concatenate(parts)});
-    }
-    batch.inputs = finished(std::move(batch.inputs), chunk[batch.parts.front().place]);
+    batch.inputs = finished(joined(slices, batch.rows), chunk[batch.parts.front().place]);
     take(std::exchange(batch, {}));
     slices.clear();
     filled = 0;
@@ -200,8 +240,7 @@ void Batcher::for_each_batch(std::span<const Prepared> chunk, std::span<Remarks>
     for (size_t done = 0, total = static_cast<size_t>(rows.front().tensor.shape()[0]); done < total;) {
       batch.rows = batch_rows(sample, rows);
       const size_t count = std::min(total - done, batch.rows - filled);
-      slices.emplace_back();
-      for (const auto& [name, tensor] : rows) slices.back().push_back({name, rows_of(tensor, done, count)});
+      slices.push_back(slice_of(rows, done, count));
       batch.parts.push_back({place, filled, count});
       done += count;
       filled += count;

@@ -30,15 +30,20 @@ class Batcher {
   bool has_fixed_batch() const;
   // How many samples fill a batch, if each is one row.
   size_t samples_in_batch() const;
+  // Whether whole batches of this array reach the model without being converted.
+  bool takes_as_stored(const ArrayFile& array) const;
   // Skipped samples are passed over. `remarks` has one entry for each sample.
   void for_each_batch(std::span<const Prepared> chunk, std::span<Remarks> remarks,
-                      const std::function<void(const Batch&)>& take) const;
+                      const std::function<void(Batch)>& take) const;
 
  private:
   // The sample's tensors as rows of the model's inputs.
   Tensors rows_for(const Prepared& sample) const;
   Tensor as_rows(const Prepared& sample, Tensor units, const Port& port) const;
   size_t batch_rows(const Prepared& sample, const Tensors& rows) const;
+  // One after the other, and padded to so many rows.
+  Tensors joined(std::span<const Tensors> slices, size_t rows) const;
+  void slice_block(std::span<const Prepared> chunk, const std::function<void(Batch)>& take) const;
   Tensors finished(Tensors inputs, const Prepared& sample) const;
 
   const Plan& plan_;
@@ -46,6 +51,7 @@ class Batcher {
   std::vector<Port> filled_;
   std::vector<std::string> order_;
   std::string model_;
+  BlockPool blocks_;
 };
 
 }  // namespace twinrun

@@ -44,7 +44,7 @@ Tensor as_matrix(const Tensor& tensor, std::string_view wanted) {
 
 Tensor decode_classes(const std::vector<Tensors>& runs, const Recipe& recipe, const Prepared& sample,
                       Remarks& remarks) {
-  const auto units = static_cast<size_t>(sample.units.front().tensor.shape()[0]);
+  const size_t units = sample.unit_count();
   std::vector<double> sums;
   size_t views = 0;
   for (const Tensors& outputs : runs) {

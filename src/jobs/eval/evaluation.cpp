@@ -46,7 +46,8 @@ class Pass {
 
   void run(const Preparer& preparer) {
     const auto start = std::chrono::steady_clock::now();
-    const std::vector<Chunk> chunks = in_chunks(options_.samples, chunk_size(plan_.dataset, predictors_));
+    const size_t size = chunk_size(plan_.dataset, predictors_);
+    const std::vector<Chunk> chunks = in_chunks(options_.samples, size);
     std::vector<Chunk> to_prepare;
     std::vector<bool> is_saved;
     for (const Chunk& chunk : chunks) {
@@ -54,14 +55,16 @@ class Pass {
       if (!is_saved.emplace_back(options_.store != nullptr && !is_dumped && options_.store->has(chunk)))
         to_prepare.push_back(chunk);
     }
-    Prefetch prefetch(preparer, std::move(to_prepare));
-    for (size_t i = 0; i < chunks.size(); ++i) {
+    Prefetch prefetch(preparer, std::move(to_prepare), shortcuts(size));
+    for (size_t i = 0; i < chunks.size();) {
       report_progress(options_.progress, "Evaluating", result_.samples + result_.skipped.size(),
                       options_.samples.size());
       if (is_saved[i]) {
-        add_saved(chunks[i]);
+        add_saved(chunks[i++]);
       } else {
-        add_new(prefetch.next());
+        const std::vector<Prepared> samples = prefetch.next();
+        add_new(samples);
+        i += (samples.size() + size - 1) / size;
       }
     }
     result_.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -70,6 +73,27 @@ class Pass {
   std::vector<ScoredSet> finish() { return standings_.finish(contenders_of(predictors_)); }
 
  private:
+  Shortcuts shortcuts(size_t chunk) const {
+    if (plan_.dataset.arrays.empty()) return {};
+    // Joining depends on the clock, so it must leave every batch as it is.
+    const auto fills_batches = [&](const Predictor& each) { return chunk % each.batcher().samples_in_batch() == 0; };
+    if (!std::ranges::all_of(predictors_, fills_batches)) return {};
+    const auto passes_on = [&](const Predictor& each) {
+      return each.runner().signature() && each.batcher().takes_as_stored(plan_.dataset.arrays.front());
+    };
+    const bool may_map =
+        options_.only_workers && options_.dump == nullptr && std::ranges::all_of(predictors_, passes_on);
+    // The last chunk may need padding, which is a copy.
+    return {.join = true, .map_unit = may_map ? chunk : 0};
+  }
+
+  // A worker that reads a file dies if that is cut short, which is not the runtime's fault.
+  void check_data_is_unchanged() const {
+    if (!plan_.dataset.arrays.empty() && stamp_of(plan_.recipe.data) != data_stamp_)
+      fail_input("{} changed while it was being read. Run it again once the file is written",
+                 plan_.recipe.data.string());
+  }
+
   void add_sample(size_t index, const std::vector<Prediction>& predictions) {
     if (writer_ == nullptr) return standings_.add(index, predictions);
     writer_->add(index, predictions);
@@ -95,21 +119,24 @@ class Pass {
         });
       });
     }
-    std::vector<std::vector<Prediction>> predictions(predictors_.size(), std::vector<Prediction>(chunk.size()));
+    std::vector<std::vector<Prediction>> predictions(predictors_.size());
     for (size_t i = 0; i < running.size(); ++i) {
       try {
         if (standings_.answers(i)) predictions[i] = running[i].get();
       } catch (const Error& error) {
+        check_data_is_unchanged();
         if (writer_ != nullptr) throw;
         keep_or_throw(error, i, predictors_[i].runner().side().label, result_.failures);
         standings_.drop(i);
       }
+      predictions[i].resize(chunk.size());
     }
     return predictions;
   }
 
   void add_new(const std::vector<Prepared>& chunk) {
     auto by_backend = predict(chunk);
+    std::vector<Prediction> predictions;
     for (size_t place = 0; place < chunk.size(); ++place) {
       const Prepared& sample = chunk[place];
       if (!sample.problem.empty()) {
@@ -117,7 +144,7 @@ class Pass {
         if (writer_ != nullptr) writer_->skip(sample.index, sample.problem);
         continue;
       }
-      std::vector<Prediction> predictions;
+      predictions.clear();
       for (size_t i = 0; i < by_backend.size(); ++i) {
         predictions.push_back(std::move(by_backend[i][place]));
         if (options_.store != nullptr && standings_.answers(i))
@@ -133,6 +160,7 @@ class Pass {
   EvalResult& result_;
   ShardWriter* writer_;
   Standings standings_;
+  std::string data_stamp_ = stamp_of(plan_.recipe.data);
 };
 
 }  // namespace

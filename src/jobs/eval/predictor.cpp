@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "core/arrays.h"
 #include "core/fail.h"
@@ -12,7 +13,7 @@
 namespace twinrun {
 namespace {
 
-constexpr size_t message_bytes = 2 << 20;
+constexpr size_t chunk_bytes = 2 << 20;
 
 std::optional<std::vector<Port>> ports_of(const Runner& runner, const Runner* sibling) {
   if (const auto own = runner.signature()) return own->ports;
@@ -37,8 +38,17 @@ Tensor ssd_rows(const Tensor& output, size_t picture) {
 }
 
 bool has_nan(const Tensor& tensor) {
-  const Tensor floats = is_float(tensor.dtype()) ? astype(tensor, DType::float32) : Tensor();
-  return std::ranges::count_if(floats.values<float>(), [](float value) { return std::isnan(value); }) > 0;
+  if (tensor.dtype() != DType::float32) return is_float(tensor.dtype()) && has_nan(astype(tensor, DType::float32));
+  return std::ranges::count_if(tensor.values<float>(), [](float value) { return std::isnan(value); }) > 0;
+}
+
+void take_rows(Tensor scores, const Batch& batch, std::span<Prediction> predictions) {
+  const auto whole = std::make_shared<const Tensor>(std::move(scores));
+  const int64_t classes = whole->shape()[1];
+  for (const Batch::Part& part : batch.parts) {
+    const float* row = &whole->values<float>()[part.first * static_cast<size_t>(classes)];
+    predictions[part.place].tensor = Tensor::view_of(DType::float32, {classes}, row, whole);
+  }
 }
 
 }  // namespace
@@ -82,6 +92,14 @@ Tensors Predictor::outputs_of(const Batch& batch, const Batch::Part& part, const
   return own;
 }
 
+bool Predictor::are_plain_scores(const Batch& batch, const Tensors& outputs) const {
+  if (plan_.dataset.task > Task::multi_label || decode_ || plan_.recipe.average_probabilities || outputs.size() != 1)
+    return false;
+  const Tensor& scores = outputs.front().tensor;
+  return scores.dtype() == DType::float32 && scores.shape().size() == 2 &&
+         std::cmp_equal(scores.shape()[0], batch.rows) && scores.shape()[1] > 1 && !has_nan(scores);
+}
+
 Tensor Predictor::decode(std::vector<Tensors> runs, const Prepared& sample, Remarks& remarks) const {
   const Recipe& recipe = plan_.recipe;
   const Task task = plan_.dataset.task;
@@ -107,6 +125,7 @@ Tensor Predictor::decode(std::vector<Tensors> runs, const Prepared& sample, Rema
 
 std::vector<Prediction> Predictor::predict(std::span<const Prepared> chunk,
                                            const std::function<void(size_t, const Tensors&)>& watch) {
+  std::vector<Prediction> predictions(chunk.size());
   std::vector<Remarks> remarks(chunk.size());
   std::vector<std::vector<Tensors>> runs(chunk.size());
   // Small batches travel together, since a message costs more than a small model's run.
@@ -115,11 +134,15 @@ std::vector<Prediction> Predictor::predict(std::span<const Prepared> chunk,
   const auto index_of = [&](const Batch& batch) { return chunk[batch.parts.front().place].index; };
   const auto run_waiting = [&] {
     std::vector<Tensors> inputs;
-    for (const Batch& batch : waiting) inputs.push_back(batch.inputs);
+    for (Batch& batch : waiting) inputs.push_back(std::move(batch.inputs));
     try {
-      const std::vector<Tensors> outputs = runner_->run_all(std::move(inputs));
+      std::vector<Tensors> outputs = runner_->run_all(std::move(inputs));
       for (size_t i = 0; i < waiting.size(); ++i) {
         if (outputs[i].empty()) fail_runtime("{} gave no output", runner_->side().label);
+        if (chunk.front().block && are_plain_scores(waiting[i], outputs[i])) {
+          take_rows(std::move(outputs[i].front().tensor), waiting[i], predictions);
+          continue;
+        }
         for (const Batch::Part& part : waiting[i].parts)
           runs[part.place].push_back(outputs_of(waiting[i], part, outputs[i]));
       }
@@ -132,14 +155,13 @@ std::vector<Prediction> Predictor::predict(std::span<const Prepared> chunk,
     waiting.clear();
     bytes = 0;
   };
-  batcher_.for_each_batch(chunk, remarks, [&](const Batch& batch) {
+  batcher_.for_each_batch(chunk, remarks, [&](Batch batch) {
     if (watch) watch(index_of(batch), batch.inputs);
-    waiting.push_back(batch);
     for (const NamedTensor& named : batch.inputs) bytes += named.tensor.nbytes();
-    if (bytes >= message_bytes || plan_.dataset.arrays.empty()) run_waiting();
+    waiting.push_back(std::move(batch));
+    if (bytes >= (chunk.front().block ? turn_bytes : chunk_bytes) || plan_.dataset.arrays.empty()) run_waiting();
   });
   if (!waiting.empty()) run_waiting();
-  std::vector<Prediction> predictions(chunk.size());
   for (size_t i = 0; i < chunk.size(); ++i) {
     if (!runs[i].empty()) predictions[i].tensor = decode(std::move(runs[i]), chunk[i], remarks[i]);
     predictions[i].remarks = std::move(remarks[i]);
@@ -156,10 +178,9 @@ size_t chunk_size(const Dataset& dataset, const std::vector<Predictor>& predicto
   }
   const size_t size = common <= 4 * largest ? common : largest;
   size_t row_bytes = 1;
-  for (const ArrayFile& array : dataset.arrays)
-    row_bytes += element_count({array.shape.begin() + 1, array.shape.end()}) * item_size(array.dtype);
+  for (const ArrayFile& array : dataset.arrays) row_bytes += array.row_bytes();
   const bool is_small = !dataset.arrays.empty() && dataset.task <= Task::multi_label;
-  return size * std::max<size_t>(is_small ? std::min<size_t>(message_bytes / row_bytes, 256) / size : 1, 1);
+  return size * std::max<size_t>(is_small ? std::min<size_t>(chunk_bytes / row_bytes, 256) / size : 1, 1);
 }
 
 }  // namespace twinrun

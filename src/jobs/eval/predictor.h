@@ -29,6 +29,8 @@ class Predictor {
 
  private:
   Tensors outputs_of(const Batch& batch, const Batch::Part& part, const Tensors& outputs) const;
+  // Whether each row of the output is a prediction as it stands, for samples of one row.
+  bool are_plain_scores(const Batch& batch, const Tensors& outputs) const;
   Tensor decode(std::vector<Tensors> runs, const Prepared& sample, Remarks& remarks) const;
 
   const Plan& plan_;

@@ -36,6 +36,8 @@ Tensor as_picture(const Tensor& row, const fs::path& source) {
 
 }  // namespace
 
+size_t Prepared::unit_count() const { return block ? 1 : static_cast<size_t>(units.front().tensor.shape()[0]); }
+
 std::map<std::string, std::string> facts_of(const Plan& plan, const Prepared& sample) {
   const std::string& name = plan.dataset.items[sample.index].name;
   std::map<std::string, std::string> facts = {{"name", name}};
@@ -84,7 +86,7 @@ Preparer::Footage Preparer::read_video(const fs::path& path) const {
 Preparer::Footage Preparer::read_footage(size_t index) const {
   const Dataset& dataset = plan_.dataset;
   const Item& item = dataset.items[index];
-  if (!dataset.arrays.empty()) return {{dataset.arrays.front().rows(index, 1)}, {0}};
+  if (!dataset.arrays.empty()) return {{dataset.arrays.front().row(index)}, {0}};
   const fs::path path = recipe_.data / item.name;
   if (video_) return read_video(path);
   if (item.frames.empty() && item.frame_count == 0)
@@ -144,7 +146,7 @@ void Preparer::read_by_function(Prepared& sample) const {
     at = Picture(decode_picture(recipe_.data / dataset.items[sample.index].name, Colors::bgr, recipe_.apply_exif))
              .placement();
   Tensors rows;
-  for (const ArrayFile& array : dataset.arrays) rows.push_back({array.name, array.rows(sample.index, 1)});
+  for (const ArrayFile& array : dataset.arrays) rows.push_back({array.name, array.row(sample.index)});
   sample.units = function_->call(rows, facts_of(plan_, sample));
   const Shape& shape = sample.units.front().tensor.shape();
   if (!has_places || shape.size() < 3) return;
@@ -165,6 +167,44 @@ void Preparer::read_points(Prepared& sample) const {
   sample.pillars = pillars_of(sample.cloud, recipe_.pillars);
 }
 
+std::shared_ptr<const Tensors> Preparer::read_block(std::span<const size_t> indices, bool may_map) const {
+  const std::vector<ArrayFile>& arrays = plan_.dataset.arrays;
+  const auto has_gap = [](size_t index, size_t next) { return next != index + 1; };
+  if (may_map && arrays.size() == 1 && std::ranges::adjacent_find(indices, has_gap) == indices.end()) {
+    if (const auto rows = arrays.front().map(indices.front(), indices.size()))
+      return std::make_shared<Tensors>(Tensors{{arrays.front().name, *rows}});
+  }
+  std::vector<BlockPool::Form> forms;
+  for (const ArrayFile& array : arrays) forms.push_back({array.dtype, array.shape_of(indices.size())});
+  const std::vector<Tensor> tensors = blocks_.empty(forms);
+  for (size_t first = 0, end = 1; first < indices.size(); first = end++) {
+    while (end < indices.size() && !has_gap(indices[end - 1], indices[end])) ++end;
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      Tensor rows = rows_of(tensors[i], first, end - first);
+      arrays[i].read(indices[first], rows);
+    }
+  }
+  const auto block = std::make_shared<Tensors>();
+  for (size_t i = 0; i < arrays.size(); ++i) block->push_back({arrays[i].name, tensors[i]});
+  return block;
+}
+
+std::vector<Prepared> Preparer::prepare(std::span<const size_t> indices, bool may_map) const {
+  const bool is_fed_as_stored = !plan_.dataset.arrays.empty() && plan_.dataset.task != Task::lidar && !function_ &&
+                                !recipe_.steps && !recipe_.frames && !recipe_.clip_set;
+  std::shared_ptr<const Tensors> block;
+  try {
+    if (is_fed_as_stored) block = read_block(indices, may_map);
+  } catch (const Error&) {
+    block = nullptr;  // One by one, it shows which samples are bad.
+  }
+  std::vector<Prepared> samples;
+  samples.reserve(indices.size());
+  for (const size_t index : indices)
+    samples.push_back(block ? Prepared{.index = index, .block = block} : prepare(index));
+  return samples;
+}
+
 Prepared Preparer::prepare(size_t index) const {
   const Dataset& dataset = plan_.dataset;
   Prepared sample{.index = index};
@@ -177,7 +217,7 @@ Prepared Preparer::prepare(size_t index) const {
     } else if (recipe_.steps) {
       footage = read_footage(index);
     } else {
-      for (const ArrayFile& array : dataset.arrays) sample.units.push_back({array.name, array.rows(index, 1)});
+      for (const ArrayFile& array : dataset.arrays) sample.units.push_back({array.name, array.row(index)});
     }
   } catch (const Error& error) {
     if (error.failure().kind != ErrorKind::input) throw;

@@ -41,6 +41,7 @@ Findings search_runtime(const Entry& entry, const Trial& trial, const Settings& 
                 .perturber = trial.perturber,
                 .rule = trial.tally.rule()};
   task.known_to_fail = entry.precisions.same_model && trial.reference->side().can_cut();
+  if (task.known_to_fail) task.measured = trial.tally.evidence();
   if (!task.known_to_fail) task.perturber = std::make_shared<Perturber>(task.reference, task.reference, settings);
   for (const Evidence& each : trial.tally.evidence()) task.samples.push_back(each.sample.tensors);
   const Side evaluator = evaluator_side(settings);

@@ -76,7 +76,7 @@ class Search {
     const auto replay = prober_.probe(group);
     if (!replay) return;
     await_effect();
-    effect_ = prober_.effect(*replay, *task_.perturber);
+    effect_ = prober_.effect(*replay, *task_.perturber, task_.measured);
     Culprit culprit{.kind = kind_of(group, *replay), .noise_ratio = replay->ratio};
     for (const size_t index : group) {
       culprit.nodes.push_back(node(index).name);

@@ -11,7 +11,8 @@ struct OneModel {
   std::shared_ptr<Perturber> perturber;
   std::vector<Tensors> samples;
   Rule rule;
-  bool known_to_fail = false;  // These two sides have been seen to differ on these samples.
+  bool known_to_fail = false;      // These two sides have been seen to differ on these samples.
+  std::vector<Evidence> measured;  // Samples on which the noise of this model is known.
 };
 
 // Every independent group of nodes that the test side gets wrong, worst first.

@@ -21,13 +21,19 @@ Tensors pick(const Tensors& values, const std::vector<Port>& ports) {
 }
 
 double effect_on_outputs(const Side& reference, const Rule& rule, const Tensors& wrong, const Tensors& values,
-                         Perturber& whole_model) {
+                         Perturber& whole_model, const std::vector<Evidence>& measured) {
   const Tensors inputs = pick(values, reference.onnx().inputs());
   std::vector<Port> outputs = reference.onnx().outputs();
   std::erase_if(outputs,
                 [&](const Port& port) { return std::ranges::count(rule.criteria.ignored_outputs, port.name) > 0; });
   const Tensors expected = pick(values, outputs);
-  Noise noise(rule.precision, whole_model, inputs);
+  const auto known = std::ranges::find_if(measured, [&](const Evidence& each) {
+    const auto has_noise = [&](const NamedTensor& output) { return each.noise.contains(output.name); };
+    return std::ranges::all_of(expected, has_noise) &&
+           std::ranges::equal(each.sample.tensors, inputs, identical, &NamedTensor::tensor, &NamedTensor::tensor);
+  });
+  Noise noise =
+      known != measured.end() ? Noise(rule.precision, known->noise) : Noise(rule.precision, whole_model, inputs);
   noise.set_reference(expected);
   try {
     return worst_ratio(expected, run_from(reference, wrong, values, names_of(expected)), noise,
@@ -165,13 +171,14 @@ Replay Prober::narrowed(Replay replay) {
   return replay;
 }
 
-std::future<double> Prober::effect(const Replay& replay, Perturber& whole_model) {
+std::future<double> Prober::effect(const Replay& replay, Perturber& whole_model,
+                                   const std::vector<Evidence>& measured) {
   const auto sample = std::ranges::find_if(values_, [&](const Tensors& each) {
     return std::ranges::all_of(replay.inputs,
                                [&](const NamedTensor& input) { return identical(input.tensor, at(each, input.name)); });
   });
   return std::async(std::launch::async, effect_on_outputs, reference_, rule_, replay.got,
-                    sample == values_.end() ? values_.front() : *sample, std::ref(whole_model));
+                    sample == values_.end() ? values_.front() : *sample, std::ref(whole_model), std::cref(measured));
 }
 
 }  // namespace twinrun

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/cut.h"
+#include "jobs/engine/tally.h"
 #include "jobs/locate/replay.h"
 
 namespace twinrun {
@@ -23,9 +24,9 @@ class Prober {
   // The same replay on one row of the batch and one channel, as far as it fails there in the same way.
   Replay narrowed(Replay replay);
 
-  // What the replay's error alone does to the model's outputs, as a multiple of their noise. `whole_model` is in use
-  // until the answer is there.
-  std::future<double> effect(const Replay& replay, Perturber& whole_model);
+  // What the replay's error alone does to the model's outputs, as a multiple of their noise. That is taken from
+  // `measured` if the sample is there. Both it and `whole_model` are in use until the answer is there.
+  std::future<double> effect(const Replay& replay, Perturber& whole_model, const std::vector<Evidence>& measured);
 
   const graph::Model& model() const { return reference_.onnx(); }
   // Of the sample that last failed.
