@@ -62,6 +62,17 @@ def test_a_real_fusion_fault_with_its_reproducer(net, pooled):
     assert subprocess.run([PROGRAM, *command[1:]], cwd="repro", capture_output=True).returncode == 1
 
 
+def test_a_long_list_of_sizes_still_gives_shapes_in_a_cut():
+    net = Net()
+    x = net.Tanh(net.conv(net.input("image", [1, 3, 12, 12]), 3, 200, name="wide"))
+    parts = net.Split(x, np.ones(200, np.int64), axis=1, outputs=200)
+    model = net.ending(net.Concat(*reversed(parts), axis=1)).model()
+    guilty = faults.add_padded_pool(model, faults.find_node(model, "Conv", "wide"))
+    onnx.save(model, "net.onnx")
+    result = twinrun("locate", "net.onnx", expect="mismatch")
+    assert (result.outputs[0]["bound"], result.culprits) == ("measured", [guilty])
+
+
 def test_the_third_opinion_can_side_with_the_test(net, pooled):
     result = twinrun("locate", *net, "--ref", "onnxruntime", "--test", "onnxruntime:opt=none", expect="mismatch")
     assert (result.culprits, result.comparison["culprits"][0]["right_side"]) == ([pooled], "test")

@@ -44,10 +44,10 @@ void parse_list(const std::string& bytes) {
   read_class_list(recipe, bytes.size() % 2 == 1);
 }
 
-// The memory that comes with a message holds 64 bytes.
+// The memory that comes with a message holds 128 bytes.
 void parse_message(const std::string& bytes) {
   Encoded encoded =
-      encode({.type = "run", .tensors = {{"x", from_doubles(DType::float64, {8}, std::vector<double>(8))}}});
+      encode({.type = "run", .tensors = {{"x", from_doubles(DType::float64, {16}, std::vector<double>(16))}}});
   encoded.json = bytes;
   touch(decode(encoded).tensors);
 }
@@ -82,7 +82,9 @@ std::vector<FuzzTarget> make_targets() {
         R"({"images": [{"id": "a", "height": 4, "width": 4}], "categories": [{"id": 1, "name": "x"}], "annotations":
             [{"id": 1, "image_id": "a", "category_id": 1, "bbox": [0, 0, 2, 2], "area": 4, "segmentation": [[0, 0, 2, 0, 2, 2]]}]})"}},
       {"specs", parse_spec, {"onnxruntime:opt=none,name=\"a,b\"", "exec:python 'a b.py' {inputs} {outputs}"}},
-      {"protocol", parse_message, {encode(message).json}},
+      {"protocol",
+       parse_message,
+       {encode(message).json, encode({.type = "ok", .tensors = {message.tensors[0], message.tensors[0]}}, true).json}},
   };
 }
 

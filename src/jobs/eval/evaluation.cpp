@@ -79,7 +79,9 @@ class Pass {
     const auto fills_batches = [&](const Predictor& each) { return chunk % each.batcher().samples_in_batch() == 0; };
     if (!std::ranges::all_of(predictors_, fills_batches)) return {};
     const auto passes_on = [&](const Predictor& each) {
-      return each.runner().signature() && each.batcher().takes_as_stored(plan_.dataset.arrays.front());
+      // The inputs of a program are written to a file by this process.
+      return each.runner().side().spec.name != "exec" && each.runner().signature() &&
+             each.batcher().takes_as_stored(plan_.dataset.arrays.front());
     };
     const bool may_map =
         options_.only_workers && options_.dump == nullptr && std::ranges::all_of(predictors_, passes_on);

@@ -16,7 +16,7 @@ struct PassOptions {
   PredictionStore* store = nullptr;
   InputDump* dump = nullptr;
   Progress progress;
-  bool only_workers = false;  // No back end runs in this process.
+  bool only_workers = false;  // No back end is an object of the caller's.
 };
 
 // Fills in all of the result that the pass itself decides, and returns the scores of the back ends that answered.
