@@ -18,5 +18,4 @@ models:
     model: hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx
     sha256: 6f52a751e2349abe7a76735eb09dc1875298c77ea2342ffd2fef79ff81b87f22
     inputs: piper-inputs.npz  # 21 phoneme ids, and scales that turn its random noise off.
-    atol: 1.0e-4  # Rounding noise is not measured on a graph that has random operators.
     tags: [speech]

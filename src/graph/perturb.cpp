@@ -15,6 +15,25 @@ namespace {
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 using Names = std::set<std::string>;
 
+// What is drawn at random would be taken for rounding. A draw minus itself is zero, in the right type and shape.
+void mute_randomness(onnx::GraphProto& graph, size_t& serial) {
+  Nodes rewritten;
+  for (onnx::NodeProto& proto : *graph.mutable_node()) {
+    onnx::NodeProto& node = *rewritten.Add();
+    node = std::move(proto);
+    for_each_body(node, [&](onnx::GraphProto& body) { mute_randomness(body, serial); });
+    if (node.op_type() == "Dropout" && node.input_size() > 2) node.mutable_input()->RemoveLast();
+    if (!is_random({.op = node.op_type()}) || node.output_size() != 1) continue;
+    const std::string drawn = "twinrun.drawn." + std::to_string(++serial);
+    onnx::NodeProto& zero = *rewritten.Add();
+    zero.set_op_type("Sub");
+    zero.add_input(drawn);
+    zero.add_input(drawn);
+    zero.add_output(std::exchange(*node.mutable_output(0), drawn));
+  }
+  graph.mutable_node()->Swap(&rewritten);
+}
+
 // Rewrites graphs in place. It keeps to the structure, with no shape inference, which costs more than a small run.
 class Instrumenter {
  public:
@@ -199,6 +218,8 @@ Model perturbed(const Model& model, bool weights) {
   }
   onnx::GraphProto& graph = *storage.proto.mutable_graph();
   Instrumenter(flat, weights).instrument(graph, data, float_inputs);
+  size_t serial = 0;
+  mute_randomness(graph, serial);
   write_port(port_of({noise_input, to_tensor({})}), *graph.add_input());
   auto* opset = storage.proto.add_opset_import();
   opset->set_domain(noise_domain);

@@ -132,6 +132,29 @@ def test_randomness_in_the_reference_is_not_taken_for_noise(net):
     assert twinrun("compare", *net, "--test", "onnx-reference", expect="mismatch").outputs[0]["bound"] == "type"
 
 
+def save_with_noise_of_strength(strength):
+    """The Add and the Sub lose more digits than the stated bound allows."""
+    net = Net()
+    y = nets.features(net, net.input("image", [2, 3, 96, 96]))
+    y = net.Add(y, net.Mul(net.RandomNormalLike(y, seed=1.0), net.input("strength", [1])))
+    net.ending(net.Sub(net.Add(y, 1500.5), 1500.5)).save("net.onnx")
+    image = np.random.default_rng(0).standard_normal((2, 3, 96, 96), np.float32)
+    np.savez("inputs.npz", image=image, strength=np.float32([strength]))
+    return ["net.onnx", "--inputs", "inputs.npz"]
+
+
+def test_noise_is_measured_where_the_random_numbers_are_turned_off():
+    arguments = save_with_noise_of_strength(0)
+    assert twinrun("compare", *arguments, expect="match").outputs[0]["max_abs"]["error"] > 0
+    faulty = twinrun("compare", *arguments, "--test", fake(each="float16"), expect="mismatch")
+    assert faulty.outputs[0]["bound"] == "measured"
+
+
+def test_rounding_beyond_the_stated_bound_is_not_blamed_on_the_optimiser():
+    result = twinrun("compare", *save_with_noise_of_strength(0.1), expect="mismatch")
+    assert (result.outputs[0]["bound"], "optimizer" in result.causes) == ("type", False)
+
+
 def test_tensors_that_steer_are_not_perturbed():
     net = Net()
     x = net.input("image", [1, 3, 12, 12])

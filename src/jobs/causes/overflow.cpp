@@ -20,6 +20,7 @@ bool has_new_nonfinite(const Tensors& reference, const Tensors& other) {
 
 // How the test side's outputs follow from the reference's model with its values limited, if they do.
 std::optional<std::string> proof(Trial& trial, Overflow overflow) {
+  if (trial.perturber->mutes_randomness()) return std::nullopt;
   const Rule rule{.precision = std::max(trial.tally.rule().precision, Precision::fp16),
                   .quantized = trial.tally.rule().quantized};
   std::optional<std::string> text;

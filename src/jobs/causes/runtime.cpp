@@ -39,6 +39,20 @@ bool same_setup(const Side& a, const Side& b) {
          same_model(a, b) && options_of(a) == options_of(b);
 }
 
+// Every optimiser rounds otherwise. Where noise was not measured, a small error may be no more than that.
+bool may_be_rounding(const Evidence& evidence, const Rule& rule) {
+  constexpr double small_error = 1e-3;
+  return std::ranges::all_of(evidence.failed, [&](const std::string& name) {
+    const Tensor& reference = at(evidence.reference, name);
+    const Tensor& test = at(evidence.test, name);
+    if (evidence.noise.contains(name) || rule.tolerance_for(name) || !is_float(reference.dtype()) ||
+        reference.shape() != test.shape())
+      return false;
+    const Statistics found = statistics(reference, test);
+    return found.nonfinite_unequal == 0 && found.relative_l2() < small_error;
+  });
+}
+
 std::string setting(const Runner& runner, const std::string& key) {
   const auto found = runner.info().settings.find(key);
   return found == runner.info().settings.end() ? "" : found->second;
@@ -130,6 +144,9 @@ std::optional<Cause> stability_cause(Trial& trial, const Samples& samples) {
 }
 
 std::optional<Cause> optimizer_cause(Trial& trial) {
+  if (std::ranges::all_of(trial.tally.evidence(),
+                          [&](const Evidence& each) { return may_be_rounding(each, trial.tally.rule()); }))
+    return std::nullopt;
   const Side& side = trial.test->side();
   const std::vector<Option> levels = side.backend->capabilities().optimizer_levels;
   std::optional<Cause> cause;

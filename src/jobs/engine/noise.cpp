@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/arrays.h"
 #include "jobs/engine/perturber.h"
 #include "metrics/statistics.h"
 
@@ -62,9 +63,10 @@ bool Noise::deepen() {
     const auto& [name, reference] = reference_[i];
     const Tensor* from = baseline_ ? counterpart(*baseline_, reference_, i) : &reference;
     const Tensor* to = counterpart(*drawn, reference_, i);
-    if (from != nullptr && to != nullptr)
-      widen(spreads_[name], is_coarse(reference) ? coarse_spread(*from, *to) : spread(reference, *from, *to));
+    if (from == nullptr || to == nullptr || (perturber_->mutes_randomness() && !identical(*from, reference))) continue;
+    widen(spreads_[name], is_coarse(reference) ? coarse_spread(*from, *to) : spread(reference, *from, *to));
   }
+  if (perturber_->mutes_randomness() && spreads_.empty()) perturber_ = nullptr;
   return true;
 }
 

@@ -33,6 +33,9 @@ Perturber::Perturber(const Side& reference, const Side& subject, const Settings&
     obstacle_ = "it is neither an ONNX model nor PyTorch";
   } else if (graph::has_randomness(*subject.graph)) {
     obstacle_ = "it draws random numbers";
+    mutes_randomness_ =
+        own_model && capabilities.perturbation == Perturbation::graph_operator && capabilities.follows_graph;
+    if (mutes_randomness_) side_ = reference;
   } else if (capabilities.perturbation == Perturbation::graph_operator) {
     side_ = reference.with_model_of(subject);
     if (!capabilities.optimizer_levels.empty()) side_->overrides.push_back(capabilities.optimizer_levels.back());

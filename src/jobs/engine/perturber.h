@@ -20,6 +20,8 @@ class Perturber {
 
   // Whether a run without noise would give just what the reference gives.
   bool shares_baseline() const { return shares_baseline_; }
+  // If so, its runs say nothing about an output that the random numbers reach.
+  bool mutes_randomness() const { return mutes_randomness_; }
   // Why it gives nothing, once that is known.
   const std::string& obstacle() const { return obstacle_; }
   uint64_t seed() const { return seed_; }
@@ -31,6 +33,7 @@ class Perturber {
   // By whether weights are perturbed: that copies them on every run, so it has a model of its own.
   std::map<bool, Runner> runners_;
   bool shares_baseline_ = false;
+  bool mutes_randomness_ = false;
   bool has_run_ = false;
   std::string obstacle_;
   uint64_t seed_;
