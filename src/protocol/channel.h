@@ -27,6 +27,7 @@ struct Message {
   std::vector<std::string> output_names;
   SessionInfo info;                  // The reply to hello and to load.
   Tensors tensors;                   // run, and its reply.
+  bool released = false;             // A request: nothing reads the memory of the last reply any more.
   bool sender_reads_repeat = false;  // Of a message that came.
 };
 

@@ -73,6 +73,7 @@ Encoded encode(const Message& message, bool may_repeat) {
                {"input_names", exact_texts(message.input_names)},
                {"output_names", exact_texts(message.output_names)},
                {"info", info_to_json(message.info)},
+               {"released", message.released},
                {"reads_repeat", true}};
   for (const auto& [key, value] : message.options) json["options"].push_back(exact_texts({key, value}));
   Encoded encoded{.memory = put_tensors(message.tensors, may_repeat, json)};
@@ -99,6 +100,7 @@ Message decode(const Encoded& encoded, bool any_file) {
                     .output_names = texts_from_json(json.value("output_names", Json::array())),
                     .info = info_from_json(json.value("info", Json::object())),
                     .tensors = map_tensors(json, encoded.memory, any_file),
+                    .released = json.value("released", false),
                     .sender_reads_repeat = json.value("reads_repeat", false)};
     for (const Json& option : json.value("options", Json::array())) {
       message.options.emplace_back(text_from_json(option.at(0)), text_from_json(option.at(1)));

@@ -139,7 +139,7 @@ Worker::Worker(const fs::path& socket_path, double timeout_s) : timeout_s_(timeo
   });
 }
 
-Message Worker::ask(const Message& request, const std::string& stage) {
+Message Worker::ask(Message request, const std::string& stage) {
   Failure failure{.kind = ErrorKind::runtime, .stage = stage};
   if (!alive_) {
     failure.message = "the worker has ended";
@@ -148,8 +148,10 @@ Message Worker::ask(const Message& request, const std::string& stage) {
   // What an earlier model printed says nothing about this one.
   if (process_ && request.type == "load" && std::exchange(has_loaded_, true)) process_->forget_log();
   deadline_ = deadline_in(timeout_s_);
+  request.released = last_reply_.is_released();
   try {
     auto reply = channel_->send(request) ? channel_->receive() : std::nullopt;
+    if (reply) last_reply_.watch(reply->tensors);
     if (reply && reply->type == "ok") return std::move(*reply);
     if (reply && reply->type != "error") fail_runtime("a reply of type '{}' came", reply->type);
     alive_ = reply.has_value();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "protocol/channel.h"
+#include "protocol/reply_memory.h"
 #include "runtime/process.h"
 
 namespace twinrun {
@@ -13,7 +14,7 @@ class Worker {
   Worker(const fs::path& socket_path, double timeout_s);
 
   // Throws Error, with `stage` and the tail of the worker's output, if it refuses, crashes, hangs or talks nonsense.
-  Message ask(const Message& request, const std::string& stage);
+  Message ask(Message request, const std::string& stage);
   // False once it has done anything but answer or refuse.
   bool is_alive() const { return alive_; }
 
@@ -24,6 +25,7 @@ class Worker {
   bool has_loaded_ = false;
   std::optional<Process> process_;
   std::optional<Channel> channel_;
+  ReplyWatch last_reply_;
 };
 
 // A back end that keeps one worker for each open session, and reuses the idle ones.

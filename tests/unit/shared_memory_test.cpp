@@ -12,6 +12,7 @@
 #include "formats/array_file.h"
 #include "formats/npy.h"
 #include "protocol/encoding.h"
+#include "protocol/reply_memory.h"
 #include "runtime/process.h"
 #include "unit/support.h"
 
@@ -83,6 +84,53 @@ TEST(SharedBlock, OfADataFileIsForWorkersAlone) {
   EXPECT_THAT(error_of([&] { decode(encoded); }), HasSubstr("not sealed"));
   fs::resize_file(scratch.path() / "x.npy", 5000);
   EXPECT_FALSE(array.map(100, 150));
+}
+
+// Both ends of a worker's replies.
+struct Replies {
+  Tensors next(const Tensors& outputs) {
+    const bool released = decode(encode({.type = "run", .released = watch.is_released()})).released;
+    const Encoded encoded = encode({.type = "ok", .tensors = memory.place(outputs, released)});
+    file = Descriptor(dup(encoded.memory.get()));
+    Tensors reply = decode(encoded).tensors;
+    watch.watch(reply);
+    return reply;
+  }
+
+  ReplyWatch watch;
+  ReplyMemory memory;
+  Descriptor file;
+};
+
+Tensors outputs_of(int value, int64_t rows = 1024) {
+  const Shape shape = {rows, 1024};
+  return {{"y", from_doubles(DType::float32, shape, std::vector<double>(element_count(shape), value))},
+          {"none", normal({0})},
+          {"z", normal({value + 1})}};
+}
+
+TEST(ReplyMemory, IsUsedAgainOnceReleased) {
+  Replies replies;
+  for (int i = 0; i < 2; ++i) replies.next(outputs_of(9));
+  const Descriptor earlier = std::move(replies.file);
+  const Tensors outputs = outputs_of(1);
+  expect_same(replies.next(outputs), outputs);
+  EXPECT_EQ(inode_of(replies.file.get()), inode_of(earlier.get()));
+  const Tensors larger = outputs_of(2, 2000);
+  expect_same(replies.next(larger), larger);
+}
+
+TEST(ReplyMemory, NeverChangesAReplyOfWhichAViewIsKept) {
+  // The bits say which of six replies are kept. The fourth is small.
+  for (int pattern = 1; pattern < 64; ++pattern) {
+    Replies replies;
+    std::map<int, Tensor> kept;
+    for (int i = 0; i < 6; ++i) {
+      const Tensors reply = replies.next(outputs_of(9 - i, i == 3 ? 1 : 1024));
+      if ((pattern >> i & 1) != 0) kept[9 - i] = rows_of(reply.front().tensor, 0, 1);
+    }
+    for (const auto& [value, row] : kept) EXPECT_EQ(item(row, 0), value) << pattern;
+  }
 }
 
 TEST(Repeat, ListsAlikeRunsOnceAndOthersInFull) {

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/fail.h"
+#include "protocol/reply_memory.h"
 #include "protocol/requests.h"
 
 namespace twinrun {
@@ -43,6 +44,7 @@ int serve(int argc, char** argv, const std::function<std::unique_ptr<Runtime>(co
   channel.accept_any_file();
   std::unique_ptr<Runtime> runtime;
   std::unique_ptr<Session> session;
+  ReplyMemory memory;
   while (const auto request = next_request(channel)) {
     Message reply{.type = "ok"};
     try {
@@ -66,6 +68,7 @@ int serve(int argc, char** argv, const std::function<std::unique_ptr<Runtime>(co
       reply = {.type = "error", .text = error.what()};
     }
     if (!runtime) reply.stage = "start";
+    reply.tensors = memory.place(std::move(reply.tensors), request->released);
     if (!channel.send(reply)) break;
   }
   // The runtimes' own teardown is slow, and sometimes crashes.
