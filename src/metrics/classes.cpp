@@ -15,7 +15,11 @@ bool has_nan(std::span<const float> scores) {
 }  // namespace
 
 std::optional<int64_t> best_class(std::span<const float> scores) {
-  return has_nan(scores) ? std::nullopt : std::optional(std::ranges::max_element(scores) - scores.begin());
+  if (has_nan(scores)) return std::nullopt;
+  // Unlike max_element, this has no branch that depends on the scores.
+  float highest = -INFINITY;
+  for (const float score : scores) highest = std::max(highest, score);
+  return std::ranges::find(scores, highest) - scores.begin();
 }
 
 uint32_t rank_of(std::span<const float> scores, size_t label) {

@@ -125,8 +125,8 @@ Entry read_entry(const Json& json, size_t repeat, size_t file_size) {
 }
 
 std::shared_ptr<const void> map_part(const Descriptor& memory, size_t start, size_t end) {
-  void* address =
-      mmap(nullptr, end - start, PROT_READ, MAP_PRIVATE | MAP_POPULATE, memory.get(), static_cast<off_t>(start));
+  // MAP_POPULATE takes twice as long as the faults that it saves, which a runtime's threads also share.
+  void* address = mmap(nullptr, end - start, PROT_READ, MAP_PRIVATE, memory.get(), static_cast<off_t>(start));
   if (address == MAP_FAILED) fail_runtime("cannot map {} bytes of tensors: {}", end - start, system_reason());
   return {address, [size = end - start](void* first) { munmap(first, size); }};
 }

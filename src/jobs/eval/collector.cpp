@@ -65,8 +65,10 @@ std::optional<int64_t> predicted_class(const Tensor& prediction) {
 
 std::array<double, 2> agreement(Task task, const Tensor& first, const Tensor& prediction) {
   if (task == Task::multi_label && first.dtype() == DType::float32) return label_agreement(first, prediction);
-  if (task <= Task::video)
-    return {predicted_class(first) && predicted_class(first) == predicted_class(prediction) ? 1.0 : 0.0, 1};
+  if (task <= Task::video) {
+    const auto best = predicted_class(first);
+    return {best && (&first == &prediction || best == predicted_class(prediction)) ? 1.0 : 0.0, 1};
+  }
   if (task != Task::segmentation) return box_agreement(task, first, prediction);
   const auto ours = first.values<int16_t>();
   std::array<double, 2> counts{};

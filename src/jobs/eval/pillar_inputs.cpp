@@ -29,7 +29,7 @@ Role role_of(const Port& port) {
 
 // Each point's own fields; then its offsets from the mean of its pillar's points; then those from the pillar's centre.
 Tensor features_of(const Prepared& sample, const PillarGrid& grid, size_t kept, const Shape& shape) {
-  const auto fields = static_cast<size_t>(sample.cloud.shape()[1]);
+  const auto fields = static_cast<size_t>(sample.cloud->shape()[1]);
   const auto slots = static_cast<size_t>(shape[1]);
   const auto features = static_cast<size_t>(shape[2]);
   if (features != fields && features != fields + 5 && features != fields + 6)
@@ -48,7 +48,7 @@ Tensor features_of(const Prepared& sample, const PillarGrid& grid, size_t kept, 
                                      grid.range[1] + (pillar.row + 0.5) * grid.size[1],
                                      (grid.range[2] + grid.range[5]) / 2};
     for (size_t k = 0; k < count; ++k) {
-      std::copy_n(sample.cloud.values<float>().data() + pillar.points[k] * fields, fields, out + k * features);
+      std::copy_n(sample.cloud->values<float>().data() + pillar.points[k] * fields, fields, out + k * features);
       for (size_t axis = 0; axis < 3; ++axis) origins[axis] += out[k * features + axis] / static_cast<double>(count);
     }
     for (size_t k = 0; k < count; ++k) {
@@ -102,7 +102,7 @@ Tensors pillar_inputs(const Prepared& sample, const Recipe& recipe, const std::o
   if (sizes[0] < 0) sizes[0] = static_cast<int64_t>(std::max<size_t>(kept, 1));
   if (sizes[1] < 0) sizes[1] = static_cast<int64_t>(grid.max_points.value_or(32));
   if (sizes[2] < 0)
-    sizes[2] = recipe.pillar_features > 0 ? static_cast<int64_t>(recipe.pillar_features) : sample.cloud.shape()[1];
+    sizes[2] = recipe.pillar_features > 0 ? static_cast<int64_t>(recipe.pillar_features) : sample.cloud->shape()[1];
   if (kept < sample.pillars.size())
     remarks.insert(fmt::format("the cap of {} pillars drops whole parts of the cloud", cap));
   if (std::ranges::any_of(sample.pillars, [&](const Pillar& pillar) { return std::ssize(pillar.points) > sizes[1]; }))

@@ -14,6 +14,8 @@ std::vector<Chunk> in_chunks(const std::vector<size_t>& samples, size_t size) {
 
 Prefetch::Prefetch(const Preparer& preparer, std::vector<Chunk> chunks, Shortcuts shortcuts)
     : preparer_(preparer), chunks_(std::move(chunks)), shortcuts_(shortcuts) {
+  // Setting OpenCV's threads makes it search for plugins, which takes over 10 ms.
+  if (!preparer.feeds_as_stored()) serial_.emplace();
   fill();
 }
 
@@ -26,8 +28,12 @@ void Prefetch::fill() {
     while (started_ < chunks_.size() && joins(chunks_[started_]))
       std::ranges::copy(chunks_[started_++], std::back_inserter(chunk));
     const bool may_map = shortcuts_.map_unit > 0 && chunk.size() % shortcuts_.map_unit == 0;
-    ahead_.push_back(std::async(
-        std::launch::async, [this, may_map, chunk = std::move(chunk)] { return preparer_.prepare(chunk, may_map); }));
+    // Mapping takes less time than starting a thread does. It is done now, so that the system reads ahead.
+    const bool at_once = may_map && preparer_.can_map(chunk);
+    ahead_.push_back(
+        std::async(at_once ? std::launch::deferred : std::launch::async,
+                   [this, may_map, chunk = std::move(chunk)] { return preparer_.prepare(chunk, may_map); }));
+    if (at_once) ahead_.back().wait();
   }
 }
 

@@ -31,7 +31,7 @@ class Prefetch {
   void fill();
   void pace(size_t samples, size_t bytes);
 
-  SerialOpenCv serial_;
+  std::optional<SerialOpenCv> serial_;
   const Preparer& preparer_;
   std::vector<Chunk> chunks_;
   size_t started_ = 0;

@@ -12,6 +12,8 @@
 namespace twinrun {
 namespace {
 
+bool has_gap(size_t index, size_t next) { return next != index + 1; }
+
 std::vector<int64_t> distinct(std::vector<int64_t> numbers) {
   std::ranges::sort(numbers);
   numbers.erase(std::ranges::unique(numbers).begin(), numbers.end());
@@ -159,18 +161,24 @@ void Preparer::read_by_function(Prepared& sample) const {
 
 void Preparer::read_points(Prepared& sample) const {
   const Item& item = plan_.dataset.items[sample.index];
-  sample.cloud =
+  Tensor cloud =
       plan_.dataset.arrays.empty() ? read_cloud(recipe_.data / item.name, recipe_.pillars.point_fields) : Tensor();
-  if (sample.cloud.shape().size() != 2) fail_input("clouds come as a folder with a .bin or .npy file for each frame");
+  if (cloud.shape().size() != 2) fail_input("clouds come as a folder with a .bin or .npy file for each frame");
   if (!recipe_.calibration.empty() && recipe_.camera_view_only)
-    sample.cloud = Camera(recipe_.calibration / (stem_of(item) + ".txt"), recipe_.camera_size).in_view(sample.cloud);
-  sample.pillars = pillars_of(sample.cloud, recipe_.pillars);
+    cloud = Camera(recipe_.calibration / (stem_of(item) + ".txt"), recipe_.camera_size).in_view(cloud);
+  sample.pillars = pillars_of(cloud, recipe_.pillars);
+  sample.cloud = std::move(cloud);
+}
+
+bool Preparer::can_map(std::span<const size_t> indices) const {
+  const std::vector<ArrayFile>& arrays = plan_.dataset.arrays;
+  return feeds_as_stored() && arrays.size() == 1 && !arrays.front().whole &&
+         std::ranges::adjacent_find(indices, has_gap) == indices.end();
 }
 
 std::shared_ptr<const Tensors> Preparer::read_block(std::span<const size_t> indices, bool may_map) const {
   const std::vector<ArrayFile>& arrays = plan_.dataset.arrays;
-  const auto has_gap = [](size_t index, size_t next) { return next != index + 1; };
-  if (may_map && arrays.size() == 1 && std::ranges::adjacent_find(indices, has_gap) == indices.end()) {
+  if (may_map && can_map(indices)) {
     if (const auto rows = arrays.front().map(indices.front(), indices.size()))
       return std::make_shared<Tensors>(Tensors{{arrays.front().name, *rows}});
   }
@@ -189,12 +197,15 @@ std::shared_ptr<const Tensors> Preparer::read_block(std::span<const size_t> indi
   return block;
 }
 
+bool Preparer::feeds_as_stored() const {
+  return !plan_.dataset.arrays.empty() && plan_.dataset.task != Task::lidar && !function_ && !recipe_.steps &&
+         !recipe_.frames && !recipe_.clip_set;
+}
+
 std::vector<Prepared> Preparer::prepare(std::span<const size_t> indices, bool may_map) const {
-  const bool is_fed_as_stored = !plan_.dataset.arrays.empty() && plan_.dataset.task != Task::lidar && !function_ &&
-                                !recipe_.steps && !recipe_.frames && !recipe_.clip_set;
   std::shared_ptr<const Tensors> block;
   try {
-    if (is_fed_as_stored) block = read_block(indices, may_map);
+    if (feeds_as_stored()) block = read_block(indices, may_map);
   } catch (const Error&) {
     block = nullptr;  // One by one, it shows which samples are bad.
   }

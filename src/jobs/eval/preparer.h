@@ -22,7 +22,7 @@ struct Prepared {
   bool of_pixels = false;  // One float32 tensor with the channels first, which a back end may want otherwise.
   size_t pass = 1;         // So many frames in a row are one pass through the video.
   Placement placement;
-  Tensor cloud;
+  std::optional<Tensor> cloud;
   std::vector<Pillar> pillars;
 
   size_t unit_count() const;
@@ -36,6 +36,10 @@ class Preparer {
   Prepared prepare(size_t index) const;
   // A chunk, which must stay whole and in order. With `may_map`, no one but a worker may read its block.
   std::vector<Prepared> prepare(std::span<const size_t> indices, bool may_map) const;
+  // Whether the samples are rows of arrays, with nothing done to them.
+  bool feeds_as_stored() const;
+  // Whether these samples are one stretch of a file, which need not be read.
+  bool can_map(std::span<const size_t> indices) const;
 
  private:
   // The frames that the model sees, each once, and the order that it sees them in.
