@@ -1,6 +1,6 @@
 """What people write in place of eval. Prints the samples a second, from the first sample to the last, and the top-1.
 
-usage: eval_peer.py arrays MODEL DATA LABELS BATCH | pictures MODEL FOLDER WORKERS BATCH
+usage: eval_peer.py mapped|loaded MODEL DATA LABELS BATCH | pictures MODEL FOLDER WORKERS BATCH
 """
 
 from __future__ import annotations
@@ -26,8 +26,9 @@ def report(session: Any, batches: Iterable[tuple[Any, Any]]) -> None:
 def main() -> None:
     kind, model, data, more, batch = sys.argv[1:]
     size, options = int(batch), onnxruntime.SessionOptions()
-    if kind == "arrays":
-        inputs, labels = np.load(data), np.load(more)
+    if kind in ("mapped", "loaded"):
+        # A mapped file is read while the clock runs, as eval's is. Slices of a plain array cost less than a memmap's.
+        inputs, labels = np.asarray(np.load(data, mmap_mode="r" if kind == "mapped" else None)), np.load(more)
         batches = ((inputs[i : i + size], labels[i : i + size]) for i in range(0, len(labels), size))
         return report(onnxruntime.InferenceSession(model), batches)
     torch, vision = importlib.import_module("torch"), importlib.import_module("torchvision")

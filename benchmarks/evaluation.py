@@ -51,10 +51,10 @@ def save_arrays(count: int, side: int) -> None:
     np.save(FOLDER / "y.npy", random.integers(10, size=count))
 
 
-def contest(ours: str, peers: dict[str, str], target: float) -> None:
-    """The ratio is the median over the rounds, against the fastest of the peers."""
+def contest(ours: str, peers: dict[str, str], target: float, rounds: int = 5) -> None:
+    """Each ratio is the median over the rounds."""
     rates: dict[str, list[float]] = {name: [] for name in ("twinrun eval", *peers)}
-    for _ in range(5):
+    for _ in range(rounds):
         twinrun(f"eval {ours} --json evaluated.json").run()
         result = json.loads((FOLDER / "evaluated.json").read_text())
         rates["twinrun eval"].append(result["samples"] / result["seconds"])
@@ -65,22 +65,25 @@ def contest(ours: str, peers: dict[str, str], target: float) -> None:
                 raise RuntimeError(f"{name} gives another top-1")
             rates[name].append(rate)
     for name, own in rates.items():
-        print(f"    {name:24}{statistics.median(own):8.0f} samples/s ({min(own):.0f} to {max(own):.0f})")
-    ratio = min(np.median(np.divide(rates["twinrun eval"], rates[name])) for name in peers)
-    print(f"    {ratio:.2f} x (target: {target:g})", flush=True)
+        line = f"    {name:28}{statistics.median(own):8.0f} samples/s ({min(own):.0f} to {max(own):.0f})"
+        if name in peers:
+            low, ratio, high = np.quantile(np.divide(rates["twinrun eval"], own), [0.25, 0.5, 0.75])
+            line += f"  {ratio:.2f} x, with quartiles of {low:.2f} and {high:.2f} (target: {target:g})"
+        print(line, flush=True)
 
 
 def arrays() -> None:
-    for name, model, side, count in (
-        ("ResNet-18", pretrained.resnet(18), 224, 192),
-        ("3 layers", small_model(1), 32, 32_000),
+    # A round of under a second varies by more than the target's margin, so there are more of those.
+    for name, model, side, count, rounds in (
+        ("ResNet-18", pretrained.resnet(18), 224, 192, 9),
+        ("3 layers", small_model(1), 32, 32_000, 31),
     ):
         export(model, "arrays.onnx", side)
         save_arrays(count, side)
         for batch in (1, 32):
             print(f"  {name}, {side}x{side}, batch {batch}")
-            peer = {"bare loop": f"arrays arrays.onnx x.npy y.npy {batch}"}
-            contest(f"arrays.onnx --data x.npy --labels y.npy --batch {batch}", peer, 0.9)
+            peers = {f"bare loop, {kind}": f"{kind} arrays.onnx x.npy y.npy {batch}" for kind in ("mapped", "loaded")}
+            contest(f"arrays.onnx --data x.npy --labels y.npy --batch {batch}", peers, 0.9, rounds)
 
 
 def pictures() -> None:
