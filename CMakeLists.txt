@@ -4,10 +4,12 @@ project(twinrun VERSION 0.1.0 LANGUAGES C CXX)
 option(TWINRUN_TESTS "Build the tests and the benchmarks" ON)
 option(TWINRUN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(TWINRUN_WERROR "Treat warnings as errors" OFF)
+option(TWINRUN_UNITY "Compile the sources of each folder as one unit" ON)
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Page.cmake)
+include(cmake/Unity.cmake)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(TWINRUN_LIBEXEC ${PROJECT_BINARY_DIR}/libexec/twinrun)

@@ -1,6 +1,6 @@
 # Puts the report's template, style and scripts into one header.
 function(twinrun_embed_page target)
-  set(folder ${PROJECT_SOURCE_DIR}/src/report/page)
+  set(folder ${PROJECT_SOURCE_DIR}/src/render/page)
   file(GLOB parts ${folder}/*)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${parts})
   file(READ ${folder}/page.css PAGE_STYLE)

@@ -46,6 +46,15 @@ struct Capabilities {
   bool runs_concurrently = false;        // What Session::bind returns may run on several threads at once.
   std::string streams_option;            // The key that tells it how many runs will be in flight.
   bool keeps_types = true;               // If not, it returns every output as float32.
+  std::string own_format;                // The kind of file, other than ONNX, that it is made for, as in "OpenVINO IR".
+  bool assumes_onnx = false;             // It reads any file that is not of its own format as ONNX, whatever the name.
+  bool loads_file = true;                // If not, the model is an object in the calling program, and may do anything.
+  bool has_fixed_outputs = true;         // If not, the number of outputs is a result too, as with a list of detections.
+  bool runs_in_worker = false;           // It reads its inputs in a process of its own, which can map them from a file.
+  bool keeps_process = true;             // If not, every run starts a new process.
+  bool maps_weight_files = false;        // Unless it optimises, external weights give the same results at no cost.
+  bool loads_fast = false;               // Fast enough to load hundreds of variants of a model.
+  bool is_onnx_evaluator = false;        // It is ONNX's reference evaluator, which gives locate its third opinion.
 };
 
 struct LoadRequest {

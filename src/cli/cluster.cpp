@@ -4,8 +4,8 @@
 #include "cli/arguments.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "describe/shards.h"
 #include "runtime/process.h"
-#include "suite/shards.h"
 #include "suite/slurm.h"
 
 namespace twinrun::cli {

@@ -1,7 +1,7 @@
 #include "cli/arguments.h"
 #include "core/fail.h"
 #include "core/file.h"
-#include "jobs/eval/plan.h"
+#include "evaluation/dataset/plan.h"
 
 namespace twinrun::cli {
 

@@ -10,7 +10,7 @@
 #include "cli/output.h"
 #include "core/arrays.h"
 #include "core/text.h"
-#include "jobs/provenance.h"
+#include "data/provenance.h"
 
 namespace twinrun::cli {
 namespace {

@@ -11,6 +11,7 @@
 
 #include "core/fail.h"
 #include "core/file.h"
+#include "model/format.h"
 #include "twinrun/report.h"
 
 namespace twinrun::cli {
@@ -42,9 +43,11 @@ bool is_format(const std::string& word) { return std::ranges::count(formats(), w
 
 // A manifest or a configuration may name it, which no argument shows.
 bool is_an_input(const fs::path& path) {
-  constexpr std::array kinds = {".onnx", ".yaml", ".yml", ".npy", ".npz", ".pb", ".pt", ".pt2", ".safetensors"};
+  constexpr std::array data_kinds = {".yaml", ".yml", ".npy", ".npz", ".pb", ".safetensors"};
+  // An OpenVINO IR is left out, because JUnit reports end in .xml too, whichever tool wrote them.
+  const bool is_model = format_of(path) != nullptr && !has_format(path, FormatKind::openvino_ir);
   std::string start(24, '\0');
-  if (std::ranges::count(kinds, extension_of(path)) == 0 || !fs::is_regular_file(path) ||
+  if ((!is_model && std::ranges::count(data_kinds, extension_of(path)) == 0) || !fs::is_regular_file(path) ||
       !std::ifstream(path).read(start.data(), std::ssize(start)))
     return false;
   return std::ranges::none_of(std::array{"{\n  \"schema_version\"", "<?xml", "<!doctype", "### "},

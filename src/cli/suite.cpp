@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/arguments.h"
+#include "describe/shards.h"
 #include "suite/conclusion.h"
 #include "suite/plan.h"
-#include "suite/shards.h"
 
 namespace twinrun::cli {
 

@@ -6,8 +6,8 @@
 
 #include "core/fail.h"
 #include "core/json.h"
+#include "describe/common_json.h"
 #include "formats/safetensors.h"
-#include "results/common_json.h"
 
 namespace twinrun {
 namespace {
@@ -111,10 +111,10 @@ RecordedNoise read_recorded_noise(const fs::path& folder, size_t sample) {
     RecordedNoise noise;
     for (const auto& [precision, outputs] : json.items()) {
       for (const auto& [output, entry] : outputs.items()) {
-        Spread& spread = noise[precision_from_json(precision)][output];
-        spread.median = size_from_json(entry.at("median"));
+        ErrorProfile& profile = noise[precision_from_json(precision)][output];
+        profile.median = size_from_json(entry.at("median"));
         for (const Json& band : entry.at("bands"))
-          spread.bands.push_back({band.at(0), size_from_json(band.at(1)), size_from_json(band.at(2))});
+          profile.bands.push_back({band.at(0), size_from_json(band.at(1)), size_from_json(band.at(2))});
       }
     }
     return noise;
@@ -124,10 +124,10 @@ RecordedNoise read_recorded_noise(const fs::path& folder, size_t sample) {
 void write_recorded_noise(const fs::path& folder, size_t sample, const RecordedNoise& noise) {
   Json json = Json::object();
   for (const auto& [precision, outputs] : noise) {
-    for (const auto& [output, spread] : outputs) {
+    for (const auto& [output, profile] : outputs) {
       Json bands = Json::array();
-      for (const Band& band : spread.bands) bands.push_back({band.level, band.l2, band.peak});
-      json[to_string(precision)][output] = {{"median", spread.median}, {"bands", bands}};
+      for (const Band& band : profile.bands) bands.push_back({band.level, band.l2, band.peak});
+      json[to_string(precision)][output] = {{"median", profile.median}, {"bands", bands}};
     }
   }
   write_file(sample_folder(folder, sample) / "noise.json", dump_json(json));

@@ -3,8 +3,8 @@
 
 #include <map>
 
+#include "core/error_profile.h"
 #include "data/samples.h"
-#include "metrics/spread.h"
 #include "twinrun/result.h"
 
 namespace twinrun {
@@ -32,7 +32,7 @@ struct Recording {
 enum class Recorded { inputs, outputs, full_precision_outputs };
 
 // By precision, then by output.
-using RecordedNoise = std::map<Precision, std::map<std::string, Spread>>;
+using RecordedNoise = std::map<Precision, std::map<std::string, ErrorProfile>>;
 
 bool is_recording(const fs::path& path);
 Recording read_recording(const fs::path& folder);

@@ -14,8 +14,8 @@ namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
 // In the order of DType. NumPy has no bfloat16: ml_dtypes' is saved as two opaque bytes.
-constexpr std::array<std::string_view, 13> type_codes = {"f8", "f4", "f2", "V2", "i1", "i2", "i4",
-                                                         "i8", "u1", "u2", "u4", "u8", "b1"};
+constexpr std::array<std::string_view, 13> npy_type_codes = {"f8", "f4", "f2", "V2", "i1", "i2", "i4",
+                                                             "i8", "u1", "u2", "u4", "u8", "b1"};
 
 // The header is a Python dictionary. Returns the text from a key's value on.
 std::string_view value_of(std::string_view header, std::string_view key, const std::string& source) {
@@ -45,14 +45,14 @@ NpyHeader parse_header(std::string_view text, const std::string& source) {
   if (descr.starts_with('[')) fail_input("{} holds a structured array; save each field as an array of its own", source);
   descr = descr.substr(1, descr.find(descr.front(), 1) - 1);
   const auto* code =
-      std::ranges::find(type_codes, descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size())));
+      std::ranges::find(npy_type_codes, descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size())));
   if (descr.ends_with('O')) {
     fail_input("{} holds pickled Python objects, which are never loaded. Save plain arrays: np.savez(path, name=array)",
                source);
   }
-  if (code == type_codes.end())
+  if (code == npy_type_codes.end())
     fail_input("{} has NumPy type {:?}; the types read are {}", source, descr, supported_types);
-  return {.dtype = static_cast<DType>(code - type_codes.begin()),
+  return {.dtype = static_cast<DType>(code - npy_type_codes.begin()),
           .big_endian = descr.starts_with('>'),
           .fortran_order = value_of(text, "fortran_order", source).starts_with("True"),
           .shape = parse_shape(value_of(text, "shape", source), source)};
@@ -128,7 +128,7 @@ std::string npy_header(const Tensor& tensor) {
   std::string sizes;
   for (const int64_t size : tensor.shape()) sizes += fmt::format("{},", size);
   std::string text = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}",
-                                 type_codes[static_cast<size_t>(tensor.dtype())], sizes);
+                                 npy_type_codes[static_cast<size_t>(tensor.dtype())], sizes);
   // The data starts at a multiple of 64 bytes.
   const size_t prefix = magic.size() + 4;
   text.append(63 - (prefix + text.size()) % 64, ' ').push_back('\n');

@@ -13,18 +13,18 @@ namespace twinrun {
 namespace {
 
 // In the order of DType.
-constexpr std::array<std::string_view, 13> type_codes = {"F64", "F32", "F16", "BF16", "I8",  "I16", "I32",
-                                                         "I64", "U8",  "U16", "U32",  "U64", "BOOL"};
+constexpr std::array<std::string_view, 13> safetensors_type_codes = {"F64", "F32", "F16", "BF16", "I8",  "I16", "I32",
+                                                                     "I64", "U8",  "U16", "U32",  "U64", "BOOL"};
 
 Tensor read_entry(const InputFile& file, uint64_t data_start, const std::string& name, const Json& entry) {
   const auto type = entry.at("dtype").get<std::string>();
-  const auto* code = std::ranges::find(type_codes, type);
-  if (code == type_codes.end()) {
+  const auto* code = std::ranges::find(safetensors_type_codes, type);
+  if (code == safetensors_type_codes.end()) {
     fail_input("'{}' in {} has type {}; the types read are {}", name, file.path().string(), type, supported_types);
   }
   if (holds_float(entry))
     fail_input("'{}' in {} has a size that is no integer. Save it again", name, file.path().string());
-  const auto dtype = static_cast<DType>(code - type_codes.begin());
+  const auto dtype = static_cast<DType>(code - safetensors_type_codes.begin());
   const auto shape = entry.at("shape").get<Shape>();
   const auto [first, last] = entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
   const uint64_t bytes = element_count(shape) * item_size(dtype);
@@ -61,7 +61,7 @@ void write_safetensors(const fs::path& path, const Tensors& tensors) {
   size_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
     if (header.contains(name)) fail_input("cannot write {}: two tensors are named '{}'", path.string(), name);
-    header[name] = {{"dtype", type_codes[static_cast<size_t>(tensor.dtype())]},
+    header[name] = {{"dtype", safetensors_type_codes[static_cast<size_t>(tensor.dtype())]},
                     {"shape", tensor.shape()},
                     {"data_offsets", {offset, offset + tensor.nbytes()}}};
     offset += tensor.nbytes();

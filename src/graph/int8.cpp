@@ -36,7 +36,7 @@ void for_each_weight(const AxisView& view, Visit visit) {
 
 class Int8Writer {
  public:
-  Int8Writer(const Model& model, const Placement& placement, const Ranges& ranges, const Lowering& lowering)
+  Int8Writer(const Model& model, const Placement& placement, const Ranges& ranges, const PrecisionPlan& lowering)
       : model_(model),
         placement_(placement),
         ranges_(ranges),
@@ -151,7 +151,7 @@ class Int8Writer {
 
 }  // namespace
 
-Model to_int8(const Model& model, const Placement& placement, const Ranges& ranges, const Lowering& lowering) {
+Model to_int8(const Model& model, const Placement& placement, const Ranges& ranges, const PrecisionPlan& lowering) {
   return Int8Writer(model, placement, ranges, lowering).write();
 }
 

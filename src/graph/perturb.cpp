@@ -13,7 +13,7 @@ namespace twinrun::graph {
 namespace {
 
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
-using Names = std::set<std::string>;
+using TensorNames = std::set<std::string>;
 
 // What is drawn at random would be taken for rounding. A draw minus itself is zero, in the right type and shape.
 void mute_randomness(onnx::GraphProto& graph, size_t& serial) {
@@ -44,11 +44,11 @@ class Instrumenter {
   }
 
   // `data` holds the outer tensors that depend on the values of the inputs.
-  void instrument(onnx::GraphProto& graph, Names data, const std::vector<std::string>& noisy_inputs) {
+  void instrument(onnx::GraphProto& graph, TensorNames data, const std::vector<std::string>& noisy_inputs) {
     std::vector<Node> nodes;
     for (const onnx::NodeProto& proto : graph.node()) nodes.push_back(read_node(proto));
-    const Names steering = steering_tensors(nodes);
-    const Names opaque = opaque_tensors(graph, nodes);
+    const TensorNames steering = steering_tensors(nodes);
+    const TensorNames opaque = opaque_tensors(graph, nodes);
     Nodes rewritten;
     std::map<std::string, std::string> renamed;
     for (const std::string& input : noisy_inputs) {
@@ -72,7 +72,7 @@ class Instrumenter {
       }
       data.insert(node.outputs.begin(), node.outputs.end());
       for_each_body(proto, [&](onnx::GraphProto& body) {
-        Names inner = data;
+        TensorNames inner = data;
         for (const auto& input : body.input()) inner.insert(input.name());
         instrument(body, inner, {});
       });
@@ -99,8 +99,8 @@ class Instrumenter {
   }
 
   // The tensors that steer, and all that they are computed from.
-  static Names steering_tensors(const std::vector<Node>& nodes) {
-    Names steering;
+  static TensorNames steering_tensors(const std::vector<Node>& nodes) {
+    TensorNames steering;
     for (size_t i = nodes.size(); i-- > 0;) {
       const Node& node = nodes[i];
       const bool passes_on =
@@ -114,8 +114,8 @@ class Instrumenter {
   }
 
   // Sequences and the like, which Perturb cannot take.
-  static Names opaque_tensors(const onnx::GraphProto& graph, const std::vector<Node>& nodes) {
-    Names opaque;
+  static TensorNames opaque_tensors(const onnx::GraphProto& graph, const std::vector<Node>& nodes) {
+    TensorNames opaque;
     for (const auto* values : {&graph.value_info(), &graph.output()}) {
       for (const auto& value : *values) {
         if (!read_port(value).unsupported_type.empty()) opaque.insert(value.name());
@@ -172,8 +172,8 @@ class Instrumenter {
 
   std::string fresh_name() { return "twinrun.noise." + std::to_string(++serial_); }
 
-  void add_node(Nodes& nodes, onnx::NodeProto proto, const std::optional<NoiseSite>& site, const Names& steering,
-                const Names& opaque) {
+  void add_node(Nodes& nodes, onnx::NodeProto proto, const std::optional<NoiseSite>& site, const TensorNames& steering,
+                const TensorNames& opaque) {
     onnx::NodeProto& added = *nodes.Add();
     added = std::move(proto);
     for (std::string& output : *added.mutable_output()) {
@@ -210,7 +210,7 @@ class Instrumenter {
 Model perturbed(const Model& model, bool weights) {
   const Model flat = inlined(model).value_or(model);
   Storage storage = flat.storage();
-  Names data;
+  TensorNames data;
   std::vector<std::string> float_inputs;
   for (const Port& port : flat.inputs()) {
     data.insert(port.name);

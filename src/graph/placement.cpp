@@ -7,11 +7,11 @@
 namespace twinrun::graph {
 namespace {
 
-using Names = std::set<std::string>;
+using NameSet = std::set<std::string>;
 
 bool keeps_steps(const Node& node) {
   if (node.op == "Resize") return !node.attributes.contains("mode") || node.attributes.at("mode") == "nearest";
-  return Names{"MaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze"}.contains(node.op);
+  return NameSet{"MaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze"}.contains(node.op);
 }
 
 // The activations of a node that runtimes have int8 kernels for; none for any other node.
@@ -29,7 +29,8 @@ std::vector<std::string> data_inputs(const Node& node) {
 
 class Placer {
  public:
-  Placer(const Model& model, const Lowering& lowering) : model_(model), nodes_(model.nodes()), lowering_(lowering) {
+  Placer(const Model& model, const PrecisionPlan& lowering)
+      : model_(model), nodes_(model.nodes()), lowering_(lowering) {
     placement_.is_int8 = placement_.is_held = can_follow_ = std::vector<bool>(nodes_.size());
     for (size_t i = 0; i < nodes_.size(); ++i) is_layer_.push_back(is_layer(model, i));
   }
@@ -110,16 +111,16 @@ class Placer {
 
   const Model& model_;
   const std::vector<Node>& nodes_;
-  const Lowering& lowering_;
+  const PrecisionPlan& lowering_;
   std::vector<bool> is_layer_;
   std::vector<bool> can_follow_;
   std::map<std::string, size_t> makers_;  // Of the tensors that can be made in whole steps.
-  Names feeds_int8_;                      // They reach an int8 layer through no other layer.
+  NameSet feeds_int8_;                    // They reach an int8 layer through no other layer.
   Placement placement_;
 };
 
 }  // namespace
 
-Placement place_steps(const Model& model, const Lowering& lowering) { return Placer(model, lowering).place(); }
+Placement place_steps(const Model& model, const PrecisionPlan& lowering) { return Placer(model, lowering).place(); }
 
 }  // namespace twinrun::graph

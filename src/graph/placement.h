@@ -1,7 +1,7 @@
 // Which nodes run on whole steps, and which tensors are rounded to them.
 #pragma once
 
-#include "graph/lowering.h"
+#include "graph/precision_plan.h"
 
 namespace twinrun::graph {
 
@@ -15,9 +15,9 @@ struct Placement {
   std::set<std::pair<size_t, std::string>> rounded_reads;
 };
 
-Placement place_steps(const Model& model, const Lowering& lowering);
+Placement place_steps(const Model& model, const PrecisionPlan& lowering);
 
-Model to_int8(const Model& model, const Placement& placement, const Ranges& ranges, const Lowering& lowering);
+Model to_int8(const Model& model, const Placement& placement, const Ranges& ranges, const PrecisionPlan& lowering);
 Model to_fp16(const Model& model, const std::set<std::string>& nodes, bool imitates);
 
 }  // namespace twinrun::graph

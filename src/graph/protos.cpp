@@ -12,7 +12,7 @@
 namespace twinrun::graph {
 namespace {
 
-std::string attribute_text(const onnx::AttributeProto& attribute) {
+std::string attribute_value_text(const onnx::AttributeProto& attribute) {
   switch (attribute.type()) {
     case onnx::AttributeProto::FLOAT: return fmt::format("{}", attribute.f());
     case onnx::AttributeProto::INT: return fmt::format("{}", attribute.i());
@@ -78,7 +78,7 @@ Node read_node(const onnx::NodeProto& proto) {
   }
   if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs.front();
   for (const onnx::AttributeProto& attribute : proto.attribute())
-    node.attributes[attribute.name()] = attribute_text(attribute);
+    node.attributes[attribute.name()] = attribute_value_text(attribute);
   for (const auto& entry : proto.metadata_props()) {
     if (entry.key() == "pkg.torch.onnx.name_scopes") node.scope = scope_from_metadata(entry.value());
   }

@@ -6,18 +6,20 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "core/progress.h"
 #include "core/text.h"
-#include "jobs/bench/baseline.h"
-#include "jobs/bench/entries.h"
-#include "jobs/bench/layer_costs.h"
-#include "jobs/bench/race.h"
-#include "jobs/engine/trial.h"
-#include "jobs/provenance.h"
+#include "data/provenance.h"
+#include "quantization/levels.h"
+#include "runtime/spec.h"
+#include "timing/baseline.h"
+#include "timing/entries.h"
+#include "timing/layer_costs.h"
+#include "timing/timed_runs.h"
 
 namespace twinrun {
 namespace {
 
-struct Contender {
+struct LoadedCandidate {
   BenchCandidate candidate;
   std::shared_ptr<Runner> runner;
   std::vector<Tensors> samples;
@@ -39,8 +41,23 @@ void keep_failure(Failure failure, const std::string& name, BenchResult& result)
   result.failures.push_back(std::move(failure));
 }
 
-Side timed_side(const BenchCandidate& candidate, const BenchOptions& options) {
-  Side side = make_side(candidate.model, candidate.spec, false, options.settings).alone();
+void add_lowered(std::vector<BenchCandidate>& pairs, const BenchOptions& options, const fs::path& scratch,
+                 std::vector<std::string>& notes) {
+  Lowerer lowerer(options.levels, notes);
+  for (const BenchCandidate& pair : std::vector(pairs)) {
+    const ModelOnBackend side = open_model(pair.model, pair.spec, false, options.settings);
+    const auto lowered = lowerer.lower(side);
+    if (!lowered) continue;
+    const fs::path path = scratch / fmt::format("lowered-{}.onnx", pairs.size());
+    lowered->onnx().save(path);
+    pairs.push_back({pair.name + lowered->label.substr(side.label.size()), path,
+                     side.spec.option("model") ? with_option(pair.spec, {"model", path}) : pair.spec});
+  }
+  lowerer.require_some();
+}
+
+ModelOnBackend timed_side(const BenchCandidate& candidate, const BenchOptions& options) {
+  ModelOnBackend side = open_model(candidate.model, candidate.spec, false, options.settings).alone();
   if (options.in_flight == 1) return side;
   const Capabilities capabilities = side.backend->capabilities();
   if (!capabilities.runs_concurrently)
@@ -51,18 +68,18 @@ Side timed_side(const BenchCandidate& candidate, const BenchOptions& options) {
 }
 
 // One after the other, each in a process of its own, so that its time and its memory are its own.
-std::vector<Contender> load_all(const std::vector<BenchCandidate>& candidates, const BenchOptions& options,
+std::vector<LoadedCandidate> load_all(const std::vector<BenchCandidate>& candidates, const BenchOptions& options,
                                 BenchResult& result) {
-  std::vector<Side> sides;
+  std::vector<ModelOnBackend> sides;
   for (const BenchCandidate& candidate : candidates) sides.push_back(timed_side(candidate, options));
-  std::vector<Contender> contenders;
+  std::vector<LoadedCandidate> loaded_candidates;
   for (size_t i = 0; i < candidates.size(); ++i) {
     report_progress(options.settings.progress, "Loading", i, candidates.size());
     try {
       const auto start = std::chrono::steady_clock::now();
       const auto runner = std::make_shared<Runner>(sides[i], true);
       const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
-      contenders.push_back({.candidate = candidates[i],
+      loaded_candidates.push_back({.candidate = candidates[i],
                             .runner = runner,
                             .entry = {.name = candidates[i].name,
                                       .backend = runner->report(),
@@ -75,17 +92,17 @@ std::vector<Contender> load_all(const std::vector<BenchCandidate>& candidates, c
       keep_failure(error.failure(), candidates[i].name, result);
     }
   }
-  return contenders;
+  return loaded_candidates;
 }
 
-void give_samples(std::vector<Contender>& contenders, const BenchOptions& options, const Plan* plan,
+void give_samples(std::vector<LoadedCandidate>& loaded_candidates, const BenchOptions& options, const Plan* plan,
                   BenchResult& result) {
   std::vector<Signature> signatures;
-  for (const Contender& each : contenders) {
+  for (const LoadedCandidate& each : loaded_candidates) {
     if (const auto signature = each.runner->signature()) signatures.push_back(*signature);
   }
   const std::vector<Tensors> samples = bench_samples(options, plan, signatures, result.notes);
-  for (Contender& each : contenders) {
+  for (LoadedCandidate& each : loaded_candidates) {
     for (const Tensors& sample : samples)
       each.samples.push_back(each.candidate.batch ? with_batch(sample, each.runner->signature(), *each.candidate.batch)
                                                   : sample);
@@ -95,12 +112,12 @@ void give_samples(std::vector<Contender>& contenders, const BenchOptions& option
   }
 }
 
-void summarize(Contender& contender) {
+void summarize_times(LoadedCandidate& loaded) {
   // So many runs lie beyond a percentile before it is given.
   constexpr double fewest_beyond = 5;
   constexpr double widest_margin = 0.03;
-  BenchEntry& entry = contender.entry;
-  const Laps& laps = contender.laps;
+  BenchEntry& entry = loaded.entry;
+  const Laps& laps = loaded.laps;
   entry.samples_ms = laps.runs_s();
   for (double& time : entry.samples_ms) time *= 1000;
   std::vector<double> sorted = entry.samples_ms;
@@ -117,7 +134,7 @@ void summarize(Contender& contender) {
                       percentile(99)};
   entry.first_run_ms = 1000 * laps.first_run_s;
   entry.runs_per_s = runs / laps.wall_s();
-  entry.samples_per_s = entry.runs_per_s * contender.batch();
+  entry.samples_per_s = entry.runs_per_s * loaded.batch();
   entry.peak_bytes = laps.blocks.back().peak_bytes;
   entry.noisy = !(median.margin() <= widest_margin);
 }
@@ -131,69 +148,69 @@ std::string disagreement_of(const Comparison& comparison, const std::string& fir
 }
 
 // Against the first entry of the same batch size, as compare would.
-void check_agreement(Contender& contender, const Contender& first, const BenchOptions& options, BenchResult& result) {
+void check_agreement(LoadedCandidate& loaded, const LoadedCandidate& first, const BenchOptions& options, BenchResult& result) {
   CompareOptions asked{.model = first.candidate.model,
-                       .test_model = contender.candidate.model,
+                       .test_model = loaded.candidate.model,
                        .reference = first.candidate.spec,
-                       .tests = {contender.candidate.spec},
-                       .inputs = {.samples = contender.samples},
+                       .tests = {loaded.candidate.spec},
+                       .inputs = {.samples = loaded.samples},
                        .criteria = {.precision = options.precision},
                        .settings = options.settings};
   asked.settings.progress = {};
   const Comparison comparison = compare(asked).comparisons.front();
-  contender.entry.agreement = comparison.verdict;
-  if (comparison.error) keep_failure(*comparison.error, contender.entry.name, result);
+  loaded.entry.agreement = comparison.verdict;
+  if (comparison.error) keep_failure(*comparison.error, loaded.entry.name, result);
   if (comparison.verdict != Verdict::match)
-    contender.entry.disagreement = disagreement_of(comparison, first.entry.name);
+    loaded.entry.disagreement = disagreement_of(comparison, first.entry.name);
   result.verdict = std::max(result.verdict.value_or(Verdict::match), comparison.verdict);
 }
 
-void rank(std::vector<Contender>& contenders, const BenchOptions& options, BenchResult& result) {
-  for (size_t i = 1; i < contenders.size(); ++i) {
-    Contender& each = contenders[i];
-    const Contender& first = *std::ranges::find(contenders, each.candidate.batch,
-                                                [](const Contender& other) { return other.candidate.batch; });
-    report_progress(options.settings.progress, "Checking the answers", i, contenders.size());
+void rank(std::vector<LoadedCandidate>& loaded_candidates, const BenchOptions& options, BenchResult& result) {
+  for (size_t i = 1; i < loaded_candidates.size(); ++i) {
+    LoadedCandidate& each = loaded_candidates[i];
+    const LoadedCandidate& first = *std::ranges::find(loaded_candidates, each.candidate.batch,
+                                                [](const LoadedCandidate& other) { return other.candidate.batch; });
+    report_progress(options.settings.progress, "Checking the answers", i, loaded_candidates.size());
     if (options.check && &first != &each) check_agreement(each, first, options, result);
     if (each.entry.agreement.value_or(Verdict::match) != Verdict::match) continue;
-    const Estimate speed = speed_over(contenders.front().laps, each.laps);
-    const double factor = each.batch() / contenders.front().batch();
+    const Estimate speed = speed_over(loaded_candidates.front().laps, each.laps);
+    const double factor = each.batch() / loaded_candidates.front().batch();
     each.entry.speed = {speed.value * factor, speed.low * factor, speed.high * factor};
     each.entry.differs = is_different(*each.entry.speed);
   }
-  const auto is_quantized = [](const Contender& each) { return each.entry.quantized; };
-  if (result.verdict == Verdict::mismatch && std::ranges::any_of(contenders, is_quantized))
+  const auto is_quantized = [](const LoadedCandidate& each) { return each.entry.quantized; };
+  if (result.verdict == Verdict::mismatch && std::ranges::any_of(loaded_candidates, is_quantized))
     result.notes.emplace_back(
         "int8 is right only inside its calibrated ranges, which seeded inputs often leave. eval says what it costs on "
         "real data; --no-check then ranks it.");
-  if (!options.check && contenders.size() > 1)
+  if (!options.check && loaded_candidates.size() > 1)
     result.notes.emplace_back("It was not checked that the entries give the same answers.");
 }
 
-void profile(Contender& contender, BenchResult& result) {
-  const Side& side = contender.runner->side();
+void profile(LoadedCandidate& loaded, BenchResult& result) {
+  const ModelOnBackend& side = loaded.runner->side();
   if (!side.backend->capabilities().profiles)
-    return result.notes.push_back(contender.entry.name + " gives no time for each layer; onnxruntime and openvino do.");
-  const double runs_in_a_second = 1000 / contender.entry.latency_ms.median.value;
+    return result.notes.push_back(loaded.entry.name + " gives no time for each layer; onnxruntime and openvino do.");
+  const double runs_in_a_second = 1000 / loaded.entry.latency_ms.median.value;
   try {
-    contender.entry.layers =
-        layer_costs(side, contender.samples.front(), static_cast<size_t>(std::clamp(runs_in_a_second, 3.0, 100.0)));
+    loaded.entry.layers =
+        layer_costs(side, loaded.samples.front(), static_cast<size_t>(std::clamp(runs_in_a_second, 3.0, 100.0)));
   } catch (const Error& error) {
-    keep_failure(error.failure(), contender.entry.name, result);
+    keep_failure(error.failure(), loaded.entry.name, result);
   }
 }
 
-void run_race(std::vector<Contender>& contenders, const BenchOptions& options, BenchResult& result) {
+void run_race(std::vector<LoadedCandidate>& loaded_candidates, const BenchOptions& options, BenchResult& result) {
   std::vector<Racer> racers;
-  for (const Contender& each : contenders) racers.push_back({each.runner.get(), each.samples.front()});
+  for (const LoadedCandidate& each : loaded_candidates) racers.push_back({each.runner.get(), each.samples.front()});
   const std::vector<Laps> laps = race(
       racers, {options.in_flight, options.iterations, options.warmup, options.time_limit_s}, options.settings.progress);
   for (size_t i = 0; i < laps.size(); ++i) {
-    contenders[i].laps = laps[i];
-    contenders[i].runner->close();
-    if (laps[i].error) keep_failure(*laps[i].error, contenders[i].entry.name, result);
+    loaded_candidates[i].laps = laps[i];
+    loaded_candidates[i].runner->close();
+    if (laps[i].error) keep_failure(*laps[i].error, loaded_candidates[i].entry.name, result);
   }
-  std::erase_if(contenders, [](const Contender& each) { return each.laps.error.has_value(); });
+  std::erase_if(loaded_candidates, [](const LoadedCandidate& each) { return each.laps.error.has_value(); });
 }
 
 }  // namespace
@@ -207,12 +224,13 @@ BenchResult bench(const BenchOptions& options) {
   const auto plan = options.config.empty() ? nullptr : std::make_unique<Plan>(make_plan({.config = options.config}));
   BenchResult result{.provenance = this_machine()};
   const Scratch scratch;
-  std::vector<Contender> contenders =
-      load_all(list_candidates(options, plan.get(), scratch.path(), result.notes), options, result);
-  if (contenders.empty()) throw Error(result.failures.front());
-  give_samples(contenders, options, plan.get(), result);
+  std::vector<BenchCandidate> candidates = list_candidates(options, plan.get());
+  if (has_files(options.levels)) add_lowered(candidates, options, scratch.path(), result.notes);
+  std::vector<LoadedCandidate> loaded_candidates = load_all(with_sweeps(candidates, options), options, result);
+  if (loaded_candidates.empty()) throw Error(result.failures.front());
+  give_samples(loaded_candidates, options, plan.get(), result);
   std::vector<fs::path> files = {options.config, options.levels.statistics, options.levels.levels};
-  for (const Contender& each : contenders) {
+  for (const LoadedCandidate& each : loaded_candidates) {
     if (baseline) baseline->require(each.entry);
     if (each.candidate.model.parent_path() != scratch.path())
       std::ranges::copy(each.runner->side().files(), std::back_inserter(files));
@@ -220,11 +238,11 @@ BenchResult bench(const BenchOptions& options) {
   result.provenance.files = hash_files(files);
   result.provenance.seed = options.settings.seed;
 
-  run_race(contenders, options, result);
-  if (contenders.empty()) throw Error(result.failures.front());
-  std::ranges::for_each(contenders, summarize);
-  rank(contenders, options, result);
-  for (Contender& each : contenders) {
+  run_race(loaded_candidates, options, result);
+  if (loaded_candidates.empty()) throw Error(result.failures.front());
+  std::ranges::for_each(loaded_candidates, summarize_times);
+  rank(loaded_candidates, options, result);
+  for (LoadedCandidate& each : loaded_candidates) {
     if (options.profile) profile(each, result);
     result.results.push_back(std::move(each.entry));
   }

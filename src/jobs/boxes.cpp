@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "core/progress.h"
 #include "data/box_sets.h"
 #include "data/pillars.h"
-#include "jobs/boxes/pillar_caps.h"
-#include "jobs/boxes/scenes.h"
-#include "jobs/boxes/verdict.h"
-#include "jobs/engine/trial.h"
-#include "jobs/provenance.h"
+#include "data/provenance.h"
+#include "detection/pillar_caps.h"
+#include "detection/scenes.h"
+#include "detection/verdict.h"
 
 namespace twinrun {
 namespace {

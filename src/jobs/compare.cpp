@@ -1,63 +1,63 @@
 // compare and locate.
+#include "comparison/other_shapes.h"
 #include "core/text.h"
-#include "jobs/causes/explain.h"
-#include "jobs/causes/other_shapes.h"
-#include "jobs/locate/culprits.h"
-#include "jobs/locate/layers.h"
-#include "jobs/provenance.h"
+#include "data/provenance.h"
+#include "diagnosis/causes/explain.h"
+#include "diagnosis/locate/culprits.h"
+#include "diagnosis/locate/layers.h"
 
 namespace twinrun {
 namespace {
 
-CompareResult summarize(const std::string& job, Contest& contest, const CompareOptions& options) {
+CompareResult summarize(const std::string& job, ComparisonSet& set, const CompareOptions& options) {
   CompareResult result{.job = job,
-                       .samples = contest.samples.size(),
-                       .seeded_inputs = contest.samples.seeded,
-                       .notes = contest.samples.notes,
+                       .samples = set.samples.size(),
+                       .seeded_inputs = set.samples.seeded,
+                       .notes = set.samples.notes,
                        .provenance = this_machine()};
-  for (Entry& entry : contest.entries) result.comparisons.push_back(std::move(entry.comparison));
+  for (ComparisonRun& run : set.runs) result.comparisons.push_back(std::move(run.comparison));
   result.verdict = overall_verdict(result.comparisons);
   Provenance& provenance = result.provenance;
   provenance.seed = options.settings.seed;
-  provenance.files = contest.files;
+  provenance.files = set.files;
   provenance.settings = {{"reference", options.reference}, {"tests", join(options.tests, " | ")}};
   note_criteria(provenance, options.criteria);
   return result;
 }
 
-Contest investigate(const CompareOptions& options) {
-  Contest contest = hold_contest(options);
-  for (Entry& entry : contest.entries) {
-    explain(entry, contest.samples, options);
-    if (options.vary_shapes) check_other_shapes(entry, contest.samples, options.settings);
+ComparisonSet investigate(const CompareOptions& options) {
+  ComparisonSet set = run_comparisons(options);
+  for (ComparisonRun& run : set.runs) {
+    explain(run, set.samples, options);
+    if (options.vary_shapes) check_other_shapes(run, set.samples, options.settings);
   }
-  // What follows loads models of its own, and these would only hold memory meanwhile.
-  for (Entry& entry : contest.entries) {
-    for (const Trial& trial : entry.trials) {
-      trial.reference->close();
-      trial.test->close();
-      if (options.layers) trial.perturber->close();
+  // --layers and locate load models of their own, so these are closed to free their memory.
+  for (ComparisonRun& run : set.runs) {
+    for (const CheckRun& check_run : run.check_runs) {
+      check_run.reference->close();
+      check_run.test->close();
+      if (options.layers) check_run.perturber->close();
     }
   }
-  for (Entry& entry : contest.entries) {
-    if (options.layers) compare_layers(entry, contest.samples, options.settings);
+  for (ComparisonRun& run : set.runs) {
+    if (options.layers) compare_layers(run, set.samples, options.settings);
   }
-  return contest;
+  return set;
 }
 
 }  // namespace
 
 CompareResult compare(const CompareOptions& options) {
-  Contest contest = investigate(options);
-  return summarize("compare", contest, options);
+  ComparisonSet set = investigate(options);
+  return summarize("compare", set, options);
 }
 
 CompareResult locate(const LocateOptions& options) {
   const auto repro = options.repro.empty() ? nullptr : std::make_unique<ReproWriter>(options.repro);
-  Contest contest = investigate(options.compare);
-  for (Entry& entry : contest.entries) find_culprits(entry, repro.get(), options.compare.settings);
+  ComparisonSet set = investigate(options.compare);
+  for (ComparisonRun& run : set.runs) find_culprits(run, repro.get(), options.compare.settings);
   if (repro) repro->publish();
-  return summarize("locate", contest, options.compare);
+  return summarize("locate", set, options.compare);
 }
 
 }  // namespace twinrun

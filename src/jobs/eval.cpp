@@ -4,32 +4,34 @@
 #include <numeric>
 
 #include "core/fail.h"
+#include "core/progress.h"
 #include "core/text.h"
+#include "data/provenance.h"
+#include "data/shard.h"
+#include "evaluation/pass.h"
+#include "evaluation/scoring/conclusion.h"
 #include "formats/digest.h"
-#include "jobs/engine/trial.h"
-#include "jobs/eval/conclusion.h"
-#include "jobs/eval/evaluation.h"
-#include "jobs/provenance.h"
-#include "jobs/quantize/levels.h"
-#include "jobs/shard.h"
+#include "quantization/levels.h"
+#include "runtime/spec.h"
 
 namespace twinrun {
 namespace {
 
-std::vector<Side> sides_of(const Recipe& recipe, const EvalOptions& options, std::vector<std::string>& notes) {
+std::vector<ModelOnBackend> sides_of(const Recipe& recipe, const EvalOptions& options,
+                                     std::vector<std::string>& notes) {
   std::vector<std::string> specs = options.backends.empty() ? recipe.backends : options.backends;
   if (specs.empty()) specs.emplace_back();
-  std::vector<Side> sides;
+  std::vector<ModelOnBackend> sides;
   for (const std::string& spec : specs) {
     if (recipe.model.empty() && (spec.empty() || !parse_backend(spec).option("model")))
       fail_input(
           "no model is given. Name it with --model, under `model` in the configuration, or with model= in each back "
           "end");
-    sides.push_back(make_side(recipe.model, spec, false, options.settings));
+    sides.push_back(open_model(recipe.model, spec, false, options.settings));
   }
   if (!has_files(options.levels)) return sides;
   Lowerer lowerer(options.levels, notes);
-  for (const Side& side : std::vector(sides)) {
+  for (const ModelOnBackend& side : std::vector(sides)) {
     if (auto lowered = lowerer.lower(side)) sides.push_back(std::move(*lowered));
   }
   lowerer.require_some();
@@ -37,16 +39,16 @@ std::vector<Side> sides_of(const Recipe& recipe, const EvalOptions& options, std
 }
 
 // Whatever decides a prediction. Empty if something cannot be told again later, as a live Python object cannot.
-std::string fingerprint_of(const Plan& plan, const EvalOptions& options, const std::vector<Predictor>& predictors,
-                           const Provenance& provenance) {
+std::string predictions_fingerprint(const Plan& plan, const EvalOptions& options,
+                                    const std::vector<Predictor>& predictors, const Provenance& provenance) {
   const Recipe& recipe = plan.recipe;
-  if (recipe.preprocess_function.starts_with("live:") || recipe.decode_function.starts_with("live:")) return "";
+  if (is_live_object(recipe.preprocess_function) || is_live_object(recipe.decode_function)) return "";
   std::vector<std::string> parts = options.dataset.overrides;
   parts.insert(parts.end(), {provenance.version, options.dataset.entry, options.levels.symmetric ? "symmetric" : ""});
   for (const FileHash& file : provenance.files) parts.push_back(file.sha256);
   for (const Predictor& predictor : predictors) {
     const BackendSpec& spec = predictor.runner().side().spec;
-    if (spec.name == "live") return "";
+    if (!predictor.runner().side().backend->capabilities().loads_file) return "";
     const BackendReport report = predictor.runner().report();
     parts.insert(parts.end(), {spec.name, spec.command, report.model, report.version, report.device,
                                std::string(to_string(report.precision.value_or(Precision::fp32)))});
@@ -71,7 +73,7 @@ EvalResult eval(const EvalOptions& options) {
   const Recipe& recipe = plan.recipe;
   EvalResult result;
   result.notes = recipe.notes;
-  const std::vector<Side> sides = sides_of(recipe, options, result.notes);
+  const std::vector<ModelOnBackend> sides = sides_of(recipe, options, result.notes);
   const EvalOptions gated = with_gates_of(recipe, options);
   const Contrast& contrast = gated.contrast;
   const std::optional<double> reference = gated.reference;
@@ -94,7 +96,7 @@ EvalResult eval(const EvalOptions& options) {
   std::ranges::copy(plan.dataset.notes, std::back_inserter(result.notes));
   std::vector<fs::path> files = plan.files;
   files.insert(files.end(), {options.levels.statistics, options.levels.levels});
-  for (const Side& side : sides) {
+  for (const ModelOnBackend& side : sides) {
     if (!side.derived) std::ranges::copy(side.files(), std::back_inserter(files));
   }
   auto hashes = std::async(std::launch::async, hash_files, files);
@@ -107,14 +109,12 @@ EvalResult eval(const EvalOptions& options) {
   for (const Predictor& predictor : predictors) labels.push_back(predictor.runner().side().label);
   std::optional<InputDump> dump;
   std::optional<PredictionStore> store;
-  PassOptions pass{.samples = std::vector<size_t>(plan.dataset.items.size()),
-                   .progress = settings.progress,
-                   .only_workers = settings.backends.empty()};
+  PassOptions pass{.samples = std::vector<size_t>(plan.dataset.items.size()), .progress = settings.progress};
   std::iota(pass.samples.begin(), pass.samples.end(), 0);
   if (!options.dump_inputs.empty()) pass.dump = &dump.emplace(options.dump_inputs, labels);
   if (!options.out.empty())
     pass.store = &store.emplace(folder_of(options.shard, options.out), plan.dataset, labels,
-                                fingerprint_of(plan, options, predictors, result.provenance));
+                                predictions_fingerprint(plan, options, predictors, result.provenance));
   if (options.shard) {
     run_shard(plan, preparer, predictors, pass, gated, result);
   } else {

@@ -3,11 +3,12 @@
 
 #include "core/arrays.h"
 #include "core/url.h"
+#include "data/provenance.h"
+#include "execution/runner.h"
 #include "formats/openvino_ir.h"
 #include "graph/facts.h"
-#include "jobs/engine/model_source.h"
-#include "jobs/engine/side.h"
-#include "jobs/provenance.h"
+#include "model/format.h"
+#include "model/source.h"
 #include "runtime/registry.h"
 
 namespace twinrun {
@@ -15,7 +16,6 @@ namespace {
 
 void inspect_onnx(InspectResult& result, const fs::path& path) {
   const graph::Model model = graph::Model::load(path);
-  result.format = "ONNX";
   result.properties = model.properties();
   result.properties["weights"] = to_string(graph::weight_precision(model));
   result.precision = graph::is_quantized(model) ? Precision::int8 : graph::float_precision(model);
@@ -27,18 +27,17 @@ void inspect_onnx(InspectResult& result, const fs::path& path) {
 
 void inspect_ir(InspectResult& result, const fs::path& path) {
   IrSummary summary = read_ir_summary(path);
-  result.format = "OpenVINO IR";
   result.properties["weights"] = to_string(summary.weights);
   result.precision = summary.operators.contains("FakeQuantize") ? Precision::int8 : summary.weights;
   result.inputs = std::move(summary.inputs);
   result.outputs = std::move(summary.outputs);
   result.operators = std::move(summary.operators);
-  result.provenance.files = hash_files({path, fs::path(path).replace_extension(".bin")});
+  result.provenance.files = hash_files(model_files(path));
 }
 
-// Only its runtime can read such a file, and it shows its outputs only by running.
+// For a format that only its own runtime can read. The outputs of such a model are known only after a run.
 void inspect_by_loading(InspectResult& result, const fs::path& path, const Settings& settings) {
-  Runner runner(make_side(path, "", true, settings));
+  Runner runner(open_model(path, "", true, settings));
   result.format = runner.side().spec.name + " " + runner.info().version;
   result.properties = runner.info().settings;
   result.precision = runner.own_precision().floats;
@@ -65,9 +64,10 @@ InspectResult inspect(const fs::path& source, const Settings& settings) {
   const store::Stored stored = fetch_model(source, settings);
   const fs::path& model = stored.path;
   InspectResult result{.model = without_secrets(source), .provenance = this_machine()};
-  if (extension_of(model) == ".onnx") {
+  if (const ModelFormat* format = format_of(model)) result.format = format->name;
+  if (has_format(model, FormatKind::onnx)) {
     inspect_onnx(result, model);
-  } else if (extension_of(model) == ".xml") {
+  } else if (has_format(model, FormatKind::openvino_ir)) {
     inspect_ir(result, model);
   } else {
     inspect_by_loading(result, model, settings);

@@ -3,17 +3,19 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "core/progress.h"
 #include "core/text.h"
 #include "core/url.h"
+#include "data/provenance.h"
 #include "graph/describe.h"
 #include "graph/facts.h"
 #include "graph/tidy.h"
-#include "jobs/bench/race.h"
-#include "jobs/engine/model_source.h"
-#include "jobs/engine/trial.h"
-#include "jobs/provenance.h"
-#include "jobs/quantize/calibrator.h"
-#include "jobs/quantize/tuner.h"
+#include "model/format.h"
+#include "model/source.h"
+#include "quantization/calibrator.h"
+#include "quantization/tuner.h"
+#include "runtime/built_ins.h"
+#include "timing/timed_runs.h"
 
 namespace twinrun {
 namespace {
@@ -37,7 +39,7 @@ void check_options(const QuantizeOptions& options, const std::vector<fs::path>& 
                                    options.tensorrt_cache};
   std::erase(written, fs::path());
   if (written.empty()) fail_input("nothing would be written. Name the new model with -o, or give --save-statistics");
-  if (!options.output.empty() && extension_of(options.output) != ".onnx")
+  if (!options.output.empty() && !has_format(options.output, FormatKind::onnx))
     fail_input("-o is {}; the name of an ONNX model ends in .onnx", options.output.string());
   for (size_t i = 0; i < written.size(); ++i) {
     std::error_code absent;
@@ -51,17 +53,17 @@ void check_options(const QuantizeOptions& options, const std::vector<fs::path>& 
   }
 }
 
-Side float_side(const Recipe& recipe, const QuantizeOptions& options) {
+ModelOnBackend float_side(const Recipe& recipe, const QuantizeOptions& options) {
   if (recipe.model.empty())
     fail_input("no model is given. Name it with --model, or under `model` in the configuration");
-  const std::string spec = options.backend.empty() ? "onnxruntime" : options.backend;
+  const std::string spec = options.backend.empty() ? usual_runtime_spec : options.backend;
   const store::Stored model = fetch_model(recipe.model, options.settings);
-  if (extension_of(model.path) != ".onnx")
+  if (!has_format(model.path, FormatKind::onnx))
     fail_input("{} is not an ONNX model, and only those can be lowered. Export it first",
                without_secrets(recipe.model));
   if (parse_backend(spec).option("model"))
     fail_input("--on has model=, and here it runs the models that are made. Leave that out");
-  Side side = make_side(recipe.model, spec, false, options.settings);
+  ModelOnBackend side = open_model(recipe.model, spec, false, options.settings);
   if (!side.can_cut()) fail_input("{} cannot run a new ONNX model. Choose another back end with --on", side.label);
   return side;
 }
@@ -120,10 +122,10 @@ class Job {
   const graph::Model& model() const { return subject_.side.onnx(); }
 
   // Statistics and harm need many models, which only ONNX Runtime loads fast enough.
-  Side working_side() const {
-    const Side side = original_.spec.name == "onnxruntime"
-                          ? original_
-                          : make_side(original_.model, "onnxruntime", false, options_.settings);
+  ModelOnBackend working_side() const {
+    const ModelOnBackend side = original_.backend->capabilities().loads_fast
+                                    ? original_
+                                    : open_model(original_.model, usual_runtime_spec, false, options_.settings);
     return side.with(model());
   }
 
@@ -208,7 +210,7 @@ class Job {
   }
 
   void list_layers(const Reverted& reverted, const std::map<size_t, double>& harms) {
-    const graph::Lowering lowering = subject_.lowering(reverted);
+    const graph::PrecisionPlan lowering = subject_.lowering(reverted);
     for (const size_t node : lowerable_nodes(model(), result_.precision)) {
       const bool is_out_of_range =
           lowering.levels[node] == Precision::fp32 && subject_.choices.usual == Precision::fp16;
@@ -224,7 +226,7 @@ class Job {
   void write(const Reverted& reverted) {
     if (!options_.save_levels.empty()) {
       LevelChoices choices = subject_.choices;
-      const graph::Lowering lowering = subject_.lowering(reverted);
+      const graph::PrecisionPlan lowering = subject_.lowering(reverted);
       for (const size_t node : lowerable_nodes(model(), result_.precision)) choices.named[node] = lowering.levels[node];
       write_levels(options_.save_levels, choices, model());
     }
@@ -253,7 +255,7 @@ class Job {
 
   const QuantizeOptions& options_;
   Plan plan_;
-  Side original_;
+  ModelOnBackend original_;
   Preparer preparer_;
   Feeder feeder_;
   std::optional<double> max_drop_;

@@ -4,12 +4,13 @@
 
 #include <fmt/format.h>
 
+#include "comparison/check_run.h"
 #include "core/arrays.h"
+#include "core/progress.h"
+#include "data/provenance.h"
 #include "data/recording.h"
 #include "formats/digest.h"
-#include "jobs/engine/staging.h"
-#include "jobs/engine/trial.h"
-#include "jobs/provenance.h"
+#include "store/staged_folder.h"
 
 namespace twinrun {
 namespace {
@@ -30,8 +31,7 @@ RecordedNoise measure(Perturber& perturber, const std::set<Precision>& precision
   for (const Precision precision : precisions) {
     Noise noise(precision, perturber, inputs);
     noise.set_reference(outputs);
-    while (noise.deepen()) {
-    }
+    noise.add_runs_up_to(policy::most_noise_runs);
     if (!noise.measured().empty()) recorded[precision] = noise.measured();
   }
   return recorded;
@@ -45,7 +45,7 @@ bool belongs_to_recording(const std::string& name) {
 
 RunResult run(const RunOptions& options) {
   const Settings& settings = options.settings;
-  const Side side = make_side(options.model, options.backend, false, settings);
+  const ModelOnBackend side = open_model(options.model, options.backend, false, settings);
   StagedFolder folder(options.save, "recording.json", "--save");
   report_progress(settings.progress, "Loading");
   Runner runner(side);
@@ -90,7 +90,7 @@ RunResult run(const RunOptions& options) {
     if (rerun) write_recorded(folder.path(), i, Recorded::full_precision_outputs, precise);
     const RecordedNoise noise = measure(perturber, precisions, sample.tensors, rerun_is_reference ? precise : outputs);
     write_recorded_noise(folder.path(), i, noise);
-    for (const auto& [precision, spreads] : noise) measured.insert(precision);
+    for (const auto& [precision, profiles] : noise) measured.insert(precision);
     if (i == 0) std::ranges::transform(outputs, std::back_inserter(result.outputs), port_of);
   }
   result.noise = recording.noise = {measured.begin(), measured.end()};

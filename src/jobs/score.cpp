@@ -5,12 +5,12 @@
 #include <set>
 
 #include "core/fail.h"
+#include "core/progress.h"
 #include "core/text.h"
-#include "data/coco_truth.h"
-#include "data/kitti.h"
-#include "jobs/engine/trial.h"
-#include "jobs/provenance.h"
-#include "jobs/scoring/detections.h"
+#include "data/provenance.h"
+#include "evaluation/dataset/coco_truth.h"
+#include "evaluation/dataset/kitti.h"
+#include "evaluation/scoring/detections.h"
 #include "metrics/kitti_ap.h"
 
 namespace twinrun {

@@ -38,14 +38,14 @@ struct Outcome {
 };
 
 // One category at one range of sizes.
-struct Curve {
+struct CocoCurve {
   std::vector<Outcome> outcomes;  // The highest score first.
   std::vector<uint32_t> truth_images;
 };
 
 using Group = std::span<const Instance* const>;
 
-double overlap(const Instance& detection, const Instance& truth, bool masks) {
+double coco_overlap(const Instance& detection, const Instance& truth, bool masks) {
   double shared = 0;
   if (masks) {
     shared = static_cast<double>(intersection_area(*detection.mask, *truth.mask));
@@ -74,7 +74,7 @@ class Matcher {
   std::array<Outcome, 4> add(const Instance& detection, size_t rank, bool masks) {
     near_.clear();
     for (size_t i = 0; i < truth_.size(); ++i) {
-      if (const double share = overlap(detection, *truth_[i], masks); share >= 0.5) near_.emplace_back(i, share);
+      if (const double share = coco_overlap(detection, *truth_[i], masks); share >= 0.5) near_.emplace_back(i, share);
     }
     std::array<Outcome, 4> outcomes;
     for (size_t range = 0; range < outcomes.size(); ++range) {
@@ -108,8 +108,8 @@ class Matcher {
   std::vector<std::pair<size_t, double>> near_;
 };
 
-std::array<Curve, 4> curves_of(std::vector<const Instance*>& truth, std::vector<const Instance*>& detections,
-                               bool masks) {
+std::array<CocoCurve, 4> curves_of(std::vector<const Instance*>& truth, std::vector<const Instance*>& detections,
+                                   bool masks) {
   std::ranges::stable_sort(truth, {}, &Instance::image);
   // Keys beside the pointers, so that sorting does not chase them. Equal scores keep the order of the file.
   std::vector<std::tuple<int64_t, double, const Instance*>> keyed;
@@ -132,7 +132,7 @@ std::array<Curve, 4> curves_of(std::vector<const Instance*>& truth, std::vector<
     outcomes.push_back(matcher.add(*detection, rank, masks));
   }
   std::ranges::sort(order);
-  std::array<Curve, 4> curves;
+  std::array<CocoCurve, 4> curves;
   for (size_t range = 0; range < curves.size(); ++range) {
     for (const auto& [score, index] : order) {
       if (outcomes[index][range].ignored != all_levels) curves[range].outcomes.push_back(outcomes[index][range]);
@@ -172,7 +172,8 @@ struct Summary {
   std::array<double, 3> recall{};  // With 1, 10 and 100 detections a picture.
 };
 
-std::optional<Summary> summarize(const Curve& curve, Weights weights, std::array<std::vector<Step>, levels>& steps) {
+std::optional<Summary> summarize(const CocoCurve& curve, Weights weights,
+                                 std::array<std::vector<Step>, levels>& steps) {
   double labels = 0;
   for (const uint32_t image : curve.truth_images) labels += weights[image];
   if (labels == 0) return std::nullopt;
@@ -204,7 +205,7 @@ std::optional<Summary> summarize(const Curve& curve, Weights weights, std::array
   return summary;
 }
 
-std::vector<double> class_values(const std::array<Curve, 4>& curves, Weights weights,
+std::vector<double> class_values(const std::array<CocoCurve, 4>& curves, Weights weights,
                                  std::optional<Precisions>* curve = nullptr) {
   thread_local std::array<std::vector<Step>, levels> steps;
   std::vector<double> values(metric_count, NAN);
@@ -254,7 +255,7 @@ CocoScores coco_scores(const std::vector<Instance>& truth, const std::vector<Ins
                        size_t categories, bool masks) {
   auto labels = by_category(truth, categories);
   auto found = by_category(detections, categories);
-  const auto curves = std::make_shared<std::vector<std::array<Curve, 4>>>(categories);
+  const auto curves = std::make_shared<std::vector<std::array<CocoCurve, 4>>>(categories);
   const std::vector<uint32_t> once(images, 1);
   CocoScores scores{.by_class = std::vector<std::vector<double>>(categories)};
   std::vector<std::optional<Precisions>> precisions(categories);

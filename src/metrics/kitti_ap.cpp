@@ -40,14 +40,14 @@ struct Event {
 };
 
 // One class, view and difficulty.
-struct Curve {
+struct KittiCurve {
   std::vector<uint32_t> truth_frames;
   std::vector<Event> hits;  // The thresholds are picked among these.
   std::vector<Event> events;
 };
 
 // Of a in b's terms: with `own`, the share of a that lies in b.
-double overlap(const Box& a, const Box& b, View view, bool own) {
+double kitti_overlap(const Box& a, const Box& b, View view, bool own) {
   using enum Field;
   const Solid ours = solid_of(a, view, true);
   const Solid theirs = solid_of(b, view, true);
@@ -68,14 +68,14 @@ class FrameMatch {
       if (!dont_care && label != name_ && label != lookalikes[kind]) continue;
       if (!dont_care) labels_.push_back({&box, label == name_});
       for (size_t j = 0; j < detections.size(); ++j) {
-        const double share = overlap(detections[j], box, view, dont_care);
+        const double share = kitti_overlap(detections[j], box, view, dont_care);
         if (share > least && dont_care) in_dont_care_[j] = true;
         if (share > least && !dont_care) labels_.back().near.emplace_back(j, share);
       }
     }
   }
 
-  void add_to(Curve& curve, const Difficulty& difficulty, uint32_t frame) {
+  void add_to(KittiCurve& curve, const Difficulty& difficulty, uint32_t frame) {
     set_roles(difficulty);
     std::vector<bool> contested(detections_.size());
     std::vector<bool> taken(detections_.size());
@@ -160,7 +160,7 @@ class FrameMatch {
 };
 
 // The scores of the hits whose recall is nearest to each of 0, 1/40, ... 1.
-std::vector<double> thresholds_of(const Curve& curve, Weights weights, double labels) {
+std::vector<double> thresholds_of(const KittiCurve& curve, Weights weights, double labels) {
   std::vector<double> scores;
   for (const Event& hit : curve.hits) scores.insert(scores.end(), weights[hit.frame], hit.score);
   std::vector<double> thresholds;
@@ -176,7 +176,7 @@ std::vector<double> thresholds_of(const Curve& curve, Weights weights, double la
 }
 
 // R11 and R40 of the precision, then of the orientation similarity. `precisions` gets the 41 that they come from.
-std::array<double, 4> averages(const Curve& curve, Weights weights, std::vector<double>* precisions = nullptr) {
+std::array<double, 4> averages(const KittiCurve& curve, Weights weights, std::vector<double>* precisions = nullptr) {
   double labels = 0;
   for (const uint32_t frame : curve.truth_frames) labels += weights[frame];
   if (labels == 0) return {NAN, NAN, NAN, NAN};
@@ -210,7 +210,7 @@ struct Part {
   size_t kind = 0;
   View view = View::picture;
   bool with_orientation = false;
-  std::array<Curve, 3> curves;
+  std::array<KittiCurve, 3> curves;
 };
 
 // A detector marks what it does not predict: -1000 for a place, -1 for a size or a corner, -10 for alpha.
@@ -251,7 +251,7 @@ Scorer kitti_scorer(const std::vector<BoxList>& truth, const std::vector<BoxList
       for (size_t level = 0; level < difficulties.size(); ++level)
         match.add_to(part.curves[level], difficulties[level], frame);
     }
-    for (Curve& curve : part.curves) {
+    for (KittiCurve& curve : part.curves) {
       for (auto* list : {&curve.hits, &curve.events}) std::ranges::stable_sort(*list, std::greater(), &Event::score);
     }
   });
@@ -273,7 +273,7 @@ Scorer kitti_scorer(const std::vector<BoxList>& truth, const std::vector<BoxList
     std::vector<double> values;
     for (const Part& part : *parts) {
       std::vector<std::array<double, 4>> levels;
-      for (const Curve& curve : part.curves) levels.push_back(averages(curve, weights));
+      for (const KittiCurve& curve : part.curves) levels.push_back(averages(curve, weights));
       for (size_t i = 0; i < (part.with_orientation ? 4 : 2); ++i) {
         for (const auto& level : levels) values.push_back(level[i]);
       }

@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "formats/npy.h"
+#include "runtime/built_ins.h"
 #include "runtime/process.h"
 #include "runtime/spec.h"
 
@@ -51,7 +52,7 @@ class ExecSession : public Session {
     if (!status)
       throw failure(fmt::format("gave no answer in {:g} s. If it is only slow, raise --timeout", limits_.timeout_s),
                     "timeout");
-    if (*status != 0) throw failure(process.demise().message, process.demise().how);
+    if (*status != 0) throw failure(process.exit_failure().message, process.exit_failure().how);
     if (!fs::exists(outputs_file()))
       throw failure("wrote no outputs. It must write an .npz to the path that {outputs} becomes");
     try {
@@ -75,9 +76,7 @@ class ExecBackend : public Backend {
  public:
   ExecBackend(BackendSpec spec, const WorkerLimits& limits) : spec_(std::move(spec)), limits_(limits) {}
 
-  Capabilities capabilities() const override {
-    return {.takes_onnx = spec_.command.find("{model}") != std::string::npos};
-  }
+  Capabilities capabilities() const override { return find_built_in(spec_.name)->capabilities(spec_); }
   std::unique_ptr<Session> load(const LoadRequest& request) override {
     return std::make_unique<ExecSession>(spec_, request.model, limits_);
   }

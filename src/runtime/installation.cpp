@@ -9,6 +9,7 @@
 #include "core/environment.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "runtime/build_paths.h"
 #include "runtime/process.h"
 
 namespace twinrun {
@@ -97,7 +98,7 @@ std::optional<fs::path> search(const BackendSpec& spec, const std::string& packa
     if (auto path = try_prefix(from_environment(variable))) return path;
   }
   if (auto path = try_python("python3")) return path;
-  return try_prefix(fs::path(TWINRUN_BUILD_PREFIX));
+  return try_prefix(fs::path(build_environment));
 }
 
 }  // namespace
@@ -116,7 +117,7 @@ fs::path helper_folder() {
     fs::path beside = binary.parent_path().parent_path() / "libexec" / "twinrun";
     if (fs::exists(beside / "guard", ignored)) return beside;
   }
-  return TWINRUN_BUILD_LIBEXEC;
+  return build_helper_folder;
 }
 
 std::optional<fs::path> find_python(const BackendSpec& spec, const std::string& package) {

@@ -163,7 +163,7 @@ void Process::forget_log() {
   log_.clear();
 }
 
-Failure Process::demise() const {
+Failure Process::exit_failure() const {
   const int status = status_.value_or(0);
   const int signal = status - 128;
   const auto failure = [](const char* how, const std::string& message) {

@@ -40,7 +40,7 @@ class Process {
   std::string log();
   void forget_log();
   // Why a program that has exited gave no answer: its `how`, and a message such as "crashed (Segmentation fault)".
-  Failure demise() const;
+  Failure exit_failure() const;
 
  private:
   void drain();

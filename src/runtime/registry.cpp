@@ -6,129 +6,21 @@
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "runtime/built_ins.h"
 #include "runtime/exec.h"
-#include "runtime/installation.h"
 #include "runtime/spec.h"
 #include "runtime/worker.h"
 
 namespace twinrun {
 namespace {
 
-struct OptionRule {
-  std::string key;                  // One that ends in a dot is a prefix.
-  std::vector<std::string> values;  // Empty: any.
-};
-
-struct BuiltIn {
-  std::string name;
-  LibraryPlace place;  // With no stem a Python worker loads the runtime, and with no package it is linked.
-  std::vector<OptionRule> options;
-  Capabilities (*capabilities)(const BackendSpec&);
-};
-
-Capabilities onnxruntime_capabilities(const BackendSpec& spec) {
-  const bool on_cpu = lowercase(spec.option("provider").value_or("cpu")).starts_with("cpu");
-  const std::string level = spec.option("opt").value_or("all");
-  Capabilities capabilities{.takes_onnx = true,
-                            .perturbation = on_cpu ? Perturbation::graph_operator : Perturbation::none,
-                            .follows_graph = on_cpu && level == "none",
-                            .full_precision = Option{"precision", "fp32"},
-                            .profiles = Option{"profile", "on"},
-                            .runs_concurrently = true};
-  constexpr const char* spinning = "config.session.intra_op.allow_spinning";
-  if (!spec.option(spinning)) capabilities.runs_alone = {spinning, "1"};
-  bool below = false;
-  for (const char* each : {"all", "extended", "basic", "none"}) {
-    if (below) capabilities.optimizer_levels.emplace_back("opt", each);
-    below = below || level == each;
-  }
-  return capabilities;
-}
-
-Capabilities torch_capabilities(const BackendSpec&) {
-  return {.perturbation = Perturbation::own_hooks,
-          .full_precision = Option{"precision", "fp32"},
-          .trace_calls = Option{"trace", "on"},
-          .runs_alone = Option{"alone", "on"}};
-}
-
-Capabilities opencv_capabilities(const BackendSpec& spec) {
-  Capabilities capabilities{
-      .takes_onnx = true, .takes_functions = false, .keeps_low_ranks = false, .keeps_types = false};
-  if (spec.option("opt") != "none") capabilities.optimizer_levels = {{"opt", "none"}};
-  return capabilities;
-}
-
-const std::vector<BuiltIn>& built_ins() {
-  static const std::vector<BuiltIn> table = {
-      {"onnxruntime",
-       {"onnxruntime", "capi", "libonnxruntime.so"},
-       {{"opt", {"none", "basic", "extended", "all"}},
-        {"provider"},
-        {"precision", {"fp32"}},
-        {"lib"},
-        {"python"},
-        {"threads"},
-        {"plugin"},
-        {"ep."},
-        {"config."}},
-       onnxruntime_capabilities},
-      {"openvino",
-       {"openvino", "libs", "libopenvino_c.so"},
-       {{"device"}, {"precision", {"fp32", "fp16", "bf16"}}, {"lib"}, {"python"}, {"threads"}, {"plugin"}, {"config."}},
-       [](const BackendSpec&) {
-         return Capabilities{.takes_onnx = true,
-                             .full_precision = Option{"precision", "fp32"},
-                             .profiles = Option{"config.PERF_COUNT", "YES"},
-                             .runs_concurrently = true,
-                             .streams_option = "config.NUM_STREAMS"};
-       }},
-      {"torch",
-       {"torch"},
-       {{"weights"},
-        {"mode", {"eval", "train"}},
-        {"device"},
-        {"precision", {"fp32", "tf32", "fp16", "bf16"}},
-        {"python"},
-        {"threads"},
-        {"plugin"}},
-       torch_capabilities},
-      {"tensorrt",
-       {"tensorrt"},
-       {{"precision", {"fp32", "tf32", "fp16"}},
-        {"device"},
-        {"profile"},
-        {"cache", {"on", "off"}},
-        {"host_code", {"on", "off"}},
-        {"plugin"},
-        {"python"}},
-       [](const BackendSpec&) {
-         return Capabilities{.takes_onnx = true, .full_precision = Option{"precision", "fp32"}};
-       }},
-      {"iree",
-       {"iree.runtime"},
-       {{"target"}, {"device"}, {"flag"}, {"function"}, {"cache", {"on", "off"}}, {"python"}},
-       [](const BackendSpec&) { return Capabilities{.takes_onnx = true, .takes_functions = false}; }},
-      {"opencv", {}, {{"opt", {"none", "all"}}, {"threads"}}, opencv_capabilities},
-      {"onnx-reference",
-       {"onnx"},
-       {{"python"}},
-       [](const BackendSpec&) {
-         return Capabilities{.takes_onnx = true, .perturbation = Perturbation::graph_operator, .follows_graph = true};
-       }},
-  };
-  return table;
-}
-
-void check_options(const BackendSpec& spec, std::vector<OptionRule> rules) {
-  rules.insert(rules.end(), {{"model"}, {"name"}});
+void check_options(const BackendSpec& spec, const BuiltIn& built_in) {
   for (const auto& [key, value] : spec.options) {
-    const auto rule = std::ranges::find_if(rules, [&key](const OptionRule& each) {
-      return each.key.ends_with('.') ? key.starts_with(each.key) : key == each.key;
-    });
-    if (rule == rules.end()) {
+    const OptionRule* rule = find_option(built_in, key);
+    if (rule == nullptr) {
       std::vector<std::string> keys;
-      for (const OptionRule& each : rules) keys.push_back(each.key.ends_with('.') ? each.key + "KEY" : each.key);
+      for (const OptionRule& each : built_in.options)
+        keys.push_back(each.key.ends_with('.') ? each.key + "KEY" : each.key);
       fail_input("{} has no option '{}'; it takes {}", spec.name, key, join(keys, ", "));
     }
     if (!rule->values.empty() && std::ranges::count(rule->values, value) == 0) {
@@ -145,7 +37,7 @@ void check_options(const BackendSpec& spec, std::vector<OptionRule> rules) {
 std::vector<Option> worker_options(const BackendSpec& spec) {
   std::vector<Option> options = spec.options;
   for (auto& [key, value] : options) {
-    // A bare file name would be looked for in the library path.
+    // The loader would look for a bare file name in the library path, not in the working folder.
     if (key == "plugin") value = fs::absolute(value);
   }
   return options;
@@ -157,7 +49,7 @@ std::vector<Option> worker_options(const BackendSpec& spec) {
 
 std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSpec& spec) {
   const fs::path worker = helper_folder() / (built_in.name + "-worker");
-  // The workers that are linked against OpenCV are not installed.
+  // An installed twinrun lacks the workers that are linked against OpenCV, and uses Python's cv2 in their place.
   const std::string package = built_in.place.package.empty() && !fs::exists(worker) ? "cv2" : built_in.place.package;
   const std::string install =
       "Run pip install " + (built_in.name == "iree" ? "iree-base-compiler[onnx] iree-base-runtime"
@@ -187,6 +79,13 @@ std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSp
   return {worker, *library};
 }
 
+// The back ends that drive a runtime, which leaves out exec and live.
+std::vector<BuiltIn> runtimes() {
+  std::vector<BuiltIn> found = built_ins();
+  std::erase_if(found, [](const BuiltIn& each) { return each.launch != Launch::worker; });
+  return found;
+}
+
 BackendStatus probe(const BuiltIn& built_in, double timeout_s) {
   try {
     Worker worker(worker_command(built_in, {.name = built_in.name}), WorkerLimits{timeout_s});
@@ -202,25 +101,19 @@ BackendStatus probe(const BuiltIn& built_in, double timeout_s) {
 }  // namespace
 
 std::shared_ptr<Backend> make_backend(const BackendSpec& spec, const WorkerLimits& limits, const fs::path& cache) {
-  if (spec.name == "exec") {
-    check_options(spec, {});
-    return make_exec_backend(spec, limits);
+  const BuiltIn* found = find_built_in(spec.name);
+  if (found == nullptr) {
+    fail_input("there is no back end '{}', and the nearest is {}; there are {} and exec:COMMAND", spec.name,
+               nearest(spec.name, names_of(runtimes())), join(names_of(runtimes()), ", "));
   }
-  if (spec.name == "live") {
-    check_options(spec, {{"socket"}, {"object"}, {"torch"}});
+  check_options(spec, *found);
+  if (found->launch == Launch::command) return make_exec_backend(spec, limits);
+  if (found->launch == Launch::socket) {
     const auto connect = [path = fs::path(spec.option("socket").value_or("")), timeout_s = limits.timeout_s] {
       return std::make_unique<Worker>(path, timeout_s);
     };
-    Capabilities capabilities = spec.option("torch") == "on" ? torch_capabilities(spec) : Capabilities{};
-    capabilities.full_precision = Option{"precision", "fp32"};
-    return make_worker_backend(connect, spec.options, capabilities);
+    return make_worker_backend(connect, spec.options, found->capabilities(spec));
   }
-  const auto found = std::ranges::find(built_ins(), spec.name, &BuiltIn::name);
-  if (found == built_ins().end()) {
-    fail_input("there is no back end '{}', and the nearest is {}; there are {} and exec:COMMAND", spec.name,
-               nearest(spec.name, names_of(built_ins())), join(names_of(built_ins()), ", "));
-  }
-  check_options(spec, found->options);
   return make_worker_backend(
       [&built_in = *found, spec, limits, cache] {
         std::vector<std::string> command = worker_command(built_in, spec);
@@ -234,7 +127,7 @@ std::vector<fs::path> runtime_files(const BackendSpec& spec) {
   std::vector<fs::path> files;
   for (const std::string& word : split_words(spec.command)) files.emplace_back(word);
   for (const auto& [key, value] : spec.options) files.emplace_back(value);
-  if (const auto found = std::ranges::find(built_ins(), spec.name, &BuiltIn::name); found != built_ins().end()) {
+  if (const BuiltIn* found = find_built_in(spec.name); found != nullptr && found->launch == Launch::worker) {
     LibraryPlace place = found->place;
     if (place.stem.empty()) place.stem = "__init__.py";
     try {
@@ -258,8 +151,8 @@ std::shared_ptr<Backend> make_helper(Helper helper, double timeout_s) {
 
 std::vector<BackendStatus> probe_backends(double timeout_s) {
   std::vector<std::future<BackendStatus>> pending;
-  for (const BuiltIn& built_in : built_ins())
-    pending.push_back(std::async(std::launch::async, probe, std::cref(built_in), timeout_s));
+  for (const BuiltIn& built_in : runtimes())
+    pending.push_back(std::async(std::launch::async, probe, built_in, timeout_s));
   std::vector<BackendStatus> statuses;
   statuses.reserve(pending.size() + 1);
   for (auto& status : pending) statuses.push_back(status.get());

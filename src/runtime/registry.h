@@ -1,4 +1,4 @@
-// The built-in back ends: their options, what they can do, and how each is started.
+// Makes a Backend from a spec, by the table in built_ins.h.
 #pragma once
 
 #include "runtime/process.h"
@@ -11,7 +11,7 @@ namespace twinrun {
 // empty.
 std::shared_ptr<Backend> make_backend(const BackendSpec& spec, const WorkerLimits& limits, const fs::path& cache = {});
 
-// Files that change when the runtime does. None for one that is absent.
+// Files that change whenever the runtime is upgraded. Empty if the runtime is not installed.
 std::vector<fs::path> runtime_files(const BackendSpec& spec);
 
 // Starts each runtime, to see that it really works.

@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "core/file.h"
+#include "core/url.h"
 
 namespace twinrun {
 namespace {
@@ -113,25 +114,26 @@ std::vector<std::string> split_words(std::string_view command) {
   return words;
 }
 
-fs::path model_file(const fs::path& model) {
-  const std::string name = model.filename();
-  const size_t at = name.rfind(".py:");
-  return at == name.npos ? model : model.parent_path() / name.substr(0, at + 3);
+std::string label_of(const BackendSpec& spec, const std::string& text) {
+  if (const auto name = spec.option("name")) return *name;
+  if (spec.name != "exec") return without_secrets(text);
+  // A whole command line is too long for a headline, so the label names only the program or its script.
+  const std::vector<std::string> words = split_words(spec.command);
+  const bool interpreted = words.size() > 1 && (extension_of(words[1]) == ".py" || extension_of(words[1]) == ".sh");
+  return "exec:" + fs::path(words[interpreted ? 1 : 0]).filename().string();
 }
 
-std::string default_backend(const fs::path& model, bool as_reference) {
-  const std::string kind = extension_of(model_file(model));
-  if (kind == ".onnx") return as_reference ? "onnxruntime:opt=none" : "onnxruntime";
-  if (kind == ".pt2" || kind == ".pt" || kind == ".pth" || kind == ".ts" || kind == ".torchscript" || kind == ".py")
-    return "torch";
-  if (kind == ".xml") return "openvino";
-  if (kind == ".engine" || kind == ".trt" || kind == ".plan") return "tensorrt";
-  if (kind == ".vmfb") return "iree";
-  fail_input(
-      "no back end is known for {}: the kinds are .onnx, .pt2, .pt, file.py:function, .xml, .engine and .vmfb. Name "
-      "one with "
-      "--ref, --test or --on",
-      model.string());
+std::string spec_for_other_model(const BackendSpec& spec, const std::vector<Option>& overrides) {
+  if (spec.name == "exec") return "exec:" + spec.command;
+  std::string text = spec.name;
+  for (const auto* options : {&spec.options, &overrides}) {
+    for (const Option& option : *options) {
+      if (option.first != "model") text = with_option(text, option);
+    }
+  }
+  return text;
 }
+
+bool is_live_object(std::string_view text) { return text.starts_with("live:"); }
 
 }  // namespace twinrun

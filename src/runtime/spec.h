@@ -11,10 +11,13 @@ std::vector<std::string> split_words(std::string_view command);
 // The same spec, with one more option at the end.
 std::string with_option(const std::string& text, const Option& added);
 
-// The spec that a file gets when none is given.
-std::string default_backend(const std::filesystem::path& model, bool as_reference);
+// What results and failures call a back end. `text` is the spec as the user gave it.
+std::string label_of(const BackendSpec& spec, const std::string& text);
 
-// The file in "file.py:function"; any other path as it is.
-std::filesystem::path model_file(const std::filesystem::path& model);
+// The spec as a user would type it to run another model the same way: with the overrides, and without model=.
+std::string spec_for_other_model(const BackendSpec& spec, const std::vector<Option>& overrides);
+
+// Whether the text is the spec of an object that the calling Python program serves, rather than a file's name.
+bool is_live_object(std::string_view text);
 
 }  // namespace twinrun

@@ -69,7 +69,9 @@ class WorkerSession : public Session {
 class WorkerBackend : public Backend {
  public:
   WorkerBackend(std::function<std::unique_ptr<Worker>()> start, std::vector<Option> options, Capabilities capabilities)
-      : start_(std::move(start)), options_(std::move(options)), capabilities_(std::move(capabilities)) {}
+      : start_(std::move(start)), options_(std::move(options)), capabilities_(std::move(capabilities)) {
+    capabilities_.runs_in_worker = true;
+  }
 
   Capabilities capabilities() const override { return capabilities_; }
 
@@ -161,11 +163,11 @@ Message Worker::ask(Message request, const std::string& stage) {
       failure.log = reply->log;
       if (!reply->stage.empty()) failure.stage = reply->stage;
     } else {
-      const Failure demise = process_ && process_->wait_for_exit(deadline_in(2))
-                                 ? process_->demise()
-                                 : Failure{.message = "closed its socket"};
-      failure.message = "the worker " + demise.message;
-      failure.how = demise.how.empty() ? "crash" : demise.how;
+      const Failure exit_failure = process_ && process_->wait_for_exit(deadline_in(2))
+                                       ? process_->exit_failure()
+                                       : Failure{.message = "closed its socket"};
+      failure.message = "the worker " + exit_failure.message;
+      failure.how = exit_failure.how.empty() ? "crash" : exit_failure.how;
     }
   } catch (const TimedOut&) {
     alive_ = false;

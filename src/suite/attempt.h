@@ -25,7 +25,7 @@ struct Attempt {
   Settings settings;
 };
 
-// Sets the ending, the message, the log, the version and the culprits. Whatever goes wrong is an ending.
-void make_attempt(const Attempt& attempt, SuiteCase& tested);
+// Runs one case. The suite job supplies this function, because it calls other jobs, which lie above this layer.
+using RunAttempt = void (*)(const Attempt& attempt, SuiteCase& tested);
 
 }  // namespace twinrun

@@ -7,8 +7,8 @@
 
 #include "core/fail.h"
 #include "core/text.h"
-#include "results/saved.h"
-#include "results/suite_json.h"
+#include "describe/saved.h"
+#include "describe/suite_json.h"
 
 namespace twinrun {
 namespace {

@@ -12,7 +12,7 @@
 namespace twinrun {
 namespace {
 
-constexpr int format_version = 1;
+constexpr int expectations_format_version = 1;
 
 Expectation expectation_from(const Setting& entry) {
   if (!entry.is_map()) {
@@ -56,7 +56,8 @@ bool is_mishap(const Ending& ending) { return ending.stage == "fetch" || ending.
 Expectations::Expectations(fs::path path) : path_(std::move(path)) {
   if (!fs::exists(path_)) return;
   const Setting file = Setting::load(path_);
-  if (const Setting* version = file.find("version"); version != nullptr && version->integer(1) > format_version)
+  if (const Setting* version = file.find("version");
+      version != nullptr && version->integer(1) > expectations_format_version)
     version->fail("is that of a later twinrun. Upgrade this one");
   file.read({{"version"}, {"backends"}});
   for (const Setting& backend : file.at("backends").entries()) {
@@ -130,7 +131,8 @@ void Expectations::write() const {
     std::ranges::for_each(entries.by_pattern, add);
     std::ranges::for_each(entries.by_name, add);
   }
-  write_file(path_, fmt::format("version: {}\nbackends:{}\n", format_version, text.empty() ? " {}" : text));
+  write_file(path_,
+             fmt::format("version: {}\nbackends:{}\n", expectations_format_version, text.empty() ? " {}" : text));
 }
 
 }  // namespace twinrun

@@ -9,7 +9,7 @@
 #include "core/text.h"
 #include "core/text_file.h"
 #include "core/url.h"
-#include "jobs/engine/model_source.h"
+#include "model/source.h"
 #include "store/archive.h"
 #include "store/sources.h"
 

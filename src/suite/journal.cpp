@@ -7,11 +7,11 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "data/shard.h"
+#include "describe/suite_json.h"
+#include "evaluation/dataset/plan.h"
 #include "formats/digest.h"
-#include "graph/model.h"
-#include "jobs/eval/plan.h"
-#include "jobs/shard.h"
-#include "results/suite_json.h"
+#include "model/format.h"
 #include "runtime/registry.h"
 #include "runtime/spec.h"
 #include "store/upkeep.h"
@@ -20,7 +20,7 @@
 namespace twinrun {
 namespace {
 
-constexpr int format_version = 1;
+constexpr int journal_format_version = 1;
 
 void add_stamps(const fs::path& path, std::string& text) {
   if (!fs::is_directory(path)) {
@@ -31,10 +31,7 @@ void add_stamps(const fs::path& path, std::string& text) {
 }
 
 void add_model_stamps(const fs::path& model, std::string& text) {
-  add_stamps(model_file(model), text);
-  if (extension_of(model) == ".xml") add_stamps(fs::path(model).replace_extension(".bin"), text);
-  if (extension_of(model) != ".onnx") return;
-  for (const std::string& weights : graph::weight_files(model)) add_stamps(model.parent_path() / weights, text);
+  for (const fs::path& file : model_files(model)) add_stamps(file, text);
 }
 
 }  // namespace
@@ -58,7 +55,7 @@ Journal::Journal(const SuiteOptions& options, const std::string& identity) {
   if (options.resume) read();
   if (!earlier_.empty()) return;
   if (ftruncate(file_.get(), 0) != 0) fail_input("cannot write {}: {}", path.string(), system_reason());
-  OutputFile(file_.get(), path).write(dump_json({{"version", format_version}}));
+  OutputFile(file_.get(), path).write(dump_json({{"version", journal_format_version}}));
 }
 
 bool Journal::open(const fs::path& folder) {
@@ -72,7 +69,7 @@ void Journal::read() {
   for (const std::string& line : split(read_file(folder_ / store::journal_name), "\n")) {
     // A line that was cut short is a case that runs again.
     const Json entry = Json::parse(line, nullptr, false);
-    if (entry.contains("version") && entry["version"] != format_version)
+    if (entry.contains("version") && entry["version"] != journal_format_version)
       fail_input("{} is from a later twinrun. Leave out --resume", (folder_ / store::journal_name).string());
     if (entry.contains("stamp")) earlier_[entry["stamp"]] = case_from_json(entry.at("case"));
   }

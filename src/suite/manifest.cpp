@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "core/url.h"
 #include "formats/yaml.h"
+#include "model/format.h"
 #include "runtime/spec.h"
 #include "store/archive.h"
 #include "suite/folder.h"
@@ -17,7 +18,7 @@
 namespace twinrun {
 namespace {
 
-constexpr int format_version = 1;
+constexpr int manifest_format_version = 1;
 
 std::vector<std::string> texts_of(const Setting& list) {
   std::vector<std::string> texts;
@@ -141,7 +142,8 @@ void add_models(const Setting& entry, SuiteModel model, Manifest& manifest) {
 
 Manifest read_file_of_cases(const fs::path& path) {
   const Setting file = Setting::load(path);
-  if (const Setting* version = file.find("version"); version != nullptr && version->integer(1) > format_version)
+  if (const Setting* version = file.find("version");
+      version != nullptr && version->integer(1) > manifest_format_version)
     version->fail("is that of a later twinrun. Upgrade this one");
   Manifest manifest{.expectations = fs::path(path).replace_extension(".expected.yaml")};
   SuiteModel defaults;
@@ -165,7 +167,7 @@ bool fits_pattern(const std::string& pattern, const std::string& name) {
 Manifest read_manifest(const fs::path& path) {
   if (is_url(path.native()))
     fail_input("a suite is a manifest or a folder on this machine. List {} in a manifest", without_secrets(path));
-  if (extension_of(path) == ".onnx" || !store::archive_extension(path).empty())
+  if (has_format(path, FormatKind::onnx) || !store::archive_extension(path).empty())
     fail_input("a suite is a manifest or a folder, and {} is one model. Give its folder, or use twinrun compare",
                path.string());
   Manifest manifest{.expectations = path / "expected.yaml"};

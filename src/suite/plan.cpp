@@ -4,8 +4,9 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
-#include "jobs/engine/side.h"
-#include "jobs/shard.h"
+#include "data/shard.h"
+#include "execution/runner.h"
+#include "runtime/built_ins.h"
 #include "suite/iree_config.h"
 #include "suite/trust.h"
 
@@ -32,7 +33,7 @@ std::vector<SuiteBackend> choose_backends(const Manifest& manifest, const SuiteO
     expectations.add(config.backend.name, std::move(config.expectations));
   }
   if (!chosen.empty()) return chosen;
-  return listed.empty() ? std::vector{named({.spec = "onnxruntime"})} : listed;
+  return listed.empty() ? std::vector{named({.spec = usual_runtime_spec})} : listed;
 }
 
 void check_spec(const std::string& spec, bool is_typed, const SuiteOptions& options) {

@@ -8,9 +8,11 @@
 #include <fmt/ranges.h>
 
 #include "core/parallel.h"
+#include "data/provenance.h"
+#include "execution/runner.h"
 #include "formats/digest.h"
-#include "jobs/engine/side.h"
-#include "jobs/provenance.h"
+#include "model/format.h"
+#include "runtime/built_ins.h"
 
 namespace twinrun {
 namespace {
@@ -57,16 +59,18 @@ std::string repro_name(const SuiteCase& tested) {
 
 class Schedule {
  public:
-  Schedule(const SuitePlan& plan, const SuiteOptions& options, Journal& journal, SuiteResult& result)
+  Schedule(const SuitePlan& plan, const SuiteOptions& options, RunAttempt run_attempt, Journal& journal,
+           SuiteResult& result)
       : plan_(plan),
         options_(options),
+        run_attempt_(run_attempt),
         journal_(journal),
         result_(result),
         models_(plan.models.size()),
-        reference_(plan.reference.empty() ? "onnxruntime:opt=none" : plan.reference) {
+        reference_(plan.reference.empty() ? plain_runtime_spec : plan.reference) {
     for (const PlannedCase& planned : plan.cases) ++models_[planned.model].cases_left;
-    const std::string shared =
-        this_machine().version + this_machine().cpu + runtime_stamp(reference_) + runtime_stamp("torch");
+    const std::string shared = this_machine().version + this_machine().cpu + runtime_stamp(reference_) +
+                               runtime_stamp(format_of(FormatKind::pytorch).reference_backend);
     for (const SuiteBackend& backend : plan.backends)
       stamps_.push_back(shared + backend.name + runtime_stamp(backend.spec));
   }
@@ -135,14 +139,15 @@ class Schedule {
     }
     // Each model may have limits of its own, and so workers of its own.
     if (warm.size() > 2 * plan_.backends.size() + 2) warm.clear();
-    const bool may_be_tainted = warm.size() > 0 && !backend.spec.starts_with("exec");
+    const bool may_be_tainted =
+        warm.size() > 0 && backend_for(parse_backend(backend.spec), settings)->capabilities().keeps_process;
     const auto start = std::chrono::steady_clock::now();
-    make_attempt(attempt, tested);
+    run_attempt_(attempt, tested);
     // An earlier model may have damaged the worker, or left its memory there.
     if (const Ending first = tested.ending; may_be_tainted && (first.how == "crash" || first.how == "memory")) {
       warm.clear();
       tested.log.clear();
-      make_attempt(attempt, tested);
+      run_attempt_(attempt, tested);
       if (first.how == "crash" && tested.ending != first)
         tested.log += "\nIt first crashed in a worker that had run other models. This is from a new one.";
     }
@@ -153,6 +158,7 @@ class Schedule {
 
   const SuitePlan& plan_;
   const SuiteOptions& options_;
+  RunAttempt run_attempt_;
   Journal& journal_;
   SuiteResult& result_;
   std::vector<SharedModel> models_;
@@ -164,8 +170,9 @@ class Schedule {
 
 }  // namespace
 
-void run_cases(const SuitePlan& plan, const SuiteOptions& options, Journal& journal, SuiteResult& result) {
-  Schedule schedule(plan, options, journal, result);
+void run_cases(const SuitePlan& plan, const SuiteOptions& options, RunAttempt run_attempt, Journal& journal,
+               SuiteResult& result) {
+  Schedule schedule(plan, options, run_attempt, journal, result);
   schedule.run(false, options.jobs > 0 ? options.jobs : core_count());
   // What is timed has the machine to itself.
   schedule.run(true, 1);

@@ -7,6 +7,7 @@
 namespace twinrun {
 
 // Fills in `result.cases`, which has an entry for each of the plan's cases, and `result.resumed`.
-void run_cases(const SuitePlan& plan, const SuiteOptions& options, Journal& journal, SuiteResult& result);
+void run_cases(const SuitePlan& plan, const SuiteOptions& options, RunAttempt run_attempt, Journal& journal,
+               SuiteResult& result);
 
 }  // namespace twinrun

@@ -7,9 +7,9 @@
 #include <fmt/ranges.h>
 
 #include "core/fail.h"
+#include "core/progress.h"
 #include "core/text.h"
 #include "core/text_file.h"
-#include "jobs/engine/trial.h"
 #include "runtime/process.h"
 
 namespace twinrun {

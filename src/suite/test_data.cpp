@@ -10,8 +10,8 @@
 #include "core/text.h"
 #include "core/text_file.h"
 #include "formats/onnx_tensor.h"
-#include "jobs/engine/model_source.h"
 #include "metrics/statistics.h"
+#include "model/source.h"
 
 namespace twinrun {
 namespace {

@@ -1,7 +1,7 @@
 // A model's own test_data_set folders, judged as ONNX's test runner judges them.
 #pragma once
 
-#include "jobs/engine/side.h"
+#include "execution/runner.h"
 
 namespace twinrun {
 

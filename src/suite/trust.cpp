@@ -1,12 +1,10 @@
 #include "suite/trust.h"
 
-#include <algorithm>
-
 #include "core/fail.h"
-#include "core/text.h"
 #include "core/url.h"
-#include "jobs/eval/plan.h"
-#include "runtime/spec.h"
+#include "evaluation/dataset/plan.h"
+#include "model/format.h"
+#include "runtime/trust.h"
 #include "store/archive.h"
 #include "store/sources.h"
 
@@ -18,39 +16,19 @@ namespace {
              without_secrets(what));
 }
 
-// Runtimes and compilers load libraries, and start tools, that their options name.
-bool may_name_code(const Option& option) {
-  const auto& [key, value] = option;
-  if (key == "name") return false;
-  const std::string text = lowercase(key + "=" + value);
-  const auto is_in = [&](const char* word) { return text.find(word) != text.npos; };
-  // A device of IREE may be a URI, as in hip://0.
-  const bool has_path =
-      value.find('/', key == "device" && value.find("://") != value.npos ? value.find("://") + 3 : 0) != value.npos;
-  return has_path || value.starts_with('@') ||
-         std::ranges::any_of(std::array{"python", "plugin", "lib", "link", "path", "file", "tool", ".so", "dump",
-                                        "substitut", "object"},
-                             is_in);
-}
-
-// Pickles, engines and compiled modules hold code too.
+// From an archive only an ONNX model is taken.
 void refuse_unless_graph(const std::string& source) {
-  const std::string name = model_file(store::file_name_of(source));
-  const std::string kind = extension_of(name);
-  if (!source.empty() && kind != ".onnx" && kind != ".xml" && store::archive_extension(name).empty())
-    refuse(source + " is no ONNX model, OpenVINO IR or archive");
+  const std::string name = store::file_name_of(source);
+  const ModelFormat* format = format_of(name);
+  const bool is_safe = format != nullptr ? !format->holds_code : !store::archive_extension(name).empty();
+  if (!source.empty() && !is_safe) refuse(source + " is no ONNX model, OpenVINO IR or archive");
 }
 
 }  // namespace
 
 void refuse_code_in_spec(const std::string& spec) {
   if (spec.empty()) return;
-  const BackendSpec parsed = parse_backend(spec);
-  if (parsed.name == "exec" || parsed.name == "torch" || parsed.name == "live") refuse("the back end " + spec);
-  for (const Option& option : parsed.options) {
-    if (may_name_code(option))
-      refuse(fmt::format("{}={} of {} may name a program or a library", option.first, option.second, parsed.name));
-  }
+  if (const auto what = code_in_spec(spec, find_built_in(parse_backend(spec).name))) refuse(*what);
 }
 
 void refuse_code_in_model(const SuiteModel& model) {

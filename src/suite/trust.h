@@ -1,4 +1,5 @@
-// A manifest may come from anyone, so what would run its author's code needs the user's word. Each function throws.
+// A manifest may come from anyone, so whatever could run its author's code needs --allow-code. These functions throw
+// unless the spec, or the model with its configuration, is known to be safe.
 #pragma once
 
 #include "suite/manifest.h"

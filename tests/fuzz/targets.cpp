@@ -1,7 +1,7 @@
 #include "fuzz/targets.h"
 
 #include "core/arrays.h"
-#include "data/eval/class_lists.h"
+#include "evaluation/dataset/class_lists.h"
 #include "formats/box_rows.h"
 #include "formats/coco.h"
 #include "formats/npy.h"

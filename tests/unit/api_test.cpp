@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/environment.h"
-#include "report/escape.h"
+#include "render/escape.h"
 #include "runtime/process.h"
 #include "twinrun/twinrun.h"
 #include "unit/support.h"

@@ -5,9 +5,9 @@
 #include <gmock/gmock.h>
 
 #include "core/random.h"
-#include "jobs/quantize/search.h"
 #include "metrics/histogram.h"
 #include "metrics/timing.h"
+#include "quantization/search.h"
 
 namespace twinrun {
 namespace {

@@ -1,5 +1,5 @@
+#include "comparison/check_accumulator.h"
 #include "core/rounding.h"
-#include "jobs/engine/tally.h"
 #include "unit/support.h"
 
 namespace twinrun {
@@ -11,22 +11,22 @@ Noise noise_of(const Tensor& reference, Precision precision) {
   const Tensor moved = changed(astype(reference, DType::float64), [&](double value, size_t) {
     return value * (1 + rounding_unit(precision) * (2 * random.uniform() - 1));
   });
-  return Noise(precision, {{"y", spread(reference, reference, moved)}});
+  return Noise(precision, {{"y", error_profile(reference, reference, moved)}});
 }
 
-bool passes(const Tensor& reference, const Tensor& test, const Rule& rule = {}) {
+bool passes(const Tensor& reference, const Tensor& test, const MatchRule& rule = {}) {
   Noise noise = noise_of(reference, rule.precision);
   return judge({"y", reference}, test, noise, rule).passed;
 }
 
-Check tally_of(const std::vector<std::pair<Tensor, Tensor>>& samples, Precision precision = Precision::fp32) {
-  Tally tally("as_configured", {precision});
+Check check_of(const std::vector<std::pair<Tensor, Tensor>>& samples, Precision precision = Precision::fp32) {
+  CheckAccumulator accumulator(CheckKind::as_configured, {precision});
   for (size_t i = 0; i < samples.size(); ++i) {
     Noise noise(precision);
     const Sample sample = {std::to_string(i), {{"x", floats({static_cast<double>(i)})}}};
-    tally.add(i, sample, {{"y", samples[i].first}}, {{"y", samples[i].second}}, noise);
+    accumulator.add(i, sample, {{"y", samples[i].first}}, {{"y", samples[i].second}}, noise);
   }
-  return tally.finish();
+  return accumulator.finish();
 }
 
 TEST(Judge, RoundingPassesOnlyAtItsOwnPrecision) {
@@ -53,14 +53,14 @@ TEST(Judge, AFewWildElementsInTheNoiseDoNotHideAnErrorInAll) {
   const Tensor reference = normal({1000});
   const Tensor wild =
       changed(reference, [](double value, size_t) { return std::abs(value) < 0.01 ? value + 5 : value; });
-  Noise noise(Precision::fp32, {{"y", spread(reference, reference, wild)}});
+  Noise noise(Precision::fp32, {{"y", error_profile(reference, reference, wild)}});
   EXPECT_FALSE(
       judge({"y", reference}, changed(reference, [](double value, size_t) { return value * 1.001; }), noise, {})
           .passed);
 }
 
 TEST(Judge, ValuesThatAreNotFiniteMustBeTheSame) {
-  const Rule loose{.criteria = {.tolerance = {.atol = 1e30}}};
+  const MatchRule loose{.criteria = {.tolerance = {.atol = 1e30}}};
   EXPECT_TRUE(passes(floats({1, NAN, INFINITY}), floats({1, NAN, INFINITY})));
   EXPECT_FALSE(passes(floats({1, 2}), floats({1, NAN}), loose));
   EXPECT_FALSE(passes(floats({1, NAN}), floats({1, 2}), loose));
@@ -76,31 +76,31 @@ TEST(Judge, IntegersAreExactUnlessTheirOwnToleranceSaysOtherwise) {
 
 TEST(Judge, AnotherShapeFails) { EXPECT_FALSE(passes(floats({1, 2}), floats({1, 2}).reshape({1, 2}))); }
 
-TEST(Tally, OneWrongSampleAmongManyFails) {
+TEST(CheckAccumulator, OneWrongSampleAmongManyFails) {
   std::vector<std::pair<Tensor, Tensor>> samples;
   for (uint64_t seed = 0; seed < 200; ++seed) samples.emplace_back(normal({10}, seed), normal({10}, seed));
-  EXPECT_EQ(tally_of(samples).verdict, Verdict::match);
+  EXPECT_EQ(check_of(samples).verdict, Verdict::match);
   samples[150].second = changed(samples[150].first, [](double value, size_t) { return value * 1.001; });
-  const Check check = tally_of(samples);
+  const Check check = check_of(samples);
   EXPECT_EQ(check.verdict, Verdict::mismatch);
   EXPECT_EQ(check.outputs[0].worst_sample, "150");
 }
 
-TEST(Tally, OutputsThatShowNothingAreInconclusive) {
+TEST(CheckAccumulator, OutputsThatShowNothingAreInconclusive) {
   for (const Tensor& dull :
        {floats({}), floats({3, 3, 3}), floats({0, 1, 1, 1e-12}), floats({NAN, NAN}), floats({1}), floats({0, 6, 6})}) {
-    EXPECT_EQ(tally_of({{dull, dull}}).verdict, Verdict::inconclusive) << dull.size();
+    EXPECT_EQ(check_of({{dull, dull}}).verdict, Verdict::inconclusive) << dull.size();
   }
   const Tensor lively = floats({0.2, 0.5, 0.3});
-  EXPECT_EQ(tally_of({{lively, lively}}).verdict, Verdict::match);
-  EXPECT_EQ(tally_of({{lively, lively}, {lively, lively}}).verdict, Verdict::inconclusive) << "it ignores its input";
-  EXPECT_EQ(tally_of({{floats({1e-9, 3e-9, 2e-9}), floats({1e-9, 3e-9, 2e-9})}}).verdict, Verdict::match);
+  EXPECT_EQ(check_of({{lively, lively}}).verdict, Verdict::match);
+  EXPECT_EQ(check_of({{lively, lively}, {lively, lively}}).verdict, Verdict::inconclusive) << "it ignores its input";
+  EXPECT_EQ(check_of({{floats({1e-9, 3e-9, 2e-9}), floats({1e-9, 3e-9, 2e-9})}}).verdict, Verdict::match);
 }
 
 TEST(Pairing, ByNameThenPositionAndNeverSilently) {
   const auto pairs = [](const Pairing& pairing) {
     std::string text;
-    for (const Pair& pair : pairing.pairs) text += pair.reference + "=" + pair.test + ":" + pair.by + " ";
+    for (const Pair& pair : pairing.pairs) text += pair.reference + "=" + pair.test + ":" + to_string(pair.by) + " ";
     return text;
   };
   EXPECT_EQ(pairs(pair_outputs({"a", "b"}, {"b", "c"}, {})), "a=c:position b=b:name ");

@@ -1,4 +1,4 @@
-#include "jobs/locate/shrink.h"
+#include "diagnosis/locate/shrink.h"
 
 #include <numeric>
 #include <set>

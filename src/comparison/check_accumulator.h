@@ -1,0 +1,65 @@
+// A check is one pass over all samples that holds one run against the reference. This file gives a check's verdict.
+#pragma once
+
+#include "data/samples.h"
+#include "detection/box_accumulator.h"
+#include "detection/score_channels.h"
+#include "verdict/output_accumulator.h"
+
+namespace twinrun {
+
+enum class CheckKind {
+  as_configured,   // The test side as the user gave it.
+  full_precision,  // The test side again, made to compute in the model's precision after it chose a lower one.
+  export_only,     // The test model on the reference's back end, which leaves the test side's runtime out.
+  other_shapes,    // The test side on inputs of other sizes.
+};
+
+// The name in results.
+std::string to_string(CheckKind kind);
+
+// A sample on which an output failed, kept for the search for causes and culprits.
+struct FailedSample {
+  size_t index = 0;
+  Sample sample;
+  Tensors reference;                // The outputs that have a partner on the test side.
+  Tensors test;                     // Their partners, under the reference's names.
+  std::vector<std::string> failed;  // The names of the outputs that failed.
+  std::map<std::string, ErrorProfile> noise;
+  double ratio = 0;  // The largest of any output.
+};
+
+// Judges the samples of one check as they come, and keeps only sums and the worst few.
+class CheckAccumulator {
+ public:
+  CheckAccumulator(CheckKind kind, MatchRule rule)
+      : kind_(kind), rule_(std::move(rule)), boxes_(rule_.criteria.box_outputs, rule_.shown_precision()) {}
+
+  // `sample.tensors` are the inputs. They are empty where those are not known, as for saved outputs.
+  void add(size_t index, const Sample& sample, const Tensors& reference, const Tensors& test, Noise& noise);
+  Check finish() const;
+  std::vector<std::string> notes() const;
+
+  CheckKind kind() const { return kind_; }
+  const MatchRule& rule() const { return rule_; }
+  const Pairing& pairing() const { return pairing_; }
+  bool is_empty() const { return samples_ == 0; }
+  // Whether the noise of some output could not be measured.
+  bool uses_stated_bound() const;
+  // The worst few, worst first.
+  const std::vector<FailedSample>& failed_samples() const { return failures_; }
+
+ private:
+  CheckKind kind_;
+  MatchRule rule_;
+  BoxAccumulator boxes_;
+  size_t samples_ = 0;
+  Pairing pairing_;
+  Tensors first_inputs_;
+  // These two have one entry for each of `pairing_.pairs`.
+  std::vector<OutputAccumulator> outputs_;
+  std::vector<ScoreChannels> scores_;
+  std::vector<FailedSample> failures_;
+};
+
+}  // namespace twinrun

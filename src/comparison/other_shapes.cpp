@@ -1,0 +1,106 @@
+#include "comparison/other_shapes.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/arrays.h"
+#include "core/progress.h"
+#include "core/text.h"
+#include "data/binding.h"
+
+namespace twinrun {
+namespace {
+
+// Axes that must change together: those of one name, and the unnamed first axes, which are the batch.
+using AxisGroups = std::map<std::string, std::vector<std::pair<size_t, size_t>>>;
+
+AxisGroups dynamic_axes(const std::vector<Port>& ports) {
+  AxisGroups groups;
+  for (size_t input = 0; input < ports.size(); ++input) {
+    const std::vector<Axis> axes = ports[input].axes.value_or(std::vector<Axis>{});
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      if (axes[axis].size < 0)
+        groups[axes[axis].name.empty() ? fmt::format("axis {}", axis) : "'" + axes[axis].name + "'"].emplace_back(input,
+                                                                                                                  axis);
+    }
+  }
+  return groups;
+}
+
+// Doubling keeps a size divisible by whatever stride divided it. The new half must not repeat the old, or rows that
+// are mixed up would still look right.
+Tensor doubled(const Tensor& tensor, size_t axis) {
+  const int64_t length = tensor.shape()[axis];
+  std::vector<int64_t> indices;
+  for (int64_t i = 0; i < 2 * length; ++i) indices.push_back(i < length ? i : 2 * length - 1 - i);
+  Tensor longer = take(tensor, axis, indices);
+  const AxisView view = axis_view(longer.shape(), axis);
+  const size_t half = view.length / 2 * view.inner * item_size(tensor.dtype());
+  for (size_t outer = 0; outer < view.outer && view.inner > 1 && half > 0; ++outer) {
+    std::byte* second = longer.mutable_data() + (2 * outer + 1) * half;
+    std::rotate(second, second + item_size(tensor.dtype()), second + half);
+  }
+  return longer;
+}
+
+}  // namespace
+
+void check_other_shapes(ComparisonRun& run, const Samples& samples, const Settings& settings) {
+  Comparison& comparison = run.comparison;
+  if (comparison.verdict != Verdict::match) return;
+  const CheckRun& base = run.find_check(CheckKind::full_precision) != nullptr
+                             ? *run.find_check(CheckKind::full_precision)
+                             : run.check_runs.front();
+  const auto signature = base.test->signature() ? base.test->signature() : base.reference->signature();
+  const AxisGroups groups = dynamic_axes(signature ? signature->ports : std::vector<Port>{});
+  if (groups.empty() || !signature) {
+    comparison.notes.emplace_back("--vary-shapes found no dynamic axis on the test side, so no other size was tried.");
+    return;
+  }
+  const Sample first = samples.at(0);
+  CheckRun& check_run = run.check_runs.emplace_back(base.reference, base.test, base.perturber,
+                                                    CheckAccumulator(CheckKind::other_shapes, base.accumulator.rule()));
+  std::vector<std::string> refusals;
+  std::vector<std::string> frozen;
+  for (const auto& [label, axes] : groups) {
+    report_progress(settings.progress, "Trying other sizes");
+    Sample sample{fmt::format("{} with {} doubled", first.name, label), first.tensors};
+    const Tensors in_port_order = adapt(first.tensors, signature->ports, base.test->side().model);
+    for (const auto& [input, axis] : axes) {
+      const auto named = std::ranges::find(sample.tensors, in_port_order[input].name, &NamedTensor::name);
+      Tensor& tensor = (named != sample.tensors.end() ? *named : sample.tensors.at(input)).tensor;
+      tensor = doubled(tensor, axis);
+    }
+    bool reference_ran = false;
+    try {
+      const Tensors expected = check_run.reference->run(sample.tensors);
+      reference_ran = true;
+      Noise noise(check_run.accumulator.rule().precision, *check_run.perturber, sample.tensors);
+      noise.set_reference(expected);
+      check_run.accumulator.add(0, sample, expected, check_run.test->run(sample.tensors), noise);
+      if (std::ranges::any_of(check_run.accumulator.failed_samples(),
+                              [&](const FailedSample& each) { return each.sample.name == sample.name; })) {
+        frozen.push_back(fmt::format("it differs with {} doubled", label));
+      }
+    } catch (const Error& error) {
+      (reference_ran ? frozen : refusals).push_back(fmt::format("it fails with {} doubled: {}", label, error.what()));
+    }
+  }
+  Check check = check_run.accumulator.is_empty() ? Check{.name = to_string(CheckKind::other_shapes),
+                                                         .precision = check_run.accumulator.rule().shown_precision()}
+                                                 : check_run.accumulator.finish();
+  if (!frozen.empty()) {
+    check.verdict = Verdict::mismatch;
+    run.add_cause({CauseKind::frozen_shape, "the test side is right at the given sizes, but " + join(frozen, "; "),
+                   "Export with that axis dynamic, and look for len(), int() or .item() on a size, which "
+                   "tracing turns into a constant."});
+  } else if (!refusals.empty()) {
+    check.verdict = std::max(check.verdict, Verdict::inconclusive);
+    check.reason = "The reference cannot take every size that is declared dynamic; " + join(refusals, "; ");
+  }
+  comparison.checks.push_back(check);
+  comparison.verdict = check.verdict;
+}
+
+}  // namespace twinrun

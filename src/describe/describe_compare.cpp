@@ -1,0 +1,169 @@
+// compare, locate and diff as a Document.
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <map>
+
+#include <fmt/format.h>
+
+#include "core/text.h"
+#include "describe/boxes.h"
+#include "describe/compare_figures.h"
+#include "describe/compare_json.h"
+#include "describe/failure_facts.h"
+
+namespace twinrun {
+namespace {
+
+std::string times(const std::optional<double>& ratio) {
+  return ratio && std::isfinite(*ratio) ? ratio_text(*ratio) + " x" : "-";
+}
+
+std::string figure(double value) { return std::isnan(value) ? "-" : fmt::format("{:.2g}", value); }
+
+std::string extreme_text(const Extreme& extreme) {
+  if (std::isnan(extreme.error)) return "-";
+  return extreme.error == 0 ? "0" : fmt::format("{:.2g} at {}", extreme.error, shape_text(extreme.index));
+}
+
+std::string check_title(const Check& check, const Comparison& comparison) {
+  const std::map<std::string, std::string> titles = {{"as_configured", "As configured"},
+                                                     {"full_precision", "Again at full precision"},
+                                                     {"export", "Both models on " + comparison.reference.name},
+                                                     {"other_shapes", "At other sizes"}};
+  const auto has_bound = [&](std::string_view bound) {
+    return std::ranges::count(check.outputs, bound, &OutputResult::bound) > 0;
+  };
+  std::string against = has_bound("tolerance") ? "the given tolerance" : "";
+  if (has_bound("type")) against = fmt::format("the stated bound for {}", to_string(check.precision));
+  if (has_bound("measured")) against = fmt::format("measured {} rounding noise", to_string(check.precision));
+  return fmt::format("{}{}: {}", titles.at(check.name), against.empty() ? "" : ", against " + against,
+                     to_string(check.verdict));
+}
+
+Table check_table(const Check& check, const Comparison& comparison) {
+  Table table{.title = check_title(check, comparison),
+              .columns = {"output", "shape", "error/noise", "largest error", "largest relative", "cosine", "SNR",
+                          "out of bounds", "top-1 changes"}};
+  for (const OutputResult& output : check.outputs) {
+    const std::string name = output.name == output.test_name ? output.name : output.name + " = " + output.test_name;
+    table.rows.push_back(
+        {name, shape_text(output.shape), times(output.noise_ratio), extreme_text(output.max_abs),
+         extreme_text(output.max_rel), std::isnan(output.cosine) ? "-" : fmt::format("{:.6f}", output.cosine),
+         std::isfinite(output.snr_db) ? fmt::format("{:.0f} dB", output.snr_db) : "-",
+         percent_text(output.out_of_bounds),
+         output.top1_rows == 0 ? "-" : fmt::format("{} of {}", output.top1_changes, output.top1_rows)});
+  }
+  return table;
+}
+
+Table layer_table(const std::vector<Layer>& layers) {
+  Table table{.title = "Layers",
+              .columns = {"error is", "error/noise", "own error/noise", "largest error", "relative L2", "layer"}};
+  for (const Layer& layer : layers) {
+    table.rows.push_back(
+        {layer.status == "made" ? "MADE" : layer.status, times(layer.noise_ratio), times(layer.own_noise_ratio),
+         figure(layer.max_abs_error), figure(layer.relative_l2),
+         layer.nodes.empty() ? layer.description : layer.description + " -> " + quoted_list(layer.nodes)});
+    table.details.push_back(fmt::format("node: {}\ntensor: {}", layer.node, layer.tensor));
+  }
+  return table;
+}
+
+void add_culprit(std::vector<Fact>& facts, const Culprit& culprit) {
+  constexpr size_t most = 12;
+  std::vector<std::string> lines = culprit.descriptions;
+  if (lines.size() > most) {
+    lines.erase(lines.begin() + 2, lines.end() - 2);
+    lines.insert(lines.begin() + 2, fmt::format("... {} more", culprit.descriptions.size() - 4));
+  }
+  for (const std::string& line : {culprit.detail, culprit.third_opinion}) {
+    if (!line.empty()) lines.push_back(line);
+  }
+  facts.push_back({"Culprit", join(lines, "\n")});
+  if (!culprit.repro.empty()) facts.push_back({"Repro", culprit.repro});
+}
+
+std::vector<Fact> findings(const Comparison& comparison, const std::string& job) {
+  std::vector<Fact> facts;
+  const auto add_once = [&](const std::string& label, const std::string& text) {
+    if (!text.empty() && std::ranges::count(facts, text, &Fact::text) == 0) facts.push_back({label, text});
+  };
+  // Checks that fail for one fault would say the same thing twice; the last is the most precise.
+  for (const Verdict verdict : {Verdict::mismatch, Verdict::inconclusive}) {
+    const auto last = std::ranges::find(comparison.checks.rbegin(), comparison.checks.rend(), verdict, &Check::verdict);
+    if (last != comparison.checks.rend()) add_once(verdict == Verdict::mismatch ? "Differs" : "Why", last->reason);
+  }
+  for (const Pattern& pattern : comparison.patterns) add_once("Where", pattern.text);
+  for (const Culprit& culprit : comparison.culprits) add_culprit(facts, culprit);
+  if (comparison.location) add_once("Locate", comparison.location->reason);
+  for (const Cause& cause : comparison.causes) {
+    facts.push_back({"Cause", cause.kind + ": " + cause.evidence});
+    add_once("Try", cause.advice);
+  }
+  if (comparison.verdict == Verdict::mismatch && comparison.causes.empty() && comparison.culprits.empty()) {
+    facts.push_back(
+        {"Cause", job == "compare" ? "None was proved. `twinrun locate` looks for the node." : "None was proved."});
+  }
+  if (comparison.error) std::ranges::copy(failure_facts(*comparison.error), std::back_inserter(facts));
+  if (!comparison.checks.empty()) add_once("Scope", comparison.scope_text);
+  for (const std::string& note : comparison.notes) add_once("Note", note);
+  return facts;
+}
+
+std::string as_lines(const std::string& first, const std::vector<Fact>& facts) {
+  std::string text = first;
+  for (const Fact& fact : facts) text += fmt::format("\n{}: {}", fact.label, fact.text);
+  return text;
+}
+
+std::string comparison_summary(const Comparison& comparison) {
+  const bool are_two = comparison.test.model != comparison.reference.model;
+  const auto name = [&](const BackendReport& side) {
+    return are_two && !side.model.empty()
+               ? fmt::format("{} on {}", std::filesystem::path(side.model).filename().string(), side.name)
+               : side.name;
+  };
+  const std::string test = name(comparison.test);
+  const std::string reference = name(comparison.reference);
+  if (comparison.verdict == Verdict::match) return fmt::format("{} gives the answers of {}.", test, reference);
+  if (comparison.verdict == Verdict::error) return fmt::format("{} could not be compared with {}.", test, reference);
+  if (comparison.verdict == Verdict::inconclusive)
+    return fmt::format("This run cannot tell whether {} gives the answers of {}.", test, reference);
+  return fmt::format("{} does not give the answers of {}.", test, reference);
+}
+
+}  // namespace
+
+Document describe(const CompareResult& result) {
+  Document document{
+      .job = result.job, .verdict = result.verdict, .provenance = result.provenance, .fields = compare_fields(result)};
+  for (const Comparison& comparison : result.comparisons) {
+    Section section{.verdict = comparison.verdict,
+                    .title = comparison.headline,
+                    .facts = findings(comparison, result.job),
+                    .figures = figures_of(comparison)};
+    for (const Check& check : comparison.checks) {
+      if (!check.outputs.empty()) section.tables.push_back(check_table(check, comparison));
+      if (!check.boxes) continue;
+      std::vector<Table> tables = box_tables(*check.boxes, false);
+      if (tables.empty()) continue;
+      tables.front().title = fmt::format("{}. Boxes: {}", check_title(check, comparison), counts_text(*check.boxes));
+      std::ranges::move(tables, std::back_inserter(section.tables));
+    }
+    if (!comparison.layers.empty()) section.tables.push_back(layer_table(comparison.layers));
+    const std::string model = comparison.test.model.empty() ? result.job : comparison.test.model;
+    document.cases.push_back({model, comparison.test.name + " against " + comparison.reference.name, comparison.verdict,
+                              as_lines(comparison.headline, section.facts)});
+    document.sections.push_back(std::move(section));
+    if (!document.error && result.verdict == Verdict::error) document.error = comparison.error;
+  }
+  if (!result.comparisons.empty())
+    document.summary = comparison_summary(*std::ranges::max_element(result.comparisons, {}, &Comparison::verdict));
+  for (const std::string& note : result.notes) {
+    if (!document.sections.empty()) document.sections.back().facts.push_back({"Note", note});
+  }
+  return document;
+}
+
+}  // namespace twinrun

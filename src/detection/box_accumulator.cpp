@@ -1,0 +1,86 @@
+#include "detection/box_accumulator.h"
+
+#include <algorithm>
+
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "detection/verdict.h"
+#include "formats/box_rows.h"
+
+namespace twinrun {
+namespace {
+
+const Tensor* output_for(const Tensors& outputs, const std::string& name, std::string_view flag) {
+  const Tensor* found = name.empty() ? nullptr : find(outputs, name);
+  if (found == nullptr && !name.empty())
+    fail_input("{} names output '{}', and those that both sides have are {}", flag, name,
+               quoted_list(names_of(outputs)));
+  return found;
+}
+
+}  // namespace
+
+bool BoxAccumulator::takes(const std::string& output) const {
+  return output == outputs_.boxes || output == outputs_.scores || output == outputs_.labels || output == outputs_.count;
+}
+
+void BoxAccumulator::add_side(const std::string& sample, const Tensors& outputs, BoxSet& set) const {
+  const Tensor& boxes = *output_for(outputs, outputs_.boxes, "--boxes");
+  const Tensor* scores = output_for(outputs, outputs_.scores, "--scores");
+  const Tensor* labels = output_for(outputs, outputs_.labels, "--labels");
+  const Tensor* count = output_for(outputs, outputs_.count, "--box-count");
+  const Shape& shape = boxes.shape();
+  if (shape.size() < 2 && boxes.size() > 0)
+    fail_input("output '{}' is {}; boxes are [boxes, columns] or [batch, boxes, columns]", outputs_.boxes,
+               type_text(boxes));
+  const int64_t columns = shape.size() < 2 ? 0 : shape.back();
+  const size_t rows = shape.size() < 2 ? 0 : static_cast<size_t>(shape[shape.size() - 2]);
+  const size_t batch = shape.size() < 2 ? 1 : element_count({shape.begin(), shape.end() - 2});
+  for (const auto& [tensor, size] : {std::pair{scores, batch * rows}, {labels, batch * rows}, {count, batch}}) {
+    if (tensor != nullptr && tensor->size() != size) {
+      fail_input(
+          "the boxes are {}, and an output that goes with them is {}. Scores and labels have one value for each box, "
+          "and a count one for each picture",
+          type_text(boxes), type_text(*tensor));
+    }
+  }
+  const BoxLayout layout = box_layout(outputs_.format.empty() ? "xyxy" : outputs_.format, outputs_.columns);
+  for (size_t picture = 0; picture < batch; ++picture) {
+    const double stated = count == nullptr ? INFINITY : item(*count, picture);
+    const auto real = static_cast<int64_t>(stated >= 0 ? std::min(stated, static_cast<double>(rows)) : 0);
+    const std::byte* first = boxes.data() + picture * rows * static_cast<size_t>(columns) * item_size(boxes.dtype());
+    BoxSet own;
+    add_box_array(Tensor::view_of(boxes.dtype(), {real, columns}, first, nullptr),
+                  fmt::format("output '{}'", outputs_.boxes), "", layout, own);
+    for (BoxList& frame : own.frames) {
+      for (Box& box : frame.boxes) {
+        if (scores != nullptr) box.set(Field::score, item(*scores, picture * rows + box.line - 1));
+        if (labels != nullptr) box.label = label_text(item(*labels, picture * rows + box.line - 1));
+      }
+      // How ONNX and OpenVINO mark the rows that fill up a fixed size.
+      std::erase_if(frame.boxes, [&](const Box& box) { return box.label == "-1" || frame.name == "-1"; });
+      frame.name = sample + (batch == 1 ? "" : fmt::format("[{}]", picture)) +
+                   (frame.name.empty() ? "" : "[" + frame.name + "]");
+      set.frames.push_back(std::move(frame));
+    }
+  }
+}
+
+void BoxAccumulator::add(const std::string& sample, const Tensors& reference, const Tensors& test) {
+  if (outputs_.boxes.empty() && !(outputs_.scores + outputs_.labels + outputs_.count).empty())
+    fail_input("--scores, --labels and --box-count go with --boxes, which names the output that holds the boxes");
+  if (outputs_.boxes.empty()) return;
+  add_side(sample, reference, sets_[0]);
+  add_side(sample, test, sets_[1]);
+  finished_.reset();
+}
+
+std::shared_ptr<const BoxComparison> BoxAccumulator::finish() const {
+  if (!finished_ && !outputs_.boxes.empty())
+    finished_ =
+        std::make_shared<BoxComparison>(judge_boxes(match_boxes(sets_[0], sets_[1], outputs_.rules, precision_)));
+  return finished_;
+}
+
+}  // namespace twinrun

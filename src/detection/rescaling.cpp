@@ -1,0 +1,128 @@
+#include "detection/rescaling.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <fmt/format.h>
+
+#include "metrics/bootstrap.h"
+
+namespace twinrun {
+namespace {
+
+using enum Field;
+
+// test = scale * reference + offset.
+struct AxisFit {
+  double scale = 1;
+  double offset = 0;
+};
+
+using Fit = std::array<AxisFit, 2>;
+using Solids = std::vector<std::pair<Solid, Solid>>;
+
+// Boxes that no longer overlap still have their scores. Without scores, equally long lists go row by row.
+std::vector<BoxPair> likely_pairs(const Matching& matching, const MatchedFrame& frame) {
+  const auto& [reference, test] = frame.boxes;
+  if (frame.pairs.size() * 2 > std::min(reference.size(), test.size())) return frame.pairs;
+  std::array<std::vector<size_t>, 2> order;
+  for (size_t side = 0; side < 2; ++side) {
+    for (size_t i = 0; i < frame.boxes[side].size(); ++i) order[side].push_back(i);
+    std::ranges::stable_sort(order[side], std::greater(), [&](size_t i) { return frame.boxes[side][i][score]; });
+  }
+  std::vector<BoxPair> pairs;
+  for (size_t i = 0, j = 0; i < order[0].size() && j < order[1].size();) {
+    const Box& ours = reference[order[0][i]];
+    const Box& theirs = test[order[1][j]];
+    const double gap =
+        ours.has(score) && theirs.has(score) && reference.size() != test.size() ? theirs[score] - ours[score] : 0;
+    if (std::abs(gap) <= matching.leeway.of(ours, score)) {
+      pairs.emplace_back(order[0][i++], order[1][j++]);
+    } else {
+      ++(gap < 0 ? i : j);
+    }
+  }
+  return pairs;
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return quantile(values, 0.5);
+}
+
+// By medians, so that clipped boxes and wrong pairs do not pull at it.
+std::optional<Fit> fit_to(const Solids& pairs) {
+  Fit fit;
+  for (size_t axis = 0; axis < 2; ++axis) {
+    const auto centre = axis == 0 ? &Solid::x : &Solid::y;
+    const auto size = axis == 0 ? &Solid::dx : &Solid::dy;
+    std::vector<double> scales;
+    for (const auto& [ours, theirs] : pairs) {
+      if (ours.*size > 0 && theirs.*size > 0) scales.push_back(theirs.*size / ours.*size);
+    }
+    if (scales.size() < 2) return std::nullopt;
+    fit[axis].scale = median(scales);
+    std::vector<double> offsets;
+    for (const auto& [ours, theirs] : pairs) offsets.push_back(theirs.*centre - fit[axis].scale * ours.*centre);
+    fit[axis].offset = median(offsets);
+  }
+  return fit;
+}
+
+std::string fit_text(const Fit& fit, const Solid& typical) {
+  std::array<std::string, 2> parts;
+  for (size_t axis = 0; axis < 2; ++axis) {
+    const double offset = std::abs(fit[axis].offset) < 0.005 * std::max(typical.dx, typical.dy) ? 0 : fit[axis].offset;
+    parts[axis] =
+        fmt::format("{:.4g} {} {} {:.4g}", fit[axis].scale, "xy"[axis], offset < 0 ? '-' : '+', std::abs(offset));
+  }
+  return fmt::format("({}, {})", parts[0], parts[1]);
+}
+
+void undo(const Fit& fit, Box& box, bool corners) {
+  for (size_t axis = 0; axis < 2; ++axis) {
+    const auto [scale, offset] = fit[axis];
+    const auto [first, second] = corners ? (axis == 0 ? std::pair{x1, x2} : std::pair{y1, y2})
+                                         : (axis == 0 ? std::pair{x, dx} : std::pair{y, dy});
+    box.set(first, (box[first] - offset) / scale);
+    box.set(second, (box[second] - (corners ? offset : 0)) / scale);
+  }
+}
+
+}  // namespace
+
+std::vector<Correction> rescalings(const Matching& matching, const std::vector<MatchedFrame>& frames) {
+  const bool corners = matching.view == View::picture;
+  if (!corners && matching.camera_axes) return {};
+  Solids all;
+  std::vector<std::optional<Fit>> each;
+  std::string example;
+  for (const MatchedFrame& frame : frames) {
+    Solids own;
+    for (const auto& [i, j] : likely_pairs(matching, frame))
+      own.emplace_back(matching.flat(frame.boxes[0][i]), matching.flat(frame.boxes[1][j]));
+    if (each.emplace_back(fit_to(own)) && example.empty())
+      example = fmt::format("{} in {}", fit_text(*each.back(), own[0].second), frame.name);
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  const auto fit = fit_to(all);
+  if (!fit) return {};
+  const std::vector<Field> fields = corners ? std::vector{x1, y1, x2, y2} : std::vector{x, y, dx, dy};
+  const std::string advice =
+      corners ? "One side has not undone a letterbox or a resize: take off the padding, then divide by the scale."
+              : "Check the range, the size of a cell and the stride in the decoding.";
+  std::vector<Correction> found = {
+      {{"scale_offset", "the test side has " + fit_text(*fit, all[0].second) + " for the reference's (x, y)", advice},
+       fields,
+       [=](Box& box, size_t) { undo(*fit, box, corners); },
+       1}};
+  if (!corners) return found;
+  found.push_back({{"scale_offset", "each frame has a scale and an offset of its own, as " + example, advice},
+                   fields,
+                   [each](Box& box, size_t frame) { undo(each[frame].value_or(Fit{}), box, true); },
+                   static_cast<size_t>(std::ranges::count_if(each, [](const auto& one) { return one.has_value(); }))});
+  return found;
+}
+
+}  // namespace twinrun

@@ -1,0 +1,11 @@
+// From matched boxes to counts, errors, reasons and a verdict.
+#pragma once
+
+#include "detection/matching.h"
+#include "twinrun/boxes_result.h"
+
+namespace twinrun {
+
+BoxComparison judge_boxes(const Matching& matching);
+
+}  // namespace twinrun

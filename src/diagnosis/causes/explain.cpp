@@ -1,0 +1,144 @@
+#include "diagnosis/causes/explain.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include <fmt/format.h>
+
+#include "core/progress.h"
+#include "diagnosis/causes/patterns.h"
+#include "diagnosis/causes/reruns.h"
+
+namespace twinrun {
+namespace {
+
+std::optional<ProvedCause> cured_by_full_precision(const Comparison& comparison) {
+  const auto has_verdict = [&](CheckKind kind, Verdict verdict) {
+    const Check* check = result_of(comparison, kind);
+    return check != nullptr && check->verdict == verdict;
+  };
+  if (!has_verdict(CheckKind::as_configured, Verdict::mismatch) ||
+      !has_verdict(CheckKind::full_precision, Verdict::match))
+    return std::nullopt;
+  return ProvedCause{
+      CauseKind::reduced_precision,
+      fmt::format("{} computes in {}, and forcing fp32 cures the mismatch", comparison.test.name,
+                  to_string(comparison.test.precision.value_or(Precision::fp32))),
+      fmt::format("Use {}:precision=fp32, or keep the sensitive layers in fp32.", comparison.test.backend)};
+}
+
+// Tries explanations until every failed output has one.
+class CauseSearch {
+ public:
+  CauseSearch(Comparison& comparison, const std::vector<FailedSample>& failures)
+      : comparison_(comparison), open_(failed_outputs(failures)) {}
+
+  // The failed outputs that have no cause yet.
+  const std::vector<std::string>& open_outputs() const { return open_; }
+
+  void attempt(const std::function<std::vector<ProvedCause>()>& search) {
+    if (open_.empty()) return;
+    try {
+      for (const ProvedCause& cause : search()) {
+        const auto is_covered = [&](const std::string& name) {
+          return cause.outputs.empty() || std::ranges::count(cause.outputs, name) > 0;
+        };
+        if (std::erase_if(open_, is_covered) > 0) found_.push_back(cause);
+      }
+    } catch (const Error& error) {
+      // The verdict is already known, so a run that fails while looking for the cause only leaves a note.
+      comparison_.notes.push_back(fmt::format("One check for a cause could not be made: {}", error.what()));
+    }
+  }
+
+  void attempt_one(const std::function<std::optional<ProvedCause>()>& search) {
+    attempt([&] {
+      const auto cause = search();
+      return cause ? std::vector{*cause} : std::vector<ProvedCause>{};
+    });
+  }
+
+  // Returns the causes, best first. A setting that cures the mismatch is added even if every output has another cause,
+  // because the user can act on it at once.
+  std::vector<ProvedCause> finish(const std::optional<ProvedCause>& optimizer = std::nullopt) {
+    for (const auto& cause : {cured_by_full_precision(comparison_), optimizer}) {
+      if (cause && std::ranges::count(found_, cause->kind, &ProvedCause::kind) == 0) found_.push_back(*cause);
+    }
+    return found_;
+  }
+
+ private:
+  Comparison& comparison_;
+  std::vector<std::string> open_;
+  std::vector<ProvedCause> found_;
+};
+
+void add_box_causes(Comparison& comparison) {
+  // The last check is the most precise.
+  for (const Check& check : std::views::reverse(comparison.checks)) {
+    if (!check.boxes || check.boxes->verdict != Verdict::mismatch) continue;
+    std::ranges::copy(check.boxes->causes, std::back_inserter(comparison.causes));
+    return;
+  }
+}
+
+std::vector<ProvedCause> find_causes(Comparison& comparison, CheckRun& check_run, const Samples& samples,
+                                     const CompareOptions& options) {
+  report_progress(options.settings.progress, "Looking for the cause");
+  const std::vector<FailedSample>& failures = check_run.accumulator.failed_samples();
+  const MatchRule& rule = check_run.accumulator.rule();
+  comparison.patterns = find_patterns(failures, rule);
+
+  CauseSearch cause_search(comparison, failures);
+  std::optional<ProvedCause> optimizer;
+  cause_search.attempt_one([&] { return train_mode_cause(check_run, options.settings); });
+  cause_search.attempt_one([&] { return strides_cause(check_run, options.settings); });
+  cause_search.attempt_one([&] { return stability_cause(check_run, samples); });
+  cause_search.attempt_one([&] {
+    optimizer = optimizer_cause(check_run);
+    return std::nullopt;
+  });
+  cause_search.attempt([&] { return output_causes(failures, rule); });
+  for (const std::string& output : std::vector(cause_search.open_outputs())) {
+    cause_search.attempt_one([&] { return tied_indices_cause(check_run, output, options.settings); });
+  }
+  cause_search.attempt_one([&] { return overflow_cause(check_run); });
+  cause_search.attempt_one([&] {
+    return narrow_grid_cause(failures, rule, [&](const FailedSample& each, Precision precision) {
+      Noise noise(precision, *check_run.perturber, each.sample.tensors);
+      noise.set_reference(each.reference);
+      return noise;
+    });
+  });
+  // If a setting of the runtime cures the mismatch, the inputs cannot be what is wrong.
+  if (!optimizer && !cured_by_full_precision(comparison))
+    cause_search.attempt_one([&] { return input_cause(check_run, options.inputs.pictures); });
+  cause_search.attempt([&] { return shape_causes(failures, rule); });
+  return cause_search.finish(optimizer);
+}
+
+}  // namespace
+
+void explain(ComparisonRun& run, const Samples& samples, const CompareOptions& options) {
+  if (run.comparison.verdict != Verdict::mismatch) return;
+  add_box_causes(run.comparison);
+  // No sample has failed if only the boxes differ, or if the error is ruinous although rounding explains it.
+  CheckRun* failed = run.most_isolating_failure();
+  const std::vector<ProvedCause> causes = failed != nullptr ? find_causes(run.comparison, *failed, samples, options)
+                                                            : CauseSearch(run.comparison, {}).finish();
+  for (const ProvedCause& cause : causes) run.add_cause(cause);
+}
+
+void explain_saved(Comparison& comparison, const CheckAccumulator& accumulator, const NoiseAt& noise_at) {
+  if (comparison.verdict != Verdict::mismatch) return;
+  add_box_causes(comparison);
+  comparison.patterns = find_patterns(accumulator.failed_samples(), accumulator.rule());
+  CauseSearch cause_search(comparison, accumulator.failed_samples());
+  cause_search.attempt([&] { return output_causes(accumulator.failed_samples(), accumulator.rule()); });
+  cause_search.attempt_one(
+      [&] { return narrow_grid_cause(accumulator.failed_samples(), accumulator.rule(), noise_at); });
+  cause_search.attempt([&] { return shape_causes(accumulator.failed_samples(), accumulator.rule()); });
+  std::ranges::transform(cause_search.finish(), std::back_inserter(comparison.causes), to_result);
+}
+
+}  // namespace twinrun

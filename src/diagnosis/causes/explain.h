@@ -1,0 +1,14 @@
+// Looks for the causes of a mismatch, and adds those that it can prove to the comparison, best first.
+#pragma once
+
+#include "comparison/comparison_run.h"
+#include "diagnosis/causes/outputs.h"
+
+namespace twinrun {
+
+void explain(ComparisonRun& run, const Samples& samples, const CompareOptions& options);
+
+// For diff, which cannot run anything again. `accumulator` is that of the most precise check that failed.
+void explain_saved(Comparison& comparison, const CheckAccumulator& accumulator, const NoiseAt& noise_at);
+
+}  // namespace twinrun

@@ -1,0 +1,91 @@
+// Values that leave the range of fp16.
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/arrays.h"
+#include "diagnosis/causes/reruns.h"
+#include "graph/cut.h"
+#include "graph/describe.h"
+
+namespace twinrun {
+namespace {
+
+bool has_new_nonfinite(const Tensors& reference, const Tensors& other) {
+  return std::ranges::any_of(reference, [&](const NamedTensor& expected) {
+    const Tensor& got = at(other, expected.name);
+    return got.shape() == expected.tensor.shape() && statistics(expected.tensor, got).nonfinite_unequal > 0;
+  });
+}
+
+// Runs the reference with its values limited to the range of fp16. If that gives the test side's outputs, says so.
+std::optional<std::string> proof(CheckRun& check_run, Overflow overflow) {
+  if (check_run.perturber->mutes_randomness()) return std::nullopt;
+  const MatchRule rule{.precision = std::max(check_run.accumulator.rule().precision, Precision::fp16),
+                       .quantized = check_run.accumulator.rule().quantized};
+  std::optional<std::string> text;
+  for (const FailedSample& each : check_run.accumulator.failed_samples()) {
+    const auto limited = check_run.perturber->run(each.sample.tensors, {.overflow = static_cast<float>(overflow)});
+    if (!limited) return std::nullopt;
+    const Tensors predicted = same_outputs(*limited, each);
+    Noise plain(rule.precision, each.noise);
+    // If limiting the values changes nothing, agreement with the test side would show only that fp16 noise is large.
+    if (worst_ratio(each.reference, predicted, plain, rule) <= rule.limit()) return std::nullopt;
+    Noise noise(rule.precision, *check_run.perturber, each.sample.tensors, overflow);
+    noise.set_reference(predicted);
+    const double ratio = worst_ratio(predicted, each.test, noise, rule, policy::few_noise_runs);
+    // Runtimes differ in how NaN spreads. So if fp16 is known to be in use, NaN need not be in the same places.
+    const bool uses_fp16 = check_run.accumulator.rule().precision == Precision::fp16;
+    if (is_cured(each.ratio, ratio, rule)) {
+      text = "limiting the reference to that range gives the test side's answer " + cure_text(ratio);
+    } else if (uses_fp16 && has_new_nonfinite(each.reference, predicted) &&
+               has_new_nonfinite(each.reference, each.test)) {
+      text = "limiting the reference to that range gives NaN or infinity too";
+    } else {
+      return std::nullopt;
+    }
+  }
+  return text;
+}
+
+void name_first_node(ProvedCause& cause, const CheckRun& check_run) {
+  const ModelOnBackend& side = check_run.reference->side();
+  if (!side.can_cut()) return;
+  const graph::Model& model = side.onnx();
+  const std::vector<std::string> tensors = graph::inner_tensors(model);
+  const Tensors values = Runner(side.with(graph::exposing(model, tensors)))
+                             .run(check_run.accumulator.failed_samples().front().sample.tensors);
+  for (const std::string& name : tensors) {
+    const Tensor& value = at(values, name);
+    const Statistics own = statistics(value, value);
+    const double largest = own.reference_peak();
+    const auto node = model.producer(name);
+    if (!is_float(value.dtype()) || largest <= largest_fp16 || !node) continue;
+    cause.node = model.nodes()[*node].name;
+    cause.evidence +=
+        fmt::format(". The first is {}, which reaches {:.3g}", graph::describe(model, *node, values), largest);
+    cause.advice =
+        fmt::format("Keep {} and the nodes that read its result in fp32, or scale its input down.", cause.node);
+    return;
+  }
+}
+
+}  // namespace
+
+std::optional<ProvedCause> overflow_cause(CheckRun& check_run) {
+  const auto used = check_run.test->report().precision;
+  const Precision allowed = check_run.accumulator.rule().precision;
+  if (used && used != Precision::fp16 && allowed != Precision::fp16 && allowed != Precision::int8) return std::nullopt;
+  for (const Overflow overflow : {Overflow::to_infinity, Overflow::saturates}) {
+    const auto text = proof(check_run, overflow);
+    if (!text) continue;
+    ProvedCause cause{CauseKind::overflow, "values pass 65,504, the largest in fp16: " + *text,
+                      "Keep the layers with large values in fp32, or use bf16.",
+                      failed_outputs(check_run.accumulator.failed_samples())};
+    name_first_node(cause, check_run);
+    return cause;
+  }
+  return std::nullopt;
+}
+
+}  // namespace twinrun

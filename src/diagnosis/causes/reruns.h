@@ -1,0 +1,24 @@
+// The causes that are proved by running something again. Each takes a check that has a failed sample.
+#pragma once
+
+#include "comparison/check_run.h"
+#include "diagnosis/causes/fit.h"
+
+namespace twinrun {
+
+// Gives nondeterministic or stale_state.
+std::optional<ProvedCause> stability_cause(CheckRun& check_run, const Samples& samples);
+std::optional<ProvedCause> optimizer_cause(CheckRun& check_run);
+std::optional<ProvedCause> train_mode_cause(CheckRun& check_run, const Settings& settings);
+// A live callable that is right only on contiguous inputs.
+std::optional<ProvedCause> strides_cause(CheckRun& check_run, const Settings& settings);
+std::optional<ProvedCause> overflow_cause(CheckRun& check_run);
+// Indices from TopK, ArgMax or ArgMin that differ where the values that they pick are equal.
+std::optional<ProvedCause> tied_indices_cause(CheckRun& check_run, const std::string& output, const Settings& settings);
+// Channel order, scale, layout, and inputs that are swapped.
+std::optional<ProvedCause> input_cause(CheckRun& check_run, const PictureOptions& pictures);
+
+// Picks, from another run of the reference, the same outputs as the failed sample holds.
+Tensors same_outputs(const Tensors& outputs, const FailedSample& failure);
+
+}  // namespace twinrun

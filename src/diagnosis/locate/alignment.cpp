@@ -1,0 +1,112 @@
+#include "diagnosis/locate/alignment.h"
+
+#include <algorithm>
+
+#include "core/arrays.h"
+#include "diagnosis/locate/replay.h"
+#include "diagnosis/locate/values.h"
+#include "graph/operators.h"
+
+namespace twinrun {
+namespace {
+
+double norm_of(const Tensor& tensor) { return std::sqrt(statistics(tensor, tensor).reference_squares); }
+
+Tensor sorted(const Tensor& tensor) {
+  std::vector<double> values = to_doubles(tensor);
+  std::ranges::sort(values, [](double a, double b) { return std::strong_order(a, b) < 0; });
+  return from_doubles(tensor.dtype(), tensor.shape(), values);
+}
+
+}  // namespace
+
+Aligner::Aligner(const CheckRun& check_run, const Tensors& inputs, const Settings& settings)
+    : reference_(check_run.reference->side()),
+      test_(on_reference_runtime(reference_, check_run.test->side(), settings)),
+      rule_(check_run.accumulator.rule().for_inner_tensors()),
+      pairs_(check_run.accumulator.pairing().pairs),
+      noise_(rule_.precision) {
+  // Steps that only the test model has are imitated on the reference, whose tensors the noise is needed for.
+  if (rule_.quantized && !check_run.reference->own_precision().quantized) rule_.precision = Precision::int8;
+  const auto trace = reference_.backend->capabilities().trace_calls;
+  const ModelOnBackend exposed = trace ? reference_.with(*trace) : expose_all(reference_);
+  reference_values_ = trace ? Runner(exposed).run(inputs) : Recorder(reference_).run(inputs);
+  test_values_ = Recorder(test_).run(inputs);
+  Perturber perturber(exposed, exposed, settings);
+  Noise measured(rule_.precision, perturber, inputs);
+  measured.set_reference(reference_values_, true);
+  measured.add_runs_up_to(policy::few_noise_runs);
+  noise_ = Noise(rule_.precision, measured.measured());
+  noise_.set_reference({}, true);
+  for (size_t i = 0; i < reference_values_.size(); ++i) {
+    const auto& [name, value] = reference_values_[i];
+    const ErrorProfile whole = whole_tensor_only(noise_.of(name, value));
+    by_size_[value.size()].push_back(
+        {i, norm_of(value), whole.bands.empty() ? 0 : whole.bands.front().l2 * rule_.limit()});
+  }
+}
+
+Judgement Aligner::judge_against(const std::string& reference_tensor, const Tensor& value) {
+  return judge({reference_tensor, at(reference_values_, reference_tensor)}, value, noise_, rule_);
+}
+
+std::optional<std::string> Aligner::paired_output(const std::string& test_output) const {
+  const auto pair = std::ranges::find(pairs_, test_output, &Pair::test);
+  return pair == pairs_.end() ? std::nullopt : std::optional(pair->reference);
+}
+
+std::optional<Counterpart> Aligner::find_counterpart(const Tensor& value, bool any_order) {
+  std::optional<Counterpart> best;
+  std::vector<std::string> equals;
+  const double norm = norm_of(value);
+  for (const Known& known : by_size_[value.size()]) {
+    // Two tensors are at least as far apart as their norms are, which rules out nearly all pairs at no cost.
+    if (std::abs(norm - known.norm) > known.allowed) continue;
+    const auto& [name, expected] = reference_values_[known.index];
+    Judgement judgement = judge_against(name, value.reshape(expected.shape()));
+    if (!judgement.passed && any_order) {
+      Noise whole(rule_.precision, {{name, whole_tensor_only(noise_.of(name, expected))}});
+      judgement =
+          judge({name, sorted(expected)}, sorted(value).reshape(expected.shape()), whole, {rule_.precision, true});
+    }
+    if (judgement.passed && (!best || judgement.ratio < best->judgement.ratio)) best = {name, judgement};
+    if (judgement.passed) equals.push_back(name);
+  }
+  if (best) best->equals = equals;
+  return best;
+}
+
+Alignment Aligner::align(const Tensors& given, bool any_order) {
+  const graph::Model& model = test_.onnx();
+  Alignment alignment{.values = test_values_};
+  if (!given.empty()) {
+    ++runs_;
+    const Tensors changed = run_from(test_, given, test_values_, graph::inner_tensors(model));
+    for (auto& [name, value] : alignment.values) {
+      if (const Tensor* now = find(changed, name)) value = *now;
+    }
+  }
+  for (const auto& [name, value] : alignment.values) {
+    // Whatever a wrong Transpose gives is the reference's values in some order.
+    const auto producer = model.producer(name);
+    const bool computed = producer && !graph::only_moves(model.nodes()[*producer]);
+    if (auto counterpart = find_counterpart(value, any_order && computed)) alignment.counterparts[name] = *counterpart;
+  }
+  std::vector<std::string> open;
+  for (const Pair& pair : pairs_) {
+    if (!judge_against(pair.reference, at(alignment.values, pair.test)).passed) open.push_back(pair.test);
+  }
+  std::set<size_t> diverging;
+  while (!open.empty()) {
+    const auto producer = model.producer(open.back());
+    open.pop_back();
+    if (!producer || !diverging.insert(*producer).second) continue;
+    for (const std::string& read : model.nodes()[*producer].reads) {
+      if (!model.is_constant(read) && !alignment.counterparts.contains(read)) open.push_back(read);
+    }
+  }
+  alignment.diverging = {diverging.begin(), diverging.end()};
+  return alignment;
+}
+
+}  // namespace twinrun

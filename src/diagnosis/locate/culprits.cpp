@@ -1,0 +1,138 @@
+#include "diagnosis/locate/culprits.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/progress.h"
+#include "data/provenance.h"
+#include "diagnosis/locate/calls.h"
+#include "diagnosis/locate/neighbours.h"
+#include "diagnosis/locate/one_model.h"
+#include "diagnosis/locate/opinion.h"
+#include "diagnosis/locate/two_models.h"
+
+namespace twinrun {
+namespace {
+
+// Opinions on further culprits of the same search would mostly repeat these.
+constexpr size_t most_opinions = 8;
+
+// A cause that would make every cut of the model fail, or fail at random.
+std::optional<std::string_view> whole_model_cause(const ComparisonRun& run) {
+  for (const CauseKind kind : run.cause_kinds) {
+    // Without a run at full precision to search in, a runtime that computes in less is off in every node.
+    const bool is_imprecise_throughout = kind == CauseKind::reduced_precision && !run.precisions.has_rerun;
+    if (row_of(kind).reach == CauseReach::whole_run || is_imprecise_throughout) return row_of(kind).name;
+  }
+  return std::nullopt;
+}
+
+Findings inconclusive(const std::string& why) { return {{"inconclusive", "Inconclusive: " + why}}; }
+
+Findings search_runtime(const ComparisonRun& run, const CheckRun& check_run, const Settings& settings) {
+  const ModelOnBackend& test = check_run.test->side();
+  if (!test.can_cut()) {
+    return inconclusive(test.graph ? "the command has no {model}, so it cannot be given parts of the model."
+                                   : "only an ONNX model can be cut into parts, and the test side's is not one.");
+  }
+  OneModel task{.reference = on_reference_runtime(check_run.reference->side(), test, settings),
+                .test = test,
+                .perturber = check_run.perturber,
+                .rule = check_run.accumulator.rule()};
+  task.known_to_fail = run.precisions.same_model && check_run.reference->side().can_cut();
+  if (task.known_to_fail) task.measured = check_run.accumulator.failed_samples();
+  if (!task.known_to_fail) task.perturber = std::make_shared<Perturber>(task.reference, task.reference, settings);
+  for (const FailedSample& each : check_run.accumulator.failed_samples()) task.samples.push_back(each.sample.tensors);
+  const ModelOnBackend evaluator = evaluator_side(settings);
+  const std::future<void> started = start_evaluator(evaluator, test.onnx());
+  Findings findings = locate_in_runtime(task, settings);
+  started.wait();
+  for (size_t i = 0; i < std::min(findings.found.size(), most_opinions); ++i) {
+    report_progress(settings.progress, "Asking for a third opinion");
+    ask_third_opinion(findings.found[i], task.reference, evaluator);
+  }
+  if (findings.found.empty() && task.known_to_fail &&
+      check_run.accumulator.rule().tolerance_for(check_run.accumulator.failed_samples().front().failed.front())) {
+    findings.location.reason =
+        "Inconclusive: no part of the model differs by more than rounding explains. The given tolerance may be too "
+        "tight.";
+  }
+  return findings;
+}
+
+Findings search(ComparisonRun& run, const Settings& settings) {
+  const CheckRun* sharpest = run.most_isolating_failure();
+  const auto loses_boxes = [](const Check& check) { return check.boxes && check.boxes->verdict == Verdict::mismatch; };
+  if (sharpest == nullptr && std::ranges::any_of(run.comparison.checks, loses_boxes))
+    return inconclusive("only the boxes differ, and nodes are judged element by element. Run locate without --boxes.");
+  if (sharpest == nullptr) return inconclusive("no sample differs by more than rounding explains, so no node does.");
+  const bool two_graphs =
+      !run.precisions.same_model && sharpest->reference->side().can_cut() && sharpest->test->side().graph;
+  // Without a separate check of the export, both models already ran on one back end.
+  const bool export_fails =
+      two_graphs && (sharpest->accumulator.kind() == CheckKind::export_only || run.scope == Scope::export_only);
+  Findings findings = export_fails ? locate_in_export(*sharpest, settings) : Findings{{"none"}};
+
+  bool calls_differ = false;
+  if (can_align_calls(*sharpest)) {
+    findings = locate_in_calls(*sharpest, settings);
+    calls_differ = !findings.found.empty();
+  }
+
+  const CheckRun* runtime = nullptr;
+  for (const CheckKind kind : {CheckKind::other_shapes, CheckKind::as_configured, CheckKind::full_precision}) {
+    if (const CheckRun* check_run = run.find_check(kind);
+        check_run != nullptr && !check_run->accumulator.failed_samples().empty())
+      runtime = check_run;
+  }
+  if (runtime == nullptr || (export_fails && runtime == sharpest)) return findings;
+  if (const auto cause = whole_model_cause(run)) {
+    return export_fails || calls_differ
+               ? findings
+               : Findings{{"none", fmt::format("No node is blamed: the cause, {}, belongs to the whole run.", *cause)}};
+  }
+  Findings more = search_runtime(run, *runtime, settings);
+  if (export_fails || calls_differ) {
+    findings.location.probes += more.location.probes;
+    std::ranges::move(more.found, std::back_inserter(findings.found));
+    std::ranges::stable_sort(findings.found, std::greater(),
+                             [](const Finding& each) { return each.culprit.output_noise_ratio; });
+    return findings;
+  }
+  if (more.location.answer != "none") return more;
+  if (findings.location.answer == "inconclusive") return findings;
+  return inconclusive(can_align_calls(*sharpest)
+                          ? "the export and the runtime agree with the model while its calls are recorded, so "
+                            "recording changes what it computes."
+                          : "the test side runs its own model as an unoptimised runtime does, so the difference came "
+                            "with the export. Only an ONNX or a PyTorch reference can be aligned with it.");
+}
+
+}  // namespace
+
+void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& settings) {
+  Comparison& comparison = run.comparison;
+  if (comparison.verdict != Verdict::mismatch) {
+    if (comparison.verdict == Verdict::match) comparison.location = {"none"};
+    return;
+  }
+  Findings findings;
+  try {
+    findings = search(run, settings);
+  } catch (const Error& error) {
+    findings = inconclusive(fmt::format("the model could not be taken apart: {}", error.what()));
+  }
+  comparison.location = findings.location;
+  for (Finding& finding : findings.found) {
+    if (const auto why = repro != nullptr ? repro->add(finding, comparison, this_machine()) : std::nullopt) {
+      comparison.notes.push_back(
+          fmt::format("No reproducer was written for {}: {}", finding.culprit.descriptions.front(), *why));
+    }
+    if (const auto& model = run.check_runs.front().test->side().graph)
+      finding.culprit.neighbours = among_neighbours(*model, finding.culprit.nodes);
+    comparison.culprits.push_back(finding.culprit);
+  }
+}
+
+}  // namespace twinrun

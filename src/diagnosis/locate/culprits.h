@@ -1,0 +1,12 @@
+// Chooses how to search a comparison that mismatches, and puts the culprits into it.
+#pragma once
+
+#include "comparison/comparison_run.h"
+#include "diagnosis/locate/repro.h"
+
+namespace twinrun {
+
+// `repro` may be null.
+void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& settings);
+
+}  // namespace twinrun

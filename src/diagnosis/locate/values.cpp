@@ -1,0 +1,20 @@
+#include "diagnosis/locate/values.h"
+
+#include "data/binding.h"
+#include "graph/cut.h"
+
+namespace twinrun {
+
+ModelOnBackend expose_all(const ModelOnBackend& side) {
+  return side.with(graph::exposing(side.onnx(), graph::inner_tensors(side.onnx())));
+}
+
+Recorder::Recorder(const ModelOnBackend& side) : runner_(expose_all(side)) {}
+
+Tensors Recorder::run(const Tensors& inputs) {
+  Tensors values = adapt(inputs, runner_.side().onnx().inputs(), runner_.side().model);
+  for (NamedTensor& named : runner_.run(values)) values.push_back(std::move(named));
+  return values;
+}
+
+}  // namespace twinrun

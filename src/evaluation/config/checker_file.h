@@ -1,0 +1,26 @@
+// Accuracy Checker's configurations. docs/accuracy-checker.md lists what is supported.
+#pragma once
+
+#include "evaluation/config/recipe.h"
+#include "formats/yaml.h"
+
+namespace twinrun {
+
+// What Accuracy Checker takes on its command line.
+struct CheckerPaths {
+  fs::path config;
+  fs::path definitions;  // Empty: dataset_definitions.yml, beside the configuration or above it.
+  fs::path source;
+  fs::path model;  // A file, or a folder to look in.
+  std::string entry;
+};
+
+bool is_checker_file(const Setting& root);
+Recipe read_checker_file(const Setting& root, const CheckerPaths& paths);
+
+// Each reads one list of a dataset, and throws on a component or an option that is not supported.
+void read_checker_preprocessing(Recipe& recipe, const Setting& list);
+void read_checker_postprocessing(Recipe& recipe, const Setting& list);
+void read_checker_metrics(Recipe& recipe, const Setting& list);
+
+}  // namespace twinrun

@@ -1,0 +1,42 @@
+// The samples of a dataset and their labels. Pictures, videos and clouds are only listed here.
+#pragma once
+
+#include "core/box.h"
+#include "core/instance.h"
+#include "evaluation/config/recipe.h"
+#include "formats/array_file.h"
+
+namespace twinrun {
+
+struct Item {
+  std::string name;             // Its path under the data's folder, or its row in the arrays.
+  std::vector<int64_t> labels;  // Classes.
+  // In a folder of frames: where they start and how many there are; or else exactly which.
+  int64_t first_frame = 0;
+  int64_t frame_count = 0;
+  std::vector<int64_t> frames;
+};
+
+struct Category {
+  std::string id;
+  std::string name;
+};
+
+struct Dataset {
+  Task task = Task::classification;
+  std::vector<Item> items;
+  std::vector<ArrayFile> arrays;  // If there are any, item i is their row i.
+  bool has_labels = false;
+  std::vector<Category> classes;  // May be empty for classification and segmentation.
+  std::vector<Instance> objects;  // Detection: `image` is the item.
+  bool is_voc = false;
+  std::vector<BoxList> kitti;  // Lidar: one for each item.
+  std::vector<std::string> notes;
+};
+
+Dataset open_dataset(const Recipe& recipe);
+
+// A sample's name without folders and extension, which its labels and calibration go by.
+std::string stem_of(const Item& item);
+
+}  // namespace twinrun

@@ -1,0 +1,109 @@
+#include "evaluation/dataset/plan.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "data/pillars.h"
+#include "evaluation/config/checker_file.h"
+#include "evaluation/config/recipe_file.h"
+#include "model/format.h"
+
+namespace twinrun {
+namespace {
+
+void check_task(const Recipe& recipe, const Dataset& dataset) {
+  const Task task = dataset.task;
+  const bool decodes = recipe.decoding.kind != Decoding::Kind::none || !recipe.decode_function.empty();
+  const bool of_boxes = task == Task::detection || task == Task::lidar;
+  if (of_boxes && !decodes) {
+    fail_input(
+        "detection needs to know what the model's outputs are. Set `decode` to {}, or to file.py:function; or use a "
+        "preset",
+        task == Task::lidar ? "pointpillars or boxes" : "ssd, yolov5, yolov8, yolox, detr or boxes");
+  }
+  const Decoding::Kind kind = recipe.decoding.kind;
+  if (kind != Decoding::Kind::none &&
+      (!of_boxes || (kind != Decoding::Kind::boxes && (task == Task::lidar) != (kind == Decoding::Kind::pointpillars))))
+    fail_input("`decode` does not go with the task, which is {}", task_names[static_cast<size_t>(task)]);
+  if (task == Task::video && !recipe.frames && !recipe.clip_set && recipe.preprocess_function.empty() &&
+      dataset.arrays.empty())
+    fail_input(
+        "videos need `frames`, which says how frames are picked, or a preset: tsn, tsm, i3d, slowonly or slowfast");
+  if (task == Task::lidar && (recipe.preprocess_function.empty() || kind == Decoding::Kind::pointpillars))
+    check_grid(recipe.pillars);
+  if (task != Task::lidar && dataset.arrays.empty() && !recipe.steps && recipe.preprocess_function.empty()) {
+    fail_input(
+        "pictures need the preprocessing that the model was trained with. Give --preset imagenet, or `preprocess` in a "
+        "configuration; `preprocess: []` feeds the pixels as they are");
+  }
+  const auto multiplies = [](const Step& step) {
+    return std::holds_alternative<Crop>(step) && std::get<Crop>(step).kind != Crop::Kind::center;
+  };
+  if (task > Task::video && recipe.steps && std::ranges::any_of(*recipe.steps, multiplies))
+    fail_input("three_crop and ten_crop are for classes, and the task is {}", task_names[static_cast<size_t>(task)]);
+}
+
+void check_unused(const Recipe& recipe, const Dataset& dataset) {
+  const auto refuse_if = [](bool is_unused, const char* key, const char* where) {
+    if (is_unused) fail_input("`{}` does nothing here: it is for {}. Take it out", key, where);
+  };
+  const bool of_classes = dataset.task <= Task::video;
+  refuse_if(!recipe.split.empty() && (of_classes || !dataset.arrays.empty() || extension_of(recipe.labels) == ".json"),
+            "split", "labels that are a folder");
+  refuse_if(recipe.colors != Colors::rgb && !recipe.steps && recipe.preprocess_function.empty(), "channels",
+            "pictures that go through the steps of `preprocess`");
+  refuse_if(recipe.ignore_label != Recipe().ignore_label && dataset.task != Task::segmentation, "ignore_label",
+            "segmentation");
+  refuse_if(recipe.label_offset != 0 && (dataset.task == Task::detection || dataset.task == Task::lidar),
+            "label_offset", "classes and label maps; boxes take `decode: {first_class: N}`");
+}
+
+}  // namespace
+
+Plan make_plan(const DatasetOptions& options) {
+  Plan plan{.skip_bad = options.skip_bad};
+  Recipe& recipe = plan.recipe;
+  std::vector<Setting> layers;
+  if (!options.config.empty()) layers.push_back(Setting::load(options.config));
+  if (!layers.empty() && is_checker_file(layers.front())) {
+    recipe = read_checker_file(layers.front(),
+                               {options.config, options.definitions, options.source, options.model, options.entry});
+    layers.clear();
+  } else if (!options.definitions.empty() || !options.source.empty() || !options.entry.empty()) {
+    fail_input("--definitions, --source and --entry are for Accuracy Checker's configurations, and none was given");
+  }
+  for (const std::string& text : options.overrides) layers.push_back(Setting::parse(text, "--set", ""));
+  apply_settings(recipe, layers);
+  if (!options.model.empty() && (!fs::is_directory(options.model) || recipe.metric_names.empty()))
+    recipe.model = options.model;
+  if (!options.data.empty()) recipe.data = options.data;
+  if (!options.labels.empty()) recipe.labels = options.labels;
+  plan.dataset = open_dataset(recipe);
+  check_task(recipe, plan.dataset);
+  if (recipe.metric_names.empty()) check_unused(recipe, plan.dataset);
+  if (plan.dataset.task == Task::lidar && plan.dataset.has_labels && recipe.calibration.empty()) {
+    recipe.calibration = (recipe.labels / "../calib").lexically_normal();
+    if (!fs::is_directory(recipe.calibration))
+      fail_input(
+          "KITTI's labels are in the camera's axes, and there is no {}. Name the folder of calibrations under `calib`",
+          recipe.calibration.string());
+  }
+  plan.files = {options.config,
+                options.definitions,
+                recipe.labels,
+                recipe.split,
+                model_file(recipe.preprocess_function),
+                model_file(recipe.decode_function)};
+  return plan;
+}
+
+std::string samples_stamp(const Plan& plan) {
+  std::vector<std::string> lines;
+  for (const Item& item : plan.dataset.items)
+    lines.push_back(fmt::format(
+        "{} {}", item.name, stamp_of(plan.dataset.arrays.empty() ? plan.recipe.data / item.name : plan.recipe.data)));
+  return join(lines, "\n");
+}
+
+}  // namespace twinrun

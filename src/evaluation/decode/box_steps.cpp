@@ -1,0 +1,62 @@
+#include "evaluation/decode/box_steps.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+namespace twinrun {
+namespace {
+
+// Always from above. It stops once `most` are kept.
+void suppress(std::vector<Detection>& detections, const BoxStep& step, size_t most) {
+  std::map<int64_t, std::vector<std::pair<Solid, Footprint>>> winners;
+  std::vector<Detection> kept;
+  for (const Detection& each : detections) {
+    const double edge = step.counts_edges ? 1 : 0;
+    const Solid flat{
+        .x = each.box.x, .y = each.box.y, .dx = each.box.dx + edge, .dy = each.box.dy + edge, .yaw = each.box.yaw};
+    const Footprint print = footprint(flat);
+    auto& rivals = winners[step.across_classes ? 0 : each.label];
+    const auto beats_it = [&](const auto& rival) {
+      const Footprint& other = rival.second;
+      return other.x1 < print.x2 && print.x1 < other.x2 && other.y1 < print.y2 && print.y1 < other.y2 &&
+             iou(rival.first, flat) > step.value;
+    };
+    if (std::ranges::any_of(rivals, beats_it)) continue;
+    rivals.emplace_back(flat, print);
+    kept.push_back(each);
+    if (kept.size() == most) break;
+  }
+  detections = std::move(kept);
+}
+
+void clip(double& centre, double& length, int64_t size) {
+  const double low = std::clamp(centre - length / 2, 0.0, static_cast<double>(size));
+  const double high = std::clamp(centre + length / 2, 0.0, static_cast<double>(size));
+  centre = (low + high) / 2;
+  length = high - low;
+}
+
+}  // namespace
+
+void apply_steps(std::vector<Detection>& detections, const std::vector<BoxStep>& steps, std::array<int64_t, 2> size) {
+  std::erase_if(detections, [](const Detection& each) {
+    const Solid& box = each.box;
+    return !std::isfinite(static_cast<float>(box.x + box.y + box.z + box.dx + box.dy + box.dz + box.yaw) + each.score);
+  });
+  std::ranges::stable_sort(detections, std::greater(), &Detection::score);
+  for (auto step = steps.begin(); step != steps.end(); ++step) {
+    if (step->kind == BoxStep::Kind::nms) {
+      const bool is_capped = step + 1 != steps.end() && step[1].kind == BoxStep::Kind::top_k;
+      suppress(detections, *step, is_capped ? static_cast<size_t>(step[1].value) : SIZE_MAX);
+    } else if (step->kind == BoxStep::Kind::min_score) {
+      std::erase_if(detections, [&](const Detection& each) { return each.score < step->value; });
+    } else if (step->kind == BoxStep::Kind::top_k) {
+      detections.resize(std::min(detections.size(), static_cast<size_t>(step->value)));
+    } else {
+      for (Detection& each : detections) clip(each.box.x, each.box.dx, size[1]), clip(each.box.y, each.box.dy, size[0]);
+    }
+  }
+}
+
+}  // namespace twinrun

@@ -1,0 +1,27 @@
+// From a model's outputs for one sample to its prediction, which is one tensor:
+//   classes       float32 [classes], or int64 [1] from a model that gives only its best class
+//   detection     float32 [boxes, 6]: x1 y1 x2 y2 score class, in the picture's pixels
+//   lidar         float32 [boxes, 9]: x y z dx dy dz yaw class score
+//   segmentation  int16 [height, width], with -1 where the model did not see the picture
+#pragma once
+
+#include "evaluation/preprocess/batcher.h"
+
+namespace twinrun {
+
+// `runs` has the sample's rows of each run that it was in.
+Tensor decode_classes(const std::vector<Tensors>& runs, const Recipe& recipe, const Prepared& sample, Remarks& remarks);
+Tensor decode_detections(const Tensors& outputs, const Decoding& decoding, const Placement& placement);
+Tensor decode_lidar(const Tensors& outputs, const Recipe& recipe);
+Tensor decode_label_scores(const Tensors& outputs, const Recipe& recipe, const Placement& placement, Remarks& remarks);
+
+// By its name, or its place counted from 0. With no name: the first. `key` is where the name came from.
+const Tensor& pick_output(const Tensors& outputs, const std::string& name, std::string_view key);
+const Tensor& main_output(const Tensors& outputs, const Recipe& recipe, Remarks& remarks);
+
+// float32 [rows, columns]. Throws, saying what `wanted` it, unless the last axis is the columns and only one more is
+// long.
+Tensor as_matrix(const Tensor& tensor, std::string_view wanted);
+std::string outputs_text(const Tensors& outputs);
+
+}  // namespace twinrun

@@ -1,0 +1,11 @@
+// Which frames of a video a model sees, as mmaction2 picks them at test time.
+#pragma once
+
+#include "evaluation/config/recipe.h"
+
+namespace twinrun {
+
+// From zero, clip after clip.
+std::vector<int64_t> sample_frames(const FrameSampling& sampling, int64_t total_frames);
+
+}  // namespace twinrun

@@ -1,0 +1,101 @@
+#include "evaluation/scoring/conclusion.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include "core/progress.h"
+#include "core/text.h"
+#include "evaluation/scoring/detections.h"
+#include "formats/picture.h"
+#include "formats/pixels.h"
+
+namespace twinrun {
+namespace {
+
+constexpr double usual_drop = 0.01;
+constexpr size_t most_thumbnails = 24;
+
+// With a handful of flips the bootstrap is too sure of itself, and the exact test is not.
+void temper_by_mcnemar(EvalResult& result, const Recipe& recipe) {
+  for (size_t i = 0; i < result.runs.size(); ++i) {
+    for (Difference& change : result.results[i].differences) {
+      const bool is_top1 = change.metric == "top1" ||
+                           std::ranges::count(recipe.metric_names, std::pair(change.metric, std::string("top1"))) > 0;
+      if (is_top1 && result.runs[i].mcnemar && result.runs[i].mcnemar->p_value > 0.05) change.significant = false;
+    }
+  }
+}
+
+void cast_doubt(EvalResult& result, const std::string& reason) {
+  if (result.verdict > Verdict::match) return;
+  result.verdict = Verdict::inconclusive;
+  result.notes.push_back(fmt::format("The gate shows nothing: {}.", reason));
+}
+
+void hold_against_references(EvalResult& result, const Recipe& recipe, std::optional<double> reference,
+                             std::optional<double> max_drop) {
+  for (const Scores& scores : result.results) {
+    if (reference) {
+      const double value = scores.metrics.at(result.metric);
+      if (std::isnan(value) && &scores == &result.results.front())
+        return cast_doubt(result, result.metric + " is undefined on these samples");
+      if (*reference <= max_drop.value_or(usual_drop))
+        cast_doubt(result, "the reference value is no more than the drop that is allowed");
+      add_gate(result, {fmt::format("{} of {} is {:.4f}, and may be {:g} below the reference value of {:g}",
+                                    result.metric, scores.name, value, max_drop.value_or(usual_drop), *reference),
+                        *reference - value <= max_drop.value_or(usual_drop) + 1e-12});
+    }
+    for (const auto& [metric, expected, absolute, relative] :
+         result.has_labels ? recipe.references : std::vector<Reference>()) {
+      const double value = scores.metrics.at(metric);
+      const double gap = std::abs(value - expected);
+      const std::string text = fmt::format("{} of {} is {:.4f}, and the configuration's reference is {:g}", metric,
+                                           scores.name, value, expected);
+      if (absolute || relative) {
+        add_gate(result,
+                 {text, gap <= std::min(absolute.value_or(1), relative.value_or(INFINITY) * std::max(expected, 1e-30)) +
+                                   1e-12});
+      } else if (&scores == &result.results.front()) {
+        result.notes.push_back(text + ". With no threshold, that is no gate.");
+      }
+    }
+  }
+}
+
+void add_thumbnails(BackendRun& run, const Plan& plan) {
+  for (Flip& flip : std::span(run.flips).first(std::min(run.flips.size(), most_thumbnails))) {
+    const fs::path file = plan.recipe.data / flip.sample;
+    try {
+      if (plan.dataset.arrays.empty() && is_picture(file))
+        flip.thumbnail = scene_of(decode_picture(file, Colors::bgr), 160);
+    } catch (const Error&) {  // The user's own function may read what OpenCV cannot.
+      flip.thumbnail = {};
+    }
+  }
+}
+
+}  // namespace
+
+EvalOptions with_gates_of(const Recipe& recipe, EvalOptions options) {
+  if (!options.contrast.max_drop) options.contrast.max_drop = recipe.max_drop;
+  if (options.contrast.metric.empty()) options.contrast.metric = recipe.metric;
+  if (!options.reference) options.reference = recipe.reference;
+  return options;
+}
+
+void conclude(EvalResult& result, std::vector<ScoredSet> sets, const Plan& plan, const EvalOptions& options) {
+  const Contrast& contrast = options.contrast;
+  if (sets.size() > 1) report_progress(options.settings.progress, "Drawing intervals");
+  const std::string doubt = doubt_about(sets.front(), contrast.metric.empty() ? result.metric : contrast.metric);
+  contrast_sets(result, std::move(sets), contrast, options.settings.seed);
+  temper_by_mcnemar(result, plan.recipe);
+  hold_against_references(result, plan.recipe, options.reference, contrast.max_drop);
+  if (result.verdict && !doubt.empty()) cast_doubt(result, doubt);
+  if (result.has_labels && plan.dataset.task > Task::video)
+    replace_undefined(result, plan.dataset.task == Task::lidar ? 0 : -1);
+  for (BackendRun& run : result.runs) add_thumbnails(run, plan);
+}
+
+}  // namespace twinrun

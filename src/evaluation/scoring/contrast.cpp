@@ -1,0 +1,77 @@
+#include "evaluation/scoring/contrast.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace twinrun {
+
+Metrics metrics_of(const std::vector<std::string>& names, const std::vector<double>& values) {
+  Metrics metrics;
+  for (size_t i = 0; i < names.size(); ++i) metrics[names[i]] = values[i];
+  return metrics;
+}
+
+void add_metric(ScoredSet& set, const std::string& name, size_t samples, const std::function<double(Weights)>& value) {
+  set.scores.metrics[name] = value(std::vector<uint32_t>(samples, 1));
+  set.scorer.names.push_back(name);
+  set.scorer.values = [others = set.scorer.values, value](Weights weights) {
+    std::vector<double> values = others ? others(weights) : std::vector<double>();
+    values.push_back(value(weights));
+    return values;
+  };
+}
+
+std::string doubt_about(const ScoredSet& first, const std::string& metric) {
+  return first.doubts.contains("") ? first.doubts.at("") : first.doubts.contains(metric) ? first.doubts.at(metric) : "";
+}
+
+void add_gate(ScoreResult& result, Gate gate) {
+  result.verdict = std::max(result.verdict.value_or(Verdict::match), gate.holds ? Verdict::match : Verdict::mismatch);
+  result.gates.push_back(std::move(gate));
+}
+
+void contrast_sets(ScoreResult& result, std::vector<ScoredSet> sets, const Contrast& contrast, uint64_t seed) {
+  std::vector<Scorer> scorers;
+  for (ScoredSet& set : sets) {
+    for (const std::string& name : set.scorer.names) {
+      if (std::ranges::count(result.metric_names, name) == 0) result.metric_names.push_back(name);
+    }
+    scorers.push_back(std::move(set.scorer));
+    result.results.push_back(std::move(set.scores));
+  }
+  const Metrics& first = result.results.front().metrics;
+  if (!contrast.metric.empty()) result.metric = contrast.metric;
+  if (!first.contains(result.metric))
+    fail_input("the metric is '{}'; there are {}", result.metric, quoted_list(scorers.front().names));
+  if (contrast.max_drop && scorers.size() > 1 && !(first.at(result.metric) > *contrast.max_drop)) {
+    result.verdict = Verdict::inconclusive;
+    result.notes.push_back(
+        fmt::format("The gate cannot fail: {} of {} is {}. Check its classes and units, or choose another --metric.",
+                    result.metric, result.results.front().name,
+                    std::isnan(first.at(result.metric)) ? "undefined on these samples"
+                                                        : fmt::format("only {:.4f}", first.at(result.metric))));
+  }
+
+  const auto intervals = paired_intervals(scorers, result.samples, contrast.bootstrap, seed);
+  for (size_t set = 1; set < scorers.size(); ++set) {
+    Scores& scores = result.results[set];
+    for (size_t i = 0; i < scorers[set].names.size(); ++i) {
+      const std::string& name = scorers[set].names[i];
+      const double change = first.contains(name) ? scores.metrics.at(name) - first.at(name) : NAN;
+      const auto [low, high] = intervals[set - 1][i];
+      if (!std::isnan(change)) scores.differences.push_back({name, change, low, high, low > 0 || high < 0});
+    }
+    if (!contrast.max_drop || result.verdict == Verdict::inconclusive) continue;
+    const double drop =
+        scores.metrics.contains(result.metric) ? first.at(result.metric) - scores.metrics.at(result.metric) : NAN;
+    add_gate(result, {std::isnan(drop) ? fmt::format("{} has no {}", scores.name, result.metric)
+                                       : fmt::format("{} of {} drops by {:.4f}, and {:g} is allowed", result.metric,
+                                                     scores.name, std::max(drop, 0.0), *contrast.max_drop),
+                      drop <= *contrast.max_drop + 1e-12});
+  }
+}
+
+}  // namespace twinrun

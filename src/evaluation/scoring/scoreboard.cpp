@@ -1,0 +1,131 @@
+#include "evaluation/scoring/scoreboard.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "metrics/classes.h"
+
+namespace twinrun {
+namespace {
+
+// An Accuracy Checker configuration names the metrics that it wants.
+void rename_metrics(ScoredSet& set, std::vector<std::pair<std::string, std::string>> names) {
+  std::vector<size_t> places;
+  Metrics metrics;
+  const std::vector<std::string> own = std::exchange(set.scorer.names, {});
+  if (std::ranges::count(own, "agreement") > 0) names.emplace_back("agreement", "agreement");
+  for (const auto& [shown, name] : names) {
+    if (!set.scores.metrics.contains(name))
+      fail_input("the metric {} needs scores, and the model gives only its best class", shown);
+    if (metrics.contains(shown)) fail_input("two metrics are named {}. Give each a `name`", shown);
+    places.push_back(static_cast<size_t>(std::ranges::find(own, name) - own.begin()));
+    metrics[shown] = set.scores.metrics.at(name);
+    set.scorer.names.push_back(shown);
+    if (set.doubts.contains(name)) set.doubts[shown] = set.doubts.at(name);
+    for (ClassScores& each : set.scores.classes) {
+      if (each.metrics.contains(name)) each.metrics[shown] = each.metrics.at(name);
+    }
+  }
+  set.scores.metrics = metrics;
+  set.scorer.values = [places, all = set.scorer.values](Weights weights) {
+    const std::vector<double> values = all(weights);
+    std::vector<double> chosen;
+    for (const size_t place : places) chosen.push_back(values[place]);
+    return chosen;
+  };
+}
+
+}  // namespace
+
+void Scoreboard::add(size_t index, const Prediction& prediction, const Tensor* first) {
+  const Task task = plan_.dataset.task;
+  const Item& item = plan_.dataset.items[index];
+  if (collector_) collector_->add(index, prediction.tensor);
+  for (const std::string& remark : prediction.remarks) ++remarks_.try_emplace(remark, 0, item.name).first->second.first;
+  if (task <= Task::video && classes_seen_.size() < 2)
+    classes_seen_.insert(predicted_class(prediction.tensor).value_or(-1));
+  if (task == Task::segmentation) {
+    for (const int16_t label : prediction.tensor.values<int16_t>()) {
+      if (classes_seen_.size() > 1) break;
+      if (label != -1) classes_seen_.insert(label);
+    }
+  }
+  is_first_ = first == nullptr;
+  if (is_first_ && task > Task::video && collector_) return agreements_.push_back({1, 1});
+  const auto [agree, all] =
+      agreements_.emplace_back(agreement(task, is_first_ ? prediction.tensor : *first, prediction.tensor));
+  if (is_first_ || agree == all) return;
+  Flip& flip = flips_.emplace_back(item.name, agree / all);
+  if (task > Task::video) return;
+  flip.first = predicted_class(*first);
+  flip.predicted = predicted_class(prediction.tensor);
+  if (item.labels.size() == 1) flip.label = item.labels.front();
+}
+
+std::string Scoreboard::usual_metric() const {
+  if (!collector_) return "agreement";
+  return plan_.recipe.metric_names.empty() ? collector_->usual_metric() : plan_.recipe.metric_names.front().first;
+}
+
+ScoredSet Scoreboard::finish(BackendRun& run, bool with_agreement, std::vector<std::string>& notes) {
+  const size_t samples = agreements_.size();
+  ScoredSet set = collector_ ? collector_->finish(run, notes) : ScoredSet{};
+  set.scores.name = run.backend.name;
+  if (with_agreement || !collector_)
+    add_metric(set, "agreement", samples,
+               [counts = agreements_](Weights weights) { return weighted_share(counts, weights); });
+  if (collector_ && !plan_.recipe.metric_names.empty()) rename_metrics(set, plan_.recipe.metric_names);
+  const Task task = plan_.dataset.task;
+  if (!is_first_ && collector_ && (task == Task::classification || task == Task::video)) {
+    McNemar& test = run.mcnemar.emplace();
+    for (const Flip& flip : flips_)
+      test.lost += flip.first == flip.label ? 1 : 0, test.gained += flip.predicted == flip.label ? 1 : 0;
+    test.p_value = mcnemar_p(test.lost, test.gained);
+  }
+  run.flips = std::move(flips_);
+  std::ranges::stable_sort(run.flips, {}, &Flip::agreement);
+  for (const auto& [remark, seen] : remarks_)
+    notes.push_back(fmt::format("On {}, {} ({} of {}; the first is {}).", run.backend.name, remark, seen.first,
+                                counted(samples, "sample"), seen.second));
+  if (classes_seen_.size() == 1 && task != Task::multi_label) {
+    const std::string text = fmt::format("{} gives every {} the same class", run.backend.name,
+                                         task == Task::segmentation ? "pixel" : "sample");
+    set.doubts[""] = text;
+    if (samples >= 20) notes.push_back(text + ". Check the preprocessing with --dump-inputs.");
+  }
+  if (2 * samples < plan_.dataset.items.size()) set.doubts[""] = "most samples could not be read";
+  return set;
+}
+
+Standings::Standings(const Plan& plan, size_t backends, EvalResult& result)
+    : result_(result), answers_(backends, true) {
+  const Dataset& dataset = plan.dataset;
+  result.task = task_names[static_cast<size_t>(dataset.task)];
+  result.has_labels = dataset.has_labels;
+  result.protocol = dataset.task == Task::lidar && dataset.has_labels ? "kitti" : result.task;
+  for (size_t i = 0; i < backends; ++i) boards_.emplace_back(plan);
+}
+
+void Standings::add(size_t index, const std::vector<Prediction>& predictions) {
+  for (size_t i = 0; i < boards_.size(); ++i) {
+    if (answers_[i]) boards_[i].add(index, predictions[i], i == 0 ? nullptr : &predictions.front().tensor);
+  }
+  ++result_.samples;
+}
+
+std::vector<ScoredSet> Standings::finish(const std::vector<Contender>& contenders) {
+  if (result_.samples == 0) fail_input("no sample could be read. The first: {}", result_.skipped.front().reason);
+  std::vector<ScoredSet> sets;
+  result_.metric = boards_.front().usual_metric();
+  for (size_t i = 0; i < boards_.size(); ++i) {
+    if (!answers_[i]) continue;
+    sets.push_back(boards_[i].finish(result_.runs.emplace_back(contenders[i].report),
+                                     std::ranges::count(answers_, true) > 1, result_.notes));
+    if (!contenders[i].note.empty()) result_.notes.push_back(contenders[i].note);
+  }
+  return sets;
+}
+
+}  // namespace twinrun

@@ -1,0 +1,162 @@
+#include "evaluation/shards.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "core/url.h"
+#include "data/provenance.h"
+#include "data/shard.h"
+#include "describe/common_json.h"
+#include "evaluation/scoring/conclusion.h"
+#include "formats/digest.h"
+
+namespace twinrun {
+namespace {
+
+constexpr int shard_format_version = 1;
+
+Json json_of(const EvalOptions& options) {
+  const DatasetOptions& dataset = options.dataset;
+  const Contrast& contrast = options.contrast;
+  std::vector<std::string> overrides;
+  for (const std::string& text : dataset.overrides) overrides.push_back(without_secrets(text));
+  return {{"config", dataset.config.string()},
+          {"model", without_secrets(dataset.model)},
+          {"data", dataset.data.string()},
+          {"labels", dataset.labels.string()},
+          {"overrides", overrides},
+          {"definitions", dataset.definitions.string()},
+          {"source", dataset.source.string()},
+          {"entry", dataset.entry},
+          {"metric", contrast.metric},
+          {"max_drop", contrast.max_drop ? Json(*contrast.max_drop) : Json()},
+          {"bootstrap", contrast.bootstrap},
+          {"reference", options.reference ? Json(*options.reference) : Json()},
+          {"seed", options.settings.seed}};
+}
+
+EvalOptions options_from(const Json& json) {
+  const auto text = [&](const char* key) { return json.at(key).get<std::string>(); };
+  const auto number = [&](const char* key) {
+    return json.at(key).is_null() ? std::nullopt : std::optional(json.at(key).get<double>());
+  };
+  return {.dataset = {.config = text("config"),
+                      .model = text("model"),
+                      .data = text("data"),
+                      .labels = text("labels"),
+                      .overrides = json.at("overrides"),
+                      .definitions = text("definitions"),
+                      .source = text("source"),
+                      .entry = text("entry")},
+          .contrast = {text("metric"), number("max_drop"), json.at("bootstrap")},
+          .reference = number("reference"),
+          .settings = {.seed = json.at("seed")}};
+}
+
+// By content, so that a copy on another machine has the same.
+std::string dataset_digest(const Plan& plan) {
+  std::string text;
+  for (const FileHash& file : hash_files(plan.files)) text += file.sha256;
+  for (const Item& item : plan.dataset.items) text += dump_json(Json{item.name, item.labels});
+  return sha256_of_text(text);
+}
+
+Prediction prediction_from(const Json& json, Task task) {
+  const auto dtype = parse_dtype(json.at("dtype").get<std::string>());
+  const Shape shape = json.at("shape");
+  const auto bytes = decode_base64(json.at("base64").get_ref<const std::string&>());
+  if (!dtype || !bytes || bytes->size() != element_count(shape) * item_size(*dtype) ||
+      !is_prediction(task, *dtype, shape))
+    fail_input("a prediction in a shard is damaged. Run that shard again");
+  return {Tensor::copy_of(*dtype, shape, bytes->data()), json.at("remarks")};
+}
+
+Plan plan_again(const EvalOptions& options, const std::string& digest) {
+  try {
+    Plan plan = make_plan(options.dataset);
+    if (dataset_digest(plan) != digest) fail_input("the configuration, the samples or the labels have changed");
+    return plan;
+  } catch (const Error& error) {
+    fail_input("merging needs the dataset that the shards had, at the same paths from the working folder: {}",
+               error.what());
+  }
+}
+
+}  // namespace
+
+void ShardWriter::add(size_t index, const std::vector<Prediction>& predictions) {
+  Json list = Json::array();
+  for (const auto& [tensor, remarks] : predictions)
+    list.push_back({{"dtype", to_string(tensor.dtype())},
+                    {"shape", tensor.shape()},
+                    {"remarks", remarks},
+                    {"base64", encode_base64({reinterpret_cast<const char*>(tensor.data()), tensor.nbytes()})}});
+  samples_.append(samples_.empty() ? "" : ",").append(dump_json({{"index", index}, {"predictions", list}}));
+}
+
+void ShardWriter::skip(size_t index, const std::string& problem) {
+  samples_.append(samples_.empty() ? "" : ",").append(dump_json({{"index", index}, {"problem", problem}}));
+}
+
+void ShardWriter::finish(EvalResult& result, const Plan& plan, const EvalOptions& options,
+                         const std::vector<Contender>& contenders, size_t chunk) const {
+  Json saved = {{"version", shard_format_version},
+                {"options", json_of(options)},
+                {"dataset", dataset_digest(plan)},
+                {"backends", Json::array()}};
+  Json alike = {result.provenance.version, saved, chunk, options.backends};
+  // Every shard would read all pictures, so they count by their sizes.
+  std::error_code absent;
+  if (!plan.dataset.arrays.empty()) alike.push_back(content_stamp(plan.recipe.data));
+  for (const Item& item : plan.dataset.items) alike.push_back(fs::file_size(plan.recipe.data / item.name, absent));
+  for (const FileHash& file : result.provenance.files) alike.push_back(file.sha256);
+  for (const auto& [report, note] : contenders) {
+    saved["backends"].push_back({{"report", json_of(report)}, {"note", note}});
+    alike.push_back({report.name, report.version, report.device, json_of(report)["precision"]});
+  }
+  result.shard = options.shard;
+  result.shard->fingerprint = sha256_of_text(dump_json(alike));
+  result.saved = dump_json(saved);
+  result.saved.insert(result.saved.size() - 1, fmt::format(",\"samples\":[{}]", samples_));
+}
+
+EvalResult merge_eval(const std::vector<Json>& shards) {
+  const Json& first = shards.front().at("saved");
+  if (first.at("version") != shard_format_version)
+    fail_input("the shards are of a later twinrun. Merge them with that");
+  const EvalOptions options = options_from(first.at("options"));
+  const Plan plan = plan_again(options, first.at("dataset"));
+  EvalResult result;
+  result.notes = shards.front().at("notes").get<std::vector<std::string>>();
+  result.provenance = provenance_from_json(shards.front().at("provenance"));
+  std::vector<Contender> contenders;
+  for (const Json& each : first.at("backends"))
+    contenders.push_back({backend_from_json(each.at("report")), each.at("note")});
+
+  std::map<size_t, const Json*> samples;
+  size_t listed = 0;
+  for (const Json& shard : shards) {
+    for (const Json& sample : shard.at("saved").at("samples")) samples[sample.at("index")] = &sample, ++listed;
+    result.seconds += shard.at("seconds").get<double>();
+    result.resumed += shard.at("resumed").get<size_t>();
+  }
+  const size_t all = plan.dataset.items.size();
+  if (listed != all || samples.size() != all || samples.rbegin()->first != all - 1)
+    fail_input("the shards hold {} of the dataset's {}. Run them again", samples.size(), counted(all, "sample"));
+  Standings standings(plan, contenders.size(), result);
+  for (const auto& [index, sample] : samples) {
+    if (sample->contains("problem")) {
+      result.skipped.push_back({plan.dataset.items[index].name, sample->at("problem")});
+      continue;
+    }
+    std::vector<Prediction> predictions;
+    for (size_t i = 0; i < contenders.size(); ++i)
+      predictions.push_back(prediction_from(sample->at("predictions").at(i), plan.dataset.task));
+    standings.add(index, predictions);
+  }
+  conclude(result, standings.finish(contenders), plan, options);
+  return result;
+}
+
+}  // namespace twinrun

@@ -1,0 +1,125 @@
+#include "execution/model_on_backend.h"
+
+#include "core/fail.h"
+#include "core/url.h"
+#include "data/binding.h"
+#include "execution/derived_files.h"
+#include "model/format.h"
+#include "model/source.h"
+#include "runtime/built_ins.h"
+#include "runtime/registry.h"
+#include "runtime/spec.h"
+
+namespace twinrun {
+namespace {
+
+void fetch_into(ModelOnBackend& side, const Settings& settings) {
+  const store::Stored stored = fetch_model(side.model, settings);
+  if (stored.lease) side.source = without_secrets(side.model);
+  std::tie(side.model, side.lease) = std::tie(stored.path, stored.lease);
+  if (!fs::exists(model_file(side.model)))
+    fail_input("cannot read the model {}: there is no such file", model_file(side.model).string());
+}
+
+// The usual mistake is to give only the export, and to name the framework that it came from as the reference.
+void require_takes_onnx(const ModelOnBackend& side, const Capabilities& capabilities) {
+  for (const ModelFormat& format : model_formats()) {
+    if (!capabilities.takes_onnx && format.name == capabilities.own_format)
+      fail_input("{} cannot run {}. Give the {} model first, as in: twinrun compare net{} net.onnx", side.spec.name,
+                 side.model.string(), format.name, format.extensions.front());
+  }
+}
+
+}  // namespace
+
+ModelOnBackend ModelOnBackend::with(const graph::Model& other) const {
+  ModelOnBackend side = *this;
+  side.graph = other;
+  side.derived = true;
+  return side;
+}
+
+ModelOnBackend ModelOnBackend::with(const Option& override) const {
+  ModelOnBackend side = *this;
+  side.overrides.push_back(override);
+  return side;
+}
+
+ModelOnBackend ModelOnBackend::alone() const {
+  const auto option = backend->capabilities().runs_alone;
+  return option ? with(*option) : *this;
+}
+
+ModelOnBackend ModelOnBackend::with_model_of(const ModelOnBackend& other) const {
+  ModelOnBackend side = *this;
+  side.model = other.model;
+  side.graph = other.graph;
+  side.derived = other.derived;
+  side.source = other.source;
+  side.lease = other.lease;
+  if (!derived_files) side.derived_files = other.derived_files;
+  return side;
+}
+
+const graph::Model& ModelOnBackend::onnx() const {
+  if (!graph) fail_runtime("{} is not an ONNX model", model.string());
+  return *graph;
+}
+
+std::vector<fs::path> ModelOnBackend::files() const {
+  std::vector<fs::path> found = graph ? graph->files() : model_files(model);
+  for (const auto& [key, value] : spec.options) {
+    if (key == "weights" || key == "plugin") found.emplace_back(value);
+  }
+  return found;
+}
+
+std::shared_ptr<Backend> backend_for(const BackendSpec& spec, const Settings& settings) {
+  const auto own = settings.backends.find(spec.name);
+  return own != settings.backends.end()
+             ? own->second(spec)
+             : make_backend(spec, {settings.timeout_s, settings.memory_bytes}, settings.cache_folder);
+}
+
+ModelOnBackend open_model(const fs::path& model, std::string spec, bool is_reference, const Settings& settings) {
+  ModelOnBackend side{.spec = spec.empty() ? BackendSpec() : parse_backend(spec),
+                      .derived_files = std::make_shared<DerivedFiles>()};
+  side.model = side.spec.option("model").value_or(model);
+  if (!spec.empty()) side.backend = backend_for(side.spec, settings);
+  if (spec.empty() || side.backend->capabilities().loads_file) fetch_into(side, settings);
+  if (spec.empty()) {
+    spec = default_backend(side.model, is_reference);
+    side.spec = parse_backend(spec);
+    side.backend = backend_for(side.spec, settings);
+  }
+  side.label = label_of(side.spec, spec);
+  const Capabilities capabilities = side.backend->capabilities();
+  if (has_format(side.model, FormatKind::onnx) ||
+      (capabilities.assumes_onnx && !is_own_format(side.model, capabilities))) {
+    require_takes_onnx(side, capabilities);
+    side.graph = graph::Model::load(side.model);
+    require_tensors(side.graph->outputs(), "output", side.model);
+  }
+  return side;
+}
+
+ModelOnBackend on_plain_runtime(const ModelOnBackend& side, const Settings& settings) {
+  const std::string label = plain_runtime_spec;
+  const BackendSpec spec = parse_backend(label);
+  return ModelOnBackend{
+      .spec = spec, .label = label, .backend = make_backend(spec, {settings.timeout_s, settings.memory_bytes})}
+      .with_model_of(side);
+}
+
+ModelOnBackend on_reference_runtime(const ModelOnBackend& reference, const ModelOnBackend& test,
+                                    const Settings& settings) {
+  return reference.can_cut() ? reference.with_model_of(test) : on_plain_runtime(test, settings);
+}
+
+bool same_model(const ModelOnBackend& a, const ModelOnBackend& b) {
+  std::error_code ignored;
+  return (a.model == b.model || fs::equivalent(a.model, b.model, ignored)) &&
+         a.spec.option("weights") == b.spec.option("weights");
+}
+
+}  // namespace twinrun

@@ -1,0 +1,171 @@
+#include "execution/runner.h"
+
+#include <algorithm>
+
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "data/binding.h"
+#include "execution/derived_files.h"
+#include "formats/openvino_ir.h"
+#include "graph/cut.h"
+#include "graph/facts.h"
+#include "model/format.h"
+
+namespace twinrun {
+namespace {
+
+// Cuts that share one file of weights are much faster to write and load. An optimiser may treat external weights
+// differently from embedded ones, so a back end that optimises gets each cut as a single file.
+bool can_share_weights(const ModelOnBackend& side) {
+  const Capabilities capabilities = side.backend->capabilities();
+  if (!side.derived || !side.derived_files || !capabilities.maps_weight_files) return false;
+  const std::vector<Option>& levels = capabilities.optimizer_levels;
+  return capabilities.follows_graph || (!levels.empty() && std::ranges::count(side.overrides, levels.back()) > 0);
+}
+
+// Some runtimes return a scalar or a vector as a matrix. This gives it the rank that the model declares.
+void restore_rank(Tensor& tensor, const Port& declared) {
+  if (!declared.axes || declared.axes->size() >= 2 || tensor.shape().size() > 2) return;
+  const auto count = static_cast<int64_t>(tensor.size());
+  if (declared.axes->empty() && count == 1) tensor = tensor.reshape({});
+  if (declared.axes->size() == 1 && std::ranges::count(tensor.shape(), count) > 0) tensor = tensor.reshape({count});
+}
+
+OwnPrecision own_precision_of(const ModelOnBackend& side, const SessionInfo& info) {
+  if (side.graph)
+    return {graph::float_precision(*side.graph), graph::weight_precision(*side.graph),
+            graph::is_quantized(*side.graph)};
+  if (has_format(side.model, FormatKind::openvino_ir) && is_own_format(side.model, side.backend->capabilities())) {
+    const IrSummary summary = read_ir_summary(side.model);
+    return {.weights = summary.weights, .quantized = summary.operators.contains("FakeQuantize")};
+  }
+  const auto stored = info.settings.contains("weights") ? parse_precision(info.settings.at("weights")) : std::nullopt;
+  return {stored.value_or(Precision::fp32), stored.value_or(Precision::fp32)};
+}
+
+}  // namespace
+
+Runner::Runner(ModelOnBackend side, bool new_process)
+    : side_(std::move(side)), keeps_low_ranks_(side_.backend->capabilities().keeps_low_ranks) {
+  LoadRequest request{
+      .model = side_.model, .overrides = side_.overrides, .temporary = side_.derived, .new_process = new_process};
+  if (side_.graph) {
+    request.input_names = names_of(side_.graph->inputs());
+    request.output_names = names_of(side_.graph->outputs());
+  }
+  const auto flat =
+      !side_.graph || side_.backend->capabilities().takes_functions ? std::nullopt : graph::inlined(*side_.graph);
+  if (!flat && can_share_weights(side_)) {
+    side_.derived_files->with_file(side_.onnx(), [&](const fs::path& file) {
+      request.model = file;
+      load(request);
+    });
+  } else {
+    if (side_.graph && (side_.derived || flat)) {
+      request.model = scratch_.emplace().path() / "model.onnx";
+      flat.value_or(*side_.graph).save(request.model);
+    }
+    load(request);
+  }
+  info_ = session_->info();
+  ports_ = side_.graph ? side_.graph->inputs() : info().inputs;
+  if (ports_) std::erase_if(*ports_, [](const Port& port) { return port.name == noise_input; });
+  own_ = own_precision_of(side_, info());
+}
+
+void Runner::load(const LoadRequest& request) {
+  try {
+    session_ = side_.backend->load(request);
+  } catch (const std::exception& error) {
+    throw explained(error, "load");
+  }
+}
+
+template <typename Call>
+auto Runner::explaining(const Call& call) const {
+  try {
+    return call();
+  } catch (const std::exception& error) {
+    throw explained(error, "run");
+  }
+}
+
+Tensors Runner::adapted(const Tensors& inputs) const { return ports_ ? adapt(inputs, *ports_, side_.model) : inputs; }
+
+Tensors Runner::run(const Tensors& inputs, const std::optional<Rounding>& rounding) {
+  Tensors fed = adapted(inputs);
+  if (rounding) fed.push_back({noise_input, to_tensor(*rounding)});
+  Tensors outputs = explaining([&] { return session_->run(fed); });
+  name_outputs(outputs);
+  return outputs;
+}
+
+std::vector<Tensors> Runner::run_all(std::vector<Tensors> inputs) {
+  for (Tensors& each : inputs) {
+    if (ports_ && !fit_as_they_are(each, *ports_)) each = adapted(each);
+  }
+  std::vector<Tensors> outputs = explaining([&] { return session_->run_all(inputs); });
+  for (Tensors& each : outputs) name_outputs(each);
+  return outputs;
+}
+
+Timing Runner::time(const Tensors& inputs, const TimingRequest& request) {
+  return explaining([&, fed = adapted(inputs)] { return session_->time(fed, request); });
+}
+
+std::vector<LayerTime> Runner::profile(const Tensors& inputs, size_t runs) {
+  return explaining([&, fed = adapted(inputs)] { return session_->profile(fed, runs); });
+}
+
+void Runner::name_outputs(Tensors& outputs) const {
+  const bool as_declared = side_.graph && side_.graph->outputs().size() == outputs.size();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (as_declared && !keeps_low_ranks_) restore_rank(outputs[i].tensor, side_.onnx().port(outputs[i].name));
+    // Unnamed outputs get the graph's names only in a cut. For the user's own model they get neutral names, so that the
+    // result says that they were paired by position.
+    if (outputs[i].name.empty())
+      outputs[i].name = as_declared && side_.derived ? side_.onnx().outputs()[i].name : fmt::format("output_{}", i);
+  }
+}
+
+std::optional<Signature> Runner::signature() const {
+  if (!ports_) return std::nullopt;
+  return Signature{*ports_, side_.graph};
+}
+
+std::optional<Precision> Runner::lowered_precision() const {
+  return info().precision > own_.floats ? info().precision : std::nullopt;
+}
+
+BackendReport Runner::report() const {
+  // An exec: program reports neither a precision nor a version, and it may compute in any type.
+  const bool known = info().precision || !info().version.empty();
+  return {.name = side_.label,
+          .backend = side_.spec.name,
+          .model = side_.source.empty() ? side_.model.string() : side_.source,
+          .version = info().version,
+          .device = info().device,
+          .precision = known ? std::optional(info().precision.value_or(own_.floats)) : std::nullopt,
+          .settings = info().settings};
+}
+
+Error Runner::explained(const std::exception& error, const std::string& stage) const {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  Failure failure = own != nullptr ? own->failure() : Failure{.kind = ErrorKind::runtime, .message = error.what()};
+  failure.backend = side_.label;
+  if (failure.stage.empty()) failure.stage = stage;
+  if (side_.graph && failure.stage != "start") {
+    failure.node = graph::node_named_in(*side_.graph, failure.message);
+    if (failure.node.empty()) failure.node = graph::node_named_in(*side_.graph, failure.log);
+  }
+  return Error(failure);
+}
+
+std::shared_ptr<Runner> at_full_precision(const Runner& runner) {
+  const auto option = runner.side().backend->capabilities().full_precision;
+  if (runner.lowered_precision() <= Precision::fp32 || !option) return nullptr;
+  auto second = std::make_shared<Runner>(runner.side().with(*option));
+  return second->lowered_precision() == runner.lowered_precision() ? nullptr : second;
+}
+
+}  // namespace twinrun

@@ -1,0 +1,63 @@
+// A model that is loaded on a back end, and ready to run.
+#pragma once
+
+#include "core/rounding.h"
+#include "data/inputs.h"
+#include "execution/model_on_backend.h"
+#include "runtime/process.h"
+
+namespace twinrun {
+
+// The precisions that the model's file prescribes, as opposed to those that a runtime chooses.
+struct OwnPrecision {
+  Precision floats = Precision::fp32;
+  Precision weights = Precision::fp32;
+  bool quantized = false;
+};
+
+// A Runner owns a Session. It fits the inputs to the model, names the outputs, and adds to each error the back end's
+// label and the node that the error is about.
+class Runner {
+ public:
+  explicit Runner(ModelOnBackend side, bool new_process = false);
+
+  // With `rounding`, the run is a perturbed one: the model must be one that Perturber prepared.
+  Tensors run(const Tensors& inputs, const std::optional<Rounding>& rounding = std::nullopt);
+
+  std::vector<Tensors> run_all(std::vector<Tensors> inputs);
+  Timing time(const Tensors& inputs, const TimingRequest& request);
+  std::vector<LayerTime> profile(const Tensors& inputs, size_t runs);
+
+  // Frees the model. What is known about it stays, but it cannot be run again.
+  void close() { session_.reset(); }
+
+  const ModelOnBackend& side() const { return side_; }
+  const SessionInfo& info() const { return info_; }
+  std::optional<Signature> signature() const;
+  const OwnPrecision& own_precision() const { return own_; }
+  // The precision that the runtime computes in, where that is lower than the model's own.
+  std::optional<Precision> lowered_precision() const;
+  BackendReport report() const;
+
+ private:
+  void load(const LoadRequest& request);
+  Tensors adapted(const Tensors& inputs) const;
+  void name_outputs(Tensors& outputs) const;
+  template <typename Call>
+  auto explaining(const Call& call) const;
+  Error explained(const std::exception& error, const std::string& stage) const;
+
+  ModelOnBackend side_;
+  bool keeps_low_ranks_;
+  std::optional<Scratch> scratch_;
+  std::unique_ptr<Session> session_;
+  SessionInfo info_;
+  std::optional<std::vector<Port>> ports_;
+  OwnPrecision own_;
+};
+
+// A second runner that is made to compute in the model's own precision. Null if the first one already does, or if the
+// back end has no option that makes it.
+std::shared_ptr<Runner> at_full_precision(const Runner& runner);
+
+}  // namespace twinrun

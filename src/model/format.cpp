@@ -1,0 +1,97 @@
+#include "model/format.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "graph/model.h"
+#include "runtime/built_ins.h"
+
+namespace twinrun {
+
+const std::vector<ModelFormat>& model_formats() {
+  static const std::vector<ModelFormat> table = {
+      {.kind = FormatKind::onnx,
+       .name = "ONNX",
+       .extensions = {".onnx"},
+       .backend = usual_runtime_spec,
+       .reference_backend = plain_runtime_spec,
+       .holds_code = false,
+       .companions = [](const fs::path& file, const fs::path&) { return graph::weight_files(file); }},
+      {.kind = FormatKind::ort,
+       .name = "ORT",
+       .extensions = {".ort"},
+       .backend = usual_runtime_spec,
+       .reference_backend = plain_runtime_spec},
+      {.kind = FormatKind::pytorch,
+       .name = "PyTorch",
+       .extensions = {".pt2", ".pt", ".pth", ".ts", ".torchscript", ".py"},
+       .backend = "torch",
+       .reference_backend = "torch"},
+      {.kind = FormatKind::openvino_ir,
+       .name = "OpenVINO IR",
+       .extensions = {".xml"},
+       .backend = "openvino",
+       .reference_backend = "openvino",
+       .holds_code = false,
+       .companions = [](const fs::path&, const fs::path& name) -> std::vector<std::string> {
+         return {fs::path(name).replace_extension(".bin")};
+       }},
+      {.kind = FormatKind::tensorrt_engine,
+       .name = "TensorRT engine",
+       .extensions = {".engine", ".trt", ".plan"},
+       .backend = "tensorrt",
+       .reference_backend = "tensorrt"},
+      {.kind = FormatKind::iree_module,
+       .name = "IREE module",
+       .extensions = {".vmfb"},
+       .backend = "iree",
+       .reference_backend = "iree"},
+  };
+  return table;
+}
+
+fs::path model_file(const fs::path& model) {
+  const std::string name = model.filename();
+  const size_t at = name.rfind(".py:");
+  return at == name.npos ? model : model.parent_path() / name.substr(0, at + 3);
+}
+
+const ModelFormat& format_of(FormatKind kind) { return *std::ranges::find(model_formats(), kind, &ModelFormat::kind); }
+
+const ModelFormat* format_of(const fs::path& model) {
+  const std::string extension = extension_of(model_file(model));
+  for (const ModelFormat& format : model_formats()) {
+    if (std::ranges::count(format.extensions, extension) > 0) return &format;
+  }
+  return nullptr;
+}
+
+bool has_format(const fs::path& model, FormatKind kind) {
+  const ModelFormat* format = format_of(model);
+  return format != nullptr && format->kind == kind;
+}
+
+bool is_own_format(const fs::path& model, const Capabilities& capabilities) {
+  const ModelFormat* format = format_of(model);
+  return format != nullptr && format->name == capabilities.own_format;
+}
+
+std::vector<fs::path> model_files(const fs::path& model) {
+  std::vector<fs::path> files = {model_file(model)};
+  const ModelFormat* format = format_of(model);
+  if (format == nullptr || format->companions == nullptr) return files;
+  for (const std::string& name : format->companions(model, model.filename()))
+    files.push_back(model.parent_path() / name);
+  return files;
+}
+
+std::string default_backend(const fs::path& model, bool as_reference) {
+  if (const ModelFormat* format = format_of(model)) return as_reference ? format->reference_backend : format->backend;
+  std::vector<std::string> kinds;
+  for (const ModelFormat& format : model_formats()) kinds.push_back(format.extensions.front());
+  fail_input("no back end is known for {}: the kinds are {} and file.py:function. Name one with --ref, --test or --on",
+             model.string(), join(kinds, ", "));
+}
+
+}  // namespace twinrun

@@ -1,0 +1,29 @@
+// The files of statistics and of levels, and TensorRT's calibration cache. docs/quantize.md has their formats.
+#pragma once
+
+#include "graph/precision_plan.h"
+
+namespace twinrun {
+
+struct Calibration {
+  std::string method;
+  int weight_bits = 8;
+  size_t samples = 0;
+  std::string model_sha256;
+  graph::Ranges ranges;
+};
+
+Calibration read_statistics(const fs::path& path, const graph::Model& model);
+void write_statistics(const fs::path& path, const Calibration& calibration, const graph::Model& model);
+
+struct LevelChoices {
+  std::optional<Precision> usual;
+  std::map<size_t, Precision> named;  // By node.
+};
+
+LevelChoices read_levels(const fs::path& path, const graph::Model& model);
+void write_levels(const fs::path& path, const LevelChoices& choices, const graph::Model& model);
+
+void write_tensorrt_cache(const fs::path& path, const Calibration& calibration);
+
+}  // namespace twinrun

@@ -1,0 +1,71 @@
+// The terminal renderer.
+#include "core/text.h"
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/format.h>
+
+#include "render/escape.h"
+#include "twinrun/report.h"
+
+namespace twinrun {
+namespace {
+
+std::string styled(const std::string& text, std::string_view style, bool color) {
+  return color ? fmt::format("\x1b[{}m{}\x1b[0m", style, text) : text;
+}
+
+std::string verdict_word(Verdict verdict, bool color) {
+  constexpr std::array<std::string_view, 4> styles = {"1;32", "1;33", "1;35", "1;31"};
+  return styled(uppercase(std::string(to_string(verdict))), styles[static_cast<size_t>(verdict)], color);
+}
+
+std::string table_text(const Table& table, bool color) {
+  std::vector<std::vector<std::string>> rows = {table.columns};
+  rows.insert(rows.end(), table.rows.begin(), table.rows.end());
+  std::vector<size_t> widths(table.columns.size());
+  for (auto& row : rows) {
+    row.resize(widths.size());
+    for (size_t i = 0; i < row.size(); ++i) {
+      row[i] = printable(row[i]);
+      widths[i] = std::max(widths[i], display_width(row[i]));
+    }
+  }
+  std::string text = table.title.empty() ? "" : printable(table.title) + "\n";
+  for (const auto& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) line += "  " + row[i] + std::string(widths[i] - display_width(row[i]), ' ');
+    line.erase(line.find_last_not_of(' ') + 1);
+    text += styled(line, "2", color && &row == &rows.front()) + "\n";
+  }
+  return text;
+}
+
+std::string facts_text(const std::vector<Fact>& facts, bool color) {
+  size_t width = 8;
+  for (const Fact& fact : facts) width = std::max(width, fact.label.size());
+  std::string text;
+  for (const Fact& fact : facts) {
+    text += styled(fmt::format("{:{}}", printable(fact.label), width + 2), "1", color);
+    for (const char c : printable(fact.text, true)) text.append(1, c).append(c == '\n' ? width + 2 : 0, ' ');
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string to_text(const Document& document, bool color) {
+  std::string text;
+  for (const Section& section : document.sections) {
+    if (!text.empty()) text += '\n';
+    if (section.verdict) text += verdict_word(*section.verdict, color) + "  ";
+    if (section.verdict || !section.title.empty()) text += printable(section.title) + "\n";
+    for (const Table& table : section.tables) text += table_text(table, color);
+    text += facts_text(section.facts, color);
+  }
+  return text;
+}
+
+}  // namespace twinrun

@@ -1,0 +1,51 @@
+// The table of built-in back ends: the options that each takes, what it can do, and where its runtime is found.
+#pragma once
+
+#include "runtime/installation.h"
+#include "twinrun/backend.h"
+
+namespace twinrun {
+
+// The back ends that twinrun picks by itself.
+inline constexpr const char* usual_runtime_spec = "onnxruntime";
+inline constexpr const char* plain_runtime_spec = "onnxruntime:opt=none";  // It runs the graph as it is written.
+inline constexpr const char* evaluator_spec = "onnx-reference";
+
+// Whether a suite's manifest, which anyone may have written, can ask for this without --allow-code.
+enum class Trust { may_run_code, safe };
+
+struct OptionRule {
+  std::string key;  // A key that ends in a dot stands for all keys that start with it.
+  Trust trust = Trust::may_run_code;
+  std::vector<std::string> values;  // The values that it takes. Empty if it takes any.
+};
+
+enum class Launch {
+  worker,   // A worker process that stays alive and loads the runtime.
+  command,  // The user's program, which is started for each run.
+  socket,   // A server that is running already: the Python program that called twinrun.
+};
+
+struct BuiltIn {
+  std::string name;
+  // Without a `stem`, a Python worker imports the package. Without a package too, the worker is linked to its runtime.
+  LibraryPlace place;
+  std::vector<OptionRule> options;
+  Capabilities (*capabilities)(const BackendSpec&) = nullptr;
+  Trust trust = Trust::may_run_code;
+  Launch launch = Launch::worker;
+};
+
+const std::vector<BuiltIn>& built_ins();
+// Null if there is none of that name.
+const BuiltIn* find_built_in(std::string_view name);
+// Null if the back end has no such option.
+const OptionRule* find_option(const BuiltIn& built_in, const std::string& key);
+
+// The capabilities of a back end that is known only by its name, as in a recording. An unknown name gets the defaults.
+Capabilities capabilities_by_name(const std::string& name);
+
+// The flag that would hold the named back end against a runtime that shares no code with it.
+std::string independent_runtime_flag(const std::string& name);
+
+}  // namespace twinrun

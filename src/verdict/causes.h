@@ -1,0 +1,69 @@
+// The table of causes: each reason for a mismatch that twinrun can prove. docs/causes.md and docs/boxes.md describe
+// them.
+#pragma once
+
+#include "twinrun/result.h"
+
+namespace twinrun {
+
+enum class CauseKind {
+  activation,
+  output_scale,
+  output_layout,
+  output_order,
+  ties,
+  shape,
+  input_channel_order,
+  input_scale,
+  input_layout,
+  input_order,
+  overflow,
+  reduced_precision,
+  nondeterministic,
+  stale_state,
+  optimizer,
+  train_mode,
+  frozen_shape,
+  xy_swapped,
+  length_width_swapped,
+  scale_offset,
+  box_format,
+  z_origin,
+  yaw_units,
+  yaw_convention,
+  heading_flipped,
+  frame_lag,
+  class_offset,
+  class_names,
+  inputs_differ,
+};
+
+// What a cause acts on.
+enum class CauseReach {
+  nodes,       // Some nodes of the model, which locate can look for.
+  whole_run,   // Every node alike. Each cut of the model would fail, or fail at random, so locate blames none.
+  box_places,  // Where the boxes lie, so it explains boxes that found no partner.
+  box_traits,  // Something else about the boxes, such as their class. They stay where they are.
+};
+
+struct CauseRow {
+  CauseKind kind;
+  std::string_view name;  // In results.
+  CauseReach reach;
+};
+
+std::span<const CauseRow> cause_table();
+const CauseRow& row_of(CauseKind kind);
+
+// A cause inside twinrun. Its fields are those of the public Cause.
+struct ProvedCause {
+  CauseKind kind;
+  std::string evidence;
+  std::string advice;
+  std::vector<std::string> outputs;  // Those that it explains. Empty if it explains all.
+  std::string node;
+};
+
+Cause to_result(const ProvedCause& cause);
+
+}  // namespace twinrun

@@ -1,0 +1,168 @@
+#include "verdict/error_profile.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "core/arrays.h"
+#include "core/rounding.h"
+#include "verdict/policy.h"
+
+namespace twinrun {
+namespace {
+
+constexpr int exponent_bias = 1023;
+// A band spans three binary exponents, which is a factor of 8.
+constexpr size_t band_count = 2048 / 3 + 1;
+
+size_t band_of(double magnitude) { return (std::bit_cast<uint64_t>(magnitude) >> 52) / 3; }
+int level_of(size_t band) { return static_cast<int>(band) + 1 - exponent_bias / 3; }
+
+double median_of(std::vector<double> values) {
+  if (values.empty()) return 0;
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+// Evenly spaced positions whose elements are finite and not zero.
+std::vector<size_t> sampled_positions(const Tensor& reference) {
+  std::vector<size_t> positions;
+  // In a sparse tensor most sampled elements are zero, so the step shrinks until enough are found.
+  for (size_t step = (reference.size() / policy::median_sample_size) | 1;; step = (step / 16) | 1) {
+    positions.clear();
+    for (size_t i = 0; i < reference.size(); i += step) {
+      const double value = item(reference, i);
+      if (value != 0 && std::isfinite(value)) positions.push_back(i);
+    }
+    if (step == 1 || positions.size() >= policy::fewest_elements_for_median) return positions;
+  }
+}
+
+double typical_magnitude(const Tensor& reference, const std::vector<size_t>& positions) {
+  std::vector<double> magnitudes;
+  magnitudes.reserve(positions.size());
+  for (const size_t position : positions) magnitudes.push_back(std::abs(item(reference, position)));
+  return median_of(magnitudes);
+}
+
+// `differences(first, reference values, out)` fills `out` with the size of the difference at each position.
+template <typename Differences>
+ErrorProfile gather(const Tensor& reference, const std::vector<size_t>& positions, Differences differences) {
+  struct Sums {
+    bool used = false;
+    double squares = 0;
+    double peak = 0;
+  };
+  std::vector<Sums> sums(band_count);
+  // A zero is often a value that was clipped, so it may be off by as much as a typical element.
+  const size_t zero_band = band_of(typical_magnitude(reference, positions));
+  constexpr size_t block = 1024;
+  std::array<double, block> values;
+  std::array<double, block> sizes;
+  std::vector<double> sampled;
+  auto position = positions.begin();
+  for (size_t first = 0; first < reference.size(); first += block) {
+    const size_t count = std::min(block, reference.size() - first);
+    read_doubles(reference, first, {values.data(), count});
+    differences(first, std::span<const double>(values.data(), count), std::span(sizes.data(), count));
+    for (size_t i = 0; i < count; ++i) {
+      if (!std::isfinite(values[i])) continue;
+      Sums& band = sums[values[i] == 0 ? zero_band : band_of(std::abs(values[i]))];
+      band.used = true;
+      if (!std::isfinite(sizes[i])) sizes[i] = 0;
+      band.squares += sizes[i] * sizes[i];
+      band.peak = std::max(band.peak, sizes[i]);
+    }
+    for (; position != positions.end() && *position < first + count; ++position)
+      sampled.push_back(sizes[*position - first]);
+  }
+  ErrorProfile result{.median = sampled.size() < policy::fewest_elements_for_median ? 0 : median_of(sampled)};
+  Sums total;
+  for (size_t band = 0; band < band_count; ++band) {
+    if (!sums[band].used) continue;
+    total.squares += sums[band].squares;
+    total.peak = std::max(total.peak, sums[band].peak);
+    // Squaring a very large or very small double overflows or underflows. The peak then stands in for the norm.
+    const double l2 = std::isfinite(total.squares) ? std::max(std::sqrt(total.squares), total.peak) : total.peak;
+    result.bands.push_back({level_of(band), l2, total.peak});
+  }
+  return result;
+}
+
+ErrorProfile proportional_profile(const Tensor& reference, double factor, double floor) {
+  return gather(reference, sampled_positions(reference),
+                [&](size_t, std::span<const double> values, std::span<double> sizes) {
+                  for (size_t i = 0; i < values.size(); ++i) sizes[i] = factor * std::max(std::abs(values[i]), floor);
+                });
+}
+
+double ratio(double error, double noise) { return error == 0 ? 0 : error / noise; }
+
+// The band that covers the same elements, or the nearest that covers more.
+const Band& covering(const ErrorProfile& profile, int level) {
+  const auto found = std::ranges::lower_bound(profile.bands, level, {}, &Band::level);
+  return found == profile.bands.end() ? profile.bands.back() : *found;
+}
+
+}  // namespace
+
+ErrorProfile error_profile(const Tensor& reference, const Tensor& from, const Tensor& to) {
+  std::vector<double> start;
+  return gather(reference, sampled_positions(reference),
+                [&](size_t first, std::span<const double> values, std::span<double> sizes) {
+                  start.resize(values.size());
+                  read_doubles(from, first, start);
+                  read_doubles(to, first, sizes);
+                  for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = std::abs(sizes[i] - start[i]);
+                });
+}
+
+ErrorProfile rounding_profile(const Tensor& reference, Precision precision, double roundings) {
+  return proportional_profile(reference, roundings * rounding_unit(precision), smallest_normal(precision));
+}
+
+ErrorProfile stated_bound(const Tensor& reference, Precision precision) {
+  const double roundings =
+      precision <= Precision::fp32 ? policy::stated_roundings_up_to_fp32 : policy::stated_roundings_below_fp32;
+  const double unit = precision == Precision::int8 ? policy::stated_int8_rounding : rounding_unit(precision);
+  const double floor = policy::stated_floor_in_medians * typical_magnitude(reference, sampled_positions(reference));
+  return proportional_profile(reference, roundings * unit, std::max(floor, smallest_normal(precision)));
+}
+
+void widen(ErrorProfile& widest, const ErrorProfile& other) {
+  if (widest.bands.empty()) widest.bands = other.bands;
+  widest.median = std::max(widest.median, other.median);
+  if (other.bands.empty()) return;
+  for (Band& band : widest.bands) {
+    const Band& wider = covering(other, band.level);
+    band.l2 = std::max(band.l2, wider.l2);
+    band.peak = std::max(band.peak, wider.peak);
+  }
+}
+
+ErrorProfile whole_tensor_only(const ErrorProfile& profile) {
+  return profile.bands.empty() ? ErrorProfile{} : ErrorProfile{.bands = {profile.bands.back()}};
+}
+
+double noise_ratio_of(const ErrorProfile& error, const ErrorProfile& noise) {
+  double largest = ratio(error.median, noise.median);
+  for (const Band& band : error.bands) {
+    const Band allowed = noise.bands.empty() ? Band{} : covering(noise, band.level);
+    largest = std::max({largest, ratio(band.l2, allowed.l2), ratio(band.peak, allowed.peak)});
+  }
+  return largest;
+}
+
+std::vector<double> peak_of_each(const Tensor& reference, const ErrorProfile& noise) {
+  const double typical = typical_magnitude(reference, sampled_positions(reference));
+  std::vector<double> peaks = to_doubles(reference);
+  for (double& value : peaks) {
+    const bool known = !noise.bands.empty() && std::isfinite(value);
+    value = known ? covering(noise, level_of(band_of(value == 0 ? typical : std::abs(value)))).peak : 0;
+  }
+  return peaks;
+}
+
+}  // namespace twinrun

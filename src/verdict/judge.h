@@ -1,0 +1,60 @@
+// Decides whether one output of one sample matches. docs/verdict.md states the rules.
+#pragma once
+
+#include "metrics/statistics.h"
+#include "twinrun/jobs.h"
+#include "verdict/noise.h"
+#include "verdict/policy.h"
+
+namespace twinrun {
+
+// What a tensor is judged by: the precision whose rounding is allowed, and the user's own criteria.
+struct MatchRule {
+  Precision precision = Precision::fp32;
+  bool quantized = false;  // A model has quantization nodes. `precision` is then that of its float layers.
+  Criteria criteria;
+
+  // Whether quantization error is allowed, because a model is quantized or because the user allows int8.
+  bool is_quantized() const { return quantized || precision == Precision::int8; }
+  // The largest multiple of the noise that matches.
+  double limit() const { return is_quantized() ? policy::quantized_noise_limit : policy::noise_limit; }
+  // The precision that results name.
+  Precision shown_precision() const { return is_quantized() ? Precision::int8 : precision; }
+  // The user's tolerance for an output, if there is one. The empty name asks for that of the whole model.
+  std::optional<Tolerance> tolerance_for(const std::string& output) const;
+  // The same rule without the user's criteria, which are about the model's outputs only.
+  MatchRule for_inner_tensors() const { return {precision, quantized}; }
+};
+
+// What an error was held against.
+enum class Bound {
+  none,       // Nothing was needed, as for equal tensors or different shapes.
+  measured,   // The noise of perturbed runs.
+  stated,     // The stated bound for the type, because the noise could not be measured.
+  tolerance,  // The user's atol, rtol or cosine.
+  exact,      // Integers, which must be equal.
+};
+
+// The name in results.
+std::string to_string(Bound bound);
+
+struct Judgement {
+  bool passed = true;
+  bool doubtful = false;  // It passed only because the noise is as large as the signal.
+  Bound bound = Bound::none;
+  std::string problem;  // Why it failed. Empty if it passed.
+  // The error as a multiple of the noise. Up to MatchRule::limit() passes. It is infinite for a failure that has no
+  // size, such as another shape.
+  double ratio = 0;
+  Statistics statistics;  // Empty if the shapes differ.
+};
+
+// Makes as many perturbed runs as the verdict needs, but no more than `noise_runs` for an output that is far off.
+Judgement judge(const NamedTensor& reference, const Tensor& test, Noise& noise, const MatchRule& rule,
+                int noise_runs = policy::most_noise_runs);
+
+// The largest ratio among the reference's tensors. `test` has tensors of the same names.
+double worst_ratio(const Tensors& reference, const Tensors& test, Noise& noise, const MatchRule& rule,
+                   int noise_runs = policy::most_noise_runs);
+
+}  // namespace twinrun

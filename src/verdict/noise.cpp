@@ -1,0 +1,102 @@
+#include "verdict/noise.h"
+
+#include <algorithm>
+
+#include "core/arrays.h"
+#include "metrics/statistics.h"
+#include "verdict/perturber.h"
+#include "verdict/policy.h"
+
+namespace twinrun {
+namespace {
+
+ErrorProfile one_band(double squares, double peak) { return {.bands = {{INT32_MAX, std::sqrt(squares), peak}}}; }
+
+ErrorProfile coarse_profile(const Tensor& from, const Tensor& to) {
+  const Statistics found = statistics(from, to);
+  return one_band(found.error_squares, found.max_abs_error);
+}
+
+// The perturbed output that belongs to one of the reference's. If the test model is the one that is perturbed, its
+// outputs may have other names, and are then taken by position.
+const Tensor* counterpart(const Tensors& tensors, const Tensors& reference, size_t index) {
+  const bool same_place = index < tensors.size() && tensors[index].name == reference[index].name;
+  const Tensor* found = same_place ? &tensors[index].tensor : find(tensors, reference[index].name);
+  if (found == nullptr && tensors.size() == reference.size()) found = &tensors[index].tensor;
+  return found != nullptr && found->shape() == reference[index].tensor.shape() ? found : nullptr;
+}
+
+}  // namespace
+
+Noise::Noise(Precision precision, std::map<std::string, ErrorProfile> stored)
+    : precision_(precision), profiles_(std::move(stored)) {}
+
+Noise::Noise(Precision precision, Perturber& perturber, const Tensors& inputs, Overflow overflow)
+    : precision_(precision), perturber_(&perturber), inputs_(&inputs), overflow_(overflow) {}
+
+std::optional<Tensors> Noise::run(bool with_noise) {
+  Rounding rounding =
+      with_noise
+          ? make_rounding(precision_, perturber_->seed() * policy::most_noise_runs + static_cast<uint64_t>(runs_))
+          : Rounding{};
+  rounding.overflow = static_cast<float>(overflow_);
+  return perturber_->run(*inputs_, rounding);
+}
+
+void Noise::prefetch() {
+  if (perturber_ == nullptr || fetched_) return;
+  if (!baseline_ && !perturber_->shares_baseline()) baseline_ = run(false);
+  fetched_ = run(true);
+}
+
+void Noise::set_reference(const Tensors& outputs, bool coarse) {
+  reference_ = outputs;
+  coarse_ = coarse;
+}
+
+bool Noise::is_coarse(const Tensor& reference) const {
+  return coarse_ && reference.size() >= policy::fewest_elements_for_one_band;
+}
+
+bool Noise::add_run() {
+  if (perturber_ == nullptr || runs_ >= policy::most_noise_runs) return false;
+  prefetch();
+  const std::optional<Tensors> perturbed = std::exchange(fetched_, std::nullopt);
+  ++runs_;
+  if (!perturbed || (!baseline_ && !perturber_->shares_baseline())) return true;
+  for (size_t i = 0; i < reference_.size(); ++i) {
+    const auto& [name, reference] = reference_[i];
+    const Tensor* from = baseline_ ? counterpart(*baseline_, reference_, i) : &reference;
+    const Tensor* to = counterpart(*perturbed, reference_, i);
+    if (from == nullptr || to == nullptr || (perturber_->mutes_randomness() && !identical(*from, reference))) continue;
+    widen(profiles_[name], is_coarse(reference) ? coarse_profile(*from, *to) : error_profile(reference, *from, *to));
+  }
+  if (perturber_->mutes_randomness() && profiles_.empty()) perturber_ = nullptr;
+  return true;
+}
+
+void Noise::add_runs_up_to(int count) {
+  while (runs_ < count && add_run()) {
+  }
+}
+
+ErrorProfile Noise::of(const std::string& output, const Tensor& reference) const {
+  const Precision precision = std::max(precision_, precision_of(reference.dtype()));
+  const auto found = profiles_.find(output);
+  if (found == profiles_.end()) return stated_bound(reference, precision);
+  ErrorProfile noise = found->second;
+  if (is_coarse(reference)) {
+    const Statistics own = statistics(reference, reference);
+    const double least = policy::least_noise_in_roundings * rounding_unit(precision);
+    widen(noise, one_band(own.reference_squares * least * least, own.reference_peak() * least));
+  } else {
+    widen(noise, rounding_profile(reference, precision, policy::least_noise_in_roundings));
+  }
+  return noise;
+}
+
+ErrorProfile Noise::error(const Tensor& reference, const Tensor& test) const {
+  return is_coarse(reference) ? coarse_profile(reference, test) : error_profile(reference, reference, test);
+}
+
+}  // namespace twinrun

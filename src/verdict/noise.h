@@ -1,0 +1,58 @@
+// The noise: how far rounding alone moves each output, for one sample at one precision.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "core/rounding.h"
+#include "verdict/error_profile.h"
+
+namespace twinrun {
+
+class Perturber;
+
+// An estimate of the noise that grows with each perturbed run. The runs are made only when a verdict needs them.
+class Noise {
+ public:
+  // From figures that were measured before. An output that has none gets the stated bound for its type.
+  explicit Noise(Precision precision, std::map<std::string, ErrorProfile> stored = {});
+  // Measured by running the perturber on these inputs. Both must outlive this object.
+  Noise(Precision precision, Perturber& perturber, const Tensors& inputs, Overflow overflow = Overflow::none);
+
+  // Makes the next perturbed run ahead of time. It does not need the reference's outputs, so it can overlap that run.
+  void prefetch();
+  // Must be called before any function below. With `coarse`, large tensors get one band, which is several times faster.
+  void set_reference(const Tensors& outputs, bool coarse = false);
+
+  // Adds one perturbed run to the estimate. Returns false if no more can be made.
+  bool add_run();
+  // Adds runs until there are that many, or no more can be made.
+  void add_runs_up_to(int count);
+  int runs() const { return runs_; }
+
+  // Whether this tensor gets one band only.
+  bool is_coarse(const Tensor& reference) const;
+  bool is_measured(const std::string& output) const { return profiles_.contains(output); }
+  // The noise of an output. It is never less than the rounding of the output itself.
+  ErrorProfile of(const std::string& output, const Tensor& reference) const;
+  // The test side's error, in the same bands as of() gives.
+  ErrorProfile error(const Tensor& reference, const Tensor& test) const;
+  const std::map<std::string, ErrorProfile>& measured() const { return profiles_; }
+  Precision precision() const { return precision_; }
+
+ private:
+  std::optional<Tensors> run(bool with_noise);
+
+  Precision precision_;
+  std::map<std::string, ErrorProfile> profiles_;
+  Perturber* perturber_ = nullptr;
+  const Tensors* inputs_ = nullptr;
+  Overflow overflow_ = Overflow::none;
+  Tensors reference_;
+  bool coarse_ = false;
+  int runs_ = 0;
+  std::optional<Tensors> baseline_;  // The perturbed model's outputs without noise, if they are not the reference's.
+  std::optional<Tensors> fetched_;   // A run that prefetch() made, and that is not in the estimate yet.
+};
+
+}  // namespace twinrun

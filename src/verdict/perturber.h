@@ -1,0 +1,45 @@
+// Runs a model with imitated rounding errors, on the reference's back end. The test side's runtime is never used for
+// this, because it must not influence its own tolerance.
+#pragma once
+
+#include "execution/runner.h"
+
+namespace twinrun {
+
+// Used by one thread at a time. It loads its model when it is first run.
+class Perturber {
+ public:
+  // `subject` has the model to perturb. That is the reference itself, unless only the test model is quantized.
+  Perturber(const ModelOnBackend& reference, const ModelOnBackend& subject, const Settings& settings);
+
+  // Gives nothing if the model cannot be perturbed, or if this run failed. obstacle() then says why.
+  std::optional<Tensors> run(const Tensors& inputs, const Rounding& rounding);
+  // Loads the model for this precision now, so that the load can overlap other work.
+  void open(Precision precision);
+  // Frees the model until it is next run.
+  void close() { runners_.clear(); }
+
+  // Whether a run without noise gives exactly the reference's outputs, so that no such run is needed.
+  bool shares_baseline() const { return shares_baseline_; }
+  // Whether the model's random operators are replaced by zeros. Its runs then say nothing about outputs that depend on
+  // those operators.
+  bool mutes_randomness() const { return mutes_randomness_; }
+  // Why the noise cannot be measured. Empty as long as nothing has gone wrong.
+  const std::string& obstacle() const { return obstacle_; }
+  uint64_t seed() const { return seed_; }
+
+ private:
+  Runner* runner_for(bool weights);
+
+  std::optional<ModelOnBackend> side_;
+  // The key says whether the weights are perturbed too. That copies them on every run, so it is a separate model, used
+  // only below fp32.
+  std::map<bool, Runner> runners_;
+  bool shares_baseline_ = false;
+  bool mutes_randomness_ = false;
+  bool has_run_ = false;
+  std::string obstacle_;
+  uint64_t seed_;
+};
+
+}  // namespace twinrun
