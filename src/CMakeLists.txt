@@ -12,7 +12,9 @@ endfunction()
 
 set(onnx ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 
-twinrun_layer(core)
+twinrun_layer(core LINKS Iconv::Iconv)
+# Only this file calls iconv. In an object of its own, it keeps the workers from loading that library.
+set_source_files_properties(core/text_file.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 twinrun_layer(protocol USES core)
 twinrun_layer(metrics USES core LINKS hwy::hwy)
 twinrun_layer(formats USES core LINKS ${onnx} OpenSSL::Crypto pugixml::pugixml simdjson::simdjson yaml-cpp::yaml-cpp ZLIB::ZLIB ${LIBZIP_LIBRARY})

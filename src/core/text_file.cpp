@@ -1,6 +1,10 @@
 #include "core/text_file.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <memory>
+
+#include <iconv.h>
 
 #include "core/fail.h"
 #include "core/text.h"
@@ -8,26 +12,30 @@
 namespace twinrun {
 namespace {
 
-void append_utf8(std::string& text, uint32_t point) {
-  const int more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-  text += static_cast<char>(more == 0 ? point : (0xff80U >> more) | (point >> (6 * more)));
-  for (int i = more; i-- > 0;) text += static_cast<char>(0x80 | ((point >> (6 * i)) & 0x3f));
-}
+// A file with a zero byte among this many first bytes is not text.
+constexpr size_t binary_check_bytes = 4096;
 
-std::string from_utf16(std::string_view bytes) {
-  const size_t high = bytes.starts_with("\xfe\xff") ? 0 : 1;
-  const auto unit = [&](size_t at) -> uint32_t {
-    return static_cast<uint8_t>(bytes[at + high]) * 256U + static_cast<uint8_t>(bytes[at + 1 - high]);
-  };
-  std::string text;
-  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    uint32_t point = unit(at);
-    if (point >> 10 == 0x36 && at + 3 < bytes.size()) {
-      at += 2;
-      point = 0x10000 + ((point & 0x3ff) << 10) + (unit(at) & 0x3ff);
-    }
-    append_utf8(text, point);
+// `bytes` starts with a byte-order mark, and so does the result.
+std::string utf16_to_utf8(std::string& bytes, const fs::path& path) {
+  iconv_t opened = iconv_open("UTF-8", bytes.starts_with("\xfe\xff") ? "UTF-16BE" : "UTF-16LE");
+  if (reinterpret_cast<intptr_t>(opened) == -1)
+    fail_input("cannot convert {} from UTF-16: {}. Save it as UTF-8", path.string(), system_reason());
+  const std::shared_ptr<void> converter(opened, iconv_close);
+
+  // An odd last byte is ignored. It is usually a newline that a tool appended without knowing the encoding.
+  size_t in_left = bytes.size() / 2 * 2;
+  // Two bytes of UTF-16 never need more than three of UTF-8.
+  size_t out_left = in_left / 2 * 3;
+  std::string text(out_left, '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  if (iconv(converter.get(), &in, &in_left, &out, &out_left) == SIZE_MAX) {
+    fail_input(
+        "{} has half of a UTF-16 surrogate pair at byte {}, where a whole character was expected. It is cut short or "
+        "damaged; save it again, as UTF-8",
+        path.string(), in - bytes.data());
   }
+  text.resize(text.size() - out_left);
   return text;
 }
 
@@ -39,9 +47,9 @@ std::string read_text(const fs::path& path, size_t spare) {
   text.reserve(file.size() + spare);
   text.resize(file.size());
   file.read(0, text.data(), text.size());
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) text = from_utf16(text);
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) text = utf16_to_utf8(text, path);
   while (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
-  if (std::string_view(text).substr(0, 4096).find('\0') != std::string::npos)
+  if (std::string_view(text).substr(0, binary_check_bytes).find('\0') != std::string::npos)
     fail_input("{} is binary, or UTF-16 without a byte-order mark; text was expected. Save it as UTF-8", path.string());
   text.reserve(text.size() + spare);
   return text;

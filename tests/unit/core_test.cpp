@@ -4,6 +4,7 @@
 #include "core/half.h"
 #include "core/json.h"
 #include "core/text.h"
+#include "core/text_file.h"
 #include "runtime/process.h"
 #include "unit/support.h"
 
@@ -65,6 +66,41 @@ TEST(Text, ShowsRatiosToTwoDigits) {
 TEST(Json, IsStrictAndBounded) {
   EXPECT_EQ(dump_json({json_number(NAN), json_number(-INFINITY), "\xff"}), "[\"nan\",\"-inf\",\"\xef\xbf\xbd\"]");
   EXPECT_THAT(error_of([] { parse_json(std::string(100'000, '['), "x"); }), HasSubstr("nested"));
+}
+
+std::string utf16_bytes(std::u16string_view text, bool big_endian) {
+  std::string bytes;
+  for (const char16_t unit : u"\ufeff" + std::u16string(text)) {
+    bytes += static_cast<char>(big_endian ? unit >> 8 : unit);
+    bytes += static_cast<char>(big_endian ? unit : unit >> 8);
+  }
+  return bytes;
+}
+
+std::string read_back_as_text(const std::string& bytes) {
+  const Scratch scratch;
+  write_file(scratch.path() / "list.txt", bytes);
+  return read_text(scratch.path() / "list.txt");
+}
+
+TEST(TextFile, ReadsUtf16InBothByteOrders) {
+  for (const bool big_endian : {false, true}) {
+    // These characters take one, two, three and four bytes in UTF-8. The last is a surrogate pair in UTF-16.
+    EXPECT_EQ(read_back_as_text(utf16_bytes(u"a\u00e9\u732b\U0001f600\r\n", big_endian)),
+              "a\xc3\xa9\xe7\x8c\xab\xf0\x9f\x98\x80\r\n");
+    EXPECT_EQ(read_back_as_text(utf16_bytes(u"\u732b\u732b", big_endian)), "\xe7\x8c\xab\xe7\x8c\xab");
+    EXPECT_EQ(read_back_as_text(utf16_bytes(u"", big_endian)), "");
+    EXPECT_EQ(read_back_as_text(utf16_bytes(u"cat", big_endian) + "\n"), "cat");
+  }
+}
+
+TEST(TextFile, RefusesHalfASurrogatePair) {
+  for (const bool big_endian : {false, true}) {
+    for (const std::u16string_view text : {u"a\xd83d", u"a\xd83dz", u"a\xde00z"}) {
+      EXPECT_THAT(error_of([&] { read_back_as_text(utf16_bytes(text, big_endian)); }),
+                  HasSubstr("list.txt has half of a UTF-16 surrogate pair at byte 4"));
+    }
+  }
 }
 
 TEST(File, AFailedWriteLeavesTheOldFile) {
