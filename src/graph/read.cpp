@@ -1,6 +1,9 @@
 // Reads a model's structure and skips its large weights, so that opening one costs milliseconds and no memory.
 #include <set>
 
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+
 #include "core/fail.h"
 #include "core/onnx_types.h"
 #include "core/text.h"
@@ -11,46 +14,51 @@ namespace {
 
 // Shapes, axes and scales stay in memory, where shape inference needs them.
 constexpr uint64_t smallest_extent = 1024;
+// A field starts with at most two varints, each of at most ten bytes.
+constexpr uint64_t longest_field_header = 20;
 
 [[noreturn]] void fail_not_onnx(const InputFile& file) {
   fail_input("{} ({}) is not a whole ONNX model: it is cut short, or another kind of file. Export or copy it again",
              file.path().string(), bytes_text(file.size()));
 }
 
-// Walks the fields of one protobuf message. Returns the bytes of all fields but the nested ones numbered `wanted`,
-// whose places go to `found`.
+struct FieldHeader {
+  uint32_t tag = 0;
+  uint64_t size = 0;          // The bytes of the tag, and of the length or the number that follows it.
+  uint64_t payload_size = 0;  // Zero unless the field is length-delimited.
+};
+
+// CodedInputStream counts bytes in an int. It is given only the start of each field, so a file may be of any size.
+FieldHeader read_field_header(const InputFile& file, uint64_t offset, uint64_t end) {
+  using Wire = google::protobuf::internal::WireFormatLite;
+  const std::string bytes = file.read(offset, std::min(end - offset, longest_field_header));
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                               static_cast<int>(bytes.size()));
+  FieldHeader header{.tag = input.ReadTag()};
+  const Wire::WireType type = Wire::GetTagWireType(header.tag);
+  // ONNX does not use protobuf's groups.
+  if (Wire::GetTagFieldNumber(header.tag) == 0 || type == Wire::WIRETYPE_START_GROUP) fail_not_onnx(file);
+  const bool is_valid = type == Wire::WIRETYPE_LENGTH_DELIMITED ? input.ReadVarint64(&header.payload_size)
+                                                                : Wire::SkipField(&input, header.tag);
+  header.size = static_cast<uint64_t>(input.CurrentPosition());
+  if (!is_valid || header.payload_size > end - offset - header.size) fail_not_onnx(file);
+  return header;
+}
+
+// Returns the bytes of a protobuf message without its length-delimited fields of number `wanted`. Those are not read;
+// the places of their payloads are appended to `found`.
 std::string split_fields(const Extent& message, int wanted, std::vector<Extent>& found) {
-  const InputFile& file = *message.file;
+  using Wire = google::protobuf::internal::WireFormatLite;
   const uint64_t end = message.offset + message.size;
   std::string kept;
   for (uint64_t at = message.offset; at < end;) {
-    const std::string head = file.read(at, std::min<uint64_t>(end - at, 20));
-    size_t used = 0;
-    const auto varint = [&] {
-      uint64_t value = 0;
-      for (int shift = 0; shift < 64 && used < head.size(); shift += 7) {
-        const auto byte = static_cast<unsigned char>(head[used++]);
-        value |= static_cast<uint64_t>(byte & 0x7f) << shift;
-        if (byte < 0x80) return value;
-      }
-      fail_not_onnx(file);
-    };
-    const uint64_t tag = varint();
-    uint64_t size = 0;
-    switch (tag & 7) {
-      case 0: varint(); break;
-      case 1: size = 8; break;
-      case 2: size = varint(); break;
-      case 5: size = 4; break;
-      default: fail_not_onnx(file);
-    }
-    if (tag >> 3 == 0 || size > end - at - used) fail_not_onnx(file);
-    if (tag == (static_cast<uint64_t>(wanted) << 3 | 2)) {
-      found.push_back({message.file, at + used, size});
+    const FieldHeader field = read_field_header(*message.file, at, end);
+    if (field.tag == Wire::MakeTag(wanted, Wire::WIRETYPE_LENGTH_DELIMITED)) {
+      found.push_back({message.file, at + field.size, field.payload_size});
     } else {
-      kept += file.read(at, used + size);
+      kept += message.file->read(at, field.size + field.payload_size);
     }
-    at += used + size;
+    at += field.size + field.payload_size;
   }
   return kept;
 }

@@ -1,4 +1,8 @@
 // Writes a model, copying its large weights from file to file.
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/wire_format_lite.h>
+
 #include "core/fail.h"
 #include "graph/storage.h"
 
@@ -10,9 +14,15 @@ constexpr uint64_t largest_index_list = 1 << 18;
 
 // The tag and the length that start a nested field.
 std::string field_start(int number, uint64_t size) {
-  std::string bytes(1, static_cast<char>(number << 3 | 2));
-  for (; size >= 0x80; size >>= 7) bytes.push_back(static_cast<char>(size | 0x80));
-  bytes.push_back(static_cast<char>(size));
+  using Wire = google::protobuf::internal::WireFormatLite;
+  std::string bytes;
+  {
+    // The string has its final length only once the streams are destroyed.
+    google::protobuf::io::StringOutputStream stream(&bytes);
+    google::protobuf::io::CodedOutputStream output(&stream);
+    Wire::WriteTag(number, Wire::WIRETYPE_LENGTH_DELIMITED, &output);
+    output.WriteVarint64(size);
+  }
   return bytes;
 }
 

@@ -1,6 +1,7 @@
 #include "formats/npy.h"
 #include "formats/onnx_tensor.h"
 #include "formats/safetensors.h"
+#include "graph/model.h"
 #include "graph/scope.h"
 #include "runtime/process.h"
 #include "unit/support.h"
@@ -69,6 +70,51 @@ TEST(Npy, ADamagedHeaderGivesAnErrorOrATensorOfTheSameSize) {
     refused += error_of([&] { EXPECT_EQ(parse_npy(bytes, "x").nbytes(), tensor.nbytes()); }) == "no error" ? 0 : 1;
   }
   EXPECT_GT(refused, 2000);
+}
+
+TEST(Npz, KeepsKeysByteForByte) {
+  const Scratch scratch;
+  const std::vector<std::string> keys = {"\xe7\x8c\xab", "e\xcc\x81", "a\\b"};
+  Tensors tensors;
+  for (const std::string& key : keys) tensors.push_back({key, floats({1})});
+  write_npz(scratch.path() / "a.npz", tensors);
+  EXPECT_EQ(names_of(read_npz(scratch.path() / "a.npz")), keys);
+}
+
+// A model with IR version 8, up to the data of its one initializer, which is 1,024 uint8 values named "w".
+constexpr std::string_view small_model_start =
+    "\x08\x08\x3a\x8e\x08\x2a\x8b\x08\x08\x80\x08\x10\x02\x42\x01w\x4a\x80\x08";
+
+TEST(OnnxFile, IsWrittenAsItWasRead) {
+  const Scratch scratch;
+  const std::string bytes = std::string(small_model_start) + std::string(1024, '\x07');
+  write_file(scratch.path() / "a.onnx", bytes);
+  const graph::Model model = graph::Model::load(scratch.path() / "a.onnx");
+  EXPECT_EQ(to_doubles(model.constant("w").value()), std::vector<double>(1024, 7));
+  model.save(scratch.path() / "b.onnx");
+  EXPECT_EQ(read_file(scratch.path() / "b.onnx"), bytes);
+}
+
+TEST(OnnxFile, IsRefusedWhenCutShortAtAnyLength) {
+  const Scratch scratch;
+  const fs::path path = scratch.path() / "a.onnx";
+  write_file(path, std::string(small_model_start) + std::string(1024, '\x07'));
+  for (uintmax_t length = fs::file_size(path); length-- > 0;) {
+    fs::resize_file(path, length);
+    ASSERT_THAT(error_of([&] { graph::Model::load(path); }), HasSubstr("is not a whole ONNX model")) << length;
+  }
+}
+
+TEST(OnnxFile, LengthsAbove4GiBAreRead) {
+  const Scratch scratch;
+  const fs::path path = scratch.path() / "a.onnx";
+  // The same model with 2^32 values. They are a hole in the file, so they take no space.
+  const std::string_view start =
+      "\x08\x08\x3a\x97\x80\x80\x80\x10\x2a\x91\x80\x80\x80\x10\x08\x80\x80\x80\x80\x10\x10\x02\x42\x01w"
+      "\x4a\x80\x80\x80\x80\x10";
+  write_file(path, start);
+  fs::resize_file(path, start.size() + (uint64_t{1} << 32));
+  EXPECT_EQ(graph::Model::load(path).properties().at("parameters"), "4294967296");
 }
 
 TEST(Scope, ReadsBothExporters) {
