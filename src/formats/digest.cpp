@@ -4,6 +4,7 @@
 #include <array>
 #include <memory>
 
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 
 #include "core/fail.h"
@@ -31,9 +32,7 @@ class Hasher {
     std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
     unsigned size = 0;
     EVP_DigestFinal(context_.get(), digest.data(), &size);
-    std::string text;
-    for (const unsigned char byte : std::span(digest).first(size)) text += fmt::format("{:02x}", byte);
-    return text;
+    return fmt::format("{:02x}", fmt::join(std::span(digest).first(size), ""));
   }
 
  private:

@@ -162,13 +162,12 @@ bool same_origin(const std::string& a, const std::string& b) {
 }
 
 std::string percent_encoded(std::string_view text, bool keep_slashes) {
-  std::string encoded;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    const bool stays =
-        (byte < 0x80 && std::isalnum(byte) != 0) || c == '-' || c == '_' || c == '.' || (keep_slashes && c == '/');
-    encoded += stays ? std::string(1, c) : fmt::format("%{:02X}", byte);
-  }
+  const std::shared_ptr<char> escaped(
+      curl_easy_escape(nullptr, std::string(text).c_str(), static_cast<int>(text.size())), curl_free);
+  if (!escaped) fail_runtime("libcurl could not encode {:?} for a URL", text);
+  // libcurl leaves '~' as it is. URLs are keys of the cache, where it is spelled %7E.
+  std::string encoded = join(split(escaped.get(), "~"), "%7E");
+  for (size_t at = 0; keep_slashes && (at = encoded.find("%2F", at)) != encoded.npos;) encoded.replace(at, 3, "/");
   return encoded;
 }
 

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "formats/digest.h"
 #include "store/download.h"
@@ -32,10 +33,11 @@ double days_since_change(const fs::path& path) {
 
 // A compiled model starts with the hash of the rest.
 bool is_whole_compiled(const fs::path& path) {
+  constexpr size_t hash_bytes = 32;
   const std::string bytes = read_file(path);
-  std::string stated;
-  for (const char byte : bytes.substr(0, 32)) stated += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-  return bytes.size() >= 32 && stated == sha256_of_text(std::string_view(bytes).substr(32));
+  if (bytes.size() < hash_bytes) return false;
+  const std::span stated(reinterpret_cast<const unsigned char*>(bytes.data()), hash_bytes);
+  return fmt::format("{:02x}", fmt::join(stated, "")) == sha256_of_text(std::string_view(bytes).substr(hash_bytes));
 }
 
 }  // namespace

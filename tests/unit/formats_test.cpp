@@ -1,9 +1,11 @@
+#include "formats/digest.h"
 #include "formats/npy.h"
 #include "formats/onnx_tensor.h"
 #include "formats/safetensors.h"
 #include "graph/model.h"
 #include "graph/scope.h"
 #include "runtime/process.h"
+#include "store/http.h"
 #include "unit/support.h"
 
 namespace twinrun {
@@ -115,6 +117,13 @@ TEST(OnnxFile, LengthsAbove4GiBAreRead) {
   write_file(path, start);
   fs::resize_file(path, start.size() + (uint64_t{1} << 32));
   EXPECT_EQ(graph::Model::load(path).properties().at("parameters"), "4294967296");
+}
+
+TEST(Encodings, GiveTheKnownValues) {
+  EXPECT_EQ(sha256_of_text("abc"), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+  EXPECT_EQ(store::percent_encoded("a b/\xc3\xa9~%2F_-.onnx", true), "a%20b/%C3%A9%7E%252F_-.onnx");
+  EXPECT_EQ(store::percent_encoded("refs/pr/1", false), "refs%2Fpr%2F1");
+  EXPECT_EQ(store::percent_encoded("", true), "");
 }
 
 TEST(Scope, ReadsBothExporters) {
