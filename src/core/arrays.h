@@ -22,9 +22,9 @@ Tensor transpose(const Tensor& tensor, const std::vector<size_t>& axes);
 Tensor take(const Tensor& tensor, size_t axis, const std::vector<int64_t>& indices);
 // Rows [first, first + count) of the first axis, without a copy.
 Tensor rows_of(const Tensor& tensor, size_t first, size_t count);
-// Owns its bytes, so that it keeps no larger buffer alive.
+// The copy owns its bytes, so it does not keep a larger buffer alive as a view would.
 Tensor copy(const Tensor& tensor);
-// The same type, shape and bytes.
+// Whether the two tensors have the same type, shape and bytes.
 bool identical(const Tensor& a, const Tensor& b);
 Shape unravel_index(size_t index, const Shape& shape);
 
@@ -36,7 +36,7 @@ struct AxisView {
 };
 AxisView axis_view(const Shape& shape, size_t axis);
 
-// Throws if there is none of that name.
+// Throws if no tensor has that name.
 const Tensor& at(const Tensors& tensors, std::string_view name);
 Port port_of(const NamedTensor& named);
 

@@ -1,4 +1,4 @@
-// Boxes with the fields that their files have.
+// Detected or labelled boxes, in 2D or 3D, with whichever fields their files gave.
 #pragma once
 
 #include <array>
@@ -15,14 +15,14 @@ enum class Field { x1, y1, x2, y2, x, y, z, dx, dy, dz, yaw, alpha, score, trunc
 inline constexpr size_t field_count = 15;
 inline constexpr std::array<std::string_view, field_count> field_names = {
     "x1", "y1", "x2", "y2", "x", "y", "z", "dx", "dy", "dz", "yaw", "alpha", "score", "truncated", "occluded"};
-// Those that a detector predicts.
+// The fields that a detector predicts. The others appear only in labels.
 inline constexpr std::array predicted_fields = {Field::x1,  Field::y1,    Field::x2,   Field::y2, Field::x,
                                                 Field::y,   Field::z,     Field::dx,   Field::dy, Field::dz,
                                                 Field::yaw, Field::alpha, Field::score};
 
 inline std::string_view to_string(Field field) { return field_names[static_cast<size_t>(field)]; }
 
-// Fields of one kind are printed alike.
+// Fields of one kind are assumed to be printed with the same precision.
 enum class FieldKind { picture, space, angle, score };
 
 inline FieldKind kind_of(Field field) {
@@ -32,32 +32,35 @@ inline FieldKind kind_of(Field field) {
                                  : FieldKind::score;
 }
 
+// One box. Any of its fields may be absent.
 class Box {
  public:
   bool has(Field field) const { return present_[static_cast<size_t>(field)]; }
-  // Zero if it is absent.
+  // Zero if the field is absent.
   double operator[](Field field) const { return values_[static_cast<size_t>(field)]; }
   void set(Field field, double value) {
     values_[static_cast<size_t>(field)] = value;
     present_.set(static_cast<size_t>(field));
   }
 
-  std::string label;  // Empty: it has no class.
-  size_t line = 0;    // In its file, or its row in an array; from 1.
+  std::string label;  // Empty if the box has no class.
+  size_t line = 0;    // The box's line in its file, or its row in an array, counted from 1.
 
  private:
   std::array<double, field_count> values_{};
   std::bitset<field_count> present_;
 };
 
-// How finely numbers were printed. A printer drops trailing zeros, so these are the most that any number showed.
+// The precision with which the numbers in a text file were printed. Trailing zeros are often dropped, so these are the
+// largest counts that any number showed.
 struct Printing {
   int decimals = INT16_MIN;
-  int digits = 0;  // Significant ones; zero for numbers that were never text.
+  int digits = 0;  // Significant digits. Zero for numbers that did not come from text.
   size_t count = 0;
-  double scale = 1;  // What a conversion since has done to a printed step.
+  double scale = 1;  // The factor by which conversions, such as degrees to radians, have scaled the rounding error.
 };
 
+// The boxes of one frame.
 struct BoxList {
   std::string name;
   std::vector<Box> boxes;
@@ -68,7 +71,7 @@ struct BoxSet {
   // KITTI's axes: y points down and is that of the box's bottom, and the ground is the x-z plane.
   bool camera_axes = false;
   std::array<Printing, 4> printing;  // By FieldKind.
-  std::vector<std::string> notes;    // On what was left unread.
+  std::vector<std::string> notes;    // Remarks for the user on parts of the files that were not read.
 
   Printing& printing_of(Field field) { return printing[static_cast<size_t>(kind_of(field))]; }
   const Printing& printing_of(Field field) const { return printing[static_cast<size_t>(kind_of(field))]; }

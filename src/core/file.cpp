@@ -27,7 +27,7 @@ bool is_stream(const fs::path& path) {
          name.starts_with("/proc/");
 }
 
-// Also where the last link leads to nothing yet.
+// Unlike fs::canonical, this also works when the last link points to a file that does not exist yet.
 fs::path behind_links(fs::path path) {
   std::error_code ignored;
   for (int hop = 0; hop < 40 && fs::is_symlink(path, ignored); ++hop)
@@ -124,7 +124,8 @@ void write_file(const fs::path& path, const std::function<void(OutputFile&)>& fi
   static std::atomic<int> serial;
   const fs::path target = behind_links(path);
   const fs::path partial = target.parent_path() / fmt::format(".twinrun-{}-{}", getpid(), serial++);
-  // A file that has no name yet vanishes with a process that is killed. Not every file system has such files.
+  // An O_TMPFILE file has no name until it is linked, so a process that is killed leaves nothing behind. Not every file
+  // system supports it.
   const Descriptor nameless(open((target.parent_path() / ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
   try {
     if (nameless.is_open()) {
@@ -168,7 +169,7 @@ fs::path resolved(const fs::path& path) {
 }
 
 std::string stamp_of(const fs::path& path) {
-  // Archives and copies restore the time of the content. Nothing restores that of the status.
+  // Unpacking or copying a file can restore its old mtime, but nothing can restore its ctime.
   struct stat status{};
   stat(path.c_str(), &status);
   return fmt::format("{} {}.{}", status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);

@@ -31,15 +31,16 @@ class Descriptor {
   int fd_ = -1;
 };
 
+// A regular file that is open for reading at any offset, from any thread.
 class InputFile {
  public:
-  // Unless any content will do, a Git LFS pointer is refused: no reader wants one.
+  // Throws on a Git LFS pointer, which no parser can use, unless `any_content` is set.
   explicit InputFile(fs::path path, bool any_content = false);
 
   const fs::path& path() const { return path_; }
   uint64_t size() const { return size_; }
   int fd() const { return fd_.get(); }
-  // Throws unless the file holds that many bytes at the offset, so that a lying header allocates nothing.
+  // Throws unless the file holds `count` bytes at `offset`. Call it before allocating a size that a header states.
   void require(uint64_t offset, uint64_t count) const;
   void read(uint64_t offset, void* out, size_t count) const;
   std::string read(uint64_t offset, size_t count) const;
@@ -50,6 +51,7 @@ class InputFile {
   uint64_t size_ = 0;
 };
 
+// Writes to a descriptor that the caller owns. The path is only for error messages.
 class OutputFile {
  public:
   OutputFile(int fd, fs::path path) : fd_(fd), path_(std::move(path)) {}
@@ -66,17 +68,17 @@ std::string read_file(const fs::path& path);
 // The file appears whole or not at all.
 void write_file(const fs::path& path, const std::function<void(OutputFile&)>& fill);
 void write_file(const fs::path& path, std::string_view bytes);
-// Throws now if write_file would, so that no work is lost.
+// Throws if write_file would be unable to create the file. Call it before long work whose result goes there.
 void check_writable(const fs::path& path);
-// The text of a Git LFS pointer; nothing for any other file.
+// Returns the file's text if it is a Git LFS pointer, and nullopt otherwise.
 std::optional<std::string> lfs_pointer(const fs::path& path);
-// Opens or makes a file for appending, and locks it. Nothing if another process holds it.
+// Opens or creates a file for appending, and locks it. Returns nullopt if another process holds the lock.
 std::optional<Descriptor> try_lock(const fs::path& path);
-// Absolute, with the links followed as far as they exist.
+// The absolute path, with symbolic links followed as far as the path exists.
 fs::path resolved(const fs::path& path);
-// Changes whenever the file does: its size and its time.
+// A string of the file's size and ctime, which changes whenever the file does.
 std::string stamp_of(const fs::path& path);
-// In lower case, with the dot.
+// The extension in lower case, with its dot.
 std::string extension_of(const fs::path& path);
 // The text for the present errno.
 std::string system_reason();

@@ -13,7 +13,7 @@ struct Instance {
   std::array<double, 4> box{};  // x, y, width, height.
   double area = 0;
   double score = 0;
-  bool crowd = false;  // COCO's crowds and VOC's difficult objects: finding one is neither right nor wrong.
+  bool crowd = false;  // A crowd in COCO or a difficult object in VOC. Detecting one is neither right nor wrong.
   std::shared_ptr<const Mask> mask;
 };
 

@@ -18,7 +18,7 @@ Json parse_json(std::string_view text, std::string_view source) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff") || text.substr(0, 2).find('\0') != text.npos) {
     fail_input("{} is UTF-16 or binary, and UTF-8 JSON was expected. Save it as UTF-8", source);
   }
-  // The library's own hook for this takes quadratic time on a list of objects.
+  // The depth is checked here because the library's parser callback takes quadratic time on a list of objects.
   int64_t depth = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     if (text[at] == '"') {

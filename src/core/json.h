@@ -1,4 +1,5 @@
-// JSON by name only: the full header takes seconds to compile, so source files include it themselves.
+// Helpers for JSON. The type is only declared here, because its full header takes seconds to compile; source files that
+// need it include it themselves.
 #pragma once
 
 #include <string>
@@ -11,10 +12,12 @@ using Json = nlohmann::ordered_json;
 
 // Bytes that are not UTF-8 become U+FFFD. A negative indent gives one line.
 std::string dump_json(const Json& value, int indent = -1);
-// `source` names the text in errors. Takes a byte-order mark, and refuses nesting too deep for the stack.
+// `source` names the text in errors. A byte-order mark is accepted, and nesting that could overflow the stack is
+// refused.
 Json parse_json(std::string_view text, std::string_view source);
 
-// Anywhere in it. The JSON library would cast such a number to an integer, whatever its size.
+// Whether the value holds a floating-point number at any depth. Check this before reading integers, because the library
+// casts a float to an integer without checking its range.
 bool holds_float(const Json& value);
 
 // Strict JSON has no numbers that are not finite, so those are the strings "nan", "inf" and "-inf".

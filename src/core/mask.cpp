@@ -14,10 +14,11 @@ struct Point {
   int64_t y = 0;
 };
 
-// Halves go up, but below zero the cut is towards zero. The masks depend on it.
+// Rounds as pycocotools does: it adds 0.5 and truncates towards zero. Any other rounding gives different masks.
 int64_t coco_round(double value) { return static_cast<int64_t>(std::trunc(value + 0.5)); }
 
-// Calls `visit` for each grid point from `from` to `to`. The line is always measured from its lower end.
+// Calls `visit` for each grid point from `from` to `to`. The line is always computed from the end with the smaller
+// coordinate, so both directions give the same points.
 template <typename Visit>
 void walk(Point from, Point to, Visit visit) {
   const bool along_x = std::abs(to.x - from.x) >= std::abs(to.y - from.y);
@@ -33,7 +34,7 @@ void walk(Point from, Point to, Visit visit) {
   }
 }
 
-// Where the outline crosses the middle of a column, inside and outside change places.
+// The pixel numbers at which the outline crosses the middle of a column. Each starts or ends a run of the mask.
 std::vector<uint32_t> crossings(const std::vector<double>& polygon, uint32_t height, uint32_t width) {
   const size_t corners = polygon.size() / 2;
   const auto corner = [&](size_t i) {
@@ -72,8 +73,8 @@ std::optional<Mask> mask_from_counts(std::span<const int64_t> counts, uint32_t h
   return at == pixels ? std::optional(mask) : std::nullopt;
 }
 
-// A count is signed, in groups of five bits, lowest first; a sixth bit says that more follow. From the fourth on it is
-// the difference from the count two before.
+// Each count is a signed number in groups of five bits, lowest first; a sixth bit says that more groups follow. From
+// the fourth count on, the stored number is the difference from the count two places earlier.
 std::optional<std::vector<int64_t>> decode_counts(std::string_view text) {
   std::vector<int64_t> counts;
   int64_t value = 0;

@@ -16,9 +16,9 @@ struct Mask {
   std::vector<uint32_t> edges;  // Ascending pixel numbers, in pairs: a run's first, and the one after its last.
 };
 
-// Counts of clear and set pixels in turn. Nothing unless they add up to the picture.
+// `counts` alternates between lengths of clear and of set runs. Returns nullopt unless they add up to height * width.
 std::optional<Mask> mask_from_counts(std::span<const int64_t> counts, uint32_t height, uint32_t width);
-// The counts in COCO's compressed text.
+// Decodes the counts of COCO's compressed RLE string. Returns nullopt if the string is malformed.
 std::optional<std::vector<int64_t>> decode_counts(std::string_view text);
 // The union of polygons, each x, y, x, y, ..., with the pixels that COCO's own tools give them.
 Mask mask_from_polygons(const std::vector<std::vector<double>>& polygons, uint32_t height, uint32_t width);

@@ -1,4 +1,4 @@
-// Seeded numbers that are the same with every compiler, which <random>'s distributions are not.
+// Seeded random numbers that are the same with every compiler, unlike those of the distributions in <random>.
 #pragma once
 
 #include <cmath>

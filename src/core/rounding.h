@@ -26,16 +26,16 @@ struct Rounding {
   float seed = 0;      // A whole number below 2^24.
   float unit = 0;      // Zero turns all noise off.
   float tiny = 0;      // See smallest_normal().
-  float int8 = 0;      // One: the results of convolutions and matrix products are quantized too.
-  float overflow = 0;  // An Overflow, past the range of fp16.
+  float int8 = 0;      // If 1, the results of convolutions and matrix products are quantized too.
+  float overflow = 0;  // An Overflow: what happens to values beyond the range of fp16.
 };
 
-// What one Perturb node knows of the tensor that passes through it.
+// What one Perturb node is told about the tensor that passes through it.
 struct NoiseSite {
   float id = 0;
   float terms = 0;     // How many products are summed into each element.
-  float absolute = 0;  // One for functions whose kernels have an absolute error, such as Sigmoid.
-  float step = 0;      // The quantization step that follows; negative if it is taken from the range at run time.
+  float absolute = 0;  // 1 for functions whose kernels have an absolute error, such as Sigmoid.
+  float step = 0;      // The scale with which the tensor is quantized; negative if it is chosen at run time.
 };
 
 Rounding make_rounding(Precision precision, uint64_t seed);

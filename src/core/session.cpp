@@ -1,4 +1,4 @@
-// What a Session does unless it knows better.
+// The default implementations of Session's methods, built on run(). A back end may override them.
 #include <algorithm>
 #include <atomic>
 #include <chrono>

@@ -11,9 +11,9 @@
 namespace twinrun {
 namespace {
 
-// F_SEAL_FUTURE_WRITE of Linux 5.1, which old headers lack: the mappings that exist may write, and nothing else.
+// F_SEAL_FUTURE_WRITE of Linux 5.1, which old headers lack. Only mappings made before the seal can still write.
 constexpr int seal_future_write = 0x10;
-// Each block holds a descriptor, and a caller may keep tensors for long.
+// A pool lends at most this many blocks, because each holds a file descriptor and callers may keep tensors for long.
 constexpr size_t most_lent = 20;
 
 struct Blocks {
@@ -21,7 +21,7 @@ struct Blocks {
   std::map<const std::byte*, std::weak_ptr<const SharedBlock>> by_end;
 };
 
-// Never destroyed, as a tensor may outlive it otherwise.
+// The registry is never destroyed, because a static tensor could outlive it.
 Blocks& all_blocks() {
   static auto* const blocks = new Blocks;
   return *blocks;
@@ -39,7 +39,7 @@ uint64_t page_start(uint64_t offset) { return offset - offset % static_cast<uint
 
 std::shared_ptr<SharedBlock> SharedBlock::make(size_t size) {
   Descriptor file(memfd_create("twinrun", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  // Pages that were only promised would end in SIGBUS where memory is short.
+  // The pages are allocated now, because touching an unallocated one raises SIGBUS when memory is short.
   if (!file.is_open() || fallocate(file.get(), 0, 0, static_cast<off_t>(size)) != 0) return nullptr;
   void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file.get(), 0);
   if (start == MAP_FAILED) return nullptr;

@@ -18,15 +18,15 @@ constexpr size_t aligned_size(size_t bytes) {
 // The start of the page that holds this offset.
 uint64_t page_start(uint64_t offset);
 
-// A mapped file, or a part of one, which a worker cannot write to.
+// A file, or a part of one, that is mapped into memory. A worker can map it too, but cannot write to it.
 class SharedBlock {
  public:
-  // New memory, for this process to fill. Null if the system gives none.
+  // Allocates a block for this process to fill. Returns null if the system refuses.
   static std::shared_ptr<SharedBlock> make(size_t size);
-  // Null unless the file has those bytes now, and can be mapped. Reading them raises SIGBUS if it shrinks later, so
-  // this is for bytes that only a worker reads.
+  // Maps a part of a file. Returns null if the file is too short or cannot be mapped. Reading the bytes raises SIGBUS
+  // if the file shrinks later, so only a worker may read them.
   static std::shared_ptr<const SharedBlock> of_file(const InputFile& file, uint64_t offset, size_t size);
-  // Null for an address in ordinary memory.
+  // The block that contains the address, or null for an address in ordinary memory.
   static std::shared_ptr<const SharedBlock> holding(const std::byte* address);
 
   // `bytes` are mapped from `offset` in the file.
@@ -38,7 +38,8 @@ class SharedBlock {
 
   int fd() const { return file_.get(); }
   std::span<std::byte> bytes() const { return bytes_; }
-  // In the file. Nothing unless the whole tensor lies in it, at a place that the protocol allows.
+  // The tensor's offset in the file. Returns nullopt unless the whole tensor lies in this block, aligned as the
+  // protocol requires.
   std::optional<size_t> offset_of(const Tensor& tensor) const;
 
  private:
@@ -47,7 +48,8 @@ class SharedBlock {
   std::span<std::byte> bytes_;
 };
 
-// A block is used again once its tensors are gone, since new pages cost more than filling them does.
+// Allocates tensors in shared blocks. A block is reused once its tensors are gone, because getting new pages costs more
+// than filling them.
 class BlockPool {
  public:
   struct Form {
@@ -55,7 +57,7 @@ class BlockPool {
     Shape shape;
   };
 
-  // Tensors that are not initialised, all in one block, or in ordinary memory if none is to be had. From any thread.
+  // Returns uninitialised tensors, all in one block, or in ordinary memory if no block is available. Thread-safe.
   std::vector<Tensor> empty(const std::vector<Form>& forms) const;
 
  private:

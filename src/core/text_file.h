@@ -1,4 +1,4 @@
-// Text files as people and their editors save them.
+// Reads text files in the encodings and line endings that editors save.
 #pragma once
 
 #include <string>
@@ -8,7 +8,8 @@
 
 namespace twinrun {
 
-// As UTF-8 without a byte-order mark; UTF-16 with a mark is converted. The string has room for `spare` more bytes.
+// Returns the text as UTF-8 without a byte-order mark. UTF-16 is converted if it has a mark. The string has capacity
+// for `spare` more bytes.
 std::string read_text(const fs::path& path, size_t spare = 0);
 
 struct Line {
@@ -16,7 +17,8 @@ struct Line {
   std::string text;
 };
 
-// The lines that are not blank, after any of LF, CRLF and CR. Spaces at the ends go, and no-break spaces become plain.
+// The lines that are not blank. LF, CRLF and CR all end a line. Each line is trimmed, and its no-break spaces become
+// plain ones.
 std::vector<Line> read_lines(const fs::path& path);
 
 std::string_view trimmed(std::string_view text);

@@ -1,14 +1,14 @@
-// Sources of models that are not paths.
+// Recognises URLs, and makes them safe to show.
 #pragma once
 
 #include <string>
 
 namespace twinrun {
 
-// https://, http:// or hf://.
+// Whether the text starts with https://, http:// or hf://.
 bool is_url(std::string_view text);
 
-// The text without the user, the password and the query of any URL in it: those are where tokens travel.
+// Removes the user, the password and the query from every URL in the text, because they may hold tokens.
 std::string without_secrets(const std::string& text);
 
 }  // namespace twinrun

@@ -1,4 +1,4 @@
-// From a DType to the C++ type that stores it.
+// Dispatches from a DType to the C++ type that stores it.
 #pragma once
 
 #include "core/half.h"

@@ -30,7 +30,8 @@ ArrayFile open_npy(const std::shared_ptr<const InputFile>& file, const std::stri
   return array;
 }
 
-// The file loses its name before anything is written, so nothing is left behind whatever happens.
+// Copies the stream into a temporary file. The file is unlinked before anything is written, so even a crash leaves
+// nothing behind.
 std::shared_ptr<const InputFile> unpacked(const ReadBytes& read, uint64_t size) {
   std::string path = fs::temp_directory_path() / "twinrun-XXXXXX";
   const Descriptor fd(mkostemp(path.data(), O_CLOEXEC));

@@ -6,25 +6,27 @@
 
 namespace twinrun {
 
+// One array, which stays on disk if its layout allows.
 struct ArrayFile {
   std::string name;  // Empty for a .npy file.
   DType dtype = DType::float32;
   Shape shape;
-  // Where the rows lie, if the file has them as a tensor does.
+  // The file and the offset of the first row, if the array is stored in C order and little-endian.
   std::shared_ptr<const InputFile> file;
   uint64_t offset = 0;
-  std::optional<Tensor> whole;  // Else, the array in memory.
+  std::optional<Tensor> whole;  // Otherwise the whole array is converted and kept here.
 
-  // Fills a tensor of the array's type and row shape, from the row `first` on. From any thread.
+  // Fills `rows`, which has the array's type and row shape, starting at the row `first`. Thread-safe.
   void read(size_t first, Tensor& rows) const;
-  // A view of the file itself, if there can be one. SharedBlock::of_file says who may read it.
+  // Maps the rows from the file, or returns nullopt if that is not possible. Only a worker may read the result; see
+  // SharedBlock::of_file.
   std::optional<Tensor> map(size_t first, size_t count) const;
   size_t row_bytes() const;
   Shape shape_of(size_t rows) const;
   Tensor row(size_t index) const;
 };
 
-// A .npy file, or each member of an .npz, which is unpacked into a temporary file for that.
+// Opens a .npy file, or every member of an .npz. Members are unpacked into temporary files.
 std::vector<ArrayFile> open_arrays(const fs::path& path);
 
 }  // namespace twinrun

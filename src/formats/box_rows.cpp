@@ -28,7 +28,7 @@ std::optional<Field> field_named(std::string_view name) {
   return found == field_names.end() ? std::nullopt : std::optional(static_cast<Field>(found - field_names.begin()));
 }
 
-// The column that a header or --columns means; "_" for one that is not known.
+// The standard name for a word in a header or in --columns, or "_" if the word is not known.
 std::string column_named(const std::string& word) {
   static const std::map<std::string, std::string> aliases = {
       {"xmin", "x1"},        {"x_min", "x1"},         {"left", "x1"},          {"ymin", "y1"},
@@ -58,13 +58,15 @@ BoxLayout with_columns(BoxLayout layout, Names columns) {
   return layout;
 }
 
-// The names in a header decide if they are all there. Else the format does, as long as no name speaks against it.
+// The layout of a file that has a header. The header decides if its names describe a whole box. Otherwise the format's
+// columns are used, and a name that contradicts them is an error.
 BoxLayout under_header(const BoxLayout& layout, const Row& header, const fs::path& path) {
   if (layout.by_user) return layout;
   Names named;
   for (const std::string& cell : header.cells)
     named.push_back(has(named, column_named(cell)) ? "_" : column_named(cell));
-  // An unknown name may be this format's class or score, which must not go uncompared.
+  // A column with an unknown name might be the class or the score, and skipping it would leave that out of the
+  // comparison.
   const bool drops_nothing =
       has_all(named, {"class", "score"}) || std::ranges::count(named, "_") == std::ranges::count(header.cells, "");
   if (describes_a_box(named) && drops_nothing && !layout.camera_axes && has(named, "yaw") == has(layout.columns, "yaw"))
@@ -117,6 +119,7 @@ void note_printing(Printing& printing, std::string_view number) {
   ++printing.count;
 }
 
+// Turns the rows of one file or array into boxes, and adds them to a set.
 class BoxBuilder {
  public:
   BoxBuilder(const BoxLayout& layout, std::string source, const std::string& name, BoxSet& set)
@@ -129,7 +132,7 @@ class BoxBuilder {
     if (layout.degrees) set.printing_of(Field::yaw).scale = std::numbers::pi / 180;
   }
 
-  // `values` has the numbers; `cells` is empty for an array.
+  // `values` has the row's numbers, and `cells` its text, which is empty if the row comes from an array.
   void add(size_t line, const std::vector<std::optional<double>>& values, const Names& cells) {
     if (values.size() < layout_.required || values.size() > layout_.columns.size()) fail_count(line, values.size());
     Box box;

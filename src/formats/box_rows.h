@@ -1,4 +1,4 @@
-// Boxes from rows of text or of an array. docs/boxes.md lists the formats.
+// Reads boxes from the rows of a text file or of an array. docs/boxes.md lists the formats.
 #pragma once
 
 #include "core/box.h"
@@ -7,10 +7,11 @@
 
 namespace twinrun {
 
+// What each column of a row means.
 struct BoxLayout {
   std::vector<std::string> columns;
-  size_t required = 0;   // A row may lack the columns after these.
-  bool by_user = false;  // A header does not override it.
+  size_t required = 0;   // A row must have this many columns; the rest are optional.
+  bool by_user = false;  // The user named the columns, so a header does not override them.
   bool camera_axes = false;
   bool degrees = false;
 };
@@ -18,13 +19,14 @@ struct BoxLayout {
 // `columns`, if given, replace those of the format. Throws unless they describe a box.
 BoxLayout box_layout(const std::string& format, const std::vector<std::string>& columns);
 
-// Each adds the frame `name` to the set; or, if there is a `frame` column, one for each of its values.
+// This and add_box_array add the frame `name` to the set. If there is a `frame` column, they add one frame for each of
+// its values instead.
 void read_box_rows(const fs::path& path, const std::string& name, const BoxLayout& layout, BoxSet& set);
-// [boxes, columns]. Rows of zeros are padding. `source` names the array in errors.
+// The array has the shape [boxes, columns], and rows of zeros are skipped as padding. `source` names it in errors.
 void add_box_array(const Tensor& array, const std::string& source, const std::string& name, const BoxLayout& layout,
                    BoxSet& set);
 
-// "2" for 2.0.
+// The text of a numeric class or frame, as in "2" for 2.0.
 std::string label_text(double label);
 
 }  // namespace twinrun

@@ -14,7 +14,7 @@ namespace {
 
 namespace json = simdjson::ondemand;
 
-// Keeps height * width within 32 bits, and the walk along an outline short.
+// This limit keeps height * width within 32 bits, and bounds the time to rasterise a polygon.
 constexpr double largest_side = 65535;
 
 struct Problem : std::runtime_error {
@@ -55,6 +55,7 @@ Polygons polygons_from(json::array list) {
   return polygons;
 }
 
+// Reads a COCO document in one pass, and tracks its position for error messages.
 class Reader {
  public:
   explicit Reader(bool masks) : masks_(masks) {}
@@ -62,7 +63,8 @@ class Reader {
   CocoFile read(json::document& document, size_t bytes) {
     file_.is_list = document.type() == json::json_type::array;
     if (file_.is_list) {
-      file_.instances.reserve(bytes / 64);  // No entry is much shorter; pages that stay unused cost nothing.
+      // Few entries are shorter than this, and reserved pages that stay unused cost nothing.
+      file_.instances.reserve(bytes / 64);
       read_instances(document.get_array());
       return std::move(file_);
     }
@@ -81,7 +83,7 @@ class Reader {
     return std::move(file_);
   }
 
-  // As in "entry 12 of images, at \"width\"".
+  // The position for an error message, as in: in entry 12 of the images, at "width".
   std::string place() const {
     if (list_.empty()) return "";
     std::string key =

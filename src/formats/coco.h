@@ -1,4 +1,4 @@
-// COCO's annotation files and results files.
+// Reads COCO's annotation files and results files.
 #pragma once
 
 #include <string>
@@ -23,16 +23,17 @@ struct CocoCategory {
 using Polygons = std::vector<std::vector<double>>;
 
 struct CocoFile {
-  bool is_list = false;  // A bare list of results.
+  bool is_list = false;  // Whether the file is a bare list of results.
   std::vector<CocoImage> images;
   std::vector<CocoCategory> categories;
-  // With the file's own ids. The score is NaN where there is none; the area is the file's only in an annotation file.
+  // The instances keep the file's own ids. The score is NaN if the file gives none. The area is read from an annotation
+  // file, and computed for a results file.
   std::vector<Instance> instances;
-  std::vector<std::pair<size_t, Polygons>>
-      outlines;  // By instance; they become masks once the picture's size is known.
+  // Polygons, each with the index of its instance.
+  std::vector<std::pair<size_t, Polygons>> outlines;  // They become masks once the picture's size is known.
   bool has_id_zero = false;
 
-  // An id that is a string stands as a number from the very bottom of the range.
+  // The ids that are strings. The one at index i is represented by the number INT64_MIN + i.
   std::vector<std::string> text_ids;
   bool is_text(int64_t id) const { return id < INT64_MIN + static_cast<int64_t>(text_ids.size()); }
   std::string id_text(int64_t id) const {
@@ -40,7 +41,7 @@ struct CocoFile {
   }
 };
 
-// With `masks`, every instance gets a mask or an outline; one that has no segmentation, that of its box.
+// With `masks`, every instance gets a mask or an outline. One without a segmentation gets the outline of its box.
 CocoFile read_coco(const fs::path& path, bool masks);
 
 }  // namespace twinrun

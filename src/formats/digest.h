@@ -10,11 +10,11 @@ namespace twinrun {
 
 // SHA-256, in hexadecimal.
 std::string sha256(const fs::path& path);
-// Of the types, shapes and bytes, whatever the names and the order.
+// Hashes the tensors' types, shapes and bytes. Their names and their order do not matter.
 std::string sha256(const Tensors& tensors);
 
 std::string sha256_of_text(std::string_view text);
-// The name that git gives to a file's content.
+// The hash that git gives to the file's content as a blob.
 std::string git_sha1(const fs::path& path);
 
 std::string encode_base64(std::string_view bytes);

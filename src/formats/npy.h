@@ -18,7 +18,8 @@ struct NpyHeader {
   Shape shape;
 };
 
-// The stream is `size` bytes long, and `source` names it in errors. This one leaves it at the first element.
+// The stream is `size` bytes long, and `source` names it in errors. parse_npy_header leaves the stream at the first
+// element.
 NpyHeader parse_npy_header(const ReadBytes& read, uint64_t size, const std::string& source);
 Tensor parse_npy(const ReadBytes& read, uint64_t size, const std::string& source);
 Tensor parse_npy(std::string_view bytes, const std::string& source);
@@ -26,9 +27,9 @@ std::string npy_header(const Tensor& tensor);
 
 Tensor read_npy(const fs::path& path);
 void write_npy(const fs::path& path, const Tensor& tensor);
-// Members that NumPy numbered itself (arr_0, arr_1, ...) have no names.
+// If NumPy numbered all the members itself (arr_0, arr_1, ...), the tensors have empty names.
 Tensors read_npz(const fs::path& path);
-// Hands over each member's name and its stream, which must be read to the end.
+// Calls `take` with each member's name and stream. It must read the stream to the end.
 void for_each_npz_member(const fs::path& path,
                          const std::function<void(const std::string& name, const ReadBytes&, uint64_t size)>& take);
 void write_npz(const fs::path& path, const Tensors& tensors);

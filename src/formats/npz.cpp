@@ -1,3 +1,6 @@
+// Reads and writes .npz with libzip. libarchive cannot take its place, because it alters the names of members, which
+// are tensor names here: it needs a UTF-8 locale for names beyond ASCII, normalises those, and turns backslashes into
+// slashes.
 #include <array>
 #include <deque>
 #include <memory>
@@ -35,7 +38,7 @@ void read_member(zip_t* archive, const zip_stat_t& member, const std::string& so
     }
   };
   take(read);
-  // The checksum is compared when a read meets the end.
+  // libzip checks the CRC only when a read reaches the end of the member.
   char extra = 0;
   if (zip_fread(file.get(), &extra, 1) != 0) fail_input("{} is damaged: {}", source, zip_file_strerror(file.get()));
 }
@@ -81,7 +84,7 @@ void write_npz(const fs::path& path, const Tensors& tensors) {
   }
   Archive archive = open_archive(path, ZIP_CREATE | ZIP_TRUNCATE);
   const auto fail = [&] { fail_input("cannot write {}: {}", path.string(), zip_strerror(archive.get())); };
-  std::deque<std::string> headers;  // Read when the archive is closed.
+  std::deque<std::string> headers;  // libzip reads these only when the archive is closed.
   for (const auto& [name, tensor] : tensors) {
     const std::string member = (name.empty() ? fmt::format("arr_{}", headers.size()) : name) + ".npy";
     std::string& header = headers.emplace_back(npy_header(tensor));

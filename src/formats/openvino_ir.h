@@ -1,4 +1,4 @@
-// What an OpenVINO IR file says about itself. Running it is left to OpenVINO.
+// Reads the inputs, outputs and operators of an OpenVINO IR file, without loading OpenVINO.
 #pragma once
 
 #include <map>
@@ -12,7 +12,7 @@ struct IrSummary {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::map<std::string, size_t> operators;
-  Precision weights = Precision::fp32;  // The converter stores them as fp16 unless it is told not to.
+  Precision weights = Precision::fp32;  // OpenVINO's converter stores weights as fp16 by default.
 };
 
 IrSummary read_ir_summary(const fs::path& path);

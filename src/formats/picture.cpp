@@ -14,7 +14,7 @@ struct Geometry {
   bool batched = true;
   bool channels_last = false;
   int channels = 3;
-  int height = 0;  // Zero: the picture's own.
+  int height = 0;  // Zero keeps the picture's own size.
   int width = 0;
 };
 

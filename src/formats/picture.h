@@ -1,4 +1,4 @@
-// Pictures as model inputs.
+// Reads picture files as model inputs.
 #pragma once
 
 #include "core/file.h"

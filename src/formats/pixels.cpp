@@ -38,7 +38,8 @@ cv::Mat decode(std::string& bytes, int flags, const fs::path& path) {
   }
 }
 
-// OpenCV looks a PNG's indices up in its palette. With a ramp of greys in the palette's place, they come through.
+// OpenCV always expands a PNG's palette indices into colours. Replacing the palette with a ramp of greys makes each
+// pixel decode to its index. Returns false if the file is not a PNG with a palette.
 bool replace_palette(std::string& png) {
   const auto byte_at = [&](size_t at) { return reinterpret_cast<Bytef*>(png.data()) + at; };
   constexpr size_t color_type = 25;
@@ -55,7 +56,8 @@ bool replace_palette(std::string& png) {
   return false;
 }
 
-// VOC deals the bits of an index out to red, green and blue in turn, from their top bits down.
+// Inverts Pascal VOC's colour map, which spreads the bits of an index over red, green and blue in turn, from their top
+// bits down. A colour outside the map gives 255.
 int32_t voc_index(const uint8_t* bgr) {
   int32_t index = 0;
   for (int bit = 0; bit < 8; ++bit) index |= (bgr[2 - bit % 3] >> (7 - bit / 3) & 1) << bit;
@@ -87,7 +89,8 @@ Tensor decode_label_map(const fs::path& path) {
   const auto pixel = [&](size_t i) { return picture.data + i * channels; };
   bool is_grey = true;
   for (size_t i = 0; picture.depth() == CV_8U && channels >= 3 && !has_palette && is_grey && i < out.size(); ++i)
-    is_grey = pixel(i)[0] == pixel(i)[1] && pixel(i)[1] == pixel(i)[2] && pixel(i)[0] != 128;  // VOC's car is grey.
+    // (128, 128, 128) is VOC's colour for cars, not a grey level.
+    is_grey = pixel(i)[0] == pixel(i)[1] && pixel(i)[1] == pixel(i)[2] && pixel(i)[0] != 128;
   if (is_grey) {
     cv::Mat first;
     cv::extractChannel(picture, first, 0);

@@ -1,4 +1,4 @@
-// What is left to OpenCV: decoding, and its own resizing. A picture is [height, width, channels].
+// Decodes, encodes and resizes pictures with OpenCV. A picture is a tensor of shape [height, width, channels].
 #pragma once
 
 #include "core/file.h"
@@ -9,26 +9,26 @@ namespace twinrun {
 
 enum class Colors { rgb, bgr, gray };
 
-// Each library has only some of them.
+// Resampling filters. OpenCV and Pillow each have only some of them.
 enum class Filter { nearest, bilinear, bicubic, lanczos, area, box, hamming };
 
-// uint8. Alpha is dropped, and 16 bits become 8.
+// Returns uint8. An alpha channel is dropped, and 16-bit channels are reduced to 8 bits.
 Tensor decode_picture(const fs::path& path, Colors colors, bool apply_exif = true);
 Tensor convert_colors(const Tensor& bgr, Colors colors);
 
-// int32 [height, width]: grey levels, or a palette's indices. Other colours are read as Pascal VOC's, and unknown ones
-// as 255.
+// Returns int32 [height, width] with the grey levels or the palette indices. Other colours are looked up in Pascal
+// VOC's colour map, and those that it lacks become 255.
 Tensor decode_label_map(const fs::path& path);
 
-// Of uint8 or float32.
+// The picture must be uint8 or float32.
 Tensor resize_as_opencv(const Tensor& picture, int64_t height, int64_t width, Filter filter);
 
 // False in a build without OpenCV.
 bool can_encode_pictures();
-// Of a uint8 picture in BGR or grey, made no larger than that.
+// Encodes a uint8 picture in BGR or grey as a JPEG for a report, shrunk to at most `longest_side` pixels on each side.
 Scene scene_of(const Tensor& picture, int64_t longest_side);
 
-// While it lives, OpenCV starts no threads: those that call it already fill the cores.
+// Keeps OpenCV from starting threads while this object lives, for callers whose own threads already fill the cores.
 class SerialOpenCv {
  public:
   SerialOpenCv();

@@ -1,4 +1,4 @@
-// Bare little-endian bytes, as C programs and boards write them.
+// Reads tensors stored as bare little-endian bytes, as C programs and embedded boards write them.
 #pragma once
 
 #include "core/file.h"

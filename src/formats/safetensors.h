@@ -1,3 +1,4 @@
+// Reads and writes .safetensors files.
 #pragma once
 
 #include "core/file.h"
@@ -5,7 +6,7 @@
 
 namespace twinrun {
 
-// In the order of the header.
+// The tensors come in the order of the file's header.
 Tensors read_safetensors(const fs::path& path);
 void write_safetensors(const fs::path& path, const Tensors& tensors);
 

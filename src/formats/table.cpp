@@ -11,7 +11,7 @@ namespace {
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
-// A space stands for any run of blanks.
+// Guesses the line's separator. A result of ' ' means any run of spaces and tabs.
 char separator_of(const std::string& line) {
   std::string bare;
   bool quoted = false;
@@ -61,7 +61,7 @@ std::vector<std::string> cells_of(const std::string& line) {
   return cells;
 }
 
-// A spreadsheet's #DIV/0! or #N/A at the start of a row is a damaged value.
+// A row that starts with a spreadsheet's error, such as #DIV/0! or #N/A, is damaged data and not a comment.
 bool is_comment(const Line& line) {
   const std::string_view text = trimmed(line.text);
   const auto starts_so = [&](std::string_view error) { return text.starts_with(error); };
@@ -76,7 +76,8 @@ bool is_printed_array(const std::vector<Line>& lines) {
   });
 }
 
-// A row is an innermost pair of brackets, on however many lines. Words outside all brackets are passed over.
+// Reads an array as Python prints it. A row is an innermost pair of brackets, and may span lines. Words outside all
+// brackets are skipped.
 class ArrayReader {
  public:
   explicit ArrayReader(const fs::path& path) : path_(path) {}

@@ -1,4 +1,5 @@
-// Rows of cells from text: separated by spaces, tabs, commas or semicolons, or an array as Python prints it.
+// Reads rows of cells from text. They may be separated by spaces, tabs, commas or semicolons, or be an array as Python
+// prints it.
 #pragma once
 
 #include <optional>
@@ -16,7 +17,7 @@ struct Row {
 // cannot be a separator, becomes a point.
 std::vector<Row> read_table(const fs::path& path);
 
-// Also takes a leading plus sign, and a typographic minus.
+// Like parse_double, but also accepts a leading plus sign or a typographic minus (U+2212).
 std::optional<double> number_in(std::string_view cell);
 
 }  // namespace twinrun

@@ -1,4 +1,4 @@
-// What TensorRT's trtexec writes.
+// Reads the files that TensorRT's trtexec writes.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,8 @@ namespace twinrun {
 // --exportOutput prints this many significant digits.
 inline constexpr int trtexec_digits = 6;
 
-// The JSON of --exportOutput, as float64 since it names no type. Nothing if the file is another kind of JSON.
+// Reads the JSON of --exportOutput, as float64 because the file names no type. Returns nullopt for another kind of
+// JSON.
 std::optional<Tensors> read_trtexec_json(const fs::path& path);
 
 // A file of --dumpRawBindingsToFile, which is named NAME.input|output.1.1000.FP32.raw.

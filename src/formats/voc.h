@@ -8,10 +8,11 @@
 
 namespace twinrun {
 
-// Its 20 classes, without the background.
+// VOC's 20 classes, without the background.
 const std::vector<std::string>& voc_classes();
 
-// A category is the place of its name in `classes`. Corners count from 0, where the files count from 1.
+// An instance's category is the index of its name in `classes`. Coordinates count from 0, although in the file they
+// count from 1.
 std::vector<Instance> read_voc(const fs::path& path, const std::vector<std::string>& classes);
 
 }  // namespace twinrun

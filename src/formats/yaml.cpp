@@ -14,14 +14,15 @@
 
 namespace twinrun {
 
+// Copies yaml-cpp's tree into Settings, within limits on its size and depth.
 class SettingBuilder {
  public:
   SettingBuilder(const std::string& source, const fs::path& folder, size_t bytes)
       : source_(source), folder_(folder), most_nodes_(200'000 + bytes / 2) {}
 
   Setting build(const YAML::Node& node, const std::string& key, int line, int depth) {
-    // An alias is copied wherever it is used, and may hold itself.
-    // A long text counts as many values.
+    // An alias is copied wherever it is used and may even contain itself, so a small file can expand without bound. A
+    // long string counts as several values.
     nodes_ += 1 + (key.size() + (node.IsScalar() ? node.Scalar().size() : 0)) / 256;
     if (nodes_ > most_nodes_ || depth > 32)
       fail_input("{} has more than 32 levels, or its aliases add more than 200,000 values", source_);
@@ -62,7 +63,7 @@ std::optional<double> fraction_in(std::string_view text) {
   return top && bottom && std::isfinite(*top / *bottom) ? std::optional(*top / *bottom) : std::nullopt;
 }
 
-// What typing, or pasting from a page, leaves behind.
+// Advice for the characters that typing, or pasting from a web page, often leaves in YAML.
 const char* hint_for(const std::string& text) {
   if (text.find("```") != text.npos) return ". Take out the lines of ```";
   if (text.find("\xc2\xa0") != text.npos) return ". It has no-break spaces; type plain ones";

@@ -1,4 +1,4 @@
-// YAML as a tree that knows where each value stood, so that every complaint has a file and a line.
+// Reads YAML into a tree that remembers where each value stood, so that every error can name a file and a line.
 #pragma once
 
 #include <functional>
@@ -9,6 +9,7 @@
 
 namespace twinrun {
 
+// One value of a YAML document, with its key: a scalar, a list or a map.
 class Setting {
  public:
   // `source` names the text in errors. Relative paths in it start from `folder`.
@@ -20,17 +21,17 @@ class Setting {
   bool is_scalar() const { return kind_ == Kind::scalar; }
   [[noreturn]] void fail(const std::string& problem) const;
 
-  // Each throws if the value is of another kind.
+  // Each of these getters throws if the value is of another kind.
   const std::string& text() const;
   bool flag() const;
   double number(double low, double high) const;  // Also a fraction, as in 1/255.
   int64_t integer(int64_t low, int64_t high = INT32_MAX) const;
   std::vector<double> numbers() const;  // A list, one number, or text such as "(1, 2, 3)".
   fs::path path() const;                // A URL stays as it is.
-  // Its place among the choices, whatever its case.
+  // The value's index in `choices`, which must be in lower case. The value's own case does not matter.
   size_t choice(const std::vector<std::string>& choices) const;
 
-  // Of a list. Anything else is a list of itself alone.
+  // The items of a list. Any other value is treated as a list of one item.
   std::vector<Setting> items() const;
   const std::vector<Setting>& entries() const;
   // Null if the map has no such key.
@@ -39,9 +40,10 @@ class Setting {
 
   struct Key {
     std::string name;
-    std::function<void(const Setting&)> take;  // Empty: the key is allowed, and read elsewhere.
+    std::function<void(const Setting&)> take;  // If empty, the key is allowed but is read elsewhere.
   };
-  // Hands each entry of a map to its reader. A key that has none is an error that names the nearest.
+  // Passes each entry of a map to the `take` of its key. An unknown key is an error that suggests the nearest known
+  // one.
   void read(const std::vector<Key>& keys) const;
 
  private:
@@ -50,13 +52,13 @@ class Setting {
 
   Kind kind_ = Kind::none;
   std::string place_;
-  std::string key_;  // For an item of a list, the list's.
+  std::string key_;  // An item of a list has the key of that list.
   std::string text_;
   fs::path folder_;
   std::vector<Setting> children_;
 };
 
-// In double quotes, so that it reads back as the same text.
+// Quotes and escapes the text, so that YAML reads it back unchanged.
 std::string yaml_text(const std::string& text);
 
 }  // namespace twinrun

@@ -17,7 +17,8 @@ bool can_be_fed(const Model& model, const std::string& tensor) {
   return !model.is_constant(tensor) && model.port(tensor).unsupported_type.empty();
 }
 
-// Walks up from `wanted`, and stops at the tensors that `is_given` accepts and at the model's inputs.
+// Adds to `nodes` all that are needed to compute `wanted`. The walk stops at the model's inputs and at the tensors that
+// `is_given` accepts, which become the inputs of the result.
 Boundary walk_up(const Model& model, std::set<size_t> nodes, std::vector<std::string> wanted,
                  const std::function<bool(const std::string&)>& is_given) {
   Boundary found;
@@ -33,7 +34,8 @@ Boundary walk_up(const Model& model, std::set<size_t> nodes, std::vector<std::st
       wanted.insert(wanted.end(), reads.begin(), reads.end());
     }
   }
-  // A node that is needed for one of its outputs makes the others too, and a name can be defined only once.
+  // A node that is needed for one of its outputs produces the others too. Those cannot also be inputs, because ONNX
+  // lets a name be defined only once.
   std::erase_if(found.inputs, [&](const std::string& tensor) {
     const auto producer = model.producer(tensor);
     return producer && nodes.contains(*producer);
@@ -51,7 +53,7 @@ void rename_reads(onnx::NodeProto& node, const Names& fed) {
   });
 }
 
-// Only the local functions that are called, directly or not.
+// Removes the local functions that the graph does not call, directly or through other functions.
 void keep_called_functions(onnx::ModelProto& model) {
   std::set<std::pair<std::string, std::string>> called;
   const std::function<void(const onnx::NodeProto&)> mark = [&](const onnx::NodeProto& node) {
@@ -138,7 +140,7 @@ Boundary boundary(const Model& model, const NodeSet& nodes) {
   const auto is_outside = [&](size_t consumer) {
     return !inside.contains(consumer) && std::ranges::binary_search(live, consumer);
   };
-  // A sequence cannot leave a cut, so the cut ends before the node that makes it.
+  // A sequence cannot be an output of a cut, so the cut ends before the node that produces it.
   for (const size_t index : std::views::reverse(nodes)) {
     for (const std::string& output : model.nodes()[index].outputs) {
       if (!can_be_fed(model, output) && std::ranges::any_of(model.consumers(output), is_outside)) inside.erase(index);
@@ -172,7 +174,8 @@ Model exposing(const Model& model, const std::vector<std::string>& tensors) {
   Storage storage = model.storage();
   for (const std::string& tensor : tensors) {
     if (model.is_output(tensor)) continue;
-    // Only the rank, which some runtimes need: an inferred size may be wrong, and they would hold the tensor to it.
+    // Only the rank is declared, because some runtimes need it. An inferred size may be wrong, and they would enforce
+    // it.
     Port port = model.port(tensor);
     if (port.axes) port.axes = std::vector<Axis>(port.axes->size());
     write_port(port, *storage.proto.mutable_graph()->add_output());

@@ -1,4 +1,5 @@
-// New models from parts of a model. They keep its node names, opsets and IR version.
+// Builds new models from parts of a model. Such a part is called a cut, and keeps the model's node names, opsets and IR
+// version.
 #pragma once
 
 #include "graph/model.h"
@@ -10,17 +11,18 @@ using NodeSet = std::vector<size_t>;
 
 // The nodes that depend on an input and lead to an output.
 NodeSet live_nodes(const Model& model);
-// The tensors that those nodes make, where a Tensor can hold them.
+// The outputs of live nodes that are used and that a Tensor can hold, which leaves out sequences and strings.
 std::vector<std::string> inner_tensors(const Model& model);
 
+// A set of nodes, with the tensors that enter and leave it.
 struct Boundary {
-  NodeSet nodes;  // Those asked for, and those that make their constants and sequences.
+  NodeSet nodes;  // The requested nodes, and those that produce their constants and sequences.
   std::vector<std::string> inputs;
-  std::vector<std::string> outputs;  // Used by other nodes, or outputs of the model.
+  std::vector<std::string> outputs;  // The tensors that other nodes read, or that are outputs of the model.
 };
 
 Boundary boundary(const Model& model, const NodeSet& nodes);
-// What is needed to compute `outputs` when the `given` tensors are fed in.
+// The nodes and inputs that are needed to compute `outputs` when the `given` tensors are fed in.
 Boundary boundary_between(const Model& model, const std::vector<std::string>& given,
                           const std::vector<std::string>& outputs);
 
@@ -31,13 +33,14 @@ Model cut(const Model& model, const NodeSet& nodes, const std::vector<Port>& inp
 // The whole model, with these tensors as outputs after its own.
 Model exposing(const Model& model, const std::vector<std::string>& tensors);
 
-// With its local functions written out; nothing if it has none.
+// The model with its local functions inlined, or nullopt if it has none.
 std::optional<Model> inlined(const Model& model);
 
 // The same model, declared for inputs of these shapes.
 Model resized(const Model& model, const Tensors& inputs);
 
-// Every one of the nodes reads inputs of the new model, named fed_name(tensor), in place of the `fed` tensors.
+// A model in which the nodes run independently of one another. Wherever one reads a tensor in `fed`, it reads a new
+// input named fed_name(tensor) instead, so that errors do not propagate from node to node.
 Model isolated(const Model& model, const NodeSet& nodes, const Tensors& fed);
 std::string fed_name(const std::string& tensor);
 

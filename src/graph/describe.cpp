@@ -20,7 +20,7 @@ std::string tensor_text(const Model& model, const std::string& name, const Tenso
   return "T" + type_text(port).substr(1);
 }
 
-// Those that exporters write out although they change nothing.
+// Whether an attribute has no effect on inference. Exporters write such attributes out all the same.
 bool is_idle(const std::string& name, const std::string& value) {
   const auto only = [&](const char* characters) { return value.find_first_not_of(characters) == std::string::npos; };
   if (name == "strides" || name == "dilations" || name == "group") return only("[1,]");

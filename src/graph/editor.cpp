@@ -74,7 +74,8 @@ Model Editor::finish() {
   keep_if(*graph.mutable_node(), is_needed);
   keep_if(*graph.mutable_initializer(), [&](const auto& tensor) { return needed.contains(tensor.name()); });
   keep_if(*graph.mutable_value_info(), [&](const auto& value) { return needed.contains(value.name()); });
-  // Runtimes neither fold nor pack a weight that is an input too. Before IR version 4, all had to be.
+  // Weights are removed from the inputs, because runtimes neither fold nor prepack a weight that can be overridden.
+  // Leaving them out needs IR version 4.
   keep_if(*graph.mutable_input(), [&](const auto& input) { return !model_.is_constant(input.name()); });
   storage_.proto.set_ir_version(std::max<int64_t>(storage_.proto.ir_version(), 4));
   return Model(std::move(storage_));

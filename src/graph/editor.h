@@ -1,4 +1,4 @@
-// Builds a changed model node by node. Only this layer's source files include this header.
+// Edits a model's graph. This header exposes protobuf, so only source files in graph/ include it.
 #pragma once
 
 #include <set>
@@ -7,20 +7,21 @@
 
 namespace twinrun::graph {
 
+// Builds a changed copy of a model, node by node.
 class Editor {
  public:
-  // It starts with all of the model but its nodes, which are added in an order in which they can run.
+  // The copy starts with everything but the nodes. The caller adds those in topological order.
   explicit Editor(Model model);
 
   onnx::NodeProto original(size_t node) const;
   void add(onnx::NodeProto node);
   onnx::NodeProto& add(const std::string& op, const std::vector<std::string>& inputs, const std::string& output);
-  // Returns its name.
+  // Adds an initializer, and returns its name.
   std::string add_constant(const std::string& stem, const Tensor& value);
-  // A name that no tensor or node has yet.
+  // Reserves and returns a name that no tensor or node has yet.
   std::string fresh(const std::string& stem);
 
-  // Without the nodes and weights that no output needs.
+  // Returns the new model, without the nodes and weights that no output needs.
   Model finish();
 
  private:

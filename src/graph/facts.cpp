@@ -162,7 +162,7 @@ std::string node_named_in(const Model& model, std::string_view message) {
       best_score = score;
     }
   });
-  // Of several standard nodes with that operator, nothing tells which.
+  // If the message names only a standard operator that several nodes have, it could be about any of them.
   return best_score == 1 && ties > 0 ? "" : best;
 }
 

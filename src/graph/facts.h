@@ -9,25 +9,26 @@ namespace twinrun::graph {
 
 // The coarsest float type among the tensors that depend on the inputs.
 Precision float_precision(const Model& model);
-// Whether such tensors are rounded to whole steps.
+// Whether the model quantizes activations, and not only weights.
 bool is_quantized(const Model& model);
 // int8 if weights are stored quantized, else the coarsest float type that they have.
 Precision weight_precision(const Model& model);
 // Whether two runs may differ by design.
 bool has_randomness(const Model& model);
-// Nodes in bodies and local functions are counted too.
+// Nodes in subgraphs and local functions are counted too.
 std::map<std::string, size_t> count_operators(const Model& model);
 // The tensors that are computed from shapes and constants alone.
 std::set<std::string> shape_tensors(const Model& model);
 
 // What values an input can take.
 struct InputLimits {
-  std::optional<int64_t> index_bound;  // It indexes a table of this many rows.
-  bool positive = false;               // It goes straight into a logarithm, a root or a divisor.
+  std::optional<int64_t> index_bound;  // The input indexes a table of this many rows.
+  bool positive = false;               // The input goes straight into a logarithm, a root or a divisor.
 };
 InputLimits input_limits(const Model& model, const std::string& input);
 
-// The node that a runtime's error message is about, by name or else by operator; empty if that cannot be told.
+// The name of the node that a runtime's error message is about, found by name or else by operator. Empty if the message
+// does not identify one.
 std::string node_named_in(const Model& model, std::string_view message);
 
 }  // namespace twinrun::graph

@@ -1,4 +1,4 @@
-// Half precision for chosen nodes, with casts where they meet the others.
+// Converts chosen nodes to fp16, with Cast nodes where they meet the rest of the graph.
 #include <cmath>
 
 #include "core/arrays.h"
@@ -11,7 +11,8 @@
 namespace twinrun::graph {
 namespace {
 
-// The float32 inputs and outputs that change type together, by position. None if the node cannot change.
+// The positions of a node's float32 inputs and outputs that change to fp16 together. Both lists are empty if the node
+// cannot change.
 struct Halving {
   std::vector<int> inputs;
   std::vector<int> outputs;
@@ -20,7 +21,8 @@ struct Halving {
 Halving halving_of(const Model& model, size_t index) {
   const Node& node = model.nodes()[index];
   const onnx::NodeProto& proto = model.storage().proto.graph().node(static_cast<int>(index));
-  // These sort, count or sum along a whole axis, where three digits are too few.
+  // These operators stay in fp32. Most of them sort, count or sum along a whole axis, for which fp16's three digits are
+  // too few.
   const std::set<std::string> delicate = {"TopK", "CumSum", "Range", "RoiAlign", "NonZero", "CastLike"};
   bool has_body = false;
   for_each_body(proto, [&](const onnx::GraphProto&) { has_body = true; });
@@ -43,6 +45,8 @@ Halving halving_of(const Model& model, size_t index) {
   return halving;
 }
 
+// Copies a model node by node, and converts the chosen ones. With `simulates` they stay in fp32, and only their inputs
+// and outputs are rounded to fp16.
 class Fp16Writer {
  public:
   Fp16Writer(const Model& model, bool imitates)
@@ -68,7 +72,7 @@ class Fp16Writer {
       made_in_half_.insert(name);
     }
     editor_.add(std::move(proto));
-    // Those that nothing reads are dropped at the end.
+    // Every result is cast back to fp32. finish() drops the casts that nothing reads.
     for (const std::string& name : results) {
       widen(imitates_ ? narrowed(halves_.at(name)) : halves_.at(name), name);
       if (imitates_) halves_[name] = name;
@@ -121,7 +125,8 @@ double peak_of(const Model& model, const std::string& tensor, const Ranges& rang
 bool can_be_fp16(const Model& model, size_t node) { return !halving_of(model, node).inputs.empty(); }
 
 bool leaves_fp16_range(const Model& model, size_t node, const Ranges& ranges) {
-  // Half of the largest value, since other samples go further than those seen; and the smallest with all its digits.
+  // The upper limit is half of fp16's maximum, because other samples will go further than the calibration samples. The
+  // lower limit is fp16's smallest normal value.
   constexpr double largest = 65504.0 / 2;
   constexpr double smallest = 0x1p-14;
   const onnx::NodeProto& proto = model.storage().proto.graph().node(static_cast<int>(node));
@@ -130,7 +135,8 @@ bool leaves_fp16_range(const Model& model, size_t node, const Ranges& ranges) {
     const double peak = peak_of(model, tensor, ranges);
     return peak > largest || (peak > 0 && peak < smallest && !may_vanish);
   };
-  // A tiny bias is lost in its sum in any case; a tiny epsilon is not.
+  // A tiny bias may underflow, because it would be lost in its sum anyway. Other tiny values, such as an epsilon,
+  // matter.
   const bool has_bias = is_product(model.nodes()[node]);
   return std::ranges::any_of(halving.inputs,
                              [&](int input) { return leaves(proto.input(input), has_bias && input == 2); }) ||

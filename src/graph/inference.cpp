@@ -18,7 +18,7 @@ const onnx::OpSchema* schema_of(const onnx::ModelProto& model, const onnx::NodeP
   return onnx::OpSchemaRegistry::Schema(node.op_type(), static_cast<int>(opset->version()), node.domain());
 }
 
-// Opset 11 changed where Resize puts its samples by default, and the converter does not know.
+// Opset 11 changed Resize's default coordinates and rounding. ONNX's version converter does not set the old ones.
 void keep_old_resizing(onnx::GraphProto& graph) {
   for (onnx::NodeProto& node : *graph.mutable_node()) {
     for_each_body(node, keep_old_resizing);
@@ -41,7 +41,7 @@ void infer_shapes(onnx::ModelProto& model) {
   try {
     onnx::shape_inference::InferShapes(inferred);
   } catch (const std::exception&) {
-    // Types are a help, not a need: whether the model is valid is for the runtimes to say.
+    // Inferred types are optional here. Whether the model is valid is for the runtimes to decide.
     return;
   }
   model = std::move(inferred);
@@ -64,7 +64,7 @@ TypeVariables fp16_type_variables(const onnx::ModelProto& model, const onnx::Nod
   const auto variables_of = [&](const std::vector<onnx::OpSchema::FormalParameter>& formals, int count) {
     std::vector<std::string> names;
     for (size_t i = 0; !formals.empty() && i < static_cast<size_t>(count); ++i) {
-      // The last one may stand for any number.
+      // The last formal parameter may be variadic.
       const auto& formal = formals[std::min(i, formals.size() - 1)];
       names.push_back(formal.GetTypes().contains(half) ? formal.GetTypeStr() : "");
     }

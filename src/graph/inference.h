@@ -12,7 +12,7 @@ class NodeProto;
 
 namespace twinrun::graph {
 
-// Adds what types and shapes it can. A node that it does not know is skipped.
+// Adds the types and shapes that can be inferred. Nodes with unknown operators are skipped.
 void infer_shapes(onnx::ModelProto& model);
 void inline_functions(onnx::ModelProto& model);
 onnx::NodeProto with_default_attributes(const onnx::ModelProto& model, onnx::NodeProto node);
@@ -21,7 +21,8 @@ std::optional<int> standard_opset(const onnx::ModelProto& model);
 // Converts the standard operators to that opset, if the model has an earlier one.
 void raise_opset(onnx::ModelProto& model, int version);
 
-// For each input and output of a node, the name of its type if that may be fp16, or else nothing.
+// For each input and output of a node, the type variable from its schema (such as "T") if that allows fp16, and an
+// empty string otherwise.
 struct TypeVariables {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;

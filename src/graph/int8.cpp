@@ -1,4 +1,4 @@
-// Writes the Q/DQ pairs, and the weights as whole steps.
+// Inserts Q/DQ (QuantizeLinear and DequantizeLinear) pairs, and stores the weights as integers.
 #include <cmath>
 
 #include "core/arrays.h"
@@ -10,9 +10,11 @@
 namespace twinrun::graph {
 namespace {
 
-// A tensor of zeros has no range, and any scale is exact for it. The product of two of these is still a normal float.
+// A scale must not be zero, even for a tensor of zeros. A bias's scale is the product of two scales, and with this
+// minimum it is still a normal float.
 constexpr double smallest_scale = 0x1p-60;
 
+// The scale of an activation, and the initializers that hold its scale and zero point.
 struct Steps {
   float scale = 1;
   std::string scale_name;
@@ -34,6 +36,7 @@ void for_each_weight(const AxisView& view, Visit visit) {
   }
 }
 
+// Copies a model node by node, and quantizes what the placement chose.
 class Int8Writer {
  public:
   Int8Writer(const Model& model, const Placement& placement, const Ranges& ranges, const PrecisionPlan& lowering)
@@ -60,7 +63,7 @@ class Int8Writer {
   const Steps& steps_of(const std::string& tensor) {
     if (placement_.steps_from.contains(tensor)) return steps_of(placement_.steps_from.at(tensor));
     if (steps_.contains(tensor)) return steps_.at(tensor);
-    // Zero is always a whole step, since padding and Relu make it.
+    // The range includes zero, which must be represented exactly because padding and Relu produce it.
     const double low = std::min(ranges_.at(tensor).low, 0.0);
     const double high = std::max(ranges_.at(tensor).high, 0.0);
     const double step = symmetric_ ? std::max(-low, high) / 127 : (high - low) / 255;
@@ -96,7 +99,8 @@ class Int8Writer {
     return result;
   }
 
-  // Empty where it stays float: TensorRT takes no other, and a scaled or broadcast one has no step of its own.
+  // The bias to store as int32, or nothing if it stays float. Symmetric models keep it float because TensorRT accepts
+  // no other. So does a bias that is scaled or broadcast, because no scale for each channel fits it.
   std::vector<double> whole_bias(const Node& node, size_t channels) const {
     const auto is_one = [&](const char* name) {
       return !node.attributes.contains(name) || node.attributes.at(name) == "1";
@@ -121,13 +125,14 @@ class Int8Writer {
       scales[channel] = std::max(scales[channel], std::abs(values[index]));
     });
     for (size_t channel = 0; channel < view.length; ++channel) {
-      // In a nearly dead channel the bias would overflow int32, and half of that range is left for the sum.
+      // In a channel whose weights are nearly zero, the quantized bias could overflow int32. The scale is raised until
+      // the bias fits in half of that range, which leaves the other half for the sum.
       const double for_bias = bias.empty() ? 0 : std::abs(bias[channel]) / input_scale * 0x1p-30;
       scales[channel] = static_cast<float>(std::max({scales[channel] / largest_weight_, for_bias, smallest_scale}));
     }
     Tensor whole = Tensor::empty(DType::int8, weights.shape());
     for_each_weight(view, [&, out = whole.mutable_values<int8_t>()](size_t index, size_t channel) {
-      // Adding and taking away this number rounds to the nearest even, in a way that vectorises.
+      // Adding and subtracting this number rounds to the nearest integer, with ties to even, in a way that vectorises.
       constexpr float rounder = 0x1.8p23F;
       out[index] = static_cast<int8_t>(values[index] / scales[channel] + rounder - rounder);
     });

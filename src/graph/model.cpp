@@ -32,7 +32,7 @@ struct Model::Index {
 
 namespace {
 
-// Keeps the file's order where it is valid.
+// Sorts the nodes topologically, and keeps the file's order where that is valid.
 std::vector<size_t> running_order(const std::vector<Node>& nodes) {
   std::unordered_map<std::string, size_t> producers;
   for (size_t i = 0; i < nodes.size(); ++i) {

@@ -1,4 +1,4 @@
-// An ONNX model, without protobuf in sight. It is immutable and cheap to copy, and its large weights stay on disk.
+// The view of an ONNX model that the rest of twinrun uses. It exposes no protobuf type.
 #pragma once
 
 #include <map>
@@ -13,35 +13,36 @@
 
 namespace twinrun::graph {
 
-// If and Loop are one node each, as is the call of a local function.
+// One node of the main graph. An If, a Loop and the call of a local function are one node each.
 struct Node {
-  std::string name;  // Its first output's, if it has none of its own.
+  std::string name;  // A node without a name takes that of its first output.
   std::string op;
   std::string domain;               // Empty for the standard operators.
-  std::vector<std::string> inputs;  // By position; one that is left out is empty.
-  std::vector<std::string> reads;   // The inputs, and the outer values that its bodies use; each once.
+  std::vector<std::string> inputs;  // An optional input that is left out is an empty string.
+  std::vector<std::string> reads;   // Its inputs and the outer tensors that its subgraphs use, each once.
   std::vector<std::string> outputs;
-  std::map<std::string, std::string> attributes;  // As text.
+  std::map<std::string, std::string> attributes;  // The values are formatted as text.
   std::string scope;                              // The PyTorch module, as in "layer3.2.conv3".
-  bool constant = false;                          // It depends on no input.
+  bool constant = false;                          // Whether it depends on no input of the model.
 };
 
 struct Storage;
 
+// An ONNX model. It is immutable and cheap to copy, and its large weights stay on disk.
 class Model {
  public:
   static Model load(const fs::path& path);
   explicit Model(Storage storage);
 
-  // Weights go to a second file beside it if the model would pass protobuf's limit of 2 GB.
+  // If the model would pass protobuf's limit of 2 GB, its weights go to a second file beside it.
   void save(const fs::path& path) const;
 
-  // In an order in which they can run.
+  // The nodes in topological order.
   const std::vector<Node>& nodes() const;
-  // Without those that have an initializer.
+  // The graph's inputs, without those that have an initializer.
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
-  // As declared or inferred; only the name is set where inference cannot tell.
+  // A tensor's type and shape, as declared or inferred. Only the name is set if inference cannot tell.
   Port port(const std::string& tensor) const;
   std::optional<size_t> producer(const std::string& tensor) const;
   const std::vector<size_t>& consumers(const std::string& tensor) const;
@@ -52,10 +53,10 @@ class Model {
 
   // Opsets, IR version, producer and the size of the weights.
   std::map<std::string, std::string> properties() const;
-  // The files that it was read from.
+  // The files that the model and its external weights were read from.
   std::vector<fs::path> files() const;
 
-  // For this layer's own use.
+  // Only for code in graph/.
   const Storage& storage() const;
 
  private:
@@ -63,7 +64,7 @@ class Model {
   std::shared_ptr<Index> index_;
 };
 
-// The files of its external weights, by their paths from its folder. They need not be there.
+// The files that hold a model's external weights, relative to the model's folder. They need not exist.
 std::vector<std::string> weight_files(const fs::path& model);
 
 }  // namespace twinrun::graph

@@ -5,21 +5,22 @@
 
 namespace twinrun::graph {
 
-// It only moves elements about.
+// The node only rearranges, selects or repeats elements.
 bool only_moves(const Node& node);
-// Its results are elements of its inputs, so it rounds nothing.
+// The node adds no rounding error, as when its results are elements of its inputs.
 bool is_exact(const Node& node);
 // A convolution or a matrix product.
 bool is_product(const Node& node);
 bool is_random(const Node& node);
 bool reads_shape_only(const Node& node);
-// It takes floats and gives whole steps.
+// The node takes floats and quantizes them.
 bool quantizes(const Node& node);
-// It takes whole steps and gives whole steps, as QLinearConv does.
+// The node takes quantized tensors and produces one, as QLinearConv does.
 bool requantizes(const Node& node);
-// Its kernels approximate a bounded function to a fixed number of decimal places.
+// Kernels approximate the node's function to a fixed absolute error, rather than a relative one.
 bool has_absolute_error(const Node& node);
-// The input decides a shape or a position, as Resize's scales do.
+// The input is a parameter of the operator rather than data, as Resize's scales and Pow's exponent are. Rounding it
+// could change a shape, a position or the function itself.
 bool steers(const Node& node, size_t input);
 
 }  // namespace twinrun::graph

@@ -15,7 +15,8 @@ namespace {
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 using TensorNames = std::set<std::string>;
 
-// What is drawn at random would be taken for rounding. A draw minus itself is zero, in the right type and shape.
+// Makes random operators give zeros and turns dropout off, because their randomness would be mistaken for rounding
+// noise. Each draw is subtracted from itself, which gives zeros of the right type and shape.
 void mute_randomness(onnx::GraphProto& graph, size_t& serial) {
   Nodes rewritten;
   for (onnx::NodeProto& proto : *graph.mutable_node()) {
@@ -34,7 +35,8 @@ void mute_randomness(onnx::GraphProto& graph, size_t& serial) {
   graph.mutable_node()->Swap(&rewritten);
 }
 
-// Rewrites graphs in place. It keeps to the structure, with no shape inference, which costs more than a small run.
+// Inserts Perturb nodes into graphs. It uses only their structure, because shape inference can cost more than running a
+// small model.
 class Instrumenter {
  public:
   Instrumenter(const Model& model, bool weights) : model_(model), weights_(weights) {
@@ -94,11 +96,12 @@ class Instrumenter {
  private:
   static bool rounds_results(const Node& node) {
     if (node.op == "QuantizeLinear" || node.op == "DynamicQuantizeLinear") return false;
-    // A lookup in a table of weights is where an integer input turns into rounded values.
+    // Gather counts as rounding, because an embedding lookup is where an integer input turns into rounded floats.
     return !is_exact(node) || node.op == "Gather";
   }
 
-  // The tensors that steer, and all that they are computed from.
+  // The control inputs of all nodes, and the tensors that reach them through casts and rearrangements. They get no
+  // noise.
   static TensorNames steering_tensors(const std::vector<Node>& nodes) {
     TensorNames steering;
     for (size_t i = nodes.size(); i-- > 0;) {
@@ -113,7 +116,7 @@ class Instrumenter {
     return steering;
   }
 
-  // Sequences and the like, which Perturb cannot take.
+  // The tensors that may have a type that Perturb cannot take, such as a sequence or strings.
   static TensorNames opaque_tensors(const onnx::GraphProto& graph, const std::vector<Node>& nodes) {
     TensorNames opaque;
     for (const auto* values : {&graph.value_info(), &graph.output()}) {

@@ -1,12 +1,13 @@
+// Prepares a model for the runs that measure its rounding noise.
 #pragma once
 
 #include "graph/model.h"
 
 namespace twinrun::graph {
 
-// The same model with a Perturb node wherever a value is rounded. It takes one more input, `noise_input`.
-// Random operators give zeros in it, and dropout is off.
-// `weights`: those of convolutions and matrix products are rounded too, as they are below fp32.
+// Returns the model with a Perturb node wherever a value is rounded, and with one more input, `noise_input`. Random
+// operators give zeros in it, and dropout is off. With `weights`, the weights of convolutions and matrix products are
+// perturbed too, since precisions below fp32 round them.
 Model perturbed(const Model& model, bool weights);
 
 }  // namespace twinrun::graph

@@ -9,12 +9,13 @@ namespace {
 
 using NameSet = std::set<std::string>;
 
+// The node only selects or rearranges values, so its output can use its input's scale and zero point.
 bool keeps_steps(const Node& node) {
   if (node.op == "Resize") return !node.attributes.contains("mode") || node.attributes.at("mode") == "nearest";
   return NameSet{"MaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze"}.contains(node.op);
 }
 
-// The activations of a node that runtimes have int8 kernels for; none for any other node.
+// The activation inputs of a node without weights that runtimes have an int8 kernel for. Empty for any other node.
 std::vector<std::string> data_inputs(const Node& node) {
   if (node.outputs.size() != 1 || node.inputs.empty() || !node.domain.empty()) return {};
   if (node.op == "Add" || node.op == "Concat") return node.inputs;
@@ -27,6 +28,7 @@ std::vector<std::string> data_inputs(const Node& node) {
   return {};
 }
 
+// Decides where Q/DQ pairs go, in three passes over the nodes.
 class Placer {
  public:
   Placer(const Model& model, const PrecisionPlan& lowering)
@@ -45,7 +47,8 @@ class Placer {
  private:
   bool allows(size_t node) const { return lowering_.levels[node] == Precision::int8; }
 
-  // Runtimes fuse a Relu or a Clip into the node before it, if the rounding comes after both.
+  // The tensor to quantize as the node's result. That is the output of a following Relu or Clip, because runtimes fuse
+  // those into the node only if the Q/DQ pair comes after both.
   std::string result_of(size_t node) const {
     const std::string& own = nodes_[node].outputs.front();
     if (keeps_steps(nodes_[node]) || model_.is_output(own) || model_.consumers(own).size() != 1) return own;
@@ -60,7 +63,7 @@ class Placer {
     return std::ranges::any_of(nodes_[node].outputs, [&](const auto& output) { return feeds_int8_.contains(output); });
   }
 
-  // Where whole steps come at no cost.
+  // The first pass finds the nodes that could produce a quantized result at no extra cost.
   void look_forward(size_t node) {
     if (!allows(node)) return;
     const std::vector<std::string> inputs = data_inputs(nodes_[node]);
@@ -69,7 +72,7 @@ class Placer {
     if (can_follow_[node] || (is_layer_[node] && nodes_[node].op == "Conv")) makers_[result_of(node)] = node;
   }
 
-  // Where they are wanted.
+  // The second pass goes backwards, and quantizes the layers and the nodes whose results are needed in int8.
   void look_back(size_t node) {
     const Node& seen = nodes_[node];
     const bool is_int8 =
@@ -93,13 +96,14 @@ class Placer {
     return makers_.contains(tensor) && placement_.is_int8[makers_.at(tensor)];
   }
 
-  // A float layer never reads rounded values: they may be the very harm, and ONNX Runtime would quantize it too.
+  // The third pass chooses which other nodes read the quantized copy of a tensor. A float layer never does: the
+  // quantization error may be the reason it was kept in float, and ONNX Runtime would quantize the layer too.
   void choose_reads(size_t node) {
     const Node& reader = nodes_[node];
     if (is_layer_[node] || !allows(node) || (lowering_.as_among_int8 && keeps_steps(reader))) return;
     for (const std::string& input : reader.inputs) {
       if (!placement_.rounded.contains(input)) continue;
-      // TensorRT fuses a residual Add into the Conv before it, if the other branch is rounded.
+      // TensorRT fuses a residual Add into the Conv before it, if the other branch is quantized.
       const bool is_residual = reader.op == "Add" && std::ranges::any_of(reader.inputs, [&](const auto& other) {
                                  return other != input && is_made_in_int8(other);
                                });
@@ -114,8 +118,8 @@ class Placer {
   const PrecisionPlan& lowering_;
   std::vector<bool> is_layer_;
   std::vector<bool> can_follow_;
-  std::map<std::string, size_t> makers_;  // Of the tensors that can be made in whole steps.
-  NameSet feeds_int8_;                    // They reach an int8 layer through no other layer.
+  std::map<std::string, size_t> makers_;  // The producer of each tensor that could be produced in int8.
+  NameSet feeds_int8_;                    // The tensors that reach an int8 layer through no other layer.
   Placement placement_;
 };
 

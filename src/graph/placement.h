@@ -1,4 +1,4 @@
-// Which nodes run on whole steps, and which tensors are rounded to them.
+// Decides which nodes run in int8 and which tensors get a Q/DQ pair, and applies that to a model.
 #pragma once
 
 #include "graph/precision_plan.h"
@@ -7,11 +7,13 @@ namespace twinrun::graph {
 
 struct Placement {
   std::vector<bool> is_int8;
-  // The nodes that fp16 must leave alone: those, and the activations that are fused with them.
+  // The nodes that must not become fp16: the int8 nodes, and the activations that are fused with them.
   std::vector<bool> is_held;
+  // The tensors that get a Q/DQ pair.
   std::set<std::string> rounded;
-  // A node that only moves values keeps its input's steps.
+  // Maps the output of a node that only moves values to its input, whose scale and zero point it shares.
   std::map<std::string, std::string> steps_from;
+  // Each pair is a node and an input that it reads through the Q/DQ pair. Other nodes read the original tensor.
   std::set<std::pair<size_t, std::string>> rounded_reads;
 };
 

@@ -1,4 +1,4 @@
-// Between protobuf's nodes and values and the plain structs.
+// Converts between ONNX's protobuf messages and the plain structs Node and Port.
 #include <set>
 
 #include <fmt/ranges.h>

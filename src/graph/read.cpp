@@ -12,7 +12,7 @@
 namespace twinrun::graph {
 namespace {
 
-// Shapes, axes and scales stay in memory, where shape inference needs them.
+// Initializers with fewer bytes than this are read into memory, because shape inference needs shapes, axes and scales.
 constexpr uint64_t smallest_extent = 1024;
 // A field starts with at most two varints, each of at most ten bytes.
 constexpr uint64_t longest_field_header = 20;
@@ -65,9 +65,10 @@ std::string split_fields(const Extent& message, int wanted, std::vector<Extent>&
 
 std::string bytes_of(const Extent& extent) { return extent.file->read(extent.offset, extent.size); }
 
+// Reads one model file, and finds the bytes of its weights.
 class Reader {
  public:
-  // With `locations`, the files of the weights are only listed there, and need not exist.
+  // If `locations` is given, the files of external weights are only listed in it, and need not exist.
   explicit Reader(const fs::path& path, std::set<std::string>* locations = nullptr)
       : file_(std::make_shared<InputFile>(path)), locations_(locations) {
     storage_.files = {path};
@@ -109,7 +110,8 @@ class Reader {
     }
   }
 
-  // Tensors in attributes and bodies are rarely large, and cuts copy them with their node.
+  // External tensors in attributes and subgraphs are read into memory. They are rarely large, and a cut can then copy
+  // them with their node.
   void embed_external_data(onnx::NodeProto& node) {
     const auto embed = [&](onnx::TensorProto& tensor) {
       if (tensor.data_location() == onnx::TensorProto::EXTERNAL) tensor.set_raw_data(bytes_of(take_external(tensor)));

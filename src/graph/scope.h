@@ -1,4 +1,5 @@
-// The PyTorch module that a node came from, as in "layer3.2.conv3". Empty where the exporter left no trace.
+// Finds the PyTorch module that a node came from, as in "layer3.2.conv3". The result is empty if the exporter did not
+// record it.
 #pragma once
 
 #include <string>
@@ -6,9 +7,9 @@
 
 namespace twinrun::graph {
 
-// The TorchScript exporter's node names: "/layer3/layer3.2/conv3/Conv".
+// Reads a node name of the TorchScript exporter, such as "/layer3/layer3.2/conv3/Conv".
 std::string scope_from_name(std::string_view name);
-// The dynamo exporter's metadata: "['', 'layer3', 'layer3.2', 'layer3.2.conv3', 'conv2d_7']".
+// Reads the metadata of the dynamo exporter, such as "['', 'layer3', 'layer3.2', 'layer3.2.conv3', 'conv2d_7']".
 std::string scope_from_metadata(std::string_view list);
 
 }  // namespace twinrun::graph

@@ -1,4 +1,4 @@
-// A model as protobuf holds it. Only this layer's source files include this header.
+// A model as protobuf messages, with its large weights left in files. Only source files in graph/ include this header.
 #pragma once
 
 #include <functional>
@@ -26,11 +26,13 @@ struct Storage {
 
 Storage read_storage(const fs::path& path);
 void write_storage(const Storage& storage, const fs::path& path);
-// Pads the bytes to whole pages, since runtimes map weights that start on one. Returns how many that makes.
+// Copies a weight and pads it to whole pages, because runtimes can map a weight that starts on a page. Returns the
+// padded size.
 uint64_t write_weight(const Extent& extent, OutputFile& file);
 // Gives the offset of a weight in a file of weights.
 using PlaceWeight = std::function<uint64_t(const Extent&)>;
-// The model alone, with its large weights in the file `location` beside it.
+// Writes only the model file. Its large weights refer to the file `location` beside it, at the offsets that `place`
+// gives.
 void write_structure(const Storage& storage, const fs::path& path, const std::string& location,
                      const PlaceWeight& place);
 
@@ -41,7 +43,7 @@ void for_each_body(onnx::NodeProto& node, const std::function<void(onnx::GraphPr
 Node read_node(const onnx::NodeProto& proto);
 Port read_port(const onnx::ValueInfoProto& proto);
 void write_port(const Port& port, onnx::ValueInfoProto& proto);
-// Before IR version 4 an initializer must be a graph input too.
+// Also adds a graph input if the IR version is below 4, which requires one for every initializer.
 void add_initializer(onnx::ModelProto& model, const onnx::TensorProto& tensor);
 
 }  // namespace twinrun::graph

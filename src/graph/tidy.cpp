@@ -11,10 +11,10 @@
 namespace twinrun::graph {
 namespace {
 
-// Scales for each channel came with this opset.
+// Per-channel scales in QuantizeLinear and DequantizeLinear need this opset.
 constexpr int oldest_opset = 13;
 
-// The Conv that the node can be folded into.
+// If the node is a BatchNormalization that can be folded into the Conv before it, returns that Conv.
 std::optional<size_t> folding_target(const Model& model, const Node& norm) {
   if (norm.op != "BatchNormalization" || norm.inputs.size() != 5 || norm.outputs.size() != 1) return std::nullopt;
   if (norm.attributes.contains("training_mode") && norm.attributes.at("training_mode") != "0") return std::nullopt;

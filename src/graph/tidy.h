@@ -5,13 +5,14 @@
 
 namespace twinrun::graph {
 
-// Every node has a name of its own: the one that Model::nodes() gives it, unless that is taken.
+// Gives every node a unique name: the one in Model::nodes(), with a suffix if an earlier node has it too.
 Model with_named_nodes(const Model& model);
 
-// Whether ready_to_lower() has to convert its operators.
+// Whether ready_to_lower() has to convert the model to a newer opset.
 bool has_old_opset(const Model& model);
 
-// Local functions written out, nodes named, opset 13 or later, and batch norms folded into the Conv before them.
+// Inlines local functions, raises the opset to at least 13, names all nodes, and folds each BatchNormalization into the
+// Conv before it.
 Model ready_to_lower(const Model& model);
 
 }  // namespace twinrun::graph

@@ -1,4 +1,5 @@
-// One copy of the large weights for all the models that are derived from one, so that saving a cut copies none twice.
+// Shares one copy of the large weights among all the models derived from one model, so that saving many cuts copies
+// each weight once.
 #pragma once
 
 #include <map>
@@ -11,12 +12,12 @@ namespace twinrun::graph {
 
 struct Extent;
 
-// It only grows, so a runtime may have it mapped meanwhile. From any thread.
+// A file of external weights. It is only appended to, so a runtime may keep it mapped meanwhile. Thread-safe.
 class WeightFile {
  public:
   explicit WeightFile(fs::path path);
 
-  // Writes the model to `path`, which is in the same folder, and adds those of its weights that are new.
+  // Writes the model to `path`, which must be in this file's folder, and appends the weights that are not here yet.
   void save(const Model& model, const fs::path& path);
 
  private:
@@ -24,7 +25,7 @@ class WeightFile {
   using Source = std::tuple<uint64_t, uint64_t, uint64_t, uint64_t>;
   struct Copy {
     uint64_t offset = 0;
-    std::shared_ptr<const InputFile> source;  // While it is open, no other file gets its inode.
+    std::shared_ptr<const InputFile> source;  // Kept open so that no other file can get its inode.
   };
 
   uint64_t offset_of(const Extent& extent);

@@ -12,7 +12,7 @@ namespace {
 constexpr uint64_t largest_single_file = 2'000'000'000;
 constexpr uint64_t largest_index_list = 1 << 18;
 
-// The tag and the length that start a nested field.
+// The tag and the length that start a length-delimited field.
 std::string field_start(int number, uint64_t size) {
   using Wire = google::protobuf::internal::WireFormatLite;
   std::string bytes;
@@ -73,7 +73,7 @@ void write_single_file(const Storage& storage, const fs::path& path) {
   graph->clear_initializer();
   const std::string structure = serialize(*graph, path);
 
-  // Each initializer up to its raw bytes, which follow from their extent.
+  // For each initializer, the bytes that come before its raw data, and where that data is to be copied from.
   std::vector<std::pair<std::string, Extent>> pieces;
   uint64_t graph_size = structure.size();
   for (onnx::TensorProto tensor : storage.proto.graph().initializer()) {

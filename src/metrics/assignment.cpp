@@ -8,8 +8,9 @@
 namespace twinrun {
 namespace {
 
-// Adds one row at a time by the cheapest chain of displacements, which Dijkstra's search finds since the columns'
-// prices keep every step's cost positive. Each row has a column of its own that stands for "no partner".
+// The Hungarian method for sparse weights. It adds one row at a time along the cheapest augmenting path, which
+// Dijkstra's search finds because the columns' prices keep all costs non-negative. Each row has an extra column of its
+// own that stands for "unassigned".
 class Solver {
  public:
   Solver(const std::vector<std::vector<Candidate>>& rows, size_t columns)
@@ -45,7 +46,7 @@ class Solver {
   struct Column {
     double price = 0;
     std::optional<size_t> owner;
-    // Of the search in progress.
+    // These fields belong to the search in progress.
     double distance = INFINITY;
     bool settled = false;
     size_t reached_by = 0;
@@ -60,7 +61,7 @@ class Solver {
     column.distance = distance;
     column.reached_by = row;
     column.weight = candidate.weight;
-    // Among equals a free column comes first, and ends the search.
+    // At equal distance a free column sorts first, which ends the search early.
     frontier_.emplace(distance, column.owner.has_value(), candidate.column);
   }
 

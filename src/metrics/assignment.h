@@ -1,4 +1,4 @@
-// Optimal assignment where most pairs are impossible.
+// Solves the assignment problem when most pairs of a row and a column are impossible.
 #pragma once
 
 #include <cstddef>
@@ -12,8 +12,8 @@ struct Candidate {
   double weight = 0;
 };
 
-// For each row its column, if any, so that no column is used twice and the total weight is the largest.
-// The work follows the candidates that compete, not rows times columns.
+// Returns each row's column, if it gets one, such that no column is used twice and the total weight is largest. The
+// time depends on how many candidates compete for a column, not on rows times columns.
 std::vector<std::optional<size_t>> assign(const std::vector<std::vector<Candidate>>& rows, size_t columns);
 
 }  // namespace twinrun

@@ -1,4 +1,4 @@
-// How far a difference between two sets of predictions could be owed to the choice of samples.
+// The paired bootstrap, which estimates how much of a difference in scores is due to the choice of samples.
 #pragma once
 
 #include <cstdint>
@@ -13,11 +13,11 @@ namespace twinrun {
 // How many times each sample counts.
 using Weights = std::span<const uint32_t>;
 
-// Metrics of one set of predictions, ready to be worked out for any weights, from any thread.
+// Computes the metrics of one set of predictions for any weights. Thread-safe.
 struct Scorer {
   std::vector<std::string> names;
   std::function<std::vector<double>(Weights)> values;  // NaN where the samples hold nothing to measure.
-  // With every sample counted once, as Scores::curves.
+  // Curves for unit weights, in the form of Scores::curves.
   std::map<std::string, std::vector<double>> curves;
 };
 
@@ -26,12 +26,13 @@ struct Interval {
   double high = 0;
 };
 
-// For each scorer after the first and each of its metrics: the 95% percentile interval of its value less the first's,
-// when both get the same samples, drawn with replacement. NaN for a metric that the first lacks.
+// For each scorer after the first and each of its metrics, returns the 95% percentile interval of its value minus the
+// first scorer's. All scorers get the same samples, drawn with replacement. The interval is NaN for a metric that the
+// first scorer lacks.
 std::vector<std::vector<Interval>> paired_intervals(const std::vector<Scorer>& scorers, size_t samples, size_t draws,
                                                     uint64_t seed);
 
-// Linear between ranks, as NumPy's. `sorted` is not empty.
+// Interpolates linearly between ranks, as NumPy does. `sorted` must not be empty.
 double quantile(std::span<const double> sorted, double share);
 
 }  // namespace twinrun

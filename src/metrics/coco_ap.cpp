@@ -15,11 +15,12 @@ constexpr size_t levels = 10;  // IoU 0.5, 0.55, ... 0.95.
 constexpr uint16_t all_levels = (1 << levels) - 1;
 constexpr size_t most_detections = 100;
 constexpr size_t metric_count = 12;
-// All, small, medium, large. A bound belongs to both of its neighbours.
+// The ranges of area: all, small, medium and large. An area on a boundary belongs to both ranges.
 constexpr std::array<std::pair<double, double>, 4> size_ranges = {
     {{0, 1e10}, {0, 32 * 32}, {32 * 32, 96 * 96}, {96 * 96, 1e10}}};
 
-// Worked out as NumPy's linspace does, since an IoU or a recall often equals one of them to the last bit.
+// These thresholds are computed exactly as NumPy's linspace does, because an IoU or a recall often equals one of them
+// to the last bit.
 double iou_level(size_t level) {
   return level == levels - 1 ? 0.95 : static_cast<double>(level) * ((0.95 - 0.5) / 9) + 0.5;
 }
@@ -29,15 +30,15 @@ bool is_within(double area, size_t range) {
   return area >= size_ranges[range].first && area <= size_ranges[range].second;
 }
 
-// What became of one detection; one bit for each IoU level.
+// How one detection was matched. `found` and `ignored` have one bit for each IoU threshold.
 struct Outcome {
   uint32_t image = 0;
   uint16_t found = 0;
   uint16_t ignored = 0;
-  uint8_t rank = 0;  // By score, among its picture's detections of its category.
+  uint8_t rank = 0;  // The rank by score among the picture's detections of the same category.
 };
 
-// One category at one range of sizes.
+// The matches of one category within one range of area.
 struct CocoCurve {
   std::vector<Outcome> outcomes;  // The highest score first.
   std::vector<uint32_t> truth_images;
@@ -63,7 +64,8 @@ double coco_overlap(const Instance& detection, const Instance& truth, bool masks
   return shared / (truth.crowd ? size(detection) : size(detection) + size(truth) - shared);
 }
 
-// Gives each detection of one picture, the best first, the label that it overlaps most at each level.
+// Matches the detections of one picture, in order of falling score, to the labels that they overlap most at each IoU
+// threshold.
 class Matcher {
  public:
   void start(Group truth) {
@@ -90,7 +92,7 @@ class Matcher {
   void take_best(size_t range, size_t level, Outcome& outcome) {
     const auto bit = static_cast<uint16_t>(1 << level);
     std::optional<size_t> best;
-    // A label that counts beats any that is ignored; of equals, the last wins.
+    // As in pycocotools, a label that counts is preferred to an ignored one, and a tie goes to the last label.
     std::pair<bool, double> best_claim = {false, 0};
     for (const auto& [index, share] : near_) {
       const Instance& truth = *truth_[index];
@@ -111,7 +113,8 @@ class Matcher {
 std::array<CocoCurve, 4> curves_of(std::vector<const Instance*>& truth, std::vector<const Instance*>& detections,
                                    bool masks) {
   std::ranges::stable_sort(truth, {}, &Instance::image);
-  // Keys beside the pointers, so that sorting does not chase them. Equal scores keep the order of the file.
+  // The sort keys are copied so that sorting does not dereference the pointers. Equal scores keep the order of the
+  // file.
   std::vector<std::tuple<int64_t, double, const Instance*>> keyed;
   keyed.reserve(detections.size());
   for (const Instance* each : detections) keyed.emplace_back(each->image, -each->score, each);
@@ -150,7 +153,7 @@ struct Step {
   double counted = 0;
 };
 
-// At each of 101 recalls, the best precision there or beyond.
+// For each of 101 recall thresholds, the best precision at that recall or any higher one.
 using Precisions = std::array<double, 101>;
 
 Precisions precisions_of(const std::vector<Step>& steps, double labels) {

@@ -10,12 +10,13 @@ namespace twinrun {
 const std::vector<std::string>& coco_metric_names();
 
 struct CocoScores {
-  Scorer scorer;                              // The means over the categories that have labels.
-  std::vector<double> values;                 // With every picture counted once.
-  std::vector<std::vector<double>> by_class;  // The same for each category.
+  Scorer scorer;                              // Computes the means over the categories that have labels.
+  std::vector<double> values;                 // Those means, with every picture counted once.
+  std::vector<std::vector<double>> by_class;  // The metrics of each category.
 };
 
-// `image` and `category` count from zero. With `masks`, every instance has one, of its picture's size.
+// Each instance's `image` and `category` are indices from zero. With `masks`, every instance must have a mask of its
+// picture's size.
 CocoScores coco_scores(const std::vector<Instance>& truth, const std::vector<Instance>& detections, size_t images,
                        size_t categories, bool masks);
 

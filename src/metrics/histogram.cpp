@@ -7,14 +7,16 @@
 namespace twinrun {
 namespace {
 
-// The upper 16 bits of a float name its bin. Magnitudes below 2^-32 count as zero, and those above 2^32 share one bin.
+// The upper 16 bits of a float select its bin. Magnitudes below 2^-32 count as zero, and those above 2^32 share one
+// bin.
 constexpr int32_t first_key = (127 - 32) << 7;
 constexpr int32_t keys = 64 << 7;
 constexpr int32_t infinity_bits = 0x7f800000;
 
 double edge(int32_t key) { return key == 0 ? 0 : std::bit_cast<float>((first_key + key) << 16); }
 
-// Of `counts` cut off at `kept` bins, from the same merged into `levels` steps.
+// The KL divergence between `counts` clipped to its first `kept` bins, and those bins merged into `levels` quantization
+// levels.
 double divergence(const std::vector<double>& counts, size_t kept, size_t levels) {
   const double inside = std::accumulate(counts.begin(), counts.begin() + static_cast<ptrdiff_t>(kept), 0.0);
   const double clipped = std::accumulate(counts.begin() + static_cast<ptrdiff_t>(kept), counts.end(), 0.0);
@@ -38,7 +40,8 @@ double divergence(const std::vector<double>& counts, size_t kept, size_t levels)
 
 void Histogram::add(std::span<const float> values) {
   counts_.resize(2 * static_cast<size_t>(keys));
-  // In blocks, so that all but the counting vectorises. The bits of a magnitude sort as the magnitude does.
+  // Values are taken in blocks, so that everything but the counting vectorises. The bits of a float's magnitude, read
+  // as an integer, sort in the same order as the magnitude.
   std::array<uint16_t, 1024> places{};
   int32_t lowest = INT32_MAX;
   int32_t highest = INT32_MIN;
@@ -55,7 +58,8 @@ void Histogram::add(std::span<const float> values) {
       highest = std::max(highest, (magnitude ^ sign) | (~is_finite & INT32_MIN));
       places[i] = static_cast<uint16_t>(keys + (std::min(std::max((magnitude >> 16) - first_key, 0), keys - 1) ^ sign));
     }
-    // Zeros are many after a Relu, and each count in their bin would wait for the one before.
+    // Zeros are counted separately. A Relu makes many, and each increment of their bin would have to wait for the
+    // previous one.
     size_t others = 0;
     for (size_t i = 0; i < count; ++i) others += (places[others] = places[i]) != keys ? 1 : 0;
     for (size_t i = 0; i < others; ++i) ++counts_[places[i]];
@@ -99,7 +103,7 @@ Histogram::Span Histogram::percentile(double percent) const {
     return all.back().high;
   };
   const Span span = {value_at(total * (1 - percent / 100)), value_at(total * percent / 100)};
-  // In a sparse tensor, the few values that are not zero are all that it says.
+  // In a sparse tensor both percentiles may be zero, and clipping there would erase all of its information.
   return span == Span{} ? extremes() : span;
 }
 
@@ -108,7 +112,7 @@ Histogram::Span Histogram::least_divergence() const {
   const auto [low, high] = extremes();
   const double width = std::max(-low, high) / fine;
   if (low == high) return extremes();
-  // Magnitudes on an even scale. Zeros are left out, as every range holds them exactly.
+  // The magnitudes are moved into bins of equal width. Zeros are left out, because every range represents them exactly.
   std::vector<double> counts(fine);
   for (const Bin& bin : bins()) {
     const double from = std::min(std::abs(bin.low), std::abs(bin.high)) / width;

@@ -1,4 +1,4 @@
-// The values of a tensor over many samples, in fixed memory, and the ranges that int8 should cover.
+// Collects a tensor's values over many samples in fixed memory, and chooses from them the range that int8 should cover.
 #pragma once
 
 #include <array>
@@ -9,7 +9,8 @@
 
 namespace twinrun {
 
-// A bin is 1/128 of a power of two, so no range must be known beforehand and the order of the samples does not matter.
+// A histogram with 128 bins for each power of two. It needs no range in advance, and the order of the samples does not
+// matter.
 class Histogram {
  public:
   using Span = std::array<double, 2>;
@@ -18,11 +19,11 @@ class Histogram {
   void add(std::span<const float> values);
   uint64_t not_finite() const { return not_finite_; }
 
-  // Each is zero to zero without values.
+  // The smallest and the largest value. This and the following ranges are [0, 0] for an empty histogram.
   Span extremes() const;
-  // Leaves out 100 - percent of a hundred values at each end.
+  // The range that leaves out (100 - percent)% of the values at each end.
   Span percentile(double percent) const;
-  // The range whose 8-bit distribution diverges least from the real one.
+  // The range whose 8-bit distribution has the least KL divergence from the real one (entropy calibration).
   Span least_divergence() const;
   // The range with the least squared error of rounding and clipping together.
   Span least_squares() const;
@@ -33,7 +34,7 @@ class Histogram {
     double high = 0;
     double count = 0;
   };
-  // Those that are not empty, ascending, and cut to the extremes.
+  // The bins that are not empty, in ascending order, with their edges clamped to the extremes.
   std::vector<Bin> bins() const;
 
   std::vector<uint64_t> counts_;

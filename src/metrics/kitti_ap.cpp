@@ -23,14 +23,14 @@ struct Difficulty {
 
 constexpr std::array<Difficulty, 3> difficulties = {
     {{"easy", 40, 0, 0.15}, {"moderate", 25, 1, 0.3}, {"hard", 25, 2, 0.5}}};
-// Labels that look too much like the class to count against a detection.
+// For each of kitti_classes, the label that looks so much like it that detecting one is not a false positive.
 constexpr std::array<std::string_view, 3> lookalikes = {"van", "person_sitting", ""};
 constexpr size_t recall_points = 41;
 
-// A pairing with something ignored is neither right nor wrong.
+// How a detection takes part in scoring a class. A match with an ignored detection or label is neither right nor wrong.
 enum class Role { counts, ignored, unrelated };
 
-// What changes when the score threshold comes down to `score`.
+// How the counts of true and false positives change when the score threshold falls to `score`.
 struct Event {
   double score = 0;
   uint32_t frame = 0;
@@ -39,25 +39,27 @@ struct Event {
   double similarity = 0;
 };
 
-// One class, view and difficulty.
+// The matches for one class, view and difficulty.
 struct KittiCurve {
   std::vector<uint32_t> truth_frames;
-  std::vector<Event> hits;  // The thresholds are picked among these.
+  std::vector<Event> hits;  // The true positives. The score thresholds are picked among their scores.
   std::vector<Event> events;
 };
 
-// Of a in b's terms: with `own`, the share of a that lies in b.
+// The IoU of a and b. With `own` it is instead the share of a that lies in b, which DontCare regions use.
 double kitti_overlap(const Box& a, const Box& b, View view, bool own) {
   using enum Field;
   const Solid ours = solid_of(a, view, true);
   const Solid theirs = solid_of(b, view, true);
-  // From the corners, as the devkit does: whole pixels often give the threshold exactly.
+  // 2D overlaps are computed from the corners, as in the devkit. Boxes in whole pixels often meet the threshold
+  // exactly, so the rounding must be the same.
   const double shared = view != View::picture ? intersection(ours, theirs)
                                               : std::max(0.0, std::min(a[x2], b[x2]) - std::max(a[x1], b[x1])) *
                                                     std::max(0.0, std::min(a[y2], b[y2]) - std::max(a[y1], b[y1]));
   return shared > 0 ? shared / (own ? volume(ours) : volume(ours) + volume(theirs) - shared) : 0;
 }
 
+// Matches the detections of one frame to its labels of one class.
 class FrameMatch {
  public:
   FrameMatch(const std::vector<Box>& truth, const std::vector<Box>& detections, size_t kind, View view, double least)
@@ -130,7 +132,8 @@ class FrameMatch {
     }
   }
 
-  // With the detections that reach the threshold. `wrong` is negative: each that finds a label is one false alarm less.
+  // Matches the detections whose score reaches the threshold. `wrong` comes out negative: every detection starts as a
+  // false positive, and each match takes one away.
   Event match_from(double threshold) const {
     Event found;
     std::vector<bool> taken(detections_.size());
@@ -175,7 +178,8 @@ std::vector<double> thresholds_of(const KittiCurve& curve, Weights weights, doub
   return thresholds;
 }
 
-// R11 and R40 of the precision, then of the orientation similarity. `precisions` gets the 41 that they come from.
+// Returns the precision averaged over 11 and over 40 recall points, then the same two for orientation similarity.
+// `precisions` receives the 41 points of the curve.
 std::array<double, 4> averages(const KittiCurve& curve, Weights weights, std::vector<double>* precisions = nullptr) {
   double labels = 0;
   for (const uint32_t frame : curve.truth_frames) labels += weights[frame];
@@ -213,7 +217,8 @@ struct Part {
   std::array<KittiCurve, 3> curves;
 };
 
-// A detector marks what it does not predict: -1000 for a place, -1 for a size or a corner, -10 for alpha.
+// Lists the classes and views that can be scored. In KITTI's format a detector marks what it does not predict with
+// -1000 for a position, -1 for a size or a corner, and -10 for alpha.
 std::vector<Part> parts_for(const std::vector<BoxList>& detections) {
   using enum Field;
   std::array<bool, 3> has_view{};

@@ -9,13 +9,13 @@ namespace {
 
 using Point = std::array<double, 2>;
 
-// Each of four cuts adds at most one corner to a convex shape; rounding may add more.
+// Clipping a rectangle four times gives at most eight corners. The rest of the room is for corners that rounding adds.
 struct Polygon {
   std::array<Point, 24> corners{};
   size_t size = 0;
 };
 
-// The part where sign * coordinate <= limit.
+// Clips the polygon to the half-plane where sign * coordinate <= limit.
 Polygon cut(const Polygon& polygon, size_t axis, double sign, double limit) {
   Polygon kept;
   for (size_t i = 0; i < polygon.size; ++i) {
@@ -37,8 +37,8 @@ double shared_length(double distance, double a, double b) {
   return std::max(0.0, std::min({a, b, (a + b) / 2 - std::abs(distance)}));
 }
 
-// In the axes of `a`, where its edges are plain bounds. No two edges are ever intersected, so parallel ones are no
-// case.
+// Clips `b` in the coordinates of `a`, where the edges of `a` are bounds on x and y. No intersection of two general
+// lines is computed, so parallel edges need no special case.
 double shared_area(const Solid& a, const Solid& b) {
   if (a.yaw == 0 && b.yaw == 0) return shared_length(a.x - b.x, a.dx, b.dx) * shared_length(a.y - b.y, a.dy, b.dy);
   const Point centre = {(b.x - a.x) * std::cos(a.yaw) + (b.y - a.y) * std::sin(a.yaw),
@@ -124,7 +124,8 @@ void for_each_touching(std::span<const Footprint> a, std::span<const Footprint> 
   const auto try_pair = [&](size_t i, size_t j) {
     if (a[i].y1 <= b[j].y2 && b[j].y1 <= a[i].y2) visit(i, j);
   };
-  // Whichever starts further left meets those of the other list that start within it.
+  // This sweeps from left to right. The rectangle that starts first is tried against those of the other list that start
+  // within its width.
   for (size_t i = 0, j = 0; i < a_order.size() && j < b_order.size();) {
     if (a[a_order[i]].x1 <= b[b_order[j]].x1) {
       for (size_t k = j; k < b_order.size() && b[b_order[k]].x1 <= a[a_order[i]].x2; ++k)

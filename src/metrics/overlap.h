@@ -1,4 +1,4 @@
-// Exact overlaps of boxes that may be turned about the vertical.
+// Exact overlaps of boxes that may be rotated about the vertical axis.
 #pragma once
 
 #include <functional>
@@ -8,7 +8,7 @@
 
 namespace twinrun {
 
-// By its centre. A flat box has z = 0 and dz = 1.
+// A box given by its centre, sizes and rotation. A 2D box has z = 0 and dz = 1.
 struct Solid {
   double x = 0;
   double y = 0;
@@ -19,7 +19,7 @@ struct Solid {
   double yaw = 0;
 };
 
-// The corners in the picture; the box from above; the whole box.
+// Which geometry of a box is used: its 2D corners, its bird's-eye view, or its 3D volume.
 enum class View { picture, bev, volume };
 
 Solid solid_of(const Box& box, View view, bool camera_axes);
@@ -27,13 +27,13 @@ Solid solid_of(const Box& box, View view, bool camera_axes);
 // Zero if a size is not positive.
 double volume(const Solid& solid);
 double intersection(const Solid& a, const Solid& b);
-// Two boxes without volume have 1 if they are the same, and 0 otherwise.
+// The IoU of two boxes without volume is 1 if they are identical, and 0 otherwise.
 double iou(const Solid& a, const Solid& b);
 double centre_distance(const Solid& a, const Solid& b);
-// Into [-pi, pi].
+// Returns the same direction as an angle in [-pi, pi].
 double wrap_angle(double angle);
 
-// The upright rectangle around a box, from above.
+// The axis-aligned rectangle around a box, seen from above.
 struct Footprint {
   double x1 = 0;
   double y1 = 0;

@@ -9,7 +9,7 @@
 namespace twinrun {
 namespace {
 
-// Small enough that looking through a block again finds it in the cache.
+// A block is small enough to be still in the CPU cache when it is scanned a second time.
 constexpr size_t block = 4096;
 
 void add_element(Statistics& s, size_t index, double reference, double test, double error, const Bounds& bounds) {
@@ -57,7 +57,8 @@ void add_range(Statistics& s, const Tensor& reference, const Tensor& test, size_
   }
 }
 
-// The vector pass finds the blocks that hold the two extremes, and only those are looked through for their places.
+// The vector kernel finds which blocks hold the largest absolute and relative errors. Only those are scanned again for
+// the errors' indices.
 Statistics float_statistics(const Tensor& reference, const Tensor& test, const Bounds& bounds) {
   const size_t vectorised = reference.size() / float_block_multiple * float_block_multiple;
   Statistics s;

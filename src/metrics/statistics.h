@@ -1,4 +1,4 @@
-// How far one tensor is from another, in one pass.
+// Measures the difference between two tensors in one pass.
 #pragma once
 
 #include <cmath>
@@ -37,13 +37,14 @@ struct Statistics {
   double snr_db() const;
 };
 
-// The tensors have the same number of elements, and any types. Integers are compared without passing through doubles.
+// The tensors must have the same number of elements, and may have any types. 64-bit integers are subtracted exactly,
+// not as doubles.
 Statistics statistics(const Tensor& reference, const Tensor& test, const Bounds& bounds = {});
 
-// Adds the sums and the counts; the extremes are the caller's to place.
+// Adds `part` to `total`, except for the largest errors and all indices, which the caller must merge.
 void accumulate(Statistics& total, const Statistics& part);
 
-// Of the rows along the last axis, how many have their largest element in another place.
+// The number of rows along the last axis whose argmax differs between the two tensors.
 size_t top1_changes(const Tensor& reference, const Tensor& test);
 
 }  // namespace twinrun

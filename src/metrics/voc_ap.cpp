@@ -28,7 +28,7 @@ VocCurves::VocCurves(const std::vector<Instance>& truth, const std::vector<Insta
   std::ranges::stable_sort(order, std::greater(), &Instance::score);
   std::vector<bool> taken(truth.size());
   for (const Instance* detection : order) {
-    // Only the label that it overlaps most is tried, even if that one is taken.
+    // As in the devkit, a detection is tried only against the label that it overlaps most, even if that label is taken.
     std::optional<size_t> best;
     double best_share = 0;
     for (auto [label, end] = labels.equal_range({detection->image, detection->category}); label != end; ++label) {

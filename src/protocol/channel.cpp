@@ -16,7 +16,7 @@ namespace {
 constexpr std::string_view magic = "TWIN";
 constexpr uint32_t longest_json = 256U << 20;
 
-// Some bytes, with room for one descriptor beside them.
+// The argument of sendmsg and recvmsg: a buffer, and room for one file descriptor.
 struct Parcel {
   Parcel(char* data, size_t size) : bytes{data, size} {
     header.msg_iov = &bytes;

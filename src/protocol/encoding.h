@@ -7,10 +7,10 @@ namespace twinrun {
 
 struct Encoded {
   std::string json;
-  Descriptor memory;  // Sealed; closed if no tensor has any bytes.
+  Descriptor memory;  // Holds the tensors' bytes. It is not open if they have none.
 };
 
-// `may_repeat` if the reader has said that it understands the short form of tensors that are alike.
+// Set `may_repeat` if the receiver understands `repeat`, which lists the tensors of identical runs only once.
 Encoded encode(const Message& message, bool may_repeat = false);
 // With `any_file` the memory need not be sealed.
 Message decode(const Encoded& encoded, bool any_file = false);

@@ -1,17 +1,17 @@
-// A stream of large replies goes through one block of memory, since new pages cost several times what filling them
-// does.
+// Lets a series of large replies reuse one block of memory, because getting new pages costs several times as much as
+// filling them.
 #pragma once
 
 #include "core/shared_memory.h"
 
 namespace twinrun {
 
-// twinrun's end: it knows when nothing refers to the last reply any more.
+// Tracks, on twinrun's side, whether any tensor still refers to the memory of the last reply.
 class ReplyWatch {
  public:
-  // For every reply, before any of its tensors is handed on.
+  // Must be called for every reply, before any of its tensors is passed on.
   void watch(Tensors& reply);
-  // Never of a small reply, which is not worth the reuse.
+  // Always false after a small reply, whose memory is not worth reusing.
   bool is_released() const { return is_large_ && in_use_.expired(); }
 
  private:
@@ -19,10 +19,10 @@ class ReplyWatch {
   std::weak_ptr<const void> in_use_;
 };
 
-// The worker's end.
+// Holds, on the worker's side, the block that large replies are copied into.
 class ReplyMemory {
  public:
-  // For every reply. Memory that was not released is left to its reader for good.
+  // Must be called for every reply. If the last reply was not released, its block is never written again.
   Tensors place(Tensors reply, bool last_is_released);
 
  private:

@@ -1,4 +1,4 @@
-// The requests beyond one plain run, for both ends of the wire. docs/protocol.md describes them.
+// Builds, answers and reads the requests "run_all", "time" and "profile". docs/protocol.md describes them.
 #pragma once
 
 #include "protocol/channel.h"
@@ -9,7 +9,7 @@ Message run_all_request(const std::vector<Tensors>& inputs);
 Message time_request(const Tensors& inputs, const TimingRequest& request);
 Message profile_request(const Tensors& inputs, size_t runs);
 
-// The tensors of the reply; nothing if the request is none of these.
+// Carries out the request and returns the tensors of the reply, or nullopt for a request of another type.
 std::optional<Tensors> answer(Session& session, const Message& request);
 
 // These read the replies, and throw on one that is malformed.

@@ -17,7 +17,7 @@
 namespace twinrun {
 namespace {
 
-// A few bytes of JSON must not make the reader build tensors without end.
+// Limits the tensors that `repeat` may expand to, so that a tiny message cannot exhaust the reader's memory.
 constexpr size_t most_repeated = 1 << 16;
 
 struct Placed {
@@ -75,7 +75,8 @@ Placed place(const Tensors& tensors) {
   return in_place ? std::move(*in_place) : place_copies(tensors);
 }
 
-// The length of a first part that the rest repeats at even steps; that of the whole list if there is none.
+// If the list consists of runs with the same names, types and shapes at evenly spaced offsets, returns the length of
+// one run. Otherwise returns the length of the whole list.
 size_t period_of(const Tensors& tensors, const std::vector<size_t>& offsets) {
   const size_t all = tensors.size();
   if (all < 2 || all > most_repeated) return all;
@@ -125,7 +126,8 @@ Entry read_entry(const Json& json, size_t repeat, size_t file_size) {
 }
 
 std::shared_ptr<const void> map_part(const Descriptor& memory, size_t start, size_t end) {
-  // MAP_POPULATE takes twice as long as the faults that it saves, which a runtime's threads also share.
+  // MAP_POPULATE is not used: it takes twice as long as the page faults it saves, and a runtime's threads take those in
+  // parallel.
   void* address = mmap(nullptr, end - start, PROT_READ, MAP_PRIVATE, memory.get(), static_cast<off_t>(start));
   if (address == MAP_FAILED) fail_runtime("cannot map {} bytes of tensors: {}", end - start, system_reason());
   return {address, [size = end - start](void* first) { munmap(first, size); }};

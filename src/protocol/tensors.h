@@ -1,4 +1,4 @@
-// A message's tensors: a list in JSON, and their bytes in a memory file.
+// Encodes a message's tensors as a list in JSON, with their bytes in a file that both processes map.
 #pragma once
 
 #include "core/file.h"
@@ -7,13 +7,14 @@
 
 namespace twinrun {
 
-// Sets `tensors` in the message. If `may_repeat`, the runs of a list that are all alike are listed once, with `repeat`.
-// The file is closed if no tensor has any bytes.
+// Sets `tensors` in the message, and returns the file that holds their bytes; it is not open if they have none. With
+// `may_repeat`, runs that have the same names, types and shapes are listed once, and `repeat` counts them.
 Descriptor put_tensors(const Tensors& tensors, bool may_repeat, Json& message);
-// Views of the file, which must be sealed against shrinking unless `any_file`.
+// Returns the tensors as views of the file, which must be sealed against shrinking unless `any_file` is set.
 Tensors map_tensors(const Json& message, const Descriptor& memory, bool any_file);
 
-// Paths, names and option values may hold bytes that are not UTF-8, which JSON text cannot.
+// Encodes ASCII as a string and any other text as a list of bytes. Paths, names and option values may hold bytes that
+// are not UTF-8, which a JSON string cannot.
 Json exact_text(const std::string& text);
 std::string text_from_json(const Json& value);
 DType dtype_from_json(const Json& value);

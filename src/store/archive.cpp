@@ -14,15 +14,17 @@ namespace twinrun::store {
 namespace {
 
 constexpr size_t most_entries = 100'000;
-// Weights hardly shrink, but masks and padding do, a thousandfold.
+// An archive may expand by this factor, which stops decompression bombs. Weights hardly compress, but masks and padding
+// compress a thousandfold, so a fixed size is always allowed.
 constexpr uint64_t most_growth = 100;
 constexpr uint64_t always_allowed = uint64_t{256} << 20;
 
+// Unpacks one archive, and refuses entries that are unsafe or too large.
 class Unpacker {
  public:
   Unpacker(const fs::path& file, const std::string& shown)
       : shown_(shown), allowed_(std::max(always_allowed, most_growth * fs::file_size(file))) {
-    // Named one by one: some of the others start a program.
+    // The formats are enabled one by one, because libarchive starts external programs for some others.
     for (const auto support :
          {archive_read_support_filter_gzip, archive_read_support_filter_bzip2, archive_read_support_filter_xz,
           archive_read_support_format_tar, archive_read_support_format_zip})

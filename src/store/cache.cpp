@@ -35,11 +35,11 @@ std::string digest_of(const fs::path& path) {
   return sha256_of_text(listing);
 }
 
-// Lock files are never removed: one that was replaced while a process waits on it would let two in.
+// Lock files are never removed. If one were replaced while a process waited on it, two processes could hold the lock.
 std::optional<Descriptor> Cache::lock(const std::string& name, int how) const {
   std::error_code read_only;
   for (const char* part : {"items", "partial", "notes", "locks"}) fs::create_directories(folder_ / part, read_only);
-  // A cache that cannot be written is still of use, and nothing there is pruned.
+  // A read-only cache is used without locks, which is safe because nothing in it can be pruned.
   Descriptor file(open((folder_ / "locks" / name).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   while (file.is_open() && flock(file.get(), how) != 0) {
     if (errno == EWOULDBLOCK) return std::nullopt;

@@ -9,22 +9,23 @@
 
 namespace twinrun::store {
 
-// A file or a folder whose content was just checked. Nothing in the cache is pruned while its lease lives.
+// A file or a folder whose content was just verified. A cached item is not pruned while its lease is held.
 struct Stored {
   fs::path path;
   std::string sha256;
   std::shared_ptr<const Descriptor> lease;
 };
 
-// What is remembered beside the files: where an item came from, or what a source last gave.
+// Metadata kept beside the files, such as where an item came from or which version a URL last gave.
 using Note = std::map<std::string, std::string>;
 
-// `asked`, else TWINRUN_CACHE, else twinrun in XDG_CACHE_HOME or ~/.cache.
+// The cache's folder: `asked` if given, else $TWINRUN_CACHE, else twinrun/ in $XDG_CACHE_HOME or ~/.cache.
 fs::path cache_root(const fs::path& asked);
 
-// Of a file its SHA-256; of a folder, that of its files' names and hashes.
+// The SHA-256 of a file. For a folder, it is the SHA-256 of a list of its files' names and hashes.
 std::string digest_of(const fs::path& path);
 
+// Stores files and folders under names that start with a hash. File locks let several processes use it at once.
 class Cache {
  public:
   explicit Cache(const fs::path& asked) : folder_(cache_root(asked) / "files-v1") {}
@@ -32,26 +33,26 @@ class Cache {
   fs::path items() const { return folder_ / "items"; }
   fs::path partials() const { return folder_ / "partial"; }
 
-  // Nothing if it is absent or damaged.
+  // Returns nullopt if the item is absent or damaged.
   std::optional<Stored> find(const std::string& name) const;
   // Moves in a file or a folder from partials().
   Stored add(const fs::path& partial, const std::string& name, const std::string& sha256,
              const std::string& source) const;
-  // The folder of that name, which `fill` makes unless it is there and whole.
+  // Returns the cached folder of that name. If it is absent or damaged, `fill` is called to create its content.
   Stored folder(const std::string& name, const std::string& source,
                 const std::function<void(const fs::path&)>& fill) const;
   void remove(const std::string& name) const;
   // Whether an item still has the content that it came with.
   bool is_whole(const std::string& name) const;
 
-  // An item's note has `source` and `sha256`, and is touched with each use.
+  // An item's note has the keys `source` and `sha256`. Its file's modification time is that of the item's last use.
   fs::path note_file(const std::string& name) const { return folder_ / "notes" / (name + ".json"); }
   Note recall(const std::string& name) const;
   void remember(const std::string& name, const Note& note) const;
 
-  // Waits for the sole right to partials() / name.
+  // Waits for the exclusive lock on partials() / name.
   Descriptor claim(const std::string& name) const;
-  // Nothing if that partial, or that item, is in use.
+  // These lock a partial download or an item for removal. They return nullopt if it is in use.
   std::optional<Descriptor> try_claim(const std::string& name) const;
   std::optional<Descriptor> try_evict(const std::string& name) const;
 

@@ -19,17 +19,18 @@ bool is_right(const Remote& remote, const fs::path& file, const std::string& has
          (remote.git_sha1.empty() || git_sha1(file) == remote.git_sha1);
 }
 
-// What tells one version of a file from the next. A weak ETag and a date may both stay the same over a change.
+// The strong ETag, which identifies the file's version. A weak ETag or a date may stay the same when the file changes.
 std::string version_in(const Response& response) {
   return response.header("etag").starts_with("W/") ? "" : response.header("etag");
 }
 
-// The bytes that have come so far. They stay on disk, for the next try or the next process.
+// A download in progress. Its bytes stay on disk, so the next attempt or the next process can resume it.
 class Partial {
  public:
   Partial(const Remote& remote, const Network& network, const std::string& name)
       : remote_(remote), network_(network), name_(name), path_(network.cache.partials() / name) {
-    // One that an import left may be a second name of another program's file.
+    // A file left by an interrupted import_copy() may be a hard link to another program's file, and must not be
+    // changed.
     if (fs::exists(path_) && fs::hard_link_count(path_) > 1) fs::remove(path_);
     file_ = Descriptor(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
     if (!file_.is_open())
@@ -46,7 +47,7 @@ class Partial {
     size_ = 0;
   }
 
-  // `cached_version` is that of a whole copy, which the server may call current with 304.
+  // `cached_version` is the ETag of a complete copy in the cache. The server answers 304 if that copy is current.
   Response attempt(const std::string& cached_version) {
     if (!has_known_content(remote_) && version_.empty()) clear();
     Request request = remote_.request();

@@ -1,4 +1,4 @@
-// One file from a server into the cache, whole and verified, or not at all.
+// Downloads one file into the cache, where it appears only once it is complete and verified.
 #pragma once
 
 #include "store/cache.h"
@@ -6,6 +6,7 @@
 
 namespace twinrun::store {
 
+// The settings that all downloads of a job share.
 struct Network {
   Cache cache;
   bool offline = false;
@@ -13,20 +14,22 @@ struct Network {
   std::function<void(std::string_view step, size_t done, size_t total)> progress;
 };
 
+// A file on a server, and how to request and verify it.
 struct Remote {
-  std::string shown;     // In messages and in the cache's list; it holds no secret.
-  std::string identity;  // The same for the same file. It is stored only as a hash.
+  std::string shown;     // The name in messages and in the cache's list. It holds no secret.
+  std::string identity;  // Identifies the file across runs. It may hold a secret, so only its hash is stored.
   std::string extension;
   // What the content must be, as far as that is known.
   std::string sha256;
   std::string git_sha1;
   std::optional<uint64_t> size;
-  std::vector<fs::path> copies;      // Where another program may have put it already.
-  std::function<Request()> request;  // Asked before each try, since a signed address expires.
-  std::string hint;                  // For when the server says no.
+  std::vector<fs::path> copies;      // Paths where another program may have stored the file already.
+  std::function<Request()> request;  // Called before each attempt, because a signed URL expires.
+  std::string hint;                  // Advice that is added to the error after a 4xx status.
 };
 
-// A file of known content is not asked for again. Of any other, the server is asked whether it has changed.
+// Returns the cached file, and downloads it if needed. A cached file whose hash is given needs no request; for any
+// other, the server is asked whether it has changed.
 Stored obtain(const Remote& remote, const Network& network);
 
 [[noreturn]] void fail_fetch(const std::string& shown, const std::string& why);

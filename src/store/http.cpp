@@ -22,7 +22,7 @@ constexpr size_t longest_body = 1 << 20;
 constexpr int most_redirects = 10;
 constexpr int most_tries = 6;
 
-// Empty if it is no URL.
+// The scheme, host and port of a URL. Empty if the text is not a URL.
 std::string origin_of(const std::string& text) {
   const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> url(curl_url(), curl_url_cleanup);
   if (curl_url_set(url.get(), CURLUPART_URL, text.c_str(), 0) != CURLUE_OK) return "";
@@ -35,7 +35,7 @@ std::string origin_of(const std::string& text) {
   return lowercase(origin);
 }
 
-// libcurl reads none of these itself, and its own default is a path on the machine that built it.
+// libcurl does not read these variables itself, and its default bundle is a path on the machine that built it.
 void trust_certificates(CURL* curl) {
   std::optional<std::string> bundle;
   for (const char* name : {"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}) {
@@ -51,7 +51,7 @@ void trust_certificates(CURL* curl) {
   if (const auto folder = from_environment("SSL_CERT_DIR")) curl_easy_setopt(curl, CURLOPT_CAPATH, folder->c_str());
 }
 
-// One request, without its redirects.
+// One request and its response. It does not follow redirects.
 class Exchange {
  public:
   Exchange(double stall_s, const Sink& sink) : stall_s_(stall_s), sink_(sink) {
@@ -126,7 +126,7 @@ class Exchange {
         response.problem =
             fmt::format("HTTP {} with an answer of more than {}", response.status, bytes_text(longest_body));
       }
-    } catch (...) {  // It must not pass through C.
+    } catch (...) {  // An exception must not unwind through libcurl's C code.
       self.thrown_ = std::current_exception();
     }
     self.last_news_ = Clock::now();

@@ -1,4 +1,4 @@
-// One HTTP request, with libcurl. Proxies and certificates are those that the environment names.
+// Sends HTTP requests with libcurl. Proxies and certificates are taken from the environment.
 #pragma once
 
 #include <cstdint>
@@ -12,18 +12,18 @@ namespace twinrun::store {
 struct Request {
   std::string url;
   std::vector<std::string> headers;  // As in "Accept: text/plain".
-  std::vector<std::string> secrets;  // Headers for this URL's scheme, host and port alone.
-  std::string body;                  // With one it is a POST.
-  bool head = false;                 // It then follows no redirect to another host.
+  std::vector<std::string> secrets;  // Headers that are dropped on a redirect to another scheme, host or port.
+  std::string body;                  // If it is not empty, the request is a POST.
+  bool head = false;                 // A HEAD request, which follows no redirect to another origin.
 };
 
 struct Response {
   long status = 0;
   std::map<std::string, std::string> headers;  // By their names in lower case.
-  std::string body;                            // Unless a sink took it.
-  std::string problem;                         // Why it did not arrive whole.
-  bool is_hopeless = false;                    // Another try would meet the same problem.
-  bool has_marked_end = true;                  // If not, a connection that was cut looks like the end.
+  std::string body;                            // Empty if a sink took the body.
+  std::string problem;                         // Why the response did not arrive whole. Empty if it did.
+  bool is_hopeless = false;                    // Whether a retry would meet the same problem.
+  bool has_marked_end = true;                  // If false, a cut connection looks like the end of the body.
 
   std::string header(const std::string& name) const { return headers.contains(name) ? headers.at(name) : ""; }
   bool is_success() const { return problem.empty() && status / 100 == 2; }
@@ -31,19 +31,19 @@ struct Response {
   std::string outcome() const;
 };
 
-// Takes the body of a successful response, part by part. It returns a problem, to stop, or else an empty text.
+// Receives the body of a successful response, part by part. It returns an empty string to go on, or a problem to stop.
 using Sink = std::function<std::string(const Response&, std::string_view part)>;
 
 // Follows redirects, and gives up when nothing has come for `stall_s`.
 Response send(const Request& request, double stall_s, const Sink& sink = {});
 
-// Tries again, ever more slowly, after a broken connection, 408, 429 and 5xx. A try that raises `reached` is not
-// counted.
+// Retries with exponential backoff after a broken connection, 408, 429 and 5xx. `reached` reports progress, such as the
+// bytes received, and an attempt that makes progress resets the count of failures.
 Response with_retries(const std::function<Response()>& attempt, const std::function<uint64_t()>& reached = {});
 
-// Whether both have the same scheme, host and port.
+// Whether both URLs have the same scheme, host and port.
 bool same_origin(const std::string& a, const std::string& b);
-// For a URL's path; slashes stay if asked.
+// Escapes text for use in a URL's path.
 std::string percent_encoded(std::string_view text, bool keep_slashes);
 
 }  // namespace twinrun::store

@@ -62,7 +62,7 @@ Note ask_hub(const HubFile& file, const std::string& shown, const Network& netwo
   if (!response.problem.empty() || response.status >= 400)
     fail_fetch(shown, response.outcome() +
                           (response.status / 100 == 4 ? access_hint : ". --offline uses a copy in the cache"));
-  // A large file is a redirect, which tells about its target.
+  // The hub answers for a large file with a redirect, whose x-linked-etag header holds the file's hash.
   std::string hash = response.header(response.headers.contains("x-linked-etag") ? "x-linked-etag" : "etag");
   if (hash.starts_with("W/")) hash.erase(0, 2);
   std::erase(hash, '"');
@@ -74,7 +74,7 @@ Note ask_hub(const HubFile& file, const std::string& shown, const Network& netwo
 HubFile parse_hub_url(const std::string& url) {
   std::vector<std::string> parts = split(url.substr(std::string_view("hf://").size()), "/");
   HubFile file;
-  // Hugging Face's own spelling has the revision after the repository.
+  // The revision may follow the file, or follow the repository as in Hugging Face's own tools.
   const auto marked = std::find_if(parts.begin() + std::min<std::ptrdiff_t>(std::ssize(parts), 1), parts.end(),
                                    [](const std::string& part) { return part.find('@') != part.npos; });
   if (marked != parts.end()) {

@@ -13,11 +13,11 @@ struct HubFile {
 
 HubFile parse_hub_url(const std::string& url);
 
-// Learns the file's hash, unless `sha256` gives it. `file.revision` then becomes the commit, so that files which are
-// fetched with it belong to it.
+// Looks up the file's hash, unless `sha256` gives it. The lookup also pins `file.revision` to a commit, so that
+// companion files come from the same commit.
 Remote on_hub(HubFile& file, const std::string& sha256, const Network& network);
 
-// The header with the user's token if the URL is the hub's, and else none.
+// The Authorization header with the user's token, if there is one and the URL is on the hub.
 std::vector<std::string> hub_secrets(const std::string& url);
 
 }  // namespace twinrun::store

@@ -12,7 +12,7 @@
 namespace twinrun::store {
 namespace {
 
-// Empty if there is none.
+// The root of the git clone that holds the file. Empty if it is in none.
 fs::path clone_of(const fs::path& file) {
   std::error_code ignored;
   for (fs::path folder = resolved(file).parent_path(); folder.has_relative_path(); folder = folder.parent_path()) {
@@ -28,7 +28,7 @@ std::string ask_git(const fs::path& clone, std::vector<std::string> words) {
   return git.wait_for_exit(deadline_in(30)) == 0 ? split(git.log(), "\n").front() : "";
 }
 
-// Found as git-lfs finds it. A remote over SSH is taken to serve its files over HTTPS too.
+// The clone's LFS server, found as git-lfs finds it. An SSH remote is assumed to serve its files over HTTPS too.
 std::string server_of(const fs::path& clone) {
   const auto setting = [&](const std::string& key) {
     const std::string own = ask_git(clone, {"config", "--get", key});

@@ -15,7 +15,8 @@ namespace {
 
 constexpr std::string_view hash_mark = "#sha256=";
 
-// Runtimes tell kinds of file by it.
+// The extension for the cached copy of a file, which runtimes need to recognise its format. Empty if it is long or has
+// unusual characters.
 std::string extension_for(const std::string& name) {
   const std::string extension = archive_extension(name).empty() ? extension_of(name) : archive_extension(name);
   return extension.size() <= 16 &&
@@ -24,7 +25,7 @@ std::string extension_for(const std::string& name) {
              : "";
 }
 
-// Where a model is, and so where the files beside it are.
+// Fetches a model from its source, and other files by their paths relative to it.
 class Place {
  public:
   Place(const std::string& source, const Network& network)
@@ -90,7 +91,8 @@ class Place {
   std::optional<HubFile> hub_;
 };
 
-// Copies, since runtimes refuse weights that are links.
+// Puts a model and its companion files into one cached folder. They are copied, because runtimes refuse weights that
+// are links.
 Stored gather(std::map<std::string, Stored> files, const std::string& name, const std::string& shown,
               const Cache& cache) {
   std::string listing;
@@ -106,7 +108,8 @@ Stored gather(std::map<std::string, Stored> files, const std::string& name, cons
   return gathered;
 }
 
-// A download that cannot be read may have been damaged on the way, so the next run fetches it again.
+// Calls `read`. If that fails on a download, the file may have been damaged in transit, so it is removed from the cache
+// and the next run fetches it again.
 template <typename Read>
 auto reading(const Stored& stored, const std::string& shown, const Cache& cache, const Read& read) {
   try {

@@ -12,7 +12,7 @@
 namespace twinrun::store {
 namespace {
 
-// Another process may remove any of it meanwhile.
+// Errors are ignored, because another process may remove files meanwhile.
 uint64_t bytes_in(const fs::path& path) {
   std::error_code gone;
   if (!fs::is_directory(path, gone)) {
@@ -31,7 +31,7 @@ double days_since_change(const fs::path& path) {
   return gone ? 0 : std::chrono::duration<double>(fs::file_time_type::clock::now() - changed).count() / 86400;
 }
 
-// A compiled model starts with the hash of the rest.
+// A compiled model's file starts with the SHA-256 of the rest of it.
 bool is_whole_compiled(const fs::path& path) {
   constexpr size_t hash_bytes = 32;
   const std::string bytes = read_file(path);

@@ -1,4 +1,4 @@
-// What the cache holds, whether it is whole, and making room in it.
+// Lists, verifies and removes the items in the cache.
 #pragma once
 
 #include "store/cache.h"
@@ -6,12 +6,12 @@
 
 namespace twinrun::store {
 
-// The least recently used first. Only what twinrun's jobs put there is listed, and only that is ever removed.
+// Lists the least recently used first. Only items that twinrun created are listed, so no other file is ever removed.
 std::vector<CacheItem> list_items(const fs::path& root);
 
 bool is_damaged(const fs::path& root, const CacheItem& item);
 
-// False if a running process is using it.
+// Returns false, and removes nothing, if a running process is using the item.
 bool remove_item(const fs::path& root, const CacheItem& item);
 
 // Where a suite keeps its results when it is given no folder.
