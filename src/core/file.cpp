@@ -28,16 +28,18 @@ bool is_stream(const fs::path& path) {
 }
 
 // Unlike fs::canonical, this also works when the last link points to a file that does not exist yet.
-fs::path behind_links(fs::path path) {
+fs::path follow_links(fs::path path) {
+  constexpr int most_links = 40;  // The same limit as in Linux.
   std::error_code ignored;
-  for (int hop = 0; hop < 40 && fs::is_symlink(path, ignored); ++hop)
+  for (int hop = 0; hop < most_links && fs::is_symlink(path, ignored); ++hop)
     path = path.parent_path() / fs::read_symlink(path, ignored);
   return path;
 }
 
 bool is_lfs_pointer(const InputFile& file) {
   constexpr std::string_view start = "version https://git-lfs";
-  return file.size() >= start.size() && file.size() < 1024 && file.read(0, start.size()) == start;
+  constexpr uint64_t size_limit = 1024;  // The specification keeps a pointer below this size.
+  return file.size() >= start.size() && file.size() < size_limit && file.read(0, start.size()) == start;
 }
 
 }  // namespace
@@ -122,7 +124,7 @@ void write_file(const fs::path& path, const std::function<void(OutputFile&)>& fi
   };
   if (is_stream(path)) return open_and_fill(path);
   static std::atomic<int> serial;
-  const fs::path target = behind_links(path);
+  const fs::path target = follow_links(path);
   const fs::path partial = target.parent_path() / fmt::format(".twinrun-{}-{}", getpid(), serial++);
   // An O_TMPFILE file has no name until it is linked, so a process that is killed leaves nothing behind. Not every file
   // system supports it.
@@ -178,7 +180,7 @@ std::string stamp_of(const fs::path& path) {
 void check_writable(const fs::path& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) fail_input("cannot write {}: it is a folder; name a file", path.string());
-  const fs::path folder = behind_links(path).parent_path() / ".";
+  const fs::path folder = follow_links(path).parent_path() / ".";
   if (access(is_stream(path) ? path.c_str() : folder.c_str(), W_OK) != 0) fail_write(path);
 }
 

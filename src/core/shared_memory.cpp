@@ -27,7 +27,7 @@ Blocks& all_blocks() {
   return *blocks;
 }
 
-std::shared_ptr<SharedBlock> listed(std::shared_ptr<SharedBlock> block) {
+std::shared_ptr<SharedBlock> registered(std::shared_ptr<SharedBlock> block) {
   const std::scoped_lock lock(all_blocks().mutex);
   all_blocks().by_end[block->bytes().data() + block->bytes().size()] = block;
   return block;
@@ -45,7 +45,7 @@ std::shared_ptr<SharedBlock> SharedBlock::make(size_t size) {
   if (start == MAP_FAILED) return nullptr;
   auto block = std::make_shared<SharedBlock>(std::move(file), 0, std::span(static_cast<std::byte*>(start), size));
   if (fcntl(block->fd(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | seal_future_write) != 0) return nullptr;
-  return listed(std::move(block));
+  return registered(std::move(block));
 }
 
 std::shared_ptr<const SharedBlock> SharedBlock::of_file(const InputFile& file, uint64_t offset, size_t size) {
@@ -56,7 +56,7 @@ std::shared_ptr<const SharedBlock> SharedBlock::of_file(const InputFile& file, u
   void* start = mmap(nullptr, before + size, PROT_READ, MAP_PRIVATE, own.get(), static_cast<off_t>(offset - before));
   if (start == MAP_FAILED) return nullptr;
   posix_fadvise(own.get(), static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
-  return listed(
+  return registered(
       std::make_shared<SharedBlock>(std::move(own), offset, std::span(static_cast<std::byte*>(start) + before, size)));
 }
 
@@ -86,19 +86,19 @@ std::optional<size_t> SharedBlock::offset_of(const Tensor& tensor) const {
 std::shared_ptr<SharedBlock> BlockPool::borrow(size_t size) const {
   std::shared_ptr<SharedBlock> block;
   {
-    const std::scoped_lock lock(stock_->mutex);
-    if (size == 0 || stock_->lent == most_lent) return nullptr;
-    ++stock_->lent;
-    if (!stock_->idle.empty()) {
-      block = std::move(stock_->idle.back());
-      stock_->idle.pop_back();
+    const std::scoped_lock lock(state_->mutex);
+    if (size == 0 || state_->lent == most_lent) return nullptr;
+    ++state_->lent;
+    if (!state_->idle.empty()) {
+      block = std::move(state_->idle.back());
+      state_->idle.pop_back();
     }
   }
   if (!block || block->bytes().size() < size) block = SharedBlock::make(size);
-  const auto give_back = [stock = stock_, block](const SharedBlock*) {
-    const std::scoped_lock lock(stock->mutex);
-    --stock->lent;
-    if (block) stock->idle.push_back(block);
+  const auto give_back = [state = state_, block](const SharedBlock*) {
+    const std::scoped_lock lock(state->mutex);
+    --state->lent;
+    if (block) state->idle.push_back(block);
   };
   return {block.get(), give_back};
 }

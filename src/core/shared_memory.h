@@ -61,7 +61,7 @@ class BlockPool {
   std::vector<Tensor> empty(const std::vector<Form>& forms) const;
 
  private:
-  struct Stock {
+  struct State {
     std::mutex mutex;
     std::vector<std::shared_ptr<SharedBlock>> idle;
     size_t lent = 0;
@@ -69,7 +69,7 @@ class BlockPool {
 
   std::shared_ptr<SharedBlock> borrow(size_t size) const;
 
-  std::shared_ptr<Stock> stock_ = std::make_shared<Stock>();
+  std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
 }  // namespace twinrun

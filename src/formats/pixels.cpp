@@ -117,9 +117,10 @@ Scene scene_of(const Tensor& picture, int64_t longest_side) {
   const int64_t longest = std::max({picture.shape()[0], picture.shape()[1], longest_side});
   const int64_t height = std::max<int64_t>(picture.shape()[0] * longest_side / longest, 1);
   const int64_t width = std::max<int64_t>(picture.shape()[1] * longest_side / longest, 1);
+  constexpr int quality = 75;
   std::vector<uint8_t> jpeg;
   cv::imencode(".jpg", mat_of(resize_as_opencv(picture, height, width, Filter::area)), jpeg,
-               {cv::IMWRITE_JPEG_QUALITY, 75});
+               {cv::IMWRITE_JPEG_QUALITY, quality});
   return {.picture = encode_base64({reinterpret_cast<const char*>(jpeg.data()), jpeg.size()}),
           .size = {static_cast<double>(width), static_cast<double>(height)}};
 }

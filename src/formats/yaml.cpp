@@ -18,13 +18,13 @@ namespace twinrun {
 class SettingBuilder {
  public:
   SettingBuilder(const std::string& source, const fs::path& folder, size_t bytes)
-      : source_(source), folder_(folder), most_nodes_(200'000 + bytes / 2) {}
+      : source_(source), folder_(folder), most_nodes_(most_added_values + bytes / 2) {}
 
   Setting build(const YAML::Node& node, const std::string& key, int line, int depth) {
     // An alias is copied wherever it is used and may even contain itself, so a small file can expand without bound. A
     // long string counts as several values.
-    nodes_ += 1 + (key.size() + (node.IsScalar() ? node.Scalar().size() : 0)) / 256;
-    if (nodes_ > most_nodes_ || depth > 32)
+    nodes_ += 1 + (key.size() + (node.IsScalar() ? node.Scalar().size() : 0)) / bytes_per_value;
+    if (nodes_ > most_nodes_ || depth > most_levels)
       fail_input("{} has more than 32 levels, or its aliases add more than 200,000 values", source_);
     Setting setting;
     setting.place_ = fmt::format("{}:{}", source_, line + 1);
@@ -48,6 +48,10 @@ class SettingBuilder {
   }
 
  private:
+  static constexpr size_t most_added_values = 200'000;
+  static constexpr size_t bytes_per_value = 256;
+  static constexpr int most_levels = 32;
+
   const std::string& source_;
   const fs::path& folder_;
   size_t most_nodes_;

@@ -48,8 +48,8 @@ void rename_reads(onnx::NodeProto& node, const Names& fed) {
   for (std::string& input : *node.mutable_input()) {
     if (fed.contains(input)) input = fed_name(input);
   }
-  for_each_body(node, [&](onnx::GraphProto& body) {
-    for (onnx::NodeProto& inner : *body.mutable_node()) rename_reads(inner, fed);
+  for_each_subgraph(node, [&](onnx::GraphProto& subgraph) {
+    for (onnx::NodeProto& inner : *subgraph.mutable_node()) rename_reads(inner, fed);
   });
 }
 
@@ -57,7 +57,7 @@ void rename_reads(onnx::NodeProto& node, const Names& fed) {
 void keep_called_functions(onnx::ModelProto& model) {
   std::set<std::pair<std::string, std::string>> called;
   const std::function<void(const onnx::NodeProto&)> mark = [&](const onnx::NodeProto& node) {
-    for_each_body(node, [&](const onnx::GraphProto& body) { std::ranges::for_each(body.node(), mark); });
+    for_each_subgraph(node, [&](const onnx::GraphProto& subgraph) { std::ranges::for_each(subgraph.node(), mark); });
     if (!called.emplace(node.domain(), node.op_type()).second) return;
     for (const onnx::FunctionProto& function : model.functions()) {
       if (function.domain() == node.domain() && function.name() == node.op_type())

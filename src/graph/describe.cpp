@@ -21,7 +21,7 @@ std::string tensor_text(const Model& model, const std::string& name, const Tenso
 }
 
 // Whether an attribute has no effect on inference. Exporters write such attributes out all the same.
-bool is_idle(const std::string& name, const std::string& value) {
+bool has_no_effect(const std::string& name, const std::string& value) {
   const auto only = [&](const char* characters) { return value.find_first_not_of(characters) == std::string::npos; };
   if (name == "strides" || name == "dilations" || name == "group") return only("[1,]");
   if (name == "pads" || name == "ceil_mode" || name == "storage_order" || name == "training_mode") return only("[0,]");
@@ -50,7 +50,7 @@ std::optional<std::string> small_constant_text(const Model& model, const std::st
 std::map<std::string, std::string> effective_attributes(const Model& model, size_t node) {
   const onnx::ModelProto& proto = model.storage().proto;
   auto attributes = read_node(with_default_attributes(proto, proto.graph().node(static_cast<int>(node)))).attributes;
-  std::erase_if(attributes, [](const auto& entry) { return is_idle(entry.first, entry.second); });
+  std::erase_if(attributes, [](const auto& entry) { return has_no_effect(entry.first, entry.second); });
   return attributes;
 }
 
@@ -69,7 +69,7 @@ std::string describe(const Model& model, size_t node, const Tensors& values) {
     }
   }
   for (const auto& [name, value] : described.attributes) {
-    if (!is_idle(name, value)) arguments.push_back(attribute_text(name, value));
+    if (!has_no_effect(name, value)) arguments.push_back(attribute_text(name, value));
   }
   return fmt::format("{}: {}({})", described.scope.empty() ? described.name : described.scope, described.op,
                      join(arguments, ", "));

@@ -29,7 +29,7 @@ void Editor::note_names(const onnx::GraphProto& graph) {
   for (const onnx::NodeProto& node : graph.node()) {
     names_.insert(node.name());
     names_.insert(node.output().begin(), node.output().end());
-    for_each_body(node, [&](const onnx::GraphProto& body) { note_names(body); });
+    for_each_subgraph(node, [&](const onnx::GraphProto& subgraph) { note_names(subgraph); });
   }
 }
 

@@ -15,7 +15,7 @@ void visit_nodes(const google::protobuf::RepeatedPtrField<onnx::NodeProto>& node
                  const std::function<void(const onnx::NodeProto&)>& visit) {
   for (const onnx::NodeProto& node : nodes) {
     visit(node);
-    for_each_body(node, [&](const onnx::GraphProto& body) { visit_nodes(body.node(), visit); });
+    for_each_subgraph(node, [&](const onnx::GraphProto& subgraph) { visit_nodes(subgraph.node(), visit); });
   }
 }
 
@@ -152,10 +152,10 @@ std::string node_named_in(const Model& model, std::string_view message) {
     // Short names, such as "1" or "node", turn up in any message, so the operator must be there too.
     if (!holds_word(message, node.op_type())) return;
     const std::string& result = node.output().empty() ? node.name() : node.output(0);
-    bool has_body = false;
-    for_each_body(node, [&](const onnx::GraphProto&) { has_body = true; });
+    bool has_subgraph = false;
+    for_each_subgraph(node, [&](const onnx::GraphProto&) { has_subgraph = true; });
     const bool named = holds_word(message, node.name()) || holds_word(message, result);
-    const int score = 1 + (node.domain().empty() ? 0 : 1) + (named ? (has_body ? 2 : 4) : 0);
+    const int score = 1 + (node.domain().empty() ? 0 : 1) + (named ? (has_subgraph ? 2 : 4) : 0);
     ties = score > best_score ? 0 : ties + (score == best_score ? 1 : 0);
     if (score > best_score) {
       best = node.name().empty() ? result : node.name();

@@ -21,7 +21,7 @@ const onnx::OpSchema* schema_of(const onnx::ModelProto& model, const onnx::NodeP
 // Opset 11 changed Resize's default coordinates and rounding. ONNX's version converter does not set the old ones.
 void keep_old_resizing(onnx::GraphProto& graph) {
   for (onnx::NodeProto& node : *graph.mutable_node()) {
-    for_each_body(node, keep_old_resizing);
+    for_each_subgraph(node, keep_old_resizing);
     for (const auto& [name, value] :
          {std::pair{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}}) {
       if (node.op_type() != "Resize" || std::ranges::count(node.attribute(), name, &onnx::AttributeProto::name) > 0)

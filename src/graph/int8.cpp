@@ -15,7 +15,7 @@ namespace {
 constexpr double smallest_scale = 0x1p-60;
 
 // The scale of an activation, and the initializers that hold its scale and zero point.
-struct Steps {
+struct QuantParams {
   float scale = 1;
   std::string scale_name;
   std::string zero_name;
@@ -39,20 +39,20 @@ void for_each_weight(const AxisView& view, Visit visit) {
 // Copies a model node by node, and quantizes what the placement chose.
 class Int8Writer {
  public:
-  Int8Writer(const Model& model, const Placement& placement, const Ranges& ranges, const PrecisionPlan& lowering)
+  Int8Writer(const Model& model, const Placement& placement, const Ranges& ranges, const PrecisionPlan& plan)
       : model_(model),
         placement_(placement),
         ranges_(ranges),
-        symmetric_(lowering.symmetric),
-        largest_weight_((1 << (lowering.weight_bits - 1)) - 1),
+        symmetric_(plan.symmetric),
+        largest_weight_((1 << (plan.weight_bits - 1)) - 1),
         editor_(model) {}
 
   Model write() {
     for (size_t i = 0; i < model_.nodes().size(); ++i) {
       onnx::NodeProto node = editor_.original(i);
-      if (placement_.is_int8[i] && is_product(model_.nodes()[i])) round_weights(model_.nodes()[i], node);
+      if (placement_.is_int8[i] && is_product(model_.nodes()[i])) quantize_weights(model_.nodes()[i], node);
       for (std::string& input : *node.mutable_input()) {
-        if (placement_.rounded_reads.contains({i, input})) input = rounded(input);
+        if (placement_.quantized_reads.contains({i, input})) input = add_qdq(input);
       }
       editor_.add(std::move(node));
     }
@@ -60,48 +60,48 @@ class Int8Writer {
   }
 
  private:
-  const Steps& steps_of(const std::string& tensor) {
-    if (placement_.steps_from.contains(tensor)) return steps_of(placement_.steps_from.at(tensor));
-    if (steps_.contains(tensor)) return steps_.at(tensor);
+  const QuantParams& params_of(const std::string& tensor) {
+    if (placement_.params_from.contains(tensor)) return params_of(placement_.params_from.at(tensor));
+    if (params_.contains(tensor)) return params_.at(tensor);
     // The range includes zero, which must be represented exactly because padding and Relu produce it.
     const double low = std::min(ranges_.at(tensor).low, 0.0);
     const double high = std::max(ranges_.at(tensor).high, 0.0);
     const double step = symmetric_ ? std::max(-low, high) / 127 : (high - low) / 255;
     const double scale = step > 0 ? std::max(step, smallest_scale) : 1.0 / 255;
     const double zero = symmetric_ ? 0 : std::round(-low / scale);
-    return steps_[tensor] = {
+    return params_[tensor] = {
                static_cast<float>(scale),
                editor_.add_constant(tensor + "_scale", from_doubles(DType::float32, {}, {&scale, 1})),
                editor_.add_constant(tensor + "_zero",
                                     from_doubles(symmetric_ ? DType::int8 : DType::uint8, {}, {&zero, 1}))};
   }
 
-  std::string rounded(const std::string& tensor) {
-    if (rounded_.contains(tensor)) return rounded_.at(tensor);
-    const Steps& steps = steps_of(tensor);
-    const std::string whole = editor_.fresh(tensor + "_steps");
+  std::string add_qdq(const std::string& tensor) {
+    if (dequantized_.contains(tensor)) return dequantized_.at(tensor);
+    const QuantParams& params = params_of(tensor);
+    const std::string quantized = editor_.fresh(tensor + "_steps");
     const std::string result = editor_.fresh(tensor + "_rounded");
-    editor_.add("QuantizeLinear", {tensor, steps.scale_name, steps.zero_name}, whole);
-    editor_.add("DequantizeLinear", {whole, steps.scale_name, steps.zero_name}, result);
-    return rounded_[tensor] = result;
+    editor_.add("QuantizeLinear", {tensor, params.scale_name, params.zero_name}, quantized);
+    editor_.add("DequantizeLinear", {quantized, params.scale_name, params.zero_name}, result);
+    return dequantized_[tensor] = result;
   }
 
-  std::string add_dequantized(const std::string& name, const Tensor& whole, const std::vector<float>& scales,
+  std::string add_dequantized(const std::string& name, const Tensor& quantized, const std::vector<float>& scales,
                               size_t axis) {
     const Shape channels = {std::ssize(scales)};
     const std::string result = editor_.fresh(name + "_rounded");
     const std::vector<std::string> inputs = {
-        editor_.add_constant(name + "_steps", whole),
+        editor_.add_constant(name + "_steps", quantized),
         editor_.add_constant(name + "_scale", Tensor::copy_of(DType::float32, channels, scales.data())),
         editor_.add_constant(name + "_zero",
-                             from_doubles(whole.dtype(), channels, std::vector<double>(scales.size())))};
+                             from_doubles(quantized.dtype(), channels, std::vector<double>(scales.size())))};
     set_attribute(editor_.add("DequantizeLinear", inputs, result), "axis", static_cast<int64_t>(axis));
     return result;
   }
 
   // The bias to store as int32, or nothing if it stays float. Symmetric models keep it float because TensorRT accepts
   // no other. So does a bias that is scaled or broadcast, because no scale for each channel fits it.
-  std::vector<double> whole_bias(const Node& node, size_t channels) const {
+  std::vector<double> bias_to_quantize(const Node& node, size_t channels) const {
     const auto is_one = [&](const char* name) {
       return !node.attributes.contains(name) || node.attributes.at(name) == "1";
     };
@@ -110,12 +110,12 @@ class Int8Writer {
     return bias && bias->shape() == Shape{static_cast<int64_t>(channels)} ? to_doubles(*bias) : std::vector<double>();
   }
 
-  void round_weights(const Node& node, onnx::NodeProto& proto) {
+  void quantize_weights(const Node& node, onnx::NodeProto& proto) {
     const Tensor weights = model_.constant(node.inputs[1]).value();
     const std::span<const float> values = weights.values<float>();
     const AxisView view = axis_view(weights.shape(), channel_axis(node));
-    const float input_scale = steps_of(node.inputs[0]).scale;
-    std::vector<double> bias = whole_bias(node, view.length);
+    const float input_scale = params_of(node.inputs[0]).scale;
+    std::vector<double> bias = bias_to_quantize(node, view.length);
     const auto is_finite = [](auto value) { return std::isfinite(value); };
     if (!std::ranges::all_of(values, is_finite) || !std::ranges::all_of(bias, is_finite))
       fail_input("the weights of {} hold NaN or infinity, which int8 cannot. Keep it in fp32 with --levels", node.name);
@@ -130,13 +130,13 @@ class Int8Writer {
       const double for_bias = bias.empty() ? 0 : std::abs(bias[channel]) / input_scale * 0x1p-30;
       scales[channel] = static_cast<float>(std::max({scales[channel] / largest_weight_, for_bias, smallest_scale}));
     }
-    Tensor whole = Tensor::empty(DType::int8, weights.shape());
-    for_each_weight(view, [&, out = whole.mutable_values<int8_t>()](size_t index, size_t channel) {
+    Tensor quantized = Tensor::empty(DType::int8, weights.shape());
+    for_each_weight(view, [&, out = quantized.mutable_values<int8_t>()](size_t index, size_t channel) {
       // Adding and subtracting this number rounds to the nearest integer, with ties to even, in a way that vectorises.
       constexpr float rounder = 0x1.8p23F;
       out[index] = static_cast<int8_t>(values[index] / scales[channel] + rounder - rounder);
     });
-    proto.set_input(1, add_dequantized(node.inputs[1], whole, scales, channel_axis(node)));
+    proto.set_input(1, add_dequantized(node.inputs[1], quantized, scales, channel_axis(node)));
     if (bias.empty()) return;
     for (size_t channel = 0; channel < view.length; ++channel)
       bias[channel] = std::round(bias[channel] / (scales[channel] *= input_scale));
@@ -150,14 +150,14 @@ class Int8Writer {
   bool symmetric_;
   double largest_weight_;
   Editor editor_;
-  std::map<std::string, Steps> steps_;
-  std::map<std::string, std::string> rounded_;
+  std::map<std::string, QuantParams> params_;
+  std::map<std::string, std::string> dequantized_;
 };
 
 }  // namespace
 
-Model to_int8(const Model& model, const Placement& placement, const Ranges& ranges, const PrecisionPlan& lowering) {
-  return Int8Writer(model, placement, ranges, lowering).write();
+Model to_int8(const Model& model, const Placement& placement, const Ranges& ranges, const PrecisionPlan& plan) {
+  return Int8Writer(model, placement, ranges, plan).write();
 }
 
 }  // namespace twinrun::graph

@@ -33,7 +33,7 @@ struct Model::Index {
 namespace {
 
 // Sorts the nodes topologically, and keeps the file's order where that is valid.
-std::vector<size_t> running_order(const std::vector<Node>& nodes) {
+std::vector<size_t> topological_order(const std::vector<Node>& nodes) {
   std::unordered_map<std::string, size_t> producers;
   for (size_t i = 0; i < nodes.size(); ++i) {
     for (const std::string& output : nodes[i].outputs) producers[output] = i;
@@ -101,7 +101,7 @@ Model::Model(Storage storage) : index_(std::make_shared<Index>()) {
   std::vector<Node> unordered;
   for (const onnx::NodeProto& node : graph.node()) unordered.push_back(read_node(node));
   google::protobuf::RepeatedPtrField<onnx::NodeProto> ordered;
-  for (const size_t from : running_order(unordered)) {
+  for (const size_t from : topological_order(unordered)) {
     ordered.Add(std::move(*graph.mutable_node(static_cast<int>(from))));
     Node& node = index.nodes.emplace_back(std::move(unordered[from]));
     node.constant =

@@ -44,7 +44,7 @@ bool has_absolute_error(const Node& node) {
                           "Cos",     "Log",  "LogSoftmax", "LSTM", "GRU",         "RNN"});
 }
 
-bool steers(const Node& node, size_t input) {
+bool is_control_input(const Node& node, size_t input) {
   if (is_one_of(node, {"Range", "OneHot", "ConstantOfShape"})) return true;
   if (is_one_of(node, {"NonMaxSuppression"})) return input >= 2;
   return input >= 1 && is_one_of(node, {"Resize", "Upsample", "QuantizeLinear", "DequantizeLinear", "Dropout", "Pow"});

@@ -21,6 +21,6 @@ bool requantizes(const Node& node);
 bool has_absolute_error(const Node& node);
 // The input is a parameter of the operator rather than data, as Resize's scales and Pow's exponent are. Rounding it
 // could change a shape, a position or the function itself.
-bool steers(const Node& node, size_t input);
+bool is_control_input(const Node& node, size_t input);
 
 }  // namespace twinrun::graph

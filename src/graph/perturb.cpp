@@ -22,7 +22,7 @@ void mute_randomness(onnx::GraphProto& graph, size_t& serial) {
   for (onnx::NodeProto& proto : *graph.mutable_node()) {
     onnx::NodeProto& node = *rewritten.Add();
     node = std::move(proto);
-    for_each_body(node, [&](onnx::GraphProto& body) { mute_randomness(body, serial); });
+    for_each_subgraph(node, [&](onnx::GraphProto& subgraph) { mute_randomness(subgraph, serial); });
     if (node.op_type() == "Dropout" && node.input_size() > 2) node.mutable_input()->RemoveLast();
     if (!is_random({.op = node.op_type()}) || node.output_size() != 1) continue;
     const std::string drawn = "twinrun.drawn." + std::to_string(++serial);
@@ -49,12 +49,12 @@ class Instrumenter {
   void instrument(onnx::GraphProto& graph, TensorNames data, const std::vector<std::string>& noisy_inputs) {
     std::vector<Node> nodes;
     for (const onnx::NodeProto& proto : graph.node()) nodes.push_back(read_node(proto));
-    const TensorNames steering = steering_tensors(nodes);
+    const TensorNames control = control_tensors(nodes);
     const TensorNames opaque = opaque_tensors(graph, nodes);
     Nodes rewritten;
     std::map<std::string, std::string> renamed;
     for (const std::string& input : noisy_inputs) {
-      if (steering.contains(input)) continue;
+      if (control.contains(input)) continue;
       renamed[input] = fresh_name();
       add_perturb(rewritten, input, renamed[input], {});
     }
@@ -69,26 +69,26 @@ class Instrumenter {
       if (!carries_data) {
         // A table that is computed from positions, such as a rotary embedding's, is rounded like any other tensor.
         const bool rounds = node.op == "Sin" || node.op == "Cos";
-        add_node(rewritten, std::move(proto), rounds ? std::optional(site_of(node)) : std::nullopt, steering, opaque);
+        add_node(rewritten, std::move(proto), rounds ? std::optional(site_of(node)) : std::nullopt, control, opaque);
         continue;
       }
       data.insert(node.outputs.begin(), node.outputs.end());
-      for_each_body(proto, [&](onnx::GraphProto& body) {
+      for_each_subgraph(proto, [&](onnx::GraphProto& subgraph) {
         TensorNames inner = data;
-        for (const auto& input : body.input()) inner.insert(input.name());
-        instrument(body, inner, {});
+        for (const auto& input : subgraph.input()) inner.insert(input.name());
+        instrument(subgraph, inner, {});
       });
       for (int input = 0; input < proto.input_size(); ++input) {
-        const bool stepped = input == 0 && quantizes(node);
+        const bool quantized = input == 0 && quantizes(node);
         const bool is_weight = weights_ && is_product(node) && !proto.input(input).empty() &&
                                !data.contains(node.inputs[static_cast<size_t>(input)]);
-        if (!stepped && !is_weight) continue;
-        const std::string moved = fresh_name();
-        add_perturb(rewritten, proto.input(input), moved, {.step = stepped ? step_of(node) : 0});
-        proto.set_input(input, moved);
+        if (!quantized && !is_weight) continue;
+        const std::string noisy = fresh_name();
+        add_perturb(rewritten, proto.input(input), noisy, {.step = quantized ? step_of(node) : 0});
+        proto.set_input(input, noisy);
       }
-      add_node(rewritten, std::move(proto), rounds_results(node) ? std::optional(site_of(node)) : std::nullopt,
-               steering, opaque);
+      add_node(rewritten, std::move(proto), rounds_results(node) ? std::optional(site_of(node)) : std::nullopt, control,
+               opaque);
     }
     graph.mutable_node()->Swap(&rewritten);
   }
@@ -102,18 +102,18 @@ class Instrumenter {
 
   // The control inputs of all nodes, and the tensors that reach them through casts and rearrangements. They get no
   // noise.
-  static TensorNames steering_tensors(const std::vector<Node>& nodes) {
-    TensorNames steering;
+  static TensorNames control_tensors(const std::vector<Node>& nodes) {
+    TensorNames control;
     for (size_t i = nodes.size(); i-- > 0;) {
       const Node& node = nodes[i];
       const bool passes_on =
           (only_moves(node) || node.op == "Cast") &&
-          std::ranges::any_of(node.outputs, [&](const auto& output) { return steering.contains(output); });
+          std::ranges::any_of(node.outputs, [&](const auto& output) { return control.contains(output); });
       for (size_t input = 0; input < node.inputs.size(); ++input) {
-        if (passes_on || steers(node, input)) steering.insert(node.inputs[input]);
+        if (passes_on || is_control_input(node, input)) control.insert(node.inputs[input]);
       }
     }
-    return steering;
+    return control;
   }
 
   // The tensors that may have a type that Perturb cannot take, such as a sequence or strings.
@@ -125,9 +125,9 @@ class Instrumenter {
       }
     }
     for (const Node& node : nodes) {
-      const bool has_body = node.op == "If" || node.op == "Loop" || node.op == "Scan";
+      const bool has_subgraph = node.op == "If" || node.op == "Loop" || node.op == "Scan";
       const int to = node.op == "Cast" && node.attributes.contains("to") ? std::stoi(node.attributes.at("to")) : 0;
-      if (has_body || node.op.starts_with("String") || to == onnx::TensorProto::STRING ||
+      if (has_subgraph || node.op.starts_with("String") || to == onnx::TensorProto::STRING ||
           to > onnx::TensorProto::BFLOAT16) {
         opaque.insert(node.outputs.begin(), node.outputs.end());
       }
@@ -146,6 +146,7 @@ class Instrumenter {
   }
 
   float summed_terms(const Node& node) const {
+    // A typical length of a sum is assumed where the weights do not give the real one.
     constexpr float unknown = 256;
     if (!is_product(node)) {
       const bool sums =
@@ -175,12 +176,12 @@ class Instrumenter {
 
   std::string fresh_name() { return "twinrun.noise." + std::to_string(++serial_); }
 
-  void add_node(Nodes& nodes, onnx::NodeProto proto, const std::optional<NoiseSite>& site, const TensorNames& steering,
+  void add_node(Nodes& nodes, onnx::NodeProto proto, const std::optional<NoiseSite>& site, const TensorNames& control,
                 const TensorNames& opaque) {
     onnx::NodeProto& added = *nodes.Add();
     added = std::move(proto);
     for (std::string& output : *added.mutable_output()) {
-      if (!site || output.empty() || steering.contains(output) || opaque.contains(output)) continue;
+      if (!site || output.empty() || control.contains(output) || opaque.contains(output)) continue;
       const std::string result = std::exchange(output, fresh_name());
       add_perturb(nodes, output, result, *site);
     }

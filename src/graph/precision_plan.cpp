@@ -23,18 +23,18 @@ bool is_layer(const Model& model, size_t node) {
   return seen.op.starts_with("Conv") ? port.axes->size() > 2 : port.axes->size() == 2;
 }
 
-std::set<std::string> quantized_tensors(const Model& model, const PrecisionPlan& lowering) {
-  return place_steps(model, lowering).rounded;
+std::set<std::string> quantized_tensors(const Model& model, const PrecisionPlan& plan) {
+  return place_qdq(model, plan).quantized;
 }
 
-Model lowered(const Model& model, const PrecisionPlan& lowering, const Ranges& ranges) {
-  const Placement placement = place_steps(model, lowering);
-  std::set<std::string> halved;
+Model lowered(const Model& model, const PrecisionPlan& plan, const Ranges& ranges) {
+  const Placement placement = place_qdq(model, plan);
+  std::set<std::string> fp16_nodes;
   for (size_t i = 0; i < model.nodes().size(); ++i) {
-    if (lowering.levels[i] == Precision::fp16 && !placement.is_held[i]) halved.insert(model.nodes()[i].name);
+    if (plan.levels[i] == Precision::fp16 && !placement.excluded_from_fp16[i]) fp16_nodes.insert(model.nodes()[i].name);
   }
-  const Model stepped = placement.rounded.empty() ? model : to_int8(model, placement, ranges, lowering);
-  return halved.empty() ? stepped : to_fp16(stepped, halved, lowering.imitates_fp16);
+  const Model quantized = placement.quantized.empty() ? model : to_int8(model, placement, ranges, plan);
+  return fp16_nodes.empty() ? quantized : to_fp16(quantized, fp16_nodes, plan.imitates_fp16);
 }
 
 }  // namespace twinrun::graph

@@ -39,9 +39,9 @@ bool can_be_fp16(const Model& model, size_t node);
 bool leaves_fp16_range(const Model& model, size_t node, const Ranges& ranges);
 
 // The activations that get a Q/DQ pair.
-std::set<std::string> quantized_tensors(const Model& model, const PrecisionPlan& lowering);
+std::set<std::string> quantized_tensors(const Model& model, const PrecisionPlan& plan);
 
 // The model must come from ready_to_lower(). Its inputs, outputs and node names stay as they are.
-Model lowered(const Model& model, const PrecisionPlan& lowering, const Ranges& ranges);
+Model lowered(const Model& model, const PrecisionPlan& plan, const Ranges& ranges);
 
 }  // namespace twinrun::graph

@@ -32,18 +32,18 @@ std::vector<std::string> reads_of(const onnx::NodeProto& node) {
     if (!name.empty() && std::ranges::count(reads, name) == 0) reads.push_back(name);
   };
   std::ranges::for_each(node.input(), add);
-  for_each_body(node, [&](const onnx::GraphProto& body) {
+  for_each_subgraph(node, [&](const onnx::GraphProto& subgraph) {
     std::set<std::string> own;
-    for (const auto& input : body.input()) own.insert(input.name());
-    for (const auto& tensor : body.initializer()) own.insert(tensor.name());
-    for (const auto& tensor : body.sparse_initializer()) own.insert(tensor.values().name());
-    for (const auto& inner : body.node()) own.insert(inner.output().begin(), inner.output().end());
-    for (const auto& inner : body.node()) {
+    for (const auto& input : subgraph.input()) own.insert(input.name());
+    for (const auto& tensor : subgraph.initializer()) own.insert(tensor.name());
+    for (const auto& tensor : subgraph.sparse_initializer()) own.insert(tensor.values().name());
+    for (const auto& inner : subgraph.node()) own.insert(inner.output().begin(), inner.output().end());
+    for (const auto& inner : subgraph.node()) {
       for (const std::string& name : reads_of(inner)) {
         if (!own.contains(name)) add(name);
       }
     }
-    for (const auto& output : body.output()) {
+    for (const auto& output : subgraph.output()) {
       if (!own.contains(output.name())) add(output.name());
     }
   });
@@ -52,14 +52,14 @@ std::vector<std::string> reads_of(const onnx::NodeProto& node) {
 
 }  // namespace
 
-void for_each_body(const onnx::NodeProto& node, const std::function<void(const onnx::GraphProto&)>& visit) {
+void for_each_subgraph(const onnx::NodeProto& node, const std::function<void(const onnx::GraphProto&)>& visit) {
   for (const onnx::AttributeProto& attribute : node.attribute()) {
     if (attribute.has_g()) visit(attribute.g());
     std::ranges::for_each(attribute.graphs(), visit);
   }
 }
 
-void for_each_body(onnx::NodeProto& node, const std::function<void(onnx::GraphProto&)>& visit) {
+void for_each_subgraph(onnx::NodeProto& node, const std::function<void(onnx::GraphProto&)>& visit) {
   for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
     if (attribute.has_g()) visit(*attribute.mutable_g());
     std::ranges::for_each(*attribute.mutable_graphs(), visit);

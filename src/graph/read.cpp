@@ -119,9 +119,9 @@ class Reader {
     for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
       if (attribute.has_t()) embed(*attribute.mutable_t());
     }
-    for_each_body(node, [&](onnx::GraphProto& body) {
-      for (onnx::TensorProto& tensor : *body.mutable_initializer()) embed(tensor);
-      for (onnx::NodeProto& inner : *body.mutable_node()) embed_external_data(inner);
+    for_each_subgraph(node, [&](onnx::GraphProto& subgraph) {
+      for (onnx::TensorProto& tensor : *subgraph.mutable_initializer()) embed(tensor);
+      for (onnx::NodeProto& inner : *subgraph.mutable_node()) embed_external_data(inner);
     });
   }
 

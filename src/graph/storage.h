@@ -37,8 +37,8 @@ void write_structure(const Storage& storage, const fs::path& path, const std::st
                      const PlaceWeight& place);
 
 // Calls `visit` on the graphs in a node's attributes.
-void for_each_body(const onnx::NodeProto& node, const std::function<void(const onnx::GraphProto&)>& visit);
-void for_each_body(onnx::NodeProto& node, const std::function<void(onnx::GraphProto&)>& visit);
+void for_each_subgraph(const onnx::NodeProto& node, const std::function<void(const onnx::GraphProto&)>& visit);
+void for_each_subgraph(onnx::NodeProto& node, const std::function<void(onnx::GraphProto&)>& visit);
 
 Node read_node(const onnx::NodeProto& proto);
 Port read_port(const onnx::ValueInfoProto& proto);

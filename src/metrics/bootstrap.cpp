@@ -16,6 +16,8 @@ double quantile(std::span<const double> sorted, double share) {
 
 std::vector<std::vector<Interval>> paired_intervals(const std::vector<Scorer>& scorers, size_t samples, size_t draws,
                                                     uint64_t seed) {
+  constexpr double low_quantile = 0.025;
+  constexpr double high_quantile = 0.975;
   if (scorers.size() < 2) return {};
   std::vector<std::vector<std::vector<double>>> values(samples > 1 ? draws : 0);
   parallel_for(values.size(), [&](size_t draw) {
@@ -35,9 +37,9 @@ std::vector<std::vector<Interval>> paired_intervals(const std::vector<Scorer>& s
         if (!std::isnan(difference)) differences.push_back(difference);
       }
       std::ranges::sort(differences);
-      intervals[set - 1].push_back(differences.empty()
-                                       ? Interval{NAN, NAN}
-                                       : Interval{quantile(differences, 0.025), quantile(differences, 0.975)});
+      intervals[set - 1].push_back(
+          differences.empty() ? Interval{NAN, NAN}
+                              : Interval{quantile(differences, low_quantile), quantile(differences, high_quantile)});
     }
   }
   return intervals;

@@ -38,8 +38,9 @@ void softmax(std::span<float> scores) {
 }
 
 bool are_probabilities(std::span<const float> scores) {
-  // Wide enough for probabilities that were rounded to bf16.
-  return std::ranges::min(scores) >= 0 && std::abs(std::accumulate(scores.begin(), scores.end(), 0.0) - 1) < 0.01;
+  // This is wide enough for the sum of probabilities that were rounded to bf16.
+  constexpr double tolerance = 0.01;
+  return std::ranges::min(scores) >= 0 && std::abs(std::accumulate(scores.begin(), scores.end(), 0.0) - 1) < tolerance;
 }
 
 double weighted_share(std::span<const std::array<double, 2>> parts_and_wholes, Weights weights) {

@@ -76,7 +76,8 @@ class Matcher {
   std::array<Outcome, 4> add(const Instance& detection, size_t rank, bool masks) {
     near_.clear();
     for (size_t i = 0; i < truth_.size(); ++i) {
-      if (const double share = coco_overlap(detection, *truth_[i], masks); share >= 0.5) near_.emplace_back(i, share);
+      if (const double share = coco_overlap(detection, *truth_[i], masks); share >= iou_level(0))
+        near_.emplace_back(i, share);
     }
     std::array<Outcome, 4> outcomes;
     for (size_t range = 0; range < outcomes.size(); ++range) {

@@ -12,6 +12,13 @@ namespace {
 constexpr int32_t first_key = (127 - 32) << 7;
 constexpr int32_t keys = 64 << 7;
 constexpr int32_t infinity_bits = 0x7f800000;
+// Stands in for the count of an empty quantization level, whose divergence would otherwise be infinite.
+constexpr double smallest_count = 1e-4;
+// least_divergence() tries clipping at every so many bins.
+constexpr size_t divergence_stride = 8;
+// least_squares() shrinks each end of the range by this factor, at most so many times: to about 5% of its extreme.
+constexpr double shrink_factor = 0.97;
+constexpr int most_shrinks = 100;
 
 double edge(int32_t key) { return key == 0 ? 0 : std::bit_cast<float>((first_key + key) << 16); }
 
@@ -27,7 +34,7 @@ double divergence(const std::vector<double>& counts, size_t kept, size_t levels)
     const std::span<const double> merged(&counts[first], (level + 1) * kept / levels - first);
     const auto used = static_cast<double>(std::ranges::count_if(merged, [](double count) { return count > 0; }));
     const double rounded =
-        std::max(std::accumulate(merged.begin(), merged.end(), 0.0) / std::max(used, 1.0), 1e-4) / inside;
+        std::max(std::accumulate(merged.begin(), merged.end(), 0.0) / std::max(used, 1.0), smallest_count) / inside;
     for (size_t i = first; i < first + merged.size(); ++i) {
       const double real = (counts[i] + (i + 1 == kept ? clipped : 0)) / (inside + clipped);
       if (real > 0) sum += real * std::log(real / rounded);
@@ -125,7 +132,7 @@ Histogram::Span Histogram::least_divergence() const {
   }
   const size_t levels = low < 0 && high > 0 ? 128 : 256;
   std::pair<double, size_t> best = {INFINITY, fine};
-  for (size_t kept = fine; kept > levels; kept -= 8) {
+  for (size_t kept = fine; kept > levels; kept -= divergence_stride) {
     if (const double each = divergence(counts, kept, levels); each < best.first) best = {each, kept};
   }
   const double limit = static_cast<double>(best.second) * width;
@@ -149,8 +156,9 @@ Histogram::Span Histogram::least_squares() const {
   for (const size_t end : {size_t{1}, size_t{0}}) {
     Span tried = best;
     for (int step = 0;
-         step < 100 && (end == 1 ? tried[1] > std::max(tried[0], 0.0) : tried[0] < std::min(tried[1], 0.0)); ++step) {
-      tried[end] *= 0.97;
+         step < most_shrinks && (end == 1 ? tried[1] > std::max(tried[0], 0.0) : tried[0] < std::min(tried[1], 0.0));
+         ++step) {
+      tried[end] *= shrink_factor;
       if (const double error = error_of(tried); error < least && tried[0] <= tried[1])
         std::tie(best, least) = std::pair(tried, error);
     }

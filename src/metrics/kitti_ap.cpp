@@ -25,6 +25,9 @@ constexpr std::array<Difficulty, 3> difficulties = {
     {{"easy", 40, 0, 0.15}, {"moderate", 25, 1, 0.3}, {"hard", 25, 2, 0.5}}};
 // For each of kitti_classes, the label that looks so much like it that detecting one is not a false positive.
 constexpr std::array<std::string_view, 3> lookalikes = {"van", "person_sitting", ""};
+// For each of kitti_classes, the IoU that a match must exceed.
+constexpr std::array strict_least_iou = {0.7, 0.5, 0.5};
+constexpr std::array loose_least_iou = {0.5, 0.25, 0.25};
 constexpr size_t recall_points = 41;
 
 // How a detection takes part in scoring a class. A match with an ignored detection or label is neither right nor wrong.
@@ -79,26 +82,26 @@ class FrameMatch {
 
   void add_to(KittiCurve& curve, const Difficulty& difficulty, uint32_t frame) {
     set_roles(difficulty);
-    std::vector<bool> contested(detections_.size());
+    std::vector<bool> is_candidate(detections_.size());
     std::vector<bool> taken(detections_.size());
     for (const Label& label : labels_) {
       if (label.counts) curve.truth_frames.push_back(frame);
       std::optional<size_t> best;
       for (const auto& [j, share] : label.near) {
-        contested[j] = roles_[j] != Role::unrelated;
-        if (contested[j] && !taken[j] && (!best || score(j) > score(*best))) best = j;
+        is_candidate[j] = roles_[j] != Role::unrelated;
+        if (is_candidate[j] && !taken[j] && (!best || score(j) > score(*best))) best = j;
       }
       if (best) taken[*best] = true;
       if (best && label.counts && roles_[*best] == Role::counts) curve.hits.push_back({score(*best), frame});
     }
-    std::vector<size_t> rivals;
+    std::vector<size_t> candidates;
     for (size_t j = 0; j < detections_.size(); ++j) {
-      if (contested[j]) rivals.push_back(j);
+      if (is_candidate[j]) candidates.push_back(j);
       if (is_wrong_if_unmatched(j)) curve.events.push_back({score(j), frame, 0, 1});
     }
-    std::ranges::sort(rivals, std::greater(), [&](size_t j) { return score(j); });
+    std::ranges::sort(candidates, std::greater(), [&](size_t j) { return score(j); });
     Event before;
-    for (const size_t j : rivals) {
+    for (const size_t j : candidates) {
       const Event now = match_from(score(j));
       curve.events.push_back(
           {score(j), frame, now.right - before.right, now.wrong - before.wrong, now.similarity - before.similarity});
@@ -197,7 +200,7 @@ std::array<double, 4> averages(const KittiCurve& curve, Weights weights, std::ve
     points.push_back({total.right / counted, total.similarity / counted});
   }
   std::array<double, 4> sums{};
-  if (precisions != nullptr) precisions->resize(std::max<size_t>(points.size(), 41));
+  if (precisions != nullptr) precisions->resize(std::max<size_t>(points.size(), recall_points));
   for (size_t kind = 0; kind < 2; ++kind) {
     double best = 0;
     for (size_t i = points.size(); i-- > 0;) {
@@ -221,15 +224,17 @@ struct Part {
 // -1000 for a position, -1 for a size or a corner, and -10 for alpha.
 std::vector<Part> parts_for(const std::vector<BoxList>& detections) {
   using enum Field;
+  constexpr double no_position = -1000;
+  constexpr double no_alpha = -10;
   std::array<bool, 3> has_view{};
   bool any = false;
   bool has_alpha = true;
   for (const BoxList& frame : detections) {
     for (const Box& box : frame.boxes) {
-      const bool on_ground = box[x] != -1000 && box[z] != -1000 && box[dx] > 0 && box[dy] > 0;
+      const bool on_ground = box[x] != no_position && box[z] != no_position && box[dx] > 0 && box[dy] > 0;
       has_view = {has_view[0] || box[x1] >= 0, has_view[1] || on_ground,
-                  has_view[2] || (on_ground && box[y] != -1000 && box[dz] > 0)};
-      has_alpha = has_alpha && box[alpha] != -10;
+                  has_view[2] || (on_ground && box[y] != no_position && box[dz] > 0)};
+      has_alpha = has_alpha && box[alpha] != no_alpha;
       any = true;
     }
   }
@@ -249,8 +254,8 @@ Scorer kitti_scorer(const std::vector<BoxList>& truth, const std::vector<BoxList
   const auto parts = std::make_shared<std::vector<Part>>(parts_for(detections));
   parallel_for(parts->size(), [&](size_t index) {
     Part& part = (*parts)[index];
-    const bool lowered = loose && part.view != View::picture;
-    const double least = part.kind == 0 ? (lowered ? 0.5 : 0.7) : (lowered ? 0.25 : 0.5);
+    const bool is_loose = loose && part.view != View::picture;
+    const double least = (is_loose ? loose_least_iou : strict_least_iou)[part.kind];
     for (uint32_t frame = 0; frame < truth.size(); ++frame) {
       FrameMatch match(truth[frame].boxes, detections[frame].boxes, part.kind, part.view, least);
       for (size_t level = 0; level < difficulties.size(); ++level)

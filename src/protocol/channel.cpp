@@ -17,8 +17,8 @@ constexpr std::string_view magic = "TWIN";
 constexpr uint32_t longest_json = 256U << 20;
 
 // The argument of sendmsg and recvmsg: a buffer, and room for one file descriptor.
-struct Parcel {
-  Parcel(char* data, size_t size) : bytes{data, size} {
+struct SocketMessage {
+  SocketMessage(char* data, size_t size) : bytes{data, size} {
     header.msg_iov = &bytes;
     header.msg_iovlen = 1;
     header.msg_control = control.data();
@@ -45,18 +45,18 @@ bool Channel::send(const Message& message) {
   std::string frame(magic);
   frame.append(reinterpret_cast<const char*>(&length), sizeof length).append(encoded.json);
   for (size_t done = 0; done < frame.size();) {
-    Parcel parcel(frame.data() + done, frame.size() - done);
+    SocketMessage packet(frame.data() + done, frame.size() - done);
     if (done == 0 && encoded.memory.is_open()) {
-      cmsghdr* rights = CMSG_FIRSTHDR(&parcel.header);
+      cmsghdr* rights = CMSG_FIRSTHDR(&packet.header);
       rights->cmsg_level = SOL_SOCKET;
       rights->cmsg_type = SCM_RIGHTS;
       rights->cmsg_len = CMSG_LEN(sizeof(int));
       const int fd = encoded.memory.get();
       std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
     } else {
-      parcel.header.msg_controllen = 0;
+      packet.header.msg_controllen = 0;
     }
-    const ssize_t put = sendmsg(socket_.get(), &parcel.header, MSG_NOSIGNAL | MSG_DONTWAIT);
+    const ssize_t put = sendmsg(socket_.get(), &packet.header, MSG_NOSIGNAL | MSG_DONTWAIT);
     if (put >= 0) {
       done += static_cast<size_t>(put);
     } else if (errno == EAGAIN || errno == EINTR) {
@@ -70,14 +70,14 @@ bool Channel::send(const Message& message) {
 
 bool Channel::read_exactly(char* out, size_t count, Descriptor& memory) {
   for (size_t done = 0; done < count;) {
-    Parcel parcel(out + done, count - done);
-    const ssize_t got = recvmsg(socket_.get(), &parcel.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    SocketMessage packet(out + done, count - done);
+    const ssize_t got = recvmsg(socket_.get(), &packet.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
       wait_(socket_.get(), POLLIN);
       continue;
     }
     if (got <= 0) return false;
-    if (const cmsghdr* rights = CMSG_FIRSTHDR(&parcel.header); rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
+    if (const cmsghdr* rights = CMSG_FIRSTHDR(&packet.header); rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
       int fd = -1;
       std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
       memory = Descriptor(fd);

@@ -62,7 +62,7 @@ std::shared_ptr<const Descriptor> Cache::lease(const std::string& name) const {
   return std::make_shared<Descriptor>(*lock(name + ".use", LOCK_SH));
 }
 
-Note Cache::recall(const std::string& name) const {
+Note Cache::read_note(const std::string& name) const {
   Note note;
   const Json json = fs::exists(note_file(name)) ? Json::parse(read_file(note_file(name)), nullptr, false) : Json();
   for (auto entry = json.begin(); json.is_object() && entry != json.end(); ++entry) {
@@ -71,8 +71,8 @@ Note Cache::recall(const std::string& name) const {
   return note;
 }
 
-void Cache::remember(const std::string& name, const Note& note) const {
-  if (recall(name) == note) return;
+void Cache::write_note(const std::string& name, const Note& note) const {
+  if (read_note(name) == note) return;
   fs::create_directories(note_file(name).parent_path());
   write_file(note_file(name), dump_json(Json(note)) + "\n");
 }
@@ -80,7 +80,7 @@ void Cache::remember(const std::string& name, const Note& note) const {
 bool Cache::is_whole(const std::string& name) const {
   const fs::path path = items() / name;
   try {
-    return digest_of(path) == (fs::is_directory(path) ? recall(name)["sha256"] : name.substr(0, 64));
+    return digest_of(path) == (fs::is_directory(path) ? read_note(name)["sha256"] : name.substr(0, sha256_digits));
   } catch (const Error&) {
     return false;
   }
@@ -91,16 +91,16 @@ std::optional<Stored> Cache::find(const std::string& name) const {
   if (!is_whole(name)) return std::nullopt;
   std::error_code read_only;
   fs::last_write_time(note_file(name), fs::file_time_type::clock::now(), read_only);
-  return Stored{items() / name, name.substr(0, 64), held};
+  return Stored{items() / name, name.substr(0, sha256_digits), held};
 }
 
 Stored Cache::add(const fs::path& partial, const std::string& name, const std::string& sha256,
                   const std::string& source) const {
   const auto held = lease(name);
-  remember(name, {{"source", source}, {"sha256", sha256}});
+  write_note(name, {{"source", source}, {"sha256", sha256}});
   if (fs::is_directory(partial)) fs::remove_all(items() / name);
   fs::rename(partial, items() / name);
-  return {items() / name, name.substr(0, 64), held};
+  return {items() / name, name.substr(0, sha256_digits), held};
 }
 
 Stored Cache::folder(const std::string& name, const std::string& source,

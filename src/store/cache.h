@@ -9,6 +9,10 @@
 
 namespace twinrun::store {
 
+// The lengths of hashes in hexadecimal. Git names commits and blobs by SHA-1.
+inline constexpr size_t sha256_digits = 64;
+inline constexpr size_t sha1_digits = 40;
+
 // A file or a folder whose content was just verified. A cached item is not pruned while its lease is held.
 struct Stored {
   fs::path path;
@@ -47,8 +51,8 @@ class Cache {
 
   // An item's note has the keys `source` and `sha256`. Its file's modification time is that of the item's last use.
   fs::path note_file(const std::string& name) const { return folder_ / "notes" / (name + ".json"); }
-  Note recall(const std::string& name) const;
-  void remember(const std::string& name, const Note& note) const;
+  Note read_note(const std::string& name) const;
+  void write_note(const std::string& name, const Note& note) const;
 
   // Waits for the exclusive lock on partials() / name.
   Descriptor claim(const std::string& name) const;

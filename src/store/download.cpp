@@ -25,9 +25,9 @@ std::string version_in(const Response& response) {
 }
 
 // A download in progress. Its bytes stay on disk, so the next attempt or the next process can resume it.
-class Partial {
+class PartialDownload {
  public:
-  Partial(const Remote& remote, const Network& network, const std::string& name)
+  PartialDownload(const Remote& remote, const Network& network, const std::string& name)
       : remote_(remote), network_(network), name_(name), path_(network.cache.partials() / name) {
     // A file left by an interrupted import_copy() may be a hard link to another program's file, and must not be
     // changed.
@@ -36,7 +36,7 @@ class Partial {
     if (!file_.is_open())
       fail_input("cannot write {}: {}. Name another folder with --cache-dir", path_.string(), system_reason());
     size_ = fs::file_size(path_);
-    version_ = network.cache.recall(name)["partial_version"];
+    version_ = network.cache.read_note(name)["partial_version"];
   }
 
   const fs::path& path() const { return path_; }
@@ -82,9 +82,9 @@ class Partial {
         parse_integer(head.status == 206 ? range.substr(range.find('/') + 1) : head.header("content-length"));
     total_ = remote_.size.value_or(static_cast<uint64_t>(std::max<int64_t>(stated.value_or(0), 0)));
     version_ = version_in(head);
-    Note note = network_.cache.recall(name_);
+    Note note = network_.cache.read_note(name_);
     note["partial_version"] = version_;
-    network_.cache.remember(name_, note);
+    network_.cache.write_note(name_, note);
     return "";
   }
 
@@ -122,7 +122,7 @@ std::optional<Stored> import_copy(const Remote& remote, const Cache& cache, cons
     std::error_code other_disk;
     fs::create_hard_link(fs::canonical(copy), partial, other_disk);
     if (other_disk) fs::copy_file(copy, partial);
-    cache.remember(name, {{"sha256", hash}});
+    cache.write_note(name, {{"sha256", hash}});
     return cache.add(partial, hash + remote.extension, hash, remote.shown);
   }
   return std::nullopt;
@@ -130,8 +130,8 @@ std::optional<Stored> import_copy(const Remote& remote, const Cache& cache, cons
 
 Stored download(const Remote& remote, const Network& network, const std::string& name,
                 const std::optional<Stored>& cached) {
-  const std::string cached_version = cached ? network.cache.recall(name)["version"] : "";
-  Partial partial(remote, network, name);
+  const std::string cached_version = cached ? network.cache.read_note(name)["version"] : "";
+  PartialDownload partial(remote, network, name);
   const auto give_up = [&](const std::string& why) {
     if (partial.size() == 0) fs::remove(partial.path());
     fail_fetch(remote.shown, why + (cached ? ". --offline uses the copy in the cache" : ""));
@@ -150,7 +150,7 @@ Stored download(const Remote& remote, const Network& network, const std::string&
       give_up("the server states no length, so the file may be cut short. Give its hash, as in URL#sha256=HEX");
     }
     if (is_right(remote, partial.path(), hash)) {
-      network.cache.remember(name, {{"sha256", hash}, {"version", version_in(response)}});
+      network.cache.write_note(name, {{"sha256", hash}, {"version", version_in(response)}});
       return network.cache.add(partial.path(), hash + remote.extension, hash, remote.shown);
     }
     partial.clear();
@@ -184,8 +184,8 @@ Stored obtain(const Remote& remote, const Network& network) {
                                                                      : remote.identity) +
                            "-download";
   const Descriptor claimed = cache.claim(name);
-  const std::string hash = remote.sha256.empty() ? cache.recall(name)["sha256"] : remote.sha256;
-  const auto cached = is_hex(hash, 64) ? cache.find(hash + remote.extension) : std::nullopt;
+  const std::string hash = remote.sha256.empty() ? cache.read_note(name)["sha256"] : remote.sha256;
+  const auto cached = is_hex(hash, sha256_digits) ? cache.find(hash + remote.extension) : std::nullopt;
   if (cached && (has_known_content(remote) || network.offline)) return *cached;
   if (auto imported = import_copy(remote, cache, name)) return *imported;
   if (network.offline) fail_offline(remote.shown);

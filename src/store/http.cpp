@@ -21,6 +21,9 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t longest_body = 1 << 20;
 constexpr int most_redirects = 10;
 constexpr int most_tries = 6;
+// The wait before a retry is this, doubled for each failure, unless Retry-After asks for longer.
+constexpr double base_delay_s = 0.1;
+constexpr double longest_retry_after_s = 300;
 
 // The scheme, host and port of a URL. Empty if the text is not a URL.
 std::string origin_of(const std::string& text) {
@@ -85,9 +88,9 @@ class Exchange {
     const CURLcode code = curl_easy_perform(curl);
     if (thrown_) std::rethrow_exception(thrown_);
     if (code != CURLE_OK && response_.problem.empty()) response_.problem = curl_easy_strerror(code);
-    constexpr std::array hopeless = {CURLE_URL_MALFORMAT, CURLE_UNSUPPORTED_PROTOCOL, CURLE_PEER_FAILED_VERIFICATION,
-                                     CURLE_SSL_CACERT_BADFILE};
-    response_.is_hopeless = std::ranges::count(hopeless, code) > 0;
+    constexpr std::array permanent = {CURLE_URL_MALFORMAT, CURLE_UNSUPPORTED_PROTOCOL, CURLE_PEER_FAILED_VERIFICATION,
+                                      CURLE_SSL_CACERT_BADFILE};
+    response_.is_permanent = std::ranges::count(permanent, code) > 0;
     if (code == CURLE_PEER_FAILED_VERIFICATION)
       response_.problem += ". Name the certificates to trust with SSL_CERT_FILE";
     long version = 0;
@@ -112,7 +115,7 @@ class Exchange {
     if (line.starts_with("HTTP/")) self.response_.headers.clear();
     if (const size_t colon = line.find(':'); colon != line.npos)
       self.response_.headers[lowercase(std::string(line.substr(0, colon)))] = trimmed(line.substr(colon + 1));
-    self.last_news_ = Clock::now();
+    self.last_activity_ = Clock::now();
     return size;
   }
 
@@ -129,13 +132,13 @@ class Exchange {
     } catch (...) {  // An exception must not unwind through libcurl's C code.
       self.thrown_ = std::current_exception();
     }
-    self.last_news_ = Clock::now();
+    self.last_activity_ = Clock::now();
     return response.problem.empty() && !self.thrown_ ? size : 0;
   }
 
   static int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
     Exchange& self = *static_cast<Exchange*>(context);
-    if (std::chrono::duration<double>(Clock::now() - self.last_news_).count() < self.stall_s_) return 0;
+    if (std::chrono::duration<double>(Clock::now() - self.last_activity_).count() < self.stall_s_) return 0;
     self.response_.problem = fmt::format("nothing came for {:g} s", self.stall_s_);
     return 1;
   }
@@ -144,12 +147,12 @@ class Exchange {
   const Sink& sink_;
   std::shared_ptr<CURL> curl_;
   Response response_;
-  Clock::time_point last_news_ = Clock::now();
+  Clock::time_point last_activity_ = Clock::now();
   std::exception_ptr thrown_;
 };
 
-bool is_passing_trouble(const Response& response) {
-  if (!response.problem.empty()) return !response.is_hopeless;
+bool is_transient(const Response& response) {
+  if (!response.problem.empty()) return !response.is_permanent;
   return response.status == 408 || response.status == 429 || (response.status >= 500 && response.status != 501);
 }
 
@@ -179,11 +182,11 @@ Response send(const Request& request, double stall_s, const Sink& sink) {
     const std::string next = exchange.redirect();
     if (next.empty() || (request.head && !same_origin(next, request.url))) return response;
     if (origin_of(hop.url).starts_with("https ") && !origin_of(next).starts_with("https "))
-      return {.problem = "it redirects from https to an address that is not encrypted", .is_hopeless = true};
+      return {.problem = "it redirects from https to an address that is not encrypted", .is_permanent = true};
     if (!same_origin(next, request.url)) hop.secrets.clear();
     hop.url = next;
   }
-  return {.problem = fmt::format("it redirects more than {} times", most_redirects), .is_hopeless = true};
+  return {.problem = fmt::format("it redirects more than {} times", most_redirects), .is_permanent = true};
 }
 
 Response with_retries(const std::function<Response()>& attempt, const std::function<uint64_t()>& reached) {
@@ -191,9 +194,9 @@ Response with_retries(const std::function<Response()>& attempt, const std::funct
   for (int failures = 1;; ++failures) {
     Response response = attempt();
     if (reached && reached() > furthest) furthest = reached(), failures = 1;
-    if (!is_passing_trouble(response) || failures == most_tries) return response;
-    const double asked_s = std::min(parse_double(response.header("retry-after")).value_or(0), 300.0);
-    std::this_thread::sleep_for(std::chrono::duration<double>(std::max(0.1 * (1 << failures), asked_s)));
+    if (!is_transient(response) || failures == most_tries) return response;
+    const double asked_s = std::min(parse_double(response.header("retry-after")).value_or(0), longest_retry_after_s);
+    std::this_thread::sleep_for(std::chrono::duration<double>(std::max(base_delay_s * (1 << failures), asked_s)));
   }
 }
 

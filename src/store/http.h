@@ -22,7 +22,7 @@ struct Response {
   std::map<std::string, std::string> headers;  // By their names in lower case.
   std::string body;                            // Empty if a sink took the body.
   std::string problem;                         // Why the response did not arrive whole. Empty if it did.
-  bool is_hopeless = false;                    // Whether a retry would meet the same problem.
+  bool is_permanent = false;                   // Whether a retry would meet the same problem.
   bool has_marked_end = true;                  // If false, a cut connection looks like the end of the body.
 
   std::string header(const std::string& name) const { return headers.contains(name) ? headers.at(name) : ""; }

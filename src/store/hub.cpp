@@ -26,7 +26,7 @@ fs::path hub_home() {
 }
 
 // Where Hugging Face's own libraries keep a repository.
-fs::path their_cache(const HubFile& file) {
+fs::path hub_cache_folder(const HubFile& file) {
   const fs::path root = from_environment("HF_HUB_CACHE").value_or(hub_home() / "hub");
   return root / ("models--" + join(split(file.repository, "/"), "--"));
 }
@@ -45,11 +45,11 @@ std::string url_of(const HubFile& file) {
 std::string note_name(const HubFile& file) { return sha256_of_text(url_of(file)) + "-hub"; }
 
 // A snapshot's files are links to blobs, which are named by their hashes.
-Note in_their_cache(const HubFile& file) {
+Note find_in_hub_cache(const HubFile& file) {
   const std::string commit =
-      is_hex(file.revision, 40) ? file.revision : line_in(their_cache(file) / "refs" / file.revision);
+      is_hex(file.revision, sha1_digits) ? file.revision : line_in(hub_cache_folder(file) / "refs" / file.revision);
   std::error_code absent;
-  const fs::path blob = fs::read_symlink(their_cache(file) / "snapshots" / commit / file.file, absent);
+  const fs::path blob = fs::read_symlink(hub_cache_folder(file) / "snapshots" / commit / file.file, absent);
   return absent ? Note() : Note{{"commit", commit}, {"hash", blob.filename()}};
 }
 
@@ -103,21 +103,22 @@ std::vector<std::string> hub_secrets(const std::string& url) {
   return {"Authorization: Bearer " + std::string(trimmed(token.substr(0, token.find_first_of("\r\n"))))};
 }
 
-Remote on_hub(HubFile& file, const std::string& sha256, const Network& network) {
+Remote resolve_hub_file(HubFile& file, const std::string& sha256, const Network& network) {
   Remote remote{.shown = fmt::format("hf://{}/{}@{}", file.repository, file.file, file.revision), .hint = access_hint};
   Note known = {{"hash", sha256}};
   if (sha256.empty()) {
-    const bool cannot_change = network.offline || is_hex(file.revision, 40);
-    known = cannot_change ? network.cache.recall(note_name(file)) : Note();
-    if (known.empty() && cannot_change) known = in_their_cache(file);
+    const bool cannot_change = network.offline || is_hex(file.revision, sha1_digits);
+    known = cannot_change ? network.cache.read_note(note_name(file)) : Note();
+    if (known.empty() && cannot_change) known = find_in_hub_cache(file);
     if (known.empty() && network.offline) fail_offline(remote.shown);
-    if (known.empty()) network.cache.remember(note_name(file), known = ask_hub(file, remote.shown, network));
+    if (known.empty()) network.cache.write_note(note_name(file), known = ask_hub(file, remote.shown, network));
   }
-  if (is_hex(known["commit"], 40)) file.revision = known["commit"];
+  if (is_hex(known["commit"], sha1_digits)) file.revision = known["commit"];
   const std::string& hash = known["hash"];
-  if (is_hex(hash, 64)) remote.sha256 = hash;
-  if (is_hex(hash, 40)) remote.git_sha1 = hash;
-  if (is_hex(hash, 64) || is_hex(hash, 40)) remote.copies = {their_cache(file) / "blobs" / hash};
+  if (is_hex(hash, sha256_digits)) remote.sha256 = hash;
+  if (is_hex(hash, sha1_digits)) remote.git_sha1 = hash;
+  if (is_hex(hash, sha256_digits) || is_hex(hash, sha1_digits))
+    remote.copies = {hub_cache_folder(file) / "blobs" / hash};
   remote.identity = url_of(file);
   remote.request = [url = url_of(file)] { return Request{.url = url, .secrets = hub_secrets(url)}; };
   return remote;

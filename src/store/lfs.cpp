@@ -23,9 +23,10 @@ fs::path clone_of(const fs::path& file) {
 
 // The first line that git prints; empty if it fails.
 std::string ask_git(const fs::path& clone, std::vector<std::string> words) {
+  constexpr double timeout_s = 30;
   words.insert(words.begin(), {"git", "-C", clone});
   Process git(words);
-  return git.wait_for_exit(deadline_in(30)) == 0 ? split(git.log(), "\n").front() : "";
+  return git.wait_for_exit(deadline_in(timeout_s)) == 0 ? split(git.log(), "\n").front() : "";
 }
 
 // The clone's LFS server, found as git-lfs finds it. An SSH remote is assumed to serve its files over HTTPS too.
@@ -83,7 +84,7 @@ Request ask_for_download(const Remote& remote, const std::string& server, double
 
 bool is_in_clone(const fs::path& file) { return !clone_of(file).empty(); }
 
-std::optional<Remote> behind_pointer(const fs::path& file, const Network& network) {
+std::optional<Remote> resolve_lfs_pointer(const fs::path& file, const Network& network) {
   const auto pointer = lfs_pointer(file);
   if (!pointer) return std::nullopt;
   Remote remote{.shown = file.string() + ", a Git LFS pointer", .hint = ". Run git lfs pull in the clone"};
@@ -92,7 +93,7 @@ std::optional<Remote> behind_pointer(const fs::path& file, const Network& networ
     if (line.starts_with("size ")) remote.size = parse_integer(line.substr(5));
     if (line.starts_with("ext-")) fail_fetch(remote.shown, "it needs an extension of git-lfs" + remote.hint);
   }
-  if (!is_hex(remote.sha256, 64) || !remote.size)
+  if (!is_hex(remote.sha256, sha256_digits) || !remote.size)
     fail_fetch(remote.shown, "it has no hash or no size. Check the file out again");
   const fs::path clone = clone_of(file);
   if (!clone.empty())

@@ -6,7 +6,7 @@
 namespace twinrun::store {
 
 // The file that a pointer stands for, or nullopt if `file` is not a pointer.
-std::optional<Remote> behind_pointer(const fs::path& file, const Network& network);
+std::optional<Remote> resolve_lfs_pointer(const fs::path& file, const Network& network);
 
 bool is_in_clone(const fs::path& file);
 

@@ -14,24 +14,25 @@ namespace twinrun::store {
 namespace {
 
 constexpr std::string_view hash_mark = "#sha256=";
+constexpr size_t longest_extension = 16;
 
 // The extension for the cached copy of a file, which runtimes need to recognise its format. Empty if it is long or has
 // unusual characters.
 std::string extension_for(const std::string& name) {
   const std::string extension = archive_extension(name).empty() ? extension_of(name) : archive_extension(name);
-  return extension.size() <= 16 &&
+  return extension.size() <= longest_extension &&
                  extension.find_first_not_of(".abcdefghijklmnopqrstuvwxyz0123456789") == extension.npos
              ? extension
              : "";
 }
 
 // Fetches a model from its source, and other files by their paths relative to it.
-class Place {
+class SourceFetcher {
  public:
-  Place(const std::string& source, const Network& network)
+  SourceFetcher(const std::string& source, const Network& network)
       : network_(network), text_(source.substr(0, source.rfind(hash_mark))), name_(file_name_of(source)) {
     if (text_ != source) hash_ = lowercase(source.substr(text_.size() + hash_mark.size()));
-    if (text_ != source && !is_hex(hash_, 64))
+    if (text_ != source && !is_hex(hash_, sha256_digits))
       fail_input("the hash of {} is '{}'; a SHA-256 has 64 hexadecimal digits", without_secrets(text_), hash_);
     if (text_.starts_with("hf://")) hub_ = parse_hub_url(text_);
   }
@@ -39,7 +40,7 @@ class Place {
   const std::string& name() const { return name_; }
 
   Stored model() {
-    return is_url(text_) ? remote(hub_ ? on_hub(*hub_, hash_, network_) : at_url(text_, hash_), name_)
+    return is_url(text_) ? remote(hub_ ? resolve_hub_file(*hub_, hash_, network_) : at_url(text_, hash_), name_)
                          : local(text_, hash_);
   }
 
@@ -48,7 +49,7 @@ class Place {
     if (hub_) {
       HubFile file = *hub_;
       file.file = (fs::path(file.file).parent_path() / path).lexically_normal();
-      return remote(on_hub(file, "", network_), path);
+      return remote(resolve_hub_file(file, "", network_), path);
     }
     const size_t query = std::min(text_.find('?'), text_.size());
     return remote(
@@ -76,7 +77,7 @@ class Place {
   }
 
   Stored local(const fs::path& path, const std::string& hash) const {
-    const auto pointed = behind_pointer(path, network_);
+    const auto pointed = resolve_lfs_pointer(path, network_);
     Stored stored = pointed ? remote(*pointed, path.filename()) : Stored{path, hash.empty() ? "" : sha256(path)};
     if (!hash.empty() && stored.sha256 != hash)
       fail_fetch(
@@ -111,7 +112,7 @@ Stored gather(std::map<std::string, Stored> files, const std::string& name, cons
 // Calls `read`. If that fails on a download, the file may have been damaged in transit, so it is removed from the cache
 // and the next run fetches it again.
 template <typename Read>
-auto reading(const Stored& stored, const std::string& shown, const Cache& cache, const Read& read) {
+auto read_or_evict(const Stored& stored, const std::string& shown, const Cache& cache, const Read& read) {
   try {
     return read();
   } catch (const Error& error) {
@@ -134,26 +135,26 @@ std::string file_name_of(const std::string& source) {
 }
 
 Stored fetch(const std::string& source, const Network& network, const Companions& companions) {
-  Place place(source, network);
-  Stored model = place.model();
+  SourceFetcher fetcher(source, network);
+  Stored model = fetcher.model();
   if (!fs::is_regular_file(model.path)) return model;
   const std::string shown = without_secrets(source.substr(0, source.rfind(hash_mark)));
   const Cache& cache = network.cache;
-  if (!archive_extension(place.name()).empty()) {
+  if (!archive_extension(fetcher.name()).empty()) {
     return cache.folder((model.sha256.empty() ? sha256(model.path) : model.sha256) + "-unpacked", shown,
                         [&](const fs::path& folder) {
-                          if (network.progress) network.progress("Unpacking " + place.name(), 0, 0);
-                          reading(model, shown, cache, [&] { unpack(model.path, folder, shown); });
+                          if (network.progress) network.progress("Unpacking " + fetcher.name(), 0, 0);
+                          read_or_evict(model, shown, cache, [&] { unpack(model.path, folder, shown); });
                         });
   }
   if (!model.lease && !is_in_clone(model.path)) return model;
-  std::map<std::string, Stored> files = {{place.name(), model}};
-  for (const std::string& path : reading(model, shown, cache, [&] { return companions(model.path); })) {
-    if (!files.contains(path)) files[path] = place.beside(path);
+  std::map<std::string, Stored> files = {{fetcher.name(), model}};
+  for (const std::string& path : read_or_evict(model, shown, cache, [&] { return companions(model.path); })) {
+    if (!files.contains(path)) files[path] = fetcher.beside(path);
   }
   const auto is_fetched = [](const auto& file) { return file.second.lease != nullptr; };
   return files.size() > 1 && std::ranges::any_of(files, is_fetched)
-             ? gather(std::move(files), place.name(), shown, cache)
+             ? gather(std::move(files), fetcher.name(), shown, cache)
              : model;
 }
 

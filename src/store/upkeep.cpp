@@ -54,15 +54,15 @@ std::vector<CacheItem> list_items(const fs::path& root) {
     std::error_code absent;
     for (const auto& entry : fs::directory_iterator(folder, absent)) {
       const std::string name = entry.path().filename();
-      if (!is_hex(name.substr(0, 64), 64)) continue;
+      if (!is_hex(name.substr(0, sha256_digits), sha256_digits)) continue;
       CacheItem& item = items.emplace_back(kind, entry.path());
       item.bytes = bytes_in(entry.path());
       item.unused_days = days_since_change(kind == "file"  ? cache.note_file(name)
                                            : kind == "run" ? entry.path() / journal_name
                                                            : entry.path());
       if (kind != "file") continue;
-      item.source = cache.recall(name)["source"];
-      item.sha256 = name.substr(0, 64);
+      item.source = cache.read_note(name)["source"];
+      item.sha256 = name.substr(0, sha256_digits);
       if (entry.is_directory(absent)) item.kind = "folder";
     }
   }
