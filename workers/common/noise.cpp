@@ -7,19 +7,32 @@
 #include <vector>
 
 #include "core/arrays.h"
+#include "core/median.h"
 #include "core/random.h"
 
 namespace twinrun {
 namespace {
 
-// Reading a table from a random place vectorises, and is several times faster than a generator.
-constexpr size_t block = 1024;
+// A large tensor's median is estimated from evenly spaced elements, roughly this many. It only scales the noise, so a
+// rough value is enough, and reading every element would cost more than perturbing it.
+constexpr size_t median_sample_size = 127;
+// The rounding errors of n additions partly cancel, so their total grows as sqrt(n). That figure is divided by this,
+// since kernels add in blocks and vector lanes, which loses far less than one running sum does.
+constexpr double summation_error_divisor = 16;
+// DynamicQuantizeLinear spreads a tensor's range, widened to include zero, over the 256 levels of uint8.
+constexpr double dynamic_quantization_steps = 255;
+// Symmetric int8 quantization maps a tensor's largest magnitude to the level 127.
+constexpr double symmetric_int8_steps = 127;
+
+// Each block of elements reads its random numbers from a fixed table, starting at a random offset. That loop
+// vectorises, and is several times faster than calling a generator for each element.
+constexpr size_t block_size = 1024;
 constexpr size_t table_starts = 1 << 15;
 
 const float* random_block(Random& random) {
   static const std::vector<float> table = [] {
     Random source(1);
-    std::vector<float> values(table_starts + block);
+    std::vector<float> values(table_starts + block_size);
     for (float& value : values) value = static_cast<float>(2 * source.uniform() - 1);
     return values;
   }();
@@ -31,21 +44,20 @@ struct Amplitude {
   double relative = 0;
   double floor = 0;
   double absolute = 0;
-  // Whole numbers up to this stay. Indices, categories and sentinels that are kept in floats are exact, and a nudge
-  // would send them the wrong way through Floor, Cast or Equal.
+  // Whole numbers up to this magnitude are left unchanged. Indices, categories and sentinels that are stored as floats
+  // are exact, and the smallest change to one would alter the result of a later Floor, Cast or Equal.
   double exact_up_to = 0;
 };
 
 template <typename T>
-double typical_magnitude(std::span<const T> values) {
-  std::vector<T> sample;
-  for (size_t i = 0; i < values.size(); i += (values.size() / 127) | 1) {
+double median_magnitude(std::span<const T> values) {
+  // An odd stride does not keep landing in the same column when the last axis is a power of two.
+  const size_t stride = (values.size() / median_sample_size) | 1;
+  std::vector<double> sample;
+  for (size_t i = 0; i < values.size(); i += stride) {
     if (std::isfinite(values[i])) sample.push_back(std::abs(values[i]));
   }
-  if (sample.empty()) return 0;
-  const auto middle = sample.begin() + std::ssize(sample) / 2;
-  std::ranges::nth_element(sample, middle);
-  return *middle;
+  return upper_median(std::move(sample));
 }
 
 template <typename T>
@@ -65,24 +77,25 @@ Amplitude amplitude_of(std::span<const T> values, DType stored, const Rounding& 
   if (site.step > 0) return {.absolute = site.step};
   if (site.step < 0) {
     const auto [low, high] = range_with_zero(values);
-    return {.absolute = (high - low) / 255};
+    return {.absolute = (high - low) / dynamic_quantization_steps};
   }
   const Precision own = precision_of(stored);
   Amplitude amplitude{.relative = std::max<double>(rounding.unit, rounding_unit(own)),
                       .floor = std::max<double>(rounding.tiny, smallest_normal(own))};
-  // Sums and the inner steps of functions are kept in fp32 even when tensors are narrower.
-  const double inner_unit = std::min(amplitude.relative, rounding_unit(Precision::fp32));
-  amplitude.absolute = site.absolute * inner_unit;
+  // Kernels accumulate sums and evaluate functions in fp32, even when the tensors are narrower.
+  const double accumulator_unit = std::min(amplitude.relative, rounding_unit(Precision::fp32));
+  amplitude.absolute = site.absolute * accumulator_unit;
   if (site.terms > 0) {
-    const double summing = inner_unit * std::sqrt(site.terms) / 16;
-    amplitude.relative += summing;
-    amplitude.absolute += summing * typical_magnitude(values);
+    const double summation_error = accumulator_unit * std::sqrt(site.terms) / summation_error_divisor;
+    amplitude.relative += summation_error;
+    amplitude.absolute += summation_error * median_magnitude(values);
     if (rounding.int8 > 0) {
       const auto [low, high] = range_with_zero(values);
-      amplitude.absolute += std::max(high, -low) / 127;
+      amplitude.absolute += std::max(high, -low) / symmetric_int8_steps;
       return amplitude;
     }
   }
+  // Above this magnitude one rounding exceeds 1, so being a whole number is no sign of being exact.
   amplitude.exact_up_to = 1 / amplitude.relative;
   return amplitude;
 }
@@ -116,13 +129,17 @@ void move_values(const double* in, const float* random, size_t count, const Ampl
   move_block(in, random, count, amplitude, out);
 }
 
+Random generator_for(const Rounding& rounding, const NoiseSite& site) {
+  return Random(Random(static_cast<uint64_t>(rounding.seed) << 32 | static_cast<uint64_t>(site.id)).next());
+}
+
 template <typename T>
 void perturb_floats(std::span<const T> values, DType stored, const Rounding& rounding, const NoiseSite& site,
                     std::span<T> out) {
-  Random random(Random(static_cast<uint64_t>(rounding.seed) << 32 | static_cast<uint64_t>(site.id)).next());
+  Random random = generator_for(rounding, site);
   const Amplitude amplitude = rounding.unit > 0 ? amplitude_of(values, stored, rounding, site) : Amplitude{};
-  for (size_t at = 0; at < values.size(); at += block) {
-    move_values(&values[at], random_block(random), std::min(block, values.size() - at), amplitude, &out[at]);
+  for (size_t at = 0; at < values.size(); at += block_size) {
+    move_values(&values[at], random_block(random), std::min(block_size, values.size() - at), amplitude, &out[at]);
   }
   const auto overflow = static_cast<Overflow>(static_cast<int>(rounding.overflow));
   if (overflow == Overflow::none) return;
@@ -132,9 +149,10 @@ void perturb_floats(std::span<const T> values, DType stored, const Rounding& rou
   }
 }
 
-// The result of an integer kernel, such as QLinearConv, moves by one step half of the time.
-Tensor perturb_steps(const Tensor& values, const Rounding& rounding, const NoiseSite& site) {
-  Random random(Random(static_cast<uint64_t>(rounding.seed) << 32 | static_cast<uint64_t>(site.id)).next());
+// Moves half of the results of an integer kernel, such as QLinearConv, by one quantization step. The lowest value
+// stays, since it usually marks a result that was clamped, as by a fused Relu.
+Tensor perturb_quantized(const Tensor& values, const Rounding& rounding, const NoiseSite& site) {
+  Random random = generator_for(rounding, site);
   std::vector<double> moved = to_doubles(values);
   const double lowest = values.dtype() == DType::int8 ? -128 : 0;
   for (double& value : moved) {
@@ -157,8 +175,8 @@ void perturb(const Tensor& values, const Rounding& rounding, const NoiseSite& si
     perturb_floats(astype(values, DType::float32).values<float>(), dtype, rounding, site, wide.mutable_values<float>());
     std::memcpy(result.mutable_data(), astype(wide, dtype).data(), result.nbytes());
   } else {
-    const bool stepped = site.step > 0 && rounding.unit > 0 && (dtype == DType::int8 || dtype == DType::uint8);
-    std::memcpy(result.mutable_data(), (stepped ? perturb_steps(values, rounding, site) : values).data(),
+    const bool is_quantized = site.step > 0 && rounding.unit > 0 && (dtype == DType::int8 || dtype == DType::uint8);
+    std::memcpy(result.mutable_data(), (is_quantized ? perturb_quantized(values, rounding, site) : values).data(),
                 result.nbytes());
   }
 }

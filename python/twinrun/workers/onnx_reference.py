@@ -23,13 +23,13 @@ class Perturb(OpRun):
         if not isinstance(values, (np.ndarray, np.generic)):
             return (values,)
         values = np.asarray(values)
-        rounding, site = noise.Rounding(*rounding_fields.tolist()), noise.Site(*site_fields.tolist())
+        rounding, site = noise.Rounding(*rounding_fields.tolist()), noise.NoiseSite(*site_fields.tolist())
         stored = values.dtype.name
-        if stored in noise.OWN_ROUNDING:
+        if stored in noise.ROUNDING_OF_DTYPE:
             wide = values if stored == "float64" else values.astype(np.float32)
             return (noise.perturb(wide, stored, rounding, site).astype(values.dtype),)
         if stored in ("int8", "uint8") and site.step > 0 and rounding.unit > 0:
-            return (noise.perturb_steps(values, rounding, site),)
+            return (noise.perturb_quantized(values, rounding, site),)
         return (values,)
 
 

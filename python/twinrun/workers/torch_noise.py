@@ -37,7 +37,10 @@ UNKNOWN_TERMS = 256
 
 def _summed_terms(name: str, arguments: Sequence[Any]) -> float:
     if name in CONVOLUTIONS:
-        return int(math.prod(arguments[1].shape[1:]))
+        weight_shape = arguments[1].shape
+        is_transposed = name == "convolution" and arguments[6]
+        # A transposed convolution counts its input channels, as ConvTranspose does in src/graph/perturb.cpp.
+        return int(weight_shape[0] if is_transposed else math.prod(weight_shape[1:]))
     if name in PRODUCTS:
         return int(arguments[1 if "add" in name else 0].shape[-1])
     return UNKNOWN_TERMS if name in SUMS or "attention" in name else 0
@@ -68,11 +71,11 @@ class NoiseMode(TorchDispatchMode):
 
     def _perturb(self, tensor: torch.Tensor, terms: float, absolute: bool) -> None:
         stored = str(tensor.dtype).removeprefix("torch.")
-        if stored not in noise.OWN_ROUNDING or _storage(tensor) == 0 or 0 in tensor.stride():
+        if stored not in noise.ROUNDING_OF_DTYPE or _storage(tensor) == 0 or 0 in tensor.stride():
             return
         self._sites += 1
         wide = tensor.detach().cpu() if stored == "float64" else tensor.detach().float().cpu()
-        moved = noise.perturb(wide.numpy(), stored, self._rounding, noise.Site(self._sites, terms, absolute))
+        moved = noise.perturb(wide.numpy(), stored, self._rounding, noise.NoiseSite(self._sites, terms, absolute))
         tensor.detach().copy_(torch.as_tensor(moved))
 
     def _rounded_if_weight(self, argument: Any) -> Any:
