@@ -1,4 +1,4 @@
-"""The jobs on a dataset, as functions. docs/eval.md and docs/quantize.md describe their options."""
+"""The functions that work on a dataset: eval and quantize. docs/eval.md and docs/quantize.md give their options."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-def _saved(arrays: Any, stem: Path) -> PathLike | None:
+def _as_file(arrays: Any, stem: Path) -> PathLike | None:
     if arrays is None or isinstance(arrays, (str, os.PathLike)):
         return arrays
     if isinstance(arrays, Mapping):
@@ -33,18 +33,18 @@ def _saved(arrays: Any, stem: Path) -> PathLike | None:
     return stem.with_suffix(".npy")
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist()
 
 
 def dataset_flags(config: Any, options: dict[str, Any], scratch: Path, live: LiveObjects) -> list[str]:
-    """Takes the keywords that are no plain flags out of `options`."""
+    """Builds the command line, and removes from `options` the keywords that need converting, such as arrays."""
     settings = dict(config) if isinstance(config, Mapping) else {}
     settings.update({key: options.pop(key) for key in ("preprocess", "decode") if key in options})
     settings.update(options.pop("set", {}))
     settings = {key: live.add(value, scratch) if callable(value) else value for key, value in settings.items()}
-    flags = to_flags({key: _saved(options.pop(key, None), scratch / key) for key in ("data", "labels")})
-    flags += [f"--set={json.dumps(settings, default=_plain, ensure_ascii=False)}"] if settings else []
+    flags = to_flags({key: _as_file(options.pop(key, None), scratch / key) for key in ("data", "labels")})
+    flags += [f"--set={json.dumps(settings, default=_to_json, ensure_ascii=False)}"] if settings else []
     return [*flags, *to_flags(options), *(["--", os.fspath(config)] if isinstance(config, (str, os.PathLike)) else [])]
 
 
@@ -54,11 +54,14 @@ def eval(
     on: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] = (),
     **options: Unpack[EvalOptions],
 ) -> Result:
-    """`config` is a configuration, as a path or a dict, or a model. `on` may hold live modules and callables."""
+    """Measures accuracy on a dataset, on each back end, module or callable in `on`.
+
+    `config` is either a configuration (a path or a dict) or a model.
+    """
     with tempfile.TemporaryDirectory(prefix="twinrun-") as folder:
         scratch, live = Path(folder), LiveObjects(None)
-        sides = [*([config] if callable(config) else []), *([on] if isinstance(on, str) or callable(on) else on)]
-        specs = [each if isinstance(each, str) else live.add(each, scratch) + ",model=live" for each in sides]
+        targets = [*([config] if callable(config) else []), *([on] if isinstance(on, str) or callable(on) else on)]
+        specs = [each if isinstance(each, str) else live.add(each, scratch) + ",model=live" for each in targets]
         return execute(["eval", *dataset_flags(config, {**options, "on": specs}, scratch, live)], scratch, live)
 
 
@@ -67,7 +70,10 @@ def quantize(
     output: PathLike | None = None,
     **options: Unpack[QuantizeOptions],
 ) -> Result:
-    """`config` is a configuration, as a path or a dict, or an ONNX model. The new model goes to `output`."""
+    """Quantizes a model, and writes the result to `output`.
+
+    `config` is either a configuration (a path or a dict) or an ONNX model.
+    """
     with tempfile.TemporaryDirectory(prefix="twinrun-") as folder:
         scratch, live = Path(folder), LiveObjects(None)
         return execute(

@@ -1,4 +1,4 @@
-"""The jobs on detections, as functions. docs/boxes.md and docs/score.md describe their options."""
+"""The functions that work on detections: boxes and score. docs/boxes.md and docs/score.md give their options."""
 
 from __future__ import annotations
 
@@ -29,30 +29,31 @@ def _rows(frame: Any) -> Any:
         raise InputError(f"a frame must be an array of numbers with a row for each box: {error}") from None
 
 
-def _is_coco_results(side: Any) -> bool:
-    return isinstance(side, list) and bool(side) and isinstance(side[0], Mapping)
+def _is_coco_results(detections: Any) -> bool:
+    return isinstance(detections, list) and bool(detections) and isinstance(detections[0], Mapping)
 
 
-def _saved_json(data: Any, path: Path) -> str:
+def _as_json_file(data: Any, path: Path) -> str:
     if isinstance(data, (str, os.PathLike)):
         return os.fspath(data)
 
-    def plain(value: Any) -> Any:
-        return value.decode() if isinstance(value, bytes) else value.tolist()  # A mask's counts; an array or a tensor.
+    def to_json(value: Any) -> Any:
+        # pycocotools keeps a mask's run lengths as bytes. Any other value that JSON lacks is an array or a tensor.
+        return value.decode() if isinstance(value, bytes) else value.tolist()
 
-    path.write_text(json.dumps(data, default=plain), encoding="utf-8")
+    path.write_text(json.dumps(data, default=to_json), encoding="utf-8")
     return str(path)
 
 
-def _saved_boxes(side: Any, folder: Path) -> str:
-    if isinstance(side, (str, os.PathLike)) or _is_coco_results(side):
-        return _saved_json(side, folder.with_suffix(".json"))
-    if isinstance(side, Sequence) and any(_rows(each).ndim > 1 for each in side):
-        side = dict(enumerate(side))
-    elif not isinstance(side, Mapping):
-        side = dict(enumerate(side)) if _rows(side).ndim == 3 else {0: side}
+def _as_box_files(detections: Any, folder: Path) -> str:
+    if isinstance(detections, (str, os.PathLike)) or _is_coco_results(detections):
+        return _as_json_file(detections, folder.with_suffix(".json"))
+    if isinstance(detections, Sequence) and any(_rows(each).ndim > 1 for each in detections):
+        detections = dict(enumerate(detections))
+    elif not isinstance(detections, Mapping):
+        detections = dict(enumerate(detections)) if _rows(detections).ndim == 3 else {0: detections}
     folder.mkdir()
-    for name, frame in side.items():
+    for name, frame in detections.items():
         if "/" in str(name) or str(name).startswith("."):
             raise InputError(f"a frame is named {name!r}; a name cannot hold a slash or start with a dot")
         np.save(folder / f"{name}.npy", _rows(frame))
@@ -60,16 +61,23 @@ def _saved_boxes(side: Any, folder: Path) -> str:
 
 
 def boxes(reference: Any, test: Any, **options: Unpack[BoxesOptions]) -> Result:
-    """Each side is a path, one frame's rows, a list or a dict of frames, or a list of COCO results."""
+    """Compares two sets of detections.
+
+    Each set is a path, an array with a row for each box, a list or dict of such arrays (one for each frame), or a list
+    of COCO results.
+    """
     with tempfile.TemporaryDirectory(prefix="twinrun-") as folder:
-        sides = [_saved_boxes(reference, Path(folder, "reference")), _saved_boxes(test, Path(folder, "test"))]
-        return execute(["boxes", *to_flags(options), "--", *sides], Path(folder), LiveObjects(None))
+        paths = [_as_box_files(reference, Path(folder, "reference")), _as_box_files(test, Path(folder, "test"))]
+        return execute(["boxes", *to_flags(options), "--", *paths], Path(folder), LiveObjects(None))
 
 
 def score(
     protocol: str, truth: PathLike | Mapping[str, Any], *predictions: Any, **options: Unpack[ScoreOptions]
 ) -> Result:
-    """`protocol` is "coco" or "kitti". For COCO, what `json.load` gives may stand in place of any path."""
+    """Scores each set of predictions against the ground truth.
+
+    `protocol` is "coco" or "kitti". For COCO, the loaded JSON may be given in place of any path.
+    """
     with tempfile.TemporaryDirectory(prefix="twinrun-") as folder:
-        paths = [_saved_json(each, Path(folder, f"set_{i}.json")) for i, each in enumerate([truth, *predictions])]
+        paths = [_as_json_file(each, Path(folder, f"set_{i}.json")) for i, each in enumerate([truth, *predictions])]
         return execute(["score", *to_flags(options), "--", protocol, *paths], Path(folder), LiveObjects(None))

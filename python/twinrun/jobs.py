@@ -1,4 +1,4 @@
-"""The jobs, as functions. docs/python.md describes them."""
+"""The functions that run and compare models. docs/python.md describes them."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ def _is_path(value: Any) -> bool:
     return isinstance(value, (str, os.PathLike))
 
 
-def _job(job: str, sides: Mapping[str, Model | None], inputs: Any, options: Mapping[str, Any]) -> Result:
-    """`sides` maps the option that names a back end to its model."""
+def _run_command(job: str, sides: Mapping[str, Model | None], inputs: Any, options: Mapping[str, Any]) -> Result:
+    """Runs one command. `sides` holds its models, each under the option that selects its back end, such as "ref"."""
     flags = dict(options)
     with tempfile.TemporaryDirectory(prefix="twinrun-") as folder:
         scratch = Path(folder)
@@ -64,7 +64,7 @@ def _two_sides(model: Model, test_model: Model | None, options: Options) -> dict
 
 def compare(model: Model, test_model: Model | None = None, *, inputs: Any = None, **options: Unpack[Options]) -> Result:
     """Does `test_model` give the answers of `model`? Either may be a path, a torch.nn.Module or any callable."""
-    return _job("compare", _two_sides(model, test_model, options), inputs, options)
+    return _run_command("compare", _two_sides(model, test_model, options), inputs, options)
 
 
 def locate(
@@ -75,8 +75,8 @@ def locate(
     repro: PathLike | None = None,
     **options: Unpack[Options],
 ) -> Result:
-    """As `compare`, and on a mismatch names the calls or nodes that are at fault."""
-    return _job("locate", _two_sides(model, test_model, options), inputs, {**options, "repro": repro})
+    """Compares as `compare` does, and on a mismatch names the calls or nodes that are at fault."""
+    return _run_command("locate", _two_sides(model, test_model, options), inputs, {**options, "repro": repro})
 
 
 def run(
@@ -89,18 +89,19 @@ def run(
     **options: Unpack[Options],
 ) -> Result:
     """Records a run in the folder `save`, for `diff`."""
-    return _job("run", {"on": model}, inputs, {**options, "save": save, "on": on, "no_noise": not noise})
+    return _run_command("run", {"on": model}, inputs, {**options, "save": save, "on": on, "no_noise": not noise})
 
 
 def diff(reference: PathLike, other: PathLike, **options: Unpack[Options]) -> Result:
     """Compares two recordings, or files of tensors."""
-    return _job("diff", {"reference": reference, "other": other}, None, options)
+    return _run_command("diff", {"reference": reference, "other": other}, None, options)
 
 
 def inspect(model: PathLike) -> Result:
-    """A model's inputs, outputs, operators and precision are in the result's `json`."""
-    return _job("inspect", {"model": model}, None, {})
+    """Describes a model. Its inputs, outputs, operators and precision are in the result's `json`."""
+    return _run_command("inspect", {"model": model}, None, {})
 
 
 def backends() -> Result:
-    return _job("backends", {}, None, {})
+    """Lists the back ends, and whether each is available, in the result's `json`."""
+    return _run_command("backends", {}, None, {})

@@ -1,4 +1,7 @@
-"""Serves the caller's modules and callables to the twinrun program, over the same wire as any worker."""
+"""Lets the twinrun program run "live" models: modules and callables that exist only in the caller's process.
+
+The caller's process acts as a worker, and speaks the same protocol as any other.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from twinrun.workers.wire import Request, Tensor, to_array
 
 
 def is_module(model: Any) -> bool:
-    """Or one of a module's methods."""
+    """Whether the model is a torch.nn.Module, or a bound method of one."""
     return "torch" in sys.modules and isinstance(getattr(model, "__self__", model), sys.modules["torch"].nn.Module)
 
 
@@ -30,7 +33,7 @@ def _torch_runtime() -> Any:
 
 
 class ArraySession:
-    """A callable that takes NumPy arrays."""
+    """A session that runs a callable on NumPy arrays."""
 
     def __init__(self, model: Callable[..., Any], samples: Samples | None, contiguous: bool) -> None:
         self._model, self._samples, self._contiguous = model, samples, contiguous
@@ -45,12 +48,14 @@ class ArraySession:
 
 
 class LiveObjects:
+    """The modules and callables of one API call, presented to the twinrun program as a runtime that can load them."""
+
     def __init__(self, samples: Samples | None) -> None:
         self._samples = samples
         self.objects: list[Callable[..., Any]] = []
 
     def add(self, model: Callable[..., Any], scratch: Path) -> str:
-        """Returns the spec of the back end that it then is."""
+        """Registers a model, and returns the back end spec by which the twinrun program can reach it."""
         label = "torch" if is_module(model) else "Python"
         torch = "on" if self.takes_torch(model) else "off"
         self.objects.append(model)
@@ -79,10 +84,11 @@ class LiveObjects:
             session = _torch_runtime().TorchSession(model, request)
             if samples is not None:
                 device = session.device if is_module(model) else None
-                session.place = lambda inputs: samples.restore(inputs, device, contiguous)
+                session.prepare_inputs = lambda inputs: samples.restore(inputs, device, contiguous)
                 session.call = lambda values: samples.call(model, values)
         if not is_module(model):
-            session.info["version"] = ""  # What a callable computes with, and at which precision, is not known.
+            # A plain callable may use any library, so PyTorch's version would be misleading.
+            session.info["version"] = ""
         if samples is not None and samples.strides_text and not contiguous:
             session.info["settings"]["strides"] = samples.strides_text
         served: Session = session

@@ -1,4 +1,4 @@
-"""Keyword arguments, and the flags that they stand for."""
+"""The keyword arguments of the API's functions, and their conversion to command-line flags."""
 
 from __future__ import annotations
 
@@ -10,36 +10,48 @@ PathLike = str | os.PathLike[str]
 
 
 class Reports(TypedDict, total=False):
+    """The report files to write."""
+
     junit: PathLike
     html: PathLike
     markdown: PathLike
 
 
-class _Fetching(TypedDict, total=False):
+class _DownloadOptions(TypedDict, total=False):
+    """Where downloads are cached, whether they are allowed, and how long to wait."""
+
     cache_dir: PathLike
     offline: bool
     timeout: float
 
 
-class _Shards(TypedDict, total=False):
+class _ShardOptions(TypedDict, total=False):
+    """How the work is split into shards, which may run on Slurm."""
+
     shard: str
     slurm: bool
     shards: int
     sbatch: str | Sequence[str]
 
 
-class _Selection(TypedDict, total=False):
+class _CaseFilter(TypedDict, total=False):
+    """Which cases of a suite to take."""
+
     only: str | Sequence[str]
     tag: str | Sequence[str]
     exclude: str | Sequence[str]
 
 
-class CacheOptions(Reports, _Fetching, _Selection, total=False):
+class CacheOptions(Reports, _DownloadOptions, _CaseFilter, total=False):
+    """The options of `cache`."""
+
     max_size: str
     max_age: float
 
 
-class SuiteOptions(Reports, _Fetching, _Selection, _Shards, total=False):
+class SuiteOptions(Reports, _DownloadOptions, _CaseFilter, _ShardOptions, total=False):
+    """The options of `suite`."""
+
     on: str | Sequence[str]
     iree_config: PathLike | Sequence[str]
     ref: str
@@ -56,7 +68,9 @@ class SuiteOptions(Reports, _Fetching, _Selection, _Shards, total=False):
     seed: int
 
 
-class _BoxRules(Reports, total=False):
+class _BoxMatching(Reports, total=False):
+    """How detections are read and paired, and how much they may differ."""
+
     format: str
     columns: str | Sequence[str]
     iou: float
@@ -72,7 +86,9 @@ class _BoxRules(Reports, total=False):
     precision: str
 
 
-class BoxesOptions(_BoxRules, total=False):
+class BoxesOptions(_BoxMatching, total=False):
+    """The options of `boxes`."""
+
     test_format: str
     test_columns: str | Sequence[str]
     degrees: str
@@ -85,20 +101,26 @@ class BoxesOptions(_BoxRules, total=False):
     point_fields: int
 
 
-class _Contrast(Reports, total=False):
+class _AccuracyDrop(Reports, total=False):
+    """How a drop in accuracy is measured, and how large it may be."""
+
     max_drop: float
     metric: str
     bootstrap: int
     seed: int
 
 
-class ScoreOptions(_Contrast, total=False):
+class ScoreOptions(_AccuracyDrop, total=False):
+    """The options of `score`."""
+
     iou_type: str
     split: PathLike
     loose: bool
 
 
-class DatasetOptions(_Contrast, _Fetching, total=False):
+class DatasetOptions(_AccuracyDrop, _DownloadOptions, total=False):
+    """The options that `eval` and `quantize` share."""
+
     model: PathLike
     data: Any
     labels: Any
@@ -115,13 +137,17 @@ class DatasetOptions(_Contrast, _Fetching, total=False):
     entry: str | int
 
 
-class _LevelFiles(TypedDict, total=False):
+class _CalibrationFiles(TypedDict, total=False):
+    """Saved calibration statistics and layer precisions to quantize a model with."""
+
     statistics: PathLike
     levels: PathLike
     symmetric: bool
 
 
-class QuantizeOptions(DatasetOptions, _LevelFiles, total=False):
+class QuantizeOptions(DatasetOptions, _CalibrationFiles, total=False):
+    """The options of `quantize`."""
+
     to: str
     on: str
     method: str
@@ -133,13 +159,17 @@ class QuantizeOptions(DatasetOptions, _LevelFiles, total=False):
     tensorrt_cache: PathLike
 
 
-class EvalOptions(DatasetOptions, _LevelFiles, _Shards, total=False):
+class EvalOptions(DatasetOptions, _CalibrationFiles, _ShardOptions, total=False):
+    """The options of `eval`."""
+
     reference: float
     out: PathLike
     dump_inputs: PathLike
 
 
-class _Inputs(_Fetching, total=False):
+class _InputOptions(_DownloadOptions, total=False):
+    """How inputs are generated, or made from pictures."""
+
     shape: Sequence[int] | Mapping[str, int | Sequence[int]]
     dtype: str | Mapping[str, str]
     fill: Mapping[str, float]
@@ -153,7 +183,9 @@ class _Inputs(_Fetching, total=False):
     seed: int
 
 
-class BenchOptions(Reports, _Inputs, _LevelFiles, total=False):
+class BenchOptions(Reports, _InputOptions, _CalibrationFiles, total=False):
+    """The options of `bench`."""
+
     config: PathLike
     batch: int | Sequence[int]
     threads: int | Sequence[int]
@@ -167,8 +199,11 @@ class BenchOptions(Reports, _Inputs, _LevelFiles, total=False):
     max_slowdown: float
 
 
-class Options(_BoxRules, _Inputs, total=False):
-    """Each is the flag of the same name, with dashes for underscores. A mapping stands for NAME=VALUE."""
+class Options(_BoxMatching, _InputOptions, total=False):
+    """The options of `compare`, `locate`, `run` and `diff`.
+
+    Each becomes the flag of the same name, with dashes for underscores. A mapping becomes one NAME=VALUE for each item.
+    """
 
     ref: str
     test: str | Sequence[str]
@@ -185,8 +220,8 @@ class Options(_BoxRules, _Inputs, total=False):
     box_count: str
 
 
-# A list for one of these is one value; for any other, a list of strings repeats the flag.
-_JOINED = ("shape", "columns", "test_columns")
+# For these options a list is joined with commas into one value. For any other, a list of strings repeats the flag.
+_COMMA_SEPARATED = ("shape", "columns", "test_columns")
 
 
 def _text(value: Any) -> str:
@@ -203,7 +238,11 @@ def to_flags(options: Mapping[str, Any]) -> list[str]:
             flags += [flag] if value else []
         elif isinstance(value, Mapping):
             flags += [f"{flag}={name}={_text(each)}" for name, each in value.items()]
-        elif isinstance(value, (list, tuple)) and all(isinstance(each, str) for each in value) and key not in _JOINED:
+        elif (
+            isinstance(value, (list, tuple))
+            and all(isinstance(each, str) for each in value)
+            and key not in _COMMA_SEPARATED
+        ):
             flags += [f"{flag}={each}" for each in value]
         else:
             flags.append(f"{flag}={_text(value)}")

@@ -1,4 +1,4 @@
-"""Starts the twinrun program, and serves it until it ends. No verdict or metric is computed in Python."""
+"""Runs the twinrun program and reads its result. No verdict or metric is computed in Python."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ def find_program() -> str:
 
 
 def _serve(process: subprocess.Popen[bytes], listener: socket.socket, live: LiveObjects, stack: ExitStack) -> bytes:
-    """On the caller's own thread, so that its devices, its contexts and Ctrl-C all work. Returns what was printed."""
+    """Answers the program's requests to run live models until it ends, and returns what it printed.
+
+    The models run on the caller's own thread, so that its current device, its context managers and Ctrl-C all work.
+    """
     assert process.stdout is not None
     printed = bytearray()
     selector = stack.enter_context(selectors.DefaultSelector())

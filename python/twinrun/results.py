@@ -1,4 +1,7 @@
-"""A job's JSON, with the fields that are used most as attributes. docs/results.md describes all fields."""
+"""The results and errors of the API.
+
+A result holds a command's JSON, and offers the most used fields as attributes. docs/results.md describes all fields.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,8 @@ Record = TypeVar("Record", "Cause", "Culprit", "Layer")
 
 @dataclass(frozen=True)
 class Source:
+    """A call in a PyTorch model, and the line of code that makes it."""
+
     call: str
     file: str
     line: int
@@ -17,6 +22,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Cause:
+    """An explanation of a mismatch, with the evidence for it and what to do."""
+
     kind: str
     evidence: str
     advice: str
@@ -26,6 +33,8 @@ class Cause:
 
 @dataclass(frozen=True)
 class Culprit:
+    """The nodes that `locate` found to be at fault."""
+
     kind: str
     nodes: list[str]
     descriptions: list[str]
@@ -37,6 +46,8 @@ class Culprit:
 
 @dataclass(frozen=True)
 class Layer:
+    """One row of a layer-by-layer comparison."""
+
     description: str
     status: str
     node: str
@@ -53,6 +64,8 @@ def _read(kind: type[Record], json: dict[str, Any]) -> Record:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The outcome of comparing one tested back end with the reference."""
+
     verdict: str
     scope: str
     headline: str
@@ -64,7 +77,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Result:
-    """`report` is what the command prints. `verdict` is None for jobs that judge nothing."""
+    """The outcome of a command. `report` is the text that it prints; `verdict` is None if it gives no verdict."""
 
     verdict: str | None
     exit_status: int
@@ -74,14 +87,14 @@ class Result:
 
     @property
     def metrics(self) -> list[dict[str, float]]:
-        """Of `score`, one for each set of predictions; of `eval`, one for each back end."""
+        """The metrics by name: one dict for each set of predictions in `score`, or for each back end in `eval`."""
         return [{name: float(value) for name, value in each["metrics"].items()} for each in self.json["results"]]
 
     def __str__(self) -> str:
         return self.report
 
     def __bool__(self) -> bool:
-        """So that `assert twinrun.compare(...)` cannot pass on a mismatch."""
+        """True only on exit status 0, so that `assert twinrun.compare(...)` fails on a mismatch."""
         return self.exit_status == 0
 
 
@@ -102,7 +115,7 @@ def read_result(json: dict[str, Any], exit_status: int, report: str) -> Result:
 
 
 class TwinrunError(Exception):
-    pass
+    """The base class of the errors that twinrun raises."""
 
 
 class InputError(TwinrunError, ValueError):
@@ -110,4 +123,4 @@ class InputError(TwinrunError, ValueError):
 
 
 class BackendError(TwinrunError):
-    """A job that has no verdict got no answer from its runtime."""
+    """A runtime is missing or has failed, in a command that has no verdict to report that in."""

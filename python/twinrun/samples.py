@@ -1,4 +1,4 @@
-"""The caller's samples: written contiguously for twinrun, and remembered as they were for live objects."""
+"""Passes the caller's input samples to the twinrun program, and back to the caller's own modules and callables."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from twinrun.workers import trees, wire
 
 @dataclass(frozen=True)
 class Leaf:
-    """One tensor of a sample. `device` is None for a NumPy array."""
+    """The name and device of one tensor in a sample. `device` is None for a NumPy array."""
 
     name: str
     device: Any
@@ -28,19 +28,22 @@ def _fingerprint(index: int, tensor: wire.Tensor) -> tuple[int, tuple[int, ...],
     return index, tensor.array.shape, hashlib.sha256(tensor.array.tobytes()).digest()
 
 
-def _strides_if_odd(value: Any) -> tuple[int, ...] | None:
-    """In elements."""
+def _noncontiguous_strides(value: Any) -> tuple[int, ...] | None:
+    """The strides in elements, or None if the tensor is contiguous."""
     if trees.is_torch(value):
         return None if value.is_contiguous() else tuple(value.stride())
     return None if value.flags.c_contiguous else tuple(stride // value.itemsize for stride in value.strides)
 
 
 def with_strides(value: Any, strides: tuple[int, ...]) -> Any:
-    """A copy that lies in memory as the caller's tensor does. The caller's own is never handed on, to be written to."""
+    """Copies `value` into memory with the given strides, counted in elements.
+
+    A model gets such a copy in place of the caller's own tensor, since it may write to its inputs.
+    """
     shape = tuple(value.shape)
     before = sum(-stride * (size - 1) for size, stride in zip(shape, strides, strict=True) if stride < 0)
     after = sum(stride * (size - 1) for size, stride in zip(shape, strides, strict=True) if stride > 0)
-    # Long enough that code which ignores the strides reads wrong values, and not past the end.
+    # Code that ignores the strides should read wrong values, but must not read past the end of the buffer.
     length = before + max(after + 1, int(np.prod(shape)))
     if trees.is_torch(value):
         view = value.new_zeros(length).as_strided(shape, strides)
@@ -48,14 +51,21 @@ def with_strides(value: Any, strides: tuple[int, ...]) -> Any:
         view = np.lib.stride_tricks.as_strided(
             np.zeros(length, value.dtype)[before:], shape, [stride * value.itemsize for stride in strides]
         )
-    once = tuple(slice(0, 1) if stride == 0 else slice(None) for stride in strides)
-    view[once] = value[once]
+    # Along an axis of stride 0 all elements share their memory, so only the first is written.
+    distinct = tuple(slice(0, 1) if stride == 0 else slice(None) for stride in strides)
+    view[distinct] = value[distinct]
     return view
 
 
 class Samples:
+    """The caller's samples, written to a folder of .npz files for the twinrun program.
+
+    The files hold contiguous arrays. This object remembers the nesting, devices and strides, so that a live model can
+    be called with arguments like the caller's.
+    """
+
     def __init__(self, inputs: Any, folder: Path) -> None:
-        """One sample is a tensor, a tuple of arguments or a dict of them. Any other iterable holds samples."""
+        """A tensor, a tuple of arguments or a dict of them is one sample. Any other iterable yields several."""
         is_one = trees.is_tensor(inputs) or isinstance(inputs, (tuple, Mapping))
         if not is_one and not isinstance(inputs, Iterable):
             raise InputError(
@@ -87,7 +97,7 @@ class Samples:
                     tensor = trees.to_wire(name, value)
                 except wire.InputError as error:
                     raise InputError(f"input {error}") from None
-                if (strides := _strides_if_odd(value)) is not None:
+                if (strides := _noncontiguous_strides(value)) is not None:
                     self.strides[_fingerprint(index, tensor)] = strides
                     self.strides_text = (
                         self.strides_text
@@ -106,7 +116,10 @@ class Samples:
         return [by_name[leaf.name] for leaf in self.leaves] if isinstance(self.template, Mapping) else tensors
 
     def restore(self, tensors: list[wire.Tensor], module_device: Any, contiguous: bool) -> dict[str, Any]:
-        """Each of the kind, device and strides that the caller gave it. A module always gets PyTorch's tensors."""
+        """Gives each tensor back the type (NumPy or PyTorch), device and strides that it had in the caller's sample.
+
+        If `module_device` is set, NumPy arrays become PyTorch tensors on it, since a module cannot take arrays.
+        """
         restored = {}
         for index, (leaf, tensor) in enumerate(zip(self.leaves, self.in_order(tensors), strict=True)):
             device = module_device if leaf.device is None else leaf.device
@@ -116,8 +129,8 @@ class Samples:
                 else sys.modules["twinrun.workers.torch_runtime"].to_torch(tensor).to(device)
             )
             strides = self.strides.get(_fingerprint(index, tensor)) if self.strides and not contiguous else None
-            is_as_given = strides is not None and (leaf.device is None) == (device is None)
-            restored[leaf.name] = with_strides(value, strides) if is_as_given and strides else value
+            keeps_strides = strides is not None and (leaf.device is None) == (device is None)
+            restored[leaf.name] = with_strides(value, strides) if keeps_strides and strides else value
         return restored
 
     def call(self, model: Any, values: Mapping[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""bench, as a function. docs/bench.md describes its options."""
+"""The function that times models: bench. docs/bench.md gives its options."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ def bench(
     check: bool = True,
     **options: Unpack[BenchOptions],
 ) -> Result:
-    """Times each path on each back end. Live modules and callables run by themselves, and come first."""
+    """Times each model file on each back end in `on`. Modules and callables need no back end, and are listed first."""
     with tempfile.TemporaryDirectory(prefix="twinrun-") as folder:
         scratch = Path(folder)
         is_saved = inputs is None or isinstance(inputs, (str, os.PathLike))
         live = LiveObjects(None if is_saved else Samples(inputs, scratch / "samples"))
         paths = [os.fspath(each) for each in models if not callable(each)]
         specs = [live.add(each, scratch) + ",model=live" for each in models if callable(each)]
-        # An empty spec stands for the usual back end of each file.
+        # An empty spec selects the default back end for each file's format.
         specs += [on] if isinstance(on, str) else list(on) or ([""] if specs and paths else [])
         flags = {**options, "on": specs, "inputs": inputs if is_saved else scratch / "samples", "no_check": not check}
         words = [word for flag in to_flags(flags) for word in (["--on", ""] if flag == "--on=" else [flag])]

@@ -1,4 +1,4 @@
-"""suite, cache and report, as functions. docs/suite.md, docs/cache.md and docs/reports.md describe their options."""
+"""The functions suite, cache and report. docs/suite.md, docs/cache.md and docs/reports.md give their options."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-def _job(job: str, words: Sequence[PathLike], options: Mapping[str, Any]) -> Result:
+def _run_command(job: str, words: Sequence[PathLike], options: Mapping[str, Any]) -> Result:
     with tempfile.TemporaryDirectory(prefix="twinrun-") as folder:
         return execute(
             [job, *to_flags(options), "--", *(os.fspath(word) for word in words)], Path(folder), LiveObjects(None)
@@ -26,20 +26,20 @@ def _job(job: str, words: Sequence[PathLike], options: Mapping[str, Any]) -> Res
 
 
 def suite(manifest: PathLike, **options: Unpack[SuiteOptions]) -> Result:
-    """`manifest` may also be a folder in ONNX's test layout. The cases are in the result's `json`."""
-    return _job("suite", [manifest], options)
+    """Runs the cases of a manifest, or of a folder in ONNX's test layout. Their results are in the result's `json`."""
+    return _run_command("suite", [manifest], options)
 
 
 def cache(action: str, *sources: PathLike, **options: Unpack[CacheOptions]) -> Result:
-    """`action` is "list", "fetch", "verify" or "prune"."""
-    return _job("cache", [action, *sources], options)
+    """Manages the cache. `action` is "list", "fetch", "verify" or "prune"."""
+    return _run_command("cache", [action, *sources], options)
 
 
 def report(*results: Result | PathLike, **options: Unpack[Reports]) -> Result:
-    """Writes results, or their saved JSON, in other forms. Shards are merged."""
+    """Writes results, or their saved JSON files, as HTML, Markdown or JUnit. The results of shards are merged."""
     with tempfile.TemporaryDirectory(prefix="twinrun-") as folder:
         files = [Path(folder, f"{i + 1}.json") if isinstance(each, Result) else each for i, each in enumerate(results)]
         for file, each in zip(files, results, strict=True):
             if isinstance(each, Result):
                 Path(file).write_text(json.dumps(each.json), encoding="utf-8")
-        return _job("report", files, options)
+        return _run_command("report", files, options)

@@ -1,4 +1,4 @@
-"""For test suites."""
+"""An assertion for use in test suites."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def assert_match(
     model: Model, test_model: Model | None = None, *, inputs: Any = None, **options: Unpack[Options]
 ) -> Result:
     """Raises AssertionError with the readable report unless the verdict is "match". Takes what `compare` takes."""
-    __tracebackhide__ = True  # pytest then shows the caller's line.
+    __tracebackhide__ = True  # This makes pytest show the caller's line in place of this function.
     result = compare(model, test_model, inputs=inputs, **options)
     if result.verdict != "match":
         raise AssertionError(result.report)

@@ -1,4 +1,7 @@
-"""Finds and starts the program, which a wheel puts here. It is apart from `twinrun` to spare NumPy's import."""
+"""Finds and starts the twinrun program, which a wheel installs in this package.
+
+The package is separate from `twinrun` so that the command starts without importing NumPy.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ import sys
 
 
 def own_program() -> str | None:
-    """The wheel's, or else that of the checkout."""
+    """The path of the program that the wheel installed, or else of the one built in this checkout."""
     here = os.path.dirname(os.path.realpath(__file__))
     places = (os.path.join(here, folder, "bin/twinrun") for folder in ("", "../../build"))
     return next((os.path.normpath(path) for path in places if os.path.exists(path)), None)
@@ -19,9 +22,9 @@ def main() -> None:
     if program is None:
         print("twinrun: the program is not built. Run scripts/build", file=sys.stderr)
         sys.exit(2)
-    # The runtimes are those of the environment that twinrun is installed in, whether it is active or not.
+    # Look for runtimes in the environment that twinrun is installed in, even if that environment is not active.
     os.environ.setdefault("TWINRUN_PYTHON", sys.executable)
-    # Python ignores these, and every program that twinrun starts would inherit that.
+    # Python ignores these signals, and every program that twinrun starts would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execv(program, ["twinrun", *sys.argv[1:]])

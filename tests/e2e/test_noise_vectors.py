@@ -99,7 +99,7 @@ def test_pytorch_counts_the_terms_of_a_convolution_as_for_onnx(
     monkeypatch.setattr(noise, "perturb", count_terms)
     convolution, image = layer(4, 6, 3), torch.ones(1, 4, 5, 5)
     mode = NoiseMode(noise.Rounding(seed=0, overflow=0, **VECTORS["precisions"]["fp32"]))
-    mode.admit(image)
+    mode.perturb_input(image)
     with torch.no_grad(), mode:
         convolution(image)
     assert counted[-1] == terms

@@ -1,4 +1,7 @@
-"""Compiled engines and modules, kept by all that they depend on, so that a changed model never meets a stale one."""
+"""A cache on disk of compiled TensorRT engines and IREE modules.
+
+An entry's key is a hash of everything that the build depends on, so a changed model never gets a stale entry.
+"""
 
 from __future__ import annotations
 
@@ -23,19 +26,22 @@ def folder() -> Path:
     return Path(root, f"compiled-v{FORMAT_VERSION}")
 
 
-def _locations(message: Message) -> set[str]:
-    """The files of external weights, wherever in the model their tensors are."""
+def _external_data_files(message: Message) -> set[str]:
+    """The external data files that any tensor in the message refers to, at any depth."""
     if isinstance(message, onnx.TensorProto):
         return {entry.value for entry in message.external_data if entry.key == "location"}
     found: set[str] = set()
     for field, value in message.ListFields():
         if field.message_type is not None:
-            found.update(*map(_locations, [value] if isinstance(value, Message) else value))
+            found.update(*map(_external_data_files, [value] if isinstance(value, Message) else value))
     return found
 
 
 def model_files(path: Path) -> list[Path]:
-    return [path, *(path.parent / name for name in sorted(_locations(onnx.load(path, load_external_data=False))))]
+    return [
+        path,
+        *(path.parent / name for name in sorted(_external_data_files(onnx.load(path, load_external_data=False)))),
+    ]
 
 
 def _hash_file(path: Path) -> str:
@@ -46,15 +52,19 @@ def _hash_file(path: Path) -> str:
     return digest.hexdigest()
 
 
-def fetch(files: list[Path], facts: object, build: Callable[[], bytes]) -> tuple[bytes, bool]:
-    """What `build` gives, and whether it came from the cache. `facts` are the version, the options and the device."""
-    path = folder() / hashlib.sha256(json.dumps([[_hash_file(file) for file in files], facts]).encode()).hexdigest()
+def fetch(files: list[Path], build_settings: object, build: Callable[[], bytes]) -> tuple[bytes, bool]:
+    """Returns the result of `build`, and whether it came from the cache.
+
+    `build_settings` holds whatever else the result depends on besides `files`: the version, options and device.
+    """
+    key = json.dumps([[_hash_file(file) for file in files], build_settings])
+    path = folder() / hashlib.sha256(key.encode()).hexdigest()
     with suppress(OSError):
         # An entry starts with its own hash, so that a damaged one is built again and never run.
         stored = path.read_bytes()
         if stored[:32] == hashlib.sha256(stored[32:]).digest():
             with suppress(OSError):
-                os.utime(path)  # Pruning goes by the last use.
+                os.utime(path)  # Pruning reads the modification time as the time of last use.
             return stored[32:], True
     built = build()
     with suppress(OSError):  # A cache that cannot be written only costs time.

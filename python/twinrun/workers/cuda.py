@@ -1,4 +1,4 @@
-"""The little of CUDA that the workers need: the driver, and the switch for TF32. It has never run on a GPU."""
+"""The parts of CUDA that the workers need: the driver API, and the TF32 setting. This has never run on a GPU."""
 
 from __future__ import annotations
 
@@ -12,11 +12,16 @@ from twinrun.workers.wire import Array, StageError
 
 
 def precision_in_effect(asked: str) -> str:
-    """Judged at TF32 when the environment has turned that off, an error 8,000 times larger would pass."""
+    """The precision that is really used: fp32 in place of tf32 if the environment turns TF32 off.
+
+    Reporting tf32 for such a run would let an error thousands of times larger than fp32's rounding pass.
+    """
     return "fp32" if asked == "tf32" and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0" else asked
 
 
 class Device:
+    """One GPU, made current through the CUDA driver API, with a stream to run on."""
+
     def __init__(self, index: int) -> None:
         try:
             self._driver = ctypes.CDLL("libcuda.so.1")
@@ -46,7 +51,7 @@ class Device:
 
 
 class Memory:
-    """Freed with the object."""
+    """A block of GPU memory, which is freed when this object is collected."""
 
     def __init__(self, device: Device, size: int) -> None:
         pointer = ctypes.c_uint64()

@@ -1,4 +1,4 @@
-"""A function of the user's that replaces preprocessing or decoding in eval."""
+"""The worker for a user's function that replaces eval's preprocessing or decoding."""
 
 from __future__ import annotations
 
@@ -14,19 +14,22 @@ from twinrun.workers.sources import find_in_source
 from twinrun.workers.trees import flatten, to_wire
 from twinrun.workers.wire import InputError, Request, Tensor, to_array
 
-FACT = "twinrun."
+# A tensor whose name starts with this holds text about the sample, such as its name or path.
+METADATA_PREFIX = "twinrun."
 
 
 class FunctionSession:
+    """A session that calls the user's function on one sample in each run."""
+
     def __init__(self, function: Callable[..., Any], role: str) -> None:
         self._function, self._role = function, role
         self.info: dict[str, Any] = {}
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
-        arrays = {each.name: np.array(to_array(each)) for each in inputs if not each.name.startswith(FACT)}
+        arrays = {each.name: np.array(to_array(each)) for each in inputs if not each.name.startswith(METADATA_PREFIX)}
         sample: dict[str, Any] = {}
-        for each in (each for each in inputs if each.name.startswith(FACT)):
-            key, text = each.name.removeprefix(FACT), each.array.tobytes().decode(errors="surrogateescape")
+        for each in (each for each in inputs if each.name.startswith(METADATA_PREFIX)):
+            key, text = each.name.removeprefix(METADATA_PREFIX), each.array.tobytes().decode(errors="surrogateescape")
             sample[key] = text if key in ("name", "path") else int(text)
         try:
             if self._role == "decode":

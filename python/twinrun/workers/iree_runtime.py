@@ -1,4 +1,4 @@
-"""IREE: imports and compiles an ONNX model, or loads a .vmfb, and runs it."""
+"""The IREE worker, which compiles an ONNX model or loads a .vmfb file, and runs it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from twinrun.workers.wire import InputError, Request, StageError, Tensor, from_array, to_array
 
-OLDEST_OPSET = 17  # The importer asks for older models to be converted to it.
+OLDEST_OPSET = 17  # IREE's importer needs older models to be converted to this opset.
 DEVICES = {"llvm-cpu": "local-task", "vmvx": "local-task", "vulkan": "vulkan", "cuda": "cuda", "hip": "hip"}
 
 
@@ -25,7 +25,7 @@ def describe() -> dict[str, Any]:
 
 def compiler_flags(request: Request) -> list[str]:
     target, given = request.option("target", "llvm-cpu"), request.values("flag")
-    # By default IREE computes float64 in float32 without a word.
+    # By default IREE silently computes float64 in float32.
     own = ["--iree-input-demote-f64-to-f32=false"]
     names_target = any(re.match(r"--iree-hal-target-(backends=|device=(?!local$))", flag) for flag in given)
     if not names_target and DEVICES.get(target) == "local-task":
@@ -36,8 +36,8 @@ def compiler_flags(request: Request) -> list[str]:
     return [flag for flag in own if not any(other.startswith(flag.partition("=")[0] + "=") for other in given)] + given
 
 
-def _tool(stage: str, module: str, *arguments: str | Path) -> None:
-    # In a conda environment, onnx must come first: IREE would load the system's older C++ library in place of its own.
+def _run_tool(stage: str, module: str, *arguments: str | Path) -> None:
+    # Importing onnx first loads a conda environment's C++ library. IREE alone would load the system's older one.
     start = f"import onnx, runpy; runpy.run_module('{module}', run_name='__main__')"
     done = subprocess.run([sys.executable, "-c", start, *arguments], capture_output=True, text=True, errors="replace")
     if done.returncode != 0:
@@ -52,17 +52,19 @@ def _compile(path: Path, opset: int, flags: list[str]) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         imported, compiled = Path(scratch, "model.mlir"), Path(scratch, "model.vmfb")
         upgrade = ["--opset-version", str(OLDEST_OPSET)] if opset < OLDEST_OPSET else []
-        _tool("import", "iree.compiler.tools.import_onnx", path, *upgrade, "-o", imported)
-        _tool("compile", "iree.compiler.tools.scripts.iree_compile", imported, *flags, "-o", compiled)
+        _run_tool("import", "iree.compiler.tools.import_onnx", path, *upgrade, "-o", imported)
+        _run_tool("compile", "iree.compiler.tools.scripts.iree_compile", imported, *flags, "-o", compiled)
         return compiled.read_bytes()
 
 
-def _processor() -> list[str]:
-    """Code for `host` does not run on another CPU that shares the cache."""
+def _cpu_identity() -> list[str]:
+    """The CPU's model and features, for the cache key: code compiled for `host` may not run on another CPU."""
     return re.findall(r"^(?:model name|flags|Features)\s*:.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:2]
 
 
 class IreeSession:
+    """A compiled IREE module, loaded on a device."""
+
     def __init__(self, request: Request) -> None:
         path, target = Path(request.text), request.option("target", "llvm-cpu")
         device = request.option("device", DEVICES.get(target, target))
@@ -78,7 +80,7 @@ class IreeSession:
         self._function = iree.runtime.load_vm_module(module, config)[name]
 
     def _build(self, path: Path, request: Request) -> bytes:
-        # A machine that only runs .vmfb files needs neither of these.
+        # These are imported here so that a machine that only runs .vmfb files does not need onnx.
         import onnx
 
         from twinrun.workers import compiled_cache
@@ -94,9 +96,9 @@ class IreeSession:
         self.info["settings"]["flags"] = " ".join(flags)
         if request.option("cache") == "off":
             return _compile(path, opset, flags)
-        facts = ["iree", importlib.metadata.version("iree-base-compiler"), flags, _processor()]
+        build_settings = ["iree", importlib.metadata.version("iree-base-compiler"), flags, _cpu_identity()]
         binary, cached = compiled_cache.fetch(
-            compiled_cache.model_files(path), facts, lambda: _compile(path, opset, flags)
+            compiled_cache.model_files(path), build_settings, lambda: _compile(path, opset, flags)
         )
         self.info["settings"]["cached"] = str(cached).lower()
         return binary
@@ -107,7 +109,7 @@ class IreeSession:
         for index, result in enumerate(results if isinstance(results, (tuple, list)) else [results]):
             array = np.array(result.to_host() if hasattr(result, "to_host") else result)
             name, dtype = self._outputs[index] if self._outputs else (f"output_{index}", array.dtype)
-            # IREE's integers have no sign.
+            # IREE's integer types do not say whether they are signed, so the ONNX output's type decides.
             is_signless = array.dtype.kind in "iu" and array.dtype.itemsize == dtype.itemsize
             outputs.append(from_array(name, array.view(dtype) if is_signless else array))
         return outputs

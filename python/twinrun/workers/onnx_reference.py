@@ -1,4 +1,4 @@
-"""ONNX's reference evaluator: slow, and independent of every runtime."""
+"""The worker for ONNX's reference evaluator, which is slow but independent of every runtime."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from twinrun.workers.wire import Array, Request, Tensor, from_array, to_array
 
 
 class Perturb(OpRun):
+    """The operator that src/graph/perturb.cpp inserts into a model to add rounding noise."""
+
     op_domain = "ai.twinrun"
 
     def _run(self, values: Any, rounding_fields: Array, site_fields: Array) -> tuple[Any]:
@@ -33,9 +35,11 @@ class Perturb(OpRun):
         return (values,)
 
 
-# The evaluator has these two only from opset 19, which added types and changed nothing else. It passes them the
-# attributes of the newest opset too.
+# The evaluator implements the next two operators only from opset 19. That opset just added types, so its versions serve
+# older models too. The evaluator also passes the newest opset's attributes, which these versions must ignore.
 class QuantizeLinear(QuantizeLinear_19):
+    """QuantizeLinear for opsets before 19."""
+
     op_domain = ""
 
     def _run(self, x: Array, scale: Array, zero: Array | None = None, axis: int = 1, **_newer: Any) -> Any:  # type: ignore[override]
@@ -43,6 +47,8 @@ class QuantizeLinear(QuantizeLinear_19):
 
 
 class DequantizeLinear(DequantizeLinear_19):
+    """DequantizeLinear for opsets before 19."""
+
     op_domain = ""
 
     def _run(self, x: Array, scale: Array, zero: Array | None = None, axis: int = 1, **_newer: Any) -> Any:  # type: ignore[override]
@@ -54,6 +60,8 @@ def describe() -> dict[str, Any]:
 
 
 class ReferenceSession:
+    """An ONNX model, loaded in the reference evaluator."""
+
     def __init__(self, path: str) -> None:
         model = onnx.load(path)
         opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)

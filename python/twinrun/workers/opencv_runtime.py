@@ -1,4 +1,4 @@
-"""cv::dnn through the user's cv2, for an installed twinrun, which holds no copy of it."""
+"""The OpenCV worker for an installed twinrun, which does not bundle OpenCV's dnn module and uses the user's cv2."""
 
 from __future__ import annotations
 
@@ -14,19 +14,21 @@ def describe() -> dict[str, Any]:
     return {"version": cv2.getVersionString(), "device": "CPU", "precision": "fp32"}
 
 
-def _floats(tensor: Tensor) -> Any:
-    """cv::dnn computes everything in float32, indices too."""
+def _to_mat(tensor: Tensor) -> Any:
+    """Converts an input to float32, in which cv::dnn computes everything, even indices."""
     array = to_array(tensor)
     values = np.atleast_1d(array.astype(np.float32))
     if array.dtype.kind in "iu" and not np.array_equal(values.astype(array.dtype).ravel(), array.ravel()):
         raise ValueError(f"input '{tensor.name}' holds integers that float32 cannot, and OpenCV computes in float32")
     if values.size == 0:
         raise ValueError(f"input '{tensor.name}' is empty, which OpenCV cannot take")
-    # Otherwise the last of three axes is taken for a picture's channels.
+    # Without wrap_channels=False, cv2 takes the last axis of a 3-D array for an image's channels.
     return cv2.Mat(values, wrap_channels=False)
 
 
 class OpenCvSession:
+    """An ONNX model, loaded in cv::dnn."""
+
     def __init__(self, request: Request) -> None:
         level = request.option("opt", "all")
         self._net = cv2.dnn.readNetFromONNX(request.text)
@@ -39,7 +41,7 @@ class OpenCvSession:
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         for tensor in inputs:
-            self._net.setInput(_floats(tensor), tensor.name)
+            self._net.setInput(_to_mat(tensor), tensor.name)
         results = self._net.forward(self._names)
         return [from_array(name, np.array(each, np.float32)) for name, each in zip(self._names, results, strict=True)]
 

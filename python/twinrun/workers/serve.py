@@ -16,7 +16,7 @@ from twinrun.workers.timing import time_runs
 from twinrun.workers.wire import Channel, InputError, Request, StageError, Tensor
 
 SOCKET_FD = 3
-# Each module has `describe()` and `load(request)`.
+# The module that implements each worker. Each one follows the Runtime protocol below.
 MODULES = {
     "torch": "torch_runtime",
     "onnx-reference": "onnx_reference",
@@ -29,7 +29,11 @@ MODULES = {
 
 
 class Session(Protocol):
-    """It may also have `bind(inputs)`: a context that gives one run, without conversions, as a function to time."""
+    """A loaded model.
+
+    A session may also have a context manager `bind(inputs)`, which converts the inputs once and yields a function
+    that runs the model on them. Timing uses it to leave the conversions out.
+    """
 
     info: dict[str, Any]
 
@@ -37,18 +41,20 @@ class Session(Protocol):
 
 
 class Runtime(Protocol):
+    """An inference library that can describe itself and load models."""
+
     def describe(self) -> dict[str, Any]: ...
 
     def load(self, request: Request) -> Session: ...
 
 
-def _kept(tensors: list[Tensor]) -> list[Tensor]:
-    """A model may write its next outputs over these."""
+def _copies(tensors: list[Tensor]) -> list[Tensor]:
+    """Copies a run's outputs, since the model may reuse their memory in its next run."""
     return [Tensor(each.name, each.dtype, each.array.copy()) for each in tensors]
 
 
 class Server:
-    """One connection, which holds one model at a time."""
+    """Answers the requests on one connection, which has one model loaded at a time."""
 
     def __init__(self, connection: socket.socket, runtime: Callable[[], Runtime], own_process: bool = False) -> None:
         self._own_process = own_process
@@ -62,7 +68,7 @@ class Server:
         if request.type == "run_all" and self._session is not None:
             runs = int(request.option("runs"))
             each = len(request.tensors) // runs
-            outputs = [_kept(self._session.run(request.tensors[i * each : (i + 1) * each])) for i in range(runs)]
+            outputs = [_copies(self._session.run(request.tensors[i * each : (i + 1) * each])) for i in range(runs)]
             if len({len(tensors) for tensors in outputs}) > 1:
                 raise RuntimeError("the model gives another number of outputs from one run to the next")
             return {}, [tensor for tensors in outputs for tensor in tensors]
@@ -77,14 +83,14 @@ class Server:
         self._session = None
         if self._own_process and request.option("alone") != "on":
             # Several workers share the cores, and a thread that spins while it waits would starve the others.
-            # The runtime reads these when it is imported, which is next.
+            # These variables must be set before the next statement imports the runtime, which reads them once.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
             os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
         self._session = self._runtime().load(request)
         return {"info": self._session.info}, []
 
     def serve_one(self) -> bool:
-        """False when twinrun has gone."""
+        """Answers one request. Returns False if twinrun has closed the connection."""
         try:
             request = self._channel.receive()
         except (EOFError, ConnectionError):

@@ -1,4 +1,4 @@
-"""What file.py:function names."""
+"""Imports the function that a `file.py:function` argument names."""
 
 from __future__ import annotations
 
@@ -22,6 +22,6 @@ def find_in_source(path: Path, function: str) -> Callable[..., Any]:
     found: Callable[..., Any] | None = getattr(module, function, None)
     if found is None or not callable(found):
         own = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == spec.name]
-        came = f"has no function '{function}'" if function else "needs a function, as in file.py:function"
-        raise InputError(f"{path} {came}; it defines {', '.join(own) or 'none'}")
+        problem = f"has no function '{function}'" if function else "needs a function, as in file.py:function"
+        raise InputError(f"{path} {problem}; it defines {', '.join(own) or 'none'}")
     return found

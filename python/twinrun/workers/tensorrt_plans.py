@@ -1,4 +1,4 @@
-"""All of the TensorRT back end that needs no TensorRT: engine files, tensor formats, and half-precision graphs."""
+"""The parts of the TensorRT worker that run without TensorRT: engine files, tensor formats and fp16 conversion."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from twinrun.workers.wire import Array, StageError
 
 
 def without_prefix(data: bytes) -> bytes:
-    """Ultralytics puts a length and that much JSON before the engine."""
+    """Strips the header that Ultralytics puts before an engine: a 4-byte length, then that many bytes of JSON."""
     length = int.from_bytes(data[:4], "little")
     try:
         has_prefix = 0 < length <= len(data) - 4 and isinstance(json.loads(data[4 : 4 + length]), dict)
@@ -23,24 +23,27 @@ def without_prefix(data: bytes) -> bytes:
 
 
 def explain_refusal(messages: list[str], version: str) -> str:
-    """Why an engine did not load, from what TensorRT logged."""
-    said = " ".join(messages)
-    if "magic" in said.lower():
+    """Explains why an engine did not load, from the messages that TensorRT logged."""
+    logged = " ".join(messages)
+    if "magic" in logged.lower():
         why = "the file is not a TensorRT engine, or is damaged, or is from a much older release"
-    elif "hostcode" in said.lower().replace(" ", ""):
+    elif "hostcode" in logged.lower().replace(" ", ""):
         why = "it carries code for the CPU, as version-compatible engines do; if you trust it, give host_code=on"
-    elif "version" in said.lower():
+    elif "version" in logged.lower():
         why = f"it was built by another release than {version}, and an engine loads only in the release that built it"
-    elif "plugin" in said.lower():
+    elif "plugin" in logged.lower():
         why = "it needs a plugin; name that library with plugin="
     else:
         why = "an engine loads only on the kind of GPU and system that built it"
     advice = "Give the ONNX model, and twinrun builds one here"
-    return f"TensorRT refuses the engine: {why}. {advice}. TensorRT said: {said or 'nothing'}"
+    return f"TensorRT refuses the engine: {why}. {advice}. TensorRT said: {logged or 'nothing'}"
 
 
 class Layout(NamedTuple):
-    """How a tensor lies in memory. Strides count vectors of `components` elements along `vector_axis`."""
+    """The memory layout of a tensor in one of TensorRT's formats.
+
+    A vectorized format groups `components` elements along `vector_axis` into a vector, and counts strides in vectors.
+    """
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -57,7 +60,7 @@ class Layout(NamedTuple):
         return offsets
 
     def pack(self, array: Array) -> Array:
-        """With zeros in the padding."""
+        """Copies an array into a flat buffer with this layout, with zeros in the padding."""
         width = self.components if self.vector_axis >= 0 else 1
         offsets = self._offsets()
         lengths = [-(-size // width) if axis == self.vector_axis else size for axis, size in enumerate(self.shape)]
@@ -71,7 +74,7 @@ class Layout(NamedTuple):
 
 
 def to_half(source: Path, target: Path) -> Path:
-    """TensorRT 11 has no fp16 flag: the graph itself must say so. Its inputs and outputs stay float32."""
+    """Converts an ONNX model to fp16, since TensorRT 11 has no flag for that. Inputs and outputs stay float32."""
     try:
         converter = importlib.import_module("onnxruntime.transformers.float16")
     except ImportError as error:

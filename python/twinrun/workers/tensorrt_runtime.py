@@ -1,4 +1,4 @@
-"""TensorRT 10 and 11: loads an engine, or builds one from ONNX, and runs it. It has never run on a GPU."""
+"""The worker for TensorRT 10 and 11, which loads an engine or builds one from ONNX. It has never run on a GPU."""
 
 from __future__ import annotations
 
@@ -31,12 +31,14 @@ TYPES = {
 
 
 def describe(device: cuda.Device | None = None) -> dict[str, Any]:
-    # Opening a device makes it the current one, so a session passes its own.
+    # A session passes its own device, since opening device 0 here would make that the current one.
     name = (device or cuda.Device(0)).name
     return {"version": trt.__version__, "device": name, "settings": {"python": sys.executable}}
 
 
 class Logger(trt.ILogger):  # type: ignore[misc]
+    """Prints TensorRT's warnings and errors, and keeps the errors for use in messages."""
+
     def __init__(self) -> None:
         trt.ILogger.__init__(self)
         self.errors: list[str] = []
@@ -48,8 +50,8 @@ class Logger(trt.ILogger):  # type: ignore[misc]
             self.errors.append(message)
 
 
-class Output(trt.IOutputAllocator):  # type: ignore[misc]
-    """Every output gets one, since some shapes depend on the data."""
+class OutputAllocator(trt.IOutputAllocator):  # type: ignore[misc]
+    """Allocates an output's GPU memory during the run, since an output's shape may depend on the data."""
 
     def __init__(self, device: cuda.Device) -> None:
         trt.IOutputAllocator.__init__(self)
@@ -69,6 +71,8 @@ class Output(trt.IOutputAllocator):  # type: ignore[misc]
 
 
 class Profiler(trt.IProfiler):  # type: ignore[misc]
+    """Collects each layer's time in the latest run, in milliseconds."""
+
     def __init__(self) -> None:
         trt.IProfiler.__init__(self)
         self.times: dict[str, float] = {}
@@ -77,10 +81,12 @@ class Profiler(trt.IProfiler):  # type: ignore[misc]
         self.times[name] = milliseconds
 
 
-LOGGER = Logger()  # TensorRT keeps the first that it is given.
+LOGGER = Logger()  # TensorRT keeps using the first logger that it is given, so all sessions share this one.
 
 
 class TensorRtSession:
+    """A TensorRT engine. An ONNX model is built into one on the first run, and again when the input shapes change."""
+
     def __init__(self, request: Request) -> None:
         self._request, self._path = request, Path(request.text)
         self._device = cuda.Device(int(request.option("device", "0")))
@@ -92,15 +98,16 @@ class TensorRtSession:
                 trt.get_plugin_registry().load_library(plugin)
         self._runtime = trt.Runtime(LOGGER)
         self._runtime.engine_host_code_allowed = request.option("host_code") == "on"
-        self._built_for: object = None
+        self._engine_shapes: object = None
         self._shape_inputs: list[str] = []
         if self._path.suffix == ".onnx":
             self.info["precision"] = self._precision
-            self._parse(self._path)  # Its errors belong to loading; the build has to wait for the shapes.
+            # Parsing here reports a bad model at load time. The build must wait until the input shapes are known.
+            self._parse(self._path)
             return
         if request.option("precision"):
             raise InputError("precision= cannot change an engine. State what it was built for with --precision")
-        self._open(tensorrt_plans.without_prefix(self._path.read_bytes()))
+        self._load_engine(tensorrt_plans.without_prefix(self._path.read_bytes()))
         shapes = {name: list(self._engine.get_tensor_shape(name)) for name in self._names(trt.TensorIOMode.INPUT)}
         self.info["inputs"] = [
             {"name": name, "dtype": self._dtype(name), "shape": shape} for name, shape in shapes.items()
@@ -118,14 +125,14 @@ class TensorRtSession:
         return builder, network, parser
 
     def _build(self, inputs: dict[str, Array]) -> bytes:
-        by_flag = self._precision == "fp16" and hasattr(trt.BuilderFlag, "FP16")
+        uses_fp16_flag = self._precision == "fp16" and hasattr(trt.BuilderFlag, "FP16")
         with tempfile.TemporaryDirectory() as scratch:
-            converts = self._precision == "fp16" and not by_flag
+            converts = self._precision == "fp16" and not uses_fp16_flag
             path = tensorrt_plans.to_half(self._path, Path(scratch, "half.onnx")) if converts else self._path
-            builder, network, _weights_owner = self._parse(path, typed=not by_flag)
+            builder, network, _weights_owner = self._parse(path, typed=not uses_fp16_flag)
             config, profile = builder.create_builder_config(), builder.create_optimization_profile()
             config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-            if by_flag:
+            if uses_fp16_flag:
                 config.set_flag(trt.BuilderFlag.FP16)
             if self._precision == "fp32":
                 config.clear_flag(trt.BuilderFlag.TF32)
@@ -144,17 +151,17 @@ class TensorRtSession:
         from twinrun.workers import compiled_cache  # It needs onnx, which a machine that only runs engines may lack.
 
         sizes = {name: array.tolist() if name in self._shape_inputs else array.shape for name, array in inputs.items()}
-        if sizes == self._built_for:
+        if sizes == self._engine_shapes:
             return
         if self._request.option("cache") == "off":
-            self._open(self._build(inputs))
+            self._load_engine(self._build(inputs))
         else:
             files = [*compiled_cache.model_files(self._path), *map(Path, self._request.values("plugin"))]
-            facts = ["tensorrt", trt.__version__, self._device.name, self._precision, sizes]
-            self._open(compiled_cache.fetch(files, facts, lambda: self._build(inputs))[0])
-        self._built_for = sizes
+            build_settings = ["tensorrt", trt.__version__, self._device.name, self._precision, sizes]
+            self._load_engine(compiled_cache.fetch(files, build_settings, lambda: self._build(inputs))[0])
+        self._engine_shapes = sizes
 
-    def _open(self, plan: bytes) -> None:
+    def _load_engine(self, plan: bytes) -> None:
         LOGGER.errors.clear()
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
@@ -180,26 +187,26 @@ class TensorRtSession:
         vectors = self._engine.get_tensor_vectorized_dim(name), self._engine.get_tensor_components_per_element(name)
         return tensorrt_plans.Layout(shape, tuple(self._context.get_tensor_strides(name)), *vectors)
 
-    def _require(self, done: bool, what: str) -> None:
+    def _check(self, done: bool, what: str) -> None:
         if not done:
             raise RuntimeError(f"TensorRT refuses {what}: {' '.join(LOGGER.errors[-2:])}")
 
-    def _feed(self, tensor: Tensor) -> object:
-        """Returns what must stay alive during the run."""
+    def _set_input(self, tensor: Tensor) -> object:
+        """Sets one input's address, and returns the buffer, which the caller must keep alive during the run."""
         name, array = tensor.name, tensor.array
         if self._dtype(name) != tensor.dtype:
             raise RuntimeError(f"input '{name}' is {tensor.dtype}, and the engine takes {self._dtype(name)}")
         if self._engine.get_tensor_location(name) == trt.TensorLocation.HOST:
-            self._require(self._context.set_tensor_address(name, array.ctypes.data), f"input '{name}'")
+            self._check(self._context.set_tensor_address(name, array.ctypes.data), f"input '{name}'")
             return array
         layout = self._layout(name, array.shape)
         packed = array if layout is None else layout.pack(array)
         memory = cuda.Memory(self._device, packed.nbytes)
         memory.write(packed)
-        self._require(self._context.set_tensor_address(name, memory.address), f"input '{name}'")
+        self._check(self._context.set_tensor_address(name, memory.address), f"input '{name}'")
         return memory
 
-    def _collect(self, name: str, output: Output) -> Tensor:
+    def _read_output(self, name: str, output: OutputAllocator) -> Tensor:
         shape = tuple(self._context.get_tensor_shape(name)) if output.shape is None else output.shape
         dtype = np.dtype(self._dtype(name).replace("bfloat16", "uint16"))
         memory = np.frombuffer(output.memory.read().data, dtype, output.memory.size // dtype.itemsize)
@@ -220,24 +227,22 @@ class TensorRtSession:
         }
         Path(self._request.option("profile")).write_text(json.dumps(report, indent=1), encoding="utf-8")
 
-    def _prepare(self, inputs: list[Tensor]) -> tuple[list[object], dict[str, Output]]:
-        """Returns what must stay alive during the run, and the outputs."""
+    def _prepare(self, inputs: list[Tensor]) -> tuple[list[object], dict[str, OutputAllocator]]:
+        """Sets up a run. Returns the input buffers, which must stay alive during it, and the outputs' allocators."""
         if self._path.suffix == ".onnx":
             self._build_for({tensor.name: tensor.array for tensor in inputs})
         taken = [tensor for tensor in inputs if tensor.name in self._names(trt.TensorIOMode.INPUT)]
         for tensor in taken:
-            self._require(
-                self._context.set_input_shape(tensor.name, tensor.array.shape), f"the shape of '{tensor.name}'"
-            )
-        alive = [self._feed(tensor) for tensor in taken]
-        outputs = {name: Output(self._device) for name in self._names(trt.TensorIOMode.OUTPUT)}
+            self._check(self._context.set_input_shape(tensor.name, tensor.array.shape), f"the shape of '{tensor.name}'")
+        alive = [self._set_input(tensor) for tensor in taken]
+        outputs = {name: OutputAllocator(self._device) for name in self._names(trt.TensorIOMode.OUTPUT)}
         for name, output in outputs.items():
-            self._require(self._context.set_output_allocator(name, output), f"output '{name}'")
+            self._check(self._context.set_output_allocator(name, output), f"output '{name}'")
         self._device.synchronize()
         return alive, outputs
 
     def _execute(self) -> None:
-        self._require(self._context.execute_async_v3(self._device.stream.value), "to run")
+        self._check(self._context.execute_async_v3(self._device.stream.value), "to run")
         self._device.synchronize()
 
     @contextmanager
@@ -251,7 +256,7 @@ class TensorRtSession:
         self._execute()
         if self._request.option("profile"):
             self._write_profile((time.perf_counter() - start) * 1000)
-        return [self._collect(name, output) for name, output in outputs.items()]
+        return [self._read_output(name, output) for name, output in outputs.items()]
 
 
 def load(request: Request) -> TensorRtSession:

@@ -1,4 +1,4 @@
-"""The timed loop of the Python workers."""
+"""The loop in which the Python workers time a model's runs."""
 
 from __future__ import annotations
 

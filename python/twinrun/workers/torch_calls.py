@@ -1,4 +1,4 @@
-"""Records each call that a PyTorch model makes on its data, and the results, for locate."""
+"""Records the calls that a PyTorch model makes on tensors derived from its inputs, and their results, for locate."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ CALLS_OUTPUT = "twinrun.calls"
 LIBRARY_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
 
-_unrecorded: Any = torch._C.DisableTorchFunction
+_without_recording: Any = torch._C.DisableTorchFunction
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
@@ -39,7 +39,7 @@ def _text(value: Any) -> str:
 
 
 def _arguments_text(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
-    """Without weights, and without the keywords that only repeat a default."""
+    """Formats a call's arguments, leaving out weights and keywords that have their default value."""
     try:
         defaults = {name: each.default for name, each in inspect.signature(function).parameters.items()}
     except (TypeError, ValueError):
@@ -55,8 +55,11 @@ def _arguments_text(function: Any, arguments: tuple[Any, ...], keywords: dict[st
     )
 
 
-def _place() -> tuple[str, int]:
-    """The nearest line of the model's own code; PyTorch's own if the model is made of its modules alone."""
+def _source_location() -> tuple[str, int]:
+    """The file and line of the innermost frame in the model's own code.
+
+    If the model consists only of PyTorch's modules, this is the innermost `forward` inside PyTorch.
+    """
     nearest = ("", 0)
     frame = sys._getframe()
     while frame.f_back is not None and frame.f_code.co_name != "_run_model":
@@ -70,6 +73,8 @@ def _place() -> tuple[str, int]:
 
 
 class CallRecorder(TorchFunctionMode):
+    """Records each PyTorch call that reads an input or an earlier recorded result, with a copy of what it returns."""
+
     def __init__(self, inputs: dict[str, torch.Tensor]) -> None:
         super().__init__()
         self.values: list[tuple[str, torch.Tensor]] = []
@@ -77,25 +82,27 @@ class CallRecorder(TorchFunctionMode):
         self._calls: list[dict[str, Any]] = []
         self._scopes = [("model", 0)]
         for tensor in inputs.values():
-            self._keep(tensor)
+            self._record_tensor(tensor)
 
-    def _keep(self, tensor: torch.Tensor) -> str:
-        # A copy, since a later operation may work in place.
+    def _record_tensor(self, tensor: torch.Tensor) -> str:
+        # The tensor is copied, since a later operation may change it in place.
         name = self._names[tensor] = f"twinrun.call.{len(self.values)}"
-        with _unrecorded():
+        with _without_recording():
             self.values.append((name, tensor.detach().clone()))
         return name
 
-    def _reads(self, arguments: Any) -> list[str]:
+    def _recorded_names(self, arguments: Any) -> list[str]:
         return [self._names[tensor] for tensor in _tensors(arguments) if tensor in self._names]
 
-    def _record(self, text: str, reads: list[str], result: Any) -> None:
-        with _unrecorded():
+    def _record_call(self, text: str, reads: list[str], result: Any) -> None:
+        with _without_recording():
             results = [
-                self._keep(tensor) for tensor in _tensors(result) if str(tensor.dtype).removeprefix("torch.") in TYPES
+                self._record_tensor(tensor)
+                for tensor in _tensors(result)
+                if str(tensor.dtype).removeprefix("torch.") in TYPES
             ]
         if results:
-            file, line = _place()
+            file, line = _source_location()
             self._calls.append(
                 {
                     "text": f"{self._scopes[-1][0]}: {text}",
@@ -110,25 +117,25 @@ class CallRecorder(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         keywords = kwargs or {}
-        reads = self._reads((args, keywords))
+        reads = self._recorded_names((args, keywords))
         result = func(*args, **keywords)
         if reads and (_tensors(result) or func is torch.Tensor.__setitem__):
             name = (resolve_name(func) or getattr(func, "__name__", "call")).removesuffix(".__get__")
-            self._record(
+            self._record_call(
                 f"{name}({_arguments_text(func, args, keywords)})", reads, args[0] if result is None else result
             )
         return result
 
-    def _leave(self, module: torch.nn.Module, arguments: tuple[Any, ...], result: Any) -> None:
-        # A module that made no call that can be seen, such as Identity or one with its own kernel, is itself the call.
-        if self._scopes[-1][1] == len(self._calls) and (reads := self._reads(arguments)):
-            with _unrecorded():
-                self._record(f"{type(module).__name__}({_arguments_text(None, arguments, {})})", reads, result)
+    def _on_module_exit(self, module: torch.nn.Module, arguments: tuple[Any, ...], result: Any) -> None:
+        # A module that made no visible call, such as Identity or one with its own kernel, is recorded as one call.
+        if self._scopes[-1][1] == len(self._calls) and (reads := self._recorded_names(arguments)):
+            with _without_recording():
+                self._record_call(f"{type(module).__name__}({_arguments_text(None, arguments, {})})", reads, result)
         self._scopes.pop()
 
     @contextmanager
-    def watching(self, model: Any) -> Iterator[None]:
-        """The hooks are gone afterwards."""
+    def recording(self, model: Any) -> Iterator[None]:
+        """Records calls inside the context, using hooks on the submodules that are removed on exit."""
         with ExitStack() as stack:
             for name, module in model.named_modules() if isinstance(model, torch.nn.Module) else ():
                 if name and not isinstance(module, torch.jit.ScriptModule):
@@ -138,12 +145,12 @@ class CallRecorder(TorchFunctionMode):
                             lambda *_, scope=scope: self._scopes.append((scope, len(self._calls)))
                         )
                     )
-                    stack.enter_context(module.register_forward_hook(self._leave))
+                    stack.enter_context(module.register_forward_hook(self._on_module_exit))
             stack.enter_context(self)
             yield
 
     def results(self, outputs: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-        """The values, and the calls as JSON in a tensor of bytes; src/jobs/locate/calls.cpp reads it."""
+        """Returns the recorded tensors, then the calls as JSON in a tensor of bytes, for src/jobs/locate/calls.cpp."""
         sources = {
             name: self._names[value]
             for name, value in outputs

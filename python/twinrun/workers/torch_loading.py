@@ -1,4 +1,4 @@
-"""From a file to a callable PyTorch model."""
+"""Loads a PyTorch model from an exported program, a TorchScript file or Python source, and loads its weights."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ from twinrun.workers.wire import InputError
 
 Model = Callable[..., Any]
 
-# Where training scripts put the weights inside a checkpoint.
+# The keys under which training scripts commonly store the weights in a checkpoint.
 WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "module", "net")
-HOW_TO_NAME = "Name the code that builds the model: twinrun compare file.py:function --ref torch:weights=CHECKPOINT"
+CHECKPOINT_ADVICE = (
+    "Name the code that builds the model: twinrun compare file.py:function --ref torch:weights=CHECKPOINT"
+)
 
 
 def load_exported(path: Path) -> tuple[Model, list[dict[str, Any]]]:
-    """The program as a module, and the ports of its tensor inputs."""
+    """Loads a .pt2 file. Returns it as a module, with the name, type and shape of each tensor input."""
     program = torch.export.load(path)
     ports = []
     for node in program.graph.nodes:
@@ -35,7 +37,7 @@ def load_exported(path: Path) -> tuple[Model, list[dict[str, Any]]]:
     module = program.module()
 
     def call(*tensors: torch.Tensor) -> Any:
-        # Arguments that are not tensors were fixed at export, and stand in the signature as their values.
+        # Arguments that are not tensors were fixed at export, and the signature holds their values.
         given = dict(zip((port["name"] for port in ports), tensors, strict=True))
         specs = (spec for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT")
         leaves = [given.get(spec.arg.name, getattr(spec.arg, "value", None)) for spec in specs]
@@ -46,7 +48,10 @@ def load_exported(path: Path) -> tuple[Model, list[dict[str, Any]]]:
 
 
 class ExportedModel(torch.nn.Module):
-    """Takes the tensors flat, however they were nested at export. Its mode was fixed then too."""
+    """An exported program that takes its tensors as a flat list, however they were nested at export.
+
+    Its train or eval mode was fixed at export, and cannot be changed.
+    """
 
     def __init__(self, module: torch.nn.Module, call: Model) -> None:
         super().__init__()
@@ -63,7 +68,7 @@ def load_script(path: Path) -> Model:
             if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                 model: Model = torch.jit.load(str(path), map_location="cpu")  # type: ignore[no-untyped-call]
                 return model
-    raise InputError(f"{path} is not TorchScript. If it is a checkpoint, it holds no code. {HOW_TO_NAME}")
+    raise InputError(f"{path} is not TorchScript. If it is a checkpoint, it holds no code. {CHECKPOINT_ADVICE}")
 
 
 def build_from_source(path: Path, function: str) -> Model:
@@ -75,7 +80,7 @@ def build_from_source(path: Path, function: str) -> Model:
 
 
 def count_operators(model: Model) -> Counter[str]:
-    """The calls in an exported program; for other models, the modules that have no children."""
+    """Counts the operator calls in an exported program, or the leaf modules of any other model, by name."""
     if isinstance(model, ExportedModel) and isinstance(model.module, torch.fx.GraphModule):
         return Counter(str(node.target) for node in model.module.graph.nodes if node.op == "call_function")
     modules = model.modules() if isinstance(model, torch.nn.Module) else ()
@@ -104,20 +109,20 @@ def load_weights(model: Model, path: Path) -> None:
             state = state[key]
     if not isinstance(state, Mapping):
         raise InputError(f"{path} holds {type(state).__name__}; a state dict was expected")
-    for prefix in ("module.", "_orig_mod."):  # Left by DataParallel and by torch.compile.
+    for prefix in ("module.", "_orig_mod."):  # DataParallel and torch.compile add these prefixes.
         if all(key.startswith(prefix) for key in state) and not set(state) & set(model.state_dict()):
             state = {key.removeprefix(prefix): value for key, value in state.items()}
     try:
         model.load_state_dict(state)
     except RuntimeError as error:
         raise InputError(f"{path} does not fit the model: {str(error)[:1000]}") from error
-    # A model that is put together here is put in eval mode. One that comes whole is run as it is.
+    # A newly built module starts in train mode, and a checkpoint stores no mode, so eval mode has to be set here.
     if not isinstance(model, ExportedModel):
         model.eval()
 
 
 def load_model(path: str) -> tuple[Model, list[dict[str, Any]] | None]:
-    """The model, and its inputs if the file declares them."""
+    """Returns the model, and its inputs if the file declares them."""
     source, colon, function = path.rpartition(".py:")
     if colon:
         return build_from_source(Path(source + ".py"), function), None

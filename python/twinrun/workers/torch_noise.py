@@ -1,4 +1,4 @@
-"""Rounding noise for PyTorch, added to each operator's result as it is dispatched."""
+"""Adds rounding noise to the result of each PyTorch operator as it is dispatched."""
 
 from __future__ import annotations
 
@@ -17,21 +17,24 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# Their results are elements of their inputs. Views are told by their storage, and need no entry.
-EXACT = _words(
+# These operators only move, select or fill in values, so their results are not rounded. Operators that return a view
+# need no entry, since a view is recognised by the storage that it shares.
+EXACT_OPERATORS = _words(
     "clone copy cat stack constant_pad_nd reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d pad "
     "index index_select gather where masked_fill relu clamp clamp_min clamp_max hardtanh abs neg sign max min amax "
     "amin maximum minimum max_pool1d max_pool2d max_pool3d max_pool2d_with_indices max_pool3d_with_indices topk sort "
     "floor ceil round trunc flip roll repeat tril triu reshape flatten contiguous pixel_shuffle upsample_nearest2d "
     "fill zero zeros_like ones_like full_like empty_like new_zeros new_ones new_full new_empty"
 )
-ABSOLUTE = _words(
+# The kernels of these operators are accurate to a number of decimal places, even where the result is near zero.
+ABSOLUTE_ERROR_OPERATORS = _words(
     "sigmoid tanh erf gelu silu softplus mish elu selu celu hardsigmoid hardswish sin cos log log_softmax "
     "lstm gru mkldnn_rnn_layer"
 )
 CONVOLUTIONS = _words("convolution conv1d conv2d conv3d")
-PRODUCTS = _words("mm addmm bmm baddbmm matmul linear")
-SUMS = _words("sum mean cumsum einsum adaptive_avg_pool2d linalg_vector_norm")
+MATRIX_PRODUCTS = _words("mm addmm bmm baddbmm matmul linear")
+REDUCTIONS = _words("sum mean cumsum einsum adaptive_avg_pool2d linalg_vector_norm")
+# The length assumed for a sum whose length is not read from its arguments. src/graph/perturb.cpp assumes the same.
 UNKNOWN_TERMS = 256
 
 
@@ -41,12 +44,12 @@ def _summed_terms(name: str, arguments: Sequence[Any]) -> float:
         is_transposed = name == "convolution" and arguments[6]
         # A transposed convolution counts its input channels, as ConvTranspose does in src/graph/perturb.cpp.
         return int(weight_shape[0] if is_transposed else math.prod(weight_shape[1:]))
-    if name in PRODUCTS:
+    if name in MATRIX_PRODUCTS:
         return int(arguments[1 if "add" in name else 0].shape[-1])
-    return UNKNOWN_TERMS if name in SUMS or "attention" in name else 0
+    return UNKNOWN_TERMS if name in REDUCTIONS or "attention" in name else 0
 
 
-def _storage(tensor: torch.Tensor) -> int:
+def _storage_address(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided and not tensor.is_nested else 0
 
 
@@ -55,31 +58,35 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
 
 
 class NoiseMode(TorchDispatchMode):
-    """Only what depends on the inputs' values is perturbed: sizes and grids that are kept in floats must stay exact."""
+    """A dispatch mode that perturbs the tensors that are computed from the model's inputs.
+
+    Other tensors may be sizes or grids stored as floats, which must stay exact. There are two exceptions: the results
+    of sin and cos, such as a rotary embedding's table, and weights when the precision is below fp32.
+    """
 
     def __init__(self, rounding: noise.Rounding) -> None:
         super().__init__()
         self._rounding = rounding
         self.saw_arithmetic = False
-        self._sites = 0
-        self._data: set[int] = set()
+        self._site_count = 0
+        self._input_dependent: set[int] = set()
 
-    def admit(self, tensor: torch.Tensor) -> None:
-        """Marks and perturbs an input."""
-        self._data.add(_storage(tensor))
+    def perturb_input(self, tensor: torch.Tensor) -> None:
+        """Perturbs a model input in place, and marks it so that what is computed from it is perturbed too."""
+        self._input_dependent.add(_storage_address(tensor))
         self._perturb(tensor, 0, False)
 
     def _perturb(self, tensor: torch.Tensor, terms: float, absolute: bool) -> None:
         stored = str(tensor.dtype).removeprefix("torch.")
-        if stored not in noise.ROUNDING_OF_DTYPE or _storage(tensor) == 0 or 0 in tensor.stride():
+        if stored not in noise.ROUNDING_OF_DTYPE or _storage_address(tensor) == 0 or 0 in tensor.stride():
             return
-        self._sites += 1
+        self._site_count += 1
         wide = tensor.detach().cpu() if stored == "float64" else tensor.detach().float().cpu()
-        moved = noise.perturb(wide.numpy(), stored, self._rounding, noise.NoiseSite(self._sites, terms, absolute))
+        moved = noise.perturb(wide.numpy(), stored, self._rounding, noise.NoiseSite(self._site_count, terms, absolute))
         tensor.detach().copy_(torch.as_tensor(moved))
 
-    def _rounded_if_weight(self, argument: Any) -> Any:
-        if not isinstance(argument, torch.Tensor) or _storage(argument) in self._data:
+    def _perturbed_if_weight(self, argument: Any) -> Any:
+        if not isinstance(argument, torch.Tensor) or _storage_address(argument) in self._input_dependent:
             return argument
         weight = argument.clone()
         self._perturb(weight, 0, False)
@@ -88,20 +95,21 @@ class NoiseMode(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        sources = {_storage(tensor) for tensor in _tensors((args, kwargs))}
+        sources = {_storage_address(tensor) for tensor in _tensors((args, kwargs))}
         name = func.overloadpacket.__name__.strip("_")
-        carries_data = not self._data.isdisjoint(sources)
-        if carries_data and name in CONVOLUTIONS | PRODUCTS and self._rounding.unit > noise.FP32_UNIT:
-            args = tuple(map(self._rounded_if_weight, args))
+        depends_on_input = not self._input_dependent.isdisjoint(sources)
+        if depends_on_input and name in CONVOLUTIONS | MATRIX_PRODUCTS and self._rounding.unit > noise.FP32_UNIT:
+            args = tuple(map(self._perturbed_if_weight, args))
         result = func(*args, **(kwargs or {}))
         for tensor in _tensors(result):
-            storage = _storage(tensor)
+            storage = _storage_address(tensor)
             is_view = storage in sources and (not func._schema.is_mutable or torch.Tag.inplace_view in func.tags)
-            if carries_data:
-                self._data.add(storage)
+            if depends_on_input:
+                self._input_dependent.add(storage)
             elif storage not in sources:
-                self._data.discard(storage)  # Memory that was freed and is in use again.
-            self.saw_arithmetic |= carries_data and not is_view and name not in ("clone", "copy", "to_copy")
-            if (carries_data or name in ("sin", "cos")) and not is_view and name not in EXACT:
-                self._perturb(tensor, _summed_terms(name, args), name in ABSOLUTE)
+                # This address may have belonged to an input-dependent tensor that has since been freed.
+                self._input_dependent.discard(storage)
+            self.saw_arithmetic |= depends_on_input and not is_view and name not in ("clone", "copy", "to_copy")
+            if (depends_on_input or name in ("sin", "cos")) and not is_view and name not in EXACT_OPERATORS:
+                self._perturb(tensor, _summed_terms(name, args), name in ABSOLUTE_ERROR_OPERATORS)
         return result

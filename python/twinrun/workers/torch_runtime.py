@@ -1,4 +1,4 @@
-"""PyTorch: models from files, and live ones from the Python API."""
+"""The PyTorch worker, which runs models from files, and the caller's own models for the Python API."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ def describe() -> dict[str, Any]:
 
 @contextmanager
 def seeded() -> Iterator[None]:
-    """Every run draws the same numbers, so that randomness is never taken for rounding noise."""
+    """Seeds the global random generators, and restores them on exit.
+
+    Every run then draws the same numbers, so a model's own randomness is never mistaken for rounding noise.
+    """
     states = np.random.get_state(), random.getstate()  # noqa: NPY002 - models use the global generator
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
     try:
@@ -53,7 +56,7 @@ def _reset_attributes(module: torch.nn.Module, saved: dict[str, Any]) -> None:
 
 @contextmanager
 def preserved(model: Any, mode: str = "") -> Iterator[None]:
-    """Puts back the modes, and the buffers and attributes that hold running statistics and other state."""
+    """Restores each module's mode, buffers and attributes on exit. `mode` sets "train" or "eval" until then."""
     with ExitStack() as stack:
         for module in model.modules() if isinstance(model, torch.nn.Module) else ():
             stack.callback(_reset_attributes, module, dict(vars(module)))
@@ -85,6 +88,8 @@ def _parameter_names(model: torch_loading.Model) -> list[str]:
 
 
 class TorchSession:
+    """A PyTorch model that can be run plainly, with rounding noise, or with its calls recorded."""
+
     def __init__(self, model: torch_loading.Model, request: Request) -> None:
         self.model = model
         self._owner = getattr(model, "__self__", model)  # The module, if the model is one of its methods.
@@ -93,10 +98,10 @@ class TorchSession:
         self.device = torch.device(request.option("device") or (weights[0].device if weights else "cpu"))
         self._precision = request.option("precision")
         self._mode = request.option("mode")
-        self._traces = request.option("trace") == "on"
+        self._records_calls = request.option("trace") == "on"
         self._parameters = _parameter_names(model)
-        # The Python API replaces these two, to give a live object its arguments as its caller did.
-        self.place: Callable[[list[Tensor]], Inputs] = self._place
+        # The Python API replaces these two, so that the caller's model gets arguments in the form the caller gave.
+        self.prepare_inputs: Callable[[list[Tensor]], Inputs] = self._prepare_inputs
         self.call: Callable[[Inputs], Any] = self._call
 
         self.info = {
@@ -121,7 +126,7 @@ class TorchSession:
             training = any(getattr(module, "training", False) for module in modules)
             self.info["settings"]["mode"] = self._mode or ("train" if training else "eval")
 
-    def _place(self, inputs: list[Tensor]) -> Inputs:
+    def _prepare_inputs(self, inputs: list[Tensor]) -> Inputs:
         return {tensor.name: to_torch(tensor).to(self.device) for tensor in inputs}
 
     def _call(self, inputs: Inputs) -> Any:
@@ -135,12 +140,12 @@ class TorchSession:
             )
         return self.model(*inputs.values())
 
-    def _enter_arithmetic(self, stack: ExitStack) -> None:
-        # A caller's autocast would lower the precision unseen, and widen the noise with it.
+    def _configure_numerics(self, stack: ExitStack) -> None:
+        # An autocast around the API call would lower the precision without twinrun knowing, and inflate the noise.
         for device in ("cpu", "cuda"):
             if torch.is_autocast_enabled(device):
                 stack.enter_context(torch.autocast(device, enabled=False))
-        # The fused path of attention gives zeros at padded positions, which no exporter does.
+        # PyTorch's fused attention returns zeros at padded positions, and an exported model does not.
         stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
         if self._precision in NARROW_TYPES:
@@ -154,34 +159,40 @@ class TorchSession:
         with ExitStack() as stack:
             stack.enter_context(seeded())
             stack.enter_context(torch.no_grad())
-            self._enter_arithmetic(stack)
-            # Only a plain run in eval mode may change the model's state: a state that goes stale is a cause to find.
-            if rounding is not None or self._traces or self._mode or self.info["settings"].get("mode") == "train":
+            self._configure_numerics(stack)
+            # A plain run in eval mode keeps its changes to the model's state, so that twinrun can detect a model whose
+            # results depend on earlier runs. Every other kind of run must leave the state as it was.
+            if (
+                rounding is not None
+                or self._records_calls
+                or self._mode
+                or self.info["settings"].get("mode") == "train"
+            ):
                 stack.enter_context(preserved(self._owner, self._mode))
             mode = NoiseMode(rounding) if rounding is not None else None
             if mode is not None:
                 stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
                 for tensor in given.values():
-                    mode.admit(tensor)
-            recorder = CallRecorder(given) if self._traces else None
+                    mode.perturb_input(tensor)
+            recorder = CallRecorder(given) if self._records_calls else None
             with ExitStack() as modes:
                 if mode is not None:
                     modes.enter_context(mode)
                 if recorder is not None:
-                    modes.enter_context(recorder.watching(self._owner))
+                    modes.enter_context(recorder.recording(self._owner))
                 result = self.call(given)
             if mode is not None and not mode.saw_arithmetic:
                 raise RuntimeError("it computes outside PyTorch, where no noise can be added")
-            # A copy, since a result may be a buffer that is about to be put back.
             outputs = list(flatten(result))
             recorded = recorder.results(outputs) if recorder is not None else []
+            # The outputs are copied, since one may be a module's buffer, which is about to be restored.
             return [
                 (name, value.clone() if isinstance(value, torch.Tensor) else value) for name, value in outputs
             ] + recorded
 
     @contextmanager
     def bind(self, inputs: list[Tensor]) -> Iterator[Callable[[], None]]:
-        given = self.place(inputs)
+        given = self.prepare_inputs(inputs)
 
         def step() -> None:
             self.call(given)
@@ -192,15 +203,15 @@ class TorchSession:
             stack.enter_context(seeded())
             stack.enter_context(torch.no_grad())
             stack.enter_context(preserved(self._owner, self._mode))
-            self._enter_arithmetic(stack)
-            # Noise needs attention written out, but a user's own runs take the fused path.
+            self._configure_numerics(stack)
+            # Comparisons turn fused attention off, but timing should measure the path that a user's own runs take.
             torch.backends.mha.set_fastpath_enabled(True)
             yield step
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
-        controls = [noise.Rounding(*tensor.array.tolist()) for tensor in inputs if tensor.name == noise.NOISE_INPUT]
-        given = self.place([tensor for tensor in inputs if tensor.name != noise.NOISE_INPUT])
-        return [to_wire(name, value) for name, value in self._run_model(given, controls[0] if controls else None)]
+        roundings = [noise.Rounding(*tensor.array.tolist()) for tensor in inputs if tensor.name == noise.NOISE_INPUT]
+        given = self.prepare_inputs([tensor for tensor in inputs if tensor.name != noise.NOISE_INPUT])
+        return [to_wire(name, value) for name, value in self._run_model(given, roundings[0] if roundings else None)]
 
 
 def load(request: Request) -> TorchSession:

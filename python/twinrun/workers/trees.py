@@ -1,4 +1,4 @@
-"""Nested tuples, lists, dicts and dataclasses of tensors."""
+"""Helpers for tensors that are nested in tuples, lists, dicts and dataclasses."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from twinrun.workers.wire import InputError, Tensor, check_type, from_array
 
 
 def is_torch(value: Any) -> bool:
-    """Without importing PyTorch: if the caller has not, the value cannot be one of its tensors."""
+    """Whether the value is a torch.Tensor. It cannot be one unless PyTorch is loaded, so this never imports it."""
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
@@ -35,7 +35,10 @@ def to_wire(name: str, value: Any) -> Tensor:
 
 
 def flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Keys and fields become names, joined by dots. Places in a plain tuple are output_0, output_1, ..."""
+    """Yields each tensor with a name made of its keys and fields, joined by dots.
+
+    The items of a plain tuple or list at the top level are named output_0, output_1, and so on.
+    """
     if is_tensor(value) or isinstance(value, (int, float)):
         yield path or "output_0", value
         return
@@ -46,7 +49,7 @@ def flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     elif isinstance(value, (tuple, list)):
         keys = getattr(value, "_fields", [index if path else f"output_{index}" for index in range(len(value))])
         items = list(zip(keys, value, strict=True))
-    elif hasattr(value, "layers") and type(value).__name__.endswith("Cache"):  # Hugging Face's keys and values.
+    elif hasattr(value, "layers") and type(value).__name__.endswith("Cache"):  # A Hugging Face key-value cache.
         items = [(index, {"key": layer.keys, "value": layer.values}) for index, layer in enumerate(value.layers)]
     elif value is None:
         items = []
@@ -59,7 +62,7 @@ def flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def map_tensors(change: Callable[[str, Any], Any], value: Any, path: str = "") -> Any:
-    """The same nesting with `change(name, tensor)` for each tensor. Anything else stays as it is."""
+    """Returns the same structure with each tensor replaced by `change(name, tensor)`. Other values are kept."""
 
     def inner(key: object, item: Any) -> Any:
         return map_tensors(change, item, f"{path}.{key}" if path else str(key))

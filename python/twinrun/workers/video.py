@@ -1,4 +1,4 @@
-"""Videos through the user's cv2, for an installed twinrun, which holds no FFmpeg. It answers as workers/video does."""
+"""The video worker for an installed twinrun, which does not bundle FFmpeg and uses the user's cv2."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ def describe() -> dict[str, Any]:
 
 
 class VideoSession:
+    """A video file whose runs decode frames, with the same inputs and outputs as in workers/video/main.cpp."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self.info = {"settings": {"frames": f"{self._open().get(cv2.CAP_PROP_FRAME_COUNT):.0f}"}}

@@ -1,4 +1,4 @@
-"""The worker's end of the wire. src/protocol holds the other end."""
+"""The worker's side of the protocol in docs/protocol.md. src/protocol implements twinrun's side."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ PROTOCOL_VERSION = 1
 PREFIX = struct.Struct("=4sI")
 MAGIC = b"TWIN"
 ALIGNMENT = 64
-# Linux's numbers. A Python that was built against an old C library, as conda's is, lacks them and memfd_create.
+# These are Linux's constants. A Python that was built against an old C library, as conda's is, defines neither them
+# nor os.memfd_create.
 MFD_CLOEXEC_AND_SEALABLE = 1 | 2
 F_ADD_SEALS = 1033
 SEAL_SIZE_AND_CONTENT = 2 | 4 | 8
@@ -30,11 +31,11 @@ Array = NDArray[Any]
 
 
 class InputError(Exception):
-    """The user's mistake, not the runtime's."""
+    """An error in what the user gave, as opposed to a failure of the runtime."""
 
 
 class StageError(Exception):
-    """A failure in a step of loading that has a name of its own, such as "compile"."""
+    """A failure in a named stage of loading a model, such as "import" or "compile"."""
 
     def __init__(self, stage: str, message: str) -> None:
         super().__init__(message)
@@ -43,7 +44,7 @@ class StageError(Exception):
 
 @dataclass
 class Tensor:
-    """NumPy has no bfloat16, so `array` holds that type's bits as uint16."""
+    """A named tensor in a message. NumPy has no bfloat16, so `array` holds that type's bits as uint16."""
 
     name: str
     dtype: str
@@ -52,6 +53,8 @@ class Tensor:
 
 @dataclass
 class Request:
+    """A message from twinrun to a worker."""
+
     type: str
     text: str = ""
     options: list[tuple[str, str]] = field(default_factory=list)
@@ -71,7 +74,7 @@ def check_type(name: str, dtype: str) -> None:
 
 
 def to_array(tensor: Tensor) -> Array:
-    """bfloat16 needs ml_dtypes, which every runtime that has the type brings along."""
+    """Returns the tensor's array. bfloat16 needs ml_dtypes, which the runtimes that take such arrays depend on."""
     if tensor.dtype == "bfloat16":
         return tensor.array.view(importlib.import_module("ml_dtypes").bfloat16)
     return tensor.array
@@ -98,7 +101,7 @@ def _text(value: str | list[int]) -> str:
 
 
 def _read_tensor(entry: dict[str, Any], memory: int | None) -> Tensor:
-    # A copy of its own, since a model may write to its inputs.
+    # The bytes are copied out of the shared file, since a model may write to its inputs.
     array = np.empty(math.prod(entry["shape"]), "uint16" if entry["dtype"] == "bfloat16" else entry["dtype"])
     rest, offset = array.view(np.uint8).data, entry["offset"]
     while memory is not None and len(rest):
@@ -110,6 +113,8 @@ def _read_tensor(entry: dict[str, Any], memory: int | None) -> Tensor:
 
 
 class Channel:
+    """Receives requests and sends replies on a Unix socket. The tensors' bytes travel in an attached file."""
+
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
 
@@ -124,7 +129,7 @@ class Channel:
         return bytes(data)
 
     def receive(self) -> Request:
-        """Raises EOFError when twinrun has gone."""
+        """Waits for the next request. Raises EOFError if twinrun has closed the connection."""
         descriptors: list[int] = []
         try:
             magic, length = PREFIX.unpack(self._read(PREFIX.size, descriptors))
