@@ -13,7 +13,7 @@
 namespace twinrun {
 namespace {
 
-// After bytes that are no message, nothing that follows can be trusted.
+// Exits on a malformed message, since there is no way to find where the next one starts.
 std::optional<Message> next_request(Channel& channel) {
   try {
     return channel.receive();
@@ -71,7 +71,7 @@ int serve(int argc, char** argv, const std::function<std::unique_ptr<Runtime>(co
     reply.tensors = memory.place(std::move(reply.tensors), request->released);
     if (!channel.send(reply)) break;
   }
-  // The runtimes' own teardown is slow, and sometimes crashes.
+  // Exit without running destructors, since the runtimes' teardown is slow and sometimes crashes.
   _exit(0);
 }
 

@@ -8,19 +8,20 @@
 
 namespace twinrun {
 
-// A runtime's library, opened. It holds one model at a time.
+// An inference library that has been opened and can load models. A worker keeps one model loaded at a time.
 class Runtime {
  public:
   virtual ~Runtime() = default;
   virtual SessionInfo describe() = 0;
-  // The outputs of the session's run need stay valid only as long as their Tensors do.
+  // The session's outputs may be views of the runtime's memory, provided that each Tensor keeps that memory alive.
   virtual std::unique_ptr<Session> load(const Message& request) = 0;
 };
 
-// usage: WORKER LIBRARY. Returns the exit status.
+// A worker's main function: answers requests until twinrun closes the socket. The one command-line argument is the path
+// of the runtime's library, which is passed to `open`. Returns an exit status only if the worker was started wrongly.
 int serve(int argc, char** argv, const std::function<std::unique_ptr<Runtime>(const std::string& library)>& open);
 
-// A shared library that stays loaded to the end: runtimes do not survive being unloaded.
+// A shared library opened with dlopen. It is never closed, since runtimes crash when they are unloaded.
 class Library {
  public:
   explicit Library(std::string path);

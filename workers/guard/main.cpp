@@ -1,10 +1,12 @@
-// Outlives twinrun just long enough to clean up after it, however twinrun ends.
+// A small program that cleans up after twinrun, even if twinrun is killed.
 //
-//   guard run BYTES PROGRAM ARGUMENT...   runs the program, within that memory unless it is 0, and ends all of it
-//   guard remove FOLDER                   removes the folder
-//   guard finally PROGRAM ARGUMENT...     runs the program only then
+// Descriptor 4 is a pipe whose writing end only twinrun holds. The pipe closes when twinrun closes that end or dies,
+// and that is the signal to clean up.
 //
-// Descriptor 4 is a pipe that only twinrun can write to, so it closes when twinrun lets go or dies.
+//   guard run BYTES PROGRAM ARGUMENT...   Runs the program at once. Kills it and its descendants when the pipe closes,
+//                                         when it exits, or when they use more than BYTES of memory (0 for no limit).
+//   guard remove FOLDER                   Removes the folder when the pipe closes.
+//   guard finally PROGRAM ARGUMENT...     Runs the program when the pipe closes.
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -24,14 +26,14 @@
 namespace {
 
 constexpr int socket_fd = 3;
-constexpr int lifeline_fd = 4;
-constexpr int cannot_run = 127;
-constexpr int over_memory = 250;
+constexpr int parent_pipe_fd = 4;
+constexpr int status_cannot_run = 127;
+constexpr int status_over_memory = 250;
 constexpr int memory_poll_ms = 20;
 
-// The sum of the peaks of what descends from a process. A limit on address space would stop runtimes that reserve far
-// more than they use, as CUDA does.
-uint64_t peak_bytes_below(const std::string& pid) {
+// Adds up the peak resident memory of a process's descendants. The guard polls this in place of limiting the address
+// space, which would stop runtimes such as CUDA that reserve far more than they use.
+uint64_t peak_bytes_of_descendants(const std::string& pid) {
   uint64_t bytes = 0;
   std::error_code gone;
   for (std::filesystem::directory_iterator task("/proc/" + pid + "/task", gone), end; task != end;
@@ -42,7 +44,7 @@ uint64_t peak_bytes_below(const std::string& pid) {
       for (std::string line; std::getline(status, line);) {
         if (line.starts_with("VmHWM:")) bytes += std::strtoull(&line[6], nullptr, 10) * 1024;
       }
-      bytes += peak_bytes_below(child);
+      bytes += peak_bytes_of_descendants(child);
     }
   }
   return bytes;
@@ -54,14 +56,15 @@ void kill_children() {
     const auto pid = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
     std::string stat;
     if (pid <= 0 || !std::getline(std::ifstream(entry.path() / "stat"), stat, '\0')) continue;
-    // "PID (NAME) S PARENT ...", where NAME may hold anything.
+    // The file reads "PID (NAME) STATE PARENT ...". NAME may contain parentheses, so search from the end.
     const size_t parent_at = stat.rfind(')') + 4;
     if (parent_at < stat.size() && std::strtol(&stat[parent_at], nullptr, 10) == getpid()) kill(pid, SIGKILL);
   }
 }
 
-// Descendants that left the process group become children of this process as their parents die.
-void end_descendants(pid_t child) {
+// Kills the child's process group, then any descendant that left the group. The guard is a subreaper, so those become
+// its own children when their parents die.
+void kill_descendants(pid_t child) {
   kill(-child, SIGKILL);
   waitpid(child, nullptr, 0);
   while (waitpid(-1, nullptr, WNOHANG) >= 0) {
@@ -78,39 +81,39 @@ pid_t start(char** command, const sigset_t& blocked) {
     sigprocmask(SIG_UNBLOCK, &blocked, nullptr);
     execvp(command[0], command);
     std::perror(command[0]);
-    _exit(cannot_run);
+    _exit(status_cannot_run);
   }
   if (child > 0) setpgid(child, child);
   return child;
 }
 
-int run(uint64_t most_bytes, char** command, const sigset_t& blocked) {
+int run(uint64_t memory_limit, char** command, const sigset_t& blocked) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const int signals = signalfd(-1, &blocked, SFD_CLOEXEC);
   const pid_t child = start(command, blocked);
-  if (child < 0) return cannot_run;
+  if (child < 0) return status_cannot_run;
   close(socket_fd);
-  std::array<pollfd, 2> watched = {{{lifeline_fd, POLLIN, 0}, {signals, POLLIN, 0}}};
+  std::array<pollfd, 2> watched = {{{parent_pipe_fd, POLLIN, 0}, {signals, POLLIN, 0}}};
   siginfo_t ended{};
   while (ended.si_pid == 0) {
-    if (most_bytes > 0 && peak_bytes_below(std::to_string(getpid())) > most_bytes) {
-      end_descendants(child);
-      return over_memory;
+    if (memory_limit > 0 && peak_bytes_of_descendants(std::to_string(getpid())) > memory_limit) {
+      kill_descendants(child);
+      return status_over_memory;
     }
-    if (poll(watched.data(), watched.size(), most_bytes > 0 ? memory_poll_ms : -1) <= 0) continue;
+    if (poll(watched.data(), watched.size(), memory_limit > 0 ? memory_poll_ms : -1) <= 0) continue;
     signalfd_siginfo received{};
     if (watched[0].revents != 0 || read(signals, &received, sizeof received) < 0 || received.ssi_signo != SIGCHLD)
       break;
-    // Not reaped yet, so that its id still names its process group.
+    // WNOWAIT leaves the child unreaped, so that its id cannot be reused before its process group is killed.
     waitid(P_PID, static_cast<id_t>(child), &ended, WEXITED | WNOHANG | WNOWAIT);
   }
-  end_descendants(child);
+  kill_descendants(child);
   if (ended.si_pid == 0) return 128 + SIGKILL;
   return ended.si_code == CLD_EXITED ? ended.si_status : 128 + ended.si_status;
 }
 
 int remove_folder(const char* folder) {
-  // A program that is being ended may still add a file.
+  // Removal is retried, since a program that is still being killed may add a file meanwhile.
   for (int attempt = 0; attempt < 5; ++attempt) {
     std::error_code error;
     std::filesystem::remove_all(folder, error);
@@ -123,7 +126,7 @@ int remove_folder(const char* folder) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc < 3 || fcntl(lifeline_fd, F_SETFD, FD_CLOEXEC) != 0) {
+  if (argc < 3 || fcntl(parent_pipe_fd, F_SETFD, FD_CLOEXEC) != 0) {
     std::fputs("This program is started by twinrun, and is of no use alone.\n", stderr);
     return 2;
   }
@@ -134,9 +137,9 @@ int main(int argc, char** argv) {
   const std::string_view task = argv[1];
   if (task == "run") return run(std::strtoull(argv[2], nullptr, 10), argv + 3, blocked);
   char byte = 0;
-  while (read(lifeline_fd, &byte, 1) < 0 && errno == EINTR) {
+  while (read(parent_pipe_fd, &byte, 1) < 0 && errno == EINTR) {
   }
   if (task == "remove") return remove_folder(argv[2]);
   execvp(argv[2], argv + 2);
-  return cannot_run;
+  return status_cannot_run;
 }

@@ -10,15 +10,16 @@
 
 namespace twinrun::ort {
 
-// The functions of a release are a prefix of the header's, so one that is newer than `version` must not be called.
+// The loaded library's table of functions. An older release has only the first part of the table that the header
+// declares, so a function that was added after `version` must not be called.
 struct Api {
   const OrtApi* functions = nullptr;
   uint32_t version = 0;
 
   const OrtApi* operator->() const { return functions; }
-  // Throws the status, if there is one.
+  // Throws an Error with the status's message, unless the status is null, which means success.
   void check(OrtStatus* status) const;
-  // A view of the value's memory. `what` names it in errors.
+  // Returns a Tensor that shares the value's memory and keeps `owner` alive. `what` names the value in errors.
   Tensor view(const OrtValue* value, std::string_view what, std::shared_ptr<const void> owner = nullptr) const;
 };
 

@@ -1,4 +1,4 @@
-// The ONNX Runtime worker.
+// The worker that runs models on ONNX Runtime.
 #include <algorithm>
 #include <map>
 
@@ -14,6 +14,7 @@ namespace {
 
 constexpr uint32_t oldest_version = 16;
 
+// The options of a load request.
 struct Config {
   std::string opt = "all";
   std::string provider = "CPU";
@@ -25,7 +26,7 @@ struct Config {
   std::map<std::string, std::string> entries;
 };
 
-// twinrun has checked the keys and the values.
+// The options need no validation here, since twinrun checks them before it sends them.
 Config read_config(const Api& api, const std::vector<Option>& options) {
   Config config;
   // Several workers share the cores, and a spinning thread would slow the others.
@@ -64,6 +65,7 @@ std::shared_ptr<OrtSessionOptions> session_options(const Api& api, const Config&
   return owned;
 }
 
+// A model that is loaded in an ONNX Runtime session.
 class OrtModel : public Session {
  public:
   OrtModel(Api api, OrtEnv* env, const Message& request, SessionInfo info) : api_(api), info_(std::move(info)) {
@@ -87,7 +89,7 @@ class OrtModel : public Session {
   const SessionInfo& info() const override { return info_; }
 
   Tensors run(const Tensors& inputs) override {
-    const std::vector<OrtValue*> results = execute(feed_of(inputs));
+    const std::vector<OrtValue*> results = execute(run_arguments(inputs));
     std::vector<std::shared_ptr<OrtValue>> owned;
     for (OrtValue* result : results) owned.emplace_back(result, api_->ReleaseValue);
     Tensors outputs;
@@ -97,7 +99,7 @@ class OrtModel : public Session {
   }
 
   std::function<void()> bind(const Tensors& inputs) override {
-    return [this, feed = feed_of(inputs)] { std::ranges::for_each(execute(feed), api_->ReleaseValue); };
+    return [this, arguments = run_arguments(inputs)] { std::ranges::for_each(execute(arguments), api_->ReleaseValue); };
   }
 
   std::vector<LayerTime> profile(const Tensors& inputs, size_t runs) override {
@@ -107,33 +109,33 @@ class OrtModel : public Session {
   }
 
  private:
-  // It points into the tensors that it was made from.
-  struct Feed {
+  // The arguments of one call to Run. They point into the input tensors, which must outlive them.
+  struct RunArguments {
     std::vector<std::shared_ptr<OrtValue>> owned;
     std::vector<const OrtValue*> values;
     std::vector<const char*> input_names;
     std::vector<const char*> output_names;
   };
 
-  Feed feed_of(const Tensors& inputs) const {
-    Feed feed;
+  RunArguments run_arguments(const Tensors& inputs) const {
+    RunArguments arguments;
     for (const auto& [name, tensor] : inputs) {
       OrtValue* value = nullptr;
       api_.check(api_->CreateTensorWithDataAsOrtValue(
           memory_.get(), const_cast<std::byte*>(tensor.data()), tensor.nbytes(), tensor.shape().data(),
           tensor.shape().size(), static_cast<ONNXTensorElementDataType>(to_onnx_type(tensor.dtype())), &value));
-      feed.owned.emplace_back(value, api_->ReleaseValue);
-      feed.input_names.push_back(name.c_str());
-      feed.values.push_back(value);
+      arguments.owned.emplace_back(value, api_->ReleaseValue);
+      arguments.input_names.push_back(name.c_str());
+      arguments.values.push_back(value);
     }
-    for (const std::string& name : output_names_) feed.output_names.push_back(name.c_str());
-    return feed;
+    for (const std::string& name : output_names_) arguments.output_names.push_back(name.c_str());
+    return arguments;
   }
 
-  std::vector<OrtValue*> execute(const Feed& feed) const {
-    std::vector<OrtValue*> results(feed.output_names.size(), nullptr);
-    api_.check(api_->Run(session_.get(), nullptr, feed.input_names.data(), feed.values.data(), feed.values.size(),
-                         feed.output_names.data(), results.size(), results.data()));
+  std::vector<OrtValue*> execute(const RunArguments& arguments) const {
+    std::vector<OrtValue*> results(arguments.output_names.size(), nullptr);
+    api_.check(api_->Run(session_.get(), nullptr, arguments.input_names.data(), arguments.values.data(),
+                         arguments.values.size(), arguments.output_names.data(), results.size(), results.data()));
     return results;
   }
 
@@ -150,7 +152,7 @@ class OrtModel : public Session {
     }
   }
 
-  // A provider that takes no node would make this a test of the CPU under another name.
+  // Nodes that a provider does not support fall back to the CPU. If all of them do, the provider is not being tested.
   void check_placement(const std::string& provider) {
     const auto placement = node_placement(api_, session_.get());
     if (placement.empty()) return;
@@ -169,6 +171,7 @@ class OrtModel : public Session {
   std::vector<std::string> output_names_;
 };
 
+// The ONNX Runtime library, opened at the newest API version that both it and the header support.
 class OnnxRuntime : public Runtime {
  public:
   explicit OnnxRuntime(const std::string& path) : library_(path) {

@@ -7,7 +7,7 @@
 namespace twinrun::ort {
 namespace {
 
-// The kernel has no state of its own, so the operator stands in for it.
+// The definition of the Perturb operator. A kernel needs only the Api, so this object also serves as every kernel.
 struct PerturbOperator : OrtCustomOp {
   Api api;
 };
@@ -42,11 +42,11 @@ OrtStatus* compute(void* kernel, OrtKernelContext* context) {
 OrtCustomOpDomain* make_domain(const Api& api) {
   static PerturbOperator op{};
   op.api = api;
-  op.version = 16;  // The first with kernels that return a status.
+  op.version = 16;  // This is the first API version whose kernels can return a status.
   op.GetName = [](const OrtCustomOp*) { return "Perturb"; };
   op.GetExecutionProviderType = [](const OrtCustomOp*) { return "CPUExecutionProvider"; };
   op.GetInputTypeCount = [](const OrtCustomOp*) -> size_t { return 3; };
-  // An undefined type stands for any, and passes from the input to the output.
+  // UNDEFINED lets the first input have any type, and ONNX Runtime gives the output the same type.
   op.GetInputType = [](const OrtCustomOp*, size_t index) {
     return index == 0 ? ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED : ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
   };

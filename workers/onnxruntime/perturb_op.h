@@ -1,4 +1,4 @@
-// Perturb(x, rounding, site): the operator that src/graph/perturb.cpp puts into a model.
+// The custom operator Perturb(x, rounding, site), which src/graph/perturb.cpp inserts to add rounding noise.
 #pragma once
 
 #include "onnxruntime/api.h"

@@ -1,4 +1,4 @@
-// ONNX Runtime's profiler, which writes a trace file.
+// Reads each layer's time from the trace file that ONNX Runtime's profiler writes.
 #pragma once
 
 #include "onnxruntime/api.h"
@@ -7,7 +7,7 @@
 namespace twinrun::ort {
 
 void start_profile(const Api& api, OrtSessionOptions* options);
-// The mean over the last `runs` runs. There was one more before them, which is left out.
+// Returns each layer's mean time. The session must have made one warm-up run, which is left out, and then `runs` runs.
 std::vector<LayerTime> end_profile(const Api& api, OrtSession* session, size_t runs);
 
 }  // namespace twinrun::ort

@@ -14,12 +14,14 @@ std::string short_name(std::string name) {
   return name;
 }
 
+// A provider's options as the parallel arrays that the C API takes.
 struct OptionLists {
   std::vector<const char*> keys;
   std::vector<const char*> values;
 };
 
-// CUDA, TensorRT and oneDNN each have four functions of their own in place of the general one.
+// CUDA, TensorRT and oneDNN cannot be added with the generic SessionOptionsAppendExecutionProvider. Each has its own
+// options type, with functions to create, update, append and release it.
 template <typename Options, typename Update, typename Append>
 void append_typed(const Api& api, OrtSessionOptions* session_options, const OptionLists& lists,
                   OrtStatus* (*create)(Options**), Update update, Append append, void (*release)(Options*)) {
@@ -72,7 +74,7 @@ void append_provider(const Api& api, OrtSessionOptions* session_options, const s
     append_typed(api, session_options, lists, api->CreateDnnlProviderOptions, api->UpdateDnnlProviderOptions,
                  api->SessionOptionsAppendExecutionProvider_Dnnl, api->ReleaseDnnlProviderOptions);
   } else {
-    // Older releases know only the short name, and spell this one in capitals.
+    // Older releases accept only a provider's short name, and spell XNNPACK's in capitals.
     const std::string spelled = name == "Xnnpack" ? "XNNPACK" : name;
     api.check(api->SessionOptionsAppendExecutionProvider(session_options, spelled.c_str(), lists.keys.data(),
                                                          lists.values.data(), lists.keys.size()));
@@ -96,7 +98,7 @@ void keep_full_precision(const std::string& name, ProviderOptions& options) {
   if (name == "CUDA") options["use_tf32"] = "0";
   if (name != "Tensorrt") return;
   for (const char* key : {"trt_fp16_enable", "trt_bf16_enable", "trt_int8_enable"}) options.erase(key);
-  // This provider has no option for TF32.
+  // The TensorRT provider has no option for TF32, so it is turned off through NVIDIA's environment variable.
   setenv(tf32_override, "0", 1);
 }
 

@@ -1,4 +1,4 @@
-// Execution providers: a missing one is an error, never a silent fall back to the CPU.
+// Selects and configures execution providers. A missing provider is an error, and never falls back to the CPU.
 #pragma once
 
 #include <map>
@@ -11,17 +11,17 @@ namespace twinrun::ort {
 
 using ProviderOptions = std::map<std::string, std::string>;
 
-// Names come without "ExecutionProvider".
+// The names are returned without the suffix "ExecutionProvider".
 std::vector<std::string> available_providers(const Api& api);
-// The library's own spelling of what the user typed.
+// Returns the library's spelling of the provider that the user named, in any case. Throws if there is no such provider.
 std::string find_provider(const Api& api, const std::string& asked);
 void append_provider(const Api& api, OrtSessionOptions* session_options, const std::string& name,
                      const ProviderOptions& options);
-// The precision that the provider computes in, where that is not the model's own.
+// The precision that the provider computes in, or nothing if it keeps the model's own.
 std::optional<Precision> provider_precision(const std::string& name, const ProviderOptions& options);
-// Keeps the provider at the model's precision.
+// Turns off the settings with which the provider would compute below the model's precision.
 void keep_full_precision(const std::string& name, ProviderOptions& options);
-// How many nodes each provider took. Empty before release 1.24, which cannot tell.
+// Counts the nodes assigned to each provider. The result is empty for releases before 1.24, which do not report this.
 std::map<std::string, size_t> node_placement(const Api& api, const OrtSession* session);
 
 }  // namespace twinrun::ort

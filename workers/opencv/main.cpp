@@ -1,4 +1,4 @@
-// The OpenCV worker. cv::dnn has no C API, so this one is linked against its runtime.
+// The worker that runs models on OpenCV. cv::dnn has no C API, so it is linked in and not opened with dlopen.
 #include <opencv2/dnn.hpp>
 
 #include "common/serve.h"
@@ -8,7 +8,7 @@
 namespace twinrun {
 namespace {
 
-// cv::dnn computes everything in float32, indices too.
+// Converts an input to float32, in which cv::dnn computes everything, even indices.
 cv::Mat to_mat(const NamedTensor& named) {
   const Tensor values = astype(named.tensor, DType::float32);
   if (!is_float(named.tensor.dtype()) && !identical(astype(values, named.tensor.dtype()), named.tensor)) {
@@ -27,9 +27,10 @@ Tensor from_mat(const cv::Mat& mat) {
   return Tensor::copy_of(DType::float32, values.empty() ? Shape{0} : shape, values.data);
 }
 
-// Its messages nest, and each level starts with a path on the machine that built it.
+// Runs `work`, and rethrows an OpenCV exception with a shorter message. OpenCV nests its messages, and starts each
+// level with a source path from the machine that built it.
 template <typename Work>
-auto plainly(const Work& work) {
+auto with_short_errors(const Work& work) {
   try {
     return work();
   } catch (const cv::Exception& error) {
@@ -42,11 +43,12 @@ auto plainly(const Work& work) {
   }
 }
 
+// An ONNX model that is loaded in cv::dnn.
 class CvModel : public Session {
  public:
   CvModel(const Message& request, SessionInfo info)
       : net_(cv::dnn::readNetFromONNX(request.text)), names_(request.output_names), info_(std::move(info)) {
-    // Named, since a build with OpenVINO may hand the whole model to that by default.
+    // An OpenCV that was built with OpenVINO may run the whole model on OpenVINO unless the back end is set.
     net_.setPreferableBackend(cv::dnn::DNN_BACKEND_OPENCV);
     net_.setPreferableTarget(cv::dnn::DNN_TARGET_CPU);
     info_.settings["opt"] = "all";
@@ -65,7 +67,7 @@ class CvModel : public Session {
   Tensors run(const Tensors& inputs) override {
     for (const NamedTensor& input : inputs) net_.setInput(to_mat(input), input.name);
     std::vector<cv::Mat> results;
-    plainly([&] { net_.forward(results, names_); });
+    with_short_errors([&] { net_.forward(results, names_); });
     Tensors outputs;
     for (size_t i = 0; i < results.size(); ++i) outputs.push_back({names_.at(i), from_mat(results[i])});
     return outputs;
@@ -77,13 +79,14 @@ class CvModel : public Session {
   SessionInfo info_;
 };
 
+// The OpenCV library that this worker is linked against.
 class OpenCv : public Runtime {
  public:
   SessionInfo describe() override {
     return {.version = cv::getVersionString(), .device = "CPU", .precision = Precision::fp32};
   }
   std::unique_ptr<Session> load(const Message& request) override {
-    return plainly([&] { return std::make_unique<CvModel>(request, describe()); });
+    return with_short_errors([&] { return std::make_unique<CvModel>(request, describe()); });
   }
 };
 

@@ -1,4 +1,4 @@
-// The OpenVINO worker.
+// The worker that runs models on OpenVINO.
 #include <algorithm>
 #include <array>
 #include <map>
@@ -15,13 +15,14 @@ constexpr const char* precision_property = "INFERENCE_PRECISION_HINT";
 constexpr std::array<std::pair<Precision, std::string_view>, 3> precision_names = {
     {{Precision::fp32, "f32"}, {Precision::fp16, "f16"}, {Precision::bf16, "bf16"}}};
 
+// The options of a load request.
 struct Config {
   std::string device = "CPU";
   std::vector<std::string> plugins;
   std::map<std::string, std::string> properties;
 };
 
-// twinrun has checked the keys and the values.
+// The options need no validation here, since twinrun checks them before it sends them.
 Config read_config(const std::vector<Option>& options) {
   Config config;
   for (const auto& [key, value] : options) {
@@ -50,23 +51,26 @@ std::vector<std::string> available_devices(const Api& api, const ov_core_t* core
   return names;
 }
 
-// The function is variadic, and reads as many of its arguments as it is told to.
+// ov_core_compile_model takes the properties as variadic arguments, whose number must be fixed at compile time. So this
+// always passes a full array, and `count` tells the function how many of them to read.
 template <size_t... Index>
 ov_status_e compile_with(const Api& api, const ov_core_t* core, const ov_model_t* model, const Config& config,
                          ov_compiled_model_t** compiled, std::index_sequence<Index...>) {
-  std::array<const char*, sizeof...(Index)> words{};
-  if (config.properties.size() * 2 > words.size()) fail_input("openvino takes at most {} properties", words.size() / 2);
+  std::array<const char*, sizeof...(Index)> arguments{};
+  if (config.properties.size() * 2 > arguments.size())
+    fail_input("openvino takes at most {} properties", arguments.size() / 2);
   size_t count = 0;
   for (const auto& [key, value] : config.properties) {
-    words[count++] = key.c_str();
-    words[count++] = value.c_str();
+    arguments[count++] = key.c_str();
+    arguments[count++] = value.c_str();
   }
-  return OV(api, ov_core_compile_model)(core, model, config.device.c_str(), count, compiled, words[Index]...);
+  return OV(api, ov_core_compile_model)(core, model, config.device.c_str(), count, compiled, arguments[Index]...);
 }
 
+// A model that OpenVINO has compiled for one device.
 class OvModel : public Session {
  public:
-  // A core of its own, so that one model's plugins do not reach the next.
+  // Each model gets its own core, so that the plugins loaded for one model do not affect the next.
   OvModel(const Api& api, const Message& request) : api_(api), core_(make_core(api)) {
     const Config config = read_config(request.options);
     compile(request.text, config);
@@ -106,7 +110,8 @@ class OvModel : public Session {
   }
 
   std::function<void()> bind(const Tensors& inputs) override {
-    // The first request is kept warm; further ones are for runs in flight beside it.
+    // Reuse the session's request, which is already warm, unless another bound run holds it. Runs that are in flight
+    // together each need their own.
     const auto request = request_.use_count() == 1 ? request_ : make_request();
     set_inputs(request.get(), inputs);
     return [this, request, infer = OV(api_, ov_infer_request_infer)] { api_.check(infer(request.get())); };
@@ -115,7 +120,7 @@ class OvModel : public Session {
   std::vector<LayerTime> profile(const Tensors& inputs, size_t runs) override {
     const std::function<void()> step = bind(inputs);
     for (size_t i = 0; i <= runs; ++i) step();
-    // Its counters are means over all runs so far.
+    // OpenVINO's counters already hold the mean over all runs so far.
     ov_profiling_info_list_t list{};
     api_.check(OV(api_, ov_infer_request_get_profiling_info)(request_.get(), &list));
     std::vector<LayerTime> layers;
@@ -160,10 +165,11 @@ class OvModel : public Session {
   std::optional<std::string> property(const char* key) const {
     char* value = nullptr;
     if (OV(api_, ov_compiled_model_get_property)(compiled_.get(), key, &value) != OK) return std::nullopt;
-    return api_.take(value);
+    return api_.take_string(value);
   }
 
-  // A tensor that stands for several in the ONNX file has all their names, and the C API gives only one.
+  // OpenVINO may merge several ONNX tensors into one that has all their names, and the C API returns an arbitrary one
+  // of those. So the ports are named by position from the ONNX file where possible.
   std::vector<Port> ports(decltype(ov_compiled_model_inputs_size)* size_of,
                           decltype(ov_compiled_model_input_by_index)* port_at,
                           const std::vector<std::string>& onnx_names) const {
@@ -189,6 +195,7 @@ class OvModel : public Session {
   SessionInfo info_;
 };
 
+// The OpenVINO library, opened through its C API.
 class OpenVino : public Runtime {
  public:
   explicit OpenVino(const std::string& path) : api_(path) {}

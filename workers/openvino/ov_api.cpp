@@ -10,7 +10,7 @@
 namespace twinrun::ov {
 namespace {
 
-// In the order of DType.
+// OpenVINO's element type for each DType, in the order of that enum.
 constexpr std::array<ov_element_type_e, 13> type_codes = {F64, F32, F16, BF16, I8,  I16,    I32,
                                                           I64, U8,  U16, U32,  U64, BOOLEAN};
 
@@ -24,7 +24,8 @@ Api::Api(const std::string& path) : library_(path) {
   OV(*this, ov_version_free)(&version);
   if (version_ < "2024.6") fail_runtime("{} is release {}; 2024.6 or later is needed", path, version_);
 
-  // Releases up to 2025.0 number the types one higher. Ask which type the header's F64 is: 8 bytes or 4.
+  // Releases up to 2025.0 number the element types one higher than the header does, so they read its F64 as F32. The
+  // size of a one-element tensor shows which numbering this library uses.
   int64_t one = 1;
   ov_tensor_t* probe = nullptr;
   size_t bytes = 0;
@@ -40,7 +41,7 @@ void Api::check(ov_status_e status) const {
   fail_runtime("{}", message != nullptr ? message : OV(*this, ov_get_error_info)(status));
 }
 
-std::string Api::take(char* text) const {
+std::string Api::take_string(char* text) const {
   std::string copy = text;
   OV(*this, ov_free)(text);
   return copy;
@@ -54,7 +55,7 @@ std::optional<DType> Api::dtype_of(ov_element_type_e type) const {
 
 std::string Api::port_name(const ov_output_const_port_t* port) const {
   char* name = nullptr;
-  return OV(*this, ov_port_get_any_name)(port, &name) == OK ? take(name) : "";
+  return OV(*this, ov_port_get_any_name)(port, &name) == OK ? take_string(name) : "";
 }
 
 Port Api::describe(const ov_output_const_port_t* port) const {

@@ -8,11 +8,12 @@
 #include "common/serve.h"
 #include "twinrun/tensor.h"
 
-// A function of the loaded library, with the type that the header gives it.
+// Looks up a function in the loaded library, and gives it the type that the header declares.
 #define OV(api, name) (api).library().function<decltype(name)>(#name)
 
 namespace twinrun::ov {
 
+// The loaded library, with conversions between its tensors and ports and twinrun's.
 class Api {
  public:
   explicit Api(const std::string& path);
@@ -22,11 +23,11 @@ class Api {
   // Throws the library's last message, unless the status is OK.
   void check(ov_status_e status) const;
   // Copies a string that the library allocated, and frees it.
-  std::string take(char* text) const;
+  std::string take_string(char* text) const;
 
   std::string port_name(const ov_output_const_port_t* port) const;
   Port describe(const ov_output_const_port_t* port) const;
-  // Both copy: the library may write to its inputs, and reuses the memory of its outputs.
+  // Both conversions copy the data, since the library may write to its inputs and reuses the memory of its outputs.
   std::shared_ptr<ov_tensor_t> to_library(const Tensor& tensor) const;
   Tensor from_library(const ov_tensor_t* tensor, std::string_view what) const;
 

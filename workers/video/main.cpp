@@ -1,4 +1,4 @@
-// Decodes videos. It is a process of its own since codecs crash on damaged files, and are slow to load.
+// The worker that decodes videos. It is a separate process because codecs are slow to load and crash on damaged files.
 #include <algorithm>
 #include <cstring>
 
@@ -17,6 +17,7 @@ cv::VideoCapture open_video(const std::string& path) {
   return capture;
 }
 
+// A video file, presented as a session whose runs decode frames.
 class Video : public Session {
  public:
   explicit Video(std::string path) : path_(std::move(path)), capture_(open_video(path_)) {
@@ -25,8 +26,9 @@ class Video : public Session {
 
   const SessionInfo& info() const override { return info_; }
 
-  // Takes ascending frame numbers. Gives the true number of frames, then those asked for that exist, as BGR.
-  // It never seeks: that is not exact in most codecs, and only reading to the end shows a wrong header.
+  // The input lists frame numbers in ascending order. The outputs are the true number of frames, then each requested
+  // frame that exists, as BGR. The whole file is read without seeking, since seeking is inexact in most codecs, and the
+  // frame count in the header may be wrong.
   Tensors run(const Tensors& inputs) override {
     if (!capture_.isOpened()) capture_ = open_video(path_);
     const auto wanted = inputs.at(0).tensor.values<int64_t>();
@@ -50,6 +52,7 @@ class Video : public Session {
   SessionInfo info_;
 };
 
+// OpenCV's video decoding, presented as a runtime that loads videos in place of models.
 class Decoder : public Runtime {
  public:
   SessionInfo describe() override { return {.version = cv::getVersionString()}; }
