@@ -53,7 +53,7 @@ class Box {
 
 // The precision with which the numbers in a text file were printed. Trailing zeros are often dropped, so these are the
 // largest counts that any number showed.
-struct Printing {
+struct PrintedPrecision {
   int decimals = INT16_MIN;
   int digits = 0;  // Significant digits. Zero for numbers that did not come from text.
   size_t count = 0;
@@ -70,11 +70,11 @@ struct BoxSet {
   std::vector<BoxList> frames;
   // KITTI's axes: y points down and is that of the box's bottom, and the ground is the x-z plane.
   bool camera_axes = false;
-  std::array<Printing, 4> printing;  // By FieldKind.
-  std::vector<std::string> notes;    // Remarks for the user on parts of the files that were not read.
+  std::array<PrintedPrecision, 4> printing;  // By FieldKind.
+  std::vector<std::string> notes;            // Remarks for the user on parts of the files that were not read.
 
-  Printing& printing_of(Field field) { return printing[static_cast<size_t>(kind_of(field))]; }
-  const Printing& printing_of(Field field) const { return printing[static_cast<size_t>(kind_of(field))]; }
+  PrintedPrecision& printing_of(Field field) { return printing[static_cast<size_t>(kind_of(field))]; }
+  const PrintedPrecision& printing_of(Field field) const { return printing[static_cast<size_t>(kind_of(field))]; }
 };
 
 }  // namespace twinrun

@@ -14,7 +14,7 @@ namespace twinrun {
 namespace {
 
 // JSON keeps no trailing zeros, so values that look coarser than a hundredth may be round by chance.
-void note_decimals(Printing& printing, double value) {
+void note_decimals(PrintedPrecision& printing, double value) {
   printing.digits = 17;
   printing.decimals = std::max(printing.decimals, 2);
   const auto is_whole = [](double scaled) { return std::abs(scaled - std::round(scaled)) <= 1e-13 * std::abs(scaled); };

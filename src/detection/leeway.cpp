@@ -14,8 +14,8 @@ double network_error(Precision precision) {
   return precision <= Precision::fp32 ? 2e-4 : precision <= Precision::fp16 ? 0.02 : 0.1;
 }
 
-double printed_step(const Printing& printing, double value) {
-  if (printing.decimals == Printing{}.decimals) return 0;
+double printed_step(const PrintedPrecision& printing, double value) {
+  if (printing.decimals == PrintedPrecision{}.decimals) return 0;
   const double magnitude = std::abs(value) / std::min(printing.scale, 1.0);
   const double last_digit = magnitude > 0 ? std::floor(std::log10(magnitude)) + 1 - printing.digits : -INFINITY;
   return printing.scale * std::pow(10.0, std::max<double>(-printing.decimals, last_digit));
@@ -53,7 +53,7 @@ double Leeway::at(Precision precision, const Box& box, Field field) const {
                                  size * (precision > Precision::fp32 ? 0.25 : 0.01));
   double leeway = network_error(precision) * size + stored;
   for (const auto& side : printing_) {
-    const Printing& printing = side[static_cast<size_t>(kind)];
+    const PrintedPrecision& printing = side[static_cast<size_t>(kind)];
     // Round numbers in a short file look like coarse printing, which must not excuse a real difference.
     const double coarsest = kind > FieldKind::space ? 0.01 : printing.count < 40 ? size / 20 : size;
     leeway += std::min(printed_step(printing, value), coarsest) / 2;

@@ -26,7 +26,7 @@ class Leeway {
  private:
   double at(Precision precision, const Box& box, Field field) const;
 
-  std::array<std::array<Printing, 4>, 2> printing_;
+  std::array<std::array<PrintedPrecision, 4>, 2> printing_;
   Precision precision_;
 };
 

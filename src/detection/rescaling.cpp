@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "metrics/bootstrap.h"
+#include "core/median.h"
 
 namespace twinrun {
 namespace {
@@ -44,11 +44,6 @@ std::vector<BoxPair> likely_pairs(const Matching& matching, const MatchedFrame& 
     }
   }
   return pairs;
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return quantile(values, 0.5);
 }
 
 // By medians, so that clipped boxes and wrong pairs do not pull at it.

@@ -105,7 +105,7 @@ bool is_header(const Row& row) {
          std::ranges::none_of(row.cells, [](const std::string& cell) { return number_in(cell).has_value(); });
 }
 
-void note_printing(Printing& printing, std::string_view number) {
+void note_printing(PrintedPrecision& printing, std::string_view number) {
   const size_t exponent = std::min(number.find_first_of("eE"), number.size());
   const size_t point = std::min(number.find('.'), exponent);
   const size_t first = std::min(number.find_first_of("123456789"), exponent);

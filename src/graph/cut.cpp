@@ -170,7 +170,7 @@ Model cut(const Model& model, const NodeSet& nodes, const std::vector<Port>& inp
   return Model(std::move(part));
 }
 
-Model exposing(const Model& model, const std::vector<std::string>& tensors) {
+Model with_extra_outputs(const Model& model, const std::vector<std::string>& tensors) {
   Storage storage = model.storage();
   for (const std::string& tensor : tensors) {
     if (model.is_output(tensor)) continue;

@@ -31,7 +31,7 @@ Model cut(const Model& model, const NodeSet& nodes, const std::vector<Port>& inp
           const Tensors& frozen = {});
 
 // The whole model, with these tensors as outputs after its own.
-Model exposing(const Model& model, const std::vector<std::string>& tensors);
+Model with_extra_outputs(const Model& model, const std::vector<std::string>& tensors);
 
 // The model with its local functions inlined, or nullopt if it has none.
 std::optional<Model> inlined(const Model& model);

@@ -136,7 +136,7 @@ InputLimits input_limits(const Model& model, const std::string& input) {
           limits.index_bound = std::min(*rows, limits.index_bound.value_or(*rows));
       } else if (node.op == "Log" || node.op == "Sqrt" || node.op == "Reciprocal" || (second && node.op == "Div")) {
         limits.positive = true;
-      } else if (only_moves(node) || node.op == "Cast") {
+      } else if (only_rearranges(node) || node.op == "Cast") {
         open.insert(open.end(), node.outputs.begin(), node.outputs.end());
       }
     }

@@ -139,7 +139,7 @@ bool leaves_fp16_range(const Model& model, size_t node, const Ranges& ranges) {
   };
   // A tiny bias may underflow, because it would be lost in its sum anyway. Other tiny values, such as an epsilon,
   // matter.
-  const bool has_bias = is_product(model.nodes()[node]);
+  const bool has_bias = is_matmul_or_conv(model.nodes()[node]);
   return std::ranges::any_of(operands.inputs,
                              [&](int input) { return leaves(proto.input(input), has_bias && input == 2); }) ||
          std::ranges::any_of(operands.outputs, [&](int output) { return leaves(proto.output(output), false); });

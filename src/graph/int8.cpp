@@ -50,7 +50,7 @@ class Int8Writer {
   Model write() {
     for (size_t i = 0; i < model_.nodes().size(); ++i) {
       onnx::NodeProto node = editor_.original(i);
-      if (placement_.is_int8[i] && is_product(model_.nodes()[i])) quantize_weights(model_.nodes()[i], node);
+      if (placement_.is_int8[i] && is_matmul_or_conv(model_.nodes()[i])) quantize_weights(model_.nodes()[i], node);
       for (std::string& input : *node.mutable_input()) {
         if (placement_.quantized_reads.contains({i, input})) input = add_qdq(input);
       }

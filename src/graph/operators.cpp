@@ -12,21 +12,21 @@ bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
 
 }  // namespace
 
-bool only_moves(const Node& node) {
+bool only_rearranges(const Node& node) {
   return is_one_of(
       node, {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice", "Split",
              "Concat", "Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "Dropout"});
 }
 
 bool is_exact(const Node& node) {
-  return only_moves(node) || node.op.find("Sequence") != std::string::npos || node.op.starts_with("Optional") ||
+  return only_rearranges(node) || node.op.find("Sequence") != std::string::npos || node.op.starts_with("Optional") ||
          is_one_of(node, {"Pad",   "Where",  "Relu",    "Clip",          "Abs",       "Neg",       "Sign",
                           "Max",   "Min",    "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "TopK",
                           "Floor", "Ceil",   "Round",   "Compress",      "Trilu",     "Constant",  "ConstantOfShape",
                           "Range", "OneHot", "EyeLike", "Unique",        "Hardmax",   "ZipMap"});
 }
 
-bool is_product(const Node& node) { return is_one_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul"}); }
+bool is_matmul_or_conv(const Node& node) { return is_one_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul"}); }
 
 bool is_random(const Node& node) {
   return node.op.starts_with("Random") || is_one_of(node, {"Bernoulli", "Multinomial"});

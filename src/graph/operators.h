@@ -6,11 +6,11 @@
 namespace twinrun::graph {
 
 // The node only rearranges, selects or repeats elements.
-bool only_moves(const Node& node);
+bool only_rearranges(const Node& node);
 // The node adds no rounding error, as when its results are elements of its inputs.
 bool is_exact(const Node& node);
 // A convolution or a matrix product.
-bool is_product(const Node& node);
+bool is_matmul_or_conv(const Node& node);
 bool is_random(const Node& node);
 bool reads_shape_only(const Node& node);
 // The node takes floats and quantizes them.

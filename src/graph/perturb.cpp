@@ -80,7 +80,7 @@ class Instrumenter {
       });
       for (int input = 0; input < proto.input_size(); ++input) {
         const bool quantized = input == 0 && quantizes(node);
-        const bool is_weight = weights_ && is_product(node) && !proto.input(input).empty() &&
+        const bool is_weight = weights_ && is_matmul_or_conv(node) && !proto.input(input).empty() &&
                                !data.contains(node.inputs[static_cast<size_t>(input)]);
         if (!quantized && !is_weight) continue;
         const std::string noisy = fresh_name();
@@ -107,7 +107,7 @@ class Instrumenter {
     for (size_t i = nodes.size(); i-- > 0;) {
       const Node& node = nodes[i];
       const bool passes_on =
-          (only_moves(node) || node.op == "Cast") &&
+          (only_rearranges(node) || node.op == "Cast") &&
           std::ranges::any_of(node.outputs, [&](const auto& output) { return control.contains(output); });
       for (size_t input = 0; input < node.inputs.size(); ++input) {
         if (passes_on || is_control_input(node, input)) control.insert(node.inputs[input]);
@@ -148,7 +148,7 @@ class Instrumenter {
   float summed_terms(const Node& node) const {
     // A typical length of a sum is assumed where the weights do not give the real one.
     constexpr float unknown = 256;
-    if (!is_product(node)) {
+    if (!is_matmul_or_conv(node)) {
       const bool sums =
           node.op.starts_with("Reduce") || node.op == "GlobalAveragePool" || node.op == "Einsum" || node.op == "CumSum";
       return sums ? unknown : 0;

@@ -33,7 +33,7 @@ class Placer {
  public:
   Placer(const Model& model, const PrecisionPlan& plan) : model_(model), nodes_(model.nodes()), plan_(plan) {
     placement_.is_int8 = placement_.excluded_from_fp16 = can_follow_ = std::vector<bool>(nodes_.size());
-    for (size_t i = 0; i < nodes_.size(); ++i) is_layer_.push_back(is_layer(model, i));
+    for (size_t i = 0; i < nodes_.size(); ++i) is_layer_.push_back(is_weighted_layer(model, i));
   }
 
   Placement place() {
@@ -76,7 +76,7 @@ class Placer {
     const Node& seen = nodes_[node];
     const bool is_int8 =
         is_layer_[node] ? allows(node) : can_follow_[node] && placement_.quantized.contains(result_of(node));
-    if (is_layer_[node] ? is_int8 || plan_.as_among_int8
+    if (is_layer_[node] ? is_int8 || plan_.assumes_int8_consumers
                         : allows(node) && !reads_shape_only(seen) && leads_to_int8(node))
       feeds_int8_.insert(seen.reads.begin(), seen.reads.end());
     if (!is_int8) return;
@@ -100,7 +100,7 @@ class Placer {
   // quantization error may be the reason it was kept in float, and ONNX Runtime would quantize the layer too.
   void choose_reads(size_t node) {
     const Node& reader = nodes_[node];
-    if (is_layer_[node] || !allows(node) || (plan_.as_among_int8 && keeps_quant_params(reader))) return;
+    if (is_layer_[node] || !allows(node) || (plan_.assumes_int8_consumers && keeps_quant_params(reader))) return;
     for (const std::string& input : reader.inputs) {
       if (!placement_.quantized.contains(input)) continue;
       // TensorRT fuses a residual Add into the Conv before it, if the other branch is quantized.

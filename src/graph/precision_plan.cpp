@@ -5,9 +5,10 @@
 
 namespace twinrun::graph {
 
-bool is_layer(const Model& model, size_t node) {
+bool is_weighted_layer(const Model& model, size_t node) {
   const Node& seen = model.nodes()[node];
-  if (!is_product(seen) || seen.constant || !seen.domain.empty() || seen.inputs.size() < 2 || seen.outputs.empty())
+  if (!is_matmul_or_conv(seen) || seen.constant || !seen.domain.empty() || seen.inputs.size() < 2 ||
+      seen.outputs.empty())
     return false;
   std::string weights = seen.inputs[1];
   auto source = model.producer(weights);
@@ -27,14 +28,14 @@ std::set<std::string> quantized_tensors(const Model& model, const PrecisionPlan&
   return place_qdq(model, plan).quantized;
 }
 
-Model lowered(const Model& model, const PrecisionPlan& plan, const Ranges& ranges) {
+Model apply_precision_plan(const Model& model, const PrecisionPlan& plan, const Ranges& ranges) {
   const Placement placement = place_qdq(model, plan);
   std::set<std::string> fp16_nodes;
   for (size_t i = 0; i < model.nodes().size(); ++i) {
     if (plan.levels[i] == Precision::fp16 && !placement.excluded_from_fp16[i]) fp16_nodes.insert(model.nodes()[i].name);
   }
   const Model quantized = placement.quantized.empty() ? model : to_int8(model, placement, ranges, plan);
-  return fp16_nodes.empty() ? quantized : to_fp16(quantized, fp16_nodes, plan.imitates_fp16);
+  return fp16_nodes.empty() ? quantized : to_fp16(quantized, fp16_nodes, plan.simulates_fp16);
 }
 
 }  // namespace twinrun::graph

@@ -19,21 +19,21 @@ using Ranges = std::map<std::string, Range>;
 
 // The precision of each node of a model, and how to quantize.
 struct PrecisionPlan {
-  // One precision for each node. For a node that is not a layer (see is_layer), int8 means that it may follow the
-  // layers around it into int8.
+  // One precision for each node. For a node that is not a layer (see is_weighted_layer), int8 means that it may follow
+  // the layers around it into int8.
   std::vector<Precision> levels;
   bool symmetric = false;
   int weight_bits = 8;
   // Quantizes the results of int8 layers as if the layers after them were int8 too. When one layer is tested alone,
   // that error is part of its cost.
-  bool as_among_int8 = false;
+  bool assumes_int8_consumers = false;
   // Keeps fp16 nodes in fp32, and rounds their inputs and outputs to fp16. CPU runtimes run real fp16 nodes in fp32 and
   // skip the rounding between them.
-  bool imitates_fp16 = false;
+  bool simulates_fp16 = false;
 };
 
 // Whether the node is a convolution or a matrix product of a float32 activation and stored weights.
-bool is_layer(const Model& model, size_t node);
+bool is_weighted_layer(const Model& model, size_t node);
 bool can_be_fp16(const Model& model, size_t node);
 // Whether the node reads or produces a tensor that would overflow or underflow in fp16, as far as the ranges tell.
 bool leaves_fp16_range(const Model& model, size_t node, const Ranges& ranges);
@@ -41,7 +41,7 @@ bool leaves_fp16_range(const Model& model, size_t node, const Ranges& ranges);
 // The activations that get a Q/DQ pair.
 std::set<std::string> quantized_tensors(const Model& model, const PrecisionPlan& plan);
 
-// The model must come from ready_to_lower(). Its inputs, outputs and node names stay as they are.
-Model lowered(const Model& model, const PrecisionPlan& plan, const Ranges& ranges);
+// The model must come from prepare_for_quantization(). Its inputs, outputs and node names stay as they are.
+Model apply_precision_plan(const Model& model, const PrecisionPlan& plan, const Ranges& ranges);
 
 }  // namespace twinrun::graph

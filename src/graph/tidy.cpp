@@ -93,7 +93,7 @@ bool has_old_opset(const Model& model) {
   return standard_opset(model.storage().proto).value_or(oldest_opset) < oldest_opset;
 }
 
-Model ready_to_lower(const Model& model) {
+Model prepare_for_quantization(const Model& model) {
   Storage storage = inlined(model).value_or(model).storage();
   raise_opset(storage.proto, oldest_opset);
   return with_folded_norms(with_named_nodes(Model(std::move(storage))));

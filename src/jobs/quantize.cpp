@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "core/median.h"
 #include "core/progress.h"
 #include "core/text.h"
 #include "core/url.h"
@@ -244,8 +245,8 @@ class Job {
     for (const Laps& each : laps) {
       if (each.error) return result_.notes.push_back("The models could not be timed: " + each.error->message);
     }
-    result_.latency_ms_before = 1000 * median_of(laps[0].runs_s());
-    result_.latency_ms_after = 1000 * median_of(laps[1].runs_s());
+    result_.latency_ms_before = 1000 * median(laps[0].runs_s());
+    result_.latency_ms_after = 1000 * median(laps[1].runs_s());
     result_.speed = speed_over(laps[0], laps[1]);
     if (result_.speed->value < 1)
       result_.notes.push_back(fmt::format("{} is {} on this machine with {}: what it buys here is size.",

@@ -5,11 +5,6 @@
 
 namespace twinrun {
 
-double median_of(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values.empty() ? NAN : quantile(values, 0.5);
-}
-
 Interval median_interval(std::vector<double> values) {
   std::ranges::sort(values);
   // How many values lie below the median is binomial. So many at each end may be left out.

@@ -1,14 +1,12 @@
-// Medians of times, and how sure they are.
+// How sure the median of measured times is.
 #pragma once
 
 #include "metrics/bootstrap.h"
 
 namespace twinrun {
 
-// NaN if there are no values.
-double median_of(std::vector<double> values);
-
-// It holds the true median at least 95 times in 100, whatever the distribution. NaN with fewer than six values.
+// An interval that holds the true median at least 95 times in 100, whatever the distribution. Its ends are NaN if there
+// are fewer than six values.
 Interval median_interval(std::vector<double> values);
 
 }  // namespace twinrun

@@ -60,7 +60,7 @@ void Calibrator::watch(const ModelOnBackend& watcher, const std::set<std::string
   std::vector<std::string> inner;
   std::ranges::copy_if(tensors, std::back_inserter(inner),
                        [&](const auto& tensor) { return model.producer(tensor).has_value(); });
-  Runner runner(watcher.with(graph::exposing(model, inner)));
+  Runner runner(watcher.with(graph::with_extra_outputs(model, inner)));
   size_t done = 0;
   feeder_.for_each(samples, [&](const Feed& feed) {
     report_progress(options_.settings.progress, "Calibrating", std::min(done, samples.size()), samples.size());

@@ -114,7 +114,7 @@ LevelChoices read_levels(const fs::path& path, const graph::Model& model) {
   for (const Setting& entry : layers->entries()) {
     const auto& [nodes, level] = groups.emplace_back(nodes_named(entry, model), level_of(entry));
     if (level == Precision::int8 &&
-        std::ranges::none_of(nodes, [&](size_t node) { return graph::is_layer(model, node); }))
+        std::ranges::none_of(nodes, [&](size_t node) { return graph::is_weighted_layer(model, node); }))
       entry.fail(
           "cannot be int8 by itself: only convolutions and matrix products with stored weights can, and the nodes "
           "between them follow");

@@ -20,7 +20,7 @@ Subject read_subject(const ModelOnBackend& side, const LevelFiles& files) {
         side.model.string());
   // Through a file, so that folded weights stay on disk like the others. An open file outlives its folder.
   const Scratch scratch;
-  graph::ready_to_lower(flat).save(scratch.path() / "model.onnx");
+  graph::prepare_for_quantization(flat).save(scratch.path() / "model.onnx");
   Subject subject{.side = side.with(graph::Model::load(scratch.path() / "model.onnx")), .symmetric = files.symmetric};
   if (!files.levels.empty()) subject.choices = read_levels(files.levels, subject.side.onnx());
   if (!files.statistics.empty()) subject.calibration = read_statistics(files.statistics, subject.side.onnx());
@@ -32,7 +32,7 @@ std::vector<size_t> lowerable_nodes(const graph::Model& model, Precision usual) 
   const std::set<std::string> shapes = graph::shape_tensors(model);
   std::erase_if(nodes, [&](size_t index) {
     const graph::Node& node = model.nodes()[index];
-    if (usual != Precision::fp16) return !graph::is_layer(model, index);
+    if (usual != Precision::fp16) return !graph::is_weighted_layer(model, index);
     return graph::is_exact(node) || node.op == "Cast" || shapes.contains(node.outputs.front()) ||
            !graph::can_be_fp16(model, index);
   });
@@ -44,7 +44,7 @@ graph::PrecisionPlan Subject::lowering(const Reverted& reverted) const {
   graph::PrecisionPlan lowering{.symmetric = symmetric, .weight_bits = calibration.weight_bits};
   for (size_t i = 0; i < model.nodes().size(); ++i) {
     Precision level = choices.usual.value();
-    if (level == Precision::fp32 && !graph::is_layer(model, i)) level = Precision::int8;
+    if (level == Precision::fp32 && !graph::is_weighted_layer(model, i)) level = Precision::int8;
     if (level == Precision::fp16 && graph::leaves_fp16_range(model, i, calibration.ranges)) level = Precision::fp32;
     lowering.levels.push_back(reverted.contains(i)        ? Precision::fp32
                               : choices.named.contains(i) ? choices.named.at(i)
@@ -54,7 +54,7 @@ graph::PrecisionPlan Subject::lowering(const Reverted& reverted) const {
 }
 
 graph::Model Subject::model(const Reverted& reverted) const {
-  return graph::lowered(side.onnx(), lowering(reverted), calibration.ranges);
+  return graph::apply_precision_plan(side.onnx(), lowering(reverted), calibration.ranges);
 }
 
 bool Subject::lowers_any() const {

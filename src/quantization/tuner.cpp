@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <future>
 
+#include "core/median.h"
 #include "core/progress.h"
-#include "metrics/timing.h"
 
 namespace twinrun {
 
@@ -21,9 +21,9 @@ Scorer Tuner::score(const std::shared_ptr<Runner>& runner, graph::PrecisionPlan 
   const std::string& device = runner->info().device;
   if (std::ranges::count(lowering.levels, Precision::fp16) == 0 || (!device.empty() && !device.starts_with("CPU")))
     return real;
-  lowering.imitates_fp16 = true;
+  lowering.simulates_fp16 = true;
   const Scorer imitated = study_.score(std::make_shared<Runner>(
-      watcher_.with(graph::lowered(subject_.side.onnx(), lowering, subject_.calibration.ranges))));
+      watcher_.with(graph::apply_precision_plan(subject_.side.onnx(), lowering, subject_.calibration.ranges))));
   return imitated.values(study_.all()) < real.values(study_.all()) ? imitated : real;
 }
 
@@ -37,7 +37,7 @@ const Scorer& Tuner::scorer_of(const Reverted& reverted) {
   step.drop = drop(reverted, study_.search_part());
   step.drop_on_all = drop(reverted, study_.all());
   step.latency_ms =
-      1000 * median_of(runner->time(timed_inputs_, {.most_runs = 500, .most_s = 0.2, .settle_s = 0.02}).runs_s);
+      1000 * median(runner->time(timed_inputs_, {.most_runs = 500, .most_s = 0.2, .settle_s = 0.02}).runs_s);
   return scorer;
 }
 
@@ -50,7 +50,7 @@ std::vector<size_t> Tuner::rank(const Probe& probe) {
   const graph::PrecisionPlan whole = subject_.lowering();
   const std::vector<size_t> lowerable = lowerable_nodes(model, subject_.choices.usual.value());
   graph::PrecisionPlan none = whole;
-  none.as_among_int8 = none.imitates_fp16 = true;
+  none.assumes_int8_consumers = none.simulates_fp16 = true;
   std::vector<size_t> ranked;
   for (const size_t node : lowerable) {
     if (whole.levels[node] != Precision::fp32 && !subject_.choices.named.contains(node)) ranked.push_back(node);
@@ -59,7 +59,7 @@ std::vector<size_t> Tuner::rank(const Probe& probe) {
   const auto harm_of = [&](size_t node) {
     graph::PrecisionPlan alone = none;
     alone.levels[node] = whole.levels[node];
-    return probe.error_of(graph::lowered(model, alone, subject_.calibration.ranges));
+    return probe.error_of(graph::apply_precision_plan(model, alone, subject_.calibration.ranges));
   };
   // Two at a time: loading a model keeps only one core busy.
   for (size_t i = 0; i < ranked.size(); i += 2) {

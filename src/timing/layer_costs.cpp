@@ -27,7 +27,7 @@ size_t product_before(const graph::Model& model, size_t node) {
   std::optional<size_t> at = node;
   for (int steps = 0; at && steps < 6; ++steps) {
     const graph::Node& seen = model.nodes()[*at];
-    if (graph::is_product(seen)) return *at;
+    if (graph::is_matmul_or_conv(seen)) return *at;
     const auto input = std::ranges::find_if(seen.reads, [&](const auto& read) { return !model.is_constant(read); });
     at = input == seen.reads.end() ? std::nullopt : model.producer(*input);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "core/median.h"
 #include "core/progress.h"
 
 namespace twinrun {
@@ -73,7 +74,7 @@ class Race {
     usual_s_[i] = laps_[i].first_run_s = time(i, {}).runs_s.front();
     if (plan_.warmup == 0) return;
     const TimingRequest usual = {.most_runs = 100 * most_runs_in_block, .most_s = 0.3, .in_flight = plan_.in_flight};
-    usual_s_[i] = median_of(
+    usual_s_[i] = median(
         time(i, plan_.warmup ? TimingRequest{.most_runs = *plan_.warmup, .in_flight = plan_.in_flight} : usual).runs_s);
   }
 
@@ -93,7 +94,7 @@ class Race {
 
   void add_block(size_t i, const TimingRequest& request) {
     const Timing& block = laps_[i].blocks.emplace_back(time(i, request));
-    laps_[i].costs_s.push_back(plan_.in_flight == 1 ? median_of(block.runs_s)
+    laps_[i].costs_s.push_back(plan_.in_flight == 1 ? median(block.runs_s)
                                                     : block.wall_s / static_cast<double>(block.runs_s.size()));
   }
 
@@ -135,8 +136,8 @@ double Laps::wall_s() const {
 // Runs that follow each other share the machine's mood, so only blocks count as independent.
 Estimate Laps::median_s() const {
   std::vector<double> medians;
-  for (const Timing& block : blocks) medians.push_back(median_of(block.runs_s));
-  return around(median_of(runs_s()), median_interval(medians));
+  for (const Timing& block : blocks) medians.push_back(median(block.runs_s));
+  return around(median(runs_s()), median_interval(medians));
 }
 
 std::vector<Laps> race(const std::vector<Racer>& racers, const RacePlan& plan, const Progress& progress) {
@@ -147,7 +148,7 @@ Estimate speed_over(const Laps& first, const Laps& other) {
   std::vector<double> ratios;
   for (size_t round = 0; round < std::min(first.costs_s.size(), other.costs_s.size()); ++round)
     ratios.push_back(first.costs_s[round] / other.costs_s[round]);
-  return around(median_of(ratios), median_interval(ratios));
+  return around(median(ratios), median_interval(ratios));
 }
 
 bool is_different(const Estimate& speed) {

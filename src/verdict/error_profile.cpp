@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/arrays.h"
+#include "core/median.h"
 #include "core/rounding.h"
 #include "verdict/policy.h"
 
@@ -18,13 +19,6 @@ constexpr size_t band_count = 2048 / 3 + 1;
 
 size_t band_of(double magnitude) { return (std::bit_cast<uint64_t>(magnitude) >> 52) / 3; }
 int level_of(size_t band) { return static_cast<int>(band) + 1 - exponent_bias / 3; }
-
-double median_of(std::vector<double> values) {
-  if (values.empty()) return 0;
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
 
 // Evenly spaced positions whose elements are finite and not zero.
 std::vector<size_t> sampled_positions(const Tensor& reference) {
@@ -44,7 +38,7 @@ double typical_magnitude(const Tensor& reference, const std::vector<size_t>& pos
   std::vector<double> magnitudes;
   magnitudes.reserve(positions.size());
   for (const size_t position : positions) magnitudes.push_back(std::abs(item(reference, position)));
-  return median_of(magnitudes);
+  return upper_median(magnitudes);
 }
 
 // `differences(first, reference values, out)` fills `out` with the size of the difference at each position.
@@ -78,7 +72,7 @@ ErrorProfile gather(const Tensor& reference, const std::vector<size_t>& position
     for (; position != positions.end() && *position < first + count; ++position)
       sampled.push_back(sizes[*position - first]);
   }
-  ErrorProfile result{.median = sampled.size() < policy::fewest_elements_for_median ? 0 : median_of(sampled)};
+  ErrorProfile result{.median = sampled.size() < policy::fewest_elements_for_median ? 0 : upper_median(sampled)};
   Sums total;
   for (size_t band = 0; band < band_count; ++band) {
     if (!sums[band].used) continue;

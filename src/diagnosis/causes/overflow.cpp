@@ -53,7 +53,7 @@ void name_first_node(ProvedCause& cause, const CheckRun& check_run) {
   if (!side.can_cut()) return;
   const graph::Model& model = side.onnx();
   const std::vector<std::string> tensors = graph::inner_tensors(model);
-  const Tensors values = Runner(side.with(graph::exposing(model, tensors)))
+  const Tensors values = Runner(side.with(graph::with_extra_outputs(model, tensors)))
                              .run(check_run.accumulator.failed_samples().front().sample.tensors);
   for (const std::string& name : tensors) {
     const Tensor& value = at(values, name);

@@ -58,7 +58,7 @@ std::optional<ProvedCause> tied_indices_cause(CheckRun& check_run, const std::st
   const std::string& scores_name = node->inputs[0];
   const bool is_input = !reference.onnx().producer(scores_name);
   const ModelOnBackend exposed =
-      is_input ? reference : reference.with(graph::exposing(reference.onnx(), {scores_name}));
+      is_input ? reference : reference.with(graph::with_extra_outputs(reference.onnx(), {scores_name}));
   Runner runner(exposed);
   Perturber perturber(exposed, exposed, settings);
   for (const FailedSample& each : check_run.accumulator.failed_samples()) {

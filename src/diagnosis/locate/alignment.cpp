@@ -89,7 +89,7 @@ Alignment Aligner::align(const Tensors& given, bool any_order) {
   for (const auto& [name, value] : alignment.values) {
     // Whatever a wrong Transpose gives is the reference's values in some order.
     const auto producer = model.producer(name);
-    const bool computed = producer && !graph::only_moves(model.nodes()[*producer]);
+    const bool computed = producer && !graph::only_rearranges(model.nodes()[*producer]);
     if (auto counterpart = find_counterpart(value, any_order && computed)) alignment.counterparts[name] = *counterpart;
   }
   std::vector<std::string> open;

@@ -86,7 +86,7 @@ std::vector<std::string> node_differences(const graph::Model& reference, const g
   std::vector<std::string> found;
   add_attribute_differences(found, graph::effective_attributes(reference, *twin),
                             graph::effective_attributes(test, node));
-  const bool folded = twin != step.rbegin() && graph::is_product(ours);
+  const bool folded = twin != step.rbegin() && graph::is_matmul_or_conv(ours);
   for (size_t i = 0; i < std::min(ours.inputs.size(), theirs.inputs.size()); ++i) {
     const auto expected = reference.constant(theirs.inputs[i]);
     const auto got = test.constant(ours.inputs[i]);

@@ -254,7 +254,7 @@ class ExportSearch {
   Finding unproved(const Alignment& strict) {
     const Alignment loose = aligner_.align(given_, true);
     const Alignment& now = loose.diverging.empty() ? strict : loose;
-    const auto computes = [&](size_t index) { return !graph::only_moves(model().nodes()[index]); };
+    const auto computes = [&](size_t index) { return !graph::only_rearranges(model().nodes()[index]); };
     const auto first = std::ranges::find_if(now.diverging, computes);
     Culprit culprit = culprit_of(now, group_of(now, first == now.diverging.end() ? now.diverging.front() : *first));
     culprit.noise_ratio = NAN;

@@ -6,7 +6,7 @@
 namespace twinrun {
 
 ModelOnBackend expose_all(const ModelOnBackend& side) {
-  return side.with(graph::exposing(side.onnx(), graph::inner_tensors(side.onnx())));
+  return side.with(graph::with_extra_outputs(side.onnx(), graph::inner_tensors(side.onnx())));
 }
 
 Recorder::Recorder(const ModelOnBackend& side) : runner_(expose_all(side)) {}
