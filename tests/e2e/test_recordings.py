@@ -37,7 +37,7 @@ def test_diff_reaches_the_verdict_of_compare(net, case):
 
 
 def test_a_recording_of_format_version_1_opens():
-    stored = Path(__file__).with_name("recording_v1")
+    stored = Path(__file__).with_name("released") / "recording_v1"
     np.save("y.npy", np.tanh(np.float32([[0.5, -1.25, 2, 0.125]])))
     assert twinrun("diff", stored, "y.npy", "--precision", "fp16", expect="match").outputs[0]["bound"] in (
         "measured",

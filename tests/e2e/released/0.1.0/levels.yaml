@@ -1,0 +1,5 @@
+version: 1
+default: int8
+layers:
+  "conv": fp32
+  "logits": int8
