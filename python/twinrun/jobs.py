@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from twinrun.live import LiveObjects
-from twinrun.options import Options, PathLike, to_flags
+from twinrun.options import InspectOptions, Options, PathLike, Reports, to_flags
 from twinrun.program import execute
 from twinrun.results import InputError, Result
 from twinrun.samples import Samples
@@ -97,11 +97,11 @@ def diff(reference: PathLike, other: PathLike, **options: Unpack[Options]) -> Re
     return _run_command("diff", {"reference": reference, "other": other}, None, options)
 
 
-def inspect(model: PathLike) -> Result:
+def inspect(model: PathLike, **options: Unpack[InspectOptions]) -> Result:
     """Describes a model. Its inputs, outputs, operators and precision are in the result's `json`."""
-    return _run_command("inspect", {"model": model}, None, {})
+    return _run_command("inspect", {"model": model}, None, options)
 
 
-def backends() -> Result:
+def backends(**options: Unpack[Reports]) -> Result:
     """Lists the back ends, and whether each is available, in the result's `json`."""
-    return _run_command("backends", {}, None, {})
+    return _run_command("backends", {}, None, options)

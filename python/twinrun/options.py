@@ -17,11 +17,20 @@ class Reports(TypedDict, total=False):
     markdown: PathLike
 
 
-class _DownloadOptions(TypedDict, total=False):
-    """Where downloads are cached, whether they are allowed, and how long to wait."""
+class _CacheUse(TypedDict, total=False):
+    """Where downloads are cached, and whether they are allowed."""
 
     cache_dir: PathLike
     offline: bool
+
+
+class InspectOptions(Reports, _CacheUse, total=False):
+    """The options of `inspect`."""
+
+
+class _DownloadOptions(_CacheUse, total=False):
+    """The same, and how long to wait."""
+
     timeout: float
 
 
