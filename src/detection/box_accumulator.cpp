@@ -58,7 +58,7 @@ void BoxAccumulator::add_side(const std::string& sample, const Tensors& outputs,
         if (scores != nullptr) box.set(Field::score, item(*scores, picture * rows + box.line - 1));
         if (labels != nullptr) box.label = label_text(item(*labels, picture * rows + box.line - 1));
       }
-      // How ONNX and OpenVINO mark the rows that fill up a fixed size.
+      // ONNX and OpenVINO pad an output of fixed size with rows whose class or picture number is -1.
       std::erase_if(frame.boxes, [&](const Box& box) { return box.label == "-1" || frame.name == "-1"; });
       frame.name = sample + (batch == 1 ? "" : fmt::format("[{}]", picture)) +
                    (frame.name.empty() ? "" : "[" + frame.name + "]");

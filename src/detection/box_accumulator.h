@@ -1,4 +1,4 @@
-// The outputs that hold detections, gathered over the samples to be compared as sets.
+// Compares the outputs of a model that hold detections as sets of boxes, instead of element by element.
 #pragma once
 
 #include "core/box.h"
@@ -7,14 +7,16 @@
 
 namespace twinrun {
 
+// Collects both sides' boxes from each sample, and matches them all at the end.
 class BoxAccumulator {
  public:
   BoxAccumulator(BoxOutputs outputs, Precision precision) : outputs_(std::move(outputs)), precision_(precision) {}
 
+  // Whether this output holds the boxes, or their scores, labels or count.
   bool takes(const std::string& output) const;
-  // Both sides under the reference's names. Each picture of a batch is a frame.
+  // The tensors of both sides must have the reference's output names. Each picture of a batch becomes a frame.
   void add(const std::string& sample, const Tensors& reference, const Tensors& test);
-  // Null if no outputs hold boxes.
+  // Returns null if the user named no output that holds boxes.
   std::shared_ptr<const BoxComparison> finish() const;
 
  private:

@@ -10,6 +10,7 @@
 
 #include "core/text.h"
 #include "detection/rescaling.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
@@ -23,14 +24,15 @@ void swap_fields(Box& box, Field a, Field b) {
   box.set(b, first);
 }
 
-Correction fixed(Cause cause, std::vector<Field> fields, const std::function<void(Box&)>& apply) {
+// A correction that is the same for every frame, and is fitted to nothing.
+Correction fixed(ProvedCause cause, std::vector<Field> fields, const std::function<void(Box&)>& apply) {
   return {std::move(cause), std::move(fields), [apply](Box& box, size_t) { apply(box); }};
 }
 
 std::vector<Correction> for_corners() {
   const std::vector<Field> corners = {x1, y1, x2, y2};
   const auto reads_as = [&](std::string_view form, bool centred, bool undo) {
-    return fixed({"box_format",
+    return fixed({CauseKind::box_format,
                   fmt::format("{} holds {} where corners are read", undo ? "the reference" : "the test side", form),
                   "Convert one side, or give each side's columns."},
                  corners, [=](Box& box) {
@@ -41,51 +43,53 @@ std::vector<Correction> for_corners() {
                    }
                  });
   };
-  return {
-      fixed({"xy_swapped", "x and y are swapped", "One side writes y1 x1 y2 x2, as TensorFlow's detectors do."},
-            corners, [](Box& box) { swap_fields(box, x1, y1), swap_fields(box, x2, y2); }),
-      fixed({"length_width_swapped", "width and height are swapped", "Check the order of the sizes in the decoding."},
-            corners,
-            [](Box& box) {
-              const double shift = ((box[x2] - box[x1]) - (box[y2] - box[y1])) / 2;
-              for (const auto& [field, sign] : {std::pair{x1, 1}, {x2, -1}, {y1, -1}, {y2, 1}})
-                box.set(field, box[field] + sign * shift);
-            }),
-      reads_as("x, y, width, height", false, false),
-      reads_as("x, y, width, height", false, true),
-      reads_as("a centre and a size", true, false),
-      reads_as("a centre and a size", true, true)};
+  return {fixed({CauseKind::xy_swapped, "x and y are swapped",
+                 "One side writes y1 x1 y2 x2, as TensorFlow's detectors do."},
+                corners, [](Box& box) { swap_fields(box, x1, y1), swap_fields(box, x2, y2); }),
+          fixed({CauseKind::length_width_swapped, "width and height are swapped",
+                 "Check the order of the sizes in the decoding."},
+                corners,
+                [](Box& box) {
+                  const double shift = ((box[x2] - box[x1]) - (box[y2] - box[y1])) / 2;
+                  for (const auto& [field, sign] : {std::pair{x1, 1}, {x2, -1}, {y1, -1}, {y2, 1}})
+                    box.set(field, box[field] + sign * shift);
+                }),
+          reads_as("x, y, width, height", false, false),
+          reads_as("x, y, width, height", false, true),
+          reads_as("a centre and a size", true, false),
+          reads_as("a centre and a size", true, true)};
 }
 
 std::vector<Correction> for_turned_boxes(const Matching& matching) {
   const Field across = matching.camera_axes ? z : y;
   const Field up = matching.camera_axes ? y : z;
-  const auto turn = [](const char* kind, const char* evidence, const char* advice, double factor, double offset) {
+  const auto turn = [](CauseKind kind, const char* evidence, const char* advice, double factor, double offset) {
     return fixed({kind, evidence, advice}, {yaw}, [=](Box& box) { box.set(yaw, box[yaw] * factor + offset); });
   };
   const char* convention = "The two sides measure yaw by different conventions; convert one.";
   std::vector<Correction> found = {
-      fixed({"xy_swapped", fmt::format("x and {} are swapped", to_string(across)),
+      fixed({CauseKind::xy_swapped, fmt::format("x and {} are swapped", to_string(across)),
              "Check the order of the axes, and of the grid's width and height."},
             {x, across}, [=](Box& box) { swap_fields(box, x, across); }),
-      fixed({"length_width_swapped", "length and width are swapped",
+      fixed({CauseKind::length_width_swapped, "length and width are swapped",
              "The length along the heading, dx, comes first; CUDA-PointPillars calls it w."},
             {dx, dy}, [](Box& box) { swap_fields(box, dx, dy); }),
-      turn("yaw_units", "the test side's yaw is in degrees, and the reference's in radians",
+      turn(CauseKind::yaw_units, "the test side's yaw is in degrees, and the reference's in radians",
            "Convert it, or give --degrees test.", pi / 180, 0),
-      turn("yaw_units", "the reference's yaw is in degrees, and the test side's in radians",
+      turn(CauseKind::yaw_units, "the reference's yaw is in degrees, and the test side's in radians",
            "Convert it, or give --degrees ref.", 180 / pi, 0),
-      turn("heading_flipped", "the heading is turned by pi", "Check the direction classifier and its offset.", 1, pi),
-      turn("yaw_convention", "yaw has the other sign", convention, -1, 0),
-      turn("yaw_convention", "yaw is larger by pi/2", convention, 1, -pi / 2),
-      turn("yaw_convention", "yaw is smaller by pi/2", convention, 1, pi / 2),
-      turn("yaw_convention", "yaw is -yaw - pi/2, as between the camera's and the lidar's axes", convention, -1,
-           -pi / 2),
-      turn("yaw_convention", "yaw is pi/2 - yaw: it is measured from the other axis", convention, -1, pi / 2)};
+      turn(CauseKind::heading_flipped, "the heading is turned by pi", "Check the direction classifier and its offset.",
+           1, pi),
+      turn(CauseKind::yaw_convention, "yaw has the other sign", convention, -1, 0),
+      turn(CauseKind::yaw_convention, "yaw is larger by pi/2", convention, 1, -pi / 2),
+      turn(CauseKind::yaw_convention, "yaw is smaller by pi/2", convention, 1, pi / 2),
+      turn(CauseKind::yaw_convention, "yaw is -yaw - pi/2, as between the camera's and the lidar's axes", convention,
+           -1, -pi / 2),
+      turn(CauseKind::yaw_convention, "yaw is pi/2 - yaw: it is measured from the other axis", convention, -1, pi / 2)};
   for (const double sign : {1.0, -1.0}) {
     if (matching.view != View::volume) break;
     const bool at_bottom = (sign > 0) != matching.camera_axes;
-    found.push_back(fixed({"z_origin",
+    found.push_back(fixed({CauseKind::z_origin,
                            fmt::format("{} is that of the box's {} on the test side, and of its {} on the reference",
                                        to_string(up), at_bottom ? "bottom" : "centre", at_bottom ? "centre" : "bottom"),
                            "Shift one side by half the height."},
@@ -94,7 +98,7 @@ std::vector<Correction> for_turned_boxes(const Matching& matching) {
   return found;
 }
 
-// Each class of the test side stands for the reference's class that it most often lies on.
+// Maps each class of the test side to the reference's class that is most often in the same place.
 std::optional<Correction> relabelling(const Matching& matching, const std::vector<MatchedFrame>& frames) {
   std::map<std::string, std::map<std::string, size_t>> votes;
   for (const MatchedFrame& frame : frames) {
@@ -109,11 +113,12 @@ std::optional<Correction> relabelling(const Matching& matching, const std::vecto
     const std::string& target = names[label] =
         std::ranges::max_element(counts, {}, [](const auto& each) { return each.second; })->first;
     targets.insert(target);
-    const auto ours = parse_integer(target);
-    const auto theirs = parse_integer(label);
-    offsets.insert(ours && theirs && std::abs(*ours / 2) < INT32_MAX && std::abs(*theirs / 2) < INT32_MAX
-                       ? std::optional(*theirs - *ours)
-                       : std::nullopt);
+    const auto reference_id = parse_integer(target);
+    const auto test_id = parse_integer(label);
+    // Huge ids are left out, so that the subtraction cannot overflow.
+    const bool are_ids =
+        reference_id && test_id && std::abs(*reference_id / 2) < INT32_MAX && std::abs(*test_id / 2) < INT32_MAX;
+    offsets.insert(are_ids ? std::optional(*test_id - *reference_id) : std::nullopt);
     if (label != target) changes.push_back(fmt::format("{} as {}", target, label));
   }
   if (changes.empty() || targets.size() < names.size()) return std::nullopt;
@@ -121,26 +126,28 @@ std::optional<Correction> relabelling(const Matching& matching, const std::vecto
     box.label = names.contains(box.label) ? names.at(box.label) : box.label;
   };
   if (const auto offset = *offsets.begin(); offset && offsets.size() == 1) {
-    return Correction{{"class_offset", fmt::format("the test side's class ids are off by {:+}", *offset),
+    return Correction{{CauseKind::class_offset, fmt::format("the test side's class ids are off by {:+}", *offset),
                        "One side may count a background class."},
                       {},
                       apply,
                       1};
   }
-  return Correction{{"class_names", "the test side has other ids or names for the classes: " + quoted_list(changes),
-                     "Use one list of classes on both sides."},
-                    {},
-                    apply,
-                    names.size()};
+  return Correction{
+      {CauseKind::class_names, "the test side has other ids or names for the classes: " + quoted_list(changes),
+       "Use one list of classes on both sides."},
+      {},
+      apply,
+      names.size()};
 }
 
 }  // namespace
 
 std::vector<BoxPair> pairs_by_place(const Matching& matching, const Boxes& reference, const Boxes& test) {
   return best_pairs(matching, reference, test, 0, [&](const Box& a, const Box& b) -> std::optional<double> {
-    const Solid ours = matching.flat(a);
-    const double reach = std::max({std::abs(ours.dx), std::abs(ours.dy), 1e-9}) / 2;
-    const double distance = centre_distance(ours, matching.flat(b));
+    const Solid flat = matching.flat(a);
+    const double reach =
+        std::max({std::abs(flat.dx), std::abs(flat.dy), policy::smallest_box_length}) * policy::same_place_share;
+    const double distance = centre_distance(flat, matching.flat(b));
     return distance <= reach ? std::optional(1 - distance / reach / 2) : std::nullopt;
   });
 }

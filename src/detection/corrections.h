@@ -2,21 +2,23 @@
 #pragma once
 
 #include "detection/matching.h"
-#include "twinrun/result.h"
+#include "verdict/causes.h"
 
 namespace twinrun {
 
+// A possible cause, and the change to a box that undoes it.
 struct Correction {
-  Cause cause;                // The evidence says what is wrong; the proof is added to it.
-  std::vector<Field> fields;  // Those that it puts right; none for the class.
+  ProvedCause cause;          // Its evidence says what is wrong. The counts that prove it are appended later.
+  std::vector<Field> fields;  // The fields that it changes. Empty if it changes the class.
   std::function<void(Box& box, size_t frame)> apply;
-  size_t fitted = 0;  // So many boxes agree merely because it was fitted to them.
+  size_t fitted = 0;  // How many boxes would agree only because the correction was fitted to them.
 };
 
-// The mix-ups of conventions that this kind of box allows, and what can be fitted to these frames.
+// The corrections to try: one for each convention that can be mixed up for this kind of box, and those fitted to the
+// frames.
 std::vector<Correction> corrections_for(const Matching& matching, const std::vector<MatchedFrame>& frames);
 
-// Boxes whose centres are near each other, whatever their class, size and heading.
+// Pairs the boxes whose centres are near each other, whatever their class, size and heading.
 std::vector<BoxPair> pairs_by_place(const Matching& matching, const Boxes& reference, const Boxes& test);
 
 }  // namespace twinrun

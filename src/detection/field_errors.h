@@ -1,4 +1,4 @@
-// The spread of the error in each field of the matched boxes.
+// Summarises the error in each field of the matched boxes, and tests it for bias.
 #pragma once
 
 #include "detection/matching.h"
@@ -6,6 +6,6 @@
 
 namespace twinrun {
 
-std::vector<FieldError> field_errors(const Leeway& leeway, std::span<const MatchedFrame> frames);
+std::vector<FieldError> field_errors(const RoundingBounds& rounding, std::span<const MatchedFrame> frames);
 
 }  // namespace twinrun

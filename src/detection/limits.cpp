@@ -2,32 +2,38 @@
 
 #include <algorithm>
 
+#include "verdict/policy.h"
+
 namespace twinrun {
 namespace {
 
-// A limit shows as values that crowd up against a round number and stop there. One extreme value alone may be the very
-// box that was lost. `distances` are the values' distances from an origin beyond the limit.
-std::optional<double> crowded_edge(std::vector<double> distances) {
-  constexpr size_t crowd = 8;
-  if (distances.size() < crowd) return std::nullopt;
-  std::ranges::sort(distances);
-  const double spread = distances[crowd - 1] - distances.front();
-  for (const double grid : {0.05, 0.01, 0.001}) {
-    const double edge = std::floor(distances.front() / grid + 1e-3) * grid;
-    if (spread <= 0.05 && distances.back() - edge > 0.1 && distances.front() - edge <= spread / 2 + 1e-9) return edge;
+// Infers a lower threshold, which shows as values that crowd up against a round number and stop there.
+std::optional<double> inferred_threshold(std::vector<double> values) {
+  if (values.size() < policy::fewest_values_at_threshold) return std::nullopt;
+  std::ranges::sort(values);
+  const double crowd_width = values[policy::fewest_values_at_threshold - 1] - values.front();
+  for (const double step : policy::round_threshold_steps) {
+    const double threshold = std::floor(values.front() / step + policy::threshold_margin_in_steps) * step;
+    if (crowd_width <= policy::widest_crowd_at_threshold &&
+        values.back() - threshold > policy::least_range_past_threshold &&
+        values.front() - threshold <= crowd_width * policy::widest_threshold_gap_share + policy::arithmetic_slack)
+      return threshold;
   }
   return std::nullopt;
 }
 
-std::optional<size_t> cap_of(const Matching& matching, size_t side) {
+// Infers a cap on the number of boxes in a frame.
+
+std::optional<size_t> inferred_cap(const Matching& matching, size_t side) {
   size_t most = 0;
   size_t frames_at_most = 0;
   for (const MatchedFrame& frame : matching.frames) {
     if (frame.boxes[side].size() > most) most = frame.boxes[side].size(), frames_at_most = 0;
     frames_at_most += frame.boxes[side].size() == most ? 1 : 0;
   }
-  const bool is_usual = most >= 50 && most % 50 == 0;
-  return is_usual || (most >= 5 && frames_at_most >= 3) ? std::optional(most) : std::nullopt;
+  const bool is_round = most >= policy::round_box_cap && most % policy::round_box_cap == 0;
+  const bool recurs = most >= policy::smallest_inferred_box_cap && frames_at_most >= policy::fewest_frames_at_box_cap;
+  return is_round || recurs ? std::optional(most) : std::nullopt;
 }
 
 }  // namespace
@@ -38,17 +44,16 @@ std::array<double, 3> centre_of(const Matching& matching, const Box& box) {
   return {solid.x, solid.y, 0};
 }
 
-Limits limits_of(const Matching& matching, size_t side) {
-  // Enough to show NMS at work, and it keeps the pairs of a frame few.
-  constexpr size_t most_for_overlaps = 2000;
-  Limits limits;
+DetectorLimits limits_of(const Matching& matching, size_t side) {
+  DetectorLimits limits;
   std::vector<double> scores;
-  std::vector<double> clearances;
+  std::vector<double> clearances;  // 1 - IoU, for which the NMS threshold is a lower one, as it is for scores.
   for (const MatchedFrame& frame : matching.frames) {
     const Boxes& boxes = frame.boxes[side];
     std::vector<Footprint> prints;
     for (const Box& box : boxes) {
-      if (prints.size() < most_for_overlaps) prints.push_back(footprint(matching.flat(box), is_finite(box) ? 0 : NAN));
+      if (prints.size() < policy::most_boxes_for_overlaps)
+        prints.push_back(footprint(matching.flat(box), is_finite(box) ? 0 : NAN));
       if (!is_finite(box)) continue;
       ++limits.boxes;
       if (box.has(Field::score)) scores.push_back(box[Field::score]);
@@ -68,11 +73,12 @@ Limits limits_of(const Matching& matching, size_t side) {
   }
   if (!scores.empty()) limits.lowest_score = std::ranges::min(scores);
   const BoxRules& rules = matching.rules;
-  limits.score_threshold = rules.score_threshold ? rules.score_threshold : crowded_edge(scores);
+  limits.score_threshold = rules.score_threshold ? rules.score_threshold : inferred_threshold(scores);
   limits.nms_iou = rules.nms_iou;
-  if (const auto clearance = crowded_edge(clearances); clearance > 0.1 && !rules.nms_iou)
+  if (const auto clearance = inferred_threshold(clearances);
+      clearance > policy::least_nms_iou_below_one && !rules.nms_iou)
     limits.nms_iou = 1 - *clearance;
-  limits.max_boxes = rules.max_boxes ? rules.max_boxes : cap_of(matching, side);
+  limits.max_boxes = rules.max_boxes ? rules.max_boxes : inferred_cap(matching, side);
   return limits;
 }
 

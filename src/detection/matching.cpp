@@ -8,11 +8,13 @@
 #include "core/parallel.h"
 #include "core/text.h"
 #include "metrics/assignment.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
 
-// A detector that has no use for KITTI's 3D columns fills them with -1.
+// Whether the boxes have the fields that this view needs. A detector fills the KITTI columns that it does not predict
+// with -1, so there the values must be positive too.
 bool has_view(const BoxSet& set, View view) {
   const Field needed = view == View::picture ? Field::x2 : view == View::bev ? Field::dx : Field::dz;
   bool any = false;
@@ -28,11 +30,10 @@ bool has_view(const BoxSet& set, View view) {
 }
 
 View view_for(const BoxSet& reference, const BoxSet& test, const std::string& asked) {
-  const std::vector<std::string> names = {"2d", "bev", "3d"};
-  if (!asked.empty() && std::ranges::count(names, asked) == 0)
+  if (!asked.empty() && std::ranges::count(view_names, asked) == 0)
     fail_input("--overlap is '{}'; it takes 2d, bev or 3d", asked);
   for (const View view : {View::volume, View::bev, View::picture}) {
-    if (!asked.empty() && asked != names[static_cast<size_t>(view)]) continue;
+    if (!asked.empty() && asked != view_names[static_cast<size_t>(view)]) continue;
     const bool same_axes = view == View::picture || reference.camera_axes == test.camera_axes;
     if (same_axes && has_view(reference, view) && has_view(test, view)) return view;
   }
@@ -49,7 +50,8 @@ void check_rules(const BoxRules& rules) {
     fail_input("--range has {}; it takes x1,y1,x2,y2 or x1,y1,z1,x2,y2,z2", counted(rules.range.size(), "number"));
 }
 
-// COCO calls a picture 139 where its file is 000000000139, so zeros in front count only if they tell frames apart.
+// COCO calls a picture 139 where its file is 000000000139. So leading zeros are ignored, unless two frames of one side
+// would then have the same name.
 std::vector<MatchedFrame> pair_frames(std::array<BoxSet*, 2> sets) {
   const auto bare = [](const std::string& name) {
     return parse_integer(name) ? std::to_string(*parse_integer(name)) : name;
@@ -73,11 +75,11 @@ std::vector<MatchedFrame> pair_frames(std::array<BoxSet*, 2> sets) {
   return frames;
 }
 
-// A fixed-size output repeats one row thousands of times, and every pair of those would be a candidate.
+// Pairs identical rows that occur many times on both sides, which keeps them out of the far slower assignment.
 std::vector<BoxPair> pair_repeats(const std::array<Boxes, 2>& boxes) {
-  constexpr size_t many = 8;
+  const bool is_large = std::min(boxes[0].size(), boxes[1].size()) > policy::most_boxes_without_repeat_search;
   std::map<std::pair<std::string_view, std::array<double, field_count>>, std::array<std::vector<size_t>, 2>> groups;
-  for (size_t side = 0; side < 2 && std::min(boxes[0].size(), boxes[1].size()) > 500; ++side) {
+  for (size_t side = 0; side < 2 && is_large; ++side) {
     for (size_t i = 0; i < boxes[side].size(); ++i) {
       std::array<double, field_count> values{};
       for (const Field field : predicted_fields) values[static_cast<size_t>(field)] = boxes[side][i][field];
@@ -87,7 +89,8 @@ std::vector<BoxPair> pair_repeats(const std::array<Boxes, 2>& boxes) {
   std::vector<BoxPair> pairs;
   for (const auto& [key, places] : groups) {
     const size_t count = std::min(places[0].size(), places[1].size());
-    for (size_t k = 0; count >= many && k < count; ++k) pairs.emplace_back(places[0][k], places[1][k]);
+    for (size_t k = 0; count >= policy::fewest_repeats_of_a_row && k < count; ++k)
+      pairs.emplace_back(places[0][k], places[1][k]);
   }
   return pairs;
 }
@@ -95,7 +98,7 @@ std::vector<BoxPair> pair_repeats(const std::array<Boxes, 2>& boxes) {
 void list_unmatched(MatchedFrame& frame) {
   for (size_t side = 0; side < 2; ++side) {
     std::vector<bool> paired(frame.boxes[side].size());
-    for (const auto& [ours, theirs] : frame.pairs) paired[side == 0 ? ours : theirs] = true;
+    for (const auto& [i, j] : frame.pairs) paired[side == 0 ? i : j] = true;
     frame.unmatched[side].clear();
     for (size_t i = 0; i < paired.size(); ++i) {
       if (!paired[i]) frame.unmatched[side].push_back(i);
@@ -133,11 +136,12 @@ std::optional<double> Matching::nearness(const Box& reference, const Box& test) 
     return distance <= *rules.distance ? std::optional(1 - distance / *rules.distance / 2) : std::nullopt;
   }
   const double share = iou(a, b);
-  if (share >= rules.iou - 1e-12) return share;
-  // A box that was clipped to a line has no overlap to speak of, even with itself.
-  const double margin = 2 * leeway.finest(reference, view == View::picture ? Field::x1 : Field::dx);
+  if (share >= rules.iou - policy::iou_slack) return share;
+  // A box that was clipped to a line has almost no overlap even with itself, so its fields are compared instead.
+  const double margin =
+      policy::thin_box_in_bounds * rounding.at_fp32(reference, view == View::picture ? Field::x1 : Field::dx);
   const bool thin = std::min(a.dx, a.dy) <= margin || (view == View::volume && a.dz <= margin);
-  return thin && leeway.worst(reference, test) <= 1 ? std::optional(1.0) : std::nullopt;
+  return thin && rounding.worst_ratio(reference, test) <= 1 ? std::optional(1.0) : std::nullopt;
 }
 
 std::vector<BoxPair> best_pairs(const Matching& matching, const Boxes& reference, const Boxes& test, double reach,
@@ -145,7 +149,8 @@ std::vector<BoxPair> best_pairs(const Matching& matching, const Boxes& reference
   const auto footprints = [&](const Boxes& boxes) {
     std::vector<Footprint> prints;
     for (const Box& box : boxes) {
-      const double margin = reach / 2 + matching.leeway.of(box, matching.view == View::picture ? Field::x1 : Field::x);
+      const double margin =
+          reach / 2 + matching.rounding.of(box, matching.view == View::picture ? Field::x1 : Field::x);
       prints.push_back(footprint(matching.solid(box), is_finite(box) ? margin : NAN));
     }
     return prints;
@@ -157,7 +162,7 @@ std::vector<BoxPair> best_pairs(const Matching& matching, const Boxes& reference
     // Between boxes in the same place, the score decides.
     const bool scored = reference[i].has(Field::score) && test[j].has(Field::score);
     const double gap = scored ? std::min(std::abs(difference(reference[i], test[j], Field::score)), 1.0) : 0;
-    rows[i].push_back({j, *weight * (1 - gap / 100)});
+    rows[i].push_back({j, *weight * (1 - gap * policy::score_gap_penalty_percent / 100)});
   });
   std::vector<BoxPair> pairs;
   const auto chosen = assign(rows, test.size());
@@ -174,7 +179,7 @@ Matching match_boxes(BoxSet reference, BoxSet test, const BoxRules& rules, Preci
       std::erase_if(frame.boxes, [](const Box& box) { return box.label == "DontCare"; });
   }
   Matching matching{rules, view_for(reference, test, rules.overlap), reference.camera_axes,
-                    Leeway(reference, test, precision)};
+                    RoundingBounds(reference, test, precision)};
   matching.frames = pair_frames({&reference, &test});
   parallel_for(matching.frames.size(), [&](size_t i) { match_frame(matching, matching.frames[i]); });
   return matching;

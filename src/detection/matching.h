@@ -1,7 +1,7 @@
-// The frames of two sides, and which of their boxes belong together.
+// Pairs the frames of two sides by name, and the boxes within each frame by overlap or distance.
 #pragma once
 
-#include "detection/leeway.h"
+#include "detection/rounding_bounds.h"
 #include "metrics/overlap.h"
 #include "twinrun/box_inputs.h"
 
@@ -10,7 +10,11 @@ namespace twinrun {
 using Boxes = std::vector<Box>;
 using BoxPair = std::pair<size_t, size_t>;
 
-// Side 0 is the reference, and side 1 the test side.
+// The name of each View, in --overlap and in results.
+inline constexpr std::array<std::string_view, 3> view_names = {"2d", "bev", "3d"};
+
+// One frame with both sides' boxes. In each array, index 0 is the reference side and index 1 the test side. `pairs` and
+// `unmatched` hold indices into `boxes`.
 struct MatchedFrame {
   std::string name;
   std::array<bool, 2> present{};
@@ -19,29 +23,31 @@ struct MatchedFrame {
   std::array<std::vector<size_t>, 2> unmatched;
 };
 
+// All the matched frames, with the rules and the geometry by which they were matched.
 struct Matching {
   BoxRules rules;
   View view = View::picture;
   bool camera_axes = false;
-  Leeway leeway;
+  RoundingBounds rounding;
   std::vector<MatchedFrame> frames;
 
   Solid solid(const Box& box) const { return solid_of(box, view, camera_axes); }
-  // As NMS sees it: in the picture, or from above.
+  // The box in two dimensions, as NMS sees it: in the picture, or from above.
   Solid flat(const Box& box) const { return solid_of(box, std::min(view, View::bev), camera_axes); }
-  // How near a pair is, up to 1; nothing if it is too far apart for the rules.
+  // How near two boxes are, where 1 is the same place. Returns nothing if the rules do not let them form a pair.
   std::optional<double> nearness(const Box& reference, const Box& test) const;
 };
 
-// Frames go together by name. Throws if the sides have no kind of box in common.
+// Throws if the sides have no kind of box in common.
 Matching match_boxes(BoxSet reference, BoxSet test, const BoxRules& rules, Precision precision);
 
-// The pairs with the largest total weight. Only boxes within `reach` of each other are weighed.
+// Chooses the pairs with the largest total weight. Only boxes within `reach` of each other are weighed, and `weigh`
+// returns nothing for two that must not be paired.
 std::vector<BoxPair> best_pairs(const Matching& matching, const Boxes& reference, const Boxes& test, double reach,
                                 const std::function<std::optional<double>(const Box&, const Box&)>& weigh);
 
 Boxes unmatched_boxes(const MatchedFrame& frame, size_t side);
-// True too if either has no class.
+// A box without a class counts as being of every class.
 bool same_class(const Box& a, const Box& b);
 
 }  // namespace twinrun

@@ -7,6 +7,7 @@
 #include "core/parallel.h"
 #include "core/text.h"
 #include "data/pillars.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
@@ -19,13 +20,15 @@ double log_choose(size_t n, size_t k) {
   return sum;
 }
 
-struct Split {
+// The frames on one side of a cap, and how many of them have boxes that differ.
+struct FrameCounts {
   size_t frames = 0;
   size_t differing = 0;
 };
 
-// Fisher's exact test: the chance that at least so many of the differing frames are over the cap, if the cap is idle.
-double chance_of(const Split& over, const Split& within) {
+// Fisher's exact test: the chance that at least this many of the differing frames would be over the cap, if the cap had
+// no effect.
+double chance_of(const FrameCounts& over, const FrameCounts& within) {
   const size_t differing = over.differing + within.differing;
   double chance = 0;
   for (size_t k = over.differing; k <= std::min(over.frames, differing); ++k)
@@ -34,22 +37,23 @@ double chance_of(const Split& over, const Split& within) {
   return chance;
 }
 
-void weigh_cap(BoxComparison& result, const std::string& kind, const std::string& cap,
-               const std::function<bool(const CloudCounts&)>& exceeds) {
-  Split over;
-  Split within;
+void test_cap(BoxComparison& result, const std::string& kind, const std::string& cap,
+              const std::function<bool(const CloudCounts&)>& exceeds) {
+  FrameCounts over;
+  FrameCounts within;
   for (const BoxFrame& frame : result.frames) {
     if (frame.counts.matched + frame.counts.missing + frame.counts.extra == 0 || !frame.only_on.empty()) continue;
-    Split& split = exceeds(*frame.cloud) ? over : within;
+    FrameCounts& split = exceeds(*frame.cloud) ? over : within;
     ++split.frames;
     split.differing += differs(frame.counts) ? 1 : 0;
   }
   const std::string counts =
       fmt::format("boxes differ in {} of the {} that exceed {}, and in {} of the {} that do not", over.differing,
                   counted(over.frames, "frame"), cap, within.differing, within.frames);
-  // A cap cannot touch a frame that is within it.
-  const bool goes_with =
-      over.differing > 0 && within.frames > 0 && within.differing * over.frames * 4 <= over.differing * within.frames;
+  // A cap cannot touch a frame that is within it, so those frames must differ far less often.
+  const bool correlates =
+      over.differing > 0 && within.frames > 0 &&
+      within.differing * over.frames * policy::over_cap_loss_factor <= over.differing * within.frames;
   if (over.frames == 0) {
     result.notes.push_back(fmt::format("No cloud exceeds {}, so that is not a cause.", cap));
   } else if (over.differing + within.differing == 0) {
@@ -59,13 +63,13 @@ void weigh_cap(BoxComparison& result, const std::string& kind, const std::string
         fmt::format("Every cloud exceeds {}, so it may be the cause; without a frame within it, that is not proved. "
                     "Raise the cap and run again.",
                     cap));
-  } else if (goes_with && chance_of(over, within) <= 0.05 + 1e-9) {
+  } else if (correlates && chance_of(over, within) <= policy::cap_losses_by_chance + policy::arithmetic_slack) {
     result.causes.insert(result.causes.begin(), {kind, "the losses go with the cap: " + counts,
                                                  "Export and deploy with the cap that the model was evaluated with."});
   } else {
     result.notes.push_back(
-        goes_with ? fmt::format("The losses go with the cap, in too few frames to rule out chance: {}.", counts)
-                  : fmt::format("The losses do not go with the cap: {}.", counts));
+        correlates ? fmt::format("The losses go with the cap, in too few frames to rule out chance: {}.", counts)
+                   : fmt::format("The losses do not go with the cap: {}.", counts));
   }
 }
 
@@ -88,12 +92,12 @@ void check_pillar_caps(BoxComparison& result, const BoxesOptions& options) {
                               static_cast<size_t>(std::ranges::count_if(pillars, is_overfull))};
   });
   if (grid.max_points) {
-    weigh_cap(result, "point_cap", fmt::format("the cap of {} points in a pillar", *grid.max_points),
-              [](const CloudCounts& cloud) { return cloud.overfull_pillars > 0; });
+    test_cap(result, "point_cap", fmt::format("the cap of {} points in a pillar", *grid.max_points),
+             [](const CloudCounts& cloud) { return cloud.overfull_pillars > 0; });
   }
   if (grid.max_pillars) {
-    weigh_cap(result, "pillar_cap", fmt::format("the cap of {} pillars", *grid.max_pillars),
-              [&](const CloudCounts& cloud) { return cloud.pillars > *grid.max_pillars; });
+    test_cap(result, "pillar_cap", fmt::format("the cap of {} pillars", *grid.max_pillars),
+             [&](const CloudCounts& cloud) { return cloud.pillars > *grid.max_pillars; });
   }
 }
 

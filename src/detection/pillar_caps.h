@@ -1,4 +1,4 @@
-// Whether the frames that lose boxes are those whose clouds exceed a cap.
+// Tests whether the frames that lose boxes are those whose point clouds exceed a cap of a PointPillars export.
 #pragma once
 
 #include "twinrun/boxes.h"

@@ -7,13 +7,17 @@
 #include <fmt/format.h>
 
 #include "core/median.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
 
 using enum Field;
 
-// test = scale * reference + offset.
+// An offset below this share of a box's size is printed as 0.
+constexpr double smallest_shown_offset_share = 0.005;
+
+// The fit along one axis: test = scale * reference + offset.
 struct AxisFit {
   double scale = 1;
   double offset = 0;
@@ -22,7 +26,8 @@ struct AxisFit {
 using Fit = std::array<AxisFit, 2>;
 using Solids = std::vector<std::pair<Solid, Solid>>;
 
-// Boxes that no longer overlap still have their scores. Without scores, equally long lists go row by row.
+// Guesses which boxes belong together. If most are unmatched, they are paired in order of score, since rescaling leaves
+// the scores alone. Where the two lists differ in length, a box whose score the other side lacks is skipped.
 std::vector<BoxPair> likely_pairs(const Matching& matching, const MatchedFrame& frame) {
   const auto& [reference, test] = frame.boxes;
   if (frame.pairs.size() * 2 > std::min(reference.size(), test.size())) return frame.pairs;
@@ -33,11 +38,11 @@ std::vector<BoxPair> likely_pairs(const Matching& matching, const MatchedFrame& 
   }
   std::vector<BoxPair> pairs;
   for (size_t i = 0, j = 0; i < order[0].size() && j < order[1].size();) {
-    const Box& ours = reference[order[0][i]];
-    const Box& theirs = test[order[1][j]];
+    const Box& expected = reference[order[0][i]];
+    const Box& got = test[order[1][j]];
     const double gap =
-        ours.has(score) && theirs.has(score) && reference.size() != test.size() ? theirs[score] - ours[score] : 0;
-    if (std::abs(gap) <= matching.leeway.of(ours, score)) {
+        expected.has(score) && got.has(score) && reference.size() != test.size() ? got[score] - expected[score] : 0;
+    if (std::abs(gap) <= matching.rounding.of(expected, score)) {
       pairs.emplace_back(order[0][i++], order[1][j++]);
     } else {
       ++(gap < 0 ? i : j);
@@ -46,20 +51,20 @@ std::vector<BoxPair> likely_pairs(const Matching& matching, const MatchedFrame& 
   return pairs;
 }
 
-// By medians, so that clipped boxes and wrong pairs do not pull at it.
+// The fit uses medians, so that clipped boxes and wrong pairs do not distort it.
 std::optional<Fit> fit_to(const Solids& pairs) {
   Fit fit;
   for (size_t axis = 0; axis < 2; ++axis) {
     const auto centre = axis == 0 ? &Solid::x : &Solid::y;
     const auto size = axis == 0 ? &Solid::dx : &Solid::dy;
     std::vector<double> scales;
-    for (const auto& [ours, theirs] : pairs) {
-      if (ours.*size > 0 && theirs.*size > 0) scales.push_back(theirs.*size / ours.*size);
+    for (const auto& [reference, test] : pairs) {
+      if (reference.*size > 0 && test.*size > 0) scales.push_back(test.*size / reference.*size);
     }
-    if (scales.size() < 2) return std::nullopt;
+    if (scales.size() < policy::fewest_pairs_for_rescaling) return std::nullopt;
     fit[axis].scale = median(scales);
     std::vector<double> offsets;
-    for (const auto& [ours, theirs] : pairs) offsets.push_back(theirs.*centre - fit[axis].scale * ours.*centre);
+    for (const auto& [reference, test] : pairs) offsets.push_back(test.*centre - fit[axis].scale * reference.*centre);
     fit[axis].offset = median(offsets);
   }
   return fit;
@@ -68,7 +73,9 @@ std::optional<Fit> fit_to(const Solids& pairs) {
 std::string fit_text(const Fit& fit, const Solid& typical) {
   std::array<std::string, 2> parts;
   for (size_t axis = 0; axis < 2; ++axis) {
-    const double offset = std::abs(fit[axis].offset) < 0.005 * std::max(typical.dx, typical.dy) ? 0 : fit[axis].offset;
+    const double offset = std::abs(fit[axis].offset) < smallest_shown_offset_share * std::max(typical.dx, typical.dy)
+                              ? 0
+                              : fit[axis].offset;
     parts[axis] =
         fmt::format("{:.4g} {} {} {:.4g}", fit[axis].scale, "xy"[axis], offset < 0 ? '-' : '+', std::abs(offset));
   }
@@ -108,12 +115,13 @@ std::vector<Correction> rescalings(const Matching& matching, const std::vector<M
       corners ? "One side has not undone a letterbox or a resize: take off the padding, then divide by the scale."
               : "Check the range, the size of a cell and the stride in the decoding.";
   std::vector<Correction> found = {
-      {{"scale_offset", "the test side has " + fit_text(*fit, all[0].second) + " for the reference's (x, y)", advice},
+      {{CauseKind::scale_offset, "the test side has " + fit_text(*fit, all[0].second) + " for the reference's (x, y)",
+        advice},
        fields,
        [=](Box& box, size_t) { undo(*fit, box, corners); },
        1}};
   if (!corners) return found;
-  found.push_back({{"scale_offset", "each frame has a scale and an offset of its own, as " + example, advice},
+  found.push_back({{CauseKind::scale_offset, "each frame has a scale and an offset of its own, as " + example, advice},
                    fields,
                    [each](Box& box, size_t frame) { undo(each[frame].value_or(Fit{}), box, true); },
                    static_cast<size_t>(std::ranges::count_if(each, [](const auto& one) { return one.has_value(); }))});

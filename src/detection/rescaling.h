@@ -1,11 +1,12 @@
-// A scale and an offset between the two sides' boxes, as a letterbox that is not undone leaves.
+// Fits a scale and an offset between the two sides' boxes. They differ by those when a letterbox is not undone.
 #pragma once
 
 #include "detection/corrections.h"
 
 namespace twinrun {
 
-// One fit to all frames, then one to each, since pictures of different sizes get different letterboxes.
+// The first correction has one fit for all frames. Boxes in pictures get a second with a fit for each frame, since
+// pictures of different sizes get different letterboxes.
 std::vector<Correction> rescalings(const Matching& matching, const std::vector<MatchedFrame>& frames);
 
 }  // namespace twinrun

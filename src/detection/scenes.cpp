@@ -17,8 +17,15 @@ namespace {
 constexpr size_t most_frames = 8;
 constexpr size_t most_outlines = 400;
 constexpr int64_t longest_side = 720;
+// The margin around the boxes, and the least width of the window's shorter side, as shares of its longer side.
+constexpr double window_margin_share = 0.06;
+constexpr double narrowest_window_share = 0.6;
+constexpr uint8_t background_grey = 20;
+constexpr uint8_t point_grey = 170;
+// If all coordinates are below this, they are shares of the picture's size and not pixels.
+constexpr double largest_normalized_coordinate = 2;
 
-// Those that are on one side only come last, so that they are drawn on top.
+// Unmatched boxes come last, so that they are drawn on top and are kept when there are too many.
 std::vector<Outline> outlines_of(const MatchedFrame& frame, View view, bool camera_axes) {
   std::vector<Outline> outlines;
   for (size_t side = 0; side < 2; ++side) {
@@ -41,7 +48,7 @@ std::vector<Outline> outlines_of(const MatchedFrame& frame, View view, bool came
   return outlines;
 }
 
-// Around all outlines, with a margin, and never a thin strip.
+// A window around all outlines, with a margin. It is widened if it would be a thin strip.
 Footprint bounds_of(const std::vector<Outline>& outlines) {
   Footprint all{INFINITY, INFINITY, -INFINITY, -INFINITY};
   for (const Outline& outline : outlines) {
@@ -52,13 +59,15 @@ Footprint bounds_of(const std::vector<Outline>& outlines) {
     }
   }
   const double span = std::max({all.x2 - all.x1, all.y2 - all.y1, 1e-6});
-  const auto margin = [&](double side) { return 0.06 * span + std::max(0.0, 0.6 * span - side) / 2; };
+  const auto margin = [&](double side) {
+    return window_margin_share * span + std::max(0.0, narrowest_window_share * span - side) / 2;
+  };
   const double across = margin(all.x2 - all.x1);
   const double down = margin(all.y2 - all.y1);
   return {all.x1 - across, all.y1 - down, all.x2 + across, all.y2 + down};
 }
 
-// The y of `window` may run upwards.
+// Maps the outlines from the coordinates of `window` to the scene's pixels. A window with y1 above y2 flips them.
 void place(Scene& scene, const Footprint& window) {
   for (Outline& outline : scene.outlines) {
     for (size_t i = 0; i < outline.corners.size(); i += 2) {
@@ -72,13 +81,13 @@ std::string cloud_from_above(const Tensor& cloud, const Footprint& window, const
   const auto width = static_cast<int64_t>(size[0]);
   Tensor pixels = Tensor::empty(DType::uint8, {static_cast<int64_t>(size[1]), width, 1});
   const auto grey = pixels.mutable_values<uint8_t>();
-  std::ranges::fill(grey, 20);
+  std::ranges::fill(grey, background_grey);
   const auto points = cloud.values<float>();
   for (size_t i = 0; i < points.size(); i += static_cast<size_t>(cloud.shape()[1])) {
     const double x = (points[i] - window.x1) / (window.x2 - window.x1) * size[0];
     const double y = (points[i + 1] - window.y1) / (window.y2 - window.y1) * size[1];
     if (x >= 0 && x < size[0] && y >= 0 && y < size[1])
-      grey[static_cast<size_t>(static_cast<int64_t>(y) * width + static_cast<int64_t>(x))] = 170;
+      grey[static_cast<size_t>(static_cast<int64_t>(y) * width + static_cast<int64_t>(x))] = point_grey;
   }
   return scene_of(pixels, longest_side).picture;
 }
@@ -99,8 +108,9 @@ Scene on_picture(std::vector<Outline> outlines, const fs::path& path) {
   const Tensor pixels = decode_picture(path, Colors::bgr);
   Scene scene = scene_of(pixels, longest_side);
   scene.outlines = std::move(outlines);
-  const bool in_shares =
-      std::ranges::all_of(scene.outlines, [](const Outline& each) { return std::ranges::max(each.corners) < 2; });
+  const bool in_shares = std::ranges::all_of(scene.outlines, [](const Outline& each) {
+    return std::ranges::max(each.corners) < largest_normalized_coordinate;
+  });
   place(scene, in_shares
                    ? Footprint{0, 0, 1, 1}
                    : Footprint{0, 0, static_cast<double>(pixels.shape()[1]), static_cast<double>(pixels.shape()[0])});
@@ -111,7 +121,7 @@ Scene draw(const Matching& matching, const MatchedFrame& frame, const BoxesOptio
            const std::vector<fs::path>& pictures) {
   const Boxes& some = frame.boxes[frame.boxes[0].empty() ? 1 : 0];
   const bool has_corners = some.front().has(Field::x1);
-  // Turned boxes without a height are in a picture too.
+  // Rotated boxes that have no z coordinate can be drawn on a picture too.
   if (!options.images.empty() && (has_corners || !some.front().has(Field::z)))
     return on_picture(outlines_of(frame, has_corners ? View::picture : View::bev, false),
                       picture_of(options.images, pictures, frame.name));

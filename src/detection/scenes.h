@@ -1,3 +1,4 @@
+// Draws both sides' boxes for the HTML report.
 #pragma once
 
 #include "detection/matching.h"
@@ -5,7 +6,8 @@
 
 namespace twinrun {
 
-// Both sides' boxes in the worst frames: on their pictures, or from above on their clouds, where those are given.
+// Draws the frames that differ most. The background is the frame's picture, or its point cloud from above, if the user
+// gave those.
 Gallery draw_worst_frames(const Matching& matching, const BoxComparison& result, const BoxesOptions& options);
 
 }  // namespace twinrun

@@ -11,7 +11,7 @@ class ScoreChannels {
  public:
   // Does nothing unless the rule is below fp32, and the output has values as large as coordinates.
   void add(const Tensor& reference, const Tensor& test, const Judgement& judgement, const MatchRule& rule);
-  // Describes the error if it makes the scores useless.
+  // Describes the error if it makes the scores useless, and returns nothing otherwise.
   std::optional<std::string> damage() const;
 
  private:

@@ -8,38 +8,42 @@
 
 #include "core/text.h"
 #include "detection/corrections.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
 
-// A fault of this kind is in every frame, so some thousands of boxes show it as well as all.
+bool is_below_percent(size_t part, size_t whole, size_t percent) { return part * 100 < whole * percent; }
+
+// Takes evenly spaced frames among those that have boxes on both sides, all of them finite.
 std::vector<MatchedFrame> sample_frames(const Matching& matching) {
-  constexpr size_t most_boxes = 5000;
   size_t boxes = 0;
   for (const MatchedFrame& frame : matching.frames) boxes += frame.boxes[0].size();
   std::vector<MatchedFrame> sample;
   size_t usable = 0;
   for (const MatchedFrame& frame : matching.frames) {
     const auto is_sound = [](const Boxes& side) { return !side.empty() && std::ranges::all_of(side, is_finite); };
-    if (std::ranges::all_of(frame.boxes, is_sound) && usable++ % (boxes / most_boxes + 1) == 0) sample.push_back(frame);
+    if (std::ranges::all_of(frame.boxes, is_sound) && usable++ % (boxes / policy::box_sample_size + 1) == 0)
+      sample.push_back(frame);
   }
   return sample;
 }
 
-// Within rounding; and within a few percent, for a fault that has a lower precision's noise on top.
+// How many boxes agree, in two tiers: closely at index 0, and loosely at index 1. policy.h defines both.
 using Agreeing = std::array<size_t, 2>;
 
 Agreeing count_agreeing(const Matching& matching, const MatchedFrame& frame, const std::vector<Field>& fields) {
   Agreeing count{};
   for (const auto& [i, j] : pairs_by_place(matching, frame.boxes[0], frame.boxes[1])) {
-    const Box& ours = frame.boxes[0][i];
-    const Box& theirs = frame.boxes[1][j];
+    const Box& reference = frame.boxes[0][i];
+    const Box& test = frame.boxes[1][j];
     for (size_t tier = 0; tier < 2; ++tier) {
       const auto agrees = [&](Field field) {
-        const double bound = std::max(2 * matching.leeway.of(ours, field), tier == 0 ? 0 : 0.03 * extent(ours, field));
-        return std::abs(difference(ours, theirs, field)) <= bound;
+        const double bound = std::max(policy::close_agreement_in_bounds * matching.rounding.of(reference, field),
+                                      tier == 0 ? 0 : policy::loose_agreement_share * extent(reference, field));
+        return std::abs(difference(reference, test, field)) <= bound;
       };
-      count[tier] += (fields.empty() ? same_class(ours, theirs) : std::ranges::all_of(fields, agrees)) ? 1 : 0;
+      count[tier] += (fields.empty() ? same_class(reference, test) : std::ranges::all_of(fields, agrees)) ? 1 : 0;
     }
   }
   return count;
@@ -55,10 +59,11 @@ Agreeing count_agreeing(const Matching& matching, const std::vector<MatchedFrame
   return total;
 }
 
+// A correction that works, with the frames as it leaves them.
 struct Proof {
-  Cause cause;
+  ProvedCause cause;
   std::vector<MatchedFrame> corrected;
-  double strength = 0;
+  double strength = 0;  // The agreeing boxes of both tiers, without those that the correction was fitted to.
 };
 
 std::optional<Proof> prove(const Matching& matching, const std::vector<MatchedFrame>& frames,
@@ -70,54 +75,63 @@ std::optional<Proof> prove(const Matching& matching, const std::vector<MatchedFr
     for (Box& box : proof.corrected[i].boxes[1]) correction.apply(box, i);
   }
   const Agreeing after = count_agreeing(matching, proof.corrected, correction.fields);
-  if (after[1] * 10 < possible * 7) return std::nullopt;
+  if (is_below_percent(after[1], possible, policy::corrected_boxes_percent)) return std::nullopt;
   const Agreeing before = count_agreeing(matching, frames, correction.fields);
   for (size_t tier = 0; tier < 2; ++tier) {
-    const size_t least = correction.fitted + (tier == 0 && !correction.fields.empty() ? 1 : 3);
-    if (after[tier] < least || (after[tier] - correction.fitted) * 10 < (possible - correction.fitted) * 7 ||
-        before[tier] * 2 > after[tier])
+    const size_t least =
+        correction.fitted +
+        (tier == 0 && !correction.fields.empty() ? policy::fewest_close_agreements : policy::fewest_loose_agreements);
+    if (after[tier] < least ||
+        is_below_percent(after[tier] - correction.fitted, possible - correction.fitted,
+                         policy::corrected_boxes_percent) ||
+        before[tier] * policy::corrected_boxes_factor > after[tier])
       continue;
+    const std::string how_closely = tier == 0 ? "" : fmt::format(" to {:g}%", 100 * policy::loose_agreement_share);
     proof.cause.evidence += fmt::format(". With that undone, {} of {} agree{}, against {} before", after[tier],
-                                        counted(possible, "box"), tier == 0 ? "" : " to 3%", before[tier]);
+                                        counted(possible, "box"), how_closely, before[tier]);
     proof.strength = static_cast<double>(after[0] + after[1]) - 2.0 * static_cast<double>(correction.fitted);
     return proof;
   }
   return std::nullopt;
 }
 
-// As when a result is read before the run that makes it has ended.
-std::optional<Cause> lag_cause(const Matching& matching) {
-  constexpr size_t frames_to_try = 500;
+// Tests whether each frame of the test side has the boxes of the frame before. That happens when outputs are read
+// before their run has ended.
+std::optional<ProvedCause> lag_cause(const Matching& matching) {
   const std::vector<Field> fields = matching.view == View::picture
                                         ? std::vector{Field::x1, Field::y1, Field::x2, Field::y2}
                                         : std::vector{Field::x, Field::y, Field::z};
   size_t possible = 0;
   std::array<size_t, 2> agreeing{};
-  for (size_t i = 1; i < std::min(matching.frames.size(), frames_to_try); ++i) {
+  for (size_t i = 1; i < std::min(matching.frames.size(), policy::most_frames_for_lag); ++i) {
     const Boxes& late = matching.frames[i].boxes[1];
     possible += late.size();
     for (size_t lag = 0; lag < 2; ++lag)
       agreeing[lag] +=
           count_agreeing(matching, MatchedFrame{.boxes = {matching.frames[i - lag].boxes[0], late}}, fields)[0];
   }
-  if (agreeing[1] < 2 || agreeing[1] * 10 < possible * 7 || agreeing[0] * 2 > agreeing[1]) return std::nullopt;
-  return Cause{"frame_lag",
-               fmt::format("the test side is a frame late: {} of {} are those of the reference's frame before, and {} "
-                           "those of the same frame",
-                           agreeing[1], counted(possible, "box"), agreeing[0]),
-               "Wait for the run to end before its outputs are read, and check how the files are numbered."};
+  if (agreeing[1] < policy::fewest_lagging_boxes ||
+      is_below_percent(agreeing[1], possible, policy::corrected_boxes_percent) ||
+      agreeing[0] * policy::corrected_boxes_factor > agreeing[1])
+    return std::nullopt;
+  return ProvedCause{
+      CauseKind::frame_lag,
+      fmt::format("the test side is a frame late: {} of {} are those of the reference's frame before, and {} "
+                  "those of the same frame",
+                  agreeing[1], counted(possible, "box"), agreeing[0]),
+      "Wait for the run to end before its outputs are read, and check how the files are numbered."};
 }
 
 }  // namespace
 
-std::vector<Cause> systematic_causes(const Matching& matching) {
+std::vector<ProvedCause> systematic_causes(const Matching& matching) {
   if (const auto cause = lag_cause(matching)) return {*cause};
   std::vector<MatchedFrame> frames = sample_frames(matching);
-  std::vector<Cause> causes;
-  for (int round = 0; round < 4 && !frames.empty(); ++round) {
+  std::vector<ProvedCause> causes;
+  for (int round = 0; round < policy::most_box_causes && !frames.empty(); ++round) {
     std::optional<Proof> best;
     for (const Correction& correction : corrections_for(matching, frames)) {
-      if (std::ranges::count(causes, correction.cause.kind, &Cause::kind) > 0) continue;
+      if (std::ranges::count(causes, correction.cause.kind, &ProvedCause::kind) > 0) continue;
       if (auto proof = prove(matching, frames, correction); proof && (!best || proof->strength > best->strength))
         best = std::move(proof);
     }
@@ -128,31 +142,32 @@ std::vector<Cause> systematic_causes(const Matching& matching) {
   return causes;
 }
 
-std::optional<Cause> inputs_differ_cause(const Matching& matching) {
-  // By class: a class that never agrees may have wrong anchors instead.
+std::optional<ProvedCause> inputs_differ_cause(const Matching& matching) {
+  // The agreeing and the moved pairs of each class. Moved pairs count only in a class that also has agreeing ones,
+  // because a class that never agrees may have wrong anchors instead.
   std::map<std::string, std::array<size_t, 2>> counts;
   size_t pairs = 0;
   for (const MatchedFrame& frame : matching.frames) {
     for (const auto& [i, j] : frame.pairs) {
-      const Box& ours = frame.boxes[0][i];
-      const Box& theirs = frame.boxes[1][j];
+      const Box& reference = frame.boxes[0][i];
+      const Box& test = frame.boxes[1][j];
       int fields = 0;
       int fields_off = 0;
-      bool is_fine = true;
+      bool has_tight_bounds = true;
       bool score_kept = false;
       for (const Field field : predicted_fields) {
-        if (!ours.has(field) || !theirs.has(field)) continue;
-        const double leeway = matching.leeway.of(ours, field);
-        const double error = std::abs(difference(ours, theirs, field));
+        if (!reference.has(field) || !test.has(field)) continue;
+        const double bound = matching.rounding.of(reference, field);
+        const double error = std::abs(difference(reference, test, field));
         ++fields;
-        fields_off += error > leeway / 2 ? 1 : 0;
-        is_fine = is_fine && leeway <= 0.011 * extent(ours, field);
-        score_kept = score_kept || (field == Field::score && error <= leeway / 4);
+        fields_off += error > bound * policy::moved_field_in_bounds ? 1 : 0;
+        has_tight_bounds = has_tight_bounds && bound <= policy::widest_agreeing_bound_share * extent(reference, field);
+        score_kept = score_kept || (field == Field::score && error <= bound * policy::moved_score_in_bounds);
       }
-      const double worst = matching.leeway.worst(ours, theirs);
+      const double worst = matching.rounding.worst_ratio(reference, test);
       ++pairs;
-      counts[theirs.label][0] += worst <= 1 && is_fine ? 1 : 0;
-      counts[theirs.label][1] += worst >= 10 && fields_off * 2 > fields && !score_kept ? 1 : 0;
+      counts[test.label][0] += worst <= 1 && has_tight_bounds ? 1 : 0;
+      counts[test.label][1] += worst >= policy::moved_pair_in_bounds && fields_off * 2 > fields && !score_kept ? 1 : 0;
     }
   }
   size_t agree = 0;
@@ -161,10 +176,13 @@ std::optional<Cause> inputs_differ_cause(const Matching& matching) {
     agree += count[0];
     moved += count[0] > 0 ? count[1] : 0;
   }
-  if (agree < 2 || agree * 20 < pairs || moved < 2 || moved * 10 < pairs || moved * 4 < pairs - agree)
+  if (std::min(agree, moved) < policy::fewest_agreeing_or_moved_pairs ||
+      is_below_percent(agree, pairs, policy::agreeing_pairs_percent) ||
+      is_below_percent(moved, pairs, policy::moved_pairs_percent) ||
+      is_below_percent(moved, pairs - agree, policy::moved_of_differing_pairs_percent))
     return std::nullopt;
-  return Cause{
-      "inputs_differ",
+  return ProvedCause{
+      CauseKind::inputs_differ,
       fmt::format(
           "{} of {} pairs agree to printed precision, while {} have moved in most fields. Wrong weights or wrong "
           "decoding would move them all, so those are right, and the inputs differ in places",

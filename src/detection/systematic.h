@@ -1,15 +1,16 @@
-// What is wrong with the boxes as a whole.
+// Finds the causes that act on all boxes alike, such as swapped axes or a letterbox that is not undone.
 #pragma once
 
 #include "detection/matching.h"
-#include "twinrun/result.h"
+#include "verdict/causes.h"
 
 namespace twinrun {
 
-// Corrections that are proved: applied to the test side, each brings most boxes into agreement.
-std::vector<Cause> systematic_causes(const Matching& matching);
+// A cause is proved if undoing it on the test side makes most boxes agree.
+std::vector<ProvedCause> systematic_causes(const Matching& matching);
 
-// Some pairs agree to the last digit and others have moved in every field.
-std::optional<Cause> inputs_differ_cause(const Matching& matching);
+// Infers that the two sides had different inputs, if some pairs agree to the last digit while others have moved in most
+// fields.
+std::optional<ProvedCause> inputs_differ_cause(const Matching& matching);
 
 }  // namespace twinrun

@@ -9,6 +9,8 @@
 #include "detection/field_errors.h"
 #include "detection/reasons.h"
 #include "detection/systematic.h"
+#include "verdict/causes.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
@@ -18,29 +20,36 @@ const FieldError* error_of(const BoxComparison& result, std::string_view field) 
   return found == result.fields.end() ? nullptr : &*found;
 }
 
-BoxCounts counts_of(const Matching& matching, const MatchedFrame& frame, const std::vector<UnmatchedBox>& unmatched) {
+BoxCounts counts_of(const Matching& matching, const MatchedFrame& frame, const std::vector<ExplainedBox>& unmatched) {
   BoxCounts counts{frame.pairs.size(), frame.unmatched[0].size(), frame.unmatched[1].size()};
   for (const auto& [i, j] : frame.pairs) {
-    const Box& ours = frame.boxes[0][i];
-    const Box& theirs = frame.boxes[1][j];
-    counts.moved += matching.leeway.worst(ours, theirs) <= 1 ? 0 : 1;
-    const bool has_yaw = ours.has(Field::yaw) && theirs.has(Field::yaw);
-    counts.flipped += has_yaw && std::abs(difference(ours, theirs, Field::yaw)) > 0.9 * std::numbers::pi ? 1 : 0;
+    const Box& reference = frame.boxes[0][i];
+    const Box& test = frame.boxes[1][j];
+    counts.moved += matching.rounding.worst_ratio(reference, test) <= 1 ? 0 : 1;
+    const bool has_yaw = reference.has(Field::yaw) && test.has(Field::yaw);
+    counts.flipped +=
+        has_yaw && std::abs(difference(reference, test, Field::yaw)) > policy::flipped_heading_share * std::numbers::pi
+            ? 1
+            : 0;
   }
-  for (const UnmatchedBox& box : unmatched) {
+  for (const ExplainedBox& box : unmatched) {
     counts.borderline += box.borderline ? 1 : 0;
-    counts.class_changed += box.reason == "class_changed" && box.status == "missing" ? 1 : 0;
+    counts.class_changed +=
+        box.reason == UnmatchedReason::class_changed && box.status == UnmatchedStatus::missing ? 1 : 0;
   }
   return counts;
 }
 
-std::vector<std::string> differences(const BoxComparison& result) {
+// Each way in which the boxes differ by more than rounding, as a clause.
+std::vector<std::string> differences(const BoxComparison& result, const ExplainedFrames& unmatched) {
   const BoxCounts& totals = result.totals;
   std::vector<std::string> found;
   std::array<size_t, 2> real{};
-  for (const BoxFrame& frame : result.frames) {
-    for (const UnmatchedBox& box : frame.unmatched)
-      real[box.status == "extra" ? 1 : 0] += box.borderline || box.reason == "class_changed" ? 0 : 1;
+  for (const auto& frame : unmatched) {
+    for (const ExplainedBox& box : frame) {
+      if (!box.borderline && box.reason != UnmatchedReason::class_changed)
+        ++real[box.status == UnmatchedStatus::extra ? 1 : 0];
+    }
   }
   if (real[0] > 0) found.push_back(counted(real[0], "box") + " lost");
   if (real[1] > 0) found.push_back(counted(real[1], "box") + " that the reference does not have");
@@ -77,17 +86,17 @@ std::vector<std::string> missed_gates(const BoxComparison& result, const BoxRule
     }
     if (error == nullptr) {
       missed.push_back(fmt::format("no box matches, so none has its {} within {:g}", field, tolerance));
-    } else if (error->max > tolerance * (1 + 1e-9)) {
+    } else if (error->max > tolerance * (1 + policy::arithmetic_slack)) {
       missed.push_back(fmt::format("{} is off by up to {:.3g}, more than {:g}", field, error->max, tolerance));
     }
   }
   return missed;
 }
 
-void decide(BoxComparison& result, const BoxRules& rules) {
+// The verdict goes by the user's gates if there are any, and otherwise by the differences that were `found`.
+void decide(BoxComparison& result, const BoxRules& rules, const std::vector<std::string>& found) {
   const BoxCounts& totals = result.totals;
   const bool gated = rules.min_recall || rules.max_extra || !rules.tolerances.empty();
-  const std::vector<std::string> found = differences(result);
   const std::vector<std::string> failures = gated ? missed_gates(result, rules) : found;
   if (totals.matched + totals.missing + totals.extra > 0 && !failures.empty()) {
     result.verdict = Verdict::mismatch;
@@ -122,22 +131,44 @@ void note_what_is_not_compared(BoxComparison& result, const Matching& matching) 
   }
 }
 
-bool is_mostly_nms(const BoxComparison& result) {
+bool is_mostly_nms(const ExplainedFrames& unmatched, const BoxCounts& totals) {
   size_t count = 0;
-  for (const BoxFrame& frame : result.frames)
-    count += static_cast<size_t>(std::ranges::count(frame.unmatched, "nms", &UnmatchedBox::reason));
-  return count * 2 > result.totals.missing + result.totals.extra;
+  for (const auto& frame : unmatched)
+    count += static_cast<size_t>(std::ranges::count(frame, UnmatchedReason::nms, &ExplainedBox::reason));
+  return count * 2 > totals.missing + totals.extra;
 }
 
-// A box that a systematic fault has thrown elsewhere would get a reason of its own by chance.
-void put_down_to(const Cause& cause, BoxComparison& result) {
-  for (BoxFrame& frame : result.frames) {
-    for (UnmatchedBox& box : frame.unmatched) {
-      if (box.borderline || box.reason == "class_changed" || box.reason == "no_frame" || box.reason == "not_finite")
+// Replaces the reasons of unmatched boxes with a cause that moves boxes. Whatever threshold or neighbour such a box
+// seems to have met in its wrong place is chance.
+void attribute_to(CauseKind cause, ExplainedFrames& unmatched) {
+  for (auto& frame : unmatched) {
+    for (ExplainedBox& box : frame) {
+      if (box.borderline || box.reason == UnmatchedReason::class_changed || box.reason == UnmatchedReason::no_frame ||
+          box.reason == UnmatchedReason::not_finite)
         continue;
-      box.reason = cause.kind == "frame_lag" && box.status == "extra" ? "stale" : "systematic";
-      box.evidence = "see the cause " + cause.kind;
+      const bool is_stale = cause == CauseKind::frame_lag && box.status == UnmatchedStatus::extra;
+      box.reason = is_stale ? UnmatchedReason::stale : UnmatchedReason::systematic;
+      box.evidence = fmt::format("see the cause {}", row_of(cause).name);
     }
+  }
+}
+
+void add_box_causes(BoxComparison& result, const Matching& matching, ExplainedFrames& unmatched) {
+  std::vector<ProvedCause> causes = systematic_causes(matching);
+  const auto moves_boxes = [](const ProvedCause& cause) { return row_of(cause.kind).reach == CauseReach::box_places; };
+  if (const auto cause = std::ranges::find_if(causes, moves_boxes); cause != causes.end())
+    attribute_to(cause->kind, unmatched);
+  // Where NMS differs, a pair that seems to have moved is really two neighbouring boxes, and says nothing of the
+  // inputs.
+  if (causes.empty() && !is_mostly_nms(unmatched, result.totals)) {
+    if (const auto cause = inputs_differ_cause(matching)) causes.push_back(*cause);
+  }
+  for (const ProvedCause& cause : causes) result.causes.push_back(to_result(cause));
+  const BoxCounts& totals = result.totals;
+  if (causes.empty() && totals.moved > 0 && totals.moved * 100 <= totals.matched * policy::few_moved_boxes_percent) {
+    result.notes.emplace_back(
+        "Few of the matched boxes have moved. NMS does that when it keeps another of two neighbours whose scores tie, "
+        "which cannot be told from a fault here. Gates such as --min-recall accept it.");
   }
 }
 
@@ -145,12 +176,12 @@ void put_down_to(const Cause& cause, BoxComparison& result) {
 
 BoxComparison judge_boxes(const Matching& matching) {
   const BoxRules& rules = matching.rules;
-  const char* view = std::array{"2d", "bev", "3d"}[static_cast<size_t>(matching.view)];
+  const std::string_view view = view_names[static_cast<size_t>(matching.view)];
   BoxComparison result{.matching = rules.distance ? fmt::format("{} centres within {:g}", view, *rules.distance)
                                                   : fmt::format("{} IoU of at least {:g}", view, rules.iou),
-                       .fields = field_errors(matching.leeway, matching.frames)};
+                       .fields = field_errors(matching.rounding, matching.frames)};
 
-  auto unmatched = explain_unmatched(matching, result.fields);
+  ExplainedFrames unmatched = explain_unmatched(matching, result.fields);
 
   for (size_t i = 0; i < matching.frames.size(); ++i) {
     const MatchedFrame& frame = matching.frames[i];
@@ -159,27 +190,17 @@ BoxComparison judge_boxes(const Matching& matching) {
                              !frame.present[0]   ? "test"
                              : !frame.present[1] ? "reference"
                                                  : "",
-                             counts, field_errors(matching.leeway, {&frame, 1}), std::move(unmatched[i])});
+                             counts, field_errors(matching.rounding, {&frame, 1})});
     for (const auto field : {&BoxCounts::matched, &BoxCounts::missing, &BoxCounts::extra, &BoxCounts::borderline,
                              &BoxCounts::moved, &BoxCounts::flipped, &BoxCounts::class_changed})
       result.totals.*field += counts.*field;
   }
-  decide(result, rules);
+  const std::vector<std::string> found = differences(result, unmatched);
+  decide(result, rules, found);
   note_what_is_not_compared(result, matching);
-  if (differences(result).empty()) return result;
-  result.causes = systematic_causes(matching);
-  const auto moves_boxes = [](const Cause& cause) {
-    return !cause.kind.starts_with("class_") && cause.kind != "heading_flipped";
-  };
-  if (const auto cause = std::ranges::find_if(result.causes, moves_boxes); cause != result.causes.end())
-    put_down_to(*cause, result);
-  // Where NMS differs, a pair that has moved is two neighbours.
-  if (const auto cause = result.causes.empty() && !is_mostly_nms(result) ? inputs_differ_cause(matching) : std::nullopt)
-    result.causes.push_back(*cause);
-  if (result.causes.empty() && result.totals.moved > 0 && result.totals.moved * 20 <= result.totals.matched) {
-    result.notes.emplace_back(
-        "Few of the matched boxes have moved. NMS does that when it keeps another of two neighbours whose scores tie, "
-        "which cannot be told from a fault here. Gates such as --min-recall accept it.");
+  if (!found.empty()) add_box_causes(result, matching, unmatched);
+  for (size_t i = 0; i < unmatched.size(); ++i) {
+    for (const ExplainedBox& box : unmatched[i]) result.frames[i].unmatched.push_back(to_result(box));
   }
   return result;
 }

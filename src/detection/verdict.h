@@ -1,4 +1,4 @@
-// From matched boxes to counts, errors, reasons and a verdict.
+// Turns matched boxes into a result: counts, errors, reasons, causes and a verdict.
 #pragma once
 
 #include "detection/matching.h"

@@ -14,7 +14,8 @@
 namespace twinrun {
 namespace {
 
-// Then the frame's name is only the file's.
+// Whether the source is one file that holds one frame. Such a frame is named after its file, so two of them are
+// compared whatever their names are.
 bool is_one_frame(const BoxSource& source, const BoxSet& set) {
   return set.frames.size() == 1 && set.frames[0].name == source.path.stem() && !fs::is_directory(source.path);
 }

@@ -1,7 +1,9 @@
 // Every number that decides a verdict, a cause or a culprit, with what it guards against. docs/verdict.md explains the
-// method. "Noise" is how far rounding alone moves a tensor, and a "ratio" is an error divided by its noise.
+// method, docs/locate.md the search for culprits, and docs/boxes.md the rules for boxes. "Noise" is how far rounding
+// alone moves a tensor, and a "ratio" is an error divided by its noise.
 #pragma once
 
+#include <array>
 #include <cstddef>
 
 namespace twinrun::policy {
@@ -127,5 +129,170 @@ inline constexpr double wrong_rows_share = 0.5;
 // Values lie on a quantization grid if they take this many levels, each within that share of a step of the grid.
 inline constexpr size_t fewest_grid_levels = 8;
 inline constexpr double grid_margin_in_steps = 0.02;
+
+// ---- How far rounding can move a box ----
+// Saved boxes cannot be perturbed, so each field has a stated bound: the sum of what the network, storing the value and
+// printing it can do. Shares are of the box's longest side, or of 1 for a score or an angle.
+
+// The share that the rounding of a whole network may cause. The second figure is for tf32 too, and the third is for
+// bf16 and int8.
+inline constexpr double box_error_share_at_fp32 = 2e-4;
+inline constexpr double box_error_share_at_fp16 = 0.02;
+inline constexpr double box_error_share_below_fp16 = 0.1;
+// Storing a value may cost this many roundings, and always at least the second figure relative to the value.
+inline constexpr double box_storage_roundings = 2;
+inline constexpr double least_box_storage_error = 1e-6;
+// Storing costs at most this share. Map coordinates are so large that they cannot have passed through the network's own
+// type, and one rounding of them would excuse any error.
+inline constexpr double largest_storage_share_at_fp32 = 0.01;
+inline constexpr double largest_storage_share_below_fp32 = 0.25;
+// Round numbers look like coarse printing, which must not excuse a real difference. So the last digit of a score or an
+// angle counts as at most this.
+inline constexpr double coarsest_score_or_angle_digit = 0.01;
+// For the same reason, in a file with fewer lengths than this, a box counts as at least the second figure times the
+// last digit.
+inline constexpr size_t fewest_lengths_to_trust_printing = 40;
+inline constexpr double least_box_size_in_digits = 20;
+// Bounds and sizes are divisors, so those of a box with no size are raised to this.
+inline constexpr double smallest_box_length = 1e-9;
+// A figure that equals its limit on paper may miss it in the last bits of a double. The second is for an IoU.
+inline constexpr double arithmetic_slack = 1e-9;
+inline constexpr double iou_slack = 1e-12;
+
+// ---- Which boxes form a pair ----
+
+// A difference in score takes up to this much off the weight of a pair, which settles ties between boxes in one place.
+inline constexpr double score_gap_penalty_percent = 1;
+// A box with a side of at most this many fp32 bounds was clipped to a line. It has no usable overlap, even with itself,
+// so it is matched by its fields.
+inline constexpr double thin_box_in_bounds = 2;
+// An output of fixed size repeats one row thousands of times, and weighing every pair of those would be slow. So where
+// both sides of a frame have more boxes than this, a row that both repeat as often as the second figure is paired
+// first.
+inline constexpr size_t most_boxes_without_repeat_search = 500;
+inline constexpr size_t fewest_repeats_of_a_row = 8;
+
+// ---- When matched boxes differ ----
+
+// Rounding errs both ways. So a field is biased if it has this many distinct values, their mean error is above the
+// second figure in bounds, and that mean is too many standard errors from zero to be chance.
+inline constexpr double fewest_values_for_bias = 8;
+inline constexpr double bias_in_bounds = 0.4;
+inline constexpr double bias_in_standard_errors = 6;
+// Errors that are small for a reduced precision still show a fault if nearly all have one sign. That takes this many
+// values, whose signs average to more than the second figure, which is 19 in 20.
+inline constexpr double fewest_values_for_one_sign = 20;
+inline constexpr double one_sign_mean = 0.9;
+// A heading that is off by more than this share of pi counts as flipped.
+inline constexpr double flipped_heading_share = 0.9;
+// If at most this many of the matched boxes have moved, a note says that ties in NMS may have done it.
+inline constexpr size_t few_moved_boxes_percent = 5;
+
+// ---- Inferring a detector's settings from its boxes ----
+
+// The lowest score of a few boxes may be that of the very box that was lost. So a threshold on scores or overlaps is
+// inferred only if this many values lie within the second figure of each other, and others lie more than the third
+// figure from the threshold.
+inline constexpr size_t fewest_values_at_threshold = 8;
+inline constexpr double widest_crowd_at_threshold = 0.05;
+inline constexpr double least_range_past_threshold = 0.1;
+// People choose round thresholds, so it must be a multiple of one of these steps. A value may fall short of a multiple
+// by the second figure in steps, as it does after rounding.
+inline constexpr std::array round_threshold_steps = {0.05, 0.01, 0.001};
+inline constexpr double threshold_margin_in_steps = 1e-3;
+// The gap between the threshold and the nearest value is at most this share of the crowd's width. A wider gap shows
+// that something else stops the values.
+inline constexpr double widest_threshold_gap_share = 0.5;
+// Overlaps that crowd within this of an IoU of 1 show that there is no NMS, and are not taken for its threshold.
+inline constexpr double least_nms_iou_below_one = 0.1;
+// Overlaps are measured among this many boxes of a frame. They are enough to show NMS at work, and have few pairs.
+inline constexpr size_t most_boxes_for_overlaps = 2000;
+// The largest number of boxes in a frame is a cap if it is a multiple of this. Any other number may be chance, so it
+// must be at least the second figure, and be reached in as many frames as the third.
+inline constexpr size_t round_box_cap = 50;
+inline constexpr size_t smallest_inferred_box_cap = 5;
+inline constexpr size_t fewest_frames_at_box_cap = 3;
+// Frames often have the same small number of boxes by chance. So an inferred cap below this explains no tie, and
+// explains a loss only in a frame that is at least two boxes short.
+inline constexpr size_t smallest_trusted_box_cap = 10;
+
+// ---- Why a box is on one side only ----
+
+// Rounding pushes a box over a threshold only as far as the matched boxes are seen to move. This "margin" is a multiple
+// of the 95th percentile of their errors. It is at most the field's bound, or for a score the second figure if larger.
+inline constexpr double box_margin_in_p95 = 3;
+inline constexpr double largest_score_margin = 0.05;
+// Two scores can each move by a margin, so they are distinct only if they are more than this many apart.
+inline constexpr double distinct_scores_in_margins = 2;
+// Some box is always the outermost. So the other side has a limit there only if this many lost boxes lie beyond all of
+// its own, and the chance of losing them all at the general rate of loss is below the second figure.
+inline constexpr double fewest_boxes_cut_off = 3;
+inline constexpr double cut_off_by_chance = 1e-3;
+// An overlap sits at the NMS threshold if it is within this many margins of it, relative to the box's shorter side. The
+// cap keeps a tiny box from being at the threshold whatever its overlap.
+inline constexpr double nms_slack_in_margins = 2;
+inline constexpr double largest_nms_slack = 0.05;
+// Where the NMS threshold is unknown, an overlap up to this is too slight to be taken for suppression.
+inline constexpr double lowest_assumed_nms_iou = 0.3;
+// Two unmatched boxes of one class that overlap by more than this are taken for one box that was displaced.
+inline constexpr double displaced_box_iou = 0.1;
+// Rounding pushes boxes over a threshold both ways. If the missing and the extra borderline boxes differ in number by
+// more than this many standard deviations, the threshold itself differs, and they are real losses.
+inline constexpr double one_sided_in_deviations = 3.5;
+// Rounding also pushes only a few. For each reason, a side may have this many borderline boxes, and one more for every
+// so many matched boxes. Scores crowd at their threshold, so that reason is allowed more.
+inline constexpr double borderline_boxes_always_allowed = 2;
+inline constexpr double matched_per_borderline_score = 4;
+inline constexpr double matched_per_other_borderline = 10;
+
+// ---- When a cause of wrong boxes is proved ----
+
+// A systematic fault is in every frame, so about this many boxes show it as well as all do. A lag is looked for in the
+// first frames, as many as the second figure.
+inline constexpr size_t box_sample_size = 5000;
+inline constexpr size_t most_frames_for_lag = 500;
+// Faults can come together, so up to this many are undone one after another.
+inline constexpr int most_box_causes = 4;
+// To test a correction, boxes are paired if their centres are within this share of the reference's longer side. Their
+// overlap would be no guide while another fault remains.
+inline constexpr double same_place_share = 0.5;
+// A corrected field agrees closely if it is within this many bounds. It agrees loosely if it is within the second
+// figure's share of the box, which allows for the noise of a reduced precision on top of the fault.
+inline constexpr double close_agreement_in_bounds = 2;
+inline constexpr double loose_agreement_share = 0.03;
+// Undoing a cause must make this many of the boxes agree, and the second figure times as many as before. Without the
+// factor, a correction that changes little would be proved by boxes that agreed anyway.
+inline constexpr size_t corrected_boxes_percent = 70;
+inline constexpr size_t corrected_boxes_factor = 2;
+// The fewest boxes that must agree, besides those that a correction was fitted to. Close agreement is hardly ever
+// chance. Loose agreement is weaker, and so is that of classes, which takes the second figure too.
+inline constexpr size_t fewest_close_agreements = 1;
+inline constexpr size_t fewest_loose_agreements = 3;
+// One box may agree with the frame before because its object stood still, so a lag takes this many.
+inline constexpr size_t fewest_lagging_boxes = 2;
+// Any one pair of boxes fits a scale and an offset exactly, so a fit takes this many.
+inline constexpr size_t fewest_pairs_for_rescaling = 2;
+// A cap on pillars cannot touch a frame within it. So frames over the cap must differ this many times as often as the
+// others, and Fisher's exact test must put the chance of that at no more than the second figure.
+inline constexpr size_t over_cap_loss_factor = 4;
+inline constexpr double cap_losses_by_chance = 0.05;
+
+// ---- When the boxes show that the inputs differ ----
+// Wrong weights or decoding move every box. If some pairs agree and others have clearly moved, the inputs differ.
+
+// A pair counts as agreeing only if its bounds are at most this share of the box, since a wide bound hides movement.
+// The figure is just above the 0.01 that two sides get for printing a score with two decimals.
+inline constexpr double widest_agreeing_bound_share = 0.011;
+// A pair has clearly moved if one field is off by this many bounds, most fields by more than the second figure, and the
+// score by more than the third. A fault in decoding one field would leave the others and the score as they are.
+inline constexpr double moved_pair_in_bounds = 10;
+inline constexpr double moved_field_in_bounds = 0.5;
+inline constexpr double moved_score_in_bounds = 0.25;
+// A few pairs of either kind may be chance. So each kind needs this many pairs, and its percentage of all pairs.
+inline constexpr size_t fewest_agreeing_or_moved_pairs = 2;
+inline constexpr size_t agreeing_pairs_percent = 5;
+inline constexpr size_t moved_pairs_percent = 10;
+// This many of the pairs that do not agree must have clearly moved, or else the cause leaves too much unexplained.
+inline constexpr size_t moved_of_differing_pairs_percent = 25;
 
 }  // namespace twinrun::policy

@@ -1,18 +1,22 @@
-#include "detection/leeway.h"
+#include "detection/rounding_bounds.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "core/rounding.h"
 #include "metrics/overlap.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
 
 // What a whole network's rounding may do to a box, as a share of its size.
 double network_error(Precision precision) {
-  return precision <= Precision::fp32 ? 2e-4 : precision <= Precision::fp16 ? 0.02 : 0.1;
+  if (precision <= Precision::fp32) return policy::box_error_share_at_fp32;
+  return precision <= Precision::fp16 ? policy::box_error_share_at_fp16 : policy::box_error_share_below_fp16;
 }
+
+// What the last printed digit of this value is worth. Zero if the value did not come from text.
 
 double printed_step(const PrintedPrecision& printing, double value) {
   if (printing.decimals == PrintedPrecision{}.decimals) return 0;
@@ -41,27 +45,29 @@ double extent(const Box& box, Field field) {
   }
 }
 
-double Leeway::at(Precision precision, const Box& box, Field field) const {
+double RoundingBounds::at(Precision precision, const Box& box, Field field) const {
   using enum Field;
   const FieldKind kind = kind_of(field);
   double value = std::abs(box[field]);
   if (kind == FieldKind::picture)
     value = std::max({std::abs(box[x1]), std::abs(box[y1]), std::abs(box[x2]), std::abs(box[y2])});
   const double size = extent(box, field);
-  // Map coordinates are so large that they cannot have passed through the network's own type.
-  const double stored = std::min(std::max(2 * rounding_unit(precision), 1e-6) * value,
-                                 size * (precision > Precision::fp32 ? 0.25 : 0.01));
-  double leeway = network_error(precision) * size + stored;
+  const double stored = std::min(
+      std::max(policy::box_storage_roundings * rounding_unit(precision), policy::least_box_storage_error) * value,
+      size * (precision > Precision::fp32 ? policy::largest_storage_share_below_fp32
+                                          : policy::largest_storage_share_at_fp32));
+  double bound = network_error(precision) * size + stored;
   for (const auto& side : printing_) {
     const PrintedPrecision& printing = side[static_cast<size_t>(kind)];
-    // Round numbers in a short file look like coarse printing, which must not excuse a real difference.
-    const double coarsest = kind > FieldKind::space ? 0.01 : printing.count < 40 ? size / 20 : size;
-    leeway += std::min(printed_step(printing, value), coarsest) / 2;
+    const bool is_short_file = printing.count < policy::fewest_lengths_to_trust_printing;
+    const double coarsest_for_length = is_short_file ? size / policy::least_box_size_in_digits : size;
+    const double coarsest = kind > FieldKind::space ? policy::coarsest_score_or_angle_digit : coarsest_for_length;
+    bound += std::min(printed_step(printing, value), coarsest) / 2;
   }
-  return std::max(leeway, 1e-9);
+  return std::max(bound, policy::smallest_box_length);
 }
 
-double Leeway::worst(const Box& reference, const Box& test) const {
+double RoundingBounds::worst_ratio(const Box& reference, const Box& test) const {
   double largest = 0;
   for (const Field field : predicted_fields) {
     if (reference.has(field) && test.has(field) && reference[field] != test[field])
