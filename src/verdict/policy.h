@@ -130,6 +130,59 @@ inline constexpr double wrong_rows_share = 0.5;
 inline constexpr size_t fewest_grid_levels = 8;
 inline constexpr double grid_margin_in_steps = 0.02;
 
+// ---- Culprits in one model on two runtimes ----
+
+// Perturbed runs for a tensor that is far off, in a probe and in --layers. Both judge so many tensors that more would
+// be slow. A tensor that is near the limit still gets most_noise_runs.
+inline constexpr int probe_noise_runs = 2;
+inline constexpr int layer_noise_runs = 1;
+// Probes use further failed samples only while the inner tensors of all of them fit in this much memory.
+inline constexpr size_t most_probe_value_bytes = size_t{1} << 30;
+// Each round finds one culprit and takes it out. The search stops after this many, so that it ends on any model.
+inline constexpr size_t most_search_rounds = 12;
+// A kernel that is wrong in this many nodes is probably wrong everywhere, so all its nodes are then probed at once.
+inline constexpr size_t faults_that_implicate_operator = 2;
+// More kinds of operator than this are not each wrong by themselves. The runtime is less precise throughout.
+inline constexpr size_t most_faulty_operators = 4;
+// A larger set that fails only as a whole is not searched node by node. Its error is drift, since no fusion is so
+// large.
+inline constexpr size_t largest_culprit_group = 48;
+// A smaller set is drift too if it has more nodes than this, and its ratio is below the second figure times the limit.
+// Small errors that add up fail as soon as they pass the limit, while a real fault is usually far above it.
+inline constexpr size_t largest_group_never_drift = 4;
+inline constexpr double largest_drift_in_limits = 3;
+// Fusion is blamed if exposing a group's inner tensors makes it match, and shrinks its ratio by this factor. Without
+// the factor, an error just above the limit would be laid on fusion whenever exposing rounds differently.
+inline constexpr double fusion_cure_factor = 3;
+// A kernel may approximate by more than rounding without that reaching an output. So a culprit that alone moves the
+// outputs by at most this share of the limit is counted, and not blamed.
+inline constexpr double harmless_culprit_share = 0.5;
+// A reproducer is narrowed to one row or channel only if its ratio stays above this multiple of the limit, so that it
+// still fails when its noise is measured anew.
+inline constexpr double narrowed_repro_in_limits = 3;
+// The reference evaluator is slow, and its opinion is an extra. It is asked about this many culprits, since further
+// opinions would mostly repeat these, and it gets this long for each.
+inline constexpr size_t most_third_opinions = 8;
+inline constexpr double third_opinion_timeout_s = 30;
+
+// ---- Culprits between two models ----
+
+// Each culprit costs several runs of the test model, so the search stops after this many.
+inline constexpr size_t most_model_differences = 16;
+// A counterpart is looked for up to this many nodes past the last tensors that agree, and as many diverging nodes are
+// tried. That is enough for a LayerNorm that is written out.
+inline constexpr size_t counterpart_search_depth = 12;
+// Each candidate for a counterpart costs a run, so a ranking by closeness gives only this many.
+inline constexpr size_t most_counterpart_candidates = 3;
+// An exporter may fold up to this many following nodes into one, as it does with a normalisation after a Conv.
+inline constexpr int most_folded_nodes = 2;
+// If more quantization scales than this differ, the models were calibrated separately, and no one scale is the fault.
+inline constexpr size_t most_blamed_scales = 2;
+// Two rows of weights are the same up to this relative error, which allows for an exporter's arithmetic. The second
+// figure is for weights that differ in type, or are stored in fewer than 32 bits.
+inline constexpr double same_weight_error = 1e-5;
+inline constexpr double same_converted_weight_error = 1e-2;
+
 // ---- How far rounding can move a box ----
 // Saved boxes cannot be perturbed, so each field has a stated bound: the sum of what the network, storing the value and
 // printing it can do. Shares are of the box's longest side, or of 1 for a score or an angle.

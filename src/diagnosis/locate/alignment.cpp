@@ -4,8 +4,9 @@
 
 #include "core/arrays.h"
 #include "diagnosis/locate/replay.h"
-#include "diagnosis/locate/values.h"
+#include "diagnosis/locate/tensor_recorder.h"
 #include "graph/operators.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
@@ -26,12 +27,13 @@ Aligner::Aligner(const CheckRun& check_run, const Tensors& inputs, const Setting
       rule_(check_run.accumulator.rule().for_inner_tensors()),
       pairs_(check_run.accumulator.pairing().pairs),
       noise_(rule_.precision) {
-  // Steps that only the test model has are imitated on the reference, whose tensors the noise is needed for.
+  // The noise is measured on the reference's tensors. If only the test model is quantized, the reference is therefore
+  // perturbed as if it ran in int8.
   if (rule_.quantized && !check_run.reference->own_precision().quantized) rule_.precision = Precision::int8;
   const auto trace = reference_.backend->capabilities().trace_calls;
   const ModelOnBackend exposed = trace ? reference_.with(*trace) : expose_all(reference_);
-  reference_values_ = trace ? Runner(exposed).run(inputs) : Recorder(reference_).run(inputs);
-  test_values_ = Recorder(test_).run(inputs);
+  reference_values_ = trace ? Runner(exposed).run(inputs) : TensorRecorder(reference_).run(inputs);
+  test_values_ = TensorRecorder(test_).run(inputs);
   Perturber perturber(exposed, exposed, settings);
   Noise measured(rule_.precision, perturber, inputs);
   measured.set_reference(reference_values_, true);
@@ -59,10 +61,10 @@ std::optional<Counterpart> Aligner::find_counterpart(const Tensor& value, bool a
   std::optional<Counterpart> best;
   std::vector<std::string> equals;
   const double norm = norm_of(value);
-  for (const Known& known : by_size_[value.size()]) {
+  for (const ReferenceNorm& candidate : by_size_[value.size()]) {
     // Two tensors are at least as far apart as their norms are, which rules out nearly all pairs at no cost.
-    if (std::abs(norm - known.norm) > known.allowed) continue;
-    const auto& [name, expected] = reference_values_[known.index];
+    if (std::abs(norm - candidate.norm) > candidate.allowed) continue;
+    const auto& [name, expected] = reference_values_[candidate.index];
     Judgement judgement = judge_against(name, value.reshape(expected.shape()));
     if (!judgement.passed && any_order) {
       Noise whole(rule_.precision, {{name, whole_tensor_only(noise_.of(name, expected))}});
@@ -87,7 +89,7 @@ Alignment Aligner::align(const Tensors& given, bool any_order) {
     }
   }
   for (const auto& [name, value] : alignment.values) {
-    // Whatever a wrong Transpose gives is the reference's values in some order.
+    // Even a wrong Transpose gives the reference's values in some order, so such a node must agree in order too.
     const auto producer = model.producer(name);
     const bool computed = producer && !graph::only_rearranges(model.nodes()[*producer]);
     if (auto counterpart = find_counterpart(value, any_order && computed)) alignment.counterparts[name] = *counterpart;

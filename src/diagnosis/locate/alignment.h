@@ -1,4 +1,4 @@
-// Finds, by value, which tensor of the reference model each tensor of another model stands for.
+// Pairs the tensors of the test model with those of the reference model by their values, so names do not matter.
 #pragma once
 
 #include <set>
@@ -8,27 +8,31 @@
 
 namespace twinrun {
 
+// The reference's tensor that agrees best with a tensor of the test model.
 struct Counterpart {
   std::string name;
   Judgement judgement;
-  std::vector<std::string> equals;  // All the reference's tensors that it agrees with.
+  std::vector<std::string> equals;  // All the reference's tensors that agree with it, including the best.
 };
 
+// The result of aligning the two models on one sample.
 struct Alignment {
-  Tensors values;  // The test model's.
-  std::map<std::string, Counterpart> counterparts;
+  Tensors values;                                   // Every tensor of the test model.
+  std::map<std::string, Counterpart> counterparts;  // By the name of the test model's tensor.
   // The nodes from which a wrong output is reached through tensors that have no counterpart. A node that only
   // computes something in another way is not among them, since a later tensor agrees again.
   graph::NodeSet diverging;
 };
 
+// Records every tensor of both models on one sample, with the reference's noise, and aligns them on request.
 class Aligner {
  public:
-  // Both models run on the trial's reference back end. A PyTorch reference records its calls, and the test model
-  // then runs on the plain runtime.
+  // Both models run on the check's reference back end. If that is PyTorch, it records its calls, and the test model
+  // runs on ONNX Runtime without optimisation.
   Aligner(const CheckRun& check_run, const Tensors& inputs, const Settings& settings);
 
-  // The `given` tensors of the test model are replaced, to see what that cures.
+  // The `given` tensors are substituted in the test model first, to see what that cures. With `any_order`, two tensors
+  // also agree if they hold the same values in another order, as they do in another layout.
   Alignment align(const Tensors& given, bool any_order = false);
 
   const ModelOnBackend& test() const { return test_; }
@@ -39,11 +43,13 @@ class Aligner {
   const std::map<std::string, ErrorProfile>& noise() const { return noise_.measured(); }
   // The reference's output that an output of the test model is paired with.
   std::optional<std::string> paired_output(const std::string& test_output) const;
+  // How often the test model was run with substituted tensors.
   size_t runs() const { return runs_; }
 
  private:
-  struct Known {
-    size_t index = 0;
+  // The L2 norm of one of the reference's tensors, and the largest L2 error that its noise allows.
+  struct ReferenceNorm {
+    size_t index = 0;  // In reference_values_.
     double norm = 0;
     double allowed = 0;
   };
@@ -56,7 +62,7 @@ class Aligner {
   Tensors reference_values_;
   Tensors test_values_;
   Noise noise_;
-  std::map<size_t, std::vector<Known>> by_size_;
+  std::map<size_t, std::vector<ReferenceNorm>> by_size_;  // By the number of elements.
   size_t runs_ = 0;
 };
 

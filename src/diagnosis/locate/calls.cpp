@@ -9,18 +9,20 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "diagnosis/locate/alignment.h"
+#include "diagnosis/locate/layer_status.h"
 #include "graph/describe.h"
 
 namespace twinrun {
 namespace {
 
-// As python/twinrun/workers/torch_calls.py writes them.
+// One call of the PyTorch model, as python/twinrun/workers/torch_calls.py records it.
 struct Call {
   Source source;
   std::vector<std::string> reads;
   std::vector<std::string> results;
 };
 
+// The recorded calls of one sample, aligned with the tensors of the export.
 class CallAlignment {
  public:
   CallAlignment(const CheckRun& check_run, const Tensors& inputs, const Settings& settings)
@@ -29,7 +31,7 @@ class CallAlignment {
     const Json trace = parse_json({reinterpret_cast<const char*>(text.data()), text.nbytes()}, "the record of calls");
     for (const Json& call : trace.at("calls")) {
       calls_.push_back({{call.at("text"), call.at("file"), call.at("line")}, call.at("reads"), call.at("results")});
-      for (const std::string& result : calls_.back().results) makers_[result] = calls_.size() - 1;
+      for (const std::string& result : calls_.back().results) producers_[result] = calls_.size() - 1;
     }
     if (calls_.empty()) fail_runtime("no call of the model could be seen, as is so with TorchScript");
     for (const auto& [name, value] : alignment_.values) {
@@ -42,32 +44,33 @@ class CallAlignment {
       if (!aligner_.judge_against(pair.reference, at(alignment_.values, pair.test)).passed)
         open.push_back(trace.at("outputs").value(pair.reference, ""));
     }
-    loses_track_ = std::ranges::count(open, "") > 0;
+    has_untraced_output_ = std::ranges::count(open, "") > 0;
     find_diverging(open);
   }
 
   Findings findings() const {
-    Findings findings{{alignment_.diverging.empty() ? "none" : "found"}};
+    Findings findings{alignment_.diverging.empty() ? LocationAnswer::none : LocationAnswer::found};
 
     for (const size_t index : diverging_) {
       if (!is_first_to_diverge(index)) continue;
-      findings.found.push_back(
-          {call_culprit(index, first_nodes_after(calls_[index].reads)), std::nullopt, aligner_.test()});
+      findings.found.push_back({CulpritKind::call, call_culprit(index, first_nodes_after(calls_[index].reads)),
+                                std::nullopt, aligner_.test()});
     }
     if (!findings.found.empty()) {
-      findings.location.reason = "The calls that depend on this result could not be checked.";
-    } else if (loses_track_) {
-      findings.location = {
-          "inconclusive", fmt::format("Inconclusive: the data leaves PyTorch, as through .numpy() or .item(), where an "
-                                      "exporter cannot follow it. "
-                                      "The last call seen is {}, at {}:{}.",
-                                      calls_.back().source.call, calls_.back().source.file, calls_.back().source.line)};
+      findings.reason = "The calls that depend on this result could not be checked.";
+    } else if (has_untraced_output_) {
+      findings.answer = LocationAnswer::inconclusive;
+      findings.reason = fmt::format(
+          "Inconclusive: the data leaves PyTorch, as through .numpy() or .item(), where an "
+          "exporter cannot follow it. "
+          "The last call seen is {}, at {}:{}.",
+          calls_.back().source.call, calls_.back().source.file, calls_.back().source.line);
     } else if (!alignment_.diverging.empty()) {
       Culprit culprit = culprit_of({alignment_.diverging.front()});
       culprit.detail =
           "The export has every call's result, and then goes on with this, which no call of the model does. Look for "
           "code that runs only under export.";
-      findings.found.push_back({culprit, std::nullopt, aligner_.test()});
+      findings.found.push_back({CulpritKind::call, culprit, std::nullopt, aligner_.test()});
     }
     return findings;
   }
@@ -77,14 +80,14 @@ class CallAlignment {
     std::set<size_t> claimed;
     for (size_t index = 0; index < calls_.size(); ++index) {
       const Call& call = calls_[index];
-      Layer layer{.description = call.source.call,
-                  .status = "no_node",
-                  .max_abs_error = NAN,
-                  .relative_l2 = NAN,
-                  .source = call.source};
-      for (const std::string& result : call.results) claim(layer, result, claimed);
-      if (diverging_.contains(index)) layer.status = is_first_to_diverge(index) ? "made" : "inherited";
-      if (layer.status == "made") layer.nodes = culprit_of(first_nodes_after(call.reads)).nodes;
+      Layer layer{.description = call.source.call, .max_abs_error = NAN, .relative_l2 = NAN, .source = call.source};
+      LayerStatus status = LayerStatus::no_node;
+      for (const std::string& result : call.results) {
+        if (claim(layer, result, claimed)) status = LayerStatus::ok;
+      }
+      if (diverging_.contains(index)) status = is_first_to_diverge(index) ? LayerStatus::made : LayerStatus::inherited;
+      if (status == LayerStatus::made) layer.nodes = culprit_of(first_nodes_after(call.reads)).nodes;
+      layer.status = to_string(status);
       if (!layer.nodes.empty()) layer.node = layer.nodes.back();
       layers.push_back(layer);
     }
@@ -93,21 +96,24 @@ class CallAlignment {
 
  private:
   const graph::Model& model() const { return aligner_.test().onnx(); }
-  bool is_lost(const std::string& value) const { return makers_.contains(value) && !exported_.contains(value); }
+  // Whether the value is the result of a call, and no tensor of the export equals it.
+  bool is_lost(const std::string& value) const { return producers_.contains(value) && !exported_.contains(value); }
   bool is_first_to_diverge(size_t call) const {
     return std::ranges::none_of(calls_[call].reads, [&](const auto& read) { return is_lost(read); });
   }
 
+  // Walks back from the wrong outputs, and collects the calls whose results the export lacks.
   void find_diverging(std::vector<std::string> open) {
     while (!open.empty()) {
       const std::string value = open.back();
       open.pop_back();
-      if (is_lost(value) && diverging_.insert(makers_.at(value)).second)
-        std::ranges::copy(calls_[makers_.at(value)].reads, std::back_inserter(open));
+      if (is_lost(value) && diverging_.insert(producers_.at(value)).second)
+        std::ranges::copy(calls_[producers_.at(value)].reads, std::back_inserter(open));
     }
   }
 
-  // The export's first nodes astray that read these values.
+  // The export's first diverging nodes that read these values. If none reads them, it is the first diverging node of
+  // all.
   graph::NodeSet first_nodes_after(const std::vector<std::string>& values) const {
     graph::NodeSet nodes;
     for (const size_t index : alignment_.diverging) {
@@ -128,7 +134,7 @@ class CallAlignment {
   }
 
   Culprit culprit_of(const graph::NodeSet& nodes) const {
-    Culprit culprit{.kind = "call", .noise_ratio = NAN};
+    Culprit culprit{.noise_ratio = NAN};
     for (const size_t index : nodes) {
       culprit.nodes.push_back(model().nodes()[index].name);
       culprit.descriptions.push_back("in the export, " + graph::describe(model(), index, alignment_.values));
@@ -145,7 +151,8 @@ class CallAlignment {
     culprit.detail =
         "The export has this call's inputs, and its result is nowhere in the export. It goes astray at or after the "
         "node shown.";
-    // A sound export has no such result either when it folds the normalisation that follows.
+    // A correct export also lacks this result if it folds the batch normalisation that follows, so either call may be
+    // the wrong one.
     if (index + 1 < calls_.size() && diverging_.contains(index + 1) && calls_[index + 1].reads == call.results &&
         calls_[index + 1].source.call.find("batch_norm") != std::string::npos) {
       culprit.detail +=
@@ -154,9 +161,10 @@ class CallAlignment {
     return culprit;
   }
 
-  // A call became the nodes up to its result that no earlier call became.
-  void claim(Layer& layer, const std::string& result, std::set<size_t>& claimed) const {
-    if (!exported_.contains(result)) return;
+  // Gives the layer the nodes that lead to this result, except those that an earlier call has claimed. Returns false if
+  // no unclaimed node produces the result.
+  bool claim(Layer& layer, const std::string& result, std::set<size_t>& claimed) const {
+    if (!exported_.contains(result)) return false;
     const Shape& shape = at(aligner_.reference_values(), result).shape();
     const auto is_new = [&](const std::string& tensor) {
       const auto producer = model().producer(tensor);
@@ -164,27 +172,27 @@ class CallAlignment {
     };
     const std::vector<std::string>& equals = exported_.at(result);
     const auto tensor = std::ranges::find_if(equals, is_new);
-    if (tensor == equals.end()) return;
+    if (tensor == equals.end()) return false;
     for (const size_t index : graph::boundary_between(model(), {}, {*tensor}).nodes) {
       if (!model().nodes()[index].constant && claimed.insert(index).second)
         layer.nodes.push_back(model().nodes()[index].name);
     }
     const Judgement& judgement = alignment_.counterparts.at(*tensor).judgement;
     layer.tensor = *tensor;
-    layer.status = "ok";
     layer.noise_ratio = judgement.ratio;
     layer.max_abs_error = judgement.statistics.max_abs_error;
     layer.relative_l2 = judgement.statistics.relative_l2();
+    return true;
   }
 
   Aligner aligner_;
   Alignment alignment_;
   std::vector<Call> calls_;
-  std::map<std::string, size_t> makers_;
-  std::map<std::string, std::vector<std::string>>
-      exported_;  // From a recorded value to the ONNX tensors that equal it.
-  std::set<size_t> diverging_;
-  bool loses_track_ = false;  // A wrong output comes from no call that was seen.
+  std::map<std::string, size_t> producers_;  // From a recorded value to the call that returned it.
+  // From a recorded value to the ONNX tensors that equal it.
+  std::map<std::string, std::vector<std::string>> exported_;
+  std::set<size_t> diverging_;        // Indices into calls_.
+  bool has_untraced_output_ = false;  // A wrong output comes from no call that was seen.
 };
 
 }  // namespace

@@ -7,28 +7,29 @@
 #include "core/progress.h"
 #include "data/provenance.h"
 #include "diagnosis/locate/calls.h"
+#include "diagnosis/locate/export_search.h"
 #include "diagnosis/locate/neighbours.h"
-#include "diagnosis/locate/one_model.h"
-#include "diagnosis/locate/opinion.h"
-#include "diagnosis/locate/two_models.h"
+#include "diagnosis/locate/runtime_search.h"
+#include "diagnosis/locate/third_opinion.h"
+#include "verdict/causes.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
 
-// Opinions on further culprits of the same search would mostly repeat these.
-constexpr size_t most_opinions = 8;
-
-// A cause that would make every cut of the model fail, or fail at random.
+// The name of a proved cause that would make every cut of the model fail, or fail at random, if there is one.
 std::optional<std::string_view> whole_model_cause(const ComparisonRun& run) {
   for (const CauseKind kind : run.cause_kinds) {
-    // Without a run at full precision to search in, a runtime that computes in less is off in every node.
+    // A runtime that computes at reduced precision is off in every node, unless it could be rerun at full precision.
     const bool is_imprecise_throughout = kind == CauseKind::reduced_precision && !run.precisions.has_rerun;
     if (row_of(kind).reach == CauseReach::whole_run || is_imprecise_throughout) return row_of(kind).name;
   }
   return std::nullopt;
 }
 
-Findings inconclusive(const std::string& why) { return {{"inconclusive", "Inconclusive: " + why}}; }
+Findings inconclusive(const std::string& why) { return {LocationAnswer::inconclusive, "Inconclusive: " + why}; }
+
+// Searches for the nodes that the test side's runtime gets wrong, and asks for a third opinion on them.
 
 Findings search_runtime(const ComparisonRun& run, const CheckRun& check_run, const Settings& settings) {
   const ModelOnBackend& test = check_run.test->side();
@@ -36,10 +37,10 @@ Findings search_runtime(const ComparisonRun& run, const CheckRun& check_run, con
     return inconclusive(test.graph ? "the command has no {model}, so it cannot be given parts of the model."
                                    : "only an ONNX model can be cut into parts, and the test side's is not one.");
   }
-  OneModel task{.reference = on_reference_runtime(check_run.reference->side(), test, settings),
-                .test = test,
-                .perturber = check_run.perturber,
-                .rule = check_run.accumulator.rule()};
+  RuntimeSearchTask task{.reference = on_reference_runtime(check_run.reference->side(), test, settings),
+                         .test = test,
+                         .perturber = check_run.perturber,
+                         .rule = check_run.accumulator.rule()};
   task.known_to_fail = run.precisions.same_model && check_run.reference->side().can_cut();
   if (task.known_to_fail) task.measured = check_run.accumulator.failed_samples();
   if (!task.known_to_fail) task.perturber = std::make_shared<Perturber>(task.reference, task.reference, settings);
@@ -48,35 +49,36 @@ Findings search_runtime(const ComparisonRun& run, const CheckRun& check_run, con
   const std::future<void> started = start_evaluator(evaluator, test.onnx());
   Findings findings = locate_in_runtime(task, settings);
   started.wait();
-  for (size_t i = 0; i < std::min(findings.found.size(), most_opinions); ++i) {
+  for (size_t i = 0; i < std::min(findings.found.size(), policy::most_third_opinions); ++i) {
     report_progress(settings.progress, "Asking for a third opinion");
     ask_third_opinion(findings.found[i], task.reference, evaluator);
   }
   if (findings.found.empty() && task.known_to_fail &&
       check_run.accumulator.rule().tolerance_for(check_run.accumulator.failed_samples().front().failed.front())) {
-    findings.location.reason =
+    findings.reason =
         "Inconclusive: no part of the model differs by more than rounding explains. The given tolerance may be too "
         "tight.";
   }
   return findings;
 }
 
+// Searches the export first, if the two sides have different models, and then the runtime.
 Findings search(ComparisonRun& run, const Settings& settings) {
-  const CheckRun* sharpest = run.most_isolating_failure();
+  const CheckRun* isolating = run.most_isolating_failure();
   const auto loses_boxes = [](const Check& check) { return check.boxes && check.boxes->verdict == Verdict::mismatch; };
-  if (sharpest == nullptr && std::ranges::any_of(run.comparison.checks, loses_boxes))
+  if (isolating == nullptr && std::ranges::any_of(run.comparison.checks, loses_boxes))
     return inconclusive("only the boxes differ, and nodes are judged element by element. Run locate without --boxes.");
-  if (sharpest == nullptr) return inconclusive("no sample differs by more than rounding explains, so no node does.");
+  if (isolating == nullptr) return inconclusive("no sample differs by more than rounding explains, so no node does.");
   const bool two_graphs =
-      !run.precisions.same_model && sharpest->reference->side().can_cut() && sharpest->test->side().graph;
+      !run.precisions.same_model && isolating->reference->side().can_cut() && isolating->test->side().graph;
   // Without a separate check of the export, both models already ran on one back end.
   const bool export_fails =
-      two_graphs && (sharpest->accumulator.kind() == CheckKind::export_only || run.scope == Scope::export_only);
-  Findings findings = export_fails ? locate_in_export(*sharpest, settings) : Findings{{"none"}};
+      two_graphs && (isolating->accumulator.kind() == CheckKind::export_only || run.scope == Scope::export_only);
+  Findings findings = export_fails ? locate_in_export(*isolating, settings) : Findings{};
 
   bool calls_differ = false;
-  if (can_align_calls(*sharpest)) {
-    findings = locate_in_calls(*sharpest, settings);
+  if (can_align_calls(*isolating)) {
+    findings = locate_in_calls(*isolating, settings);
     calls_differ = !findings.found.empty();
   }
 
@@ -86,23 +88,23 @@ Findings search(ComparisonRun& run, const Settings& settings) {
         check_run != nullptr && !check_run->accumulator.failed_samples().empty())
       runtime = check_run;
   }
-  if (runtime == nullptr || (export_fails && runtime == sharpest)) return findings;
+  if (runtime == nullptr || (export_fails && runtime == isolating)) return findings;
   if (const auto cause = whole_model_cause(run)) {
     return export_fails || calls_differ
                ? findings
-               : Findings{{"none", fmt::format("No node is blamed: the cause, {}, belongs to the whole run.", *cause)}};
+               : Findings{LocationAnswer::none,
+                          fmt::format("No node is blamed: the cause, {}, belongs to the whole run.", *cause)};
   }
   Findings more = search_runtime(run, *runtime, settings);
   if (export_fails || calls_differ) {
-    findings.location.probes += more.location.probes;
+    findings.probes += more.probes;
     std::ranges::move(more.found, std::back_inserter(findings.found));
-    std::ranges::stable_sort(findings.found, std::greater(),
-                             [](const Finding& each) { return each.culprit.output_noise_ratio; });
+    sort_worst_first(findings.found);
     return findings;
   }
-  if (more.location.answer != "none") return more;
-  if (findings.location.answer == "inconclusive") return findings;
-  return inconclusive(can_align_calls(*sharpest)
+  if (more.answer != LocationAnswer::none) return more;
+  if (findings.answer == LocationAnswer::inconclusive) return findings;
+  return inconclusive(can_align_calls(*isolating)
                           ? "the export and the runtime agree with the model while its calls are recorded, so "
                             "recording changes what it computes."
                           : "the test side runs its own model as an unoptimised runtime does, so the difference came "
@@ -114,7 +116,7 @@ Findings search(ComparisonRun& run, const Settings& settings) {
 void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& settings) {
   Comparison& comparison = run.comparison;
   if (comparison.verdict != Verdict::mismatch) {
-    if (comparison.verdict == Verdict::match) comparison.location = {"none"};
+    if (comparison.verdict == Verdict::match) comparison.location = to_result(Findings{LocationAnswer::none});
     return;
   }
   Findings findings;
@@ -123,7 +125,7 @@ void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& setti
   } catch (const Error& error) {
     findings = inconclusive(fmt::format("the model could not be taken apart: {}", error.what()));
   }
-  comparison.location = findings.location;
+  comparison.location = to_result(findings);
   for (Finding& finding : findings.found) {
     if (const auto why = repro != nullptr ? repro->add(finding, comparison, this_machine()) : std::nullopt) {
       comparison.notes.push_back(
@@ -131,7 +133,7 @@ void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& setti
     }
     if (const auto& model = run.check_runs.front().test->side().graph)
       finding.culprit.neighbours = among_neighbours(*model, finding.culprit.nodes);
-    comparison.culprits.push_back(finding.culprit);
+    comparison.culprits.push_back(to_result(finding));
   }
 }
 

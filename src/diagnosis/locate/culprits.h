@@ -6,7 +6,7 @@
 
 namespace twinrun {
 
-// `repro` may be null.
+// Each culprit's reproducer is added to `repro`, unless that is null.
 void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& settings);
 
 }  // namespace twinrun

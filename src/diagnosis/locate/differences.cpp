@@ -10,6 +10,7 @@
 #include "graph/describe.h"
 #include "graph/operators.h"
 #include "metrics/statistics.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
@@ -24,9 +25,12 @@ Tensor flipped(const Tensor& tensor, size_t first_axis) {
   return result;
 }
 
-// The indices on the first axis at which two weights differ. Folding a normalisation scales each of those rows.
+// The indices on the first axis at which two weights differ. Folding a normalisation into a weight scales each row, so
+// with `folded` only the rows' directions are compared.
 std::vector<size_t> differing_rows(const Tensor& reference, const Tensor& test, bool folded) {
-  const double close = reference.dtype() == test.dtype() && item_size(test.dtype()) >= 4 ? 1e-5 : 1e-2;
+  const double close = reference.dtype() == test.dtype() && item_size(test.dtype()) >= 4
+                           ? policy::same_weight_error
+                           : policy::same_converted_weight_error;
   std::vector<size_t> rows;
   for (int64_t row = 0; row < reference.shape()[0]; ++row) {
     const Statistics found = statistics(take(reference, 0, {row}), take(test, 0, {row}));
@@ -78,25 +82,26 @@ void add_attribute_differences(std::vector<std::string>& found, std::map<std::st
 
 std::vector<std::string> node_differences(const graph::Model& reference, const graph::NodeSet& step,
                                           const graph::Model& test, size_t node) {
-  const graph::Node& ours = test.nodes()[node];
-  const auto twin =
-      std::find_if(step.rbegin(), step.rend(), [&](size_t index) { return reference.nodes()[index].op == ours.op; });
-  if (twin == step.rend()) return {};
-  const graph::Node& theirs = reference.nodes()[*twin];
+  const graph::Node& test_node = test.nodes()[node];
+  const auto same_op = std::find_if(step.rbegin(), step.rend(),
+                                    [&](size_t index) { return reference.nodes()[index].op == test_node.op; });
+  if (same_op == step.rend()) return {};
+  const graph::Node& reference_node = reference.nodes()[*same_op];
   std::vector<std::string> found;
-  add_attribute_differences(found, graph::effective_attributes(reference, *twin),
+  add_attribute_differences(found, graph::effective_attributes(reference, *same_op),
                             graph::effective_attributes(test, node));
-  const bool folded = twin != step.rbegin() && graph::is_matmul_or_conv(ours);
-  for (size_t i = 0; i < std::min(ours.inputs.size(), theirs.inputs.size()); ++i) {
-    const auto expected = reference.constant(theirs.inputs[i]);
-    const auto got = test.constant(ours.inputs[i]);
+  // If the reference's step goes on after this node, the test model has folded the rest into the weights.
+  const bool folded = same_op != step.rbegin() && graph::is_matmul_or_conv(test_node);
+  for (size_t i = 0; i < std::min(test_node.inputs.size(), reference_node.inputs.size()); ++i) {
+    const auto expected = reference.constant(reference_node.inputs[i]);
+    const auto got = test.constant(test_node.inputs[i]);
     if (!expected || !got) continue;
-    const auto expected_text = graph::small_constant_text(reference, theirs.inputs[i]);
-    const auto got_text = graph::small_constant_text(test, ours.inputs[i]);
+    const auto expected_text = graph::small_constant_text(reference, reference_node.inputs[i]);
+    const auto got_text = graph::small_constant_text(test, test_node.inputs[i]);
     if (expected_text && got_text && !folded) {
       if (expected_text != got_text)
         found.push_back(fmt::format("input {} is {}, and the reference has {}", i, *got_text, *expected_text));
-    } else if (const auto text = weight_difference(ours.inputs[i], *expected, *got, folded)) {
+    } else if (const auto text = weight_difference(test_node.inputs[i], *expected, *got, folded)) {
       found.push_back(*text);
     }
   }

@@ -11,8 +11,10 @@
 #include "data/binding.h"
 #include "diagnosis/locate/alignment.h"
 #include "diagnosis/locate/calls.h"
-#include "diagnosis/locate/values.h"
+#include "diagnosis/locate/layer_status.h"
+#include "diagnosis/locate/tensor_recorder.h"
 #include "graph/describe.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
@@ -29,7 +31,13 @@ std::unordered_map<std::string, const Tensor*> by_name(const Tensors& tensors) {
   return index;
 }
 
-// One model on two back ends. Only one sample's tensors are held at a time.
+// The status of a layer of one model on two back ends, from its two ratios.
+LayerStatus status_by_ratios(const Layer& layer, const MatchRule& rule) {
+  if (layer.own_noise_ratio > rule.limit()) return LayerStatus::made;
+  return layer.noise_ratio > rule.limit() ? LayerStatus::inherited : LayerStatus::ok;
+}
+
+// Compares the layers of one model on two back ends. Only one sample's tensors are held at a time.
 class LayerStream {
  public:
   LayerStream(const ModelOnBackend& reference, const ModelOnBackend& test, const MatchRule& rule,
@@ -44,8 +52,10 @@ class LayerStream {
     auto loading = std::async(std::launch::async, [&] { test_ = std::make_unique<Runner>(test.with(exposed.onnx())); });
     perturber_ = std::make_unique<Perturber>(exposed, exposed, settings);
     perturber_->open(rule_.precision);
-    // A perturbed run with its noise turned off is the reference's own, and saves a process of this size.
-    if (!perturber_->shares_baseline() || !perturber_->obstacle().empty()) own_ = std::make_unique<Runner>(exposed);
+    // Where the perturber with its noise turned off gives the reference's own results, it is used for those too. That
+    // saves another process with every tensor exposed.
+    if (!perturber_->shares_baseline() || !perturber_->obstacle().empty())
+      reference_runner_ = std::make_unique<Runner>(exposed);
     loading.get();
   }
 
@@ -60,31 +70,30 @@ class LayerStream {
       }
     }
     perturber_.reset();
-    own_.reset();
-    if (worst_sample) find_makers(samples.at(*worst_sample).tensors);
+    reference_runner_.reset();
+    if (worst_sample) measure_own_errors(samples.at(*worst_sample).tensors);
     for (size_t i = 0; i < layers_.size(); ++i) {
       Layer& layer = layers_[i];
       layer.relative_l2 = totals_[i].relative_l2();
       if (layer.max_abs_error == 0 && layer.noise_ratio > 0)
-        layer.max_abs_error = layer.relative_l2 = NAN;  // Another shape.
-      layer.status = layer.own_noise_ratio > rule_.limit() ? "made"
-                     : layer.noise_ratio > rule_.limit()   ? "inherited"
-                                                           : "ok";
+        layer.max_abs_error = layer.relative_l2 =
+            NAN;  // It failed without a measurable error, as when the shapes differ.
+      layer.status = to_string(status_by_ratios(layer, rule_));
     }
     return layers_;
   }
 
  private:
   Tensors run_reference(const Tensors& inputs) {
-    if (!own_) {
+    if (!reference_runner_) {
       if (auto outputs = perturber_->run(inputs, {})) return std::move(*outputs);
-      own_ = std::make_unique<Runner>(expose_all(reference_));
+      reference_runner_ = std::make_unique<Runner>(expose_all(reference_));
     }
-    return own_->run(inputs);
+    return reference_runner_->run(inputs);
   }
 
-  // A layer's noise keeps its proportion to the layer from sample to sample. So it is measured again only where the
-  // error is more than half of what the last measurement would allow.
+  // A layer's noise stays in proportion to the layer's values from sample to sample. So the last measurement is scaled
+  // to this sample, and the noise is measured again only if the error then comes near the limit.
   Judgement judge_layer(size_t index, const NamedTensor& expected, const Tensor& got, Noise& noise) {
     const auto size_of = [](const Statistics& found) {
       return Band{.l2 = std::sqrt(found.reference_squares), .peak = found.reference_peak()};
@@ -94,9 +103,10 @@ class LayerStream {
       const Band size = size_of(found);
       const double ratio = std::max(std::sqrt(found.error_squares) / (share.l2 * size.l2),
                                     found.max_abs_error / (share.peak * size.peak));
-      if (found.nonfinite_unequal == 0 && ratio <= rule_.limit() / 2) return {.ratio = ratio, .statistics = found};
+      if (found.nonfinite_unequal == 0 && ratio <= policy::near_limit_share * rule_.limit())
+        return {.ratio = ratio, .statistics = found};
     }
-    Judgement judgement = judge(expected, got, noise, rule_, 1);
+    Judgement judgement = judge(expected, got, noise, rule_, policy::layer_noise_runs);
     if (const Band size = size_of(judgement.statistics);
         size.l2 > 0 && is_float(got.dtype()) && noise.is_measured(expected.name)) {
       const Band measured = noise.of(expected.name, expected.tensor).bands.back();
@@ -117,13 +127,14 @@ class LayerStream {
       std::ranges::copy(inputs, std::back_inserter(expected));
       for (const std::string& tensor : tensors_) layers_.push_back(layer_of(reference_.onnx(), tensor, expected));
     }
-    const auto ours = by_name(expected);
-    const auto theirs = by_name(got);
+    const auto expected_by_name = by_name(expected);
+    const auto got_by_name = by_name(got);
     size_t failures = 0;
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const std::string& name = tensors_[i];
       const Judgement judgement =
-          judge_layer(i, {name, *ours.at(name)}, theirs.contains(name) ? *theirs.at(name) : at(got, name), noise);
+          judge_layer(i, {name, *expected_by_name.at(name)},
+                      got_by_name.contains(name) ? *got_by_name.at(name) : at(got, name), noise);
       layers_[i].noise_ratio = std::max(layers_[i].noise_ratio.value_or(0), judgement.ratio);
       layers_[i].max_abs_error = std::max(layers_[i].max_abs_error, judgement.statistics.max_abs_error);
       accumulate(totals_[i], judgement.statistics);
@@ -132,8 +143,9 @@ class LayerStream {
     return failures;
   }
 
-  // Every node runs once more on the reference, on the inputs that it had on the test side. What differs then, it made.
-  void find_makers(const Tensors& inputs) {
+  // Runs every node once more on the reference, on the inputs that it had on the test side. The node then ran on the
+  // same inputs on both sides, so any difference is its own.
+  void measure_own_errors(const Tensors& inputs) {
     const graph::Model& model = reference_.onnx();
     Tensors values = adapt(inputs, model.inputs(), reference_.model);
     for (NamedTensor& named : test_->run(inputs)) {
@@ -148,8 +160,9 @@ class LayerStream {
     Noise noise(rule_.precision, perturber, fed);
     noise.set_reference(expected, true);
     for (Layer& layer : layers_) {
-      layer.own_noise_ratio =
-          judge({layer.tensor, at(expected, layer.tensor)}, at(values, layer.tensor), noise, rule_, 1).ratio;
+      layer.own_noise_ratio = judge({layer.tensor, at(expected, layer.tensor)}, at(values, layer.tensor), noise, rule_,
+                                    policy::layer_noise_runs)
+                                  .ratio;
     }
   }
 
@@ -158,14 +171,14 @@ class LayerStream {
   const Settings& settings_;
   std::vector<std::string> tensors_;
   std::vector<Statistics> totals_;
-  std::vector<Band> noise_shares_;
+  std::vector<Band> noise_shares_;  // Each layer's last measured noise, relative to the size of its values.
   std::vector<Layer> layers_;
   std::unique_ptr<Runner> test_;
-  std::unique_ptr<Runner> own_;
+  std::unique_ptr<Runner> reference_runner_;  // Null while the perturber gives the reference's results.
   std::unique_ptr<Perturber> perturber_;
 };
 
-// Two models, aligned by value on one sample.
+// Lists the test model's layers, aligned by value with the reference model's on one sample.
 std::vector<Layer> aligned_layers(const CheckRun& check_run, const Tensors& inputs, const Settings& settings) {
   Aligner aligner(check_run, inputs, settings);
   const Alignment alignment = aligner.align({});
@@ -178,17 +191,16 @@ std::vector<Layer> aligned_layers(const CheckRun& check_run, const Tensors& inpu
   for (const std::string& tensor : graph::inner_tensors(model)) {
     Layer& layer = layers.emplace_back(layer_of(model, tensor, alignment.values));
     std::optional<Judgement> judgement;
-    if (const auto namesake = aligner.paired_output(tensor).value_or(tensor); is_diverging(tensor)) {
-      layer.status = std::ranges::any_of(model.nodes()[model.producer(tensor).value_or(0)].reads, is_diverging)
-                         ? "inherited"
-                         : "made";
-      if (find(aligner.reference_values(), namesake) != nullptr)
-        judgement = aligner.judge_against(namesake, at(alignment.values, tensor));
+    if (const auto reference_name = aligner.paired_output(tensor).value_or(tensor); is_diverging(tensor)) {
+      const bool inherits = std::ranges::any_of(model.nodes()[model.producer(tensor).value_or(0)].reads, is_diverging);
+      layer.status = to_string(inherits ? LayerStatus::inherited : LayerStatus::made);
+      if (find(aligner.reference_values(), reference_name) != nullptr)
+        judgement = aligner.judge_against(reference_name, at(alignment.values, tensor));
     } else if (alignment.counterparts.contains(tensor)) {
-      layer.status = "ok";
+      layer.status = to_string(LayerStatus::ok);
       judgement = alignment.counterparts.at(tensor).judgement;
     } else {
-      layer.status = "no_counterpart";
+      layer.status = to_string(LayerStatus::no_counterpart);
     }
     layer.max_abs_error = judgement ? judgement->statistics.max_abs_error : NAN;
     layer.relative_l2 = judgement ? judgement->statistics.relative_l2() : NAN;
@@ -231,7 +243,7 @@ void add_layers(ComparisonRun& run, const Samples& samples, const Settings& sett
                     test.label, reference.label));
   if (&check_run == precise) comparison.notes.emplace_back("The layers are those of the run at full precision.");
   comparison.layers = LayerStream(reference, test, rule, settings).run(samples);
-  const auto is_ok = [](const Layer& layer) { return layer.status == "ok"; };
+  const auto is_ok = [&](const Layer& layer) { return status_by_ratios(layer, rule) == LayerStatus::ok; };
   if (failed != nullptr && run.precisions.same_model && std::ranges::all_of(comparison.layers, is_ok)) {
     comparison.notes.emplace_back(
         "With every tensor exposed the mismatch is gone: exposing stops fusions. `twinrun locate` keeps them.");

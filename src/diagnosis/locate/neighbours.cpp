@@ -9,7 +9,10 @@ namespace twinrun {
 namespace {
 
 constexpr size_t most_drawn_culprits = 8;
+constexpr int drawn_steps = 2;
 constexpr size_t most_in_a_step = 3;
+
+// The producers of a node's inputs if `backwards`, and otherwise the consumers of its outputs.
 
 std::vector<size_t> linked(const graph::Model& model, size_t node, bool backwards) {
   std::vector<size_t> nodes;
@@ -32,7 +35,7 @@ Diagram among_neighbours(const graph::Model& model, const std::vector<std::strin
   std::set<size_t> shown = culprits;
   for (const bool backwards : {true, false}) {
     std::set<size_t> edge = culprits;
-    for (int step = 0; step < 2; ++step) {
+    for (int step = 0; step < drawn_steps; ++step) {
       for (const size_t node : std::exchange(edge, {})) {
         for (const size_t next : linked(model, node, backwards)) {
           if (edge.size() < most_in_a_step && shown.insert(next).second) edge.insert(next);

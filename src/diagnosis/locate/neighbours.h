@@ -1,3 +1,4 @@
+// Draws a culprit among its neighbours in the graph, for the HTML report.
 #pragma once
 
 #include "graph/model.h"
@@ -5,7 +6,8 @@
 
 namespace twinrun {
 
-// The named nodes, with what feeds them and what they feed, two steps each way. Of many, only the first few.
+// The diagram has the named nodes, and their producers and consumers for a few steps each way. Where there are many,
+// only the first few are drawn.
 Diagram among_neighbours(const graph::Model& model, const std::vector<std::string>& names);
 
 }  // namespace twinrun

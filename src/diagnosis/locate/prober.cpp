@@ -6,14 +6,12 @@
 #include "comparison/check_run.h"
 #include "core/arrays.h"
 #include "core/progress.h"
-#include "diagnosis/locate/values.h"
+#include "diagnosis/locate/tensor_recorder.h"
 #include "graph/facts.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
-
-// Further samples are kept only while all their values fit in this.
-constexpr size_t most_value_bytes = size_t{1} << 30;
 
 Tensors pick(const Tensors& values, const std::vector<Port>& ports) {
   Tensors picked;
@@ -21,6 +19,7 @@ Tensors pick(const Tensors& values, const std::vector<Port>& ports) {
   return picked;
 }
 
+// Runs the rest of the model on the reference, starting from the `wrong` tensors, and returns the outputs' worst ratio.
 double effect_on_outputs(const ModelOnBackend& reference, const MatchRule& rule, const Tensors& wrong,
                          const Tensors& values, Perturber& whole_model, const std::vector<FailedSample>& measured) {
   const Tensors inputs = pick(values, reference.onnx().inputs());
@@ -38,7 +37,7 @@ double effect_on_outputs(const ModelOnBackend& reference, const MatchRule& rule,
   noise.set_reference(expected);
   try {
     return worst_ratio(expected, run_from(reference, wrong, values, names_of(expected)), noise,
-                       rule.for_inner_tensors(), 2);
+                       rule.for_inner_tensors(), policy::probe_noise_runs);
   } catch (const Error&) {
     return INFINITY;  // The rest of the model cannot even take these results.
   }
@@ -53,10 +52,10 @@ Prober::Prober(ModelOnBackend reference, ModelOnBackend test, const std::vector<
       rule_(std::move(rule)),
       settings_(std::move(settings)),
       shape_tensors_(graph::shape_tensors(model())) {
-  Recorder recorder(reference_);
+  TensorRecorder recorder(reference_);
   size_t bytes = 0;
   for (const Tensors& sample : samples) {
-    if (bytes * (values_.size() + 1) > most_value_bytes) break;
+    if (bytes * (values_.size() + 1) > policy::most_probe_value_bytes) break;
     Tensors recorded = recorder.run(sample);
     const auto same_shape = [](const NamedTensor& a, const NamedTensor& b) {
       return a.tensor.shape() == b.tensor.shape();
@@ -68,7 +67,8 @@ Prober::Prober(ModelOnBackend reference, ModelOnBackend test, const std::vector<
 }
 
 graph::Model Prober::cut(const graph::Boundary& part) const {
-  // Shapes that come from outside become constants, as they would when a runtime folds the whole model.
+  // Shape tensors that enter the cut become constants, as they would when a runtime folds the whole model. They stay
+  // inputs if the cut would otherwise have none.
   const auto is_shape = [&](const std::string& name) { return shape_tensors_.contains(name); };
   const bool freeze = !std::ranges::all_of(part.inputs, is_shape);
   std::vector<Port> inputs;
@@ -93,7 +93,8 @@ Replay Prober::run_cut(const graph::Model& part, std::vector<Tensors>& samples, 
   Perturber perturber(reference, reference, settings_);
   auto opened = std::async(std::launch::async, [&] { perturber.open(rule_.precision); });
   Runner test(test_.with(part));
-  // A reference that optimises may compute a cut otherwise than it did with everything exposed.
+  // A reference that optimises may compute the cut differently than it did with every tensor exposed. Its recorded
+  // outputs are then of no use, and it runs the cut too.
   std::optional<Runner> own;
   if (!recorded || !reference.backend->capabilities().follows_graph) own.emplace(reference);
   opened.get();
@@ -107,7 +108,7 @@ Replay Prober::run_cut(const graph::Model& part, std::vector<Tensors>& samples, 
     const Tensors got = test.run(inputs);
     fetched.get();
     noise.set_reference(expected);
-    const double ratio = worst_ratio(expected, got, noise, worst.rule, 2);
+    const double ratio = worst_ratio(expected, got, noise, worst.rule, policy::probe_noise_runs);
     if (ratio > worst.ratio) worst = {part, inputs, expected, got, noise.measured(), worst.rule, ratio};
     // The next cut, which is a part of this one, tries this sample first.
     if (worst.fails()) std::swap(samples[i], samples.front());
@@ -131,7 +132,7 @@ std::optional<Replay> Prober::probe(const graph::NodeSet& nodes, const std::vect
   }
   if (exposed.empty()) {
     known_[nodes] = replay;
-    // Only a failure's tensors are looked at again.
+    // The test side's outputs are read again only if they failed, so the others are freed.
     if (auto& kept = known_[nodes]; kept && !kept->fails()) kept->got.clear();
   }
   return replay;
@@ -161,9 +162,9 @@ std::optional<Replay> Prober::narrowed_along(const Replay& replay, size_t axis) 
     Replay narrow = run_cut(graph::resized(replay.model, samples.front()), samples, false);
     const bool alike = narrow.ratio_of(narrow.expected, slice(replay.expected)) <= narrow.rule.limit() &&
                        narrow.ratio_of(narrow.got, slice(replay.got)) <= narrow.rule.limit();
-    if (alike && narrow.ratio > 3 * narrow.rule.limit()) return narrow;
+    if (alike && narrow.ratio > policy::narrowed_repro_in_limits * narrow.rule.limit()) return narrow;
   } catch (const Error&) {
-    return std::nullopt;  // A weight or a constant holds the axis to its size.
+    return std::nullopt;  // A weight or a constant needs the axis to keep its size.
   }
   return std::nullopt;
 }

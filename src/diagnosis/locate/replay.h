@@ -1,4 +1,4 @@
-// A cut of a model with the values that it was run on: what a third opinion and a reproducer need.
+// Runs a part of a model from recorded values, and keeps such a run so that it can be repeated.
 #pragma once
 
 #include "diagnosis/causes/fit.h"
@@ -6,6 +6,8 @@
 
 namespace twinrun {
 
+// A cut of a model with its inputs, both sides' outputs and their noise. That is all that a third opinion or a
+// reproducer needs.
 struct Replay {
   graph::Model model;
   Tensors inputs;
@@ -18,25 +20,16 @@ struct Replay {
   bool fails() const { return ratio > rule.limit(); }
   // The worst ratio of `other` against `base`, both being outputs of the cut.
   double ratio_of(const Tensors& base, const Tensors& other) const;
-  // Where in its outputs the error sits, or how their shape differs.
+  // Describes the first output that fails, in clauses: what is wrong with it, and where in the tensor the error sits.
   std::vector<std::string> symptoms() const;
 };
 
-struct Finding {
-  Culprit culprit;
-  std::optional<Replay> replay;
-  ModelOnBackend side;  // Where the replay goes wrong.
-};
-
-struct Findings {
-  Location location;
-  std::vector<Finding> found;
-};
-
-// A tensor's type and rank, with open sizes: a wrong shape is a result to report, not a reason to refuse the cut.
+// A port with the tensor's type and rank, and with every size left open. A wrong shape is then a result to report, and
+// the runtime has no reason to refuse the cut.
 Port open_port(const NamedTensor& named);
 
-// The outputs of `model`, cut so that it starts from the `given` tensors and whatever else it needs from `values`.
+// Computes `outputs` on a cut of the side's model that starts from the `given` tensors. Any other input that the cut
+// needs is taken from `values`.
 Tensors run_from(const ModelOnBackend& side, const Tensors& given, const Tensors& values,
                  const std::vector<std::string>& outputs);
 

@@ -11,6 +11,8 @@ namespace twinrun {
 namespace {
 
 constexpr const char* report_file = "twinrun-report.txt";
+// The report's title lists up to this many operators. For more, it gives only their number.
+constexpr size_t most_ops_in_title = 6;
 
 void write_numbered(const fs::path& folder, std::string_view prefix, const Tensors& tensors) {
   fs::create_directories(folder);
@@ -36,13 +38,14 @@ std::string report_text(const Finding& finding, const Replay& replay, const Comp
   };
   const std::string precision =
       replay.rule.precision > Precision::fp32 ? fmt::format(" --precision {}", to_string(replay.rule.precision)) : "";
-  const bool of_export = culprit.kind == "model_difference";
+  const bool of_export = finding.kind == CulpritKind::model_difference;
+  const bool reference_is_wrong = finding.right_side == RightSide::test;
   const std::string spec = shell_quoted(spec_for_other_model(finding.side.spec, finding.side.overrides));
   const std::string reference =
-      capabilities_by_name(comparison.reference.backend).is_onnx_evaluator || culprit.right_side == "test"
+      capabilities_by_name(comparison.reference.backend).is_onnx_evaluator || reference_is_wrong
           ? fmt::format(" --ref {}", evaluator_spec)
           : "";
-  const std::string command = of_export || culprit.right_side == "test"
+  const std::string command = of_export || reference_is_wrong
                                   ? fmt::format(
                                         "twinrun run model.onnx --on {} --inputs test_data_set_0 --no-noise --save "
                                         "run\n  twinrun diff test_data_set_0 run{}",
@@ -57,7 +60,7 @@ std::string report_text(const Finding& finding, const Replay& replay, const Comp
       "  test_data_set_0/input_N.pb    its inputs, as they were inside the full model\n"
       "  test_data_set_0/output_N.pb   the reference's outputs\n"
       "  actual/output_N.pb            the test side's outputs\n\nTo see it again, in this folder:\n  {}\n",
-      ops.size() > 6 ? counted(ops.size(), "node") : join(ops, " -> "),
+      ops.size() > most_ops_in_title ? counted(ops.size(), "node") : join(ops, " -> "),
       of_export ? "than the original model" : "on " + comparison.test.name, join(culprit.descriptions, "\n  "),
       culprit.detail, culprit.third_opinion, side_line(comparison.test), side_line(comparison.reference),
       replay.model.properties().at("ir_version"), replay.model.properties().at("opsets"), machine.system, machine.cpu,

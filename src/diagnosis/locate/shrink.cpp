@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "verdict/policy.h"
+
 namespace twinrun {
 namespace {
 
@@ -12,7 +14,7 @@ NodeSet slice(const NodeSet& nodes, size_t first, size_t end) {
   return {nodes.begin() + static_cast<ptrdiff_t>(first), nodes.begin() + static_cast<ptrdiff_t>(end)};
 }
 
-// The smallest count in [low, high] for which `holds`; it holds for `high`.
+// The smallest count in [low, high] for which `holds` is true. It must be true for `high`.
 size_t fewest(size_t low, size_t high, const std::function<bool(size_t)>& holds) {
   while (low < high) {
     const size_t middle = (low + high) / 2;
@@ -25,7 +27,8 @@ size_t fewest(size_t low, size_t high, const std::function<bool(size_t)>& holds)
   return high;
 }
 
-// Neither half fails alone, so the fault lies across the middle: most often in a fusion of near neighbours.
+// When neither half fails alone, the fault lies across the middle, most often in a fusion of neighbouring nodes. This
+// grows a window around the middle until it fails, and then trims both of its ends.
 NodeSet around_middle(const NodeSet& nodes, const Fails& fails) {
   const size_t middle = nodes.size() / 2;
   const auto window = [&](size_t before, size_t after) { return slice(nodes, middle - before, middle + after); };
@@ -42,11 +45,11 @@ NodeSet around_middle(const NodeSet& nodes, const Fails& fails) {
   return window(before, after);
 }
 
-// Takes out the nodes that only lie between the guilty ones, as those of a parallel branch do.
+// Removes the nodes that merely lie between the faulty ones in graph order, as those of a parallel branch do.
 NodeSet prune(NodeSet nodes, const Fails& fails) {
   for (size_t chunk = nodes.size(); chunk > 1;) {
     chunk = (chunk + 3) / 4;
-    if (nodes.size() / chunk > largest_group) break;
+    if (nodes.size() / chunk > policy::largest_culprit_group) break;
     for (size_t first = 1; first + 1 < nodes.size();) {
       NodeSet rest = slice(nodes, 0, first);
       std::ranges::copy(slice(nodes, std::min(first + chunk, nodes.size() - 1), nodes.size()),

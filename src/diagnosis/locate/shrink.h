@@ -1,4 +1,4 @@
-// The search for the smallest set of nodes that fails. It knows nothing of models.
+// Searches for the smallest set of nodes that fails. It sees only their indices and a predicate, and no model.
 #pragma once
 
 #include <functional>
@@ -7,11 +7,9 @@
 
 namespace twinrun {
 
-// Beyond this, a set that cannot be halved is not searched node by node: its error is drift, not a fusion.
-inline constexpr size_t largest_group = 48;
-
-// `nodes` is believed to fail. Returns a part that does, from which no node can be taken unless it is larger than
-// largest_group; or nothing if no part fails, not even the whole. One faulty node costs at most 2 log2(n) calls.
+// Returns a subset of `nodes` that fails, and from which no node can be removed. A subset that is larger than
+// policy::largest_culprit_group is not reduced that far. The result is empty if no subset fails, not even the whole.
+// Finding one faulty node among n takes at most 2 log2(n) calls of `fails`.
 graph::NodeSet shrink(graph::NodeSet nodes, const std::function<bool(const graph::NodeSet&)>& fails);
 
 }  // namespace twinrun
