@@ -20,16 +20,16 @@ void keep_or_throw(const Error& error, size_t backend, const std::string& label,
   if (failures.back().backend.empty()) failures.back().backend = label;
 }
 
-std::vector<Contender> contenders_of(const std::vector<Predictor>& predictors) {
-  std::vector<Contender> contenders;
+std::vector<EvaluatedBackend> evaluated_backends(const std::vector<Predictor>& predictors) {
+  std::vector<EvaluatedBackend> backends;
   for (const Predictor& predictor : predictors) {
     const Runner& runner = predictor.runner();
-    contenders.push_back({runner.report()});
+    backends.push_back({runner.report()});
     if (runner.lowered_precision() && !runner.side().spec.option("precision"))
-      contenders.back().note = fmt::format("{} computes in {} by its own choice.", runner.side().label,
-                                           to_string(*runner.lowered_precision()));
+      backends.back().note = fmt::format("{} computes in {} by its own choice.", runner.side().label,
+                                         to_string(*runner.lowered_precision()));
   }
-  return contenders;
+  return backends;
 }
 
 class Pass {
@@ -42,7 +42,7 @@ class Pass {
         options_(options),
         result_(result),
         writer_(writer),
-        standings_(plan, predictors.size(), result) {}
+        accumulator_(plan, predictors.size(), result) {}
 
   void run(const Preparer& preparer) {
     const auto start = std::chrono::steady_clock::now();
@@ -55,7 +55,7 @@ class Pass {
       if (!is_saved.emplace_back(options_.store != nullptr && !is_dumped && options_.store->has(chunk)))
         to_prepare.push_back(chunk);
     }
-    Prefetch prefetch(preparer, std::move(to_prepare), shortcuts(size));
+    Prefetch prefetch(preparer, std::move(to_prepare), fast_paths(size));
     for (size_t i = 0; i < chunks.size();) {
       report_progress(options_.progress, "Evaluating", result_.samples + result_.skipped.size(),
                       options_.samples.size());
@@ -70,10 +70,10 @@ class Pass {
     result_.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
-  std::vector<ScoredSet> finish() { return standings_.finish(contenders_of(predictors_)); }
+  std::vector<ScoredSet> finish() { return accumulator_.finish(evaluated_backends(predictors_)); }
 
  private:
-  Shortcuts shortcuts(size_t chunk) const {
+  ArrayFastPaths fast_paths(size_t chunk) const {
     if (plan_.dataset.arrays.empty()) return {};
     // Joining depends on the clock, so it must leave every batch as it is.
     const auto fills_batches = [&](const Predictor& each) { return chunk % each.batcher().samples_in_batch() == 0; };
@@ -96,7 +96,7 @@ class Pass {
   }
 
   void add_sample(size_t index, const std::vector<Prediction>& predictions) {
-    if (writer_ == nullptr) return standings_.add(index, predictions);
+    if (writer_ == nullptr) return accumulator_.add(index, predictions);
     writer_->add(index, predictions);
     ++result_.samples;
   }
@@ -113,7 +113,7 @@ class Pass {
   std::vector<std::vector<Prediction>> predict(const std::vector<Prepared>& chunk) {
     std::vector<std::future<std::vector<Prediction>>> running(predictors_.size());
     for (size_t i = predictors_.size(); i-- > 0;) {
-      if (!standings_.answers(i)) continue;
+      if (!accumulator_.is_active(i)) continue;
       running[i] = std::async(i == 0 ? std::launch::deferred : std::launch::async, [&, i] {
         return predictors_[i].predict(chunk, [&](size_t index, const Tensors& inputs) {
           if (options_.dump != nullptr && index < InputDump::most_samples) options_.dump->add(i, inputs);
@@ -123,12 +123,12 @@ class Pass {
     std::vector<std::vector<Prediction>> predictions(predictors_.size());
     for (size_t i = 0; i < running.size(); ++i) {
       try {
-        if (standings_.answers(i)) predictions[i] = running[i].get();
+        if (accumulator_.is_active(i)) predictions[i] = running[i].get();
       } catch (const Error& error) {
         check_data_is_unchanged();
         if (writer_ != nullptr) throw;
         keep_or_throw(error, i, predictors_[i].runner().side().label, result_.failures);
-        standings_.drop(i);
+        accumulator_.drop(i);
       }
       predictions[i].resize(chunk.size());
     }
@@ -148,7 +148,7 @@ class Pass {
       predictions.clear();
       for (size_t i = 0; i < by_backend.size(); ++i) {
         predictions.push_back(std::move(by_backend[i][place]));
-        if (options_.store != nullptr && standings_.answers(i))
+        if (options_.store != nullptr && accumulator_.is_active(i))
           options_.store->save(i, sample.index, predictions.back());
       }
       add_sample(sample.index, predictions);
@@ -160,7 +160,7 @@ class Pass {
   const PassOptions& options_;
   EvalResult& result_;
   ShardWriter* writer_;
-  Standings standings_;
+  EvalAccumulator accumulator_;
   std::string data_stamp_ = stamp_of(plan_.recipe.data);
 };
 
@@ -175,7 +175,7 @@ std::vector<Predictor> load_predictors(const Plan& plan, const std::vector<Model
     loading.push_back(std::async(
         std::launch::async, [&side, is_alone] { return std::make_shared<Runner>(is_alone ? side.alone() : side); }));
   const std::string& function = plan.recipe.decode_function;
-  const auto decode = function.empty() ? nullptr : std::make_shared<Function>(function, "decode", settings);
+  const auto decode = function.empty() ? nullptr : std::make_shared<PythonFunction>(function, "decode", settings);
   std::vector<std::shared_ptr<Runner>> runners;
   for (size_t i = 0; i < sides.size(); ++i) {
     try {
@@ -215,7 +215,7 @@ void run_shard(const Plan& plan, const Preparer& preparer, std::vector<Predictor
   std::erase_if(options.samples, [&](size_t index) { return !is_dealt_to(job.shard, index / chunk); });
   ShardWriter writer;
   Pass(plan, predictors, options, result, &writer).run(preparer);
-  writer.finish(result, plan, job, contenders_of(predictors), chunk);
+  writer.finish(result, plan, job, evaluated_backends(predictors), chunk);
 }
 
 }  // namespace twinrun

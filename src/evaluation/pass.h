@@ -3,7 +3,7 @@
 
 #include "evaluation/input_dump.h"
 #include "evaluation/prediction_store.h"
-#include "evaluation/scoring/scoreboard.h"
+#include "evaluation/scoring/accumulators.h"
 
 namespace twinrun {
 

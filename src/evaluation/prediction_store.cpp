@@ -17,7 +17,7 @@ namespace {
 
 constexpr int predictions_format_version = 1;
 constexpr const char* manifest_name = "predictions.json";
-constexpr const char* remarks_name = "remarks.jsonl";
+constexpr const char* warnings_name = "remarks.jsonl";
 
 }  // namespace
 
@@ -31,13 +31,13 @@ PredictionStore::PredictionStore(fs::path folder, const Dataset& dataset, std::v
   lock_ = Descriptor(open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     fail_input("another twinrun is writing to {}. Wait for it, or name another folder", folder_.string());
-  resumes_ = goes_on();
-  if (resumes_) read_remarks();
+  resumes_ = can_resume();
+  if (resumes_) read_warnings();
 }
 
 void PredictionStore::finish() {
   // A shard may have had no sample.
-  if (!resumes_ && !remarks_file_.is_open()) begin();
+  if (!resumes_ && !warnings_file_.is_open()) begin();
   write_manifest(true);
 }
 
@@ -54,12 +54,12 @@ void PredictionStore::begin() {
   write_manifest(false);
   for (size_t backend = 0; backend < backends_.size(); ++backend)
     fs::create_directory(folder_ / std::to_string(backend));
-  remarks_file_ = Descriptor(
-      open((folder_ / remarks_name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (resumes_ ? O_APPEND : O_TRUNC), 0666));
-  if (!remarks_file_.is_open()) fail_input("cannot write {}: {}", (folder_ / remarks_name).string(), system_reason());
+  warnings_file_ = Descriptor(
+      open((folder_ / warnings_name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (resumes_ ? O_APPEND : O_TRUNC), 0666));
+  if (!warnings_file_.is_open()) fail_input("cannot write {}: {}", (folder_ / warnings_name).string(), system_reason());
 }
 
-bool PredictionStore::goes_on() {
+bool PredictionStore::can_resume() {
   const fs::path path = folder_ / manifest_name;
   if (!fs::exists(path)) {
     if (!fs::is_empty(folder_))
@@ -83,14 +83,14 @@ bool PredictionStore::goes_on() {
   return false;
 }
 
-void PredictionStore::read_remarks() {
-  if (!fs::exists(folder_ / remarks_name)) return;
-  for (const Line& line : read_lines(folder_ / remarks_name)) {
+void PredictionStore::read_warnings() {
+  if (!fs::exists(folder_ / warnings_name)) return;
+  for (const Line& line : read_lines(folder_ / warnings_name)) {
     // A line that was cut short belongs to a sample that was not saved.
     const Json entry = Json::parse(line.text, nullptr, false);
     if (entry.is_array() && entry.size() == 3 && entry[0].is_number_unsigned() && entry[1].is_number_unsigned() &&
         entry[2].is_string())
-      remarks_[{entry[0], entry[1]}].insert(entry[2].get<std::string>());
+      warnings_[{entry[0], entry[1]}].insert(entry[2].get<std::string>());
   }
 }
 
@@ -122,14 +122,14 @@ Prediction PredictionStore::load(size_t backend, size_t index) const {
   if (!is_prediction(dataset_.task, tensor.dtype(), tensor.shape()))
     fail_input("{} is {}, which no prediction of this task is. Delete it, and run again",
                file_of(backend, index).string(), type_text(tensor));
-  const auto remarks = remarks_.find({backend, index});
-  return {tensor, remarks == remarks_.end() ? Remarks() : remarks->second};
+  const auto warnings = warnings_.find({backend, index});
+  return {tensor, warnings == warnings_.end() ? SampleWarnings() : warnings->second};
 }
 
 void PredictionStore::save(size_t backend, size_t index, const Prediction& prediction) {
-  if (!remarks_file_.is_open()) begin();
-  for (const std::string& remark : prediction.remarks)
-    OutputFile(remarks_file_.get(), folder_ / remarks_name).write("\n" + dump_json(Json{backend, index, remark}));
+  if (!warnings_file_.is_open()) begin();
+  for (const std::string& warning : prediction.warnings)
+    OutputFile(warnings_file_.get(), folder_ / warnings_name).write("\n" + dump_json(Json{backend, index, warning}));
   write_npy(file_of(backend, index), prediction.tensor);
 }
 

@@ -19,10 +19,10 @@ class PredictionStore {
 
  private:
   fs::path file_of(size_t backend, size_t index) const;
-  bool goes_on();
+  bool can_resume();
   // Only with the first prediction, so that a run that cannot start costs no earlier one.
   void begin();
-  void read_remarks();
+  void read_warnings();
   void write_manifest(bool finished) const;
 
   fs::path folder_;
@@ -30,10 +30,10 @@ class PredictionStore {
   std::vector<std::string> backends_;
   std::string fingerprint_;
   Descriptor lock_;
-  Descriptor remarks_file_;
+  Descriptor warnings_file_;
   bool resumes_ = false;
   size_t old_backends_ = 0;  // Of the run that is replaced.
-  std::map<std::pair<size_t, size_t>, Remarks> remarks_;
+  std::map<std::pair<size_t, size_t>, SampleWarnings> warnings_;
 };
 
 }  // namespace twinrun

@@ -87,10 +87,10 @@ Plan plan_again(const EvalOptions& options, const std::string& digest) {
 
 void ShardWriter::add(size_t index, const std::vector<Prediction>& predictions) {
   Json list = Json::array();
-  for (const auto& [tensor, remarks] : predictions)
+  for (const auto& [tensor, warnings] : predictions)
     list.push_back({{"dtype", to_string(tensor.dtype())},
                     {"shape", tensor.shape()},
-                    {"remarks", remarks},
+                    {"remarks", warnings},
                     {"base64", encode_base64({reinterpret_cast<const char*>(tensor.data()), tensor.nbytes()})}});
   samples_.append(samples_.empty() ? "" : ",").append(dump_json({{"index", index}, {"predictions", list}}));
 }
@@ -100,7 +100,7 @@ void ShardWriter::skip(size_t index, const std::string& problem) {
 }
 
 void ShardWriter::finish(EvalResult& result, const Plan& plan, const EvalOptions& options,
-                         const std::vector<Contender>& contenders, size_t chunk) const {
+                         const std::vector<EvaluatedBackend>& backends, size_t chunk) const {
   Json saved = {{"version", shard_format_version},
                 {"options", json_of(options)},
                 {"dataset", dataset_digest(plan)},
@@ -111,7 +111,7 @@ void ShardWriter::finish(EvalResult& result, const Plan& plan, const EvalOptions
   if (!plan.dataset.arrays.empty()) alike.push_back(content_stamp(plan.recipe.data));
   for (const Item& item : plan.dataset.items) alike.push_back(fs::file_size(plan.recipe.data / item.name, absent));
   for (const FileHash& file : result.provenance.files) alike.push_back(file.sha256);
-  for (const auto& [report, note] : contenders) {
+  for (const auto& [report, note] : backends) {
     saved["backends"].push_back({{"report", json_of(report)}, {"note", note}});
     alike.push_back({report.name, report.version, report.device, json_of(report)["precision"]});
   }
@@ -130,9 +130,9 @@ EvalResult merge_eval(const std::vector<Json>& shards) {
   EvalResult result;
   result.notes = shards.front().at("notes").get<std::vector<std::string>>();
   result.provenance = provenance_from_json(shards.front().at("provenance"));
-  std::vector<Contender> contenders;
+  std::vector<EvaluatedBackend> backends;
   for (const Json& each : first.at("backends"))
-    contenders.push_back({backend_from_json(each.at("report")), each.at("note")});
+    backends.push_back({backend_from_json(each.at("report")), each.at("note")});
 
   std::map<size_t, const Json*> samples;
   size_t listed = 0;
@@ -144,18 +144,18 @@ EvalResult merge_eval(const std::vector<Json>& shards) {
   const size_t all = plan.dataset.items.size();
   if (listed != all || samples.size() != all || samples.rbegin()->first != all - 1)
     fail_input("the shards hold {} of the dataset's {}. Run them again", samples.size(), counted(all, "sample"));
-  Standings standings(plan, contenders.size(), result);
+  EvalAccumulator accumulator(plan, backends.size(), result);
   for (const auto& [index, sample] : samples) {
     if (sample->contains("problem")) {
       result.skipped.push_back({plan.dataset.items[index].name, sample->at("problem")});
       continue;
     }
     std::vector<Prediction> predictions;
-    for (size_t i = 0; i < contenders.size(); ++i)
+    for (size_t i = 0; i < backends.size(); ++i)
       predictions.push_back(prediction_from(sample->at("predictions").at(i), plan.dataset.task));
-    standings.add(index, predictions);
+    accumulator.add(index, predictions);
   }
-  conclude(result, standings.finish(contenders), plan, options);
+  conclude(result, accumulator.finish(backends), plan, options);
   return result;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/json.h"
-#include "evaluation/scoring/scoreboard.h"
+#include "evaluation/scoring/accumulators.h"
 
 namespace twinrun {
 
@@ -12,7 +12,7 @@ class ShardWriter {
   void skip(size_t index, const std::string& problem);
   // Sets the result's shard. `chunk` is the number of samples that go through the models together.
   void finish(EvalResult& result, const Plan& plan, const EvalOptions& options,
-              const std::vector<Contender>& contenders, size_t chunk) const;
+              const std::vector<EvaluatedBackend>& backends, size_t chunk) const;
 
  private:
   std::string samples_;  // The items of a JSON list.

@@ -9,7 +9,7 @@
 #include "core/progress.h"
 #include "core/text.h"
 #include "data/provenance.h"
-#include "quantization/levels.h"
+#include "quantization/mixed_precision.h"
 #include "runtime/spec.h"
 #include "timing/baseline.h"
 #include "timing/entries.h"
@@ -24,7 +24,7 @@ struct LoadedCandidate {
   std::shared_ptr<Runner> runner;
   std::vector<Tensors> samples;
   BenchEntry entry;
-  Laps laps;
+  Measurements measurements;
 
   // The first axis of the first input.
   double batch() const {
@@ -41,19 +41,19 @@ void keep_failure(Failure failure, const std::string& name, BenchResult& result)
   result.failures.push_back(std::move(failure));
 }
 
-void add_lowered(std::vector<BenchCandidate>& pairs, const BenchOptions& options, const fs::path& scratch,
-                 std::vector<std::string>& notes) {
-  Lowerer lowerer(options.levels, notes);
+void add_converted_candidates(std::vector<BenchCandidate>& pairs, const BenchOptions& options, const fs::path& scratch,
+                              std::vector<std::string>& notes) {
+  ModelConverter converter(options.levels, notes);
   for (const BenchCandidate& pair : std::vector(pairs)) {
     const ModelOnBackend side = open_model(pair.model, pair.spec, false, options.settings);
-    const auto lowered = lowerer.lower(side);
-    if (!lowered) continue;
+    const auto converted = converter.convert(side);
+    if (!converted) continue;
     const fs::path path = scratch / fmt::format("lowered-{}.onnx", pairs.size());
-    lowered->onnx().save(path);
-    pairs.push_back({pair.name + lowered->label.substr(side.label.size()), path,
+    converted->onnx().save(path);
+    pairs.push_back({pair.name + converted->label.substr(side.label.size()), path,
                      side.spec.option("model") ? with_option(pair.spec, {"model", path}) : pair.spec});
   }
-  lowerer.require_some();
+  converter.require_any_converted();
 }
 
 ModelOnBackend timed_side(const BenchCandidate& candidate, const BenchOptions& options) {
@@ -69,7 +69,7 @@ ModelOnBackend timed_side(const BenchCandidate& candidate, const BenchOptions& o
 
 // One after the other, each in a process of its own, so that its time and its memory are its own.
 std::vector<LoadedCandidate> load_all(const std::vector<BenchCandidate>& candidates, const BenchOptions& options,
-                                BenchResult& result) {
+                                      BenchResult& result) {
   std::vector<ModelOnBackend> sides;
   for (const BenchCandidate& candidate : candidates) sides.push_back(timed_side(candidate, options));
   std::vector<LoadedCandidate> loaded_candidates;
@@ -80,14 +80,14 @@ std::vector<LoadedCandidate> load_all(const std::vector<BenchCandidate>& candida
       const auto runner = std::make_shared<Runner>(sides[i], true);
       const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
       loaded_candidates.push_back({.candidate = candidates[i],
-                            .runner = runner,
-                            .entry = {.name = candidates[i].name,
-                                      .backend = runner->report(),
-                                      .quantized = runner->own_precision().quantized,
-                                      .batch = candidates[i].batch,
-                                      .threads = candidates[i].threads,
-                                      .in_flight = options.in_flight,
-                                      .load_ms = taken.count()}});
+                                   .runner = runner,
+                                   .entry = {.name = candidates[i].name,
+                                             .backend = runner->report(),
+                                             .quantized = runner->own_precision().quantized,
+                                             .batch = candidates[i].batch,
+                                             .threads = candidates[i].threads,
+                                             .in_flight = options.in_flight,
+                                             .load_ms = taken.count()}});
     } catch (const Error& error) {
       keep_failure(error.failure(), candidates[i].name, result);
     }
@@ -117,8 +117,8 @@ void summarize_times(LoadedCandidate& loaded) {
   constexpr double fewest_beyond = 5;
   constexpr double widest_margin = 0.03;
   BenchEntry& entry = loaded.entry;
-  const Laps& laps = loaded.laps;
-  entry.samples_ms = laps.runs_s();
+  const Measurements& measurements = loaded.measurements;
+  entry.samples_ms = measurements.runs_s();
   for (double& time : entry.samples_ms) time *= 1000;
   std::vector<double> sorted = entry.samples_ms;
   std::ranges::sort(sorted);
@@ -127,15 +127,15 @@ void summarize_times(LoadedCandidate& loaded) {
     return runs * (100 - percent) >= 100 * fewest_beyond ? std::optional(quantile(sorted, percent / 100))
                                                          : std::nullopt;
   };
-  const Estimate median = laps.median_s();
+  const Estimate median = measurements.median_s();
   entry.latency_ms = {{1000 * median.value, 1000 * median.low, 1000 * median.high},
                       std::reduce(sorted.begin(), sorted.end()) / runs,
                       percentile(90),
                       percentile(99)};
-  entry.first_run_ms = 1000 * laps.first_run_s;
-  entry.runs_per_s = runs / laps.wall_s();
+  entry.first_run_ms = 1000 * measurements.first_run_s;
+  entry.runs_per_s = runs / measurements.wall_s();
   entry.samples_per_s = entry.runs_per_s * loaded.batch();
-  entry.peak_bytes = laps.blocks.back().peak_bytes;
+  entry.peak_bytes = measurements.blocks.back().peak_bytes;
   entry.noisy = !(median.margin() <= widest_margin);
 }
 
@@ -148,7 +148,8 @@ std::string disagreement_of(const Comparison& comparison, const std::string& fir
 }
 
 // Against the first entry of the same batch size, as compare would.
-void check_agreement(LoadedCandidate& loaded, const LoadedCandidate& first, const BenchOptions& options, BenchResult& result) {
+void check_agreement(LoadedCandidate& loaded, const LoadedCandidate& first, const BenchOptions& options,
+                     BenchResult& result) {
   CompareOptions asked{.model = first.candidate.model,
                        .test_model = loaded.candidate.model,
                        .reference = first.candidate.spec,
@@ -160,23 +161,22 @@ void check_agreement(LoadedCandidate& loaded, const LoadedCandidate& first, cons
   const Comparison comparison = compare(asked).comparisons.front();
   loaded.entry.agreement = comparison.verdict;
   if (comparison.error) keep_failure(*comparison.error, loaded.entry.name, result);
-  if (comparison.verdict != Verdict::match)
-    loaded.entry.disagreement = disagreement_of(comparison, first.entry.name);
+  if (comparison.verdict != Verdict::match) loaded.entry.disagreement = disagreement_of(comparison, first.entry.name);
   result.verdict = std::max(result.verdict.value_or(Verdict::match), comparison.verdict);
 }
 
 void rank(std::vector<LoadedCandidate>& loaded_candidates, const BenchOptions& options, BenchResult& result) {
   for (size_t i = 1; i < loaded_candidates.size(); ++i) {
     LoadedCandidate& each = loaded_candidates[i];
-    const LoadedCandidate& first = *std::ranges::find(loaded_candidates, each.candidate.batch,
-                                                [](const LoadedCandidate& other) { return other.candidate.batch; });
+    const LoadedCandidate& first = *std::ranges::find(
+        loaded_candidates, each.candidate.batch, [](const LoadedCandidate& other) { return other.candidate.batch; });
     report_progress(options.settings.progress, "Checking the answers", i, loaded_candidates.size());
     if (options.check && &first != &each) check_agreement(each, first, options, result);
     if (each.entry.agreement.value_or(Verdict::match) != Verdict::match) continue;
-    const Estimate speed = speed_over(loaded_candidates.front().laps, each.laps);
+    const Estimate speed = relative_speed(loaded_candidates.front().measurements, each.measurements);
     const double factor = each.batch() / loaded_candidates.front().batch();
     each.entry.speed = {speed.value * factor, speed.low * factor, speed.high * factor};
-    each.entry.differs = is_different(*each.entry.speed);
+    each.entry.differs = is_significant(*each.entry.speed);
   }
   const auto is_quantized = [](const LoadedCandidate& each) { return each.entry.quantized; };
   if (result.verdict == Verdict::mismatch && std::ranges::any_of(loaded_candidates, is_quantized))
@@ -200,17 +200,18 @@ void profile(LoadedCandidate& loaded, BenchResult& result) {
   }
 }
 
-void run_race(std::vector<LoadedCandidate>& loaded_candidates, const BenchOptions& options, BenchResult& result) {
-  std::vector<Racer> racers;
-  for (const LoadedCandidate& each : loaded_candidates) racers.push_back({each.runner.get(), each.samples.front()});
-  const std::vector<Laps> laps = race(
-      racers, {options.in_flight, options.iterations, options.warmup, options.time_limit_s}, options.settings.progress);
-  for (size_t i = 0; i < laps.size(); ++i) {
-    loaded_candidates[i].laps = laps[i];
+void time_candidates(std::vector<LoadedCandidate>& loaded_candidates, const BenchOptions& options,
+                     BenchResult& result) {
+  std::vector<TimedModel> models;
+  for (const LoadedCandidate& each : loaded_candidates) models.push_back({each.runner.get(), each.samples.front()});
+  const std::vector<Measurements> measurements = time_interleaved(
+      models, {options.in_flight, options.iterations, options.warmup, options.time_limit_s}, options.settings.progress);
+  for (size_t i = 0; i < measurements.size(); ++i) {
+    loaded_candidates[i].measurements = measurements[i];
     loaded_candidates[i].runner->close();
-    if (laps[i].error) keep_failure(*laps[i].error, loaded_candidates[i].entry.name, result);
+    if (measurements[i].error) keep_failure(*measurements[i].error, loaded_candidates[i].entry.name, result);
   }
-  std::erase_if(loaded_candidates, [](const LoadedCandidate& each) { return each.laps.error.has_value(); });
+  std::erase_if(loaded_candidates, [](const LoadedCandidate& each) { return each.measurements.error.has_value(); });
 }
 
 }  // namespace
@@ -225,7 +226,7 @@ BenchResult bench(const BenchOptions& options) {
   BenchResult result{.provenance = this_machine()};
   const Scratch scratch;
   std::vector<BenchCandidate> candidates = list_candidates(options, plan.get());
-  if (has_files(options.levels)) add_lowered(candidates, options, scratch.path(), result.notes);
+  if (has_level_files(options.levels)) add_converted_candidates(candidates, options, scratch.path(), result.notes);
   std::vector<LoadedCandidate> loaded_candidates = load_all(with_sweeps(candidates, options), options, result);
   if (loaded_candidates.empty()) throw Error(result.failures.front());
   give_samples(loaded_candidates, options, plan.get(), result);
@@ -238,7 +239,7 @@ BenchResult bench(const BenchOptions& options) {
   result.provenance.files = hash_files(files);
   result.provenance.seed = options.settings.seed;
 
-  run_race(loaded_candidates, options, result);
+  time_candidates(loaded_candidates, options, result);
   if (loaded_candidates.empty()) throw Error(result.failures.front());
   std::ranges::for_each(loaded_candidates, summarize_times);
   rank(loaded_candidates, options, result);

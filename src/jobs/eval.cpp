@@ -11,7 +11,7 @@
 #include "evaluation/pass.h"
 #include "evaluation/scoring/conclusion.h"
 #include "formats/digest.h"
-#include "quantization/levels.h"
+#include "quantization/mixed_precision.h"
 #include "runtime/spec.h"
 
 namespace twinrun {
@@ -29,12 +29,12 @@ std::vector<ModelOnBackend> sides_of(const Recipe& recipe, const EvalOptions& op
           "end");
     sides.push_back(open_model(recipe.model, spec, false, options.settings));
   }
-  if (!has_files(options.levels)) return sides;
-  Lowerer lowerer(options.levels, notes);
+  if (!has_level_files(options.levels)) return sides;
+  ModelConverter converter(options.levels, notes);
   for (const ModelOnBackend& side : std::vector(sides)) {
-    if (auto lowered = lowerer.lower(side)) sides.push_back(std::move(*lowered));
+    if (auto converted = converter.convert(side)) sides.push_back(std::move(*converted));
   }
-  lowerer.require_some();
+  converter.require_any_converted();
   return sides;
 }
 

@@ -21,7 +21,7 @@
 namespace twinrun {
 namespace {
 
-bool chooses_steps(const QuantizeOptions& options) {
+bool has_calibration_options(const QuantizeOptions& options) {
   return !options.method.empty() || options.weight_bits || options.percentile;
 }
 
@@ -30,7 +30,7 @@ void check_options(const QuantizeOptions& options, const std::vector<fs::path>& 
     fail_input("--to is {}; it takes int8 or fp16", to_string(*options.precision));
   if (!options.method.empty() && std::ranges::count(calibration_methods, options.method) == 0)
     fail_input("the method is '{}'; there are {}", options.method, quoted_list(calibration_methods));
-  if ((chooses_steps(options) || options.calibration_samples) && !options.levels.statistics.empty())
+  if ((has_calibration_options(options) || options.calibration_samples) && !options.levels.statistics.empty())
     fail_input("--statistics has the ranges and the weights' bits already. Edit that file, or leave it out");
   if (options.percentile && !options.method.empty() && options.method != "percentile")
     fail_input("--percentile does nothing for the method {}. Leave one out", options.method);
@@ -69,9 +69,9 @@ ModelOnBackend float_side(const Recipe& recipe, const QuantizeOptions& options) 
   return side;
 }
 
-class Job {
+class Quantizer {
  public:
-  explicit Job(const QuantizeOptions& options)
+  explicit Quantizer(const QuantizeOptions& options)
       : options_(options),
         plan_(make_plan(options.dataset)),
         original_(float_side(plan_.recipe, options)),
@@ -85,45 +85,46 @@ class Job {
     report_progress(settings.progress, "Loading");
     check_new_opset();
     // Pictures keep the other cores busy.
-    if (!plan_.dataset.arrays.empty()) subject_.side = subject_.side.alone();
-    const auto runner = std::make_shared<Runner>(subject_.side.with(original_.onnx()));
-    Study study(plan_, preparer_, feeder_, runner,
-                options_.contrast.metric.empty() ? plan_.recipe.metric : options_.contrast.metric, settings);
+    if (!plan_.dataset.arrays.empty()) mixed_.side = mixed_.side.alone();
+    const auto runner = std::make_shared<Runner>(mixed_.side.with(original_.onnx()));
+    AccuracyEvaluator evaluator(plan_, preparer_, feeder_, runner,
+                                options_.contrast.metric.empty() ? plan_.recipe.metric : options_.contrast.metric,
+                                settings);
     result_.backend = runner->report();
-    result_.metric = study.metric();
-    std::ranges::copy(study.notes(), std::back_inserter(result_.notes));
+    result_.metric = evaluator.metric();
+    std::ranges::copy(evaluator.notes(), std::back_inserter(result_.notes));
     if (options_.levels.statistics.empty()) {
-      subject_.calibration = Calibrator(options_, plan_, feeder_)
-                                 .calibrate(subject_, working_side(), study.search_samples(), result_.notes);
-      subject_.calibration.model_sha256 = result_.provenance.files.front().sha256;
+      mixed_.calibration = Calibrator(options_, plan_, feeder_)
+                               .calibrate(mixed_, fast_side(), evaluator.search_samples(), result_.notes);
+      mixed_.calibration.model_sha256 = result_.provenance.files.front().sha256;
     }
-    check_statistics(subject_.calibration, original_, graph::quantized_tensors(model(), subject_.lowering()),
+    check_statistics(mixed_.calibration, original_, graph::quantized_tensors(model(), mixed_.precision_plan()),
                      result_.notes);
-    if (!options_.save_statistics.empty()) write_statistics(options_.save_statistics, subject_.calibration, model());
-    if (!options_.tensorrt_cache.empty()) write_tensorrt_cache(options_.tensorrt_cache, subject_.calibration);
-    result_.method = subject_.calibration.method;
-    result_.weight_bits = subject_.calibration.weight_bits;
-    result_.calibration_samples = subject_.calibration.samples;
+    if (!options_.save_statistics.empty()) write_statistics(options_.save_statistics, mixed_.calibration, model());
+    if (!options_.tensorrt_cache.empty()) write_tensorrt_cache(options_.tensorrt_cache, mixed_.calibration);
+    result_.method = mixed_.calibration.method;
+    result_.weight_bits = mixed_.calibration.weight_bits;
+    result_.calibration_samples = mixed_.calibration.samples;
 
-    if (!options_.output.empty() && !subject_.lowers_any())
+    if (!options_.output.empty() && !mixed_.converts_any())
       fail_input("the levels and the ranges leave every layer in fp32, so {} would be the same model",
                  options_.output.string());
     const Tensors timed = feeder_.first(1).front();
-    Tuner tuner(subject_, working_side(), study, timed, settings.progress);
-    const Reverted reverted = choose(study, tuner);
+    Tuner tuner(mixed_, fast_side(), evaluator, timed, settings.progress);
+    const Reverted reverted = choose(evaluator, tuner);
     result_.steps = tuner.steps();
-    list_layers(reverted, tuner.harms());
+    list_layers(reverted, tuner.sensitivities());
     if (result_.verdict.value_or(Verdict::match) != Verdict::match) return result_;
     write(reverted);
-    time(subject_.model(reverted), timed);
+    time(mixed_.model(reverted), timed);
     return result_;
   }
 
  private:
-  const graph::Model& model() const { return subject_.side.onnx(); }
+  const graph::Model& model() const { return mixed_.side.onnx(); }
 
   // Statistics and harm need many models, which only ONNX Runtime loads fast enough.
-  ModelOnBackend working_side() const {
+  ModelOnBackend fast_side() const {
     const ModelOnBackend side = original_.backend->capabilities().loads_fast
                                     ? original_
                                     : open_model(original_.model, usual_runtime_spec, false, options_.settings);
@@ -145,18 +146,19 @@ class Job {
     result_.provenance.settings = {
         {"data", plan_.recipe.data}, {"method", options_.method}, {"symmetric", files.symmetric ? "yes" : "no"}};
 
-    subject_ = read_subject(original_, files);
-    const Precision usual = subject_.choices.usual.value_or(options_.precision.value_or(Precision::int8));
-    subject_.choices.usual = usual;
-    result_.precision = options_.precision.value_or(usual == Precision::fp32 ? Precision::int8 : usual);
-    if (usual != Precision::fp32 && usual != result_.precision)
+    mixed_ = prepare_mixed_precision(original_, files);
+    const Precision default_level = mixed_.choices.default_level.value_or(options_.precision.value_or(Precision::int8));
+    mixed_.choices.default_level = default_level;
+    result_.precision = options_.precision.value_or(default_level == Precision::fp32 ? Precision::int8 : default_level);
+    if (default_level != Precision::fp32 && default_level != result_.precision)
       fail_input("--to is {}, and {} has `default: {}`. Change one", to_string(result_.precision),
-                 files.levels.string(), to_string(usual));
-    if ((chooses_steps(options_) || files.symmetric) && graph::quantized_tensors(model(), subject_.lowering()).empty())
+                 files.levels.string(), to_string(default_level));
+    if ((has_calibration_options(options_) || files.symmetric) &&
+        graph::quantized_tensors(model(), mixed_.precision_plan()).empty())
       fail_input(
           "--method, --percentile, --weight-bits and --symmetric are for int8, and no layer is to be int8. Leave them "
           "out");
-    if (lowerable_nodes(model(), result_.precision).empty())
+    if (convertible_nodes(model(), result_.precision).empty())
       fail_input("{} has nothing to lower: no {} outside If and Loop", original_.model.string(),
                  result_.precision == Precision::int8 ? "float32 convolution or matrix product with stored weights"
                                                       : "float32 arithmetic");
@@ -165,24 +167,26 @@ class Job {
   // ONNX's converter changes the meaning of some operators without a word.
   void check_new_opset() const {
     if (!graph::has_old_opset(original_.onnx()) || graph::has_randomness(model())) return;
-    const double error = Probe(working_side().with(original_.onnx()), feeder_.first(2)).error_of(model());
+    const double error = OutputErrorMeter(fast_side().with(original_.onnx()), feeder_.first(2)).error_of(model());
     if (error > 1e-3)
       fail_input("raising the opset of {} moves its outputs by {}. Export it with opset 13 or later",
                  original_.model.string(), percent_text(error));
   }
 
-  Reverted choose(Study& study, Tuner& tuner) {
-    const double before = study.before().values(study.all()).front();
-    const bool can_fail = max_drop_ && before > *max_drop_ && study.doubt().empty();
+  Reverted choose(AccuracyEvaluator& evaluator, Tuner& tuner) {
+    const double before = evaluator.float_scorer().values(evaluator.all()).front();
+    const bool can_fail = max_drop_ && before > *max_drop_ && evaluator.inconclusive_reason().empty();
     const auto found =
-        can_fail ? tuner.search(*max_drop_,
-                                [&] { return Probe(working_side(), feeder_, study.search_samples(), size_t{4} << 20); })
-                 : Reverted{};
+        can_fail
+            ? tuner.search(
+                  *max_drop_,
+                  [&] { return OutputErrorMeter(fast_side(), feeder_, evaluator.search_samples(), size_t{4} << 20); })
+            : Reverted{};
     const Reverted reverted = found.value_or(Reverted{});
     const Scorer& after = tuner.scorer_of(reverted);
-    result_.all = study.outcome(after, study.all(), options_.contrast.bootstrap);
-    if (study.search_samples().size() < result_.all.samples)
-      result_.held_out = study.outcome(after, study.held_out_part(), options_.contrast.bootstrap);
+    result_.all = evaluator.outcome(after, evaluator.all(), options_.contrast.bootstrap);
+    if (evaluator.search_samples().size() < result_.all.samples)
+      result_.held_out = evaluator.outcome(after, evaluator.held_out_subset(), options_.contrast.bootstrap);
     result_.held_out_was_used = result_.held_out && tuner.used_all_samples();
     if (!max_drop_) return reverted;
     if (!can_fail) {
@@ -193,7 +197,7 @@ class Job {
                                          : fmt::format("{:.4f}, and may drop by {:g}", before, *max_drop_));
       result_.notes.push_back(
           fmt::format("The gate shows nothing: {}. Check the labels and the preprocessing, or choose another --metric.",
-                      study.doubt().empty() ? low : study.doubt()));
+                      evaluator.inconclusive_reason().empty() ? low : evaluator.inconclusive_reason()));
       return reverted;
     }
     result_.verdict = found ? Verdict::match : Verdict::mismatch;
@@ -210,48 +214,49 @@ class Job {
     return reverted;
   }
 
-  void list_layers(const Reverted& reverted, const std::map<size_t, double>& harms) {
-    const graph::PrecisionPlan lowering = subject_.lowering(reverted);
-    for (const size_t node : lowerable_nodes(model(), result_.precision)) {
+  void list_layers(const Reverted& reverted, const std::map<size_t, double>& sensitivities) {
+    const graph::PrecisionPlan precision_plan = mixed_.precision_plan(reverted);
+    for (const size_t node : convertible_nodes(model(), result_.precision)) {
       const bool is_out_of_range =
-          lowering.levels[node] == Precision::fp32 && subject_.choices.usual == Precision::fp16;
-      result_.layers.push_back({model().nodes()[node].name, graph::describe(model(), node), lowering.levels[node],
+          precision_plan.levels[node] == Precision::fp32 && mixed_.choices.default_level == Precision::fp16;
+      result_.layers.push_back({model().nodes()[node].name, graph::describe(model(), node), precision_plan.levels[node],
                                 reverted.contains(node)                 ? "harm"
-                                : subject_.choices.named.contains(node) ? "levels"
+                                : mixed_.choices.by_node.contains(node) ? "levels"
                                 : is_out_of_range                       ? "range"
                                                                         : "",
-                                harms.contains(node) ? std::optional(harms.at(node)) : std::nullopt});
+                                sensitivities.contains(node) ? std::optional(sensitivities.at(node)) : std::nullopt});
     }
   }
 
   void write(const Reverted& reverted) {
     if (!options_.save_levels.empty()) {
-      LevelChoices choices = subject_.choices;
-      const graph::PrecisionPlan lowering = subject_.lowering(reverted);
-      for (const size_t node : lowerable_nodes(model(), result_.precision)) choices.named[node] = lowering.levels[node];
+      LevelChoices choices = mixed_.choices;
+      const graph::PrecisionPlan precision_plan = mixed_.precision_plan(reverted);
+      for (const size_t node : convertible_nodes(model(), result_.precision))
+        choices.by_node[node] = precision_plan.levels[node];
       write_levels(options_.save_levels, choices, model());
     }
     if (options_.output.empty()) return;
-    subject_.model(reverted).save(options_.output);
+    mixed_.model(reverted).save(options_.output);
     result_.output = options_.output;
     for (const fs::path& file : graph::Model::load(options_.output).files()) result_.bytes_after += fs::file_size(file);
   }
 
-  void time(const graph::Model& lowered, const Tensors& inputs) {
+  void time(const graph::Model& converted, const Tensors& inputs) {
     Runner before(original_.alone());
-    Runner after(original_.alone().with(lowered));
-    const std::vector<Laps> laps =
-        race({{&before, inputs}, {&after, inputs}}, {.time_limit_s = 1}, options_.settings.progress);
-    for (const Laps& each : laps) {
+    Runner after(original_.alone().with(converted));
+    const std::vector<Measurements> measurements =
+        time_interleaved({{&before, inputs}, {&after, inputs}}, {.time_limit_s = 1}, options_.settings.progress);
+    for (const Measurements& each : measurements) {
       if (each.error) return result_.notes.push_back("The models could not be timed: " + each.error->message);
     }
-    result_.latency_ms_before = 1000 * median(laps[0].runs_s());
-    result_.latency_ms_after = 1000 * median(laps[1].runs_s());
-    result_.speed = speed_over(laps[0], laps[1]);
+    result_.latency_ms_before = 1000 * median(measurements[0].runs_s());
+    result_.latency_ms_after = 1000 * median(measurements[1].runs_s());
+    result_.speed = relative_speed(measurements[0], measurements[1]);
     if (result_.speed->value < 1)
       result_.notes.push_back(fmt::format("{} is {} on this machine with {}: what it buys here is size.",
                                           to_string(result_.precision),
-                                          is_different(*result_.speed) ? "slower" : "no faster", original_.label));
+                                          is_significant(*result_.speed) ? "slower" : "no faster", original_.label));
   }
 
   const QuantizeOptions& options_;
@@ -260,12 +265,12 @@ class Job {
   Preparer preparer_;
   Feeder feeder_;
   std::optional<double> max_drop_;
-  Subject subject_;
+  MixedPrecisionModel mixed_;
   QuantizeResult result_;
 };
 
 }  // namespace
 
-QuantizeResult quantize(const QuantizeOptions& options) { return Job(options).run(); }
+QuantizeResult quantize(const QuantizeOptions& options) { return Quantizer(options).run(); }
 
 }  // namespace twinrun

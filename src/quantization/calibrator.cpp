@@ -7,7 +7,7 @@
 #include "core/progress.h"
 #include "core/text.h"
 #include "graph/cut.h"
-#include "quantization/probe.h"
+#include "quantization/output_error.h"
 
 namespace twinrun {
 namespace {
@@ -23,24 +23,24 @@ std::set<std::string> all_activations(const graph::Model& model) {
 
 }  // namespace
 
-Calibration Calibrator::calibrate(Subject subject, const ModelOnBackend& watcher, std::vector<size_t> samples,
-                                  std::vector<std::string>& notes) {
+Calibration Calibrator::calibrate(MixedPrecisionModel mixed, const ModelOnBackend& fast_side,
+                                  std::vector<size_t> samples, std::vector<std::string>& notes) {
   constexpr size_t fewest_samples = 32;
-  const graph::Model& model = subject.side.onnx();
+  const graph::Model& model = mixed.side.onnx();
   samples.resize(std::min(samples.size(), std::max<size_t>(options_.calibration_samples.value_or(300), 1)));
-  quantized_ = graph::quantized_tensors(model, subject.lowering());
-  const bool needs_all =
-      !options_.save_statistics.empty() || !options_.tensorrt_cache.empty() || subject.choices.usual == Precision::fp16;
-  watch(watcher, needs_all ? all_activations(model) : quantized_, samples);
+  quantized_ = graph::quantized_tensors(model, mixed.precision_plan());
+  const bool needs_all = !options_.save_statistics.empty() || !options_.tensorrt_cache.empty() ||
+                         mixed.choices.default_level == Precision::fp16;
+  collect_histograms(fast_side, needs_all ? all_activations(model) : quantized_, samples);
 
   const std::string method = !options_.method.empty() ? options_.method
                              : quantized_.empty()     ? "minmax"
                                                       : calibration_methods.front();
-  subject.calibration = {.method = method,
-                         .weight_bits = options_.weight_bits.value_or(8),
-                         .samples = samples.size(),
-                         .ranges = ranges_by(method)};
-  if (!quantized_.empty()) choose(subject, samples);
+  mixed.calibration = {.method = method,
+                       .weight_bits = options_.weight_bits.value_or(8),
+                       .samples = samples.size(),
+                       .ranges = ranges_by(method)};
+  if (!quantized_.empty()) choose(mixed, samples);
   if (samples.size() < fewest_samples)
     notes.push_back(fmt::format("The ranges come from only {}, and other samples may go beyond them. Give 100 or more.",
                                 counted(samples.size(), "sample")));
@@ -51,16 +51,16 @@ Calibration Calibrator::calibrate(Subject subject, const ModelOnBackend& watcher
   if (!constant.empty())
     notes.push_back(
         fmt::format("Only one value was seen in {}, so the range there is a guess.", quoted_list(constant)));
-  return subject.calibration;
+  return mixed.calibration;
 }
 
-void Calibrator::watch(const ModelOnBackend& watcher, const std::set<std::string>& tensors,
-                       const std::vector<size_t>& samples) {
-  const graph::Model& model = watcher.onnx();
+void Calibrator::collect_histograms(const ModelOnBackend& fast_side, const std::set<std::string>& tensors,
+                                    const std::vector<size_t>& samples) {
+  const graph::Model& model = fast_side.onnx();
   std::vector<std::string> inner;
   std::ranges::copy_if(tensors, std::back_inserter(inner),
                        [&](const auto& tensor) { return model.producer(tensor).has_value(); });
-  Runner runner(watcher.with(graph::with_extra_outputs(model, inner)));
+  Runner runner(fast_side.with(graph::with_extra_outputs(model, inner)));
   size_t done = 0;
   feeder_.for_each(samples, [&](const Feed& feed) {
     report_progress(options_.settings.progress, "Calibrating", std::min(done, samples.size()), samples.size());
@@ -99,21 +99,21 @@ graph::Ranges Calibrator::ranges_by(const std::string& method) const {
   return ranges;
 }
 
-void Calibrator::choose(Subject& subject, const std::vector<size_t>& samples) const {
+void Calibrator::choose(MixedPrecisionModel& mixed, const std::vector<size_t>& samples) const {
   const bool tries_bits = !options_.weight_bits;
   if (!tries_bits && !options_.method.empty()) return;
   report_progress(options_.settings.progress, "Choosing ranges");
-  const Probe probe(subject.side, feeder_, samples, size_t{20} << 20);
-  double least = probe.error_of(subject.model());
+  const OutputErrorMeter meter(mixed.side, feeder_, samples, size_t{20} << 20);
+  double least = meter.error_of(mixed.model());
   const auto attempt = [&](const std::string& method, int bits) {
-    Subject tried = subject;
+    MixedPrecisionModel tried = mixed;
     tried.calibration = {.method = method, .weight_bits = bits, .samples = samples.size(), .ranges = ranges_by(method)};
-    if (const double error = probe.error_of(tried.model()); error < least)
-      std::tie(subject, least) = std::pair(tried, error);
+    if (const double error = meter.error_of(tried.model()); error < least)
+      std::tie(mixed, least) = std::pair(tried, error);
   };
-  if (tries_bits) attempt(subject.calibration.method, 7);
+  if (tries_bits) attempt(mixed.calibration.method, 7);
   for (const std::string& method : std::span(calibration_methods).subspan(1)) {
-    if (options_.method.empty()) attempt(method, subject.calibration.weight_bits);
+    if (options_.method.empty()) attempt(method, mixed.calibration.weight_bits);
   }
 }
 

@@ -3,7 +3,7 @@
 
 #include "evaluation/preprocess/feeds.h"
 #include "metrics/histogram.h"
-#include "quantization/levels.h"
+#include "quantization/mixed_precision.h"
 #include "twinrun/quantize.h"
 
 namespace twinrun {
@@ -17,14 +17,15 @@ class Calibrator {
       : options_(options), plan_(plan), feeder_(feeder) {}
 
   // `watcher` has the subject's graph, and shows its inner tensors. The first of the samples are used.
-  Calibration calibrate(Subject subject, const ModelOnBackend& watcher, std::vector<size_t> samples,
+  Calibration calibrate(MixedPrecisionModel mixed, const ModelOnBackend& fast_side, std::vector<size_t> samples,
                         std::vector<std::string>& notes);
 
  private:
-  void watch(const ModelOnBackend& watcher, const std::set<std::string>& tensors, const std::vector<size_t>& samples);
+  void collect_histograms(const ModelOnBackend& fast_side, const std::set<std::string>& tensors,
+                          const std::vector<size_t>& samples);
   graph::Ranges ranges_by(const std::string& method) const;
   // Whatever the options leave open is tried on the subject's own back end.
-  void choose(Subject& subject, const std::vector<size_t>& samples) const;
+  void choose(MixedPrecisionModel& mixed, const std::vector<size_t>& samples) const;
 
   const QuantizeOptions& options_;
   const Plan& plan_;

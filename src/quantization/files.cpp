@@ -106,7 +106,7 @@ LevelChoices read_levels(const fs::path& path, const graph::Model& model) {
       file.find("version") == nullptr && file.find("default") == nullptr && file.find("layers") == nullptr;
   if (!is_bare)
     file.read({{"version", check_version},
-               {"default", [&](const Setting& value) { choices.usual = level_of(value); }},
+               {"default", [&](const Setting& value) { choices.default_level = level_of(value); }},
                {"layers"}});
   const Setting* layers = is_bare ? &file : file.find("layers");
   if (layers == nullptr) return choices;
@@ -122,17 +122,18 @@ LevelChoices read_levels(const fs::path& path, const graph::Model& model) {
   // The narrower name wins, wherever it stands.
   std::ranges::stable_sort(groups, std::greater(), [](const auto& group) { return group.first.size(); });
   for (const auto& [nodes, level] : groups) {
-    for (const size_t node : nodes) choices.named[node] = level;
+    for (const size_t node : nodes) choices.by_node[node] = level;
   }
   return choices;
 }
 
 void write_levels(const fs::path& path, const LevelChoices& choices, const graph::Model& model) {
   std::string lines;
-  for (const auto& [node, level] : choices.named)
+  for (const auto& [node, level] : choices.by_node)
     lines += fmt::format("\n  {}: {}", yaml_text(model.nodes()[node].name), to_string(level));
-  write_file(path, fmt::format("version: {}\ndefault: {}\nlayers:{}\n", version,
-                               to_string(choices.usual.value_or(Precision::fp32)), lines.empty() ? " {}" : lines));
+  write_file(path,
+             fmt::format("version: {}\ndefault: {}\nlayers:{}\n", version,
+                         to_string(choices.default_level.value_or(Precision::fp32)), lines.empty() ? " {}" : lines));
 }
 
 void write_tensorrt_cache(const fs::path& path, const Calibration& calibration) {

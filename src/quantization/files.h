@@ -17,8 +17,8 @@ Calibration read_statistics(const fs::path& path, const graph::Model& model);
 void write_statistics(const fs::path& path, const Calibration& calibration, const graph::Model& model);
 
 struct LevelChoices {
-  std::optional<Precision> usual;
-  std::map<size_t, Precision> named;  // By node.
+  std::optional<Precision> default_level;
+  std::map<size_t, Precision> by_node;  // By node.
 };
 
 LevelChoices read_levels(const fs::path& path, const graph::Model& model);

@@ -22,11 +22,11 @@ void Similarity::add(const std::vector<size_t>& samples, const Tensors& before, 
     // Bytes are pixels, and wider integers are indices, where a near miss is a miss.
     const bool is_exact = ours.dtype() == DType::boolean || (!is_float(ours.dtype()) && item_size(ours.dtype()) > 1);
     if (!fits || difference.nonfinite_unequal > 0) {
-      run.least = 0;
+      run.similarity = 0;
     } else if (is_exact) {
-      run.least = std::min(run.least, 1 - static_cast<double>(difference.out_of_bounds) / count);
+      run.similarity = std::min(run.similarity, 1 - static_cast<double>(difference.out_of_bounds) / count);
     } else if (varies) {
-      run.least = std::min(run.least, difference.cosine());
+      run.similarity = std::min(run.similarity, difference.cosine());
     } else {
       run.errors[i] = difference.error_squares / count;
     }
@@ -34,7 +34,7 @@ void Similarity::add(const std::vector<size_t>& samples, const Tensors& before, 
   ++runs_;
   for (const size_t index : samples) {
     Sample& sample = samples_[index];
-    sample.least = std::min(sample.least, run.least);
+    sample.similarity = std::min(sample.similarity, run.similarity);
     for (const auto& [output, error] : run.errors) sample.errors[output] = std::max(sample.errors[output], error);
   }
 }
@@ -48,13 +48,14 @@ std::vector<size_t> Similarity::samples() const {
 Scorer Similarity::scorer() const {
   std::vector<std::array<double, 2>> counts;
   for (const auto& [index, sample] : samples_) {
-    double least = sample.least;
+    double similarity = sample.similarity;
     // For small errors, the mean of this over the samples is the cosine across them.
     for (const auto& [output, error] : sample.errors) {
       if (error > 0)
-        least = std::min(least, std::max(0.0, 1 - error / (2 * squares_[output] / static_cast<double>(runs_))));
+        similarity =
+            std::min(similarity, std::max(0.0, 1 - error / (2 * squares_[output] / static_cast<double>(runs_))));
     }
-    counts.push_back({least, 1});
+    counts.push_back({similarity, 1});
   }
   return {{"cosine"}, [counts](Weights weights) { return std::vector{weighted_share(counts, weights)}; }};
 }

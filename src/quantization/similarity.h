@@ -22,7 +22,7 @@ class Similarity {
 
  private:
   struct Sample {
-    double least = 1;
+    double similarity = 1;
     // By output, the mean squared error of those that have no direction of their own.
     std::map<size_t, double> errors;
   };

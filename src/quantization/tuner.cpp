@@ -8,89 +8,93 @@
 
 namespace twinrun {
 
-Tuner::Tuner(const Subject& subject, ModelOnBackend watcher, Study& study, Tensors timed_inputs, Progress progress)
-    : subject_(subject),
-      watcher_(std::move(watcher)),
-      study_(study),
+Tuner::Tuner(const MixedPrecisionModel& mixed, ModelOnBackend fast_side, AccuracyEvaluator& evaluator,
+             Tensors timed_inputs, Progress progress)
+    : mixed_(mixed),
+      fast_side_(std::move(fast_side)),
+      evaluator_(evaluator),
       timed_inputs_(std::move(timed_inputs)),
       progress_(std::move(progress)) {}
 
 // A CPU hides fp16's rounding, so there the worse of two counts: the model as it runs, and with that rounding put back.
-Scorer Tuner::score(const std::shared_ptr<Runner>& runner, graph::PrecisionPlan lowering) {
-  Scorer real = study_.score(runner);
+Scorer Tuner::score(const std::shared_ptr<Runner>& runner, graph::PrecisionPlan precision_plan) {
+  Scorer real = evaluator_.score(runner);
   const std::string& device = runner->info().device;
-  if (std::ranges::count(lowering.levels, Precision::fp16) == 0 || (!device.empty() && !device.starts_with("CPU")))
+  if (std::ranges::count(precision_plan.levels, Precision::fp16) == 0 ||
+      (!device.empty() && !device.starts_with("CPU")))
     return real;
-  lowering.simulates_fp16 = true;
-  const Scorer imitated = study_.score(std::make_shared<Runner>(
-      watcher_.with(graph::apply_precision_plan(subject_.side.onnx(), lowering, subject_.calibration.ranges))));
-  return imitated.values(study_.all()) < real.values(study_.all()) ? imitated : real;
+  precision_plan.simulates_fp16 = true;
+  const Scorer simulated = evaluator_.score(std::make_shared<Runner>(
+      fast_side_.with(graph::apply_precision_plan(mixed_.side.onnx(), precision_plan, mixed_.calibration.ranges))));
+  return simulated.values(evaluator_.all()) < real.values(evaluator_.all()) ? simulated : real;
 }
 
 const Scorer& Tuner::scorer_of(const Reverted& reverted) {
   if (scorers_.contains(reverted)) return scorers_.at(reverted);
-  const auto runner = std::make_shared<Runner>(subject_.side.with(subject_.model(reverted)));
-  const Scorer& scorer = scorers_[reverted] = score(runner, subject_.lowering(reverted));
+  const auto runner = std::make_shared<Runner>(mixed_.side.with(mixed_.model(reverted)));
+  const Scorer& scorer = scorers_[reverted] = score(runner, mixed_.precision_plan(reverted));
   QuantizeStep& step = steps_.emplace_back();
-  for (const size_t node : reverted) step.reverted.push_back(subject_.side.onnx().nodes()[node].name);
-  step.value = scorer.values(study_.search_part()).front();
-  step.drop = drop(reverted, study_.search_part());
-  step.drop_on_all = drop(reverted, study_.all());
+  for (const size_t node : reverted) step.reverted.push_back(mixed_.side.onnx().nodes()[node].name);
+  step.value = scorer.values(evaluator_.search_subset()).front();
+  step.drop = drop(reverted, evaluator_.search_subset());
+  step.drop_on_all = drop(reverted, evaluator_.all());
   step.latency_ms =
       1000 * median(runner->time(timed_inputs_, {.most_runs = 500, .most_s = 0.2, .settle_s = 0.02}).runs_s);
   return scorer;
 }
 
-double Tuner::drop(const Reverted& reverted, Weights part) {
-  return study_.before().values(part).front() - scorer_of(reverted).values(part).front();
+double Tuner::drop(const Reverted& reverted, Weights subset) {
+  return evaluator_.float_scorer().values(subset).front() - scorer_of(reverted).values(subset).front();
 }
 
-std::vector<size_t> Tuner::rank(const Probe& probe) {
-  const graph::Model& model = subject_.side.onnx();
-  const graph::PrecisionPlan whole = subject_.lowering();
-  const std::vector<size_t> lowerable = lowerable_nodes(model, subject_.choices.usual.value());
+std::vector<size_t> Tuner::rank(const OutputErrorMeter& meter) {
+  const graph::Model& model = mixed_.side.onnx();
+  const graph::PrecisionPlan whole = mixed_.precision_plan();
+  const std::vector<size_t> convertible = convertible_nodes(model, mixed_.choices.default_level.value());
   graph::PrecisionPlan none = whole;
   none.assumes_int8_consumers = none.simulates_fp16 = true;
   std::vector<size_t> ranked;
-  for (const size_t node : lowerable) {
-    if (whole.levels[node] != Precision::fp32 && !subject_.choices.named.contains(node)) ranked.push_back(node);
+  for (const size_t node : convertible) {
+    if (whole.levels[node] != Precision::fp32 && !mixed_.choices.by_node.contains(node)) ranked.push_back(node);
     none.levels[node] = Precision::fp32;
   }
-  const auto harm_of = [&](size_t node) {
+  const auto sensitivity_of = [&](size_t node) {
     graph::PrecisionPlan alone = none;
     alone.levels[node] = whole.levels[node];
-    return probe.error_of(graph::apply_precision_plan(model, alone, subject_.calibration.ranges));
+    return meter.error_of(graph::apply_precision_plan(model, alone, mixed_.calibration.ranges));
   };
   // Two at a time: loading a model keeps only one core busy.
   for (size_t i = 0; i < ranked.size(); i += 2) {
     report_progress(progress_, "Ranking layers", i, ranked.size());
     auto second =
-        i + 1 < ranked.size() ? std::async(std::launch::async, harm_of, ranked[i + 1]) : std::future<double>();
-    harms_[ranked[i]] = harm_of(ranked[i]);
-    if (second.valid()) harms_[ranked[i + 1]] = second.get();
+        i + 1 < ranked.size() ? std::async(std::launch::async, sensitivity_of, ranked[i + 1]) : std::future<double>();
+    sensitivities_[ranked[i]] = sensitivity_of(ranked[i]);
+    if (second.valid()) sensitivities_[ranked[i + 1]] = second.get();
   }
-  std::ranges::stable_sort(ranked, std::greater(), [&](size_t node) { return harms_.at(node); });
+  std::ranges::stable_sort(ranked, std::greater(), [&](size_t node) { return sensitivities_.at(node); });
   return ranked;
 }
 
-std::optional<Reverted> Tuner::search(double max_drop, const std::function<Probe()>& make_probe) {
-  const auto holds = [&](const Reverted& reverted, Weights part) { return drop(reverted, part) <= max_drop + 1e-12; };
+std::optional<Reverted> Tuner::search(double max_drop, const std::function<OutputErrorMeter()>& make_meter) {
+  const auto holds = [&](const Reverted& reverted, Weights subset) {
+    return drop(reverted, subset) <= max_drop + 1e-12;
+  };
   std::optional<std::vector<size_t>> ranked;
-  const auto search_on = [&](const Study::Part& part) -> std::optional<Reverted> {
-    if (holds({}, part)) return Reverted{};
-    if (!ranked) ranked = rank(make_probe());
+  const auto search_on = [&](const AccuracyEvaluator::Subset& subset) -> std::optional<Reverted> {
+    if (holds({}, subset)) return Reverted{};
+    if (!ranked) ranked = rank(make_meter());
     // Something has to stay lowered, unless the user's own choices do.
-    const bool has_own =
-        std::ranges::any_of(lowerable_nodes(subject_.side.onnx(), subject_.choices.usual.value()), [&](size_t node) {
-          return subject_.choices.named.contains(node) && subject_.choices.named.at(node) != Precision::fp32;
+    const bool has_own = std::ranges::any_of(
+        convertible_nodes(mixed_.side.onnx(), mixed_.choices.default_level.value()), [&](size_t node) {
+          return mixed_.choices.by_node.contains(node) && mixed_.choices.by_node.at(node) != Precision::fp32;
         });
     return fewest_to_revert(*ranked, ranked->size() - (has_own || ranked->empty() ? 0 : 1),
-                            [&](const Reverted& reverted) { return holds(reverted, part); });
+                            [&](const Reverted& reverted) { return holds(reverted, subset); });
   };
-  auto found = search_on(study_.search_part());
-  if (found && holds(*found, study_.all())) return found;
+  auto found = search_on(evaluator_.search_subset());
+  if (found && holds(*found, evaluator_.all())) return found;
   used_all_samples_ = true;
-  return search_on(study_.all());
+  return search_on(evaluator_.all());
 }
 
 }  // namespace twinrun

@@ -26,12 +26,12 @@ Baseline::Baseline(const fs::path& path) : path_(path) {
     entries_.clear();
   }
   if (entries_.empty() ||
-      std::ranges::any_of(entries_, [](const Old& old) { return old.median_ms <= 0 || old.runs_per_s <= 0; }))
+      std::ranges::any_of(entries_, [](const Entry& old) { return old.median_ms <= 0 || old.runs_per_s <= 0; }))
     fail_input("{} holds no times. --baseline takes what twinrun bench --json wrote", path.string());
 }
 
 void Baseline::require(const BenchEntry& entry) const {
-  const auto old = std::ranges::find(entries_, entry.name, &Old::name);
+  const auto old = std::ranges::find(entries_, entry.name, &Entry::name);
   if (old == entries_.end())
     fail_input("{} has no entry '{}'; it has {}. Run the same entries, or give them the same name= in both runs",
                path_.string(), entry.name, quoted_list(names_of(entries_)));
@@ -42,7 +42,7 @@ void Baseline::require(const BenchEntry& entry) const {
 
 void Baseline::judge(BenchResult& result, double max_slowdown) const {
   for (const BenchEntry& entry : result.results) {
-    const Old& old = *std::ranges::find(entries_, entry.name, &Old::name);
+    const Entry& old = *std::ranges::find(entries_, entry.name, &Entry::name);
     const Estimate& median = entry.latency_ms.median;
     const double ratio = entry.in_flight == 1 ? median.value / old.median_ms : old.runs_per_s / entry.runs_per_s;
     const double limit = 1 + max_slowdown;
@@ -56,7 +56,7 @@ void Baseline::judge(BenchResult& result, double max_slowdown) const {
                                                                        : ratio <= limit ? Verdict::match
                                                                                         : Verdict::mismatch);
   }
-  for (const Old& old : entries_) {
+  for (const Entry& old : entries_) {
     if (std::ranges::count(result.results, old.name, &BenchEntry::name) == 0)
       result.notes.push_back(fmt::format("'{}' of the baseline was not timed.", old.name));
   }

@@ -16,7 +16,7 @@ class Baseline {
   void judge(BenchResult& result, double max_slowdown) const;
 
  private:
-  struct Old {
+  struct Entry {
     std::string name;
     std::string inputs;
     size_t in_flight = 1;
@@ -26,7 +26,7 @@ class Baseline {
 
   fs::path path_;
   std::string cpu_;
-  std::vector<Old> entries_;
+  std::vector<Entry> entries_;
 };
 
 }  // namespace twinrun

@@ -17,13 +17,13 @@ std::optional<size_t> node_named(const graph::Model& model, const std::map<std::
   for (size_t end = name.size(); end != 0 && end != name.npos; end = name.find_last_of("_/.: ", end - 1)) {
     name.resize(end);
     if (nodes.contains(name)) return nodes.at(name);
-    if (const auto maker = model.producer(name)) return maker;
+    if (const auto producer = model.producer(name)) return producer;
   }
   return std::nullopt;
 }
 
 // A fused kernel may be named after its last node, and its time belongs to the product at its start.
-size_t product_before(const graph::Model& model, size_t node) {
+size_t matmul_or_conv_before(const graph::Model& model, size_t node) {
   std::optional<size_t> at = node;
   for (int steps = 0; at && steps < 6; ++steps) {
     const graph::Node& seen = model.nodes()[*at];
@@ -34,7 +34,7 @@ size_t product_before(const graph::Model& model, size_t node) {
   return node;
 }
 
-bool is_product_kernel(const std::string& kernel) {
+bool is_matmul_or_conv_kernel(const std::string& kernel) {
   return kernel.find("Convert") == kernel.npos &&
          std::ranges::any_of(std::array{"Conv", "Gemm", "MatMul", "FullyConnected"},
                              [&](const char* word) { return kernel.find(word) != kernel.npos; });
@@ -56,9 +56,10 @@ std::vector<LayerCost> layer_costs(const ModelOnBackend& side, const Tensors& in
     if (named.graph) {
       auto node = layer.kernel.starts_with("Reorder") ? std::nullopt : node_named(*named.graph, nodes, layer.name);
       // OpenVINO makes up a name for a Conv with a folded batch norm, and lists what is fused with it next.
-      const bool has_fused = i + 1 < layers.size() && layers[i + 1].seconds == 0 && is_product_kernel(layer.kernel);
+      const bool has_fused =
+          i + 1 < layers.size() && layers[i + 1].seconds == 0 && is_matmul_or_conv_kernel(layer.kernel);
       if (!node && has_fused) node = node_named(*named.graph, nodes, layers[i + 1].name);
-      if (node && is_product_kernel(layer.kernel)) node = product_before(*named.graph, *node);
+      if (node && is_matmul_or_conv_kernel(layer.kernel)) node = matmul_or_conv_before(*named.graph, *node);
       cost = node ? LayerCost{named.graph->nodes()[*node].name, graph::describe(*named.graph, *node)}
                   : LayerCost{"", layer.kernel + ", of the runtime's own making"};
     }

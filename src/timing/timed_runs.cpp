@@ -16,75 +16,80 @@ constexpr size_t most_rounds = 200;
 // The threads of the racer before spin for a while, and the caches are its own.
 constexpr double settle_s = 0.03;
 
-class Race {
+class InterleavedTimer {
  public:
-  Race(const std::vector<Racer>& racers, const RacePlan& plan)
-      : racers_(racers), plan_(plan), laps_(racers.size()), usual_s_(racers.size()) {}
+  InterleavedTimer(const std::vector<TimedModel>& models, const TimingOptions& options)
+      : models_(models), options_(options), measurements_(models.size()), usual_s_(models.size()) {}
 
-  std::vector<Laps> run(const Progress& progress) {
+  std::vector<Measurements> run(const Progress& progress) {
     report_progress(progress, "Warming up");
-    in_turns(0, [&](size_t i) { warm_up(i); });
-    const size_t rounds = plan_.iterations ? fixed_rounds(*plan_.iterations) : most_rounds;
-    for (size_t round = 0; round < rounds && (plan_.iterations || round == 0 || !is_done()); ++round) {
-      report_progress(progress, "Timing", round, plan_.iterations ? rounds : 0);
-      in_turns(round, [&](size_t i) { add_block(i, request_for(i, round, rounds)); });
+    for_each_model(0, [&](size_t i) { warm_up(i); });
+    const size_t rounds = options_.iterations ? fixed_rounds(*options_.iterations) : most_rounds;
+    for (size_t round = 0; round < rounds && (options_.iterations || round == 0 || !is_done()); ++round) {
+      report_progress(progress, "Timing", round, options_.iterations ? rounds : 0);
+      for_each_model(round, [&](size_t i) { add_block(i, request_for(i, round, rounds)); });
     }
-    if (plan_.iterations && racers_.size() == 1) split_blocks(laps_.front());
-    return laps_;
+    if (options_.iterations && models_.size() == 1) split_blocks(measurements_.front());
+    return measurements_;
   }
 
  private:
   // Each block starts cold, so there are few: a lone racer needs only so many that none runs into the timeout.
   size_t fixed_rounds(size_t iterations) const {
     const auto by_time = static_cast<size_t>(static_cast<double>(iterations) * std::ranges::max(usual_s_) / 5) + 1;
-    const size_t by_turns =
-        racers_.size() == 1 ? 1 : std::min(fewest_rounds, iterations / (plan_.in_flight > 1 ? 4 * plan_.in_flight : 1));
-    return std::min(iterations, std::max(by_time, by_turns));
+    const size_t by_interleaving =
+        models_.size() == 1
+            ? 1
+            : std::min(fewest_rounds, iterations / (options_.in_flight > 1 ? 4 * options_.in_flight : 1));
+    return std::min(iterations, std::max(by_time, by_interleaving));
   }
 
   // Into as many as an interval needs.
-  static void split_blocks(Laps& laps) {
-    if (laps.error) return;
-    const std::vector<double> runs = laps.runs_s();
-    const double wall_s = laps.wall_s();
-    laps.blocks.assign(std::min(runs.size(), fewest_rounds), {.peak_bytes = laps.blocks.back().peak_bytes});
-    laps.blocks.front().wall_s = wall_s;
+  static void split_blocks(Measurements& measurements) {
+    if (measurements.error) return;
+    const std::vector<double> runs = measurements.runs_s();
+    const double wall_s = measurements.wall_s();
+    measurements.blocks.assign(std::min(runs.size(), fewest_rounds),
+                               {.peak_bytes = measurements.blocks.back().peak_bytes});
+    measurements.blocks.front().wall_s = wall_s;
     for (size_t i = 0; i < runs.size(); ++i)
-      laps.blocks[i * laps.blocks.size() / runs.size()].runs_s.push_back(runs[i]);
+      measurements.blocks[i * measurements.blocks.size() / runs.size()].runs_s.push_back(runs[i]);
   }
 
   // Every other round goes backwards, so that a steady drift favours none.
-  void in_turns(size_t round, const std::function<void(size_t)>& turn) {
-    for (size_t place = 0; place < racers_.size(); ++place) {
-      const size_t i = round % 2 == 0 ? place : racers_.size() - 1 - place;
+  void for_each_model(size_t round, const std::function<void(size_t)>& action) {
+    for (size_t place = 0; place < models_.size(); ++place) {
+      const size_t i = round % 2 == 0 ? place : models_.size() - 1 - place;
       try {
-        if (!laps_[i].error) turn(i);
+        if (!measurements_[i].error) action(i);
       } catch (const Error& error) {
         if (error.failure().kind == ErrorKind::input) throw;
-        laps_[i].error = error.failure();
+        measurements_[i].error = error.failure();
       }
     }
   }
 
   Timing time(size_t i, const TimingRequest& request) const {
-    return racers_[i].runner->time(racers_[i].inputs, request);
+    return models_[i].runner->time(models_[i].inputs, request);
   }
 
   void warm_up(size_t i) {
-    usual_s_[i] = laps_[i].first_run_s = time(i, {}).runs_s.front();
-    if (plan_.warmup == 0) return;
-    const TimingRequest usual = {.most_runs = 100 * most_runs_in_block, .most_s = 0.3, .in_flight = plan_.in_flight};
+    usual_s_[i] = measurements_[i].first_run_s = time(i, {}).runs_s.front();
+    if (options_.warmup == 0) return;
+    const TimingRequest usual = {.most_runs = 100 * most_runs_in_block, .most_s = 0.3, .in_flight = options_.in_flight};
     usual_s_[i] = median(
-        time(i, plan_.warmup ? TimingRequest{.most_runs = *plan_.warmup, .in_flight = plan_.in_flight} : usual).runs_s);
+        time(i, options_.warmup ? TimingRequest{.most_runs = *options_.warmup, .in_flight = options_.in_flight} : usual)
+            .runs_s);
   }
 
   TimingRequest request_for(size_t i, size_t round, size_t rounds) const {
-    TimingRequest request{.most_runs = most_runs_in_block, .most_s = block_s, .in_flight = plan_.in_flight};
+    TimingRequest request{.most_runs = most_runs_in_block, .most_s = block_s, .in_flight = options_.in_flight};
     // The last runs of a block have the machine to themselves, so they must be few among many.
-    if (plan_.in_flight > 1) request.most_s = std::max(2 * block_s, 8 * usual_s_[i]);
-    if (plan_.iterations) request = {.most_runs = (*plan_.iterations + round) / rounds, .in_flight = plan_.in_flight};
-    if (racers_.size() == 1) return request;
-    if (plan_.warmup || usual_s_[i] > block_s) {
+    if (options_.in_flight > 1) request.most_s = std::max(2 * block_s, 8 * usual_s_[i]);
+    if (options_.iterations)
+      request = {.most_runs = (*options_.iterations + round) / rounds, .in_flight = options_.in_flight};
+    if (models_.size() == 1) return request;
+    if (options_.warmup || usual_s_[i] > block_s) {
       std::this_thread::sleep_for(std::chrono::duration<double>(settle_s));
     } else {
       request.settle_s = settle_s;
@@ -93,65 +98,68 @@ class Race {
   }
 
   void add_block(size_t i, const TimingRequest& request) {
-    const Timing& block = laps_[i].blocks.emplace_back(time(i, request));
-    laps_[i].costs_s.push_back(plan_.in_flight == 1 ? median(block.runs_s)
-                                                    : block.wall_s / static_cast<double>(block.runs_s.size()));
+    const Timing& block = measurements_[i].blocks.emplace_back(time(i, request));
+    measurements_[i].costs_s.push_back(
+        options_.in_flight == 1 ? median(block.runs_s) : block.wall_s / static_cast<double>(block.runs_s.size()));
   }
 
   bool is_done() const {
     constexpr double tight = 0.01;
-    const auto is_tight = [](const Laps& laps) {
-      return laps.error || (laps.blocks.size() >= fewest_rounds && laps.median_s().margin() <= tight);
+    const auto is_tight = [](const Measurements& measurements) {
+      return measurements.error ||
+             (measurements.blocks.size() >= fewest_rounds && measurements.median_s().margin() <= tight);
     };
-    return std::ranges::all_of(laps_, is_tight) || std::ranges::any_of(laps_, [&](const Laps& laps) {
-             return !laps.error && laps.wall_s() >= plan_.time_limit_s;
+    return std::ranges::all_of(measurements_, is_tight) ||
+           std::ranges::any_of(measurements_, [&](const Measurements& measurements) {
+             return !measurements.error && measurements.wall_s() >= options_.time_limit_s;
            });
   }
 
-  const std::vector<Racer>& racers_;
-  const RacePlan& plan_;
-  std::vector<Laps> laps_;
+  const std::vector<TimedModel>& models_;
+  const TimingOptions& options_;
+  std::vector<Measurements> measurements_;
   std::vector<double> usual_s_;
 };
 
-Estimate around(double value, const Interval& interval) {
+Estimate estimate_within(double value, const Interval& interval) {
   return {value, std::isnan(interval.low) ? NAN : std::min(interval.low, value),
           std::isnan(interval.high) ? NAN : std::max(interval.high, value)};
 }
 
 }  // namespace
 
-std::vector<double> Laps::runs_s() const {
+std::vector<double> Measurements::runs_s() const {
   std::vector<double> all;
   for (const Timing& block : blocks) all.insert(all.end(), block.runs_s.begin(), block.runs_s.end());
   return all;
 }
 
-double Laps::wall_s() const {
+double Measurements::wall_s() const {
   double sum = 0;
   for (const Timing& block : blocks) sum += block.wall_s;
   return sum;
 }
 
 // Runs that follow each other share the machine's mood, so only blocks count as independent.
-Estimate Laps::median_s() const {
+Estimate Measurements::median_s() const {
   std::vector<double> medians;
   for (const Timing& block : blocks) medians.push_back(median(block.runs_s));
-  return around(median(runs_s()), median_interval(medians));
+  return estimate_within(median(runs_s()), median_interval(medians));
 }
 
-std::vector<Laps> race(const std::vector<Racer>& racers, const RacePlan& plan, const Progress& progress) {
-  return Race(racers, plan).run(progress);
+std::vector<Measurements> time_interleaved(const std::vector<TimedModel>& models, const TimingOptions& options,
+                                           const Progress& progress) {
+  return InterleavedTimer(models, options).run(progress);
 }
 
-Estimate speed_over(const Laps& first, const Laps& other) {
+Estimate relative_speed(const Measurements& first, const Measurements& other) {
   std::vector<double> ratios;
   for (size_t round = 0; round < std::min(first.costs_s.size(), other.costs_s.size()); ++round)
     ratios.push_back(first.costs_s[round] / other.costs_s[round]);
-  return around(median(ratios), median_interval(ratios));
+  return estimate_within(median(ratios), median_interval(ratios));
 }
 
-bool is_different(const Estimate& speed) {
+bool is_significant(const Estimate& speed) {
   // Two processes with the same model differ by about this much for good, by where their memory happens to lie.
   constexpr double least = 1.03;
   return speed.low > least || speed.high < 1 / least;

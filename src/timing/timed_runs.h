@@ -7,19 +7,19 @@
 
 namespace twinrun {
 
-struct Racer {
+struct TimedModel {
   Runner* runner = nullptr;
   Tensors inputs;
 };
 
-struct RacePlan {
+struct TimingOptions {
   size_t in_flight = 1;
   std::optional<size_t> iterations;
   std::optional<size_t> warmup;
   double time_limit_s = 10;  // For each racer.
 };
 
-struct Laps {
+struct Measurements {
   double first_run_s = 0;
   std::vector<Timing> blocks;  // One in each round.
   // For each block: its median, or with several runs in flight its length over their number.
@@ -31,10 +31,11 @@ struct Laps {
   Estimate median_s() const;
 };
 
-std::vector<Laps> race(const std::vector<Racer>& racers, const RacePlan& plan, const Progress& progress);
+std::vector<Measurements> time_interleaved(const std::vector<TimedModel>& models, const TimingOptions& options,
+                                           const Progress& progress);
 
 // How many times as many runs a second the other makes, round by round.
-Estimate speed_over(const Laps& first, const Laps& other);
-bool is_different(const Estimate& speed);
+Estimate relative_speed(const Measurements& first, const Measurements& other);
+bool is_significant(const Estimate& speed);
 
 }  // namespace twinrun

@@ -9,21 +9,21 @@ namespace {
 
 // Always from above. It stops once `most` are kept.
 void suppress(std::vector<Detection>& detections, const BoxStep& step, size_t most) {
-  std::map<int64_t, std::vector<std::pair<Solid, Footprint>>> winners;
+  std::map<int64_t, std::vector<std::pair<Solid, Footprint>>> kept_by_class;
   std::vector<Detection> kept;
   for (const Detection& each : detections) {
     const double edge = step.counts_edges ? 1 : 0;
     const Solid flat{
         .x = each.box.x, .y = each.box.y, .dx = each.box.dx + edge, .dy = each.box.dy + edge, .yaw = each.box.yaw};
     const Footprint print = footprint(flat);
-    auto& rivals = winners[step.across_classes ? 0 : each.label];
-    const auto beats_it = [&](const auto& rival) {
-      const Footprint& other = rival.second;
+    auto& earlier = kept_by_class[step.across_classes ? 0 : each.label];
+    const auto suppresses_it = [&](const auto& kept_box) {
+      const Footprint& other = kept_box.second;
       return other.x1 < print.x2 && print.x1 < other.x2 && other.y1 < print.y2 && print.y1 < other.y2 &&
-             iou(rival.first, flat) > step.value;
+             iou(kept_box.first, flat) > step.value;
     };
-    if (std::ranges::any_of(rivals, beats_it)) continue;
-    rivals.emplace_back(flat, print);
+    if (std::ranges::any_of(earlier, suppresses_it)) continue;
+    earlier.emplace_back(flat, print);
     kept.push_back(each);
     if (kept.size() == most) break;
   }

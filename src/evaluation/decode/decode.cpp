@@ -26,11 +26,11 @@ const Tensor& pick_output(const Tensors& outputs, const std::string& name, std::
   return outputs[static_cast<size_t>(*place)].tensor;
 }
 
-const Tensor& main_output(const Tensors& outputs, const Recipe& recipe, Remarks& remarks) {
+const Tensor& main_output(const Tensors& outputs, const Recipe& recipe, SampleWarnings& warnings) {
   const std::string name = recipe.decode_function.empty() ? recipe.decoding.output : "";
   if (name.empty() && outputs.size() > 1)
-    remarks.insert(fmt::format("the first of its outputs is scored, '{}'; `decode: {{output: NAME}}` picks another",
-                               outputs.front().name));
+    warnings.insert(fmt::format("the first of its outputs is scored, '{}'; `decode: {{output: NAME}}` picks another",
+                                outputs.front().name));
   return pick_output(outputs, name, "output");
 }
 
@@ -43,18 +43,18 @@ Tensor as_matrix(const Tensor& tensor, std::string_view wanted) {
 }
 
 Tensor decode_classes(const std::vector<Tensors>& runs, const Recipe& recipe, const Prepared& sample,
-                      Remarks& remarks) {
-  const size_t units = sample.unit_count();
+                      SampleWarnings& warnings) {
+  const size_t views = sample.view_count();
   std::vector<double> sums;
-  size_t views = 0;
+  size_t scored_rows = 0;
   for (const Tensors& outputs : runs) {
-    const Tensor& output = main_output(outputs, recipe, remarks);
-    if (!is_float(output.dtype()) && output.size() == 1 && units == 1) return astype(output, DType::int64).reshape({1});
+    const Tensor& output = main_output(outputs, recipe, warnings);
+    if (!is_float(output.dtype()) && output.size() == 1 && views == 1) return astype(output, DType::int64).reshape({1});
     Shape shape = output.shape();
     while (shape.size() > 1 && shape.back() == 1) shape.pop_back();
     const auto classes = static_cast<size_t>(shape.empty() ? 1 : shape.back());
-    views += output.size() / std::max<size_t>(classes, 1);
-    if (classes < 2 || (!sums.empty() && classes != sums.size()) || views > units || views == 0) {
+    scored_rows += output.size() / std::max<size_t>(classes, 1);
+    if (classes < 2 || (!sums.empty() && classes != sums.size()) || scored_rows > views || scored_rows == 0) {
       fail_input(
           "the output for a sample is {}, and a score for each of two or more classes was expected. Set the `task`, "
           "pick another output, or decode it with a function",
@@ -65,16 +65,16 @@ Tensor decode_classes(const std::vector<Tensors>& runs, const Recipe& recipe, co
     for (size_t first = 0; first < scores.size(); first += classes) {
       const std::span<float> row = scores.mutable_values<float>().subspan(first, classes);
       if (recipe.average_probabilities && are_probabilities(row)) {
-        remarks.insert("the model ends in a softmax, and `average: prob` would apply a second one, which is left out");
+        warnings.insert("the model ends in a softmax, and `average: prob` would apply a second one, which is left out");
       } else if (recipe.average_probabilities) {
         softmax(row);
-      } else if (units > 1 && are_probabilities(row)) {
-        remarks.insert("the model ends in a softmax, so `average: score` averages probabilities");
+      } else if (views > 1 && are_probabilities(row)) {
+        warnings.insert("the model ends in a softmax, so `average: score` averages probabilities");
       }
       for (size_t i = 0; i < classes; ++i) sums[i] += row[i];
     }
   }
-  for (double& sum : sums) sum /= static_cast<double>(views);
+  for (double& sum : sums) sum /= static_cast<double>(scored_rows);
   return from_doubles(DType::float32, {std::ssize(sums)}, sums);
 }
 

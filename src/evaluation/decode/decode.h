@@ -10,14 +10,16 @@
 namespace twinrun {
 
 // `runs` has the sample's rows of each run that it was in.
-Tensor decode_classes(const std::vector<Tensors>& runs, const Recipe& recipe, const Prepared& sample, Remarks& remarks);
+Tensor decode_classes(const std::vector<Tensors>& runs, const Recipe& recipe, const Prepared& sample,
+                      SampleWarnings& warnings);
 Tensor decode_detections(const Tensors& outputs, const Decoding& decoding, const Placement& placement);
 Tensor decode_lidar(const Tensors& outputs, const Recipe& recipe);
-Tensor decode_label_scores(const Tensors& outputs, const Recipe& recipe, const Placement& placement, Remarks& remarks);
+Tensor decode_label_scores(const Tensors& outputs, const Recipe& recipe, const Placement& placement,
+                           SampleWarnings& warnings);
 
 // By its name, or its place counted from 0. With no name: the first. `key` is where the name came from.
 const Tensor& pick_output(const Tensors& outputs, const std::string& name, std::string_view key);
-const Tensor& main_output(const Tensors& outputs, const Recipe& recipe, Remarks& remarks);
+const Tensor& main_output(const Tensors& outputs, const Recipe& recipe, SampleWarnings& warnings);
 
 // float32 [rows, columns]. Throws, saying what `wanted` it, unless the last axis is the columns and only one more is
 // long.

@@ -70,8 +70,9 @@ int16_t label_from(float value) {
 
 }  // namespace
 
-Tensor decode_label_scores(const Tensors& outputs, const Recipe& recipe, const Placement& placement, Remarks& remarks) {
-  const Tensor planes = planes_of(main_output(outputs, recipe, remarks), placement);
+Tensor decode_label_scores(const Tensors& outputs, const Recipe& recipe, const Placement& placement,
+                           SampleWarnings& warnings) {
+  const Tensor planes = planes_of(main_output(outputs, recipe, warnings), placement);
   const Shape& shape = planes.shape();
   Placement at = placement;
   if (at.input[0] == 0) at.input = {shape[1], shape[2]};
@@ -105,7 +106,7 @@ Tensor decode_label_scores(const Tensors& outputs, const Recipe& recipe, const P
     for (size_t x = 0; x < columns.size(); ++x) out[x] = rows[y].seen && columns[x].seen ? out[x] : int16_t{-1};
   }
   if (!rows.front().seen || !rows.back().seen || !columns.front().seen || !columns.back().seen)
-    remarks.insert("a crop leaves out pixels, which are not scored");
+    warnings.insert("a crop leaves out pixels, which are not scored");
   return labels;
 }
 

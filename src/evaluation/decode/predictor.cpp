@@ -61,7 +61,7 @@ bool is_prediction(Task task, DType dtype, const Shape& shape) {
 }
 
 Predictor::Predictor(const Plan& plan, std::shared_ptr<Runner> runner, const Runner* sibling,
-                     std::shared_ptr<const Function> decode)
+                     std::shared_ptr<const PythonFunction> decode)
     : plan_(plan),
       runner_(std::move(runner)),
       batcher_(plan, ports_of(*runner_, sibling), runner_->side().model),
@@ -100,19 +100,19 @@ bool Predictor::are_plain_scores(const Batch& batch, const Tensors& outputs) con
          std::cmp_equal(scores.shape()[0], batch.rows) && scores.shape()[1] > 1 && !has_nan(scores);
 }
 
-Tensor Predictor::decode(std::vector<Tensors> runs, const Prepared& sample, Remarks& remarks) const {
+Tensor Predictor::decode(std::vector<Tensors> runs, const Prepared& sample, SampleWarnings& warnings) const {
   const Recipe& recipe = plan_.recipe;
   const Task task = plan_.dataset.task;
   if (task > Task::video && runs.size() > 1)
     fail_input("`preprocess` gave several rows, and only classes can be averaged over views");
   for (Tensors& outputs : runs) {
     if (std::ranges::any_of(outputs, has_nan, &NamedTensor::tensor))
-      remarks.insert("the outputs hold NaN, which counts as wrong");
-    if (decode_) outputs = decode_->call(outputs, facts_of(plan_, sample));
+      warnings.insert("the outputs hold NaN, which counts as wrong");
+    if (decode_) outputs = decode_->call(outputs, sample_metadata(plan_, sample));
   }
-  if (task <= Task::video) return decode_classes(runs, recipe, sample, remarks);
+  if (task <= Task::video) return decode_classes(runs, recipe, sample, warnings);
   if (task == Task::lidar) return decode_lidar(runs.front(), recipe);
-  if (task == Task::segmentation) return decode_label_scores(runs.front(), recipe, sample.placement, remarks);
+  if (task == Task::segmentation) return decode_label_scores(runs.front(), recipe, sample.placement, warnings);
   if (!decode_) return decode_detections(runs.front(), recipe.decoding, sample.placement);
   // With both functions the user's, only they know what was done to the picture.
   const auto mapping = recipe.preprocess_function.empty() ? Decoding::Mapping::undo : Decoding::Mapping::none;
@@ -124,9 +124,9 @@ Tensor Predictor::decode(std::vector<Tensors> runs, const Prepared& sample, Rema
 }
 
 std::vector<Prediction> Predictor::predict(std::span<const Prepared> chunk,
-                                           const std::function<void(size_t, const Tensors&)>& watch) {
+                                           const std::function<void(size_t, const Tensors&)>& on_batch) {
   std::vector<Prediction> predictions(chunk.size());
-  std::vector<Remarks> remarks(chunk.size());
+  std::vector<SampleWarnings> warnings(chunk.size());
   std::vector<std::vector<Tensors>> runs(chunk.size());
   // Small batches travel together, since a message costs more than a small model's run.
   std::vector<Batch> waiting;
@@ -155,16 +155,17 @@ std::vector<Prediction> Predictor::predict(std::span<const Prepared> chunk,
     waiting.clear();
     bytes = 0;
   };
-  batcher_.for_each_batch(chunk, remarks, [&](Batch batch) {
-    if (watch) watch(index_of(batch), batch.inputs);
+  batcher_.for_each_batch(chunk, warnings, [&](Batch batch) {
+    if (on_batch) on_batch(index_of(batch), batch.inputs);
     for (const NamedTensor& named : batch.inputs) bytes += named.tensor.nbytes();
     waiting.push_back(std::move(batch));
-    if (bytes >= (chunk.front().block ? turn_bytes : chunk_bytes) || plan_.dataset.arrays.empty()) run_waiting();
+    if (bytes >= (chunk.front().block ? most_request_bytes : chunk_bytes) || plan_.dataset.arrays.empty())
+      run_waiting();
   });
   if (!waiting.empty()) run_waiting();
   for (size_t i = 0; i < chunk.size(); ++i) {
-    if (!runs[i].empty()) predictions[i].tensor = decode(std::move(runs[i]), chunk[i], remarks[i]);
-    predictions[i].remarks = std::move(remarks[i]);
+    if (!runs[i].empty()) predictions[i].tensor = decode(std::move(runs[i]), chunk[i], warnings[i]);
+    predictions[i].warnings = std::move(warnings[i]);
   }
   return predictions;
 }

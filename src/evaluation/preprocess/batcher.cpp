@@ -13,19 +13,19 @@ namespace {
 
 constexpr size_t usual_batch = 32;
 
-bool fits(const Shape& unit, const std::vector<Axis>& axes) {
-  return axes.size() >= unit.size() &&
-         std::equal(unit.rbegin(), unit.rend(), axes.rbegin(),
+bool fits(const Shape& view, const std::vector<Axis>& axes) {
+  return axes.size() >= view.size() &&
+         std::equal(view.rbegin(), view.rend(), axes.rbegin(),
                     [](int64_t size, const Axis& axis) { return axis.size < 0 || axis.size == size; });
 }
 
 Shape without_first(const Shape& shape) { return {shape.begin() + 1, shape.end()}; }
 
-Tensor channels_last(const Tensor& units) {
-  std::vector<size_t> axes(units.shape().size());
+Tensor channels_last(const Tensor& views) {
+  std::vector<size_t> axes(views.shape().size());
   std::iota(axes.begin(), axes.end(), 0);
   std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
-  return transpose(units, axes);
+  return transpose(views, axes);
 }
 
 Tensors slice_of(const Tensors& tensors, size_t first, size_t count) {
@@ -34,7 +34,7 @@ Tensors slice_of(const Tensors& tensors, size_t first, size_t count) {
   return slice;
 }
 
-bool go_together(const Tensors& a, const Tensors& b) {
+bool can_share_batch(const Tensors& a, const Tensors& b) {
   return std::ranges::equal(a, b, [](const NamedTensor& ours, const NamedTensor& theirs) {
     return ours.tensor.dtype() == theirs.tensor.dtype() &&
            without_first(ours.tensor.shape()) == without_first(theirs.tensor.shape());
@@ -68,16 +68,16 @@ size_t Batcher::samples_in_batch() const {
 
 bool Batcher::takes_as_stored(const ArrayFile& array) const { return ports_ && ports_->front().dtype == array.dtype; }
 
-Tensor Batcher::as_rows(const Prepared& sample, Tensor units, const Port& port) const {
+Tensor Batcher::as_rows(const Prepared& sample, Tensor views, const Port& port) const {
   const Recipe& recipe = plan_.recipe;
   if (sample.of_pixels) {
-    Shape last = without_first(units.shape());
+    Shape last = without_first(views.shape());
     std::ranges::rotate(last, last.begin() + 1);
-    const bool first_fits = !port.axes || fits(without_first(units.shape()), *port.axes);
+    const bool first_fits = !port.axes || fits(without_first(views.shape()), *port.axes);
     const bool last_fits = !port.axes || fits(last, *port.axes);
-    if (last_fits && (!first_fits || recipe.channels_last == true)) units = channels_last(units);
+    if (last_fits && (!first_fits || recipe.channels_last == true)) views = channels_last(views);
   }
-  Shape shape = units.shape();
+  Shape shape = views.shape();
   const bool of_video = sample.of_pixels && (recipe.frames || recipe.clip_set);
   // A model that declares nothing is taken to be mmaction2's, which has an axis for a sample's views.
   const size_t rank = port.axes ? port.axes->size() : shape.size() + (of_video ? 1 : 0);
@@ -88,7 +88,7 @@ Tensor Batcher::as_rows(const Prepared& sample, Tensor units, const Port& port) 
   }
   if (rank > shape.size()) {
     const int64_t declared = port.axes ? (*port.axes)[1].size : -1;
-    const int64_t group = declared > 0 ? declared : static_cast<int64_t>(sample.pass);
+    const int64_t group = declared > 0 ? declared : static_cast<int64_t>(sample.frames_per_pass);
     if (shape[0] % group != 0) {
       fail_input(
           "input '{}' of {} takes {} views at once, in {}, and a sample has {}. The model would average padding with "
@@ -99,34 +99,34 @@ Tensor Batcher::as_rows(const Prepared& sample, Tensor units, const Port& port) 
     shape[0] /= group;
     shape.insert(shape.begin() + 1, group);
   }
-  const DType dtype = port.dtype.value_or(units.dtype() == DType::float64 ? DType::float32 : units.dtype());
-  Tensor rows = astype(units, dtype).reshape(shape);
-  if (!is_float(dtype) && dtype != units.dtype() &&
-      !identical(astype(rows, units.dtype()).reshape(units.shape()), units))
+  const DType dtype = port.dtype.value_or(views.dtype() == DType::float64 ? DType::float32 : views.dtype());
+  Tensor rows = astype(views, dtype).reshape(shape);
+  if (!is_float(dtype) && dtype != views.dtype() &&
+      !identical(astype(rows, views.dtype()).reshape(views.shape()), views))
     fail_input("input '{}' of {} takes {}, which cannot hold the values of the samples. Is one normalisation too many?",
                port.name, model_, type_text(port));
   return rows;
 }
 
 Tensors Batcher::rows_for(const Prepared& sample) const {
-  const Tensors& units = sample.units;
+  const Tensors& views = sample.views;
   std::vector<Port> ports = ports_.value_or(std::vector<Port>());
-  for (size_t i = 0; !ports_ && i < units.size(); ++i) ports.push_back({units[i].name});
+  for (size_t i = 0; !ports_ && i < views.size(); ++i) ports.push_back({views[i].name});
   const bool by_name =
-      ports_ && std::ranges::all_of(ports, [&](const Port& port) { return find(units, port.name) != nullptr; });
+      ports_ && std::ranges::all_of(ports, [&](const Port& port) { return find(views, port.name) != nullptr; });
   const auto is_misplaced = [&](const Port& port) {
-    return ports_ && find(units, port.name) != nullptr &&
-           units[static_cast<size_t>(&port - ports.data())].name != port.name;
+    return ports_ && find(views, port.name) != nullptr &&
+           views[static_cast<size_t>(&port - ports.data())].name != port.name;
   };
-  if (!by_name && (ports.size() != units.size() || std::ranges::any_of(ports, is_misplaced))) {
+  if (!by_name && (ports.size() != views.size() || std::ranges::any_of(ports, is_misplaced))) {
     fail_input(
         "{} takes the inputs {}, and a sample has {}. Name the arrays as the inputs are named, and give a constant "
         "input its value under `fill`",
-        model_, quoted_list(names_of(ports)), units.size() == 1 ? "one array" : quoted_list(names_of(units)));
+        model_, quoted_list(names_of(ports)), views.size() == 1 ? "one array" : quoted_list(names_of(views)));
   }
   Tensors rows;
   for (const Port& port : ports) {
-    const Tensor& tensor = by_name ? at(units, port.name) : units[rows.size()].tensor;
+    const Tensor& tensor = by_name ? at(views, port.name) : views[rows.size()].tensor;
     if (tensor.shape().empty() || tensor.shape()[0] == 0)
       fail_input("input '{}' got {}; the first axis of what `preprocess` returns is the batch", port.name,
                  type_text(tensor));
@@ -144,11 +144,11 @@ size_t Batcher::batch_rows(const Prepared& sample, const Tensors& rows) const {
   if (axes && axes->front().size > 0) return static_cast<size_t>(axes->front().size);
   if (!plan_.recipe.frames && !plan_.recipe.clip_set) return samples_in_batch();
   // A model that shifts between frames needs whole passes in each batch.
-  const size_t pass = rank == sample.units.front().tensor.shape().size() ? sample.pass : 1;
-  return (plan_.recipe.batch.value_or(1) + pass - 1) / pass * pass;
+  const size_t frames_per_pass = rank == sample.views.front().tensor.shape().size() ? sample.frames_per_pass : 1;
+  return (plan_.recipe.batch.value_or(1) + frames_per_pass - 1) / frames_per_pass * frames_per_pass;
 }
 
-Tensors Batcher::finished(Tensors inputs, const Prepared& sample) const {
+Tensors Batcher::finalize_inputs(Tensors inputs, const Prepared& sample) const {
   if (!ports_) return inputs;
   const int64_t rows = inputs.front().tensor.shape().empty() ? 1 : inputs.front().tensor.shape()[0];
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -196,22 +196,22 @@ Tensors Batcher::joined(std::span<const Tensors> slices, size_t rows) const {
 
 void Batcher::slice_block(std::span<const Prepared> chunk, const std::function<void(Batch)>& take) const {
   // What the model takes is checked on one row, as for any other sample.
-  Prepared sample{.index = chunk.front().index, .units = slice_of(*chunk.front().block, 0, 1)};
+  Prepared sample{.index = chunk.front().index, .views = slice_of(*chunk.front().block, 0, 1)};
   const size_t size = batch_rows(sample, rows_for(sample));
-  sample.units = *chunk.front().block;
+  sample.views = *chunk.front().block;
   const Tensors rows = rows_for(sample);
   for (size_t first = 0; first < chunk.size(); first += size) {
     const size_t count = std::min(size, chunk.size() - first);
     Batch batch{.inputs = slice_of(rows, first, count), .rows = has_fixed_batch() ? size : count};
     if (count < batch.rows) batch.inputs = joined({&batch.inputs, 1}, batch.rows);
-    batch.inputs = finished(std::move(batch.inputs), sample);
+    batch.inputs = finalize_inputs(std::move(batch.inputs), sample);
     batch.parts.reserve(count);
     for (size_t row = 0; row < count; ++row) batch.parts.push_back({first + row, row, 1});
     take(std::move(batch));
   }
 }
 
-void Batcher::for_each_batch(std::span<const Prepared> chunk, std::span<Remarks> remarks,
+void Batcher::for_each_batch(std::span<const Prepared> chunk, std::span<SampleWarnings> warnings,
                              const std::function<void(Batch)>& take) const {
   if (!chunk.empty() && chunk.front().block) return slice_block(chunk, take);
   Batch batch;
@@ -219,7 +219,7 @@ void Batcher::for_each_batch(std::span<const Prepared> chunk, std::span<Remarks>
   size_t filled = 0;
   const auto flush = [&] {
     if (!has_fixed_batch()) batch.rows = filled;
-    batch.inputs = finished(joined(slices, batch.rows), chunk[batch.parts.front().place]);
+    batch.inputs = finalize_inputs(joined(slices, batch.rows), chunk[batch.parts.front().place]);
     take(std::exchange(batch, {}));
     slices.clear();
     filled = 0;
@@ -229,14 +229,14 @@ void Batcher::for_each_batch(std::span<const Prepared> chunk, std::span<Remarks>
     if (!sample.problem.empty()) continue;
     if (plan_.dataset.task == Task::lidar) {
       // Pillars have no batch axis, so what a function returns is fed as it is.
-      const Tensors inputs = sample.units.empty()
-                                 ? finished(pillar_inputs(sample, plan_.recipe, ports_, remarks[place]), sample)
-                                 : sample.units;
+      const Tensors inputs = sample.views.empty()
+                                 ? finalize_inputs(pillar_inputs(sample, plan_.recipe, ports_, warnings[place]), sample)
+                                 : sample.views;
       take({inputs, 1, {{place, 0, 1}}});
       continue;
     }
     const Tensors rows = rows_for(sample);
-    if (filled > 0 && !go_together(slices.front(), rows)) flush();
+    if (filled > 0 && !can_share_batch(slices.front(), rows)) flush();
     for (size_t done = 0, total = static_cast<size_t>(rows.front().tensor.shape()[0]); done < total;) {
       batch.rows = batch_rows(sample, rows);
       const size_t count = std::min(total - done, batch.rows - filled);

@@ -8,7 +8,7 @@
 namespace twinrun {
 
 // What a reader should know about one sample on one back end.
-using Remarks = std::set<std::string>;
+using SampleWarnings = std::set<std::string>;
 
 struct Batch {
   // Rows [first, first + count) are those of the chunk's sample at `place`.
@@ -33,18 +33,18 @@ class Batcher {
   // Whether whole batches of this array reach the model without being converted.
   bool takes_as_stored(const ArrayFile& array) const;
   // Skipped samples are passed over. `remarks` has one entry for each sample.
-  void for_each_batch(std::span<const Prepared> chunk, std::span<Remarks> remarks,
+  void for_each_batch(std::span<const Prepared> chunk, std::span<SampleWarnings> warnings,
                       const std::function<void(Batch)>& take) const;
 
  private:
   // The sample's tensors as rows of the model's inputs.
   Tensors rows_for(const Prepared& sample) const;
-  Tensor as_rows(const Prepared& sample, Tensor units, const Port& port) const;
+  Tensor as_rows(const Prepared& sample, Tensor views, const Port& port) const;
   size_t batch_rows(const Prepared& sample, const Tensors& rows) const;
   // One after the other, and padded to so many rows.
   Tensors joined(std::span<const Tensors> slices, size_t rows) const;
   void slice_block(std::span<const Prepared> chunk, const std::function<void(Batch)>& take) const;
-  Tensors finished(Tensors inputs, const Prepared& sample) const;
+  Tensors finalize_inputs(Tensors inputs, const Prepared& sample) const;
 
   const Plan& plan_;
   std::optional<std::vector<Port>> ports_;  // Without those that are filled.

@@ -10,8 +10,8 @@ Feeder::Feeder(const Plan& plan, const Preparer& preparer, const std::optional<s
     : plan_(plan), preparer_(preparer), batcher_(plan, ports, model) {}
 
 void Feeder::feed(std::span<const Prepared> chunk, const std::function<void(const Feed&)>& take) const {
-  std::vector<Remarks> remarks(chunk.size());
-  batcher_.for_each_batch(chunk, remarks, [&](const Batch& batch) {
+  std::vector<SampleWarnings> warnings(chunk.size());
+  batcher_.for_each_batch(chunk, warnings, [&](const Batch& batch) {
     Feed made{.inputs = batch.inputs};
     for (const Batch::Part& part : batch.parts) made.samples.push_back(chunk[part.place].index);
     take(made);

@@ -83,7 +83,7 @@ Tensor values_for(const Port& port, const Prepared& sample, size_t kept, const S
 }  // namespace
 
 Tensors pillar_inputs(const Prepared& sample, const Recipe& recipe, const std::optional<std::vector<Port>>& declared,
-                      Remarks& remarks) {
+                      SampleWarnings& warnings) {
   const PillarGrid& grid = recipe.pillars;
   const std::vector<Port> ports =
       declared.value_or(std::vector<Port>{{"voxels", DType::float32, {{{}, {}, {}}}},
@@ -104,9 +104,9 @@ Tensors pillar_inputs(const Prepared& sample, const Recipe& recipe, const std::o
   if (sizes[2] < 0)
     sizes[2] = recipe.pillar_features > 0 ? static_cast<int64_t>(recipe.pillar_features) : sample.cloud->shape()[1];
   if (kept < sample.pillars.size())
-    remarks.insert(fmt::format("the cap of {} pillars drops whole parts of the cloud", cap));
+    warnings.insert(fmt::format("the cap of {} pillars drops whole parts of the cloud", cap));
   if (std::ranges::any_of(sample.pillars, [&](const Pillar& pillar) { return std::ssize(pillar.points) > sizes[1]; }))
-    remarks.insert(fmt::format("the cap of {} points in a pillar drops points", sizes[1]));
+    warnings.insert(fmt::format("the cap of {} points in a pillar drops points", sizes[1]));
 
   Tensors inputs;
   for (const Port& port : ports) {

@@ -7,6 +7,6 @@ namespace twinrun {
 
 // One tensor for each port, which is told by its shape. Without ports: features, points in each pillar, coordinates.
 Tensors pillar_inputs(const Prepared& sample, const Recipe& recipe, const std::optional<std::vector<Port>>& declared,
-                      Remarks& remarks);
+                      SampleWarnings& warnings);
 
 }  // namespace twinrun

@@ -12,8 +12,8 @@ std::vector<Chunk> in_chunks(const std::vector<size_t>& samples, size_t size) {
   return chunks;
 }
 
-Prefetch::Prefetch(const Preparer& preparer, std::vector<Chunk> chunks, Shortcuts shortcuts)
-    : preparer_(preparer), chunks_(std::move(chunks)), shortcuts_(shortcuts) {
+Prefetch::Prefetch(const Preparer& preparer, std::vector<Chunk> chunks, ArrayFastPaths fast_paths)
+    : preparer_(preparer), chunks_(std::move(chunks)), fast_paths_(fast_paths) {
   // Setting OpenCV's threads makes it search for plugins, which takes over 10 ms.
   if (!preparer.feeds_as_stored()) serial_.emplace();
   fill();
@@ -27,7 +27,7 @@ void Prefetch::fill() {
     };
     while (started_ < chunks_.size() && joins(chunks_[started_]))
       std::ranges::copy(chunks_[started_++], std::back_inserter(chunk));
-    const bool may_map = shortcuts_.map_unit > 0 && chunk.size() % shortcuts_.map_unit == 0;
+    const bool may_map = fast_paths_.map_unit > 0 && chunk.size() % fast_paths_.map_unit == 0;
     // Mapping takes less time than starting a thread does. It is done now, so that the system reads ahead.
     const bool at_once = may_map && preparer_.can_map(chunk);
     ahead_.push_back(
@@ -39,13 +39,13 @@ void Prefetch::fill() {
 
 // Each turn between twinrun and a worker costs up to a millisecond, while their threads find cores again. Turns that
 // are short still keep the progress bar moving, and far from the timeout.
-void Prefetch::pace(size_t samples, size_t bytes) {
-  constexpr double turn_s = 0.2;
+void Prefetch::adjust_joining(size_t samples, size_t bytes) {
+  constexpr double request_s = 0.2;
   constexpr size_t most_samples = 4096;
   const auto now = std::chrono::steady_clock::now();
   const double rate = static_cast<double>(last_samples_) / std::chrono::duration<double>(now - last_time_).count();
-  const size_t limit = std::min(most_samples, turn_bytes * samples / bytes);
-  most_joined_ = static_cast<size_t>(std::min(static_cast<double>(limit), rate * turn_s));
+  const size_t limit = std::min(most_samples, most_request_bytes * samples / bytes);
+  most_joined_ = static_cast<size_t>(std::min(static_cast<double>(limit), rate * request_s));
   last_samples_ = samples;
   last_time_ = now;
 }
@@ -56,11 +56,11 @@ std::vector<Prepared> Prefetch::next() {
   ahead_.pop_front();
   size_t bytes = 1;
   for (const Prepared& sample : samples) {
-    for (const NamedTensor& named : sample.units) bytes += named.tensor.nbytes();
+    for (const NamedTensor& named : sample.views) bytes += named.tensor.nbytes();
   }
   if (const auto& block = samples.front().block) {
     for (const NamedTensor& named : *block) bytes += named.tensor.nbytes();
-    if (shortcuts_.join) pace(samples.size(), bytes);
+    if (fast_paths_.join) adjust_joining(samples.size(), bytes);
   }
   // One thread reads arrays faster than any model takes them.
   const size_t threads = samples.front().block ? 1 : std::min<size_t>(core_count(), 16);

@@ -38,20 +38,20 @@ Tensor as_picture(const Tensor& row, const fs::path& source) {
 
 }  // namespace
 
-size_t Prepared::unit_count() const { return block ? 1 : static_cast<size_t>(units.front().tensor.shape()[0]); }
+size_t Prepared::view_count() const { return block ? 1 : static_cast<size_t>(views.front().tensor.shape()[0]); }
 
-std::map<std::string, std::string> facts_of(const Plan& plan, const Prepared& sample) {
+std::map<std::string, std::string> sample_metadata(const Plan& plan, const Prepared& sample) {
   const std::string& name = plan.dataset.items[sample.index].name;
-  std::map<std::string, std::string> facts = {{"name", name}};
-  if (plan.dataset.arrays.empty()) facts["path"] = plan.recipe.data / name;
+  std::map<std::string, std::string> metadata = {{"name", name}};
+  if (plan.dataset.arrays.empty()) metadata["path"] = plan.recipe.data / name;
   const Placement& at = sample.placement;
   for (const auto& [key, size] : {std::pair{"height", at.original[0]},
                                   {"width", at.original[1]},
                                   {"input_height", at.input[0]},
                                   {"input_width", at.input[1]}}) {
-    if (size > 0) facts[key] = std::to_string(size);
+    if (size > 0) metadata[key] = std::to_string(size);
   }
-  return facts;
+  return metadata;
 }
 
 Preparer::Preparer(const Plan& plan, const Settings& settings) : plan_(plan), recipe_(plan.recipe) {
@@ -62,7 +62,7 @@ Preparer::Preparer(const Plan& plan, const Settings& settings) : plan_(plan), re
   }
 }
 
-Preparer::Footage Preparer::read_video(const fs::path& path) const {
+Preparer::DecodedFrames Preparer::read_video(const fs::path& path) const {
   if (InputFile(path).size() == 0) fail_input("{} is empty", path.string());
   try {
     const auto video = video_->load({.model = path});
@@ -73,10 +73,10 @@ Preparer::Footage Preparer::read_video(const fs::path& path) const {
       const std::vector<int64_t> wanted = distinct(numbers);
       const Tensors got = video->run({{"wanted", Tensor::copy_of(DType::int64, {std::ssize(wanted)}, wanted.data())}});
       if (std::exchange(count, got.at(0).tensor.values<int64_t>()[0]) != count) continue;
-      Footage footage{.order = places_in(wanted, numbers)};
+      DecodedFrames decoded{.order = places_in(wanted, numbers)};
       for (size_t i = 0; i < wanted.size(); ++i)
-        footage.frames.push_back(convert_colors(got.at(i + 1).tensor, recipe_.colors));
-      return footage;
+        decoded.frames.push_back(convert_colors(got.at(i + 1).tensor, recipe_.colors));
+      return decoded;
     }
     fail_input("{}", count == 0 ? "it has no frame that can be decoded"
                                 : "its number of frames changes from one reading to the next");
@@ -85,7 +85,7 @@ Preparer::Footage Preparer::read_video(const fs::path& path) const {
   }
 }
 
-Preparer::Footage Preparer::read_footage(size_t index) const {
+Preparer::DecodedFrames Preparer::read_pictures(size_t index) const {
   const Dataset& dataset = plan_.dataset;
   const Item& item = dataset.items[index];
   if (!dataset.arrays.empty()) return {{dataset.arrays.front().row(index)}, {0}};
@@ -96,46 +96,47 @@ Preparer::Footage Preparer::read_footage(size_t index) const {
   const std::vector<int64_t> numbers =
       item.frames.empty() ? sample_frames(*recipe_.frames, item.frame_count) : item.frames;
   const std::vector<int64_t> wanted = distinct(numbers);
-  Footage footage{.order = places_in(wanted, numbers)};
+  DecodedFrames decoded{.order = places_in(wanted, numbers)};
   for (const int64_t number : wanted) {
     const std::string file = item.frames.empty() ? fmt::format(fmt::runtime(recipe_.frames->pattern),
                                                                number + item.first_frame + recipe_.frames->start_index)
                                                  : fmt::format("image_{:05}.jpg", number);
-    footage.frames.push_back(decode_picture(path / file, recipe_.colors, recipe_.apply_exif));
+    decoded.frames.push_back(decode_picture(path / file, recipe_.colors, recipe_.apply_exif));
   }
-  return footage;
+  return decoded;
 }
 
-void Preparer::add_pixels(Prepared& sample, const Footage& footage) const {
-  const auto count = static_cast<int64_t>(footage.order.size());
+void Preparer::add_pixels(Prepared& sample, const DecodedFrames& decoded) const {
+  const auto count = static_cast<int64_t>(decoded.order.size());
   const int64_t clip = recipe_.clip_set ? count : recipe_.frames ? recipe_.frames->clip_len : 1;
   const bool time_axis = (recipe_.clip_set || recipe_.frames) && recipe_.time_axis.value_or(clip > 1);
   const int64_t length = time_axis ? clip : 1;
-  if (!time_axis && recipe_.frames) sample.pass = static_cast<size_t>(clip > 1 ? clip : recipe_.frames->num_clips);
-  Tensor units;
-  for (size_t frame = 0; frame < footage.frames.size(); ++frame) {
-    const Tensor& pixels = footage.frames[frame];
-    const std::vector<Picture> views =
-        Picture(plan_.dataset.arrays.empty() ? pixels : as_picture(pixels, recipe_.data)).through(*recipe_.steps);
-    const auto [height, width] = views.front().placement().input;
-    const int64_t channels = views.front().channels();
+  if (!time_axis && recipe_.frames)
+    sample.frames_per_pass = static_cast<size_t>(clip > 1 ? clip : recipe_.frames->num_clips);
+  Tensor views;
+  for (size_t frame = 0; frame < decoded.frames.size(); ++frame) {
+    const Tensor& pixels = decoded.frames[frame];
+    const std::vector<Picture> crops =
+        Picture(plan_.dataset.arrays.empty() ? pixels : as_picture(pixels, recipe_.data)).transformed(*recipe_.steps);
+    const auto [height, width] = crops.front().placement().input;
+    const int64_t channels = crops.front().channels();
     if (frame == 0) {
-      sample.placement = views.front().placement();
-      units = Tensor::empty(DType::float32, {std::ssize(views) * count / length, channels, length, height, width});
+      sample.placement = crops.front().placement();
+      views = Tensor::empty(DType::float32, {std::ssize(crops) * count / length, channels, length, height, width});
     }
-    if (sample.placement.input != views.front().placement().input)
+    if (sample.placement.input != crops.front().placement().input)
       fail_input("its frames differ in size. Resize them to one");
     // Crops are outermost, then clips, then frames.
-    for (int64_t place = 0; place < std::ssize(views) * count; ++place) {
-      if (footage.order[static_cast<size_t>(place % count)] != frame) continue;
+    for (int64_t place = 0; place < std::ssize(crops) * count; ++place) {
+      if (decoded.order[static_cast<size_t>(place % count)] != frame) continue;
       float* first =
-          units.mutable_values<float>().data() + (place / length * channels * length + place % length) * height * width;
-      views[static_cast<size_t>(place / count)].write_planes(first, static_cast<size_t>(length * height * width));
+          views.mutable_values<float>().data() + (place / length * channels * length + place % length) * height * width;
+      crops[static_cast<size_t>(place / count)].write_planes(first, static_cast<size_t>(length * height * width));
     }
   }
-  Shape shape = units.shape();
+  Shape shape = views.shape();
   if (!time_axis) shape.erase(shape.begin() + 2);
-  sample.units = {{"", units.reshape(shape)}};
+  sample.views = {{"", views.reshape(shape)}};
   sample.of_pixels = true;
 }
 
@@ -149,8 +150,8 @@ void Preparer::read_by_function(Prepared& sample) const {
              .placement();
   Tensors rows;
   for (const ArrayFile& array : dataset.arrays) rows.push_back({array.name, array.row(sample.index)});
-  sample.units = function_->call(rows, facts_of(plan_, sample));
-  const Shape& shape = sample.units.front().tensor.shape();
+  sample.views = function_->call(rows, sample_metadata(plan_, sample));
+  const Shape& shape = sample.views.front().tensor.shape();
   if (!has_places || shape.size() < 3) return;
   const size_t first = shape.size() - (shape.back() <= 3 ? 3 : 2);
   for (size_t axis = 0; axis < 2; ++axis) {
@@ -219,16 +220,16 @@ std::vector<Prepared> Preparer::prepare(std::span<const size_t> indices, bool ma
 Prepared Preparer::prepare(size_t index) const {
   const Dataset& dataset = plan_.dataset;
   Prepared sample{.index = index};
-  Footage footage;
+  DecodedFrames decoded;
   try {
     if (function_) {
       read_by_function(sample);
     } else if (dataset.task == Task::lidar) {
       read_points(sample);
     } else if (recipe_.steps) {
-      footage = read_footage(index);
+      decoded = read_pictures(index);
     } else {
-      for (const ArrayFile& array : dataset.arrays) sample.units.push_back({array.name, array.row(index)});
+      for (const ArrayFile& array : dataset.arrays) sample.views.push_back({array.name, array.row(index)});
     }
   } catch (const Error& error) {
     if (error.failure().kind != ErrorKind::input) throw;
@@ -237,7 +238,7 @@ Prepared Preparer::prepare(size_t index) const {
   }
   // What fails here is the configuration's fault, so it is never skipped.
   try {
-    if (!footage.frames.empty()) add_pixels(sample, footage);
+    if (!decoded.frames.empty()) add_pixels(sample, decoded);
   } catch (const Error& error) {
     fail_input("{}: {}", dataset.items[index].name, error.what());
   }

@@ -4,28 +4,28 @@
 #include "core/shared_memory.h"
 #include "data/pillars.h"
 #include "evaluation/dataset/plan.h"
-#include "evaluation/preprocess/function.h"
+#include "evaluation/preprocess/python_function.h"
 #include "evaluation/preprocess/steps.h"
 
 namespace twinrun {
 
 // At most so much of an array goes to a worker at once, unless one batch is more.
-inline constexpr size_t turn_bytes = 16 << 20;
+inline constexpr size_t most_request_bytes = 16 << 20;
 
 struct Prepared {
   size_t index = 0;
   std::string problem;  // Why it could not be read, if bad samples are skipped.
   // The first axis counts the sample's units: its crops, times its frames or its clips.
-  Tensors units;
+  Tensors views;
   // In place of `units`, where arrays are fed as they are stored: those of the whole chunk, with a row for each sample.
   std::shared_ptr<const Tensors> block;
-  bool of_pixels = false;  // One float32 tensor with the channels first, which a back end may want otherwise.
-  size_t pass = 1;         // So many frames in a row are one pass through the video.
+  bool of_pixels = false;      // One float32 tensor with the channels first, which a back end may want otherwise.
+  size_t frames_per_pass = 1;  // So many frames in a row are one pass through the video.
   Placement placement;
   std::optional<Tensor> cloud;
   std::vector<Pillar> pillars;
 
-  size_t unit_count() const;
+  size_t view_count() const;
 };
 
 class Preparer {
@@ -43,28 +43,28 @@ class Preparer {
 
  private:
   // The frames that the model sees, each once, and the order that it sees them in.
-  struct Footage {
+  struct DecodedFrames {
     std::vector<Tensor> frames;
     std::vector<size_t> order;
   };
 
   // These throw if the sample is bad.
-  Footage read_footage(size_t index) const;
-  Footage read_video(const fs::path& path) const;
+  DecodedFrames read_pictures(size_t index) const;
+  DecodedFrames read_video(const fs::path& path) const;
   void read_by_function(Prepared& sample) const;
   void read_points(Prepared& sample) const;
   std::shared_ptr<const Tensors> read_block(std::span<const size_t> indices, bool may_map) const;
 
-  void add_pixels(Prepared& sample, const Footage& footage) const;
+  void add_pixels(Prepared& sample, const DecodedFrames& decoded) const;
 
   const Plan& plan_;
   const Recipe& recipe_;
-  std::optional<Function> function_;
+  std::optional<PythonFunction> function_;
   std::shared_ptr<Backend> video_;
   BlockPool blocks_;
 };
 
 // What a Python function is told about a sample.
-std::map<std::string, std::string> facts_of(const Plan& plan, const Prepared& sample);
+std::map<std::string, std::string> sample_metadata(const Plan& plan, const Prepared& sample);
 
 }  // namespace twinrun

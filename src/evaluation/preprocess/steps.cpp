@@ -55,7 +55,7 @@ Picture::Picture(Tensor pixels) : pixels_(std::move(pixels)) {
   placement_.original = placement_.input = {pixels_.shape()[0], pixels_.shape()[1]};
 }
 
-std::vector<Picture> Picture::through(const std::vector<Step>& steps) const {
+std::vector<Picture> Picture::transformed(const std::vector<Step>& steps) const {
   std::vector<Picture> views = {*this};
   for (const Step& step : steps) {
     std::vector<Picture> next;
@@ -66,7 +66,7 @@ std::vector<Picture> Picture::through(const std::vector<Step>& steps) const {
   return views;
 }
 
-Picture Picture::settled() const {
+Picture Picture::with_tables_applied() const {
   if (tables_.empty()) return *this;
   Picture result = *this;
   result.tables_.clear();
@@ -80,7 +80,7 @@ Picture Picture::settled() const {
 }
 
 Picture Picture::resized(int64_t height, int64_t width, bool as_pillow, Filter filter) const {
-  Picture result = settled();
+  Picture result = with_tables_applied();
   if (height * width > int64_t{1} << 28)
     fail_input("a picture of {}x{} would be resized to {}x{}, which is too large", placement_.input[0],
                placement_.input[1], height, width);
@@ -101,7 +101,7 @@ Picture Picture::window(int64_t top, int64_t left, int64_t height, int64_t width
                         const std::vector<double>& fill) const {
   const auto [rows, columns] = placement_.input;
   const bool pads = top < 0 || left < 0 || top + height > rows || left + width > columns;
-  Picture result = pads ? settled() : *this;
+  Picture result = pads ? with_tables_applied() : *this;
   const Tensor source = result.pixels_;
   result.pixels_ = Tensor::empty(source.dtype(), {height, width, channels()});
   const auto pixel = static_cast<int64_t>(item_size(source.dtype())) * channels();

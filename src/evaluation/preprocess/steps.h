@@ -19,7 +19,7 @@ class Picture {
   explicit Picture(Tensor pixels);
 
   // One for each view; a step with several crops multiplies them. Throws if a step cannot take a picture of this size.
-  std::vector<Picture> through(const std::vector<Step>& steps) const;
+  std::vector<Picture> transformed(const std::vector<Step>& steps) const;
 
   const Placement& placement() const { return placement_; }
   int64_t channels() const { return pixels_.shape()[2]; }
@@ -37,7 +37,7 @@ class Picture {
   // The window may reach past the picture, where it gets `fill`.
   Picture window(int64_t top, int64_t left, int64_t height, int64_t width, const std::vector<double>& fill = {0}) const;
   Picture mirrored() const;
-  Picture settled() const;
+  Picture with_tables_applied() const;
 
   Tensor pixels_;
   // What each byte of each channel has become. Normalising only changes these, and the pixels are touched once, at the

@@ -48,9 +48,9 @@ class ClassMap {
   size_t unknown_ = 0;
 };
 
-class Detections : public Collector {
+class DetectionCollector : public Collector {
  public:
-  explicit Detections(const Plan& plan) : plan_(plan), classes_(plan), slots_(plan.dataset.items.size(), -1) {}
+  explicit DetectionCollector(const Plan& plan) : plan_(plan), classes_(plan), slots_(plan.dataset.items.size(), -1) {}
 
   void add(size_t index, const Tensor& prediction) override {
     slots_[index] = samples_++;
@@ -106,9 +106,9 @@ class Detections : public Collector {
   std::vector<bool> beyond_cap_;
 };
 
-class Lidar : public Collector {
+class LidarCollector : public Collector {
  public:
-  explicit Lidar(const Plan& plan) : plan_(plan), classes_(plan) {}
+  explicit LidarCollector(const Plan& plan) : plan_(plan), classes_(plan) {}
 
   void add(size_t index, const Tensor& prediction) override {
     const std::string frame = stem_of(plan_.dataset.items[index]);
@@ -139,7 +139,7 @@ class Lidar : public Collector {
 
 }  // namespace
 
-std::unique_ptr<Collector> collect_detections(const Plan& plan) { return std::make_unique<Detections>(plan); }
-std::unique_ptr<Collector> collect_lidar(const Plan& plan) { return std::make_unique<Lidar>(plan); }
+std::unique_ptr<Collector> collect_detections(const Plan& plan) { return std::make_unique<DetectionCollector>(plan); }
+std::unique_ptr<Collector> collect_lidar(const Plan& plan) { return std::make_unique<LidarCollector>(plan); }
 
 }  // namespace twinrun

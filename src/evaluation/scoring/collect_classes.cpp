@@ -40,9 +40,9 @@ ScoredSet scored(Scorer scorer, size_t samples) {
   return {{.metrics = metrics_of(scorer.names, scorer.values(std::vector<uint32_t>(samples, 1)))}, std::move(scorer)};
 }
 
-class Classes : public Collector {
+class ClassCollector : public Collector {
  public:
-  explicit Classes(const Plan& plan) : plan_(plan) {}
+  explicit ClassCollector(const Plan& plan) : plan_(plan) {}
 
   void add(size_t index, const Tensor& prediction) override {
     const Item& item = plan_.dataset.items[index];
@@ -95,10 +95,11 @@ class Classes : public Collector {
         set.scores.classes.push_back(
             class_entry(plan_.dataset, id, counts[id].labelled, {{"top1", counts[id].right / counts[id].labelled}}));
     }
-    if (set.scores.classes.size() == 1) set.doubts[""] = "all samples have the same label";
+    if (set.scores.classes.size() == 1) set.inconclusive_reasons[""] = "all samples have the same label";
     for (const int64_t k : tops) {
       if (std::cmp_greater_equal(k, classes_))
-        set.doubts[fmt::format("top{}", k)] = fmt::format("the model has only {}", counted(classes_, "class"));
+        set.inconclusive_reasons[fmt::format("top{}", k)] =
+            fmt::format("the model has only {}", counted(classes_, "class"));
     }
     run.confusion = confusion_of(cells_);
     const size_t named = plan_.dataset.classes.size();
@@ -115,9 +116,9 @@ class Classes : public Collector {
  private:
   // A video counts once, at its last clip so far, by the sum of its clips' scores.
   void add_clip(const Item& item, std::span<const float> scores) {
-    const bool goes_on = std::exchange(video_, item.name) == item.name;
-    if (goes_on) videos_.back() = {};
-    if (!goes_on) sums_.assign(scores.size(), 0);
+    const bool is_same_video = std::exchange(video_, item.name) == item.name;
+    if (is_same_video) videos_.back() = {};
+    if (!is_same_video) sums_.assign(scores.size(), 0);
     std::ranges::transform(sums_, scores, sums_.begin(), std::plus());
     videos_.push_back({best_class(sums_) == item.labels.front() ? 1.0 : 0.0, 1});
   }
@@ -132,9 +133,9 @@ class Classes : public Collector {
   std::vector<std::array<double, 2>> videos_;
 };
 
-class LabelSets : public Collector {
+class LabelSetCollector : public Collector {
  public:
-  explicit LabelSets(const Plan& plan) : plan_(plan) {}
+  explicit LabelSetCollector(const Plan& plan) : plan_(plan) {}
 
   void add(size_t index, const Tensor& prediction) override {
     const Item& item = plan_.dataset.items[index];
@@ -182,9 +183,9 @@ class LabelSets : public Collector {
   std::vector<std::vector<Ranked>> by_class_;
 };
 
-class Pixels : public Collector {
+class PixelCollector : public Collector {
  public:
-  explicit Pixels(const Plan& plan) : plan_(plan) {}
+  explicit PixelCollector(const Plan& plan) : plan_(plan) {}
 
   void add(size_t index, const Tensor& prediction) override {
     const Recipe& recipe = plan_.recipe;
@@ -253,7 +254,8 @@ class Pixels : public Collector {
       if (auto* pad = std::get_if<Pad>(&step)) pad->value = {0};
       if (!std::holds_alternative<Normalize>(step)) steps.push_back(step);
     }
-    const Picture picture = Picture(bytes.reshape({labels.shape()[0], labels.shape()[1], 1})).through(steps).front();
+    const Picture picture =
+        Picture(bytes.reshape({labels.shape()[0], labels.shape()[1], 1})).transformed(steps).front();
     Tensor moved = Tensor::empty(DType::float32, {picture.placement().input[0], picture.placement().input[1]});
     picture.write_planes(moved.mutable_values<float>().data(), 0);
     return astype(moved, DType::int32);
@@ -266,8 +268,8 @@ class Pixels : public Collector {
 
 }  // namespace
 
-std::unique_ptr<Collector> collect_classes(const Plan& plan) { return std::make_unique<Classes>(plan); }
-std::unique_ptr<Collector> collect_label_sets(const Plan& plan) { return std::make_unique<LabelSets>(plan); }
-std::unique_ptr<Collector> collect_pixels(const Plan& plan) { return std::make_unique<Pixels>(plan); }
+std::unique_ptr<Collector> collect_classes(const Plan& plan) { return std::make_unique<ClassCollector>(plan); }
+std::unique_ptr<Collector> collect_label_sets(const Plan& plan) { return std::make_unique<LabelSetCollector>(plan); }
+std::unique_ptr<Collector> collect_pixels(const Plan& plan) { return std::make_unique<PixelCollector>(plan); }
 
 }  // namespace twinrun

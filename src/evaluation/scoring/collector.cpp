@@ -40,11 +40,11 @@ std::array<double, 2> label_agreement(const Tensor& first, const Tensor& predict
   const std::array best = {predicted_class(first), predicted_class(prediction)};
   if (!best[0] || !best[1] || first.size() != prediction.size()) return {0, 1};
   const auto ours = first.values<float>();
-  const float line = std::ranges::all_of(ours, [](float score) { return score >= 0 && score <= 1; }) ? 0.5F : 0.0F;
+  const float threshold = std::ranges::all_of(ours, [](float score) { return score >= 0 && score <= 1; }) ? 0.5F : 0.0F;
   std::array<double, 2> counts{};
   for (size_t i = 0; i < ours.size(); ++i) {
-    const bool in_ours = ours[i] > line || std::cmp_equal(i, *best[0]);
-    const bool in_theirs = prediction.values<float>()[i] > line || std::cmp_equal(i, *best[1]);
+    const bool in_ours = ours[i] > threshold || std::cmp_equal(i, *best[0]);
+    const bool in_theirs = prediction.values<float>()[i] > threshold || std::cmp_equal(i, *best[1]);
     counts[0] += in_ours && in_theirs ? 1 : 0;
     counts[1] += in_ours || in_theirs ? 1 : 0;
   }

@@ -18,7 +18,7 @@ constexpr double usual_drop = 0.01;
 constexpr size_t most_thumbnails = 24;
 
 // With a handful of flips the bootstrap is too sure of itself, and the exact test is not.
-void temper_by_mcnemar(EvalResult& result, const Recipe& recipe) {
+void apply_mcnemar_test(EvalResult& result, const Recipe& recipe) {
   for (size_t i = 0; i < result.runs.size(); ++i) {
     for (Difference& change : result.results[i].differences) {
       const bool is_top1 = change.metric == "top1" ||
@@ -28,21 +28,21 @@ void temper_by_mcnemar(EvalResult& result, const Recipe& recipe) {
   }
 }
 
-void cast_doubt(EvalResult& result, const std::string& reason) {
+void mark_inconclusive(EvalResult& result, const std::string& reason) {
   if (result.verdict > Verdict::match) return;
   result.verdict = Verdict::inconclusive;
   result.notes.push_back(fmt::format("The gate shows nothing: {}.", reason));
 }
 
-void hold_against_references(EvalResult& result, const Recipe& recipe, std::optional<double> reference,
-                             std::optional<double> max_drop) {
+void check_references(EvalResult& result, const Recipe& recipe, std::optional<double> reference,
+                      std::optional<double> max_drop) {
   for (const Scores& scores : result.results) {
     if (reference) {
       const double value = scores.metrics.at(result.metric);
       if (std::isnan(value) && &scores == &result.results.front())
-        return cast_doubt(result, result.metric + " is undefined on these samples");
+        return mark_inconclusive(result, result.metric + " is undefined on these samples");
       if (*reference <= max_drop.value_or(usual_drop))
-        cast_doubt(result, "the reference value is no more than the drop that is allowed");
+        mark_inconclusive(result, "the reference value is no more than the drop that is allowed");
       add_gate(result, {fmt::format("{} of {} is {:.4f}, and may be {:g} below the reference value of {:g}",
                                     result.metric, scores.name, value, max_drop.value_or(usual_drop), *reference),
                         *reference - value <= max_drop.value_or(usual_drop) + 1e-12});
@@ -88,11 +88,12 @@ EvalOptions with_gates_of(const Recipe& recipe, EvalOptions options) {
 void conclude(EvalResult& result, std::vector<ScoredSet> sets, const Plan& plan, const EvalOptions& options) {
   const Contrast& contrast = options.contrast;
   if (sets.size() > 1) report_progress(options.settings.progress, "Drawing intervals");
-  const std::string doubt = doubt_about(sets.front(), contrast.metric.empty() ? result.metric : contrast.metric);
+  const std::string inconclusive_reason =
+      why_inconclusive(sets.front(), contrast.metric.empty() ? result.metric : contrast.metric);
   contrast_sets(result, std::move(sets), contrast, options.settings.seed);
-  temper_by_mcnemar(result, plan.recipe);
-  hold_against_references(result, plan.recipe, options.reference, contrast.max_drop);
-  if (result.verdict && !doubt.empty()) cast_doubt(result, doubt);
+  apply_mcnemar_test(result, plan.recipe);
+  check_references(result, plan.recipe, options.reference, contrast.max_drop);
+  if (result.verdict && !inconclusive_reason.empty()) mark_inconclusive(result, inconclusive_reason);
   if (result.has_labels && plan.dataset.task > Task::video)
     replace_undefined(result, plan.dataset.task == Task::lidar ? 0 : -1);
   for (BackendRun& run : result.runs) add_thumbnails(run, plan);

@@ -24,8 +24,10 @@ void add_metric(ScoredSet& set, const std::string& name, size_t samples, const s
   };
 }
 
-std::string doubt_about(const ScoredSet& first, const std::string& metric) {
-  return first.doubts.contains("") ? first.doubts.at("") : first.doubts.contains(metric) ? first.doubts.at(metric) : "";
+std::string why_inconclusive(const ScoredSet& first, const std::string& metric) {
+  return first.inconclusive_reasons.contains("")       ? first.inconclusive_reasons.at("")
+         : first.inconclusive_reasons.contains(metric) ? first.inconclusive_reasons.at(metric)
+                                                       : "";
 }
 
 void add_gate(ScoreResult& result, Gate gate) {

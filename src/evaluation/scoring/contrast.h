@@ -11,7 +11,7 @@ struct ScoredSet {
   Scores scores;
   Scorer scorer;
   // By metric, why a gate on it would show nothing if this set were the first. The empty name stands for all.
-  std::map<std::string, std::string> doubts;
+  std::map<std::string, std::string> inconclusive_reasons;
 };
 
 Metrics metrics_of(const std::vector<std::string>& names, const std::vector<double>& values);
@@ -22,7 +22,7 @@ void add_metric(ScoredSet& set, const std::string& name, size_t samples, const s
 void contrast_sets(ScoreResult& result, std::vector<ScoredSet> sets, const Contrast& contrast, uint64_t seed);
 
 // Empty if there is none.
-std::string doubt_about(const ScoredSet& first, const std::string& metric);
+std::string why_inconclusive(const ScoredSet& first, const std::string& metric);
 
 // Adds a gate, and brings the verdict up to date.
 void add_gate(ScoreResult& result, Gate gate);

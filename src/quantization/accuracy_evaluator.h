@@ -2,39 +2,39 @@
 #pragma once
 
 #include "evaluation/preprocess/feeds.h"
-#include "evaluation/scoring/scoreboard.h"
+#include "evaluation/scoring/accumulators.h"
 #include "twinrun/quantize_result.h"
 
 namespace twinrun {
 
 // It holds on to the plan, the preparer and the feeder.
-class Study {
+class AccuracyEvaluator {
  public:
   // A one for each sample that was scored and belongs to the part.
-  using Part = std::vector<uint32_t>;
+  using Subset = std::vector<uint32_t>;
 
   // Scores the float model. An empty metric is the task's usual one.
-  Study(const Plan& plan, const Preparer& preparer, const Feeder& feeder, std::shared_ptr<Runner> runner,
-        std::string metric, const Settings& settings);
+  AccuracyEvaluator(const Plan& plan, const Preparer& preparer, const Feeder& feeder, std::shared_ptr<Runner> runner,
+                    std::string metric, const Settings& settings);
 
   const std::string& metric() const { return metric_; }
   // Why a gate would show nothing; empty if it would.
-  const std::string& doubt() const { return doubt_; }
+  const std::string& inconclusive_reason() const { return inconclusive_reason_; }
   const std::vector<std::string>& notes() const { return notes_; }
   // Shuffled, and without those that are held out.
   const std::vector<size_t>& search_samples() const { return search_samples_; }
-  const Part& search_part() const { return search_part_; }
-  Part held_out_part() const;
-  Part all() const;
+  const Subset& search_subset() const { return search_subset_; }
+  Subset held_out_subset() const;
+  Subset all() const;
 
   // The metric alone, for any part.
-  const Scorer& before() const { return before_; }
+  const Scorer& float_scorer() const { return float_scorer_; }
   Scorer score(const std::shared_ptr<Runner>& runner);
   // Against the float model, with an interval from so many draws.
-  Outcome outcome(const Scorer& after, const Part& part, size_t draws) const;
+  Outcome outcome(const Scorer& after, const Subset& subset, size_t draws) const;
 
  private:
-  bool gives_classes();
+  bool suits_task_metric();
   Scorer score_task(const std::shared_ptr<Runner>& runner);
   Scorer score_cosine(Runner& runner);
   void split();
@@ -46,13 +46,13 @@ class Study {
   std::string metric_;
   Progress progress_;
   uint64_t seed_;
-  std::shared_ptr<const Function> decode_;
+  std::shared_ptr<const PythonFunction> decode_;
   std::vector<size_t> samples_;  // After the first pass, those that could be read.
   std::vector<size_t> search_samples_;
-  Part search_part_;
+  Subset search_subset_;
   std::vector<Tensor> float_predictions_;  // Only for the metric "agreement".
-  Scorer before_;
-  std::string doubt_;
+  Scorer float_scorer_;
+  std::string inconclusive_reason_;
   std::vector<std::string> notes_;
 };
 

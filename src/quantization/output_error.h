@@ -6,11 +6,11 @@
 
 namespace twinrun {
 
-class Probe {
+class OutputErrorMeter {
  public:
-  Probe(ModelOnBackend side, std::vector<Tensors> inputs);
+  OutputErrorMeter(ModelOnBackend side, std::vector<Tensors> inputs);
   // It takes as many of the first samples as fit into `input_bytes`, but at least 4 and at most 128.
-  Probe(ModelOnBackend side, const Feeder& feeder, std::vector<size_t> samples, size_t input_bytes);
+  OutputErrorMeter(ModelOnBackend side, const Feeder& feeder, std::vector<size_t> samples, size_t input_bytes);
 
   // The relative error, averaged over the outputs. Another shape, or a new NaN, counts as 1.
   double error_of(const graph::Model& changed) const;

@@ -8,13 +8,13 @@
 namespace twinrun {
 
 // Each thread that calls it at the same time gets a process of its own.
-class Function {
+class PythonFunction {
  public:
   // `source` is file.py:function, or the Python API's spec of a live one. `role` is "preprocess" or "decode".
-  Function(const std::string& source, const std::string& role, const Settings& settings);
+  PythonFunction(const std::string& source, const std::string& role, const Settings& settings);
 
   // `facts` reach the function as its last argument, a dict.
-  Tensors call(Tensors tensors, const std::map<std::string, std::string>& facts) const;
+  Tensors call(Tensors tensors, const std::map<std::string, std::string>& metadata) const;
 
  private:
   LoadRequest request_;

@@ -1,4 +1,4 @@
-#include "quantization/levels.h"
+#include "quantization/mixed_precision.h"
 
 #include <algorithm>
 
@@ -12,7 +12,7 @@
 
 namespace twinrun {
 
-Subject read_subject(const ModelOnBackend& side, const LevelFiles& files) {
+MixedPrecisionModel prepare_mixed_precision(const ModelOnBackend& side, const LevelFiles& files) {
   const graph::Model flat = graph::inlined(side.onnx()).value_or(side.onnx());
   if (graph::is_quantized(flat) || graph::weight_precision(flat) == Precision::int8)
     fail_input(
@@ -21,46 +21,47 @@ Subject read_subject(const ModelOnBackend& side, const LevelFiles& files) {
   // Through a file, so that folded weights stay on disk like the others. An open file outlives its folder.
   const Scratch scratch;
   graph::prepare_for_quantization(flat).save(scratch.path() / "model.onnx");
-  Subject subject{.side = side.with(graph::Model::load(scratch.path() / "model.onnx")), .symmetric = files.symmetric};
-  if (!files.levels.empty()) subject.choices = read_levels(files.levels, subject.side.onnx());
-  if (!files.statistics.empty()) subject.calibration = read_statistics(files.statistics, subject.side.onnx());
-  return subject;
+  MixedPrecisionModel mixed{.side = side.with(graph::Model::load(scratch.path() / "model.onnx")),
+                            .symmetric = files.symmetric};
+  if (!files.levels.empty()) mixed.choices = read_levels(files.levels, mixed.side.onnx());
+  if (!files.statistics.empty()) mixed.calibration = read_statistics(files.statistics, mixed.side.onnx());
+  return mixed;
 }
 
-std::vector<size_t> lowerable_nodes(const graph::Model& model, Precision usual) {
+std::vector<size_t> convertible_nodes(const graph::Model& model, Precision default_level) {
   std::vector<size_t> nodes = graph::live_nodes(model);
   const std::set<std::string> shapes = graph::shape_tensors(model);
   std::erase_if(nodes, [&](size_t index) {
     const graph::Node& node = model.nodes()[index];
-    if (usual != Precision::fp16) return !graph::is_weighted_layer(model, index);
+    if (default_level != Precision::fp16) return !graph::is_weighted_layer(model, index);
     return graph::is_exact(node) || node.op == "Cast" || shapes.contains(node.outputs.front()) ||
            !graph::can_be_fp16(model, index);
   });
   return nodes;
 }
 
-graph::PrecisionPlan Subject::lowering(const Reverted& reverted) const {
+graph::PrecisionPlan MixedPrecisionModel::precision_plan(const Reverted& reverted) const {
   const graph::Model& model = side.onnx();
-  graph::PrecisionPlan lowering{.symmetric = symmetric, .weight_bits = calibration.weight_bits};
+  graph::PrecisionPlan precision_plan{.symmetric = symmetric, .weight_bits = calibration.weight_bits};
   for (size_t i = 0; i < model.nodes().size(); ++i) {
-    Precision level = choices.usual.value();
+    Precision level = choices.default_level.value();
     if (level == Precision::fp32 && !graph::is_weighted_layer(model, i)) level = Precision::int8;
     if (level == Precision::fp16 && graph::leaves_fp16_range(model, i, calibration.ranges)) level = Precision::fp32;
-    lowering.levels.push_back(reverted.contains(i)        ? Precision::fp32
-                              : choices.named.contains(i) ? choices.named.at(i)
-                                                          : level);
+    precision_plan.levels.push_back(reverted.contains(i)          ? Precision::fp32
+                                    : choices.by_node.contains(i) ? choices.by_node.at(i)
+                                                                  : level);
   }
-  return lowering;
+  return precision_plan;
 }
 
-graph::Model Subject::model(const Reverted& reverted) const {
-  return graph::apply_precision_plan(side.onnx(), lowering(reverted), calibration.ranges);
+graph::Model MixedPrecisionModel::model(const Reverted& reverted) const {
+  return graph::apply_precision_plan(side.onnx(), precision_plan(reverted), calibration.ranges);
 }
 
-bool Subject::lowers_any() const {
-  const graph::PrecisionPlan made = lowering();
+bool MixedPrecisionModel::converts_any() const {
+  const graph::PrecisionPlan made = precision_plan();
   const auto is_at = [&](Precision level) {
-    return std::ranges::any_of(lowerable_nodes(side.onnx(), level),
+    return std::ranges::any_of(convertible_nodes(side.onnx(), level),
                                [&](size_t node) { return made.levels[node] == level; });
   };
   return is_at(Precision::int8) || is_at(Precision::fp16);
@@ -82,34 +83,35 @@ void check_statistics(const Calibration& calibration, const ModelOnBackend& side
                     side.model.string()));
 }
 
-bool has_files(const LevelFiles& files) {
+bool has_level_files(const LevelFiles& files) {
   const bool has_any = !files.statistics.empty() || !files.levels.empty();
   if (files.symmetric && !has_any) fail_input("--symmetric says how --statistics are used, and there are none");
   return has_any;
 }
 
-std::pair<graph::Model, Precision> Lowerer::make(const ModelOnBackend& side) {
-  Subject subject = read_subject(side, files_);
-  if (!subject.choices.usual) subject.choices.usual = files_.statistics.empty() ? Precision::fp32 : Precision::int8;
-  const std::set<std::string> needed = graph::quantized_tensors(subject.side.onnx(), subject.lowering());
-  check_statistics(subject.calibration, side, needed, notes_);
-  if (!subject.lowers_any())
+std::pair<graph::Model, Precision> ModelConverter::make(const ModelOnBackend& side) {
+  MixedPrecisionModel mixed = prepare_mixed_precision(side, files_);
+  if (!mixed.choices.default_level)
+    mixed.choices.default_level = files_.statistics.empty() ? Precision::fp32 : Precision::int8;
+  const std::set<std::string> needed = graph::quantized_tensors(mixed.side.onnx(), mixed.precision_plan());
+  check_statistics(mixed.calibration, side, needed, notes_);
+  if (!mixed.converts_any())
     fail_input("the levels leave every layer of {} in fp32, so there is nothing to hold it against",
                side.model.string());
-  return {subject.model(), needed.empty() ? Precision::fp16 : Precision::int8};
+  return {mixed.model(), needed.empty() ? Precision::fp16 : Precision::int8};
 }
 
-std::optional<ModelOnBackend> Lowerer::lower(const ModelOnBackend& side) {
+std::optional<ModelOnBackend> ModelConverter::convert(const ModelOnBackend& side) {
   if (!side.can_cut()) return std::nullopt;
-  if (!made_.contains(side.model)) made_.emplace(side.model, make(side));
-  const auto& [model, level] = made_.at(side.model);
-  ModelOnBackend lowered = side.with(model);
-  lowered.label += fmt::format(" {}", to_string(level));
-  return lowered;
+  if (!converted_.contains(side.model)) converted_.emplace(side.model, make(side));
+  const auto& [model, level] = converted_.at(side.model);
+  ModelOnBackend converted = side.with(model);
+  converted.label += fmt::format(" {}", to_string(level));
+  return converted;
 }
 
-void Lowerer::require_some() const {
-  if (made_.empty()) fail_input("--statistics and --levels lower ONNX models, and no back end here runs one");
+void ModelConverter::require_any_converted() const {
+  if (converted_.empty()) fail_input("--statistics and --levels lower ONNX models, and no back end here runs one");
 }
 
 }  // namespace twinrun

@@ -9,46 +9,46 @@
 namespace twinrun {
 
 // The nodes that can be set to `usual` one by one: layers for int8, and whatever rounds for fp16.
-std::vector<size_t> lowerable_nodes(const graph::Model& model, Precision usual);
+std::vector<size_t> convertible_nodes(const graph::Model& model, Precision default_level);
 
 // A model, and all that says how it is lowered.
-struct Subject {
+struct MixedPrecisionModel {
   ModelOnBackend side;  // With a graph that is ready to be lowered.
   LevelChoices choices;
   Calibration calibration;
   bool symmetric = false;
 
   // `choices.usual` is set. Nodes that would leave fp16's range stay fp32, unless they are named.
-  graph::PrecisionPlan lowering(const Reverted& reverted = {}) const;
+  graph::PrecisionPlan precision_plan(const Reverted& reverted = {}) const;
   graph::Model model(const Reverted& reverted = {}) const;
-  bool lowers_any() const;
+  bool converts_any() const;
 };
 
 // Throws if the side's model is quantized already.
-Subject read_subject(const ModelOnBackend& side, const LevelFiles& files);
+MixedPrecisionModel prepare_mixed_precision(const ModelOnBackend& side, const LevelFiles& files);
 
 // Throws if a range is missing, and notes if the statistics were taken on another file.
 void check_statistics(const Calibration& calibration, const ModelOnBackend& side, const std::set<std::string>& needed,
                       std::vector<std::string>& notes);
 
-bool has_files(const LevelFiles& files);
+bool has_level_files(const LevelFiles& files);
 
 // Lowers models as the files say, each once. It holds on to both arguments.
-class Lowerer {
+class ModelConverter {
  public:
-  Lowerer(const LevelFiles& files, std::vector<std::string>& notes) : files_(files), notes_(notes) {}
+  ModelConverter(const LevelFiles& files, std::vector<std::string>& notes) : files_(files), notes_(notes) {}
 
   // Its label ends in " int8" or " fp16". Nothing unless the side runs an ONNX model.
-  std::optional<ModelOnBackend> lower(const ModelOnBackend& side);
+  std::optional<ModelOnBackend> convert(const ModelOnBackend& side);
   // Throws if no side could be lowered.
-  void require_some() const;
+  void require_any_converted() const;
 
  private:
   std::pair<graph::Model, Precision> make(const ModelOnBackend& side);
 
   const LevelFiles& files_;
   std::vector<std::string>& notes_;
-  std::map<fs::path, std::pair<graph::Model, Precision>> made_;
+  std::map<fs::path, std::pair<graph::Model, Precision>> converted_;
 };
 
 }  // namespace twinrun

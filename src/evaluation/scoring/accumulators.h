@@ -8,9 +8,9 @@
 
 namespace twinrun {
 
-class Scoreboard {
+class ScoreAccumulator {
  public:
-  explicit Scoreboard(const Plan& plan)
+  explicit ScoreAccumulator(const Plan& plan)
       : plan_(plan), collector_(plan.dataset.has_labels ? make_collector(plan) : nullptr) {}
 
   // `first` is null for the first back end itself.
@@ -27,29 +27,29 @@ class Scoreboard {
   bool is_first_ = true;
   std::set<int64_t> classes_seen_;
   // How many samples have each remark, and the first that has.
-  std::map<std::string, std::pair<size_t, std::string>> remarks_;
+  std::map<std::string, std::pair<size_t, std::string>> warnings_;
 };
 
-struct Contender {
+struct EvaluatedBackend {
   BackendReport report;
   std::string note;  // If it lowered the precision by itself.
 };
 
 // The boards of all back ends. It fills in all of the result that the predictions decide.
-class Standings {
+class EvalAccumulator {
  public:
-  Standings(const Plan& plan, size_t backends, EvalResult& result);
+  EvalAccumulator(const Plan& plan, size_t backends, EvalResult& result);
 
-  bool answers(size_t backend) const { return answers_[backend]; }
-  void drop(size_t backend) { answers_[backend] = false; }
+  bool is_active(size_t backend) const { return is_active_[backend]; }
+  void drop(size_t backend) { is_active_[backend] = false; }
   void add(size_t index, const std::vector<Prediction>& predictions);
   // The scores of those that were not dropped.
-  std::vector<ScoredSet> finish(const std::vector<Contender>& contenders);
+  std::vector<ScoredSet> finish(const std::vector<EvaluatedBackend>& backends);
 
  private:
   EvalResult& result_;
-  std::vector<bool> answers_;
-  std::deque<Scoreboard> boards_;
+  std::vector<bool> is_active_;
+  std::deque<ScoreAccumulator> accumulators_;
 };
 
 }  // namespace twinrun

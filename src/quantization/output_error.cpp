@@ -1,4 +1,4 @@
-#include "quantization/probe.h"
+#include "quantization/output_error.h"
 
 #include <algorithm>
 
@@ -20,13 +20,14 @@ std::vector<Tensors> inputs_within(const Feeder& feeder, std::vector<size_t> sam
 
 }  // namespace
 
-Probe::Probe(ModelOnBackend side, std::vector<Tensors> inputs)
+OutputErrorMeter::OutputErrorMeter(ModelOnBackend side, std::vector<Tensors> inputs)
     : side_(std::move(side)), inputs_(std::move(inputs)), outputs_(Runner(side_).run_all(inputs_)) {}
 
-Probe::Probe(ModelOnBackend side, const Feeder& feeder, std::vector<size_t> samples, size_t input_bytes)
-    : Probe(std::move(side), inputs_within(feeder, std::move(samples), input_bytes)) {}
+OutputErrorMeter::OutputErrorMeter(ModelOnBackend side, const Feeder& feeder, std::vector<size_t> samples,
+                                   size_t input_bytes)
+    : OutputErrorMeter(std::move(side), inputs_within(feeder, std::move(samples), input_bytes)) {}
 
-double Probe::error_of(const graph::Model& changed) const {
+double OutputErrorMeter::error_of(const graph::Model& changed) const {
   const std::vector<Tensors> outputs = Runner(side_.with(changed)).run_all(inputs_);
   double squares = 0;
   size_t count = 0;

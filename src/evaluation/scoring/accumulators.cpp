@@ -1,4 +1,4 @@
-#include "evaluation/scoring/scoreboard.h"
+#include "evaluation/scoring/accumulators.h"
 
 #include <algorithm>
 #include <cmath>
@@ -23,7 +23,7 @@ void rename_metrics(ScoredSet& set, std::vector<std::pair<std::string, std::stri
     places.push_back(static_cast<size_t>(std::ranges::find(own, name) - own.begin()));
     metrics[shown] = set.scores.metrics.at(name);
     set.scorer.names.push_back(shown);
-    if (set.doubts.contains(name)) set.doubts[shown] = set.doubts.at(name);
+    if (set.inconclusive_reasons.contains(name)) set.inconclusive_reasons[shown] = set.inconclusive_reasons.at(name);
     for (ClassScores& each : set.scores.classes) {
       if (each.metrics.contains(name)) each.metrics[shown] = each.metrics.at(name);
     }
@@ -39,11 +39,12 @@ void rename_metrics(ScoredSet& set, std::vector<std::pair<std::string, std::stri
 
 }  // namespace
 
-void Scoreboard::add(size_t index, const Prediction& prediction, const Tensor* first) {
+void ScoreAccumulator::add(size_t index, const Prediction& prediction, const Tensor* first) {
   const Task task = plan_.dataset.task;
   const Item& item = plan_.dataset.items[index];
   if (collector_) collector_->add(index, prediction.tensor);
-  for (const std::string& remark : prediction.remarks) ++remarks_.try_emplace(remark, 0, item.name).first->second.first;
+  for (const std::string& warning : prediction.warnings)
+    ++warnings_.try_emplace(warning, 0, item.name).first->second.first;
   if (task <= Task::video && classes_seen_.size() < 2)
     classes_seen_.insert(predicted_class(prediction.tensor).value_or(-1));
   if (task == Task::segmentation) {
@@ -64,12 +65,12 @@ void Scoreboard::add(size_t index, const Prediction& prediction, const Tensor* f
   if (item.labels.size() == 1) flip.label = item.labels.front();
 }
 
-std::string Scoreboard::usual_metric() const {
+std::string ScoreAccumulator::usual_metric() const {
   if (!collector_) return "agreement";
   return plan_.recipe.metric_names.empty() ? collector_->usual_metric() : plan_.recipe.metric_names.front().first;
 }
 
-ScoredSet Scoreboard::finish(BackendRun& run, bool with_agreement, std::vector<std::string>& notes) {
+ScoredSet ScoreAccumulator::finish(BackendRun& run, bool with_agreement, std::vector<std::string>& notes) {
   const size_t samples = agreements_.size();
   ScoredSet set = collector_ ? collector_->finish(run, notes) : ScoredSet{};
   set.scores.name = run.backend.name;
@@ -86,44 +87,44 @@ ScoredSet Scoreboard::finish(BackendRun& run, bool with_agreement, std::vector<s
   }
   run.flips = std::move(flips_);
   std::ranges::stable_sort(run.flips, {}, &Flip::agreement);
-  for (const auto& [remark, seen] : remarks_)
-    notes.push_back(fmt::format("On {}, {} ({} of {}; the first is {}).", run.backend.name, remark, seen.first,
+  for (const auto& [warning, seen] : warnings_)
+    notes.push_back(fmt::format("On {}, {} ({} of {}; the first is {}).", run.backend.name, warning, seen.first,
                                 counted(samples, "sample"), seen.second));
   if (classes_seen_.size() == 1 && task != Task::multi_label) {
     const std::string text = fmt::format("{} gives every {} the same class", run.backend.name,
                                          task == Task::segmentation ? "pixel" : "sample");
-    set.doubts[""] = text;
+    set.inconclusive_reasons[""] = text;
     if (samples >= 20) notes.push_back(text + ". Check the preprocessing with --dump-inputs.");
   }
-  if (2 * samples < plan_.dataset.items.size()) set.doubts[""] = "most samples could not be read";
+  if (2 * samples < plan_.dataset.items.size()) set.inconclusive_reasons[""] = "most samples could not be read";
   return set;
 }
 
-Standings::Standings(const Plan& plan, size_t backends, EvalResult& result)
-    : result_(result), answers_(backends, true) {
+EvalAccumulator::EvalAccumulator(const Plan& plan, size_t backends, EvalResult& result)
+    : result_(result), is_active_(backends, true) {
   const Dataset& dataset = plan.dataset;
   result.task = task_names[static_cast<size_t>(dataset.task)];
   result.has_labels = dataset.has_labels;
   result.protocol = dataset.task == Task::lidar && dataset.has_labels ? "kitti" : result.task;
-  for (size_t i = 0; i < backends; ++i) boards_.emplace_back(plan);
+  for (size_t i = 0; i < backends; ++i) accumulators_.emplace_back(plan);
 }
 
-void Standings::add(size_t index, const std::vector<Prediction>& predictions) {
-  for (size_t i = 0; i < boards_.size(); ++i) {
-    if (answers_[i]) boards_[i].add(index, predictions[i], i == 0 ? nullptr : &predictions.front().tensor);
+void EvalAccumulator::add(size_t index, const std::vector<Prediction>& predictions) {
+  for (size_t i = 0; i < accumulators_.size(); ++i) {
+    if (is_active_[i]) accumulators_[i].add(index, predictions[i], i == 0 ? nullptr : &predictions.front().tensor);
   }
   ++result_.samples;
 }
 
-std::vector<ScoredSet> Standings::finish(const std::vector<Contender>& contenders) {
+std::vector<ScoredSet> EvalAccumulator::finish(const std::vector<EvaluatedBackend>& backends) {
   if (result_.samples == 0) fail_input("no sample could be read. The first: {}", result_.skipped.front().reason);
   std::vector<ScoredSet> sets;
-  result_.metric = boards_.front().usual_metric();
-  for (size_t i = 0; i < boards_.size(); ++i) {
-    if (!answers_[i]) continue;
-    sets.push_back(boards_[i].finish(result_.runs.emplace_back(contenders[i].report),
-                                     std::ranges::count(answers_, true) > 1, result_.notes));
-    if (!contenders[i].note.empty()) result_.notes.push_back(contenders[i].note);
+  result_.metric = accumulators_.front().usual_metric();
+  for (size_t i = 0; i < accumulators_.size(); ++i) {
+    if (!is_active_[i]) continue;
+    sets.push_back(accumulators_[i].finish(result_.runs.emplace_back(backends[i].report),
+                                           std::ranges::count(is_active_, true) > 1, result_.notes));
+    if (!backends[i].note.empty()) result_.notes.push_back(backends[i].note);
   }
   return sets;
 }

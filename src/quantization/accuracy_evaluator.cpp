@@ -1,4 +1,4 @@
-#include "quantization/study.h"
+#include "quantization/accuracy_evaluator.h"
 
 #include <algorithm>
 #include <numeric>
@@ -13,8 +13,8 @@
 
 namespace twinrun {
 
-Study::Study(const Plan& plan, const Preparer& preparer, const Feeder& feeder, std::shared_ptr<Runner> runner,
-             std::string metric, const Settings& settings)
+AccuracyEvaluator::AccuracyEvaluator(const Plan& plan, const Preparer& preparer, const Feeder& feeder,
+                                     std::shared_ptr<Runner> runner, std::string metric, const Settings& settings)
     : plan_(plan),
       preparer_(preparer),
       feeder_(feeder),
@@ -25,10 +25,10 @@ Study::Study(const Plan& plan, const Preparer& preparer, const Feeder& feeder, s
       samples_(plan.dataset.items.size()) {
   std::iota(samples_.begin(), samples_.end(), 0);
   if (!plan.recipe.decode_function.empty())
-    decode_ = std::make_shared<Function>(plan.recipe.decode_function, "decode", settings);
+    decode_ = std::make_shared<PythonFunction>(plan.recipe.decode_function, "decode", settings);
   if (metric_.empty())
-    metric_ = plan.dataset.has_labels || gives_classes() ? Scoreboard(plan).usual_metric() : "cosine";
-  before_ = score(float_runner_);
+    metric_ = plan.dataset.has_labels || suits_task_metric() ? ScoreAccumulator(plan).usual_metric() : "cosine";
+  float_scorer_ = score(float_runner_);
   if (samples_.size() < plan.dataset.items.size())
     notes_.push_back(
         fmt::format("{} could not be read.", counted(plan.dataset.items.size() - samples_.size(), "sample")));
@@ -36,7 +36,7 @@ Study::Study(const Plan& plan, const Preparer& preparer, const Feeder& feeder, s
 }
 
 // Classification is the task that data gets when nothing is said, so the outputs have to bear it out.
-bool Study::gives_classes() {
+bool AccuracyEvaluator::suits_task_metric() {
   const Recipe& recipe = plan_.recipe;
   if (recipe.task || plan_.dataset.task != Task::classification || decode_ || !recipe.decoding.output.empty())
     return true;
@@ -47,29 +47,29 @@ bool Study::gives_classes() {
   return shape.size() >= 2 && shape[1] > 1 && axis_view(shape, 1).inner == 1;
 }
 
-Scorer Study::score(const std::shared_ptr<Runner>& runner) {
+Scorer AccuracyEvaluator::score(const std::shared_ptr<Runner>& runner) {
   return metric_ == "cosine" ? score_cosine(*runner) : score_task(runner);
 }
 
-Scorer Study::score_task(const std::shared_ptr<Runner>& runner) {
-  const bool is_first = runner == float_runner_;
+Scorer AccuracyEvaluator::score_task(const std::shared_ptr<Runner>& runner) {
+  const bool is_float_model = runner == float_runner_;
   const bool by_agreement = metric_ == "agreement";
   std::vector<Predictor> predictors = {Predictor(plan_, runner, nullptr, decode_)};
   const std::vector<Chunk> chunks = in_chunks(samples_, chunk_size(plan_.dataset, predictors));
   Prefetch prefetch(preparer_, chunks);
-  Scoreboard board(plan_);
+  ScoreAccumulator accumulator(plan_);
   std::vector<size_t> scored;
   for (size_t i = 0; i < chunks.size(); ++i) {
-    report_progress(progress_, is_first ? "Scoring the float model" : "Scoring", scored.size(), samples_.size());
+    report_progress(progress_, is_float_model ? "Scoring the float model" : "Scoring", scored.size(), samples_.size());
     const std::vector<Prepared> chunk = prefetch.next();
     const std::vector<Prediction> predictions = predictors.front().predict(chunk);
     for (size_t place = 0; place < chunk.size(); ++place) {
-      if (!chunk[place].problem.empty() && !is_first)
+      if (!chunk[place].problem.empty() && !is_float_model)
         fail_input("a sample was read once, and now: {}", chunk[place].problem);
       if (!chunk[place].problem.empty()) continue;
-      if (is_first && by_agreement) float_predictions_.push_back(copy(predictions[place].tensor));
-      board.add(chunk[place].index, predictions[place],
-                by_agreement && !is_first ? &float_predictions_[scored.size()] : nullptr);
+      if (is_float_model && by_agreement) float_predictions_.push_back(copy(predictions[place].tensor));
+      accumulator.add(chunk[place].index, predictions[place],
+                      by_agreement && !is_float_model ? &float_predictions_[scored.size()] : nullptr);
       scored.push_back(chunk[place].index);
     }
   }
@@ -77,76 +77,76 @@ Scorer Study::score_task(const std::shared_ptr<Runner>& runner) {
   samples_ = scored;
   BackendRun run{runner->report()};
   std::vector<std::string> notes;
-  const ScoredSet set = board.finish(run, by_agreement, is_first ? notes_ : notes);
+  const ScoredSet set = accumulator.finish(run, by_agreement, is_float_model ? notes_ : notes);
   const auto place = static_cast<size_t>(std::ranges::find(set.scorer.names, metric_) - set.scorer.names.begin());
   if (place == set.scorer.names.size())
     fail_input("the metric is '{}'; there are {}, and 'agreement' and 'cosine' against the float model", metric_,
                quoted_list(set.scorer.names));
-  if (is_first) doubt_ = doubt_about(set, metric_);
+  if (is_float_model) inconclusive_reason_ = why_inconclusive(set, metric_);
   return {{metric_},
           [values = set.scorer.values, place](Weights weights) { return std::vector{values(weights)[place]}; }};
 }
 
-Scorer Study::score_cosine(Runner& runner) {
-  const bool is_first = &runner == float_runner_.get();
+Scorer AccuracyEvaluator::score_cosine(Runner& runner) {
+  const bool is_float_model = &runner == float_runner_.get();
   Similarity similarity;
   size_t done = 0;
   feeder_.for_each(samples_, [&](const Feed& feed) {
     report_progress(progress_, "Scoring", std::min(std::exchange(done, done + feed.samples.size()), samples_.size()),
                     samples_.size());
     const Tensors before = float_runner_->run(feed.inputs);
-    similarity.add(feed.samples, before, is_first ? before : runner.run(feed.inputs));
+    similarity.add(feed.samples, before, is_float_model ? before : runner.run(feed.inputs));
   });
-  if (done == 0 || (!is_first && similarity.samples() != samples_))
+  if (done == 0 || (!is_float_model && similarity.samples() != samples_))
     fail_input("the samples of {} could not be read", plan_.recipe.data.string());
   samples_ = similarity.samples();
-  if (!similarity.is_informative()) doubt_ = "the float model's outputs are constant";
-  if (2 * samples_.size() < plan_.dataset.items.size()) doubt_ = "most samples could not be read";
+  if (!similarity.is_informative()) inconclusive_reason_ = "the float model's outputs are constant";
+  if (2 * samples_.size() < plan_.dataset.items.size()) inconclusive_reason_ = "most samples could not be read";
   return similarity.scorer();
 }
 
-Outcome Study::outcome(const Scorer& after, const Part& part, size_t draws) const {
+Outcome AccuracyEvaluator::outcome(const Scorer& after, const Subset& subset, size_t draws) const {
   std::vector<size_t> places;
-  for (size_t i = 0; i < part.size(); ++i) {
-    if (part[i] > 0) places.push_back(i);
+  for (size_t i = 0; i < subset.size(); ++i) {
+    if (subset[i] > 0) places.push_back(i);
   }
   const auto within = [&](const Scorer& whole) {
-    return Scorer{whole.names, [&places, &whole, size = part.size()](Weights drawn) {
+    return Scorer{whole.names, [&places, &whole, size = subset.size()](Weights drawn) {
                     std::vector<uint32_t> weights(size);
                     for (size_t i = 0; i < places.size(); ++i) weights[places[i]] = drawn[i];
                     return whole.values(weights);
                   }};
   };
   const Interval interval =
-      paired_intervals({within(after), within(before_)}, places.size(), draws, seed_).front().front();
-  Outcome outcome{places.size(), before_.values(part).front(), after.values(part).front()};
+      paired_intervals({within(after), within(float_scorer_)}, places.size(), draws, seed_).front().front();
+  Outcome outcome{places.size(), float_scorer_.values(subset).front(), after.values(subset).front()};
   outcome.drop = {outcome.before - outcome.after, interval.low, interval.high};
   return outcome;
 }
 
-void Study::split() {
+void AccuracyEvaluator::split() {
   constexpr size_t fewest_to_split = 20;
   std::vector<size_t> places(samples_.size());
   std::iota(places.begin(), places.end(), 0);
   Random random(seed_);
   for (size_t i = places.size(); i > 1; --i) std::swap(places[i - 1], places[random.next() % i]);
   if (places.size() >= fewest_to_split) places.resize(places.size() - places.size() / 4);
-  search_part_.resize(samples_.size());
+  search_subset_.resize(samples_.size());
   for (const size_t place : places) {
-    search_part_[place] = 1;
+    search_subset_[place] = 1;
     search_samples_.push_back(samples_[place]);
   }
 }
 
-Study::Part Study::all() const {
-  Part part(samples_.size(), 1);
-  return part;
+AccuracyEvaluator::Subset AccuracyEvaluator::all() const {
+  Subset subset(samples_.size(), 1);
+  return subset;
 }
 
-Study::Part Study::held_out_part() const {
-  Part part = search_part_;
-  for (uint32_t& weight : part) weight = 1 - weight;
-  return part;
+AccuracyEvaluator::Subset AccuracyEvaluator::held_out_subset() const {
+  Subset subset = search_subset_;
+  for (uint32_t& weight : subset) weight = 1 - weight;
+  return subset;
 }
 
 }  // namespace twinrun
