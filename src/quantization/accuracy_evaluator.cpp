@@ -27,7 +27,7 @@ AccuracyEvaluator::AccuracyEvaluator(const Plan& plan, const Preparer& preparer,
   if (!plan.recipe.decode_function.empty())
     decode_ = std::make_shared<PythonFunction>(plan.recipe.decode_function, "decode", settings);
   if (metric_.empty())
-    metric_ = plan.dataset.has_labels || suits_task_metric() ? ScoreAccumulator(plan).usual_metric() : "cosine";
+    metric_ = plan.dataset.has_labels || suits_task_metric() ? ScoreAccumulator(plan).usual_metric() : cosine_metric;
   float_scorer_ = score(float_runner_);
   if (samples_.size() < plan.dataset.items.size())
     notes_.push_back(
@@ -48,12 +48,12 @@ bool AccuracyEvaluator::suits_task_metric() {
 }
 
 Scorer AccuracyEvaluator::score(const std::shared_ptr<Runner>& runner) {
-  return metric_ == "cosine" ? score_cosine(*runner) : score_task(runner);
+  return metric_ == cosine_metric ? score_cosine(*runner) : score_task(runner);
 }
 
 Scorer AccuracyEvaluator::score_task(const std::shared_ptr<Runner>& runner) {
   const bool is_float_model = runner == float_runner_;
-  const bool by_agreement = metric_ == "agreement";
+  const bool by_agreement = metric_ == agreement_metric;
   std::vector<Predictor> predictors = {Predictor(plan_, runner, nullptr, decode_)};
   const std::vector<Chunk> chunks = in_chunks(samples_, chunk_size(plan_.dataset, predictors));
   Prefetch prefetch(preparer_, chunks);

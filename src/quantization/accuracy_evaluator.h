@@ -7,6 +7,10 @@
 
 namespace twinrun {
 
+// These two metrics compare with the float model, so they need no labels.
+inline constexpr const char* cosine_metric = "cosine";
+inline constexpr const char* agreement_metric = "agreement";
+
 // It holds on to the plan, the preparer and the feeder.
 class AccuracyEvaluator {
  public:

@@ -1,6 +1,7 @@
 #include "quantization/calibrator.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/fail.h"
 #include "core/parallel.h"
@@ -12,6 +13,11 @@
 namespace twinrun {
 namespace {
 
+constexpr size_t default_calibration_samples = 300;
+constexpr double default_percentile = 99.99;
+// The methods and the weights' bits are compared on this many bytes of inputs.
+constexpr size_t method_choice_input_bytes = size_t{20} << 20;
+
 // For fp16, for TensorRT, and for a file of statistics that serves any levels.
 std::set<std::string> all_activations(const graph::Model& model) {
   std::set<std::string> names = graph::quantized_tensors(model, {std::vector(model.nodes().size(), Precision::int8)});
@@ -21,26 +27,43 @@ std::set<std::string> all_activations(const graph::Model& model) {
   return names;
 }
 
+std::array<double, 2> range_by(CalibrationMethod method, const Histogram& histogram, double percentile) {
+  switch (method) {
+    case CalibrationMethod::mse: return histogram.least_squares();
+    case CalibrationMethod::percentile: return histogram.percentile(percentile);
+    case CalibrationMethod::entropy: return histogram.least_divergence();
+    case CalibrationMethod::minmax: break;
+  }
+  return histogram.extremes();
+}
+
 }  // namespace
+
+CalibrationMethod calibration_method_named(const std::string& name) {
+  return static_cast<CalibrationMethod>(std::ranges::find(calibration_method_names, name) -
+                                        calibration_method_names.begin());
+}
+
+bool has_calibration_options(const QuantizeOptions& options) {
+  return !options.method.empty() || options.weight_bits || options.percentile;
+}
 
 Calibration Calibrator::calibrate(MixedPrecisionModel mixed, const ModelOnBackend& fast_side,
                                   std::vector<size_t> samples, std::vector<std::string>& notes) {
   constexpr size_t fewest_samples = 32;
   const graph::Model& model = mixed.side.onnx();
-  samples.resize(std::min(samples.size(), std::max<size_t>(options_.calibration_samples.value_or(300), 1)));
+  samples.resize(std::min(samples.size(),
+                          std::max<size_t>(options_.calibration_samples.value_or(default_calibration_samples), 1)));
   quantized_ = graph::quantized_tensors(model, mixed.precision_plan());
   const bool needs_all = !options_.save_statistics.empty() || !options_.tensorrt_cache.empty() ||
                          mixed.choices.default_level == Precision::fp16;
   collect_histograms(fast_side, needs_all ? all_activations(model) : quantized_, samples);
 
-  const std::string method = !options_.method.empty() ? options_.method
-                             : quantized_.empty()     ? "minmax"
-                                                      : calibration_methods.front();
-  mixed.calibration = {.method = method,
-                       .weight_bits = options_.weight_bits.value_or(8),
-                       .samples = samples.size(),
-                       .ranges = ranges_by(method)};
-  if (!quantized_.empty()) choose(mixed, samples);
+  const CalibrationMethod method = !options_.method.empty() ? calibration_method_named(options_.method)
+                                   : quantized_.empty()     ? CalibrationMethod::minmax
+                                                            : CalibrationMethod::mse;
+  mixed.calibration = calibration_by(method, options_.weight_bits.value_or(8), samples.size());
+  if (!quantized_.empty()) try_alternatives(mixed, method, samples);
   if (samples.size() < fewest_samples)
     notes.push_back(fmt::format("The ranges come from only {}, and other samples may go beyond them. Give 100 or more.",
                                 counted(samples.size(), "sample")));
@@ -85,36 +108,36 @@ void Calibrator::collect_histograms(const ModelOnBackend& fast_side, const std::
   });
 }
 
-graph::Ranges Calibrator::ranges_by(const std::string& method) const {
-  graph::Ranges ranges;
+Calibration Calibrator::calibration_by(CalibrationMethod method, int weight_bits, size_t samples) const {
+  Calibration calibration{
+      .method = calibration_method_names[static_cast<size_t>(method)], .weight_bits = weight_bits, .samples = samples};
   for (const auto& [name, histogram] : histograms_) {
     const auto [min, max] = histogram.extremes();
-    const auto [low, high] = method == "percentile" ? histogram.percentile(options_.percentile.value_or(99.99))
-                             : method == "mse"      ? histogram.least_squares()
-                             : method == "entropy"  ? histogram.least_divergence()
-                                                    : histogram.extremes();
+    const auto [low, high] = range_by(method, histogram, options_.percentile.value_or(default_percentile));
     // As the file of statistics holds them, so that it gives the same model.
-    ranges[name] = {static_cast<float>(low), static_cast<float>(high), min, max};
+    calibration.ranges[name] = {static_cast<float>(low), static_cast<float>(high), min, max};
   }
-  return ranges;
+  return calibration;
 }
 
-void Calibrator::choose(MixedPrecisionModel& mixed, const std::vector<size_t>& samples) const {
+void Calibrator::try_alternatives(MixedPrecisionModel& mixed, CalibrationMethod first_method,
+                                  const std::vector<size_t>& samples) const {
   const bool tries_bits = !options_.weight_bits;
   if (!tries_bits && !options_.method.empty()) return;
   report_progress(options_.settings.progress, "Choosing ranges");
-  const OutputErrorMeter meter(mixed.side, feeder_, samples, size_t{20} << 20);
+  const OutputErrorMeter meter(mixed.side, feeder_, samples, method_choice_input_bytes);
   double least = meter.error_of(mixed.model());
-  const auto attempt = [&](const std::string& method, int bits) {
+  const auto attempt = [&](CalibrationMethod method, int bits) {
     MixedPrecisionModel tried = mixed;
-    tried.calibration = {.method = method, .weight_bits = bits, .samples = samples.size(), .ranges = ranges_by(method)};
+    tried.calibration = calibration_by(method, bits, samples.size());
     if (const double error = meter.error_of(tried.model()); error < least)
       std::tie(mixed, least) = std::pair(tried, error);
   };
-  if (tries_bits) attempt(mixed.calibration.method, 7);
-  for (const std::string& method : std::span(calibration_methods).subspan(1)) {
-    if (options_.method.empty()) attempt(method, mixed.calibration.weight_bits);
-  }
+  if (tries_bits) attempt(first_method, 7);
+  if (!options_.method.empty()) return;
+  for (const CalibrationMethod method :
+       {CalibrationMethod::minmax, CalibrationMethod::percentile, CalibrationMethod::entropy})
+    attempt(method, mixed.calibration.weight_bits);
 }
 
 }  // namespace twinrun

@@ -8,7 +8,14 @@
 
 namespace twinrun {
 
-inline const std::vector<std::string> calibration_methods = {"mse", "minmax", "percentile", "entropy"};
+enum class CalibrationMethod { mse, minmax, percentile, entropy };
+inline const std::vector<std::string> calibration_method_names = {"mse", "minmax", "percentile", "entropy"};
+
+// The name must be one of calibration_method_names.
+CalibrationMethod calibration_method_named(const std::string& name);
+
+// Whether the user set the method, the percentile or the weights' bits.
+bool has_calibration_options(const QuantizeOptions& options);
 
 // It holds on to its arguments.
 class Calibrator {
@@ -23,9 +30,10 @@ class Calibrator {
  private:
   void collect_histograms(const ModelOnBackend& fast_side, const std::set<std::string>& tensors,
                           const std::vector<size_t>& samples);
-  graph::Ranges ranges_by(const std::string& method) const;
+  Calibration calibration_by(CalibrationMethod method, int weight_bits, size_t samples) const;
   // Whatever the options leave open is tried on the subject's own back end.
-  void choose(MixedPrecisionModel& mixed, const std::vector<size_t>& samples) const;
+  void try_alternatives(MixedPrecisionModel& mixed, CalibrationMethod first_method,
+                        const std::vector<size_t>& samples) const;
 
   const QuantizeOptions& options_;
   const Plan& plan_;

@@ -114,4 +114,13 @@ void ModelConverter::require_any_converted() const {
   if (converted_.empty()) fail_input("--statistics and --levels lower ONNX models, and no back end here runs one");
 }
 
+void add_converted_models(std::vector<ModelOnBackend>& sides, const LevelFiles& files,
+                          std::vector<std::string>& notes) {
+  ModelConverter converter(files, notes);
+  for (const ModelOnBackend& side : std::vector(sides)) {
+    if (auto converted = converter.convert(side)) sides.push_back(std::move(*converted));
+  }
+  converter.require_any_converted();
+}
+
 }  // namespace twinrun

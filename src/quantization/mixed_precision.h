@@ -51,4 +51,7 @@ class ModelConverter {
   std::map<fs::path, std::pair<graph::Model, Precision>> converted_;
 };
 
+// Appends the converted version of each ONNX model among `sides`. Throws if there is none.
+void add_converted_models(std::vector<ModelOnBackend>& sides, const LevelFiles& files, std::vector<std::string>& notes);
+
 }  // namespace twinrun

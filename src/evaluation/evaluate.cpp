@@ -1,0 +1,80 @@
+#include "evaluation/evaluate.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "data/shard.h"
+#include "evaluation/input_dump.h"
+#include "evaluation/pass.h"
+#include "evaluation/prediction_store.h"
+#include "evaluation/scoring/conclusion.h"
+#include "formats/digest.h"
+#include "runtime/spec.h"
+
+namespace twinrun {
+namespace {
+
+// A hash of everything that affects the predictions. It is empty if a function or a model is a live Python object,
+// which a later run could not recognise.
+std::string predictions_fingerprint(const Plan& plan, const EvalOptions& options,
+                                    const std::vector<Predictor>& predictors, const Provenance& provenance) {
+  const Recipe& recipe = plan.recipe;
+  if (is_live_object(recipe.preprocess_function) || is_live_object(recipe.decode_function)) return "";
+  std::vector<std::string> parts = options.dataset.overrides;
+  parts.insert(parts.end(), {provenance.version, options.dataset.entry, options.levels.symmetric ? "symmetric" : ""});
+  for (const FileHash& file : provenance.files) parts.push_back(file.sha256);
+  for (const Predictor& predictor : predictors) {
+    const BackendSpec& spec = predictor.runner().side().spec;
+    if (!predictor.runner().side().backend->capabilities().loads_file) return "";
+    const BackendReport report = predictor.runner().report();
+    parts.insert(parts.end(), {spec.name, spec.command, report.model, report.version, report.device,
+                               std::string(to_string(report.precision.value_or(Precision::fp32)))});
+    for (const auto& [key, value] : spec.options) parts.insert(parts.end(), {key, value});
+  }
+  parts.push_back(samples_stamp(plan));
+  const std::string text = join(parts, "\n");
+  return sha256(Tensors{{"", Tensor::view_of(DType::uint8, {std::ssize(text)}, text.data(), nullptr)}});
+}
+
+}  // namespace
+
+std::vector<ModelOnBackend> open_evaluated_models(const Recipe& recipe, const EvalOptions& options) {
+  std::vector<std::string> specs = options.backends.empty() ? recipe.backends : options.backends;
+  if (specs.empty()) specs.emplace_back();
+  std::vector<ModelOnBackend> sides;
+  for (const std::string& spec : specs) {
+    if (recipe.model.empty() && (spec.empty() || !parse_backend(spec).option("model")))
+      fail_input(
+          "no model is given. Name it with --model, under `model` in the configuration, or with model= in each back "
+          "end");
+    sides.push_back(open_model(recipe.model, spec, false, options.settings));
+  }
+  return sides;
+}
+
+void evaluate(const Plan& plan, const Preparer& preparer, std::vector<Predictor>& predictors,
+              const EvalOptions& options, EvalResult& result) {
+  std::vector<std::string> labels;
+  for (const Predictor& predictor : predictors) labels.push_back(predictor.runner().side().label);
+  std::optional<InputDump> dump;
+  std::optional<PredictionStore> store;
+  PassOptions pass{.samples = std::vector<size_t>(plan.dataset.items.size()), .progress = options.settings.progress};
+  std::iota(pass.samples.begin(), pass.samples.end(), 0);
+  if (!options.dump_inputs.empty()) pass.dump = &dump.emplace(options.dump_inputs, labels);
+  if (!options.out.empty())
+    pass.store = &store.emplace(folder_of(options.shard, options.out), plan.dataset, labels,
+                                predictions_fingerprint(plan, options, predictors, result.provenance));
+  if (options.shard) {
+    run_shard(plan, preparer, predictors, pass, options, result);
+  } else {
+    std::vector<ScoredSet> sets = run_pass(plan, preparer, predictors, pass, result);
+    if (dump) std::ranges::copy(dump->publish(), std::back_inserter(result.notes));
+    conclude(result, std::move(sets), plan, options);
+  }
+  // Only now, so that a misspelt metric does not cost the predictions.
+  if (store && result.failures.empty()) store->finish();
+}
+
+}  // namespace twinrun
