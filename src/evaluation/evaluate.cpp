@@ -73,7 +73,7 @@ void evaluate(const Plan& plan, const Preparer& preparer, std::vector<Predictor>
     if (dump) std::ranges::copy(dump->publish(), std::back_inserter(result.notes));
     conclude(result, std::move(sets), plan, options);
   }
-  // Only now, so that a misspelt metric does not cost the predictions.
+  // The store is marked as finished only after scoring, so that a run that fails on a misspelt metric can be resumed.
   if (store && result.failures.empty()) store->finish();
 }
 

@@ -1,4 +1,4 @@
-// --dump-inputs: what the models really get.
+// Implements --dump-inputs, which shows the tensors that the models receive after preprocessing.
 #pragma once
 
 #include "store/staged_folder.h"
@@ -6,15 +6,16 @@
 
 namespace twinrun {
 
+// An InputDump saves the inputs of each back end's first runs as .npz files.
 class InputDump {
  public:
   static constexpr size_t most_samples = 8;
 
   InputDump(const fs::path& folder, std::vector<std::string> backends);
 
-  // Each back end may call it from a thread of its own.
+  // Calls for different back ends may come from different threads.
   void add(size_t backend, const Tensors& inputs);
-  // Returns a line about each back end's first inputs.
+  // Moves the files into place, and returns a line that describes each back end's first inputs.
   std::vector<std::string> publish();
 
  private:

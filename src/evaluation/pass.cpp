@@ -13,7 +13,8 @@
 namespace twinrun {
 namespace {
 
-// Bad input is bad for all back ends, and without the first there is nothing to compare with.
+// An input error affects all back ends, and the first back end is the one that the others are compared with, so both
+// kinds of failure end the run.
 void keep_or_throw(const Error& error, size_t backend, const std::string& label, std::vector<Failure>& failures) {
   if (backend == 0 || error.failure().kind == ErrorKind::input) throw error;
   failures.push_back(error.failure());
@@ -32,6 +33,7 @@ std::vector<EvaluatedBackend> evaluated_backends(const std::vector<Predictor>& p
   return backends;
 }
 
+// A Pass feeds the samples to all predictors, chunk by chunk, and hands on their predictions.
 class Pass {
  public:
   // With a writer, the predictions go there and are not scored.
@@ -75,7 +77,7 @@ class Pass {
  private:
   ArrayFastPaths fast_paths(size_t chunk) const {
     if (plan_.dataset.arrays.empty()) return {};
-    // Joining depends on the clock, so it must leave every batch as it is.
+    // Which chunks are joined depends on timing, so joining is allowed only if it cannot change any batch.
     const auto fills_batches = [&](const Predictor& each) { return chunk % each.batcher().samples_in_batch() == 0; };
     if (!std::ranges::all_of(predictors_, fills_batches)) return {};
     const auto passes_on = [&](const Predictor& each) {
@@ -84,11 +86,12 @@ class Pass {
              each.batcher().takes_as_stored(plan_.dataset.arrays.front());
     };
     const bool may_map = options_.dump == nullptr && std::ranges::all_of(predictors_, passes_on);
-    // The last chunk may need padding, which is a copy.
+    // Only whole chunks are mapped. A shorter last chunk may need padding, which would read it in this process.
     return {.join = true, .map_unit = may_map ? chunk : 0};
   }
 
-  // A worker that reads a file dies if that is cut short, which is not the runtime's fault.
+  // A worker crashes if a file that it has mapped is truncated. This check keeps the runtime from being blamed for
+  // that.
   void check_data_is_unchanged() const {
     if (!plan_.dataset.arrays.empty() && stamp_of(plan_.recipe.data) != data_stamp_)
       fail_input("{} changed while it was being read. Run it again once the file is written",
@@ -168,7 +171,7 @@ class Pass {
 
 std::vector<Predictor> load_predictors(const Plan& plan, const std::vector<ModelOnBackend>& sides,
                                        const Settings& settings, std::vector<Failure>& failures) {
-  // Pictures keep the other cores busy.
+  // A single runtime may take all cores only for arrays. With pictures, decoding needs the other cores.
   const bool is_alone = sides.size() == 1 && !plan.dataset.arrays.empty();
   std::vector<std::future<std::shared_ptr<Runner>>> loading;
   for (const ModelOnBackend& side : sides)
@@ -208,14 +211,14 @@ std::vector<ScoredSet> run_pass(const Plan& plan, const Preparer& preparer, std:
 }
 
 void run_shard(const Plan& plan, const Preparer& preparer, std::vector<Predictor>& predictors, PassOptions options,
-               const EvalOptions& job, EvalResult& result) {
+               const EvalOptions& eval_options, EvalResult& result) {
   if (!result.failures.empty()) throw Error(result.failures.front());
-  // Whole chunks, so that each sample has the same batch around it as in one run.
+  // Shards get whole chunks, so that each sample is in the same batch as in a run without shards.
   const size_t chunk = chunk_size(plan.dataset, predictors);
-  std::erase_if(options.samples, [&](size_t index) { return !is_dealt_to(job.shard, index / chunk); });
+  std::erase_if(options.samples, [&](size_t index) { return !is_dealt_to(eval_options.shard, index / chunk); });
   ShardWriter writer;
   Pass(plan, predictors, options, result, &writer).run(preparer);
-  writer.finish(result, plan, job, evaluated_backends(predictors), chunk);
+  writer.finish(result, plan, eval_options, evaluated_backends(predictors), chunk);
 }
 
 }  // namespace twinrun

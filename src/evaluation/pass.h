@@ -7,7 +7,8 @@
 
 namespace twinrun {
 
-// Loads them all at once. A later back end that fails is put into `failures`; the first one's failure is thrown.
+// Loads the models in parallel. A failure of the first back end is thrown, and that of a later one is added to
+// `failures`.
 std::vector<Predictor> load_predictors(const Plan& plan, const std::vector<ModelOnBackend>& sides,
                                        const Settings& settings, std::vector<Failure>& failures);
 
@@ -18,12 +19,13 @@ struct PassOptions {
   Progress progress;
 };
 
-// Fills in all of the result that the pass itself decides, and returns the scores of the back ends that answered.
+// Fills in the result's counts, runs and notes, and returns the scores of the back ends that did not fail.
 std::vector<ScoredSet> run_pass(const Plan& plan, const Preparer& preparer, std::vector<Predictor>& predictors,
                                 const PassOptions& options, EvalResult& result);
 
-// The same pass, over the part of the samples that is dealt to the shard of `job`. It throws if any back end fails.
+// Runs the pass over the samples that belong to the shard of `eval_options`, and saves the predictions in the result
+// instead of scoring them. Throws if any back end fails.
 void run_shard(const Plan& plan, const Preparer& preparer, std::vector<Predictor>& predictors, PassOptions options,
-               const EvalOptions& job, EvalResult& result);
+               const EvalOptions& eval_options, EvalResult& result);
 
 }  // namespace twinrun

@@ -54,7 +54,7 @@ EvalOptions options_from(const Json& json) {
           .settings = {.seed = json.at("seed")}};
 }
 
-// By content, so that a copy on another machine has the same.
+// The digest depends on contents alone, so that a copy of the dataset on another machine has the same one.
 std::string dataset_digest(const Plan& plan) {
   std::string text;
   for (const FileHash& file : hash_files(plan.files)) text += file.sha256;
@@ -105,18 +105,19 @@ void ShardWriter::finish(EvalResult& result, const Plan& plan, const EvalOptions
                 {"options", json_of(options)},
                 {"dataset", dataset_digest(plan)},
                 {"backends", Json::array()}};
-  Json alike = {result.provenance.version, saved, chunk, options.backends};
-  // Every shard would read all pictures, so they count by their sizes.
+  Json fingerprinted = {result.provenance.version, saved, chunk, options.backends};
+  // Pictures enter the fingerprint by their sizes, because hashing them would make every shard read all of them.
   std::error_code absent;
-  if (!plan.dataset.arrays.empty()) alike.push_back(content_stamp(plan.recipe.data));
-  for (const Item& item : plan.dataset.items) alike.push_back(fs::file_size(plan.recipe.data / item.name, absent));
-  for (const FileHash& file : result.provenance.files) alike.push_back(file.sha256);
+  if (!plan.dataset.arrays.empty()) fingerprinted.push_back(content_stamp(plan.recipe.data));
+  for (const Item& item : plan.dataset.items)
+    fingerprinted.push_back(fs::file_size(plan.recipe.data / item.name, absent));
+  for (const FileHash& file : result.provenance.files) fingerprinted.push_back(file.sha256);
   for (const auto& [report, note] : backends) {
     saved["backends"].push_back({{"report", json_of(report)}, {"note", note}});
-    alike.push_back({report.name, report.version, report.device, json_of(report)["precision"]});
+    fingerprinted.push_back({report.name, report.version, report.device, json_of(report)["precision"]});
   }
   result.shard = options.shard;
-  result.shard->fingerprint = sha256_of_text(dump_json(alike));
+  result.shard->fingerprint = sha256_of_text(dump_json(fingerprinted));
   result.saved = dump_json(saved);
   result.saved.insert(result.saved.size() - 1, fmt::format(",\"samples\":[{}]", samples_));
 }

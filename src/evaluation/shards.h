@@ -1,4 +1,5 @@
-// A shard of eval saves its predictions, and scores none. Scoring them all in order gives what one run gives.
+// Splits eval into shards, which save their predictions without scoring them. Merging scores all predictions in order,
+// and so gives the same result as a single run.
 #pragma once
 
 #include "core/json.h"
@@ -6,6 +7,7 @@
 
 namespace twinrun {
 
+// A ShardWriter collects one shard's predictions as JSON.
 class ShardWriter {
  public:
   void add(size_t index, const std::vector<Prediction>& predictions);
@@ -18,7 +20,7 @@ class ShardWriter {
   std::string samples_;  // The items of a JSON list.
 };
 
-// The saved results of all shards of one run. The labels are read again, from where the shards read them.
+// Merges the saved results of all shards of one run. The labels are read again, from the paths that the shards used.
 EvalResult merge_eval(const std::vector<Json>& shards);
 
 }  // namespace twinrun

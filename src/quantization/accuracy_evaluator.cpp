@@ -35,7 +35,8 @@ AccuracyEvaluator::AccuracyEvaluator(const Plan& plan, const Preparer& preparer,
   split();
 }
 
-// Classification is the task that data gets when nothing is said, so the outputs have to bear it out.
+// A dataset's task defaults to classification, so the model may not be a classifier at all. Unless the configuration
+// sets the task or the decoding, this checks that the output looks like class scores or a class index.
 bool AccuracyEvaluator::suits_task_metric() {
   const Recipe& recipe = plan_.recipe;
   if (recipe.task || plan_.dataset.task != Task::classification || decode_ || !recipe.decoding.output.empty())
@@ -126,11 +127,12 @@ Outcome AccuracyEvaluator::outcome(const Scorer& after, const Subset& subset, si
 
 void AccuracyEvaluator::split() {
   constexpr size_t fewest_to_split = 20;
+  constexpr size_t held_out_one_in = 4;
   std::vector<size_t> places(samples_.size());
   std::iota(places.begin(), places.end(), 0);
   Random random(seed_);
   for (size_t i = places.size(); i > 1; --i) std::swap(places[i - 1], places[random.next() % i]);
-  if (places.size() >= fewest_to_split) places.resize(places.size() - places.size() / 4);
+  if (places.size() >= fewest_to_split) places.resize(places.size() - places.size() / held_out_one_in);
   search_subset_.resize(samples_.size());
   for (const size_t place : places) {
     search_subset_[place] = 1;

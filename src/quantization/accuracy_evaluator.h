@@ -1,4 +1,4 @@
-// The dataset of a quantization: which samples serve what, and how a model scores on them.
+// Scores the float model and its converted variants on a dataset.
 #pragma once
 
 #include "evaluation/preprocess/feeds.h"
@@ -11,30 +11,32 @@ namespace twinrun {
 inline constexpr const char* cosine_metric = "cosine";
 inline constexpr const char* agreement_metric = "agreement";
 
-// It holds on to the plan, the preparer and the feeder.
+// An AccuracyEvaluator scores models by one metric, and splits the samples into those that guide the search and those
+// that are held out. The plan, the preparer and the feeder must outlive it.
 class AccuracyEvaluator {
  public:
-  // A one for each sample that was scored and belongs to the part.
+  // One weight for each sample that could be read: 1 if it belongs to the subset, and 0 if not.
   using Subset = std::vector<uint32_t>;
 
-  // Scores the float model. An empty metric is the task's usual one.
+  // Scores the float model, which `runner` runs. An empty `metric` selects the task's default.
   AccuracyEvaluator(const Plan& plan, const Preparer& preparer, const Feeder& feeder, std::shared_ptr<Runner> runner,
                     std::string metric, const Settings& settings);
 
   const std::string& metric() const { return metric_; }
-  // Why a gate would show nothing; empty if it would.
+  // Why a gate on this metric would prove nothing. It is empty if a gate is meaningful.
   const std::string& inconclusive_reason() const { return inconclusive_reason_; }
   const std::vector<std::string>& notes() const { return notes_; }
-  // Shuffled, and without those that are held out.
+  // The dataset indices of the samples that guide the search, in shuffled order.
   const std::vector<size_t>& search_samples() const { return search_samples_; }
   const Subset& search_subset() const { return search_subset_; }
   Subset held_out_subset() const;
   Subset all() const;
 
-  // The metric alone, for any part.
+  // These scorers give only the chosen metric, and take a Subset as their weights.
   const Scorer& float_scorer() const { return float_scorer_; }
   Scorer score(const std::shared_ptr<Runner>& runner);
-  // Against the float model, with an interval from so many draws.
+  // Compares `after` with the float model on the subset. The drop's confidence interval comes from `draws` bootstrap
+  // draws.
   Outcome outcome(const Scorer& after, const Subset& subset, size_t draws) const;
 
  private:
@@ -51,7 +53,7 @@ class AccuracyEvaluator {
   Progress progress_;
   uint64_t seed_;
   std::shared_ptr<const PythonFunction> decode_;
-  std::vector<size_t> samples_;  // After the first pass, those that could be read.
+  std::vector<size_t> samples_;  // Once the float model is scored, only those that could be read.
   std::vector<size_t> search_samples_;
   Subset search_subset_;
   std::vector<Tensor> float_predictions_;  // Only for the metric "agreement".

@@ -18,7 +18,8 @@ constexpr double default_percentile = 99.99;
 // The methods and the weights' bits are compared on this many bytes of inputs.
 constexpr size_t method_choice_input_bytes = size_t{20} << 20;
 
-// For fp16, for TensorRT, and for a file of statistics that serves any levels.
+// Every float32 activation needs a range for fp16, for TensorRT's cache, and for a statistics file, which must serve
+// any later choice of levels.
 std::set<std::string> all_activations(const graph::Model& model) {
   std::set<std::string> names = graph::quantized_tensors(model, {std::vector(model.nodes().size(), Precision::int8)});
   for (const std::string& tensor : graph::inner_tensors(model)) {
@@ -114,7 +115,7 @@ Calibration Calibrator::calibration_by(CalibrationMethod method, int weight_bits
   for (const auto& [name, histogram] : histograms_) {
     const auto [min, max] = histogram.extremes();
     const auto [low, high] = range_by(method, histogram, options_.percentile.value_or(default_percentile));
-    // As the file of statistics holds them, so that it gives the same model.
+    // The range is rounded to float32 as in the statistics file, so that reading that file back gives the same model.
     calibration.ranges[name] = {static_cast<float>(low), static_cast<float>(high), min, max};
   }
   return calibration;

@@ -44,7 +44,7 @@ graph::Range range_of(const Setting& entry) {
   return range;
 }
 
-// A node by its name, or all nodes of a PyTorch module.
+// The entry's key names either one node or a PyTorch module, which stands for all of its nodes.
 std::vector<size_t> nodes_named(const Setting& entry, const graph::Model& model) {
   const std::vector<graph::Node>& nodes = model.nodes();
   const auto exact = std::ranges::find(nodes, entry.key(), &graph::Node::name);
@@ -119,7 +119,7 @@ LevelChoices read_levels(const fs::path& path, const graph::Model& model) {
           "cannot be int8 by itself: only convolutions and matrix products with stored weights can, and the nodes "
           "between them follow");
   }
-  // The narrower name wins, wherever it stands.
+  // Larger groups are applied first, so that the more specific name wins wherever it stands in the file.
   std::ranges::stable_sort(groups, std::greater(), [](const auto& group) { return group.first.size(); });
   for (const auto& [nodes, level] : groups) {
     for (const size_t node : nodes) choices.by_node[node] = level;
@@ -137,7 +137,7 @@ void write_levels(const fs::path& path, const LevelChoices& choices, const graph
 }
 
 void write_tensorrt_cache(const fs::path& path, const Calibration& calibration) {
-  // TensorRT holds the name of the algorithm against the calibrator that reads the file, and this one is its default.
+  // TensorRT checks the algorithm's name against the calibrator that reads the file, so this names its default one.
   std::string text = "TRT-100000-EntropyCalibration2\n";
   for (const auto& [name, range] : calibration.ranges) {
     const double peak = std::max(-range.low, range.high);

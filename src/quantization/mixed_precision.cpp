@@ -18,7 +18,8 @@ MixedPrecisionModel prepare_mixed_precision(const ModelOnBackend& side, const Le
     fail_input(
         "{} is quantized already. Give the float model that it was made from; eval and bench take this one as it is",
         side.model.string());
-  // Through a file, so that folded weights stay on disk like the others. An open file outlives its folder.
+  // The prepared model is saved and loaded again, so that its folded weights stay on disk like the others. The loaded
+  // model keeps the file open, so it remains readable after the scratch folder is removed.
   const Scratch scratch;
   graph::prepare_for_quantization(flat).save(scratch.path() / "model.onnx");
   MixedPrecisionModel mixed{.side = side.with(graph::Model::load(scratch.path() / "model.onnx")),

@@ -1,4 +1,4 @@
-// From the user's files to a level for every node, and to the lowered model.
+// Assigns a precision to every node from the levels and statistics, and builds the converted model.
 #pragma once
 
 #include "execution/runner.h"
@@ -8,39 +8,43 @@
 
 namespace twinrun {
 
-// The nodes that can be set to `usual` one by one: layers for int8, and whatever rounds for fp16.
+// The nodes whose precision can be chosen one by one. For fp16 these are the nodes that round their results; otherwise
+// they are the weighted layers.
 std::vector<size_t> convertible_nodes(const graph::Model& model, Precision default_level);
 
-// A model, and all that says how it is lowered.
+// A float model together with everything that decides how it is converted to int8 or fp16.
 struct MixedPrecisionModel {
-  ModelOnBackend side;  // With a graph that is ready to be lowered.
+  ModelOnBackend side;  // Its graph has been through prepare_for_quantization().
   LevelChoices choices;
   Calibration calibration;
   bool symmetric = false;
 
-  // `choices.usual` is set. Nodes that would leave fp16's range stay fp32, unless they are named.
+  // `choices.default_level` must be set. A node that would leave fp16's range stays in fp32, unless the levels name it.
   graph::PrecisionPlan precision_plan(const Reverted& reverted = {}) const;
   graph::Model model(const Reverted& reverted = {}) const;
   bool converts_any() const;
 };
 
-// Throws if the side's model is quantized already.
+// Prepares the side's graph for conversion, and reads the files. Throws if the model is quantized already.
 MixedPrecisionModel prepare_mixed_precision(const ModelOnBackend& side, const LevelFiles& files);
 
 // Throws if a range is missing, and notes if the statistics were taken on another file.
 void check_statistics(const Calibration& calibration, const ModelOnBackend& side, const std::set<std::string>& needed,
                       std::vector<std::string>& notes);
 
+// Whether a statistics or levels file was given. Throws if --symmetric was given without one.
 bool has_level_files(const LevelFiles& files);
 
-// Lowers models as the files say, each once. It holds on to both arguments.
+// A ModelConverter converts models as the levels and statistics files say, and converts each model file only once. The
+// constructor's arguments must outlive it.
 class ModelConverter {
  public:
   ModelConverter(const LevelFiles& files, std::vector<std::string>& notes) : files_(files), notes_(notes) {}
 
-  // Its label ends in " int8" or " fp16". Nothing unless the side runs an ONNX model.
+  // Returns the converted model on the same back end, with " int8" or " fp16" added to its label. Returns nothing if
+  // the side does not run an ONNX model.
   std::optional<ModelOnBackend> convert(const ModelOnBackend& side);
-  // Throws if no side could be lowered.
+  // Throws if no model has been converted.
   void require_any_converted() const;
 
  private:

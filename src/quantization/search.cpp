@@ -6,7 +6,7 @@ namespace twinrun {
 
 std::optional<Reverted> fewest_to_revert(const std::vector<size_t>& ranked, size_t most,
                                          const std::function<bool(const Reverted&)>& is_enough) {
-  // Each try is a pass over the data.
+  // Each attempt to remove a layer costs a pass over the data, so their number is limited.
   constexpr size_t most_taken_out = 6;
   const auto first = [&](size_t count) {
     return Reverted(ranked.begin(), ranked.begin() + static_cast<ptrdiff_t>(count));
@@ -20,7 +20,7 @@ std::optional<Reverted> fewest_to_revert(const std::vector<size_t>& ranked, size
     (is_enough(first(middle)) ? enough : too_few) = middle;
   }
   Reverted reverted = first(enough);
-  // The last one is known to be needed.
+  // The bisection has shown that the last layer of the prefix is needed.
   for (size_t tries = 1; tries < enough && tries <= most_taken_out; ++tries) {
     const size_t place = enough - 1 - tries;
     reverted.erase(ranked[place]);

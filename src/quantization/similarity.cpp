@@ -19,7 +19,8 @@ void Similarity::add(const std::vector<size_t>& samples, const Tensors& before, 
     if (runs_ == 0) first_values_.push_back(difference.reference_min);
     is_informative_ = is_informative_ || varies || difference.reference_min != first_values_[i];
     squares_[i] += difference.reference_squares / count;
-    // Bytes are pixels, and wider integers are indices, where a near miss is a miss.
+    // Bytes are taken for pixels. Wider integers are taken for indices, which must be equal, since a close index is
+    // still a wrong one.
     const bool is_exact = ours.dtype() == DType::boolean || (!is_float(ours.dtype()) && item_size(ours.dtype()) > 1);
     if (!fits || difference.nonfinite_unequal > 0) {
       run.similarity = 0;
@@ -49,7 +50,8 @@ Scorer Similarity::scorer() const {
   std::vector<std::array<double, 2>> counts;
   for (const auto& [index, sample] : samples_) {
     double similarity = sample.similarity;
-    // For small errors, the mean of this over the samples is the cosine across them.
+    // For small errors, the mean of this term over the samples equals the cosine of the output taken across all
+    // samples.
     for (const auto& [output, error] : sample.errors) {
       if (error > 0)
         similarity =

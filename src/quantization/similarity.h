@@ -9,26 +9,28 @@
 
 namespace twinrun {
 
+// Similarity accumulates, for each sample, how close a changed model's outputs are to the float model's.
 class Similarity {
  public:
-  // The outputs of one run, which held those samples.
+  // Adds one run, whose batch held `samples`. `before` are the float model's outputs, and `after` the changed model's.
   void add(const std::vector<size_t>& samples, const Tensors& before, const Tensors& after);
 
-  // Ascending, as the scorer has them.
+  // The samples that were added, in ascending order, which is also the order of the scorer's weights.
   std::vector<size_t> samples() const;
-  // False if no float model's output ever changes, within a run or between runs.
+  // False if every output of the float model is one constant, in all elements and all runs.
   bool is_informative() const { return is_informative_; }
   Scorer scorer() const;
 
  private:
   struct Sample {
-    double similarity = 1;
-    // By output, the mean squared error of those that have no direction of their own.
+    double similarity = 1;  // The lowest among the outputs.
+    // The mean squared error of each output that is constant within the run, such as a scalar, where a cosine would say
+    // nothing.
     std::map<size_t, double> errors;
   };
 
   std::map<size_t, Sample> samples_;
-  std::vector<double> squares_;  // By output, its mean square in each run, summed.
+  std::vector<double> squares_;  // For each output, the sum over the runs of its mean square.
   std::vector<double> first_values_;
   size_t runs_ = 0;
   bool is_informative_ = false;

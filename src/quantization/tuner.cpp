@@ -16,7 +16,8 @@ Tuner::Tuner(const MixedPrecisionModel& mixed, ModelOnBackend fast_side, Accurac
       timed_inputs_(std::move(timed_inputs)),
       progress_(std::move(progress)) {}
 
-// A CPU hides fp16's rounding, so there the worse of two counts: the model as it runs, and with that rounding put back.
+// CPU runtimes compute fp16 nodes in fp32, which hides fp16's rounding. On a CPU the model is therefore also scored
+// with that rounding simulated, and the worse score counts.
 Scorer Tuner::score(const std::shared_ptr<Runner>& runner, graph::PrecisionPlan precision_plan) {
   Scorer real = evaluator_.score(runner);
   const std::string& device = runner->info().device;
@@ -38,8 +39,8 @@ const Scorer& Tuner::scorer_of(const Reverted& reverted) {
   step.value = scorer.values(evaluator_.search_subset()).front();
   step.drop = drop(reverted, evaluator_.search_subset());
   step.drop_on_all = drop(reverted, evaluator_.all());
-  step.latency_ms =
-      1000 * median(runner->time(timed_inputs_, {.most_runs = 500, .most_s = 0.2, .settle_s = 0.02}).runs_s);
+  constexpr TimingRequest quick_timing = {.most_runs = 500, .most_s = 0.2, .settle_s = 0.02};
+  step.latency_ms = 1000 * median(runner->time(timed_inputs_, quick_timing).runs_s);
   return scorer;
 }
 
@@ -63,7 +64,7 @@ std::vector<size_t> Tuner::rank(const OutputErrorMeter& meter) {
     alone.levels[node] = whole.levels[node];
     return meter.error_of(graph::apply_precision_plan(model, alone, mixed_.calibration.ranges));
   };
-  // Two at a time: loading a model keeps only one core busy.
+  // Two layers are measured at a time, because loading a model keeps only one core busy.
   for (size_t i = 0; i < ranked.size(); i += 2) {
     report_progress(progress_, "Ranking layers", i, ranked.size());
     auto second =
@@ -77,13 +78,13 @@ std::vector<size_t> Tuner::rank(const OutputErrorMeter& meter) {
 
 std::optional<Reverted> Tuner::search(double max_drop, const std::function<OutputErrorMeter()>& make_meter) {
   const auto holds = [&](const Reverted& reverted, Weights subset) {
-    return drop(reverted, subset) <= max_drop + 1e-12;
+    return drop(reverted, subset) <= max_drop + gate_slack;
   };
   std::optional<std::vector<size_t>> ranked;
   const auto search_on = [&](const AccuracyEvaluator::Subset& subset) -> std::optional<Reverted> {
     if (holds({}, subset)) return Reverted{};
     if (!ranked) ranked = rank(make_meter());
-    // Something has to stay lowered, unless the user's own choices do.
+    // At least one layer must stay converted. If the user's levels already keep one, all ranked layers may be reverted.
     const bool has_own = std::ranges::any_of(
         convertible_nodes(mixed_.side.onnx(), mixed_.choices.default_level.value()), [&](size_t node) {
           return mixed_.choices.by_node.contains(node) && mixed_.choices.by_node.at(node) != Precision::fp32;

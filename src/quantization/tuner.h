@@ -1,4 +1,4 @@
-// Tries a model with some of its layers back in float, and finds how few of them the gate needs.
+// Accuracy-driven tuning: finds how few layers must be reverted to fp32 for the accuracy gate to hold.
 #pragma once
 
 #include "quantization/accuracy_evaluator.h"
@@ -9,23 +9,26 @@
 
 namespace twinrun {
 
-// It holds on to the subject and the study.
+// A Tuner ranks the layers by sensitivity, and measures the model with different sets of them reverted. The model and
+// the evaluator must outlive it.
 class Tuner {
  public:
-  // `watcher` is the subject on ONNX Runtime.
+  // `fast_side` is the same graph as `mixed`, on a back end that loads models quickly.
   Tuner(const MixedPrecisionModel& mixed, ModelOnBackend fast_side, AccuracyEvaluator& evaluator, Tensors timed_inputs,
         Progress progress);
 
-  // Each choice is measured once, and adds a step.
+  // Each set of reverted layers is measured only once, which adds an entry to steps().
   const Scorer& scorer_of(const Reverted& reverted);
   double drop(const Reverted& reverted, Weights subset);
 
-  // Nothing if only the float model holds the gate. `make_probe` is called only if layers have to be ranked.
+  // Returns nothing if the gate holds only when every layer is reverted. `make_meter` is called only if the layers have
+  // to be ranked.
   std::optional<Reverted> search(double max_drop, const std::function<OutputErrorMeter()>& make_meter);
-  // Whether the held-out samples came to steer the search.
+  // Whether the search had to be repeated on all samples, so that the held-out ones are not an independent test.
   bool used_all_samples() const { return used_all_samples_; }
 
   const std::vector<QuantizeStep>& steps() const { return steps_; }
+  // For each node that was ranked, the output error when that node alone is converted.
   const std::map<size_t, double>& sensitivities() const { return sensitivities_; }
 
  private:

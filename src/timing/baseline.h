@@ -1,4 +1,4 @@
-// The gate on an earlier result.
+// Checks a benchmark for slowdowns against an earlier result.
 #pragma once
 
 #include "core/file.h"
@@ -6,11 +6,12 @@
 
 namespace twinrun {
 
+// A Baseline holds the times that an earlier `twinrun bench --json` wrote.
 class Baseline {
  public:
   explicit Baseline(const fs::path& path);
 
-  // Throws unless it has an entry of the same name that was measured alike.
+  // Throws unless the baseline has an entry with the same name, input shapes and number of runs in flight.
   void require(const BenchEntry& entry) const;
   // Adds a gate for each entry, and brings the verdict up to date.
   void judge(BenchResult& result, double max_slowdown) const;

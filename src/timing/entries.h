@@ -1,4 +1,5 @@
-// What bench times: models, times back ends, times the sizes of the sweeps; and on what inputs.
+// Lists what bench times, which is every combination of model, back end, batch size and thread count, and provides the
+// inputs.
 #pragma once
 
 #include "evaluation/dataset/plan.h"
@@ -7,6 +8,7 @@
 
 namespace twinrun {
 
+// One combination to time. It becomes one entry of the result.
 struct BenchCandidate {
   std::string name;
   fs::path model;
@@ -20,11 +22,11 @@ std::vector<BenchCandidate> list_candidates(const BenchOptions& options, const P
 // Each candidate at each batch size and number of threads that the options ask for.
 std::vector<BenchCandidate> with_sweeps(const std::vector<BenchCandidate>& pairs, const BenchOptions& options);
 
-// The first few samples. The first of them is timed, and all serve to check that entries agree.
+// Returns the first few samples. Only the first is timed; all are used to check that the entries agree.
 std::vector<Tensors> bench_samples(const BenchOptions& options, const Plan* plan,
                                    const std::vector<Signature>& signatures, std::vector<std::string>& notes);
 
-// With its rows repeated or cut to that many, on each input whose first axis is free.
+// Repeats or cuts the rows of each input whose first axis is dynamic, so that it has `batch` rows.
 Tensors with_batch(const Tensors& inputs, const std::optional<Signature>& signature, size_t batch);
 
 }  // namespace twinrun

@@ -10,7 +10,8 @@
 namespace twinrun {
 namespace {
 
-// Runtimes name a kernel after a node or a tensor, with more behind.
+// Runtimes name a kernel after a node or a tensor and append suffixes, so these are stripped one by one until a name
+// matches.
 std::optional<size_t> node_named(const graph::Model& model, const std::map<std::string, size_t>& nodes,
                                  std::string name) {
   if (name.starts_with("fused ")) name.erase(0, 6);
@@ -22,10 +23,12 @@ std::optional<size_t> node_named(const graph::Model& model, const std::map<std::
   return std::nullopt;
 }
 
-// A fused kernel may be named after its last node, and its time belongs to the product at its start.
+// A fused kernel may be named after its last node, but its time belongs to the convolution or matrix product at its
+// start.
 size_t matmul_or_conv_before(const graph::Model& model, size_t node) {
+  constexpr int longest_fusion = 6;
   std::optional<size_t> at = node;
-  for (int steps = 0; at && steps < 6; ++steps) {
+  for (int steps = 0; at && steps < longest_fusion; ++steps) {
     const graph::Node& seen = model.nodes()[*at];
     if (graph::is_matmul_or_conv(seen)) return *at;
     const auto input = std::ranges::find_if(seen.reads, [&](const auto& read) { return !model.is_constant(read); });
@@ -55,7 +58,8 @@ std::vector<LayerCost> layer_costs(const ModelOnBackend& side, const Tensors& in
     LayerCost cost{.node = layer.name, .description = layer.name + ": " + layer.kernel};
     if (named.graph) {
       auto node = layer.kernel.starts_with("Reorder") ? std::nullopt : node_named(*named.graph, nodes, layer.name);
-      // OpenVINO makes up a name for a Conv with a folded batch norm, and lists what is fused with it next.
+      // OpenVINO invents a name for a Conv with a folded batch norm. The next entry, which has no time, is a node that
+      // was fused into it and so identifies it.
       const bool has_fused =
           i + 1 < layers.size() && layers[i + 1].seconds == 0 && is_matmul_or_conv_kernel(layer.kernel);
       if (!node && has_fused) node = node_named(*named.graph, nodes, layers[i + 1].name);

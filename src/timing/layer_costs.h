@@ -1,3 +1,4 @@
+// Attributes the times of a runtime's profile to the nodes of the model.
 #pragma once
 
 #include "execution/runner.h"
@@ -5,7 +6,8 @@
 
 namespace twinrun {
 
-// The runtime's own profile under the model's node names, the slowest first. The side's back end can profile.
+// Profiles the model, and returns the time of each node, the slowest first. The side's back end must be able to
+// profile.
 std::vector<LayerCost> layer_costs(const ModelOnBackend& side, const Tensors& inputs, size_t runs);
 
 }  // namespace twinrun

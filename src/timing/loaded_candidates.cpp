@@ -8,7 +8,7 @@
 #include "core/fail.h"
 #include "core/progress.h"
 #include "core/text.h"
-#include "metrics/timing.h"
+#include "metrics/bootstrap.h"
 #include "timing/layer_costs.h"
 
 namespace twinrun {
@@ -26,8 +26,9 @@ ModelOnBackend timed_side(const BenchCandidate& candidate, const BenchOptions& o
 }
 
 void summarize_times(LoadedCandidate& loaded) {
-  // So many runs lie beyond a percentile before it is given.
+  // A percentile is reported only if at least this many runs lie beyond it.
   constexpr double fewest_beyond = 5;
+  // An entry is marked as noisy if the relative margin of its median is wider than this.
   constexpr double widest_margin = 0.03;
   BenchEntry& entry = loaded.entry;
   const Measurements& measurements = loaded.measurements;
@@ -136,10 +137,13 @@ void profile_layers(LoadedCandidate& loaded, BenchResult& result) {
   const ModelOnBackend& side = loaded.runner->side();
   if (!side.backend->capabilities().profiles)
     return result.notes.push_back(loaded.entry.name + " gives no time for each layer; onnxruntime and openvino do.");
+  // The profile covers about one second of runs, within these bounds.
+  constexpr double fewest_runs = 3;
+  constexpr double most_runs = 100;
   const double runs_in_a_second = 1000 / loaded.entry.latency_ms.median.value;
   try {
-    loaded.entry.layers =
-        layer_costs(side, loaded.samples.front(), static_cast<size_t>(std::clamp(runs_in_a_second, 3.0, 100.0)));
+    loaded.entry.layers = layer_costs(side, loaded.samples.front(),
+                                      static_cast<size_t>(std::clamp(runs_in_a_second, fewest_runs, most_runs)));
   } catch (const Error& error) {
     record_bench_failure(error.failure(), loaded.entry.name, result);
   }

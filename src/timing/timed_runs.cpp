@@ -13,8 +13,11 @@ constexpr double block_s = 0.1;
 constexpr size_t most_runs_in_block = 1000;
 constexpr size_t fewest_rounds = 10;
 constexpr size_t most_rounds = 200;
-// The threads of the racer before spin for a while, and the caches are its own.
+// The pause before a block. The previous model's threads keep spinning for a while, and the caches still hold its data.
 constexpr double settle_s = 0.03;
+// A fixed number of iterations is split into blocks of about this length at most, so that none hits the timeout.
+constexpr double longest_block_s = 5;
+constexpr double default_warmup_s = 0.3;
 
 class InterleavedTimer {
  public:
@@ -34,9 +37,11 @@ class InterleavedTimer {
   }
 
  private:
-  // Each block starts cold, so there are few: a lone racer needs only so many that none runs into the timeout.
+  // The number of rounds for a fixed number of iterations. Each block starts with cold caches, so few are used: a
+  // single model gets only as many as the timeout requires.
   size_t fixed_rounds(size_t iterations) const {
-    const auto by_time = static_cast<size_t>(static_cast<double>(iterations) * std::ranges::max(usual_s_) / 5) + 1;
+    const auto by_time =
+        static_cast<size_t>(static_cast<double>(iterations) * std::ranges::max(usual_s_) / longest_block_s) + 1;
     const size_t by_interleaving =
         models_.size() == 1
             ? 1
@@ -44,7 +49,7 @@ class InterleavedTimer {
     return std::min(iterations, std::max(by_time, by_interleaving));
   }
 
-  // Into as many as an interval needs.
+  // Regroups the runs into as many blocks as a confidence interval needs.
   static void split_blocks(Measurements& measurements) {
     if (measurements.error) return;
     const std::vector<double> runs = measurements.runs_s();
@@ -76,7 +81,8 @@ class InterleavedTimer {
   void warm_up(size_t i) {
     usual_s_[i] = measurements_[i].first_run_s = time(i, {}).runs_s.front();
     if (options_.warmup == 0) return;
-    const TimingRequest usual = {.most_runs = 100 * most_runs_in_block, .most_s = 0.3, .in_flight = options_.in_flight};
+    const TimingRequest usual = {
+        .most_runs = 100 * most_runs_in_block, .most_s = default_warmup_s, .in_flight = options_.in_flight};
     usual_s_[i] = median(
         time(i, options_.warmup ? TimingRequest{.most_runs = *options_.warmup, .in_flight = options_.in_flight} : usual)
             .runs_s);
@@ -84,7 +90,8 @@ class InterleavedTimer {
 
   TimingRequest request_for(size_t i, size_t round, size_t rounds) const {
     TimingRequest request{.most_runs = most_runs_in_block, .most_s = block_s, .in_flight = options_.in_flight};
-    // The last runs of a block have the machine to themselves, so they must be few among many.
+    // The last runs of a block overlap with fewer others and so are faster. The block must be long enough that they do
+    // not matter.
     if (options_.in_flight > 1) request.most_s = std::max(2 * block_s, 8 * usual_s_[i]);
     if (options_.iterations)
       request = {.most_runs = (*options_.iterations + round) / rounds, .in_flight = options_.in_flight};
@@ -104,6 +111,7 @@ class InterleavedTimer {
   }
 
   bool is_done() const {
+    // A median is precise enough when its relative margin is no wider than this.
     constexpr double tight = 0.01;
     const auto is_tight = [](const Measurements& measurements) {
       return measurements.error ||
@@ -140,7 +148,8 @@ double Measurements::wall_s() const {
   return sum;
 }
 
-// Runs that follow each other share the machine's mood, so only blocks count as independent.
+// Consecutive runs are correlated through the machine's load and clock speed, so the interval treats only the blocks as
+// independent.
 Estimate Measurements::median_s() const {
   std::vector<double> medians;
   for (const Timing& block : blocks) medians.push_back(median(block.runs_s));
@@ -160,7 +169,7 @@ Estimate relative_speed(const Measurements& first, const Measurements& other) {
 }
 
 bool is_significant(const Estimate& speed) {
-  // Two processes with the same model differ by about this much for good, by where their memory happens to lie.
+  // Two processes that run the same model can differ persistently by about this factor, because of their memory layout.
   constexpr double least = 1.03;
   return speed.low > least || speed.high < 1 / least;
 }

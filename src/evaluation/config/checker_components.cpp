@@ -1,4 +1,4 @@
-// Accuracy Checker's preprocessing, postprocessing and metrics.
+// Reads the preprocessing, postprocessing and metrics of an Accuracy Checker configuration.
 #include <algorithm>
 
 #include <fmt/format.h>
@@ -29,7 +29,7 @@ CheckerKeys with_size(Sized& step, CheckerKeys keys) {
   return keys;
 }
 
-// For an option that is supported with its default alone.
+// A key for an option of which only one value is supported.
 Setting::Key only(const char* key, const char* value) {
   return {key, [value](const Setting& setting) { setting.choice({value}); }};
 }
@@ -63,7 +63,7 @@ Crop read_checker_crop(const Setting& component) {
 
 Pad read_padding(const Setting& component, const std::vector<Step>& before) {
   Pad pad;
-  // Without a size of its own, it pads to that of the last resize.
+  // Padding that gives no size pads to the size of the last resize.
   for (const Step& step : before) {
     if (const auto* resize = std::get_if<Resize>(&step))
       std::tie(pad.height, pad.width) = std::pair(resize->height, resize->width);
@@ -105,7 +105,7 @@ void read_box_step(Decoding& decoding, const Setting& component, const std::stri
     if (std::ranges::any_of(steps, is_geometric))
       component.fail("resizes the boxes after nms or clip_boxes, which is not supported. Put it first");
     const bool plain = type == "resize_prediction_boxes";
-    // The size of a faster_rcnn_postprocessing_resize has no effect there either.
+    // The size of a faster_rcnn_postprocessing_resize is ignored, as it is in Accuracy Checker.
     component.read(plain ? CheckerKeys{{"type"}, {"rescale"}, {"unpadding"}}
                          : CheckerKeys{{"type"}, {"rescale"}, {"size"}, {"dst_height"}, {"dst_width"}});
     decoding.normalized = !flag_in(component, "rescale");
@@ -114,7 +114,7 @@ void read_box_step(Decoding& decoding, const Setting& component, const std::stri
   }
 }
 
-// Together these three bring the labels to the model's input.
+// Reads one of the three steps that together bring a label map to the size of the model's input.
 void read_mask_step(Recipe& recipe, const Setting& component, const std::string& type) {
   if (type == "encode_segmentation_mask") {
     component.read({{"type"}, only("apply_to", "annotation")});
@@ -181,7 +181,8 @@ void read_checker_preprocessing(Recipe& recipe, const Setting& list) {
     if (type == "resize") {
       const Resize resize = read_checker_resize(component);
       steps.emplace_back(resize);
-      // Its OpenCV resize returns floats, so later steps no longer round.
+      // Accuracy Checker's OpenCV resize returns floats. An empty Normalize converts to float here too, so that later
+      // steps do not round.
       if (!resize.as_pillow) steps.emplace_back(Normalize{});
     } else if (type == "crop") {
       steps.emplace_back(read_checker_crop(component));
@@ -247,7 +248,7 @@ void read_checker_metrics(Recipe& recipe, const Setting& list) {
       keys.insert(keys.end(), {{"max_detections"}, {"threshold"}});
     } else {
       add_metric(recipe, component, shown, type == "mean_iou" ? "mIoU" : "pixel_accuracy");
-      keys.push_back({"use_argmax"});  // A label map is told from scores by its shape.
+      keys.push_back({"use_argmax"});  // Ignored: the output's shape tells a label map from scores.
     }
     component.read(keys);
   }

@@ -11,6 +11,7 @@
 namespace twinrun {
 namespace {
 
+// One combination of a model, a launcher and a dataset in the configuration.
 struct Entry {
   std::string name;
   std::string framework;
@@ -32,7 +33,8 @@ Framework framework_named(const std::string& name) {
   return frameworks.contains(name) ? frameworks.at(name) : Framework{};
 }
 
-// Entries differ in their preprocessing, since a conversion to OpenVINO's IR may have folded some into the model.
+// Picks the entry that --entry names, or else the one whose framework suits the model. The choice matters, because a
+// conversion to OpenVINO's IR may have folded some of the preprocessing into the model.
 Entry choose_entry(const Setting& root, const CheckerPaths& paths, Recipe& recipe) {
   std::vector<Entry> entries;
   std::vector<std::string> labels;
@@ -78,7 +80,8 @@ void read_adapter(Recipe& recipe, const Setting& adapter) {
                 .steps = std::vector<BoxStep>()};
   if (!adapter.is_map()) return;
   const auto take_output = [&](const Setting& value) { decoding.output = value.text(); };
-  // A softmax changes no ranking, and a label map is told from scores by its shape.
+  // do_softmax and make_argmax are ignored: a softmax changes no ranking, and the output's shape tells a label map from
+  // scores.
   const std::array<std::vector<Setting::Key>, 4> keys = {
       {{{"type"}, {"classification_output", take_output}, {"do_softmax"}},
        {{"type"}, {"make_argmax"}},
@@ -195,7 +198,7 @@ std::optional<Setting> definition_of(const Setting& dataset, const CheckerPaths&
 
 void read_dataset(Recipe& recipe, const Setting& dataset, const CheckerPaths& paths) {
   const std::optional<Setting> base = definition_of(dataset, paths);
-  // `annotation` and `dataset_meta` name caches of what the conversion gives.
+  // `annotation` and `dataset_meta` are ignored, since they only name cached results of the annotation conversion.
   const std::vector<Setting::Key> keys = {{"name"},
                                           {"data_source"},
                                           {"reader"},

@@ -1,4 +1,4 @@
-// Accuracy Checker's configurations. docs/accuracy-checker.md lists what is supported.
+// Reads Accuracy Checker's configurations. docs/accuracy-checker.md lists what is supported.
 #pragma once
 
 #include "evaluation/config/recipe.h"
@@ -9,7 +9,8 @@ namespace twinrun {
 // What Accuracy Checker takes on its command line.
 struct CheckerPaths {
   fs::path config;
-  fs::path definitions;  // Empty: dataset_definitions.yml, beside the configuration or above it.
+  // If empty, dataset_definitions.yml is looked for in the configuration's folder and above it.
+  fs::path definitions;
   fs::path source;
   fs::path model;  // A file, or a folder to look in.
   std::string entry;
@@ -18,7 +19,7 @@ struct CheckerPaths {
 bool is_checker_file(const Setting& root);
 Recipe read_checker_file(const Setting& root, const CheckerPaths& paths);
 
-// Each reads one list of a dataset, and throws on a component or an option that is not supported.
+// Each of these reads one list from a dataset's section, and throws on a component or an option that is not supported.
 void read_checker_preprocessing(Recipe& recipe, const Setting& list);
 void read_checker_postprocessing(Recipe& recipe, const Setting& list);
 void read_checker_metrics(Recipe& recipe, const Setting& list);

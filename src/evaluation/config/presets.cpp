@@ -21,7 +21,7 @@ std::vector<std::pair<std::string, std::string>> presets() {
       {"imagenet", fmt::format("preprocess:\n- resize: {{short: 256, library: pillow}}\n- center_crop: {{size: 224, "
                                "library: torchvision}}\n- {}",
                                imagenet_colors)},
-      // TSN's head averages all frames before its softmax, which is to average their scores.
+      // TSN's head averages all frames before its softmax, so the scores are averaged rather than the probabilities.
       {"tsn", video("clip_len: 1, num_clips: 25", "ten_crop: 224", "score")},
       {"tsm", video("clip_len: 1, num_clips: 8, twice_sample: true", "three_crop: 256", "prob")},
       {"i3d", video("clip_len: 32, frame_interval: 2, num_clips: 10", "three_crop: 256", "prob")},

@@ -1,4 +1,5 @@
-// Everything that says how a dataset goes through a model and is scored. docs/eval.md has each field's key.
+// The configuration of an evaluation, in the form that twinrun's own files and Accuracy Checker's are both read into.
+// docs/configuration.md describes the keys.
 #pragma once
 
 #include <map>
@@ -11,13 +12,14 @@
 namespace twinrun {
 
 struct Resize {
-  // To the size; the short side to it; as large as fits in it.
+  // `exact` resizes to the given size, and `short_side` resizes the shorter side to it. `fit` makes the picture as
+  // large as fits inside it. The last two keep the aspect ratio.
   enum class Mode { exact, short_side, fit };
   Mode mode = Mode::exact;
   int64_t height = 0;
   int64_t width = 0;
-  int64_t longest = 0;  // A limit on the other side, for short_side.
-  bool rounds = false;  // The side that follows from the other is rounded, not cut off.
+  int64_t longest = 0;  // With short_side, an upper limit on the longer side.
+  bool rounds = false;  // A side that follows from the aspect ratio is rounded rather than truncated.
   bool as_pillow = false;
   Filter filter = Filter::bilinear;
 };
@@ -27,8 +29,9 @@ struct Crop {
   Kind kind = Kind::center;
   int64_t height = 0;
   int64_t width = 0;
-  double fraction = 0;  // Of each side, in place of a size.
-  // An odd margin is halved to the even number, and a small picture is padded with black. Else it is halved downwards.
+  double fraction = 0;  // If set, the crop keeps this fraction of each side, and has no fixed size.
+  // If set, half of an odd margin is rounded to the even number, and a picture that is too small is padded with black.
+  // Otherwise the half is rounded down.
   bool as_torchvision = false;
   bool enlarges = false;  // A small picture is resized to cover the crop.
 };
@@ -36,7 +39,7 @@ struct Crop {
 struct Pad {
   enum class Place { center, right_bottom, left_top };
   Place place = Place::center;
-  int64_t height = 0;  // Zero: the picture's own.
+  int64_t height = 0;  // Zero keeps the picture's own size.
   int64_t width = 0;
   int64_t multiple = 1;
   std::vector<double> value = {0};
@@ -53,7 +56,7 @@ struct SwapChannels {};
 
 using Step = std::variant<Resize, Crop, Pad, Normalize, SwapChannels>;
 
-// The names are mmaction2's.
+// How frames are picked from a video. The fields have mmaction2's names.
 struct FrameSampling {
   enum class Mode { clips, dense, uniform };
   Mode mode = Mode::clips;
@@ -70,10 +73,11 @@ struct FrameSampling {
   bool with_offset = false;
 };
 
+// One step of postprocessing for detections.
 struct BoxStep {
   enum class Kind { nms, clip, min_score, top_k };
   Kind kind = Kind::nms;
-  double value = 0;
+  double value = 0;  // The IoU threshold, the lowest score or the number of boxes, depending on the kind.
   bool across_classes = false;
   bool counts_edges = false;  // A side is x2 - x1 + 1 pixels.
 };
@@ -83,16 +87,19 @@ struct Anchor {
   double bottom = 0;
 };
 
+// How a model's outputs are turned into a prediction.
 struct Decoding {
   enum class Kind { none, boxes, ssd, yolov5, yolov8, yolox, detr, pointpillars };
-  // From the model's input back to the picture: by undoing each step, by the picture's size alone, or not at all.
+  // How boxes are mapped from the model's input back to the picture: by undoing each preprocessing step, by multiplying
+  // with the picture's size, or not at all.
   enum class Mapping { undo, stretch, none };
+  enum class BoxOrder { xyxy, yxyx, cxcywh };
   Kind kind = Kind::none;
   Mapping mapping = Mapping::undo;
-  std::string output;  // The scores, the label map, or the boxes.
+  std::string output;  // The output that holds the class scores, the label map or the boxes.
   std::string scores;
   std::string labels;
-  std::string box_format = "xyxy";
+  BoxOrder box_format = BoxOrder::xyxy;
   std::optional<bool> normalized;
   std::optional<double> score_threshold;
   std::optional<double> nms_iou;
@@ -100,13 +107,14 @@ struct Decoding {
   bool across_classes = false;
   bool multi_label = true;
   std::optional<bool> clip;
-  std::optional<std::vector<BoxStep>> steps;  // In place of the settings above.
-  std::optional<bool> dataset_ids;            // The model gives the dataset's ids, not places in its list of classes.
+  std::optional<std::vector<BoxStep>> steps;  // If set, these replace the steps that the settings above imply.
+  // The model gives the dataset's class ids rather than indices into its list of classes.
+  std::optional<bool> dataset_ids;
   int64_t first_class = 0;
   std::vector<Anchor> anchors = {{{3.9, 1.6, 1.56}, -1.78}, {{0.8, 0.6, 1.73}, -0.6}, {{1.76, 0.6, 1.73}, -0.6}};
 };
 
-// Accuracy Checker's folders of clips.
+// How Accuracy Checker cuts clips from folders of frames.
 struct ClipSet {
   int64_t clips_per_video = 3;
   int64_t duration = 16;
@@ -115,10 +123,12 @@ struct ClipSet {
   size_t most_videos = SIZE_MAX;
 };
 
+// The value that a configuration expects for a metric.
 struct Reference {
-  std::string metric;  // Empty: the main one.
+  std::string metric;  // The name under which the metric is shown.
   double value = 0;
-  // Accuracy Checker's gate, in both directions. With neither, such a reference is only shown.
+  // Accuracy Checker's thresholds, which limit the difference in both directions. With neither, the reference is only
+  // shown.
   std::optional<double> absolute;
   std::optional<double> relative;
 };
@@ -127,8 +137,12 @@ enum class Task { classification, multi_label, video, detection, lidar, segmenta
 inline const std::vector<std::string> task_names = {"classification", "multi_label", "video",
                                                     "detection",      "lidar",       "segmentation"};
 
+// Whether the task predicts classes for a whole sample, as opposed to boxes or a class for each pixel.
+inline bool predicts_classes(Task task) { return task <= Task::video; }
+
+// A Recipe says how a dataset is read, preprocessed, run through a model, decoded and scored.
 struct Recipe {
-  std::optional<Task> task;  // Else it follows from the other fields and from the labels.
+  std::optional<Task> task;  // If absent, it is inferred from the other fields and from the labels.
   fs::path model;
   std::vector<std::string> backends;
   std::map<std::string, double> fills;
@@ -152,7 +166,7 @@ struct Recipe {
   std::optional<FrameSampling> frames;
   bool average_probabilities = false;
   PillarGrid pillars;
-  size_t pillar_features = 0;  // Zero: as the model declares.
+  size_t pillar_features = 0;  // Zero means the number that the model declares.
   bool camera_view_only = true;
   std::array<int64_t, 2> camera_size = {375, 1242};
   std::string preprocess_function;
@@ -165,7 +179,8 @@ struct Recipe {
   size_t coco_max_detections = 100;
   double voc_iou = 0.5;
   bool voc_counts_edges = true;
-  std::vector<std::pair<std::string, std::string>> metric_names;  // Shown, then twinrun's. Empty: all, as they are.
+  // Pairs of the name to show and twinrun's own name. If empty, all metrics are shown under their own names.
+  std::vector<std::pair<std::string, std::string>> metric_names;
   std::string metric;
   std::optional<double> max_drop;
   std::optional<double> reference;

@@ -39,7 +39,7 @@ Setting::Key path_key(const char* name, fs::path& into) {
   return {name, [&into](const Setting& value) { into = value.path(); }};
 }
 
-// The Python API serves its own functions, under a back-end spec.
+// A function is either file.py:function, or a back-end spec under which the Python API serves a live callable.
 std::string function_in(const Setting& value) {
   if (is_live_object(value.text())) return value.text();
   if (model_file(value.text()) == value.text())
@@ -102,7 +102,7 @@ void read_decoding(Recipe& recipe, const Setting& setting) {
        text_key("labels", decoding.labels),
        {"box_format",
         [&](const Setting& value) {
-          value.choice({"xyxy", "yxyx", "cxcywh"}), decoding.box_format = lowercase(value.text());
+          decoding.box_format = static_cast<Decoding::BoxOrder>(value.choice({"xyxy", "yxyx", "cxcywh"}));
         }},
        flag_key("normalized", decoding.normalized),
        share_key("score_threshold", decoding.score_threshold),

@@ -1,4 +1,4 @@
-// twinrun's own configuration.
+// Reads twinrun's own configuration format.
 #pragma once
 
 #include "evaluation/config/recipe.h"
@@ -6,7 +6,8 @@
 
 namespace twinrun {
 
-// The last preset that a layer names comes first; then each layer in turn replaces the keys that it has.
+// Applies the layers, which are the file and each --set, in order, so that later keys replace earlier ones. The last
+// preset that any of them names is applied before all of them.
 void apply_settings(Recipe& recipe, const std::vector<Setting>& layers);
 
 }  // namespace twinrun

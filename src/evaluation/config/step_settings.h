@@ -1,4 +1,4 @@
-// The steps under `preprocess`.
+// Reads the steps that a configuration lists under `preprocess`.
 #pragma once
 
 #include "evaluation/config/recipe.h"
@@ -8,9 +8,9 @@ namespace twinrun {
 
 std::vector<Step> read_steps(const Setting& list);
 
-// One number for both, or [height, width].
+// Reads [height, width], or one number for both.
 std::array<int64_t, 2> read_size(const Setting& setting);
-// One number, or one for each of three channels.
+// Reads one number, or one for each of three channels. With `divides`, a zero is refused.
 std::vector<double> read_channel_values(const Setting& setting, bool divides = false);
 // Throws if the library has no such filter.
 Filter read_filter(const Setting& setting, bool as_pillow);

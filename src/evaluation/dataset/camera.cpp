@@ -11,7 +11,7 @@
 namespace twinrun {
 namespace {
 
-// Of a matrix with three rows. A fourth column is a translation.
+// Multiplies a point by a matrix of three rows. A fourth column, if there is one, is a translation.
 std::array<double, 3> times(const std::vector<double>& matrix, const std::array<double, 3>& point) {
   const size_t columns = matrix.size() / 3;
   std::array<double, 3> result{};

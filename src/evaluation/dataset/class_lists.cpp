@@ -38,7 +38,8 @@ std::optional<int64_t> class_in(const std::string& word, const std::vector<std::
   return found == classes.end() ? std::nullopt : std::optional(found - classes.begin());
 }
 
-// A path may hold spaces and end in a number, so of the ways to split the line, the one whose path exists is meant.
+// A path may hold spaces and end in a number, so a line can be split in several ways. This picks the split whose path
+// exists, and also returns whether one did.
 std::pair<Item, bool> split_line(const std::string& line, const Recipe& recipe) {
   std::vector<Item> readings = {{unquoted(line)}};
   for (std::string rest = line.substr(0, line.find_last_not_of(separators) + 1);
@@ -184,7 +185,8 @@ void read_class_folders(const Recipe& recipe, bool of_videos, Dataset& dataset) 
   if (!others.empty())
     dataset.notes.push_back(fmt::format("Left out, as no {}: {}, such as {}.", of_videos ? "video" : "picture",
                                         counted(others.size(), "file"), std::ranges::min(others)));
-  // The first so many would all be of the first class.
+  // The items are sorted by class, so a limit would keep only the first classes. Evenly spaced items are moved to the
+  // front instead.
   if (const size_t all = dataset.items.size(); recipe.limit < all) {
     for (size_t i = 0; i < recipe.limit; ++i) std::swap(dataset.items[i], dataset.items[i * all / recipe.limit]);
   }

@@ -48,7 +48,8 @@ void open_array_rows(const Recipe& recipe, Dataset& dataset) {
   for (size_t i = 0; i < labels.size(); ++i) dataset.items[i].labels = std::move(labels[i]);
 }
 
-// Those of the split; else those that have labels; else all.
+// Lists the files that the split names. Without a split it lists those that have labels, and without labels all of
+// them.
 void list_files(const Recipe& recipe, const std::vector<std::string>& label_kinds, Dataset& dataset) {
   std::map<std::string, std::string> files;
   const std::vector<std::string> clouds = {".bin", ".npy"};
@@ -137,8 +138,10 @@ void finish_classes(const Recipe& recipe, Dataset& dataset) {
   for (Item& item : dataset.items) {
     for (int64_t& label : item.labels) label += recipe.label_offset;
     if (!dataset.has_labels || item.labels.size() == 1 || dataset.task == Task::multi_label) continue;
-    // Among many samples with one class each, it is more likely a slip.
-    if (recipe.task == Task::classification || (!recipe.task && others * 20 < dataset.items.size()))
+    // If fewer than one sample in this many has other than one class, that is more likely a mistake than a multi-label
+    // dataset.
+    constexpr size_t mistake_one_in = 20;
+    if (recipe.task == Task::classification || (!recipe.task && others * mistake_one_in < dataset.items.size()))
       fail_input("sample {} has {}; for that, set the task to multi_label", item.name,
                  counted(item.labels.size(), "class"));
     dataset.notes.push_back(
@@ -157,7 +160,7 @@ Dataset open_dataset(const Recipe& recipe) {
   if (!fs::exists(recipe.data))
     fail_input("cannot read the data {}: there is no such file or folder", recipe.data.string());
   Dataset dataset{.task = task_of(recipe), .has_labels = !recipe.labels.empty()};
-  const bool of_classes = dataset.task <= Task::video;
+  const bool of_classes = predicts_classes(dataset.task);
   if (!fs::is_directory(recipe.data)) {
     open_array_rows(recipe, dataset);
   } else if (of_classes) {

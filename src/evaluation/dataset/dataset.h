@@ -1,4 +1,5 @@
-// The samples of a dataset and their labels. Pictures, videos and clouds are only listed here.
+// The samples of a dataset and their labels. Pictures, videos and point clouds are only listed here, and are read
+// later.
 #pragma once
 
 #include "core/box.h"
@@ -8,10 +9,11 @@
 
 namespace twinrun {
 
+// One sample of a dataset.
 struct Item {
   std::string name;             // Its path under the data's folder, or its row in the arrays.
   std::vector<int64_t> labels;  // Classes.
-  // In a folder of frames: where they start and how many there are; or else exactly which.
+  // A folder of frames has either a first frame and a count to sample from, or the exact list of frames.
   int64_t first_frame = 0;
   int64_t frame_count = 0;
   std::vector<int64_t> frames;
@@ -28,15 +30,15 @@ struct Dataset {
   std::vector<ArrayFile> arrays;  // If there are any, item i is their row i.
   bool has_labels = false;
   std::vector<Category> classes;  // May be empty for classification and segmentation.
-  std::vector<Instance> objects;  // Detection: `image` is the item.
+  std::vector<Instance> objects;  // For detection. An object's `image` is the index of its item.
   bool is_voc = false;
-  std::vector<BoxList> kitti;  // Lidar: one for each item.
+  std::vector<BoxList> kitti;  // For lidar, the labels of each item.
   std::vector<std::string> notes;
 };
 
 Dataset open_dataset(const Recipe& recipe);
 
-// A sample's name without folders and extension, which its labels and calibration go by.
+// A sample's name without folders and extension, after which its label and calibration files are named.
 std::string stem_of(const Item& item);
 
 }  // namespace twinrun

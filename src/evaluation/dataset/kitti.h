@@ -1,4 +1,4 @@
-// Folders of KITTI label files.
+// Reads folders of KITTI label files.
 #pragma once
 
 #include "core/box.h"
@@ -6,12 +6,14 @@
 
 namespace twinrun {
 
-// The stems of a folder's label files. The devkit keeps results in a subfolder, data/, which is looked into.
+// Returns the stems of a folder's label files. If the folder has a subfolder data/, as the devkit's results do, that is
+// read instead.
 std::vector<std::string> kitti_frames(const fs::path& folder);
 // The names in a list such as ImageSets/val.txt.
 std::vector<std::string> read_split(const fs::path& path);
 
-// One list for each frame. Detections need scores, and a frame without a file has none; labels must be there.
+// Returns one list for each frame. Detections must have scores. A missing file means no detections, but is an error for
+// labels.
 std::vector<BoxList> read_kitti(const fs::path& folder, const std::vector<std::string>& frames, bool are_detections);
 
 }  // namespace twinrun

@@ -40,7 +40,7 @@ void check_task(const Recipe& recipe, const Dataset& dataset) {
   const auto multiplies = [](const Step& step) {
     return std::holds_alternative<Crop>(step) && std::get<Crop>(step).kind != Crop::Kind::center;
   };
-  if (task > Task::video && recipe.steps && std::ranges::any_of(*recipe.steps, multiplies))
+  if (!predicts_classes(task) && recipe.steps && std::ranges::any_of(*recipe.steps, multiplies))
     fail_input("three_crop and ten_crop are for classes, and the task is {}", task_names[static_cast<size_t>(task)]);
 }
 
@@ -48,7 +48,7 @@ void check_unused(const Recipe& recipe, const Dataset& dataset) {
   const auto refuse_if = [](bool is_unused, const char* key, const char* where) {
     if (is_unused) fail_input("`{}` does nothing here: it is for {}. Take it out", key, where);
   };
-  const bool of_classes = dataset.task <= Task::video;
+  const bool of_classes = predicts_classes(dataset.task);
   refuse_if(!recipe.split.empty() && (of_classes || !dataset.arrays.empty() || extension_of(recipe.labels) == ".json"),
             "split", "labels that are a folder");
   refuse_if(recipe.colors != Colors::rgb && !recipe.steps && recipe.preprocess_function.empty(), "channels",

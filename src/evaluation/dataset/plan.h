@@ -1,4 +1,4 @@
-// From the options to a recipe and its dataset.
+// Resolves the dataset options into a configuration and the samples that it names.
 #pragma once
 
 #include "evaluation/dataset/dataset.h"
@@ -6,6 +6,7 @@
 
 namespace twinrun {
 
+// A Plan is a checked recipe together with its opened dataset.
 struct Plan {
   Recipe recipe;
   Dataset dataset;
@@ -15,7 +16,7 @@ struct Plan {
 
 Plan make_plan(const DatasetOptions& options);
 
-// Changes whenever a sample's file does.
+// Returns a text that changes whenever a sample's file does.
 std::string samples_stamp(const Plan& plan);
 
 }  // namespace twinrun

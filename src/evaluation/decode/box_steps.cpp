@@ -7,7 +7,7 @@
 namespace twinrun {
 namespace {
 
-// Always from above. It stops once `most` are kept.
+// Non-maximum suppression, which compares 3D boxes in bird's-eye view. It stops once `most` are kept.
 void suppress(std::vector<Detection>& detections, const BoxStep& step, size_t most) {
   std::map<int64_t, std::vector<std::pair<Solid, Footprint>>> kept_by_class;
   std::vector<Detection> kept;

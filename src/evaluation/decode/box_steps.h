@@ -1,4 +1,4 @@
-// Detections between a model's outputs and its prediction.
+// Postprocessing of detections: non-maximum suppression, clipping and limits.
 #pragma once
 
 #include "evaluation/config/recipe.h"
@@ -12,7 +12,8 @@ struct Detection {
   int64_t label = 0;
 };
 
-// NMS, clipping to a picture of that height and width, and limits, in the order given. The highest score comes first.
+// Drops detections that are not finite, sorts the rest by falling score, and applies the steps in order. `size` is the
+// height and width that boxes are clipped to.
 void apply_steps(std::vector<Detection>& detections, const std::vector<BoxStep>& steps,
                  std::array<int64_t, 2> size = {});
 

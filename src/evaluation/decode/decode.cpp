@@ -1,4 +1,4 @@
-// Finding outputs, and classes.
+// Selects outputs, and decodes class scores.
 #include "evaluation/decode/decode.h"
 
 #include <algorithm>
@@ -18,7 +18,7 @@ std::string outputs_text(const Tensors& outputs) {
 
 const Tensor& pick_output(const Tensors& outputs, const std::string& name, std::string_view key) {
   if (const Tensor* found = find(outputs, name)) return *found;
-  // Back ends name a lone output as they like.
+  // Back ends name a model's only output differently, so any name selects it.
   const auto place = name.empty() || (outputs.size() == 1 && key == "output") ? 0 : parse_integer(name);
   if (!place || *place < 0 || *place >= std::ssize(outputs))
     fail_input("`decode` has {}: {}, and the outputs are {}. Give a name, or a place counted from 0", key, name,

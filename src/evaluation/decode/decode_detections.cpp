@@ -1,4 +1,4 @@
-// The outputs of 2D detectors.
+// Decodes the outputs of 2D detectors.
 #include <algorithm>
 #include <cmath>
 
@@ -13,17 +13,23 @@ namespace twinrun {
 namespace {
 
 using Kind = Decoding::Kind;
+using BoxOrder = Decoding::BoxOrder;
 using Detections = std::vector<Detection>;
+
+// The defaults with which the YOLO models are usually validated.
+constexpr double yolo_score_threshold = 0.001;
+constexpr double yolo_most_before_nms = 30'000;
+constexpr size_t yolo_most_boxes = 300;
 
 std::span<const float> row_of(const Tensor& matrix, int64_t row) {
   return matrix.values<float>().subspan(static_cast<size_t>(row * matrix.shape()[1]),
                                         static_cast<size_t>(matrix.shape()[1]));
 }
 
-Solid box_from(std::span<const float> values, std::string_view format) {
+Solid box_from(std::span<const float> values, BoxOrder format) {
   const std::array<double, 4> at = {values[0], values[1], values[2], values[3]};
-  if (format == "cxcywh") return {.x = at[0], .y = at[1], .dx = at[2], .dy = at[3]};
-  const size_t x = format == "yxyx" ? 1 : 0;
+  if (format == BoxOrder::cxcywh) return {.x = at[0], .y = at[1], .dx = at[2], .dy = at[3]};
+  const size_t x = format == BoxOrder::yxyx ? 1 : 0;
   return {.x = (at[x] + at[x + 2]) / 2,
           .y = (at[1 - x] + at[3 - x]) / 2,
           .dx = at[x + 2] - at[x],
@@ -62,12 +68,12 @@ Detections from_ssd(const Tensor& output) {
   Detections found;
   for (int64_t i = 0; i < rows.shape()[0] && row_of(rows, i)[0] != -1; ++i) {
     const auto row = row_of(rows, i);
-    found.push_back({box_from(row.subspan(3), "xyxy"), row[2], class_from(row[1])});
+    found.push_back({box_from(row.subspan(3), BoxOrder::xyxy), row[2], class_from(row[1])});
   }
   return found;
 }
 
-// Each row's cell and stride, from the finest grid to the coarsest.
+// Returns the grid cell (x, y) and the stride of each row of YOLOX's output, from the finest grid to the coarsest.
 std::vector<std::array<double, 3>> yolox_cells(const Placement& placement, int64_t rows) {
   std::vector<std::array<double, 3>> cells;
   for (int64_t stride = 8; stride <= 64 && std::ssize(cells) < rows; stride *= 2) {
@@ -88,8 +94,10 @@ Detections from_yolo(const Tensor& output, const Decoding& decoding, const Place
                                                  : "YOLOv8 gives [1, 4 + classes, boxes]");
   if (!has_objectness) rows = transpose(rows, {1, 0});
   const int64_t first_class = has_objectness ? 5 : 4;
-  // Even the smallest input has more cells than any model has classes.
-  if (rows.shape()[1] <= first_class || (rows.shape()[1] > 1300 && rows.shape()[1] > rows.shape()[0]))
+  // An output with more columns than rows, and more than any model has classes, is probably the transposed layout of
+  // another YOLO version.
+  constexpr int64_t most_columns = 1300;
+  if (rows.shape()[1] <= first_class || (rows.shape()[1] > most_columns && rows.shape()[1] > rows.shape()[0]))
     fail_input("the output is {}. YOLOv5 and YOLOX give [1, boxes, 5 + classes], and YOLOv8 [1, 4 + classes, boxes]",
                type_text(output));
   const auto cells =
@@ -99,7 +107,7 @@ Detections from_yolo(const Tensor& output, const Decoding& decoding, const Place
     const auto row = row_of(rows, i);
     const float objectness = has_objectness ? row[4] : 1;
     if (!(objectness > threshold)) continue;
-    Solid box = box_from(row, "cxcywh");
+    Solid box = box_from(row, BoxOrder::cxcywh);
     if (!cells.empty()) {
       const auto [x, y, stride] = cells[static_cast<size_t>(i)];
       box = {.x = (box.x + x) * stride,
@@ -138,7 +146,7 @@ Detections from_detr(const Tensors& outputs, const Decoding& decoding) {
     softmax(scores);
     // The last class is "no object".
     if (const auto best = best_class(scores.first(columns - 1)))
-      found.push_back({box_from(row_of(boxes, i), "cxcywh"), scores[static_cast<size_t>(*best)], *best});
+      found.push_back({box_from(row_of(boxes, i), BoxOrder::cxcywh), scores[static_cast<size_t>(*best)], *best});
   }
   return found;
 }
@@ -148,10 +156,11 @@ std::vector<BoxStep> steps_of(const Decoding& decoding, bool is_yolo) {
   using enum BoxStep::Kind;
   std::vector<BoxStep> steps;
   const double usual_iou = decoding.kind == Kind::yolov5 ? 0.6 : decoding.kind == Kind::yolov8 ? 0.7 : 0.65;
-  if (is_yolo) steps.push_back({top_k, 30'000});
+  if (is_yolo) steps.push_back({top_k, yolo_most_before_nms});
   if (is_yolo || decoding.nms_iou)
     steps.push_back({nms, decoding.nms_iou.value_or(usual_iou), decoding.across_classes});
-  if (is_yolo || decoding.max_boxes) steps.push_back({top_k, static_cast<double>(decoding.max_boxes.value_or(300))});
+  if (is_yolo || decoding.max_boxes)
+    steps.push_back({top_k, static_cast<double>(decoding.max_boxes.value_or(yolo_most_boxes))});
   if (decoding.clip.value_or(is_yolo)) steps.push_back({clip});
   return steps;
 }
@@ -161,7 +170,7 @@ std::vector<BoxStep> steps_of(const Decoding& decoding, bool is_yolo) {
 Tensor decode_detections(const Tensors& outputs, const Decoding& decoding, const Placement& placement) {
   const Kind kind = decoding.kind;
   const bool is_yolo = kind == Kind::yolov5 || kind == Kind::yolov8 || kind == Kind::yolox;
-  const auto threshold = static_cast<float>(decoding.score_threshold.value_or(is_yolo ? 0.001 : 0));
+  const auto threshold = static_cast<float>(decoding.score_threshold.value_or(is_yolo ? yolo_score_threshold : 0));
   Detections found = kind == Kind::detr  ? from_detr(outputs, decoding)
                      : kind == Kind::ssd ? from_ssd(pick_output(outputs, decoding.output, "output"))
                      : is_yolo

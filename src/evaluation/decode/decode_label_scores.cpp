@@ -1,4 +1,4 @@
-// The outputs of segmentation models.
+// Decodes the outputs of segmentation models.
 #include <algorithm>
 #include <cmath>
 
@@ -15,7 +15,7 @@ struct Tap {
   bool seen = false;
   size_t low = 0;
   size_t high = 0;
-  float share = 0;  // Of `high`.
+  float share = 0;  // The interpolation weight of `high`.
   size_t nearest = 0;
 };
 
@@ -33,7 +33,7 @@ std::vector<Tap> taps_along(const Placement& at, size_t axis, int64_t cells) {
   return taps;
 }
 
-// float32 [classes, height, width]. A map of labels has one class.
+// Returns the output as float32 [classes, height, width]. A label map has a single plane.
 Tensor planes_of(const Tensor& output, const Placement& at) {
   Shape shape = output.shape();
   while (shape.size() > 2 && shape.front() == 1) shape.erase(shape.begin());
@@ -43,7 +43,8 @@ Tensor planes_of(const Tensor& output, const Placement& at) {
         "the output is {}; segmentation takes scores [classes, height, width] or [height, width, classes], or a map of "
         "labels",
         type_text(output));
-  // The two axes of the picture keep the input's proportions; failing that, the classes are the shorter end.
+  // The spatial axes are the pair whose aspect ratio is closer to the input's. On a tie, the classes are the smaller of
+  // the first and the last axis.
   const auto distortion = [&](size_t first) {
     return at.input[0] == 0 ? 0
                             : std::abs(std::log(static_cast<double>(shape[first] * at.input[1]) /
@@ -56,7 +57,8 @@ Tensor planes_of(const Tensor& output, const Placement& at) {
   return classes_last ? transpose(planes, {2, 0, 1}) : planes;
 }
 
-// A pixel that has no class, for NaN or a nonsensical label, must count as wrong and not as unseen.
+// Marks a pixel whose output is NaN or an impossible label. It counts as wrong, unlike -1, which marks a pixel that was
+// cropped away.
 constexpr int16_t no_class = -2;
 
 int16_t label_from(float value) {
@@ -86,7 +88,8 @@ Tensor decode_label_scores(const Tensors& outputs, const Recipe& recipe, const P
     const std::span<int16_t> out = labels.mutable_values<int16_t>().subspan(y * columns.size(), columns.size());
     std::ranges::fill(out, no_class);
     std::ranges::fill(best, -INFINITY);
-    // Scores are enlarged before the best is picked, as PyTorch's bilinear interpolation does it.
+    // The scores are interpolated to the picture's size before the best class is picked, as PyTorch's bilinear
+    // interpolation would.
     for (int64_t label = 0; label < shape[0]; ++label) {
       const float* plane = planes.values<float>().data() + label * shape[1] * shape[2];
       const auto across = [&](size_t row, const Tap& tap) {

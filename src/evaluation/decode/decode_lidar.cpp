@@ -1,4 +1,4 @@
-// The outputs of lidar detectors.
+// Decodes the outputs of lidar detectors.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -14,9 +14,13 @@ namespace {
 
 using std::numbers::pi;
 
-// OpenPCDet's.
+// These are the values of OpenPCDet's PointPillars.
 constexpr std::array anchor_yaws = {0.0, 1.57};
 constexpr double direction_offset = 0.78539;
+constexpr double lidar_score_threshold = 0.1;
+constexpr double lidar_most_before_nms = 4096;
+constexpr double lidar_nms_iou = 0.01;
+constexpr size_t lidar_most_boxes = 500;
 
 std::vector<Detection> lidar_from_rows(const Tensors& outputs, const Decoding& decoding) {
   constexpr std::string_view wanted =
@@ -49,7 +53,8 @@ std::array<Tensor, 3> head_maps(const Tensors& outputs, int64_t classes) {
   for (const size_t axis : {3, 1}) {
     std::array<Tensor, 3> maps;
     for (const auto& [name, tensor] : outputs) {
-      // With two or seven classes, two maps have as many channels; the scores come first.
+      // With two or seven classes, two of the maps have the same number of channels. The earlier output is then taken
+      // for the scores.
       for (size_t i = 0; i < 3 && tensor.shape().size() == 4 && tensor.shape()[0] == 1; ++i) {
         if (maps[i].size() > 0 || tensor.shape()[axis] != channels[i]) continue;
         maps[i] = astype(axis == 3 ? tensor : transpose(tensor, {0, 2, 3, 1}), DType::float32);
@@ -106,12 +111,13 @@ Tensor decode_lidar(const Tensors& outputs, const Recipe& recipe) {
   using enum BoxStep::Kind;
   const Decoding decoding = recipe.decode_function.empty() ? recipe.decoding : Decoding{};
   const bool is_head = decoding.kind == Decoding::Kind::pointpillars;
-  const double threshold = decoding.score_threshold.value_or(is_head ? 0.1 : 1e-30);
+  const double threshold = decoding.score_threshold.value_or(is_head ? lidar_score_threshold : 1e-30);
   std::vector<Detection> found = is_head ? from_head(outputs, recipe, threshold) : lidar_from_rows(outputs, decoding);
   std::vector<BoxStep> steps = {{min_score, threshold}};
   if (is_head || decoding.nms_iou)
-    steps.insert(steps.end(), {{top_k, 4096}, {nms, decoding.nms_iou.value_or(0.01), true}});
-  if (is_head || decoding.max_boxes) steps.push_back({top_k, static_cast<double>(decoding.max_boxes.value_or(500))});
+    steps.insert(steps.end(), {{top_k, lidar_most_before_nms}, {nms, decoding.nms_iou.value_or(lidar_nms_iou), true}});
+  if (is_head || decoding.max_boxes)
+    steps.push_back({top_k, static_cast<double>(decoding.max_boxes.value_or(lidar_most_boxes))});
   apply_steps(found, steps);
   std::vector<double> rows;
   for (const auto& [box, score, label] : found)

@@ -55,7 +55,7 @@ void take_rows(Tensor scores, const Batch& batch, std::span<Prediction> predicti
 
 bool is_prediction(Task task, DType dtype, const Shape& shape) {
   if (task == Task::segmentation) return dtype == DType::int16 && shape.size() == 2;
-  if (task > Task::video)
+  if (!predicts_classes(task))
     return dtype == DType::float32 && shape.size() == 2 && shape[1] == (task == Task::lidar ? 9 : 6);
   return shape.size() == 1 && shape[0] > 0 && dtype == (shape[0] == 1 ? DType::int64 : DType::float32);
 }
@@ -103,18 +103,19 @@ bool Predictor::are_plain_scores(const Batch& batch, const Tensors& outputs) con
 Tensor Predictor::decode(std::vector<Tensors> runs, const Prepared& sample, SampleWarnings& warnings) const {
   const Recipe& recipe = plan_.recipe;
   const Task task = plan_.dataset.task;
-  if (task > Task::video && runs.size() > 1)
+  if (!predicts_classes(task) && runs.size() > 1)
     fail_input("`preprocess` gave several rows, and only classes can be averaged over views");
   for (Tensors& outputs : runs) {
     if (std::ranges::any_of(outputs, has_nan, &NamedTensor::tensor))
       warnings.insert("the outputs hold NaN, which counts as wrong");
     if (decode_) outputs = decode_->call(outputs, sample_metadata(plan_, sample));
   }
-  if (task <= Task::video) return decode_classes(runs, recipe, sample, warnings);
+  if (predicts_classes(task)) return decode_classes(runs, recipe, sample, warnings);
   if (task == Task::lidar) return decode_lidar(runs.front(), recipe);
   if (task == Task::segmentation) return decode_label_scores(runs.front(), recipe, sample.placement, warnings);
   if (!decode_) return decode_detections(runs.front(), recipe.decoding, sample.placement);
-  // With both functions the user's, only they know what was done to the picture.
+  // If the user's functions do both the preprocessing and the decoding, only they know how the picture was transformed,
+  // so the boxes are taken as they are.
   const auto mapping = recipe.preprocess_function.empty() ? Decoding::Mapping::undo : Decoding::Mapping::none;
   Decoding decoding{.kind = Decoding::Kind::boxes, .mapping = mapping};
   const Decoding& asked = recipe.decoding;
@@ -128,7 +129,7 @@ std::vector<Prediction> Predictor::predict(std::span<const Prepared> chunk,
   std::vector<Prediction> predictions(chunk.size());
   std::vector<SampleWarnings> warnings(chunk.size());
   std::vector<std::vector<Tensors>> runs(chunk.size());
-  // Small batches travel together, since a message costs more than a small model's run.
+  // Small batches are sent to the worker together, because a message costs more than a small model's run.
   std::vector<Batch> waiting;
   size_t bytes = 0;
   const auto index_of = [&](const Batch& batch) { return chunk[batch.parts.front().place].index; };
@@ -171,17 +172,21 @@ std::vector<Prediction> Predictor::predict(std::span<const Prepared> chunk,
 }
 
 size_t chunk_size(const Dataset& dataset, const std::vector<Predictor>& predictors) {
+  // A common multiple of the batch sizes is used only if it is at most this many times the largest of them.
+  constexpr size_t most_batches_in_chunk = 4;
+  constexpr size_t most_small_samples = 256;
   size_t common = 1;
   size_t largest = 1;
   for (const Predictor& predictor : predictors) {
     largest = std::max(largest, predictor.batcher().samples_in_batch());
     common = std::min<size_t>(std::lcm(common, predictor.batcher().samples_in_batch()), 1 << 20);
   }
-  const size_t size = common <= 4 * largest ? common : largest;
+  const size_t size = common <= most_batches_in_chunk * largest ? common : largest;
   size_t row_bytes = 1;
   for (const ArrayFile& array : dataset.arrays) row_bytes += array.row_bytes();
   const bool is_small = !dataset.arrays.empty() && dataset.task <= Task::multi_label;
-  return size * std::max<size_t>(is_small ? std::min<size_t>(chunk_bytes / row_bytes, 256) / size : 1, 1);
+  return size *
+         std::max<size_t>(is_small ? std::min<size_t>(chunk_bytes / row_bytes, most_small_samples) / size : 1, 1);
 }
 
 }  // namespace twinrun

@@ -7,20 +7,23 @@
 namespace twinrun {
 
 struct Prediction {
-  Tensor tensor;  // decode.h has its forms.
+  Tensor tensor;  // decode.h lists its type and shape for each task.
   SampleWarnings warnings;
 };
 
-// Whether such a tensor could be one.
+// Whether a tensor of this type and shape could be a prediction for the task.
 bool is_prediction(Task task, DType dtype, const Shape& shape);
 
+// A Predictor batches prepared samples, runs them on one back end, and decodes the outputs.
 class Predictor {
  public:
-  // A model that declares no inputs gets those of `sibling`, another back end's model, with a free batch axis.
+  // If the model declares no inputs, it is given those of `sibling`, another back end's model, with a dynamic batch
+  // axis. `sibling` and `decode` may be null.
   Predictor(const Plan& plan, std::shared_ptr<Runner> runner, const Runner* sibling,
             std::shared_ptr<const PythonFunction> decode);
 
-  // One for each sample; that of a skipped one is empty. `watch` sees each run's first sample and inputs.
+  // Returns one prediction for each sample, which is empty for a skipped one. `on_batch` is called with the index of
+  // each batch's first sample and with the batch's inputs.
   std::vector<Prediction> predict(std::span<const Prepared> chunk,
                                   const std::function<void(size_t, const Tensors&)>& on_batch = {});
 
@@ -29,7 +32,7 @@ class Predictor {
 
  private:
   Tensors outputs_of(const Batch& batch, const Batch::Part& part, const Tensors& outputs) const;
-  // Whether each row of the output is a prediction as it stands, for samples of one row.
+  // Whether the output holds one row of class scores for each sample, so that it needs no decoding.
   bool are_plain_scores(const Batch& batch, const Tensors& outputs) const;
   Tensor decode(std::vector<Tensors> runs, const Prepared& sample, SampleWarnings& warnings) const;
 
@@ -39,7 +42,8 @@ class Predictor {
   std::shared_ptr<const PythonFunction> decode_;
 };
 
-// So many samples fill the batches of all the predictors. Batches never span chunks, so a chunk's result is its own.
+// The number of samples in a chunk, chosen so that it fills the batches of all predictors where it can. A batch never
+// spans two chunks, so a chunk's predictions do not depend on other chunks.
 size_t chunk_size(const Dataset& dataset, const std::vector<Predictor>& predictors);
 
 }  // namespace twinrun

@@ -63,7 +63,7 @@ size_t Batcher::samples_in_batch() const {
   const Task task = plan_.dataset.task;
   if (task == Task::lidar || plan_.recipe.frames || plan_.recipe.clip_set) return 1;
   if (has_fixed_batch()) return static_cast<size_t>(ports_->front().axes->front().size);
-  return plan_.recipe.batch.value_or(task <= Task::video ? usual_batch : 1);
+  return plan_.recipe.batch.value_or(predicts_classes(task) ? usual_batch : 1);
 }
 
 bool Batcher::takes_as_stored(const ArrayFile& array) const { return ports_ && ports_->front().dtype == array.dtype; }
@@ -79,7 +79,7 @@ Tensor Batcher::as_rows(const Prepared& sample, Tensor views, const Port& port) 
   }
   Shape shape = views.shape();
   const bool of_video = sample.of_pixels && (recipe.frames || recipe.clip_set);
-  // A model that declares nothing is taken to be mmaction2's, which has an axis for a sample's views.
+  // A video model that declares no shape is assumed to follow mmaction2, which has an extra axis for a sample's views.
   const size_t rank = port.axes ? port.axes->size() : shape.size() + (of_video ? 1 : 0);
   if (rank > shape.size() + 1 || (port.axes && !fits(without_first(shape), *port.axes))) {
     fail_input("input '{}' of {} takes {}, and each view of sample {} is {}. Check {}", port.name, model_,
@@ -143,7 +143,7 @@ size_t Batcher::batch_rows(const Prepared& sample, const Tensors& rows) const {
   if (axes && axes->size() < rank) return 1;
   if (axes && axes->front().size > 0) return static_cast<size_t>(axes->front().size);
   if (!plan_.recipe.frames && !plan_.recipe.clip_set) return samples_in_batch();
-  // A model that shifts between frames needs whole passes in each batch.
+  // A model that mixes neighbouring frames, as TSM does, needs each pass through the video to lie within one batch.
   const size_t frames_per_pass = rank == sample.views.front().tensor.shape().size() ? sample.frames_per_pass : 1;
   return (plan_.recipe.batch.value_or(1) + frames_per_pass - 1) / frames_per_pass * frames_per_pass;
 }
@@ -157,7 +157,8 @@ Tensors Batcher::finalize_inputs(Tensors inputs, const Prepared& sample) const {
       inputs[i].tensor = inputs[i].tensor.reshape(without_first(inputs[i].tensor.shape()));
   }
   for (const Port& port : filled_) {
-    // A free axis is the batch, or at the end the picture's height and width, as in a mask.
+    // A dynamic first axis is the batch. Dynamic axes among the last two are the picture's height and width, as in a
+    // padding mask.
     Shape shape;
     for (const Axis& axis : port.axes.value_or(std::vector<Axis>())) {
       const size_t from_end = port.axes->size() - shape.size();
@@ -187,7 +188,8 @@ Tensors Batcher::joined(std::span<const Tensors> slices, size_t rows) const {
     std::byte* next = whole.mutable_data();
     for (const Tensors& slice : slices)
       next = std::copy_n(slice[input].tensor.data(), slice[input].tensor.nbytes(), next);
-    // Real rows as padding keep a model that measures the batch's range, as dynamic quantization does, undisturbed.
+    // The padding repeats a real row. Zeros would disturb a model that measures the batch's range, as dynamic
+    // quantization does.
     while (next < whole.data() + whole.nbytes()) next = std::copy_n(whole.data(), whole.nbytes() / rows, next);
     inputs.push_back({first[input].name, whole});
   }
@@ -195,7 +197,7 @@ Tensors Batcher::joined(std::span<const Tensors> slices, size_t rows) const {
 }
 
 void Batcher::slice_block(std::span<const Prepared> chunk, const std::function<void(Batch)>& take) const {
-  // What the model takes is checked on one row, as for any other sample.
+  // The batch size is worked out from a single row, which checks it against the model's inputs like any other sample.
   Prepared sample{.index = chunk.front().index, .views = slice_of(*chunk.front().block, 0, 1)};
   const size_t size = batch_rows(sample, rows_for(sample));
   sample.views = *chunk.front().block;

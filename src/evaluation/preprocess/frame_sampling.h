@@ -5,7 +5,7 @@
 
 namespace twinrun {
 
-// From zero, clip after clip.
+// Returns the frame numbers of all clips, one clip after the other, counted from zero.
 std::vector<int64_t> sample_frames(const FrameSampling& sampling, int64_t total_frames);
 
 }  // namespace twinrun

@@ -18,7 +18,7 @@ Role role_of(const Port& port) {
   const auto long_axes = std::ranges::count_if(axes, [](const Axis& axis) { return axis.size != 1; });
   if (long_axes == 3) return Role::features;
   if (long_axes == 2 && (axes.back().size == 3 || axes.back().size == 4)) return Role::coordinates;
-  // CUDA-PointPillars' first exports have the count at the start of five parameters.
+  // Early exports of CUDA-PointPillars take five parameters, of which the first is the number of pillars.
   if (long_axes == 0 || (long_axes == 1 && axes.size() == 4 && axes.back().size == 5)) return Role::pillar_count;
   if (long_axes == 1) return Role::point_counts;
   fail_input(
@@ -27,7 +27,8 @@ Role role_of(const Port& port) {
       port.name, type_text(port));
 }
 
-// Each point's own fields; then its offsets from the mean of its pillar's points; then those from the pillar's centre.
+// A point's features are its own fields, then its offsets from the mean of its pillar's points, and then its offsets
+// from the pillar's centre.
 Tensor features_of(const Prepared& sample, const PillarGrid& grid, size_t kept, const Shape& shape) {
   const auto fields = static_cast<size_t>(sample.cloud->shape()[1]);
   const auto slots = static_cast<size_t>(shape[1]);

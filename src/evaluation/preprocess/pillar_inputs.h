@@ -1,11 +1,12 @@
-// A cloud as the inputs of a PointPillars model. Each model may have caps of its own.
+// Turns a point cloud into the inputs of a PointPillars model, within that model's limits on pillars and points.
 #pragma once
 
 #include "evaluation/preprocess/batcher.h"
 
 namespace twinrun {
 
-// One tensor for each port, which is told by its shape. Without ports: features, points in each pillar, coordinates.
+// Returns one tensor for each declared input, whose role is recognised by its shape. If none are declared, the inputs
+// are the features, the number of points in each pillar, and the coordinates.
 Tensors pillar_inputs(const Prepared& sample, const Recipe& recipe, const std::optional<std::vector<Port>>& declared,
                       SampleWarnings& warnings);
 

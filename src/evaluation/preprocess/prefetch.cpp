@@ -14,7 +14,8 @@ std::vector<Chunk> in_chunks(const std::vector<size_t>& samples, size_t size) {
 
 Prefetch::Prefetch(const Preparer& preparer, std::vector<Chunk> chunks, ArrayFastPaths fast_paths)
     : preparer_(preparer), chunks_(std::move(chunks)), fast_paths_(fast_paths) {
-  // Setting OpenCV's threads makes it search for plugins, which takes over 10 ms.
+  // Setting OpenCV's thread count makes it search for plugins, which takes over 10 ms, so arrays that need no OpenCV
+  // skip it.
   if (!preparer.feeds_as_stored()) serial_.emplace();
   fill();
 }
@@ -28,7 +29,8 @@ void Prefetch::fill() {
     while (started_ < chunks_.size() && joins(chunks_[started_]))
       std::ranges::copy(chunks_[started_++], std::back_inserter(chunk));
     const bool may_map = fast_paths_.map_unit > 0 && chunk.size() % fast_paths_.map_unit == 0;
-    // Mapping takes less time than starting a thread does. It is done now, so that the system reads ahead.
+    // Mapping is faster than starting a thread, so it happens on this one. It is not put off, so that the kernel can
+    // start to read ahead.
     const bool at_once = may_map && preparer_.can_map(chunk);
     ahead_.push_back(
         std::async(at_once ? std::launch::deferred : std::launch::async,
@@ -37,8 +39,9 @@ void Prefetch::fill() {
   }
 }
 
-// Each turn between twinrun and a worker costs up to a millisecond, while their threads find cores again. Turns that
-// are short still keep the progress bar moving, and far from the timeout.
+// Sets how many samples may be joined into one request. A round trip to a worker costs up to a millisecond while
+// threads are rescheduled, which favours long requests. They are still kept short enough for the progress bar to move,
+// and far below the timeout.
 void Prefetch::adjust_joining(size_t samples, size_t bytes) {
   constexpr double request_s = 0.2;
   constexpr size_t most_samples = 4096;
@@ -52,6 +55,7 @@ void Prefetch::adjust_joining(size_t samples, size_t bytes) {
 
 std::vector<Prepared> Prefetch::next() {
   constexpr size_t most_bytes_ahead = size_t{1} << 30;
+  constexpr size_t most_threads = 16;
   std::vector<Prepared> samples = ahead_.front().get();
   ahead_.pop_front();
   size_t bytes = 1;
@@ -63,7 +67,7 @@ std::vector<Prepared> Prefetch::next() {
     if (fast_paths_.join) adjust_joining(samples.size(), bytes);
   }
   // One thread reads arrays faster than any model takes them.
-  const size_t threads = samples.front().block ? 1 : std::min<size_t>(core_count(), 16);
+  const size_t threads = samples.front().block ? 1 : std::min<size_t>(core_count(), most_threads);
   depth_ = std::clamp<size_t>(most_bytes_ahead / bytes, 1, threads);
   fill();
   return samples;

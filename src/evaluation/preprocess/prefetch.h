@@ -1,4 +1,4 @@
-// Samples in chunks, prepared on other threads a few chunks ahead.
+// Prepares samples on other threads while the models run.
 #pragma once
 
 #include <chrono>
@@ -9,22 +9,25 @@
 
 namespace twinrun {
 
+// The indices of samples that are prepared and run together.
 using Chunk = std::vector<size_t>;
 
 std::vector<Chunk> in_chunks(const std::vector<size_t>& samples, size_t size);
 
-// What may be done with arrays that are fed as they are stored.
+// Optimisations for arrays that are fed exactly as they are stored.
 struct ArrayFastPaths {
-  bool join = false;    // Neighbouring chunks come as one, while they are used up fast.
-  size_t map_unit = 0;  // If not zero, a multiple of so many samples is left in its file, for the workers to read.
+  bool join = false;  // Consecutive chunks are joined into one when the models consume them quickly.
+  // If not zero, a chunk whose size is a multiple of this is not read here: the workers map it from its file.
+  size_t map_unit = 0;
 };
 
+// A Prefetch hands out prepared chunks in order, and keeps a few more in preparation.
 class Prefetch {
  public:
-  // The preparer must outlive it.
+  // The preparer must outlive this object.
   Prefetch(const Preparer& preparer, std::vector<Chunk> chunks, ArrayFastPaths fast_paths = {});
 
-  // The next chunk; its errors are thrown here, in order.
+  // Returns the next chunk, or throws the error that preparing it raised.
   std::vector<Prepared> next();
 
  private:

@@ -66,7 +66,8 @@ Preparer::DecodedFrames Preparer::read_video(const fs::path& path) const {
   if (InputFile(path).size() == 0) fail_input("{} is empty", path.string());
   try {
     const auto video = video_->load({.model = path});
-    // The header's count is a guess that saves decoding twice, where it is right.
+    // The frame count in a video's header may be wrong. It is tried first, and the video is decoded again if the real
+    // count differs.
     int64_t count = std::clamp<int64_t>(parse_integer(video->info().settings.at("frames")).value_or(1), 1, INT32_MAX);
     for (int attempt = 0; attempt < 2 && count > 0; ++attempt) {
       const std::vector<int64_t> numbers = sample_frames(*recipe_.frames, count);
@@ -208,7 +209,7 @@ std::vector<Prepared> Preparer::prepare(std::span<const size_t> indices, bool ma
   try {
     if (feeds_as_stored()) block = read_block(indices, may_map);
   } catch (const Error&) {
-    block = nullptr;  // One by one, it shows which samples are bad.
+    block = nullptr;  // Reading the samples one by one shows which of them are bad.
   }
   std::vector<Prepared> samples;
   samples.reserve(indices.size());
@@ -236,7 +237,7 @@ Prepared Preparer::prepare(size_t index) const {
     if (!plan_.skip_bad) fail_input("{}\n--skip-bad leaves out such samples, and counts them.", error.what());
     return {.index = index, .problem = error.what()};
   }
-  // What fails here is the configuration's fault, so it is never skipped.
+  // A failure in the preprocessing steps is the configuration's fault, so the sample is never skipped.
   try {
     if (!decoded.frames.empty()) add_pixels(sample, decoded);
   } catch (const Error& error) {

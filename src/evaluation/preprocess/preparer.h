@@ -9,18 +9,21 @@
 
 namespace twinrun {
 
-// At most so much of an array goes to a worker at once, unless one batch is more.
+// At most this many bytes of an array go to a worker in one request, unless a single batch is larger.
 inline constexpr size_t most_request_bytes = 16 << 20;
 
+// A sample that has been read and preprocessed, but not yet fitted to a particular model.
 struct Prepared {
   size_t index = 0;
   std::string problem;  // Why it could not be read, if bad samples are skipped.
-  // The first axis counts the sample's units: its crops, times its frames or its clips.
+  // The first axis counts the sample's views, of which there is one for each crop of each frame or clip.
   Tensors views;
-  // In place of `units`, where arrays are fed as they are stored: those of the whole chunk, with a row for each sample.
+  // Replaces `views` for arrays that are fed as they are stored. It holds the whole chunk, with one row for each
+  // sample.
   std::shared_ptr<const Tensors> block;
-  bool of_pixels = false;      // One float32 tensor with the channels first, which a back end may want otherwise.
-  size_t frames_per_pass = 1;  // So many frames in a row are one pass through the video.
+  // `views` is one float32 tensor with the channels first, which the Batcher may transpose.
+  bool of_pixels = false;
+  size_t frames_per_pass = 1;  // This many consecutive views make up one pass through the video.
   Placement placement;
   std::optional<Tensor> cloud;
   std::vector<Pillar> pillars;
@@ -28,21 +31,23 @@ struct Prepared {
   size_t view_count() const;
 };
 
+// A Preparer reads samples from the dataset, and applies the recipe's preprocessing to them.
 class Preparer {
  public:
   Preparer(const Plan& plan, const Settings& settings);
 
-  // From any thread.
+  // May be called from any thread.
   Prepared prepare(size_t index) const;
-  // A chunk, which must stay whole and in order. With `may_map`, no one but a worker may read its block.
+  // Prepares a chunk. Its samples may share one block, so they must stay together and in order. With `may_map`, the
+  // block may be a mapped file, which only a worker may read.
   std::vector<Prepared> prepare(std::span<const size_t> indices, bool may_map) const;
   // Whether the samples are rows of arrays, with nothing done to them.
   bool feeds_as_stored() const;
-  // Whether these samples are one stretch of a file, which need not be read.
+  // Whether these samples are consecutive rows of one file, so that they can be mapped instead of read.
   bool can_map(std::span<const size_t> indices) const;
 
  private:
-  // The frames that the model sees, each once, and the order that it sees them in.
+  // The distinct frames of a sample, and the order in which the model sees them. A picture is a single frame.
   struct DecodedFrames {
     std::vector<Tensor> frames;
     std::vector<size_t> order;

@@ -1,4 +1,4 @@
-// A Python function of the user's, in place of preprocessing or decoding.
+// Calls a user's Python function that replaces the preprocessing or the decoding.
 #pragma once
 
 #include <mutex>
@@ -7,13 +7,13 @@
 
 namespace twinrun {
 
-// Each thread that calls it at the same time gets a process of its own.
+// A PythonFunction runs the function in worker processes, one for each thread that calls it at the same time.
 class PythonFunction {
  public:
   // `source` is file.py:function, or the Python API's spec of a live one. `role` is "preprocess" or "decode".
   PythonFunction(const std::string& source, const std::string& role, const Settings& settings);
 
-  // `facts` reach the function as its last argument, a dict.
+  // The function receives `metadata` as a dict in its last argument.
   Tensors call(Tensors tensors, const std::map<std::string, std::string>& metadata) const;
 
  private:

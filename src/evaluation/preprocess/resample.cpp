@@ -10,7 +10,7 @@
 namespace twinrun {
 namespace {
 
-// Weights are fixed-point numbers with so many bits after the point.
+// Weights are fixed-point numbers with this many fractional bits.
 constexpr int weight_bits = 22;
 
 double sinc(double x) { return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi); }
@@ -31,7 +31,8 @@ double weight_at(Filter filter, double x) {
   }
 }
 
-// Output pixel i is the sum of `taps` source pixels from first[i] on. Windows are equally long, filled up with zeros.
+// Output pixel i is a weighted sum of `taps` source pixels, starting at first[i]. Shorter windows are padded with zero
+// weights.
 struct Windows {
   size_t taps = 0;
   std::vector<size_t> first;
@@ -120,7 +121,8 @@ Tensor resize_down(const Tensor& picture, int64_t height, Filter filter) {
 std::vector<int64_t> nearest_sources(int64_t from, int64_t to) {
   const double step = static_cast<double>(from) / static_cast<double>(to);
   std::vector<int64_t> sources;
-  // Added up step by step, as Pillow does: a product would fall on the other side of some whole numbers.
+  // The position is accumulated as Pillow does it, because a multiplication would round differently at some whole
+  // numbers.
   for (double at = step / 2; std::ssize(sources) < to; at += step)
     sources.push_back(std::min(static_cast<int64_t>(at), from - 1));
   return sources;
@@ -130,8 +132,9 @@ Tensor resize_as_pillow(const Tensor& picture, int64_t height, int64_t width, Fi
   const Shape& shape = picture.shape();
   if (filter == Filter::nearest)
     return take(take(picture, 0, nearest_sources(shape[0], height)), 1, nearest_sources(shape[1], width));
-  // Each pass rounds, so the order shows. Pillow turns it round for very tall pictures.
-  if (shape[0] > 100 * shape[1] && height < shape[0])
+  // Each pass rounds to bytes, so their order affects the result. Pillow resizes very tall pictures vertically first.
+  constexpr int64_t very_tall_ratio = 100;
+  if (shape[0] > very_tall_ratio * shape[1] && height < shape[0])
     return resize_across(resize_down(picture, height, filter), width, filter);
   return resize_down(resize_across(picture, width, filter), height, filter);
 }

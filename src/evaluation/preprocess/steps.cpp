@@ -81,7 +81,8 @@ Picture Picture::with_tables_applied() const {
 
 Picture Picture::resized(int64_t height, int64_t width, bool as_pillow, Filter filter) const {
   Picture result = with_tables_applied();
-  if (height * width > int64_t{1} << 28)
+  constexpr int64_t most_pixels = int64_t{1} << 28;
+  if (height * width > most_pixels)
     fail_input("a picture of {}x{} would be resized to {}x{}, which is too large", placement_.input[0],
                placement_.input[1], height, width);
   if (as_pillow && result.pixels_.dtype() != DType::uint8)

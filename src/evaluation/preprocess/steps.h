@@ -1,4 +1,4 @@
-// A picture on its way through the steps of preprocessing.
+// Applies the preprocessing steps to a picture.
 #pragma once
 
 #include "evaluation/config/recipe.h"
@@ -13,12 +13,14 @@ struct Placement {
   std::array<double, 2> offset{};
 };
 
+// A Picture holds pixels during preprocessing, and tracks where the original lies in them.
 class Picture {
  public:
   // uint8 or float32 [height, width, 1 or 3].
   explicit Picture(Tensor pixels);
 
-  // One for each view; a step with several crops multiplies them. Throws if a step cannot take a picture of this size.
+  // Applies the steps, and returns one picture for each crop that they produce. Throws if a step cannot take a picture
+  // of this size.
   std::vector<Picture> transformed(const std::vector<Step>& steps) const;
 
   const Placement& placement() const { return placement_; }
@@ -40,8 +42,8 @@ class Picture {
   Picture with_tables_applied() const;
 
   Tensor pixels_;
-  // What each byte of each channel has become. Normalising only changes these, and the pixels are touched once, at the
-  // end.
+  // A lookup table for each channel, from a byte to its normalised value. Normalising changes only the tables, so that
+  // the pixels are converted once, at the end.
   std::vector<std::array<float, 256>> tables_;
   Placement placement_;
 };

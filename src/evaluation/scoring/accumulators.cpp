@@ -10,7 +10,7 @@
 namespace twinrun {
 namespace {
 
-// An Accuracy Checker configuration names the metrics that it wants.
+// Keeps only the metrics that an Accuracy Checker configuration lists, under the names that it gives them.
 void rename_metrics(ScoredSet& set, std::vector<std::pair<std::string, std::string>> names) {
   std::vector<size_t> places;
   Metrics metrics;
@@ -45,7 +45,7 @@ void ScoreAccumulator::add(size_t index, const Prediction& prediction, const Ten
   if (collector_) collector_->add(index, prediction.tensor);
   for (const std::string& warning : prediction.warnings)
     ++warnings_.try_emplace(warning, 0, item.name).first->second.first;
-  if (task <= Task::video && classes_seen_.size() < 2)
+  if (predicts_classes(task) && classes_seen_.size() < 2)
     classes_seen_.insert(predicted_class(prediction.tensor).value_or(-1));
   if (task == Task::segmentation) {
     for (const int16_t label : prediction.tensor.values<int16_t>()) {
@@ -54,12 +54,12 @@ void ScoreAccumulator::add(size_t index, const Prediction& prediction, const Ten
     }
   }
   is_first_ = first == nullptr;
-  if (is_first_ && task > Task::video && collector_) return agreements_.push_back({1, 1});
+  if (is_first_ && !predicts_classes(task) && collector_) return agreements_.push_back({1, 1});
   const auto [agree, all] =
       agreements_.emplace_back(agreement(task, is_first_ ? prediction.tensor : *first, prediction.tensor));
   if (is_first_ || agree == all) return;
   Flip& flip = flips_.emplace_back(item.name, agree / all);
-  if (task > Task::video) return;
+  if (!predicts_classes(task)) return;
   flip.first = predicted_class(*first);
   flip.predicted = predicted_class(prediction.tensor);
   if (item.labels.size() == 1) flip.label = item.labels.front();
@@ -94,7 +94,9 @@ ScoredSet ScoreAccumulator::finish(BackendRun& run, bool with_agreement, std::ve
     const std::string text = fmt::format("{} gives every {} the same class", run.backend.name,
                                          task == Task::segmentation ? "pixel" : "sample");
     set.inconclusive_reasons[""] = text;
-    if (samples >= 20) notes.push_back(text + ". Check the preprocessing with --dump-inputs.");
+    // A few samples may well have the same class by chance.
+    constexpr size_t fewest_samples_to_warn = 20;
+    if (samples >= fewest_samples_to_warn) notes.push_back(text + ". Check the preprocessing with --dump-inputs.");
   }
   if (2 * samples < plan_.dataset.items.size()) set.inconclusive_reasons[""] = "most samples could not be read";
   return set;

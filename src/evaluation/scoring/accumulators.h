@@ -1,4 +1,4 @@
-// Each back end's standing as the samples go by: against the labels, and against the first back end.
+// Accumulates each back end's scores sample by sample, against the labels and against the first back end.
 #pragma once
 
 #include <deque>
@@ -8,14 +8,16 @@
 
 namespace twinrun {
 
+// A ScoreAccumulator gathers the metrics of one back end, and the samples on which it disagrees with the first.
 class ScoreAccumulator {
  public:
   explicit ScoreAccumulator(const Plan& plan)
       : plan_(plan), collector_(plan.dataset.has_labels ? make_collector(plan) : nullptr) {}
 
-  // `first` is null for the first back end itself.
+  // `first` is the first back end's prediction for the same sample, or null if this is the first back end.
   void add(size_t index, const Prediction& prediction, const Tensor* first);
-  // `run.backend` is set on entry. `with_agreement` adds that metric, which is the only one without labels.
+  // `run.backend` must be set. `with_agreement` adds the metric "agreement", which is always added if there are no
+  // labels.
   ScoredSet finish(BackendRun& run, bool with_agreement, std::vector<std::string>& notes);
   std::string usual_metric() const;
 
@@ -26,16 +28,18 @@ class ScoreAccumulator {
   std::vector<Flip> flips_;
   bool is_first_ = true;
   std::set<int64_t> classes_seen_;
-  // How many samples have each remark, and the first that has.
+  // For each warning, the number of samples that have it, and the name of the first.
   std::map<std::string, std::pair<size_t, std::string>> warnings_;
 };
 
+// What the result says about a back end apart from its scores.
 struct EvaluatedBackend {
   BackendReport report;
-  std::string note;  // If it lowered the precision by itself.
+  std::string note;  // Set if the runtime lowered the precision by itself.
 };
 
-// The boards of all back ends. It fills in all of the result that the predictions decide.
+// An EvalAccumulator holds a ScoreAccumulator for each back end, and fills in the parts of the result that follow from
+// the predictions.
 class EvalAccumulator {
  public:
   EvalAccumulator(const Plan& plan, size_t backends, EvalResult& result);
@@ -43,7 +47,7 @@ class EvalAccumulator {
   bool is_active(size_t backend) const { return is_active_[backend]; }
   void drop(size_t backend) { is_active_[backend] = false; }
   void add(size_t index, const std::vector<Prediction>& predictions);
-  // The scores of those that were not dropped.
+  // Returns the scores of the back ends that were not dropped.
   std::vector<ScoredSet> finish(const std::vector<EvaluatedBackend>& backends);
 
  private:

@@ -1,4 +1,4 @@
-// Collectors of detections, in pictures and in clouds.
+// The collectors for detections in pictures and in point clouds.
 #include <algorithm>
 #include <cmath>
 
@@ -15,7 +15,8 @@
 namespace twinrun {
 namespace {
 
-// From the model's classes to places in the dataset's list.
+// A ClassMap maps the model's class numbers to indices in the dataset's list of classes, and counts those that have
+// none.
 class ClassMap {
  public:
   explicit ClassMap(const Plan& plan) {

@@ -1,4 +1,4 @@
-// Collectors of classes: one for each sample, a set for each sample, and one for each pixel.
+// The collectors for classification, multi-label classification and segmentation.
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -114,7 +114,8 @@ class ClassCollector : public Collector {
   std::string usual_metric() const override { return "top1"; }
 
  private:
-  // A video counts once, at its last clip so far, by the sum of its clips' scores.
+  // A video is classified by the sum of its clips' scores. It counts once, so its entry moves to its latest clip and
+  // the earlier clips get no weight.
   void add_clip(const Item& item, std::span<const float> scores) {
     const bool is_same_video = std::exchange(video_, item.name) == item.name;
     if (is_same_video) videos_.back() = {};
@@ -243,7 +244,8 @@ class PixelCollector : public Collector {
   std::string usual_metric() const override { return "mIoU"; }
 
  private:
-  // Through the picture's own changes of size, by the nearest pixel. Void and padding become the background.
+  // Resizes, crops and pads a label map as the picture was, but by the nearest pixel. Void labels and padding become
+  // the background class.
   Tensor as_input(const Tensor& labels) const {
     Tensor bytes = astype(labels, DType::uint8);
     std::ranges::replace(bytes.mutable_values<uint8_t>(), 255, 0);

@@ -11,9 +11,10 @@
 namespace twinrun {
 namespace {
 
-// Boxes with low scores come and go with rounding, so only the others need a partner.
+// Boxes with low scores appear and disappear with rounding, so only confident boxes need a match.
 std::array<double, 2> box_agreement(Task task, const Tensor& first, const Tensor& prediction) {
   constexpr double least_score = 0.25;
+  constexpr double most_score_gap = 0.1;
   std::array<BoxSet, 2> sets;
   for (size_t side = 0; side < 2; ++side)
     add_box_array(side == 0 ? first : prediction, "a prediction", "",
@@ -24,9 +25,9 @@ std::array<double, 2> box_agreement(Task task, const Tensor& first, const Tensor
   double all = 0;
   for (const auto& [i, j] : frame.pairs) {
     if (!counts(0, i) && !counts(1, j)) continue;
-    // A box may slip just below the line, but not fade away.
+    // A pair still agrees if one score falls just below the threshold, but not if it falls far.
     const double gap = std::abs(frame.boxes[0][i][Field::score] - frame.boxes[1][j][Field::score]);
-    agree += (counts(0, i) && counts(1, j)) || gap <= 0.1 ? 1 : 0;
+    agree += (counts(0, i) && counts(1, j)) || gap <= most_score_gap ? 1 : 0;
     all += 1;
   }
   for (size_t side = 0; side < 2; ++side) {
@@ -35,7 +36,7 @@ std::array<double, 2> box_agreement(Task task, const Tensor& first, const Tensor
   return {agree, all};
 }
 
-// A sample's labels are its best class, and those that are more likely than not.
+// A sample's predicted labels are its best class, and every class with a probability above 0.5 or a logit above 0.
 std::array<double, 2> label_agreement(const Tensor& first, const Tensor& prediction) {
   const std::array best = {predicted_class(first), predicted_class(prediction)};
   if (!best[0] || !best[1] || first.size() != prediction.size()) return {0, 1};
@@ -65,7 +66,7 @@ std::optional<int64_t> predicted_class(const Tensor& prediction) {
 
 std::array<double, 2> agreement(Task task, const Tensor& first, const Tensor& prediction) {
   if (task == Task::multi_label && first.dtype() == DType::float32) return label_agreement(first, prediction);
-  if (task <= Task::video) {
+  if (predicts_classes(task)) {
     const auto best = predicted_class(first);
     return {best && (&first == &prediction || best == predicted_class(prediction)) ? 1.0 : 0.0, 1};
   }

@@ -1,4 +1,4 @@
-// Holds one back end's predictions against the labels, and keeps only what its metrics need.
+// The task-specific part of scoring: metrics against the labels, and agreement between back ends.
 #pragma once
 
 #include "evaluation/dataset/plan.h"
@@ -6,17 +6,18 @@
 
 namespace twinrun {
 
+// A Collector compares one back end's predictions with the labels, and keeps only what its metrics need.
 class Collector {
  public:
   virtual ~Collector() = default;
-  // In the order of the samples. Throws if the labels do not fit the model.
+  // Samples must be added in the dataset's order. Throws if the labels do not fit the model.
   virtual void add(size_t index, const Tensor& prediction) = 0;
-  // The scorer's samples are those that were added.
+  // The returned scorer takes one weight for each sample that was added.
   virtual ScoredSet finish(BackendRun& run, std::vector<std::string>& notes) = 0;
   virtual std::string usual_metric() const = 0;
 };
 
-// For a dataset with labels.
+// Returns the collector for the dataset's task. The dataset must have labels.
 std::unique_ptr<Collector> make_collector(const Plan& plan);
 
 std::unique_ptr<Collector> collect_classes(const Plan& plan);
@@ -25,10 +26,11 @@ std::unique_ptr<Collector> collect_detections(const Plan& plan);
 std::unique_ptr<Collector> collect_lidar(const Plan& plan);
 std::unique_ptr<Collector> collect_pixels(const Plan& plan);
 
-// The best class of a prediction of classes; nothing with NaN.
+// The class with the highest score, or nothing if the scores hold NaN.
 std::optional<int64_t> predicted_class(const Tensor& prediction);
 
-// How much of a prediction agrees with the first back end's, and how much there is.
+// Compares a prediction with the first back end's. Returns how many labels, boxes or pixels agree, and how many were
+// compared.
 std::array<double, 2> agreement(Task task, const Tensor& first, const Tensor& prediction);
 
 }  // namespace twinrun

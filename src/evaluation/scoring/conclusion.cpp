@@ -16,14 +16,18 @@ namespace {
 
 constexpr double usual_drop = 0.01;
 constexpr size_t most_thumbnails = 24;
+constexpr int thumbnail_pixels = 160;
+constexpr double significance_level = 0.05;
 
-// With a handful of flips the bootstrap is too sure of itself, and the exact test is not.
+// When only a few samples flip, the bootstrap interval is too narrow. A change in top-1 therefore counts as significant
+// only if McNemar's exact test agrees.
 void apply_mcnemar_test(EvalResult& result, const Recipe& recipe) {
   for (size_t i = 0; i < result.runs.size(); ++i) {
     for (Difference& change : result.results[i].differences) {
       const bool is_top1 = change.metric == "top1" ||
                            std::ranges::count(recipe.metric_names, std::pair(change.metric, std::string("top1"))) > 0;
-      if (is_top1 && result.runs[i].mcnemar && result.runs[i].mcnemar->p_value > 0.05) change.significant = false;
+      if (is_top1 && result.runs[i].mcnemar && result.runs[i].mcnemar->p_value > significance_level)
+        change.significant = false;
     }
   }
 }
@@ -45,7 +49,7 @@ void check_references(EvalResult& result, const Recipe& recipe, std::optional<do
         mark_inconclusive(result, "the reference value is no more than the drop that is allowed");
       add_gate(result, {fmt::format("{} of {} is {:.4f}, and may be {:g} below the reference value of {:g}",
                                     result.metric, scores.name, value, max_drop.value_or(usual_drop), *reference),
-                        *reference - value <= max_drop.value_or(usual_drop) + 1e-12});
+                        *reference - value <= max_drop.value_or(usual_drop) + gate_slack});
     }
     for (const auto& [metric, expected, absolute, relative] :
          result.has_labels ? recipe.references : std::vector<Reference>()) {
@@ -56,7 +60,7 @@ void check_references(EvalResult& result, const Recipe& recipe, std::optional<do
       if (absolute || relative) {
         add_gate(result,
                  {text, gap <= std::min(absolute.value_or(1), relative.value_or(INFINITY) * std::max(expected, 1e-30)) +
-                                   1e-12});
+                                   gate_slack});
       } else if (&scores == &result.results.front()) {
         result.notes.push_back(text + ". With no threshold, that is no gate.");
       }
@@ -69,7 +73,7 @@ void add_thumbnails(BackendRun& run, const Plan& plan) {
     const fs::path file = plan.recipe.data / flip.sample;
     try {
       if (plan.dataset.arrays.empty() && is_picture(file))
-        flip.thumbnail = scene_of(decode_picture(file, Colors::bgr), 160);
+        flip.thumbnail = scene_of(decode_picture(file, Colors::bgr), thumbnail_pixels);
     } catch (const Error&) {  // The user's own function may read what OpenCV cannot.
       flip.thumbnail = {};
     }
@@ -94,7 +98,7 @@ void conclude(EvalResult& result, std::vector<ScoredSet> sets, const Plan& plan,
   apply_mcnemar_test(result, plan.recipe);
   check_references(result, plan.recipe, options.reference, contrast.max_drop);
   if (result.verdict && !inconclusive_reason.empty()) mark_inconclusive(result, inconclusive_reason);
-  if (result.has_labels && plan.dataset.task > Task::video)
+  if (result.has_labels && !predicts_classes(plan.dataset.task))
     replace_undefined(result, plan.dataset.task == Task::lidar ? 0 : -1);
   for (BackendRun& run : result.runs) add_thumbnails(run, plan);
 }

@@ -72,7 +72,7 @@ void contrast_sets(ScoreResult& result, std::vector<ScoredSet> sets, const Contr
     add_gate(result, {std::isnan(drop) ? fmt::format("{} has no {}", scores.name, result.metric)
                                        : fmt::format("{} of {} drops by {:.4f}, and {:g} is allowed", result.metric,
                                                      scores.name, std::max(drop, 0.0), *contrast.max_drop),
-                      drop <= *contrast.max_drop + 1e-12});
+                      drop <= *contrast.max_drop + gate_slack});
   }
 }
 

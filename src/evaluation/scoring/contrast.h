@@ -1,4 +1,4 @@
-// Several sets of predictions against the first: differences, their intervals, and the gate.
+// Compares several sets of predictions with the first: their differences, confidence intervals and gates.
 #pragma once
 
 #include "metrics/bootstrap.h"
@@ -6,11 +6,15 @@
 
 namespace twinrun {
 
-// One set, scored and ready to be scored again on other draws of the samples.
+// A gate allows this much beyond its limit, so that rounding cannot fail a value that lies exactly on the limit.
+inline constexpr double gate_slack = 1e-12;
+
+// The scores of one set of predictions, with a scorer that recomputes them for bootstrap draws of the samples.
 struct ScoredSet {
   Scores scores;
   Scorer scorer;
-  // By metric, why a gate on it would show nothing if this set were the first. The empty name stands for all.
+  // For each metric, why a gate on it would prove nothing if this set were the first. The empty key applies to all
+  // metrics.
   std::map<std::string, std::string> inconclusive_reasons;
 };
 
@@ -18,10 +22,10 @@ Metrics metrics_of(const std::vector<std::string>& names, const std::vector<doub
 
 void add_metric(ScoredSet& set, const std::string& name, size_t samples, const std::function<double(Weights)>& value);
 
-// Fills in the results, the names, the gates and the verdict. `result.metric` holds the usual metric on entry.
+// Fills in the scores, the metric names, the gates and the verdict. `result.metric` must hold the default metric.
 void contrast_sets(ScoreResult& result, std::vector<ScoredSet> sets, const Contrast& contrast, uint64_t seed);
 
-// Empty if there is none.
+// Why a gate on the metric would prove nothing. It is empty if the gate is meaningful.
 std::string why_inconclusive(const ScoredSet& first, const std::string& metric);
 
 // Adds a gate, and brings the verdict up to date.
