@@ -7,7 +7,7 @@
 #include "data/provenance.h"
 #include "model/source.h"
 #include "store/upkeep.h"
-#include "suite/attempt.h"
+#include "suite/local_model.h"
 
 namespace twinrun {
 namespace {

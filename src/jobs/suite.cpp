@@ -1,58 +1,18 @@
 #include "twinrun/suite.h"
 
-#include <algorithm>
 #include <chrono>
-#include <ranges>
 
 #include <fmt/ranges.h>
 
 #include "core/arrays.h"
 #include "data/provenance.h"
-#include "data/shard.h"
-#include "evaluation/dataset/plan.h"
-#include "formats/digest.h"
 #include "jobs/suite_case.h"
-#include "model/format.h"
-#include "model/source.h"
 #include "runtime/built_ins.h"
 #include "suite/conclusion.h"
-#include "suite/folder.h"
+#include "suite/fingerprint.h"
 #include "suite/schedule.h"
 
 namespace twinrun {
-namespace {
-
-std::vector<fs::path> local_files(const SuiteModel& model) {
-  std::vector<fs::path> files = {model.source, model.original};
-  for (const InputPath& input : model.inputs.paths) files.push_back(input.path);
-  try {
-    if (model.eval) std::ranges::copy(make_plan(model.eval->dataset).files, std::back_inserter(files));
-    const fs::path source = model.source;
-    if (!is_onnx_file(source) || !fs::is_regular_file(source)) return files;
-    std::ranges::copy(data_sets_of(source), std::back_inserter(files));
-    files.push_back(source.parent_path() / "data.json");
-    std::ranges::copy(model_files(source) | std::views::drop(1), std::back_inserter(files));
-  } catch (const Error&) {
-    return files;  // The case says what is wrong.
-  }
-  return files;
-}
-
-// All that decides which cases there are and how they are judged, and nothing that differs between two checkouts.
-std::string suite_fingerprint(const SuitePlan& plan, const SuiteOptions& options, const Provenance& provenance) {
-  const Settings& settings = options.settings;
-  std::string text =
-      fmt::format("{}", std::tuple(provenance.version, names_of(plan.models), plan.reference, options.locate,
-                                   settings.seed, settings.timeout_s, settings.memory_bytes));
-  for (const SuiteBackend& backend : plan.backends) text += fmt::format("{}", std::tie(backend.name, backend.spec));
-  for (const FileHash& file : provenance.files) text += file.sha256;
-  for (const SuiteModel& model : plan.models) {
-    for (const fs::path& file : local_files(model)) text += content_stamp(file);
-  }
-  return sha256_of_text(text);
-}
-
-}  // namespace
 
 SuiteResult suite(const SuiteOptions& options) {
   const auto start = std::chrono::steady_clock::now();
@@ -69,7 +29,7 @@ SuiteResult suite(const SuiteOptions& options) {
   Provenance& provenance = result.provenance;
   provenance.files = hash_files(files);
   provenance.seed = options.settings.seed;
-  provenance.settings = {{"reference", plan.reference}, {"cases", std::to_string(plan.places)}};
+  provenance.settings = {{"reference", plan.reference}, {"cases", std::to_string(plan.total_cases)}};
   for (const SuiteBackend& backend : plan.backends) provenance.settings["backend:" + backend.name] = backend.spec;
   if (options.list) return result;
   if (!options.expectations.empty() && !options.update_expectations && !fs::exists(options.expectations))

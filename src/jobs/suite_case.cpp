@@ -13,7 +13,7 @@
 namespace twinrun {
 namespace {
 
-constexpr double usual_drop = 0.01;
+constexpr double default_max_drop = 0.01;
 
 // Runtimes have no common way to say that they lack an operator or a type.
 bool says_unsupported(const std::string& message) {
@@ -28,16 +28,16 @@ bool says_unsupported(const std::string& message) {
 
 class CaseRunner {
  public:
-  CaseRunner(const Attempt& attempt, SuiteCase& tested) : attempt_(attempt), model_(attempt.model), tested_(tested) {}
+  CaseRunner(const CaseSetup& setup, SuiteCase& tested) : setup_(setup), model_(setup.model), tested_(tested) {}
 
   void run() {
     try {
-      if (attempt_.local.failure) return end_with(*attempt_.local.failure);
+      if (setup_.local.failure) return end_with(*setup_.local.failure);
       if (model_.eval) return run_eval();
       if (model_.bench) return run_bench();
-      const ModelOnBackend side = open_model(attempt_.local.model.path, attempt_.spec, false, attempt_.settings);
+      const ModelOnBackend side = open_model(setup_.local.model.path, setup_.spec, false, setup_.settings);
       if (side.graph) require_tensors(side.graph->inputs(), "input", side.model);
-      if (side.graph && !attempt_.local.data_sets.empty()) return run_data_sets(side);
+      if (side.graph && !setup_.local.data_sets.empty()) return run_data_sets(side);
       run_comparison();
     } catch (const Error& error) {
       end_with(error.failure());
@@ -60,12 +60,12 @@ class CaseRunner {
       ending.how = failure.kind == ErrorKind::runtime && says_unsupported(failure.message) ? "unsupported" : "error";
     tested_.message = failure.message;
     // The case has a name, and the path would go into files of expectations that others read.
-    const std::string path = attempt_.local.model.path.empty() ? "" : fs::absolute(attempt_.local.model.path).string();
+    const std::string path = setup_.local.model.path.empty() ? "" : fs::absolute(setup_.local.model.path).string();
     if (const size_t at = tested_.message.find(path); !path.empty() && at != std::string::npos)
       tested_.message.replace(at, path.size(), "the model");
     tested_.log = failure.log;
     if (const std::string reference = label(reference_spec());
-        failure.backend == reference && reference != label(attempt_.spec)) {
+        failure.backend == reference && reference != label(setup_.spec)) {
       if (ending.how != "absent") ending = {"compare", "no_reference"};
       tested_.message.insert(0, fmt::format("the reference, {}, gave no answer: ", reference));
     }
@@ -81,30 +81,30 @@ class CaseRunner {
   static std::string label(const std::string& spec) { return label_of(parse_backend(spec), spec); }
 
   std::string reference_spec() const {
-    if (!attempt_.reference.empty()) return attempt_.reference;
+    if (!setup_.reference.empty()) return setup_.reference;
     if (const ModelFormat* format = format_of(original())) return format->reference_backend;
     // A cached ONNX file may have no extension, and TorchScript is saved under all kinds of extension.
     return format_of(original().has_extension() ? FormatKind::pytorch : FormatKind::onnx).reference_backend;
   }
 
   const fs::path& original() const {
-    return model_.original.empty() ? attempt_.local.model.path : attempt_.local.original.path;
+    return model_.original.empty() ? setup_.local.model.path : setup_.local.original.path;
   }
 
   CompareOptions compare_options() const {
     return {.model = original(),
-            .test_model = attempt_.local.model.path,
+            .test_model = setup_.local.model.path,
             .reference = reference_spec(),
-            .tests = {attempt_.spec},
+            .tests = {setup_.spec},
             .inputs = model_.inputs,
             .criteria = model_.criteria,
-            .settings = attempt_.settings};
+            .settings = setup_.settings};
   }
 
   void run_comparison() {
     const CompareOptions options = compare_options();
     const Comparison found =
-        (attempt_.repro.empty() ? compare(options) : locate({options, attempt_.repro})).comparisons.front();
+        (setup_.repro.empty() ? compare(options) : locate({options, setup_.repro})).comparisons.front();
     tested_.version = found.test.version;
     if (found.error && found.verdict != Verdict::mismatch) return end_with(*found.error);
     std::vector<std::string> lines;
@@ -125,11 +125,11 @@ class CaseRunner {
     const auto exact = given.backend->capabilities().full_precision;
     const ModelOnBackend side = exact && !given.spec.option(exact->first) ? given.with(*exact) : given;
     Criteria criteria = model_.criteria;
-    criteria.tolerance = tolerance_of(attempt_.local.data_sets.front(), criteria.tolerance);
+    criteria.tolerance = tolerance_of(setup_.local.data_sets.front(), criteria.tolerance);
     std::optional<Runner> runner;
-    for (const fs::path& folder : attempt_.local.data_sets) {
+    for (const fs::path& folder : setup_.local.data_sets) {
       stage_ = "import";
-      const DataSet set = read_data_set(folder, side.onnx(), attempt_.settings);
+      const DataSet set = read_data_set(folder, side.onnx(), setup_.settings);
       if (!runner) tested_.version = runner.emplace(side).info().version;
       stage_ = "run";
       const Tensors got = runner->run(set.inputs);
@@ -138,7 +138,7 @@ class CaseRunner {
       if (problem.empty()) continue;
       end_with(Verdict::mismatch, {fmt::format("{}: {}", folder.filename().string(), problem)});
       runner.reset();
-      if (!attempt_.repro.empty()) locate_on(set);
+      if (!setup_.repro.empty()) locate_on(set);
       return;
     }
     end_with(Verdict::match, {});
@@ -150,7 +150,7 @@ class CaseRunner {
     options.criteria.tolerance = {};
     std::string finding;
     try {
-      const Comparison found = locate({options, attempt_.repro}).comparisons.front();
+      const Comparison found = locate({options, setup_.repro}).comparisons.front();
       tested_.culprits = found.culprits;
       finding = found.error                       ? "locate got no answer: " + first_line(found.error->message, 300)
                 : found.verdict == Verdict::match ? fmt::format(
@@ -182,12 +182,11 @@ class CaseRunner {
 
   void run_eval() {
     EvalOptions options = *model_.eval;
-    options.dataset.model = attempt_.local.model.path;
-    options.settings = attempt_.settings;
+    options.dataset.model = setup_.local.model.path;
+    options.settings = setup_.settings;
     options = with_gates_of(make_plan(options.dataset).recipe, options);
-    options.contrast.max_drop = options.contrast.max_drop.value_or(usual_drop);
-    options.backends =
-        options.reference ? std::vector{attempt_.spec} : std::vector{reference_with_model(), attempt_.spec};
+    options.contrast.max_drop = options.contrast.max_drop.value_or(default_max_drop);
+    options.backends = options.reference ? std::vector{setup_.spec} : std::vector{reference_with_model(), setup_.spec};
     const EvalResult result = eval(options);
     if (result.failures.empty()) tested_.version = result.runs.back().backend.version;
     end_with_gates(result.verdict, result.gates, result.failures, result.notes);
@@ -196,11 +195,11 @@ class CaseRunner {
   void run_bench() {
     const auto& [given, min_speedup, max_ms] = *model_.bench;
     BenchOptions options = given;
-    options.models = {attempt_.local.model.path};
-    options.backends = min_speedup ? std::vector{reference_with_model(), attempt_.spec} : std::vector{attempt_.spec};
+    options.models = {setup_.local.model.path};
+    options.backends = min_speedup ? std::vector{reference_with_model(), setup_.spec} : std::vector{setup_.spec};
     options.inputs = model_.inputs;
     options.precision = model_.criteria.precision;
-    options.settings = attempt_.settings;
+    options.settings = setup_.settings;
     BenchResult result = bench(options);
     if (!result.failures.empty()) return end_with(result.failures.front());
     const BenchEntry& entry = result.results.back();
@@ -228,7 +227,7 @@ class CaseRunner {
     end_with_gates(result.verdict, result.gates, {}, result.notes);
   }
 
-  const Attempt& attempt_;
+  const CaseSetup& setup_;
   const SuiteModel& model_;
   SuiteCase& tested_;
   std::string stage_ = "import";
@@ -236,6 +235,6 @@ class CaseRunner {
 
 }  // namespace
 
-void run_case(const Attempt& attempt, SuiteCase& tested) { CaseRunner(attempt, tested).run(); }
+void run_case(const CaseSetup& setup, SuiteCase& tested) { CaseRunner(setup, tested).run(); }
 
 }  // namespace twinrun

@@ -44,14 +44,14 @@ std::string yaml_of(const Expectation& expected) {
 
 bool is_met(const Expectation& expected, const Ending& ending) {
   // Neither says anything about the back end, so no entry covers them by accident.
-  const bool is_beside_the_point = ending.how == "absent" || ending.how == "no_reference";
+  const bool backend_was_not_tested = ending.how == "absent" || ending.how == "no_reference";
   return std::ranges::count(expected.stages, ending.stage) > 0 &&
-         (expected.how.empty() ? !is_beside_the_point : expected.how == ending.how);
+         (expected.how.empty() ? !backend_was_not_tested : expected.how == ending.how);
 }
 
 }  // namespace
 
-bool is_mishap(const Ending& ending) { return ending.stage == "fetch" || ending.how == "absent"; }
+bool is_environment_failure(const Ending& ending) { return ending.stage == "fetch" || ending.how == "absent"; }
 
 Expectations::Expectations(fs::path path) : path_(std::move(path)) {
   if (!fs::exists(path_)) return;
@@ -79,10 +79,10 @@ Expectation Expectations::of(const std::string& backend, const std::string& mode
       if (fits_pattern(pattern, model)) return expected;
     }
   }
-  if (!foreign_.contains(backend)) return {};
-  const ForeignExpectations& foreign = foreign_.at(backend);
-  const auto found = foreign.by_leaf.find(fs::path(model).filename());
-  return found == foreign.by_leaf.end() ? foreign.otherwise : found->second;
+  if (!imported_.contains(backend)) return {};
+  const ImportedExpectations& imported = imported_.at(backend);
+  const auto found = imported.by_base_name.find(fs::path(model).filename());
+  return found == imported.by_base_name.end() ? imported.otherwise : found->second;
 }
 
 void Expectations::judge(SuiteCase& tested) const {
@@ -104,7 +104,7 @@ void Expectations::judge(SuiteCase& tested) const {
 size_t Expectations::update(const std::vector<SuiteCase>& cases) {
   size_t changes = 0;
   for (const SuiteCase& tested : cases) {
-    if ((tested.outcome != "failed" && tested.outcome != "xpassed") || is_mishap(tested.ending)) continue;
+    if ((tested.outcome != "failed" && tested.outcome != "xpassed") || is_environment_failure(tested.ending)) continue;
     auto& entries = own_[tested.backend].by_name;
     entries.erase(tested.model);
     if (tested.outcome == "failed") {

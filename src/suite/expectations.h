@@ -14,8 +14,8 @@ struct Expectation {
 };
 
 // From another tool's file, which knows a model by the last part of its name.
-struct ForeignExpectations {
-  std::map<std::string, Expectation> by_leaf;
+struct ImportedExpectations {
+  std::map<std::string, Expectation> by_base_name;
   Expectation otherwise;
 };
 
@@ -24,7 +24,7 @@ class Expectations {
   // There may be no such file yet.
   explicit Expectations(fs::path path);
 
-  void add(const std::string& backend, ForeignExpectations foreign) { foreign_[backend] = std::move(foreign); }
+  void add(const std::string& backend, ImportedExpectations imported) { imported_[backend] = std::move(imported); }
   Expectation of(const std::string& backend, const std::string& model) const;
   // Sets the case's outcome from its ending.
   void judge(SuiteCase& tested) const;
@@ -42,10 +42,10 @@ class Expectations {
 
   fs::path path_;
   std::map<std::string, Entries> own_;
-  std::map<std::string, ForeignExpectations> foreign_;
+  std::map<std::string, ImportedExpectations> imported_;
 };
 
 // The machine's fault, not the runtime's: a file that could not be fetched, or a runtime that is not there.
-bool is_mishap(const Ending& ending);
+bool is_environment_failure(const Ending& ending);
 
 }  // namespace twinrun

@@ -16,6 +16,8 @@
 namespace twinrun {
 namespace {
 
+constexpr int deepest_folder = 32;
+
 using Cases = std::vector<std::pair<std::string, std::string>>;
 
 bool is_data_set(const fs::path& path) {
@@ -44,8 +46,8 @@ std::string source_in_data_json(const fs::path& folder) {
 }
 
 void add_cases(const fs::path& folder, const fs::path& name, Cases& cases) {
-  if (std::distance(name.begin(), name.end()) > 32)
-    fail_input("{} is more than 32 folders deep. Does a link in it lead back?", folder.string());
+  if (std::distance(name.begin(), name.end()) > deepest_folder)
+    fail_input("{} is more than {} folders deep. Does a link in it lead back?", folder.string(), deepest_folder);
   const std::vector<fs::path> entries = entries_of(folder);
   const bool has_data = std::ranges::any_of(entries, is_data_set);
   const auto models = std::ranges::count_if(entries, is_onnx_file);

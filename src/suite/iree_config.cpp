@@ -26,7 +26,7 @@ std::string without_comments(std::string text) {
 }
 
 // "tests/...::test_models[mnist/model/mnist-12.onnx]" and "onnx/node/generated/test_abs" give mnist-12 and test_abs.
-std::string leaf_of(const std::string& id) {
+std::string base_name_of(const std::string& id) {
   if (id.ends_with(']')) return fs::path(id.substr(id.find('[') + 1)).stem();
   return fs::path(id.substr(id.rfind(':') + 1)).filename();
 }
@@ -37,13 +37,14 @@ IreeConfig read_iree_config(const fs::path& path) {
   const Setting file = Setting::parse(without_comments(read_text(path)), path, path.parent_path());
   IreeConfig config{.backend = {file.at("config_name").text(), "iree"}};
   const std::string reason = "listed in " + path.filename().string();
-  // Its operators are imported beforehand, and its runner compares too.
-  const std::vector<Expectation> outcomes = {{},
-                                             {.reason = reason, .skip = true},
-                                             {{"import"}, "", reason},
-                                             {{"compile"}, "", reason},
-                                             {{"run", "compare"}, "", reason},
-                                             {{"import", "compile"}, "", reason}};
+  const Expectation skipped{.reason = reason, .skip = true};
+  // iree-test-suites compares the outputs as part of the run, so a mismatch is a failure to run there.
+  const Expectation fails_to_run{{"run", "compare"}, "", reason};
+  // Its operator tests are imported beforehand, so their lists do not tell a failed import from a failed compilation.
+  const Expectation fails_to_build{{"import", "compile"}, "", reason};
+  // These are in the order of the choices in take_outcomes.
+  const std::vector<Expectation> outcomes = {
+      {}, skipped, {{"import"}, "", reason}, {{"compile"}, "", reason}, fails_to_run};
   const auto take_compile_flags = [&](const Setting& flags) {
     for (const Setting& flag : flags.items())
       config.backend.spec = with_option(config.backend.spec, {"flag", flag.text()});
@@ -57,17 +58,18 @@ IreeConfig read_iree_config(const fs::path& path) {
     }
   };
   const auto take_outcomes = [&](const Setting& tests) {
-    config.expectations.otherwise = outcomes[1];
+    config.expectations.otherwise = skipped;
     for (const Setting& test : tests.entries()) {
-      (test.key() == "default" ? config.expectations.otherwise : config.expectations.by_leaf[leaf_of(test.key())]) =
+      (test.key() == "default" ? config.expectations.otherwise
+                               : config.expectations.by_base_name[base_name_of(test.key())]) =
           outcomes[test.choice({"pass", "skip", "fail-import", "fail-compile", "fail-run"})];
     }
   };
-  const auto all_are = [&](size_t outcome) {
+  const auto all_are = [&](const Expectation& outcome) {
     return [&, outcome](const Setting& tests) {
       for (const Setting& test : tests.items()) {
-        Expectation& expected = config.expectations.by_leaf[leaf_of(test.text())];
-        if (!expected.skip) expected = outcomes[outcome];
+        Expectation& expected = config.expectations.by_base_name[base_name_of(test.text())];
+        if (!expected.skip) expected = outcome;
       }
     };
   };
@@ -75,10 +77,10 @@ IreeConfig read_iree_config(const fs::path& path) {
              {"iree_compile_flags", take_compile_flags},
              {"iree_run_module_flags", take_run_flags},
              {"tests_and_expected_outcomes", take_outcomes},
-             {"skip_compile_tests", all_are(1)},
-             {"skip_run_tests", all_are(1)},
-             {"expected_compile_failures", all_are(5)},
-             {"expected_run_failures", all_are(4)}});
+             {"skip_compile_tests", all_are(skipped)},
+             {"skip_run_tests", all_are(skipped)},
+             {"expected_compile_failures", all_are(fails_to_build)},
+             {"expected_run_failures", all_are(fails_to_run)}});
   return config;
 }
 

@@ -8,7 +8,7 @@ namespace twinrun {
 
 struct IreeConfig {
   SuiteBackend backend;
-  ForeignExpectations expectations;
+  ImportedExpectations expectations;
 };
 
 IreeConfig read_iree_config(const fs::path& path);

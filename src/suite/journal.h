@@ -1,10 +1,11 @@
 // Each case's ending, saved as it comes, so that a run that was killed can go on.
 #pragma once
 
+#include <map>
 #include <mutex>
 
 #include "runtime/process.h"
-#include "suite/attempt.h"
+#include "twinrun/suite.h"
 
 namespace twinrun {
 
@@ -15,7 +16,7 @@ class Journal {
 
   const fs::path& folder() const { return folder_; }
   // Of a run that is resumed. Nothing if the case should be tried again.
-  std::optional<SuiteCase> recall(const std::string& stamp) const;
+  std::optional<SuiteCase> find_finished(const std::string& stamp) const;
   void add(const std::string& stamp, const SuiteCase& tested);
 
  private:
@@ -28,9 +29,5 @@ class Journal {
   std::mutex mutex_;
   std::map<std::string, SuiteCase> earlier_;
 };
-
-// It changes with the case's files and options. `runtimes` is that of runtime_stamp.
-std::string stamp_of(const Attempt& attempt, const std::string& runtimes);
-std::string runtime_stamp(const std::string& spec);
 
 }  // namespace twinrun

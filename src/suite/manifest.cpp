@@ -140,7 +140,7 @@ void add_models(const Setting& entry, SuiteModel model, Manifest& manifest) {
   }
 }
 
-Manifest read_file_of_cases(const fs::path& path) {
+Manifest read_manifest_file(const fs::path& path) {
   const Setting file = Setting::load(path);
   if (const Setting* version = file.find("version");
       version != nullptr && version->integer(1) > manifest_format_version)
@@ -175,7 +175,7 @@ Manifest read_manifest(const fs::path& path) {
     for (const auto& [name, source] : cases_in(path))
       manifest.models.push_back({name.empty() ? case_name_of(path) : name, source});
   } else {
-    manifest = read_file_of_cases(path);
+    manifest = read_manifest_file(path);
   }
   std::set<std::string> names;
   for (const SuiteModel& model : manifest.models) {

@@ -10,7 +10,7 @@ namespace twinrun {
 struct SuiteBackend {
   std::string name;
   std::string spec;
-  bool is_typed = false;  // It was given with the command, not read from a file.
+  bool from_command_line = false;  // It was given with the command, not read from a file.
 };
 
 struct BenchGate {

@@ -25,7 +25,7 @@ std::vector<SuiteBackend> choose_backends(const Manifest& manifest, const SuiteO
   std::vector<SuiteBackend> chosen;
   for (const std::string& text : options.backends) {
     const auto found = std::ranges::find(listed, text, &SuiteBackend::name);
-    chosen.push_back(found != listed.end() ? *found : named({.spec = text, .is_typed = true}));
+    chosen.push_back(found != listed.end() ? *found : named({.spec = text, .from_command_line = true}));
   }
   for (const fs::path& path : options.iree_configs) {
     IreeConfig config = read_iree_config(path);
@@ -36,8 +36,8 @@ std::vector<SuiteBackend> choose_backends(const Manifest& manifest, const SuiteO
   return listed.empty() ? std::vector{named({.spec = usual_runtime_spec})} : listed;
 }
 
-void check_spec(const std::string& spec, bool is_typed, const SuiteOptions& options) {
-  if (!is_typed && !options.allow_code) refuse_code_in_spec(spec);
+void check_spec(const std::string& spec, bool from_command_line, const SuiteOptions& options) {
+  if (!from_command_line && !options.allow_code) refuse_code_in_spec(spec);
   const BackendSpec parsed = parse_backend(spec);
   if (parsed.option("model"))
     fail_input("a back end of a suite runs each of its models, so {} cannot have model=", parsed.name);
@@ -61,10 +61,9 @@ SuitePlan plan_suite(const SuiteOptions& options) {
   for (const SuiteBackend& backend : plan.backends) {
     if (std::ranges::count(plan.backends, backend.name, &SuiteBackend::name) > 1)
       fail_input("the back end '{}' is given twice", backend.name);
-    if (!options.list) check_spec(backend.spec, backend.is_typed, options);
+    if (!options.list) check_spec(backend.spec, backend.from_command_line, options);
   }
   if (!plan.reference.empty() && !options.list) check_spec(plan.reference, !options.reference.empty(), options);
-  size_t& places = plan.places;
   for (size_t model = 0; model < plan.models.size(); ++model) {
     const std::vector<std::string>& allowed = plan.models[model].backends;
     if (!options.allow_code && !options.list) refuse_code_in_model(plan.models[model]);
@@ -73,11 +72,11 @@ SuitePlan plan_suite(const SuiteOptions& options) {
                                       std::ranges::count(allowed, plan.backends[backend].spec) ==
                                   0)
         continue;
-      if (is_dealt_to(options.shard, model)) plan.cases.push_back({model, backend, places});
-      ++places;
+      if (is_dealt_to(options.shard, model)) plan.cases.push_back({model, backend, plan.total_cases});
+      ++plan.total_cases;
     }
   }
-  if (places == 0) fail_input("none of the chosen models is meant for the chosen back ends");
+  if (plan.total_cases == 0) fail_input("none of the chosen models is meant for the chosen back ends");
   return plan;
 }
 

@@ -19,7 +19,7 @@ struct SuitePlan {
   std::string reference;
   std::vector<PlannedCase> cases;  // This shard's, with those of one model in a row.
   std::vector<std::string> all_models;
-  size_t places = 0;  // The cases of all shards.
+  size_t total_cases = 0;  // The cases of all shards.
 };
 
 // Throws on a bad manifest or spec before anything is fetched or run.

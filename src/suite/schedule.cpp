@@ -13,34 +13,35 @@
 #include "formats/digest.h"
 #include "model/format.h"
 #include "runtime/built_ins.h"
+#include "suite/fingerprint.h"
 
 namespace twinrun {
 namespace {
 
 // A back end keeps its idle workers, so to keep it is to reuse them.
-class WarmBackends {
+class BackendPool {
  public:
-  Settings lend(const Settings& plain, const std::vector<std::string>& specs) {
-    Settings lent = plain;
+  Settings pooled_settings(const Settings& settings, const std::vector<std::string>& specs) {
+    Settings pooled = settings;
     for (const std::string& text : specs) {
-      lent.backends[parse_backend(text).name] = [this, plain](const BackendSpec& spec) {
+      pooled.backends[parse_backend(text).name] = [this, settings](const BackendSpec& spec) {
         std::vector<Option> options = spec.options;
         std::erase_if(options, [](const Option& option) { return option.first == "model"; });
         const std::scoped_lock lock(mutex_);
-        auto& backend =
-            kept_[fmt::format("{}", std::tie(spec.name, options, spec.command, plain.timeout_s, plain.memory_bytes))];
-        if (!backend) backend = backend_for(spec, plain);
+        auto& backend = backends_[fmt::format(
+            "{}", std::tie(spec.name, options, spec.command, settings.timeout_s, settings.memory_bytes))];
+        if (!backend) backend = backend_for(spec, settings);
         return backend;
       };
     }
-    return lent;
+    return pooled;
   }
-  size_t size() const { return kept_.size(); }
-  void clear() { kept_.clear(); }
+  size_t size() const { return backends_.size(); }
+  void clear() { backends_.clear(); }
 
  private:
   std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<Backend>> kept_;
+  std::map<std::string, std::shared_ptr<Backend>> backends_;
 };
 
 // Fetched for the first of its cases, and let go after the last.
@@ -57,13 +58,12 @@ std::string repro_name(const SuiteCase& tested) {
   return name + "-" + sha256_of_text(tested.model + "\n" + tested.backend).substr(0, 6);
 }
 
-class Schedule {
+class Scheduler {
  public:
-  Schedule(const SuitePlan& plan, const SuiteOptions& options, RunAttempt run_attempt, Journal& journal,
-           SuiteResult& result)
+  Scheduler(const SuitePlan& plan, const SuiteOptions& options, RunCase run_case, Journal& journal, SuiteResult& result)
       : plan_(plan),
         options_(options),
-        run_attempt_(run_attempt),
+        run_case_(run_case),
         journal_(journal),
         result_(result),
         models_(plan.models.size()),
@@ -72,37 +72,37 @@ class Schedule {
     const std::string shared = this_machine().version + this_machine().cpu + runtime_stamp(reference_) +
                                runtime_stamp(format_of(FormatKind::pytorch).reference_backend);
     for (const SuiteBackend& backend : plan.backends)
-      stamps_.push_back(shared + backend.name + runtime_stamp(backend.spec));
+      runtime_stamps_.push_back(shared + backend.name + runtime_stamp(backend.spec));
   }
 
-  void run(bool of_timings, size_t threads) {
+  void run(bool bench_cases, size_t threads) {
     std::atomic<size_t> next;
     const auto work = [&] {
-      WarmBackends warm;
+      BackendPool pool;
       try {
         for (size_t i = next++; i < plan_.cases.size(); i = next++) {
-          if (plan_.models[plan_.cases[i].model].bench.has_value() == of_timings)
-            run_case(plan_.cases[i], result_.cases[i], warm);
+          if (plan_.models[plan_.cases[i].model].bench.has_value() == bench_cases)
+            process_case(plan_.cases[i], result_.cases[i], pool);
         }
       } catch (...) {
         next = plan_.cases.size();
         throw;
       }
     };
-    std::vector<std::future<void>> lanes;
-    while (lanes.size() < std::min(threads, plan_.cases.size())) lanes.push_back(std::async(std::launch::async, work));
-    for (auto& lane : lanes) lane.get();
+    std::vector<std::future<void>> tasks;
+    while (tasks.size() < std::min(threads, plan_.cases.size())) tasks.push_back(std::async(std::launch::async, work));
+    for (auto& task : tasks) task.get();
   }
 
  private:
-  void run_case(const PlannedCase& planned, SuiteCase& tested, WarmBackends& warm) {
+  void process_case(const PlannedCase& planned, SuiteCase& tested, BackendPool& pool) {
     const Expectation expected = plan_.expectations.of(tested.backend, tested.model);
     bool is_resumed = false;
     if (expected.skip) {
       tested.ending = {"", "skipped"};
       tested.message = expected.reason;
     } else {
-      is_resumed = attempt_or_recall(planned, tested, warm);
+      is_resumed = run_or_resume(planned, tested, pool);
     }
     if (SharedModel& shared = models_[planned.model]; --shared.cases_left == 0) shared.local = {};
     const std::scoped_lock lock(mutex_);
@@ -110,7 +110,7 @@ class Schedule {
     if (options_.settings.progress) options_.settings.progress("Cases", ++done_, plan_.cases.size());
   }
 
-  bool attempt_or_recall(const PlannedCase& planned, SuiteCase& tested, WarmBackends& warm) {
+  bool run_or_resume(const PlannedCase& planned, SuiteCase& tested, BackendPool& pool) {
     const SuiteModel& model = plan_.models[planned.model];
     const SuiteBackend& backend = plan_.backends[planned.backend];
     Settings settings = options_.settings;
@@ -125,29 +125,29 @@ class Schedule {
     settings.progress = {};
     settings.timeout_s = model.timeout_s.value_or(settings.timeout_s);
     settings.memory_bytes = model.memory_bytes.value_or(settings.memory_bytes);
-    const Attempt attempt{model,
+    const CaseSetup setup{model,
                           shared.local,
                           backend.spec,
                           plan_.reference,
                           options_.locate ? journal_.folder() / "repro" / repro_name(tested) : "",
-                          warm.lend(settings, {backend.spec, reference_})};
-    const std::string stamp = stamp_of(attempt, stamps_[planned.backend]);
-    if (auto earlier = journal_.recall(stamp)) {
+                          pool.pooled_settings(settings, {backend.spec, reference_})};
+    const std::string stamp = case_stamp(setup, runtime_stamps_[planned.backend]);
+    if (auto earlier = journal_.find_finished(stamp)) {
       std::tie(earlier->place, earlier->tags) = std::tie(tested.place, tested.tags);
       tested = std::move(*earlier);
       return true;
     }
     // Each model may have limits of its own, and so workers of its own.
-    if (warm.size() > 2 * plan_.backends.size() + 2) warm.clear();
-    const bool may_be_tainted =
-        warm.size() > 0 && backend_for(parse_backend(backend.spec), settings)->capabilities().keeps_process;
+    if (pool.size() > 2 * plan_.backends.size() + 2) pool.clear();
+    const bool may_reuse_worker =
+        pool.size() > 0 && backend_for(parse_backend(backend.spec), settings)->capabilities().keeps_process;
     const auto start = std::chrono::steady_clock::now();
-    run_attempt_(attempt, tested);
+    run_case_(setup, tested);
     // An earlier model may have damaged the worker, or left its memory there.
-    if (const Ending first = tested.ending; may_be_tainted && (first.how == "crash" || first.how == "memory")) {
-      warm.clear();
+    if (const Ending first = tested.ending; may_reuse_worker && (first.how == "crash" || first.how == "memory")) {
+      pool.clear();
       tested.log.clear();
-      run_attempt_(attempt, tested);
+      run_case_(setup, tested);
       if (first.how == "crash" && tested.ending != first)
         tested.log += "\nIt first crashed in a worker that had run other models. This is from a new one.";
     }
@@ -158,24 +158,24 @@ class Schedule {
 
   const SuitePlan& plan_;
   const SuiteOptions& options_;
-  RunAttempt run_attempt_;
+  RunCase run_case_;
   Journal& journal_;
   SuiteResult& result_;
   std::vector<SharedModel> models_;
   std::string reference_;
-  std::vector<std::string> stamps_;
+  std::vector<std::string> runtime_stamps_;
   std::mutex mutex_;
   size_t done_ = 0;
 };
 
 }  // namespace
 
-void run_cases(const SuitePlan& plan, const SuiteOptions& options, RunAttempt run_attempt, Journal& journal,
+void run_cases(const SuitePlan& plan, const SuiteOptions& options, RunCase run_case, Journal& journal,
                SuiteResult& result) {
-  Schedule schedule(plan, options, run_attempt, journal, result);
-  schedule.run(false, options.jobs > 0 ? options.jobs : core_count());
+  Scheduler scheduler(plan, options, run_case, journal, result);
+  scheduler.run(false, options.jobs > 0 ? options.jobs : core_count());
   // What is timed has the machine to itself.
-  schedule.run(true, 1);
+  scheduler.run(true, 1);
 }
 
 }  // namespace twinrun

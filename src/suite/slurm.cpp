@@ -16,17 +16,25 @@ namespace twinrun {
 namespace {
 
 constexpr int most_submissions = 3;
-constexpr double longest_silence_s = 600;
+constexpr double longest_silence_s = 600;  // How long squeue may keep failing before twinrun gives up.
+constexpr double command_timeout_s = 120;
+constexpr int command_not_found = 127;
+// The pause between two calls of squeue grows, so that a long job does not load Slurm's controller.
+constexpr double first_pause_s = 0.25;
+constexpr double pause_growth = 1.2;
+constexpr double longest_pause_s = 15;
+// On a network file system, a result may appear a little after its job has ended.
+constexpr int late_file_wait_s = 3;
 
-struct Answer {
+struct CommandResult {
   int status = -1;
   std::string text;
 };
 
-Answer ask(const std::vector<std::string>& command) {
+CommandResult run_slurm_command(const std::vector<std::string>& command) {
   Process process(command);
-  const int status = process.wait_for_exit(deadline_in(120)).value_or(-1);
-  if (status == 127)
+  const int status = process.wait_for_exit(deadline_in(command_timeout_s)).value_or(-1);
+  if (status == command_not_found)
     fail_runtime("{} was not found. --slurm needs Slurm's commands on the PATH; without them, use --shard",
                  command.front());
   return {status, process.log()};
@@ -52,8 +60,8 @@ class JobArray {
     return shards;
   }
 
-  void run_missing(bool is_again) const {
-    const std::vector<std::string> job = submit(is_again);
+  void run_missing(bool is_resubmission) const {
+    const std::vector<std::string> job = submit(is_resubmission);
     const std::string& id = job.front();
     // The user's own filters for squeue would hide a job that still runs.
     std::vector<std::string> start = {"env",          "-uSQUEUE_STATES", "-uSQUEUE_PARTITION", "-uSQUEUE_ACCOUNT",
@@ -64,30 +72,31 @@ class JobArray {
       return words;
     };
     const Finally cancel(command({"scancel", "--quiet", id}));
-    Deadline patience = deadline_in(longest_silence_s);
-    for (double pause_s = 0.25;; pause_s = std::min(pause_s * 1.2, 15.0)) {
+    Deadline give_up_at = deadline_in(longest_silence_s);
+    for (double pause_s = first_pause_s;; pause_s = std::min(pause_s * pause_growth, longest_pause_s)) {
       report_progress(options_.progress, fmt::format("Slurm job {}, shards", id), options_.shards - missing().size(),
                       options_.shards);
       sleep_for(pause_s);
       if (missing().empty()) return;
-      const Answer queue = ask(command({"squeue", "--noheader", "--all", "--format=task %i", "--jobs=" + id}));
+      const CommandResult queue =
+          run_slurm_command(command({"squeue", "--noheader", "--all", "--format=task %i", "--jobs=" + id}));
       // Slurm forgets a job some minutes after its end.
       if (queue.status == 0 ? queue.text.find("task ") == std::string::npos
                             : queue.text.find("Invalid job id") != std::string::npos)
         break;
-      if (queue.status == 0) patience = deadline_in(longest_silence_s);
-      if (std::chrono::steady_clock::now() > patience)
+      if (queue.status == 0) give_up_at = deadline_in(longest_silence_s);
+      if (std::chrono::steady_clock::now() > give_up_at)
         fail_runtime("Slurm has not answered for {:g} s: {}", longest_silence_s, queue.text);
     }
-    for (int second = 0; second < 3 && !missing().empty(); ++second) sleep_for(1);
+    for (int second = 0; second < late_file_wait_s && !missing().empty(); ++second) sleep_for(1);
   }
 
  private:
   // The job's id, and its cluster if there are several.
-  std::vector<std::string> submit(bool is_again) const {
+  std::vector<std::string> submit(bool is_resubmission) const {
     const std::vector<std::string>& words = options_.command;
     std::vector<std::string> rest(words.begin() + 2, words.end());
-    for (const std::string& word : is_again ? options_.on_resubmit : std::vector<std::string>()) {
+    for (const std::string& word : is_resubmission ? options_.on_resubmit : std::vector<std::string>()) {
       if (std::ranges::count(rest, word) == 0) rest.insert(rest.begin(), word);
     }
     const fs::path script = folder_ / "shard.sh";
@@ -100,15 +109,15 @@ class JobArray {
     command.insert(command.end(), options_.sbatch.begin(), options_.sbatch.end());
     // The log's path is relative, since a % in the rest of it would be replaced.
     command.insert(command.end(), {"--parsable",
-                                   is_again ? fmt::format("--array={}", fmt::join(missing(), ","))
-                                            : fmt::format("--array=1-{}", options_.shards),
+                                   is_resubmission ? fmt::format("--array={}", fmt::join(missing(), ","))
+                                                   : fmt::format("--array=1-{}", options_.shards),
                                    fmt::format("--output={}/shard-%a.log", folder_.filename().string()), script});
-    const Answer answer = ask(command);
+    const CommandResult reply = run_slurm_command(command);
     // "ID" or "ID;CLUSTER", among any warnings.
-    for (const std::string& line : split(answer.text, "\n")) {
-      if (auto job = split(line, ";"); answer.status == 0 && parse_integer(job.front())) return job;
+    for (const std::string& line : split(reply.text, "\n")) {
+      if (auto job = split(line, ";"); reply.status == 0 && parse_integer(job.front())) return job;
     }
-    fail_runtime("Slurm did not take the job: {}", trimmed(answer.text));
+    fail_runtime("Slurm did not take the job: {}", trimmed(reply.text));
   }
 
   const SlurmOptions& options_;

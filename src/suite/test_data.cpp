@@ -16,6 +16,10 @@
 namespace twinrun {
 namespace {
 
+// The defaults of ONNX's test runner.
+constexpr double onnx_default_atol = 1e-7;
+constexpr double onnx_default_rtol = 1e-3;
+
 Tensors read_numbered(const fs::path& folder, const char* role, const std::vector<Port>& ports,
                       const Settings& settings) {
   Tensors tensors;
@@ -60,7 +64,8 @@ Tolerance tolerance_of(const fs::path& data_set, Tolerance given) {
       fail_input("{} should be an object whose {} is a number of at least 0", file.string(), key);
     return value.get<double>();
   };
-  return {given.atol.value_or(stated("atol", 1e-7)), given.rtol.value_or(stated("rtol", 1e-3))};
+  return {given.atol.value_or(stated("atol", onnx_default_atol)),
+          given.rtol.value_or(stated("rtol", onnx_default_rtol))};
 }
 
 std::string difference_from(const DataSet& expected, const Tensors& got, const Criteria& criteria, bool check_types) {

@@ -1,4 +1,4 @@
-#include "suite/attempt.h"
+#include "suite/local_model.h"
 
 #include "core/fail.h"
 #include "core/url.h"
