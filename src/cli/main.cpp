@@ -44,7 +44,8 @@ Command completion_command(std::string& shell) {
 }
 
 // A misspelt option also makes its value an argument too many, so it comes before the parser's own complaint.
-std::string complaint(const Command& command, const std::vector<std::string>& words, const CLI::ParseError& error) {
+std::string parse_error_text(const Command& command, const std::vector<std::string>& words,
+                             const CLI::ParseError& error) {
   const std::vector<std::string> flags = flags_of(command);
   for (const std::string& word : words) {
     if (word == "--") break;
@@ -83,7 +84,8 @@ std::optional<Document> execute(int argc, char** argv, const Destinations& desti
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     if (!job.empty())
-      throw Error({.message = complaint(*chosen, {argv, argv + argc}, error) + ". See: twinrun " + job + " --help"});
+      throw Error(
+          {.message = parse_error_text(*chosen, {argv, argv + argc}, error) + ". See: twinrun " + job + " --help"});
   }
   if (chosen == commands.end()) {
     const std::vector<std::string> names = names_of(commands);

@@ -54,7 +54,7 @@ bool is_an_input(const fs::path& path) {
                               [&](const char* ours) { return start.starts_with(ours); });
 }
 
-bool is_taken(const fs::path& destination, const std::vector<std::string>& words) {
+bool would_overwrite_input(const fs::path& destination, const std::vector<std::string>& words) {
   if (is_an_input(destination)) return true;
   for (size_t i = 1; i < words.size() && destination.has_extension(); ++i) {
     const std::string& word = words[i];
@@ -86,7 +86,7 @@ Destinations find_destinations(const std::vector<std::string>& words) {
       destinations.files[flag] = words[i + 1];
   }
   for (auto& [flag, destination] : destinations.files) {
-    if (is_taken(destination, words)) destinations.refused = std::exchange(destination, "");
+    if (would_overwrite_input(destination, words)) destinations.refused = std::exchange(destination, "");
   }
   std::erase_if(destinations.files, [](const auto& file) { return file.second.empty(); });
   return destinations;

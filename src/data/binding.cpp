@@ -10,14 +10,14 @@
 namespace twinrun {
 namespace {
 
-std::string wanted_text(const std::vector<Port>& ports) {
+std::string declared_text(const std::vector<Port>& ports) {
   std::vector<std::string> parts;
   parts.reserve(ports.size());
   for (const Port& port : ports) parts.push_back(fmt::format("'{}' {}", port.name, type_text(port)));
   return parts.empty() ? "no inputs" : join(parts, ", ");
 }
 
-std::string came_text(const Tensors& tensors) {
+std::string given_text(const Tensors& tensors) {
   std::vector<std::string> parts;
   for (const auto& [name, tensor] : tensors)
     parts.push_back((name.empty() ? "an unnamed " : "'" + name + "' ") + type_text(tensor));
@@ -62,7 +62,7 @@ Tensors bind_sample(const Sample& sample, const std::vector<Port>& ports) {
     fail_input(
         "the model takes {}, and {} holds {}. Save the arrays under the model's names, as in "
         "np.savez(path, **{{name: array}}), or give each with --inputs NAME=PATH",
-        wanted_text(ports), sample.name, came_text(sample.tensors));
+        declared_text(ports), sample.name, given_text(sample.tensors));
   }
   Tensors bound;
   for (const Port& port : ports) {
@@ -101,8 +101,8 @@ Tensors adapt(const Tensors& inputs, const std::vector<Port>& ports, const std::
     return std::ranges::count(ports, named.name, &Port::name) == 0;
   });
   if (!has_all(inputs, ports) && inputs.size() != ports.size()) {
-    fail_input("{} takes {}, and the samples hold {}. Both sides need the same inputs", model, wanted_text(ports),
-               came_text(inputs));
+    fail_input("{} takes {}, and the samples hold {}. Both sides need the same inputs", model, declared_text(ports),
+               given_text(inputs));
   }
   Tensors adapted;
   auto next = spare.begin();

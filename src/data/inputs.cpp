@@ -120,20 +120,20 @@ Samples given_samples(const InputOptions& options, const std::vector<Port>& port
   return samples;
 }
 
-Samples seeded_samples(const InputOptions& options, const std::vector<Port>& open_ports, const Signature* signature,
+Samples seeded_samples(const InputOptions& options, const std::vector<Port>& dynamic_ports, const Signature* signature,
                        uint64_t seed) {
-  if (signature == nullptr && open_ports.empty()) {
+  if (signature == nullptr && dynamic_ports.empty()) {
     fail_input("the model does not declare its inputs. Give --inputs, or state them with --shape [NAME=]1x3x224x224");
   }
   if (options.seeded_samples == 0) fail_input("there is nothing to compare on 0 samples");
-  const std::vector<Port> ports = with_usual_sizes(open_ports);
+  const std::vector<Port> ports = with_default_sizes(dynamic_ports);
   const auto model = signature != nullptr ? signature->model : std::nullopt;
   Samples samples{.seeded = true,
                   .notes = {"The inputs are seeded random values. Real data, given with --inputs, tests more."}};
   for (size_t i = 0; i < ports.size(); ++i) {
-    if (type_text(ports[i]) == type_text(open_ports[i])) continue;
+    if (type_text(ports[i]) == type_text(dynamic_ports[i])) continue;
     samples.notes.push_back(fmt::format("Input '{}' {} was made as {}; --shape sets other sizes.", ports[i].name,
-                                        type_text(open_ports[i]), type_text(ports[i])));
+                                        type_text(dynamic_ports[i]), type_text(ports[i])));
   }
   for (size_t i = 0; i < (ports.empty() ? 1 : options.seeded_samples); ++i) {
     samples.sources.push_back({fmt::format("seeded {}", i), [=] { return seeded_sample(ports, model, seed, i); }});
@@ -162,7 +162,7 @@ Samples open_for(const InputOptions& options, const Signature* signature, uint64
   Tensors fills;
   for (const auto& [name, value] : options.fills) {
     const Port port = port_named(ports, name, declared, "--fill");
-    fills.push_back({port.name, filled(with_usual_sizes({port}).front(), value)});
+    fills.push_back({port.name, filled(with_default_sizes({port}).front(), value)});
   }
   std::erase_if(ports, [&](const Port& port) { return find(fills, port.name) != nullptr; });
   const bool given = !options.paths.empty() || !options.samples.empty();
@@ -184,13 +184,15 @@ Samples open_for(const InputOptions& options, const Signature* signature, uint64
   return samples;
 }
 
-size_t count_open_axes(const Signature& signature) {
+size_t count_dynamic_axes(const Signature& signature) {
+  // An input of unknown rank counts as having more dynamic axes than any real tensor.
+  constexpr size_t unknown_rank_axes = 100;
   size_t count = 0;
   for (const Port& port : signature.ports) {
     count +=
         port.axes
             ? static_cast<size_t>(std::ranges::count_if(*port.axes, [](const Axis& axis) { return axis.size < 0; }))
-            : 100;
+            : unknown_rank_axes;
   }
   return count;
 }
@@ -202,7 +204,7 @@ Samples open_inputs(const InputOptions& options, const std::vector<Signature>& s
   // Where sizes are made up or pictures resized, the side that fixes most of them knows best; then one with a graph.
   std::vector<Signature> ordered = signatures;
   std::ranges::stable_sort(ordered, {},
-                           [](const Signature& each) { return std::pair(count_open_axes(each), !each.model); });
+                           [](const Signature& each) { return std::pair(count_dynamic_axes(each), !each.model); });
   for (const Signature& signature : ordered) {
     try {
       return open_for(options, &signature, seed);

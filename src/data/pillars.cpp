@@ -36,12 +36,13 @@ fs::path cloud_of(const fs::path& folder, const std::string& frame) {
 }
 
 void check_grid(const PillarGrid& grid) {
-  bool sound = grid.size.size() == 2 && grid.range.size() == 6;
-  for (size_t axis = 0; sound && axis < 3; ++axis) {
+  constexpr double most_cells_per_axis = 1e6;
+  bool is_valid = grid.size.size() == 2 && grid.range.size() == 6;
+  for (size_t axis = 0; is_valid && axis < 3; ++axis) {
     const double length = grid.range[axis + 3] - grid.range[axis];
-    sound = length > 0 && (axis == 2 || (grid.size[axis] > 0 && length / grid.size[axis] < 1e6));
+    is_valid = length > 0 && (axis == 2 || (grid.size[axis] > 0 && length / grid.size[axis] < most_cells_per_axis));
   }
-  if (!sound) {
+  if (!is_valid) {
     fail_input(
         "pillars need a size, x,y, and a range, x1,y1,z1,x2,y2,z2 with each first value below the second. "
         "PointPillars on KITTI has 0.16,0.16 and 0,-39.68,-3,69.12,39.68,1");

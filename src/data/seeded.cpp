@@ -9,13 +9,17 @@
 namespace twinrun {
 namespace {
 
-int64_t usual_size(const std::vector<Axis>& axes, size_t axis) {
+constexpr int64_t default_sequence_length = 16;
+constexpr int64_t default_picture_side = 224;
+constexpr int64_t rgb_channels = 3;
+
+int64_t default_size(const std::vector<Axis>& axes, size_t axis) {
   const std::string name = lowercase(axes[axis].name);
   if (name.find("batch") != name.npos || (axis == 0 && axes.size() > 1)) return 1;
   // In a recurrent state, [layers, ?, width], the batch comes second.
   if (name.empty() && axis + 1 < axes.size() && axes.size() < 4) return 1;
-  if (name.find("seq") != name.npos || axes.size() < 4) return 16;
-  return axis == 1 && axes.back().size != 3 ? 3 : 224;
+  if (name.find("seq") != name.npos || axes.size() < 4) return default_sequence_length;
+  return axis == 1 && axes.back().size != rgb_channels ? rgb_channels : default_picture_side;
 }
 
 Shape shape_of(const Port& port) {
@@ -53,13 +57,13 @@ std::function<double(size_t)> value_maker(const Port& port, const graph::InputLi
 
 }  // namespace
 
-std::vector<Port> with_usual_sizes(std::vector<Port> ports) {
+std::vector<Port> with_default_sizes(std::vector<Port> ports) {
   std::map<std::string, int64_t> by_name;
   for (Port& port : ports) {
     for (size_t i = 0; port.axes && i < port.axes->size(); ++i) {
       Axis& axis = (*port.axes)[i];
       if (axis.size >= 0) continue;
-      const int64_t usual = usual_size(*port.axes, i);
+      const int64_t usual = default_size(*port.axes, i);
       axis.size = axis.name.empty() ? usual : by_name.try_emplace(axis.name, usual).first->second;
     }
   }

@@ -7,7 +7,7 @@
 namespace twinrun {
 
 // A size for every dynamic axis: 1 for the batch, and a usual size for the others.
-std::vector<Port> with_usual_sizes(std::vector<Port> ports);
+std::vector<Port> with_default_sizes(std::vector<Port> ports);
 
 // Every port has a type and a full shape. The graph, if there is one, tells what values it can take.
 Tensors seeded_sample(const std::vector<Port>& ports, const std::optional<graph::Model>& model, uint64_t seed,

@@ -9,6 +9,7 @@
 #include "describe/estimates.h"
 #include "describe/scores.h"
 #include "describe/speed_figures.h"
+#include "describe/table_limits.h"
 
 namespace twinrun {
 namespace {
@@ -138,8 +139,8 @@ Document describe(const BenchResult& result) {
   for (const BenchEntry& entry : result.results) {
     json["results"].push_back(entry_json(entry));
     if (!entry.layers.empty()) {
-      document.sections.front().tables.push_back(layer_cost_table(entry, 15));
-      document.sections.front().page_tables.push_back(layer_cost_table(entry, 5000));
+      document.sections.front().tables.push_back(layer_cost_table(entry, most_terminal_rows));
+      document.sections.front().page_tables.push_back(layer_cost_table(entry, most_page_rows));
     }
     document.cases.push_back(
         {"bench", entry.name, entry.agreement.value_or(Verdict::match),

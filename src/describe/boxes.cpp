@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "describe/common_json.h"
+#include "describe/table_limits.h"
 
 namespace twinrun {
 namespace {
@@ -149,7 +150,8 @@ std::string counts_text(const BoxComparison& boxes) {
 }
 
 std::vector<Table> box_tables(const BoxComparison& boxes, bool for_page) {
-  std::vector<Table> tables = {frame_table(boxes, for_page ? 5000 : 15), field_table(boxes), reason_table(boxes)};
+  std::vector<Table> tables = {frame_table(boxes, for_page ? most_page_rows : most_terminal_rows), field_table(boxes),
+                               reason_table(boxes)};
   std::erase_if(tables, [](const Table& table) { return table.rows.empty(); });
   return tables;
 }

@@ -19,7 +19,7 @@ std::string times(const std::optional<double>& ratio) {
   return ratio && std::isfinite(*ratio) ? ratio_text(*ratio) + " x" : "-";
 }
 
-std::string figure(double value) { return std::isnan(value) ? "-" : fmt::format("{:.2g}", value); }
+std::string short_number(double value) { return std::isnan(value) ? "-" : fmt::format("{:.2g}", value); }
 
 std::string extreme_text(const Extreme& extreme) {
   if (std::isnan(extreme.error)) return "-";
@@ -63,7 +63,7 @@ Table layer_table(const std::vector<Layer>& layers) {
   for (const Layer& layer : layers) {
     table.rows.push_back(
         {layer.status == "made" ? "MADE" : layer.status, times(layer.noise_ratio), times(layer.own_noise_ratio),
-         figure(layer.max_abs_error), figure(layer.relative_l2),
+         short_number(layer.max_abs_error), short_number(layer.relative_l2),
          layer.nodes.empty() ? layer.description : layer.description + " -> " + quoted_list(layer.nodes)});
     table.details.push_back(fmt::format("node: {}\ntensor: {}", layer.node, layer.tensor));
   }

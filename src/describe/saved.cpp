@@ -12,6 +12,8 @@
 namespace twinrun {
 namespace {
 
+constexpr size_t most_objects_without_table = 4;
+
 std::string text_of(const Json& value) { return value.is_string() ? value.get<std::string>() : dump_json(value); }
 
 bool is_list_of_objects(const Json& value) {
@@ -24,7 +26,7 @@ void add_fields(const Json& object, const std::string& prefix, Section& section)
   for (const auto& [key, value] : object.items()) {
     if (value.is_object()) {
       add_fields(value, prefix + key + ".", section);
-    } else if (is_list_of_objects(value) && value.size() <= 4) {
+    } else if (is_list_of_objects(value) && value.size() <= most_objects_without_table) {
       for (size_t i = 0; i < value.size(); ++i) add_fields(value[i], fmt::format("{}{}[{}].", prefix, key, i), section);
     } else if (is_list_of_objects(value)) {
       Table& table = section.tables.emplace_back(prefix + key);

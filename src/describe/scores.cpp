@@ -10,9 +10,12 @@
 #include "describe/common_json.h"
 #include "describe/failure_facts.h"
 #include "describe/score_figures.h"
+#include "describe/table_limits.h"
 
 namespace twinrun {
 namespace {
+
+constexpr size_t most_terminal_classes = 10;
 
 Json metrics_json(const Metrics& metrics, const std::vector<std::string>& order) {
   Json json = Json::object();
@@ -91,7 +94,7 @@ Table class_table(const ScoreResult& result, size_t most_rows) {
   return table;
 }
 
-std::string answer(const ScoreResult& result, const Scores& scores) {
+std::string change_sentence(const ScoreResult& result, const Scores& scores) {
   const Difference* change = difference_in(scores, result.metric);
   if (change == nullptr) return fmt::format("{} has no {} to compare.", scores.name, result.metric);
   const std::string opening = fmt::format("{} of {} against {}: {}", result.metric, scores.name,
@@ -112,7 +115,8 @@ std::string score_summary(const ScoreResult& result) {
     const Difference* change = difference_in(scores, result.metric);
     return change == nullptr || std::isnan(change->value) ? -INFINITY : change->value;
   };
-  return answer(result, *std::ranges::min_element(result.results.begin() + 1, result.results.end(), {}, change_of));
+  return change_sentence(result,
+                         *std::ranges::min_element(result.results.begin() + 1, result.results.end(), {}, change_of));
 }
 
 }  // namespace
@@ -181,7 +185,7 @@ Document score_document(const ScoreResult& result) {
   const bool kitti = result.protocol == "kitti";
   for (const Scores& scores : result.results) {
     if (kitti) section.tables.push_back(kitti_table(result, scores));
-    if (&scores != &result.results.front()) section.facts.push_back({"Change", answer(result, scores)});
+    if (&scores != &result.results.front()) section.facts.push_back({"Change", change_sentence(result, scores)});
     if (result.gates.empty())
       document.cases.push_back({result.protocol, scores.name,
                                 result.verdict == Verdict::inconclusive ? Verdict::inconclusive : Verdict::match,
@@ -190,8 +194,8 @@ Document score_document(const ScoreResult& result) {
   if (!kitti || result.results.size() > 1) section.tables.push_back(metric_table(result));
   if (!kitti && !result.results.empty() && result.results.front().classes.size() > 1) {
     section.page_tables = section.tables;
-    section.tables.push_back(class_table(result, 10));
-    section.page_tables.push_back(class_table(result, 5000));
+    section.tables.push_back(class_table(result, most_terminal_classes));
+    section.page_tables.push_back(class_table(result, most_page_rows));
   }
   for (auto* tables : {&section.tables, &section.page_tables})
     std::erase_if(*tables, [](const Table& table) { return table.rows.empty(); });

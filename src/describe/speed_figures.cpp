@@ -29,17 +29,17 @@ Series distribution_of(const BenchEntry& entry) {
 
 std::vector<Figure> figures_of(const BenchResult& result) {
   Bars medians{.unit = "ms"};
-  Chart spread{.x_label = "latency, ms", .y_label = "% of runs that were as fast"};
+  Chart distribution{.x_label = "latency, ms", .y_label = "% of runs that were as fast"};
   for (const BenchEntry& entry : result.results) {
     const bool is_wrong = entry.agreement.value_or(Verdict::match) != Verdict::match;
     medians.bars.push_back({entry.name, entry.latency_ms.median.value,
                             time_text(entry.latency_ms.median.value) + (is_wrong ? ", not ranked" : ""), is_wrong});
-    spread.series.push_back(distribution_of(entry));
+    distribution.series.push_back(distribution_of(entry));
   }
   const auto [fastest, slowest] = std::ranges::minmax(medians.bars, {}, &Bar::value);
-  spread.log_x = slowest.value > 10 * fastest.value;
+  distribution.log_x = slowest.value > 10 * fastest.value;
   std::vector<Figure> figures = {
-      {"How the latency is spread", "Further left is faster, and steeper is steadier.", std::move(spread)}};
+      {"How the latency is spread", "Further left is faster, and steeper is steadier.", std::move(distribution)}};
   if (medians.bars.size() > 1)
     figures.insert(figures.begin(), {"Median latency", "Shorter is faster.", std::move(medians)});
   for (const BenchEntry& entry : result.results) {

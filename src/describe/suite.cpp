@@ -37,7 +37,7 @@ std::string totals_text(const SuiteTotals& totals) {
   return parts.empty() ? "no case" : join(parts, ", ");
 }
 
-std::string story_of(const SuiteCase& tested) {
+std::string case_details(const SuiteCase& tested) {
   std::vector<std::string> lines = {tested.message};
   if (!tested.expected.empty()) lines.push_back("Expected: " + tested.expected);
   if (tested.before && !tested.change.empty()) lines.push_back("In the baseline: " + ending_text(*tested.before));
@@ -102,8 +102,8 @@ Table model_table(const SuiteResult& result) {
     if (column <= result.backends.size()) row.cells[column] = outcome_text(tested);
     if (!tested.change.empty() && row.cells.back() != "BROKE")
       row.cells.back() = tested.change == "broke" ? "BROKE" : tested.change;
-    if (const std::string story = story_of(tested); !story.empty())
-      row.details += fmt::format("{}{}: {}", row.details.empty() ? "" : "\n\n", tested.backend, story);
+    if (const std::string details = case_details(tested); !details.empty())
+      row.details += fmt::format("{}{}: {}", row.details.empty() ? "" : "\n\n", tested.backend, details);
     row.verdict = std::max(row.verdict, verdict_of(tested));
   }
   std::ranges::stable_sort(rows, std::greater(), &Row::verdict);
@@ -182,9 +182,9 @@ Document outcomes(const SuiteResult& result) {
   document.sections.back().facts.push_back(
       {"Total", fmt::format("{} in {:.1f} s", totals_text(totals), result.seconds)});
   for (const SuiteCase& tested : result.cases) {
-    const std::string story = story_of(tested);
+    const std::string details = case_details(tested);
     document.cases.push_back({tested.backend, tested.model, verdict_of(tested),
-                              outcome_text(tested) + (story.empty() ? "" : ": " + story),
+                              outcome_text(tested) + (details.empty() ? "" : ": " + details),
                               tested.outcome == "skipped" || tested.outcome == "xfailed", tested.seconds});
   }
   if (bad == 0 && result.verdict != Verdict::match)

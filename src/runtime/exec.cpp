@@ -11,15 +11,16 @@
 namespace twinrun {
 namespace {
 
-using Places = std::array<std::pair<std::string_view, std::string>, 3>;
+using Placeholders = std::array<std::pair<std::string_view, std::string>, 3>;
 
 // One pass, so that a path which itself holds "{inputs}" stays as it is.
-std::string fill_in(std::string_view word, const Places& places) {
+std::string fill_in(std::string_view word, const Placeholders& placeholders) {
   std::string filled;
   while (!word.empty()) {
-    const auto* place = std::ranges::find_if(places, [&](const auto& entry) { return word.starts_with(entry.first); });
-    filled += place == places.end() ? word.substr(0, 1) : place->second;
-    word.remove_prefix(place == places.end() ? 1 : place->first.size());
+    const auto* found =
+        std::ranges::find_if(placeholders, [&](const auto& entry) { return word.starts_with(entry.first); });
+    filled += found == placeholders.end() ? word.substr(0, 1) : found->second;
+    word.remove_prefix(found == placeholders.end() ? 1 : found->first.size());
   }
   return filled;
 }
@@ -27,9 +28,9 @@ std::string fill_in(std::string_view word, const Places& places) {
 class ExecSession : public Session {
  public:
   ExecSession(const BackendSpec& spec, const fs::path& model, const WorkerLimits& limits) : limits_(limits) {
-    const Places places = {
+    const Placeholders placeholders = {
         {{"{model}", fs::absolute(model)}, {"{inputs}", inputs_file()}, {"{outputs}", outputs_file()}}};
-    for (const std::string& word : split_words(spec.command)) command_.push_back(fill_in(word, places));
+    for (const std::string& word : split_words(spec.command)) command_.push_back(fill_in(word, placeholders));
     info_.settings["command"] = spec.command;
   }
 

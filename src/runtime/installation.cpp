@@ -15,6 +15,8 @@
 namespace twinrun {
 namespace {
 
+constexpr double python_timeout_s = 30;
+
 struct Package {
   fs::path python;
   fs::path folder;
@@ -59,7 +61,7 @@ std::optional<Package> ask_python(const std::string& python, const std::string& 
       "import sys, os, importlib.util as u; sys.path[:] = filter(None, sys.path); "
       "print('', sys.executable, os.path.dirname(u.find_spec(sys.argv[1]).origin), sep='\\x1f', end='')";
   Process process({python, "-c", question, package});
-  if (process.wait_for_exit(deadline_in(30)) != 0) return std::nullopt;
+  if (process.wait_for_exit(deadline_in(python_timeout_s)) != 0) return std::nullopt;
   const std::string answer = process.log();
   const size_t second = answer.rfind('\x1f');
   const size_t first = second == 0 || second == answer.npos ? answer.npos : answer.rfind('\x1f', second - 1);

@@ -20,8 +20,10 @@ namespace twinrun {
 namespace {
 
 constexpr size_t log_tail_bytes = 4000;
+constexpr int socket_fd = 3;
+// The lifeline is a pipe whose write end only twinrun holds. The guard cleans up when it closes, for whatever reason.
 constexpr int lifeline_fd = 4;
-constexpr int over_memory = 250;  // The guard's exit status.
+constexpr int over_memory_status = 250;  // The guard's exit status.
 
 std::pair<Descriptor, Descriptor> make_pipe() {
   std::array<int, 2> ends{};
@@ -100,7 +102,7 @@ Process::Process(const std::vector<std::string>& command, const Descriptor& sock
   auto [output, printed] = make_pipe();
   std::vector<std::pair<int, int>> placed = {
       {printed.get(), STDOUT_FILENO}, {printed.get(), STDERR_FILENO}, {watched.get(), lifeline_fd}};
-  if (socket.is_open()) placed.emplace_back(socket.get(), 3);
+  if (socket.is_open()) placed.emplace_back(socket.get(), socket_fd);
   std::vector<std::string> arguments = {"run", std::to_string(memory_bytes)};
   arguments.insert(arguments.end(), command.begin(), command.end());
   guard_ = start_guard(arguments, placed);
@@ -169,21 +171,21 @@ Failure Process::exit_failure() const {
   const auto failure = [](const char* how, const std::string& message) {
     return Failure{.kind = ErrorKind::runtime, .message = message, .how = how};
   };
-  if (status == over_memory && memory_bytes_ > 0)
+  if (status == over_memory_status && memory_bytes_ > 0)
     return failure("memory", fmt::format("passed its limit of {} of memory", bytes_text(memory_bytes_)));
   if (signal == SIGKILL) return failure("crash", "was killed, perhaps for lack of memory");
   if (signal > 0 && signal < SIGRTMIN) return failure("crash", fmt::format("crashed ({})", strsignal(signal)));
   return failure("", status == 127 ? "could not be started" : fmt::format("exited with status {}", status));
 }
 
-Finally::Finally(const std::string& task, std::vector<std::string> arguments) {
+CleanupCommand::CleanupCommand(const std::string& task, std::vector<std::string> arguments) {
   auto [watched, lifeline] = make_pipe();
   arguments.insert(arguments.begin(), task);
   guard_ = start_guard(arguments, {{watched.get(), lifeline_fd}});
   lifeline_ = std::move(lifeline);
 }
 
-Finally::~Finally() {
+CleanupCommand::~CleanupCommand() {
   lifeline_.close();
   reap(guard_);
 }

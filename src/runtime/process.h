@@ -54,16 +54,16 @@ class Process {
 };
 
 // A command that is run when this is destroyed, or twinrun ends.
-class Finally {
+class CleanupCommand {
  public:
-  explicit Finally(const std::vector<std::string>& command) : Finally("finally", command) {}
-  Finally(const Finally&) = delete;
-  Finally& operator=(const Finally&) = delete;
-  ~Finally();
+  explicit CleanupCommand(const std::vector<std::string>& command) : CleanupCommand("finally", command) {}
+  CleanupCommand(const CleanupCommand&) = delete;
+  CleanupCommand& operator=(const CleanupCommand&) = delete;
+  ~CleanupCommand();
 
  private:
   friend class Scratch;
-  Finally(const std::string& task, std::vector<std::string> arguments);
+  CleanupCommand(const std::string& task, std::vector<std::string> arguments);
 
   pid_t guard_ = -1;
   Descriptor lifeline_;
@@ -79,7 +79,7 @@ class Scratch {
 
  private:
   fs::path path_;
-  Finally removal_;
+  CleanupCommand removal_;
 };
 
 }  // namespace twinrun

@@ -14,6 +14,8 @@
 namespace twinrun {
 namespace {
 
+constexpr int64_t most_threads = 4096;
+
 void check_options(const BackendSpec& spec, const BuiltIn& built_in) {
   for (const auto& [key, value] : spec.options) {
     const OptionRule* rule = find_option(built_in, key);
@@ -27,8 +29,8 @@ void check_options(const BackendSpec& spec, const BuiltIn& built_in) {
       fail_input("{} has {}={}; it takes {}", spec.name, key, value, join(rule->values, ", "));
     }
     const int64_t threads = parse_integer(value).value_or(0);
-    if (key == "threads" && (threads < 1 || threads > 4096))
-      fail_input("{} has threads={}; it takes 1 to 4096", spec.name, value);
+    if (key == "threads" && (threads < 1 || threads > most_threads))
+      fail_input("{} has threads={}; it takes 1 to {}", spec.name, value, most_threads);
     if ((key == "plugin" || key == "weights") && !fs::is_regular_file(value))
       fail_input("{} has {}={}, and there is no such file", spec.name, key, value);
   }

@@ -13,6 +13,9 @@
 namespace twinrun {
 namespace {
 
+// A worker that closes its socket is usually dying, and its exit status tells why.
+constexpr double exit_wait_s = 2;
+
 struct TimedOut : std::exception {};
 
 class IdleWorkers {
@@ -25,14 +28,14 @@ class IdleWorkers {
     return worker;
   }
 
-  void give(std::unique_ptr<Worker> worker) {
+  void put_back(std::unique_ptr<Worker> worker) {
     const std::scoped_lock lock(mutex_);
-    if (worker->is_alive() && workers_.size() < most) workers_.push_back(std::move(worker));
+    if (worker->is_alive() && workers_.size() < most_idle) workers_.push_back(std::move(worker));
   }
 
  private:
   // An idle worker still holds its last model.
-  static constexpr size_t most = 2;
+  static constexpr size_t most_idle = 2;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Worker>> workers_;
 };
@@ -42,7 +45,7 @@ class WorkerSession : public Session {
   WorkerSession(std::unique_ptr<Worker> worker, SessionInfo info, std::weak_ptr<IdleWorkers> idle)
       : worker_(std::move(worker)), info_(std::move(info)), idle_(std::move(idle)) {}
   ~WorkerSession() override {
-    if (const auto idle = idle_.lock()) idle->give(std::move(worker_));
+    if (const auto idle = idle_.lock()) idle->put_back(std::move(worker_));
   }
 
   const SessionInfo& info() const override { return info_; }
@@ -89,7 +92,7 @@ class WorkerBackend : public Backend {
     try {
       info = worker->ask(message, "load").info;
     } catch (const Error&) {
-      idle_->give(std::move(worker));  // One that only refused can take the next model.
+      idle_->put_back(std::move(worker));  // One that only refused can take the next model.
       throw;
     }
     return std::make_unique<WorkerSession>(std::move(worker), std::move(info), idle_);
@@ -163,7 +166,7 @@ Message Worker::ask(Message request, const std::string& stage) {
       failure.log = reply->log;
       if (!reply->stage.empty()) failure.stage = reply->stage;
     } else {
-      const Failure exit_failure = process_ && process_->wait_for_exit(deadline_in(2))
+      const Failure exit_failure = process_ && process_->wait_for_exit(deadline_in(exit_wait_s))
                                        ? process_->exit_failure()
                                        : Failure{.message = "closed its socket"};
       failure.message = "the worker " + exit_failure.message;

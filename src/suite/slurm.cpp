@@ -71,7 +71,7 @@ class JobArray {
       words.insert(words.begin(), start.begin(), start.end());
       return words;
     };
-    const Finally cancel(command({"scancel", "--quiet", id}));
+    const CleanupCommand cancel(command({"scancel", "--quiet", id}));
     Deadline give_up_at = deadline_in(longest_silence_s);
     for (double pause_s = first_pause_s;; pause_s = std::min(pause_s * pause_growth, longest_pause_s)) {
       report_progress(options_.progress, fmt::format("Slurm job {}, shards", id), options_.shards - missing().size(),
