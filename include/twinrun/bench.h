@@ -1,4 +1,4 @@
-// How fast models run on back ends, side by side.
+// The bench job, which measures how fast models run on several back ends.
 #pragma once
 
 #include "twinrun/bench_result.h"
@@ -13,18 +13,19 @@ struct BenchOptions {
   std::filesystem::path config;  // An eval configuration, whose first sample is used instead.
   LevelFiles levels;
 
-  std::vector<size_t> batches;  // Each of these sizes of the first axis, times each of these numbers of threads.
+  std::vector<size_t> batches;  // Sizes of the first axis. Each is timed with each number in `threads`.
   std::vector<size_t> threads;
   size_t in_flight = 1;
   std::optional<size_t> iterations;
   std::optional<size_t> warmup;
-  double time_limit_s = 10;  // For each entry.
+  double time_limit_s = 10;  // The longest that one entry is timed.
   bool profile = false;
 
   bool check = true;
-  std::optional<Precision> precision;  // What later entries are allowed in that check.
+  // The precision that later entries are allowed when `check` compares their outputs with the first entry's.
+  std::optional<Precision> precision;
   std::filesystem::path baseline;
-  std::optional<double> max_slowdown;  // 0.1, a tenth, if absent.
+  std::optional<double> max_slowdown;  // Relative to the baseline. The default is 0.1, which allows 10% longer.
   Settings settings;
 };
 

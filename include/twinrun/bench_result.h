@@ -22,17 +22,18 @@ struct Latency {
 };
 
 struct LayerCost {
-  std::string node;  // As locate names it; empty for work that the runtime added.
+  std::string node;  // The node's name, as locate gives it. Empty for work that the runtime added.
   std::string description;
   double ms = 0;
 };
 
+// The measurements of one model on one back end, at one batch size and number of threads.
 struct BenchEntry {
   std::string name;
   BackendReport backend;
-  bool quantized = false;       // The back end's precision is then that of the rest.
-  std::string inputs;           // Their shapes.
-  std::optional<size_t> batch;  // Where it was set.
+  bool quantized = false;       // If so, the back end's precision describes only the layers that stay in float.
+  std::string inputs;           // The shapes of the inputs, as text.
+  std::optional<size_t> batch;  // Absent unless BenchOptions::batches set it.
   std::optional<size_t> threads;
   size_t in_flight = 1;
   double load_ms = 0;
@@ -42,10 +43,10 @@ struct BenchEntry {
   double samples_per_s = 0;
   std::optional<uint64_t> peak_bytes;
   bool noisy = false;
-  std::optional<Verdict> agreement;  // With the first entry; absent if that was not checked.
+  std::optional<Verdict> agreement;  // Whether the outputs match the first entry's. Absent if that was not checked.
   std::string disagreement;
-  std::optional<Estimate> speed;  // Samples a second, over the first entry's. Absent if they disagree.
-  bool differs = false;           // In speed.
+  std::optional<Estimate> speed;  // Throughput relative to the first entry. Absent if their outputs disagree.
+  bool differs = false;           // The speed differs significantly from the first entry's.
   std::vector<double> samples_ms;
   std::vector<LayerCost> layers;  // The slowest first.
 };

@@ -13,7 +13,7 @@ namespace twinrun {
 
 struct BoxSource {
   std::filesystem::path path;  // A file, or a folder with a file for each frame.
-  Tensors frames;              // Or from memory: [boxes, columns] under each frame's name.
+  Tensors frames;              // Instead of a path: a [boxes, columns] tensor under each frame's name.
   std::string format;          // "xyxy", "yolo", "coco", "rotated", "kitti" or "lidar".
   std::vector<std::string> columns;
   bool degrees = false;
@@ -21,10 +21,10 @@ struct BoxSource {
 
 struct BoxRules {
   double iou = 0.5;
-  std::optional<double> distance;  // Between centres; it replaces the IoU.
-  std::string overlap;             // "2d", "bev" or "3d"; empty: the most that both sides have.
+  std::optional<double> distance;  // The largest distance between matching centres. If set, it replaces the IoU.
+  std::string overlap;             // "2d", "bev" or "3d". If empty, the fullest kind that both sides support.
 
-  // What the detector was set to. They let a difference at one of these edges be seen as harmless.
+  // The detector's own settings. With them, a box that rounding pushed across one of these limits counts as harmless.
   std::optional<double> score_threshold;
   std::optional<double> nms_iou;
   std::optional<size_t> max_boxes;
@@ -33,26 +33,26 @@ struct BoxRules {
   // Gates. Any of them replaces the default verdict.
   std::optional<double> min_recall;
   std::optional<size_t> max_extra;
-  std::map<std::string, double> tolerances;  // By field.
+  std::map<std::string, double> tolerances;  // The largest error allowed, by the name of the field.
 };
 
 // The outputs of a model that hold detections, by the reference's names.
 struct BoxOutputs {
-  std::string boxes;  // Empty: there are none.
+  std::string boxes;  // Empty if the model has no box outputs.
   std::string scores;
   std::string labels;
-  std::string count;   // How many rows of each picture are real.
+  std::string count;   // The output that says how many rows of each picture are not padding.
   std::string format;  // "xyxy" if empty.
   std::vector<std::string> columns;
   BoxRules rules;
 };
 
 struct PillarGrid {
-  std::vector<double> size;   // Along x and y.
+  std::vector<double> size;   // The size of a pillar along x and y.
   std::vector<double> range;  // The lowest x, y and z, then the highest.
   std::optional<size_t> max_pillars;
   std::optional<size_t> max_points;  // In one pillar.
-  size_t point_fields = 4;           // In a .bin file.
+  size_t point_fields = 4;           // The number of floats for each point in a .bin file.
 };
 
 }  // namespace twinrun

@@ -1,4 +1,4 @@
-// Which boxes were lost, and why.
+// The boxes job, which compares two sets of detections and explains why boxes were lost.
 #pragma once
 
 #include "twinrun/boxes_result.h"
@@ -10,7 +10,7 @@ struct BoxesOptions {
   BoxSource reference;
   BoxSource test;
   BoxRules rules;
-  Precision precision = Precision::fp32;  // What the test side is allowed.
+  Precision precision = Precision::fp32;  // The precision whose rounding errors the test side is allowed.
   std::filesystem::path points;           // A folder with each frame's cloud, or the one frame's cloud.
   PillarGrid pillars;
   Settings settings;

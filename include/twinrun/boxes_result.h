@@ -9,16 +9,16 @@ struct BoxCounts {
   size_t matched = 0;
   size_t missing = 0;        // Only the reference has them.
   size_t extra = 0;          // Only the test side has them.
-  size_t borderline = 0;     // Of the missing and the extra: those that rounding explains.
-  size_t moved = 0;          // Of the matched: those with a field or a score that is off by more than rounding.
-  size_t flipped = 0;        // Of the matched: those that head the other way.
-  size_t class_changed = 0;  // Each is one missing and one extra.
+  size_t borderline = 0;     // Missing or extra boxes that rounding explains.
+  size_t moved = 0;          // Matched boxes with a field or a score that is off by more than rounding.
+  size_t flipped = 0;        // Matched boxes whose heading is reversed.
+  size_t class_changed = 0;  // Each of these also counts as one missing and one extra box.
 
-  // The larger, the worse.
+  // A key for sorting, which is larger for worse counts.
   std::array<size_t, 3> severity() const { return {missing + extra - borderline, moved, borderline}; }
 };
 
-// Test less reference, over the matched boxes. All but the mean are magnitudes.
+// Statistics of test minus reference for one field of the matched boxes. All but the mean are of absolute values.
 struct FieldError {
   std::string field;
   size_t pairs = 0;
@@ -70,7 +70,7 @@ struct BoxComparison {
 
 struct BoxesResult : BoxComparison {
   Provenance provenance;
-  Gallery worst_frames;  // For the page.
+  Gallery worst_frames;  // Only the HTML report uses this.
 };
 
 Document describe(const BoxesResult& result);

@@ -1,4 +1,4 @@
-// A result in the few shapes that every renderer knows. A job describes itself once and gets every output format.
+// A job's result as sections, tables and facts. Every renderer takes this form, so each job gets every output format.
 #pragma once
 
 #include <optional>
@@ -15,7 +15,8 @@ struct Table {
   std::string title;
   std::vector<std::string> columns;
   std::vector<std::vector<std::string>> rows;
-  std::vector<std::string> details;  // For the page: none, or for each row what it shows when it is opened.
+  // Empty, or for each row the text that the HTML report shows when the row is expanded.
+  std::vector<std::string> details;
 };
 
 struct Fact {
@@ -29,7 +30,7 @@ struct Section {
   std::vector<Table> tables;
   std::vector<Fact> facts;
   std::vector<Figure> figures;
-  std::vector<Table> page_tables;  // If there are any, the page shows these instead: it has room for all rows.
+  std::vector<Table> page_tables;  // If there are any, the HTML report shows these longer tables instead of `tables`.
 };
 
 // What a CI system counts as one test.
@@ -59,7 +60,7 @@ Document describe(const InspectResult& result);
 Document describe(const BackendsResult& result);
 Document describe(const std::string& job, const Failure& failure);
 
-// 0 agrees, 1 differs, 2 bad usage or input, 3 no answer.
+// Returns 0 for a match, 1 for a mismatch, 2 for bad usage or input, and 3 for no answer.
 int exit_status(const Document& document);
 
 }  // namespace twinrun

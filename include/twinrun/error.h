@@ -14,12 +14,13 @@ enum class ErrorKind {
 
 struct Failure {
   ErrorKind kind = ErrorKind::input;
-  std::string message;  // What came, what was expected, and what to do.
+  std::string message;  // Says what was found, what was expected, and what to do.
   std::string backend;
   std::string stage;  // "fetch", "start", "load", "import", "compile" or "run".
   std::string node;   // The node that the runtime could not take, where that can be told.
   std::string log;    // The tail of what the runtime printed.
-  // "crash", "timeout" or "memory" if a runtime gave no answer at all; "unsupported_type" for one that a Tensor lacks.
+  // "crash", "timeout" or "memory" if a runtime gave no answer at all, or "unsupported_type" if the model uses a type
+  // that a Tensor cannot hold. Otherwise it is empty.
   std::string how;
 };
 

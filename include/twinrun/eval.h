@@ -1,4 +1,4 @@
-// The accuracy of a model on a dataset, on several back ends side by side.
+// The eval job, which measures a model's accuracy on a dataset, on several back ends side by side.
 #pragma once
 
 #include "twinrun/eval_result.h"
@@ -6,7 +6,7 @@
 
 namespace twinrun {
 
-// A model, its data and what is done to them. What is not empty here replaces what the configuration says.
+// A model, its dataset and their processing. Any field that is set here overrides the configuration file.
 struct DatasetOptions {
   std::filesystem::path config;  // twinrun's own YAML, or Accuracy Checker's.
   std::filesystem::path model;
@@ -21,7 +21,8 @@ struct DatasetOptions {
   std::string entry;
 };
 
-// The files of docs/quantize.md. In eval and bench, each ONNX model then runs a second time, lowered as they say.
+// The calibration statistics and the precision of each layer, as docs/quantize.md describes them. If they are given to
+// eval or bench, each ONNX model also runs quantized or converted to fp16 as the files say.
 struct LevelFiles {
   std::filesystem::path statistics;
   std::filesystem::path levels;
@@ -33,7 +34,7 @@ struct EvalOptions {
   std::vector<std::string> backends;
   LevelFiles levels;
   Contrast contrast;
-  std::optional<double> reference;  // No back end's metric may be more than max_drop below it.
+  std::optional<double> reference;  // A known value of the metric. No back end may be more than max_drop below it.
   std::filesystem::path out;        // Predictions are saved here, and an interrupted run goes on from them.
   std::filesystem::path dump_inputs;
   Settings settings;

@@ -5,18 +5,18 @@
 
 namespace twinrun {
 
-// A sample on which a back end answers otherwise than the first.
+// A sample on which a back end's prediction differs from the first back end's.
 struct Flip {
   std::string sample;
   double agreement = 0;
-  // Classes, where the task has one for each sample.
+  // The true class, the first back end's and this one's, for tasks that have one class for each sample.
   std::optional<int64_t> label;
   std::optional<int64_t> first;
   std::optional<int64_t> predicted;
-  Scene thumbnail;  // For the page; only the first few of a dataset of pictures have one.
+  Scene thumbnail;  // For the HTML report. Only the first few flips in a dataset of pictures have one.
 };
 
-// Of top-1, against the first back end.
+// McNemar's test of top-1 accuracy against the first back end.
 struct McNemar {
   size_t lost = 0;
   size_t gained = 0;
@@ -31,9 +31,9 @@ struct Confusion {
 
 struct BackendRun {
   BackendReport backend;
-  std::vector<Flip> flips;  // The least agreement first.
+  std::vector<Flip> flips;  // Sorted by agreement, lowest first.
   std::optional<McNemar> mcnemar;
-  std::vector<Confusion> confusion;  // The cells that are not zero.
+  std::vector<Confusion> confusion;  // The cells of the confusion matrix that are not zero.
 };
 
 struct SkippedSample {
@@ -50,7 +50,7 @@ struct EvalResult : ScoreResult {
   std::vector<SkippedSample> skipped;
   size_t resumed = 0;  // Samples that were taken from an interrupted run.
   double seconds = 0;  // From the first sample to the last.
-  // A shard has no scores, but the JSON that `report` makes them from.
+  // The result of a shard has no scores. It has `saved` instead, the JSON from which `report` computes them.
   std::optional<Shard> shard;
   std::string saved;
 };

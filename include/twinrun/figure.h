@@ -1,4 +1,4 @@
-// The shapes that a page can draw. A job says what to show in them, and never how.
+// The kinds of figure that the HTML report can draw. A job supplies the data, and the page decides how they look.
 #pragma once
 
 #include <array>
@@ -39,10 +39,10 @@ struct Bar {
   double value = 0;
   std::string text;  // The value as people read it.
   bool stands_out = false;
-  std::vector<double> interval;  // None, or its two ends.
+  std::vector<double> interval;  // Empty, or the interval's two ends.
 };
 
-// One named value a row.
+// A bar chart, with one labelled value in each row.
 struct Bars {
   std::string unit;
   bool log = false;
@@ -60,7 +60,7 @@ struct HeatMap {
 };
 
 struct Outline {
-  size_t kind = 0;              // Its place in the legend. The first two are drawn thin, and the rest bold.
+  size_t kind = 0;              // An index into the legend. The first two kinds are drawn thin, and the rest bold.
   std::vector<double> corners;  // x, y, x, y, ...
   std::string label;
 };
@@ -80,7 +80,7 @@ struct Gallery {
 struct DiagramNode {
   std::string label;
   bool stands_out = false;
-  std::vector<size_t> inputs;  // Earlier nodes.
+  std::vector<size_t> inputs;  // Indexes of earlier nodes in the diagram.
 };
 
 struct Diagram {
@@ -89,7 +89,7 @@ struct Diagram {
 
 struct Figure {
   std::string title;
-  std::string caption;  // How to read it.
+  std::string caption;  // Tells how to read the figure.
   std::variant<Chart, Bars, HeatMap, Gallery, Diagram> shape;
 };
 

@@ -13,9 +13,9 @@ namespace twinrun {
 
 // A pixel becomes (value * scale - mean) / std.
 struct PictureOptions {
-  std::optional<int> height;  // The model's own when absent.
+  std::optional<int> height;  // If absent, the model's input size is used.
   std::optional<int> width;
-  std::optional<double> scale;  // 1/255 for a float input, 1 for an integer one.
+  std::optional<double> scale;  // The default is 1/255 for a float input, and 1 for an integer one.
   std::vector<double> mean;     // One value, or one for each channel in the model's order.
   std::vector<double> std;
   std::string channels;  // "rgb", "bgr" or "gray"; by the model's channel count when empty.
@@ -31,7 +31,7 @@ struct InputPath {
 struct InputOptions {
   std::vector<InputPath> paths;
   std::vector<Tensors> samples;
-  // By input name, or by the name of a dynamic axis. The empty name stands for the only input.
+  // The key is the name of an input or of a dynamic axis. An empty key stands for the model's only input.
   std::map<std::string, Shape> shapes;
   std::map<std::string, DType> dtypes;
   std::map<std::string, double> fills;  // Inputs that hold one value throughout, such as a sample rate.

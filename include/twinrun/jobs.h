@@ -1,5 +1,5 @@
-// The jobs: options in, result out. They throw Error on bad input. compare and locate turn a runtime's failure into
-// an `error` verdict, so that one back end cannot spoil the others' answers.
+// The jobs that run and compare models. Each takes options, returns a result, and throws Error on bad input. compare
+// and locate turn a runtime's failure into an `error` verdict, so that the other back ends still get their results.
 #pragma once
 
 #include <filesystem>
@@ -22,9 +22,9 @@ using Progress = std::function<void(std::string_view step, size_t done, size_t t
 struct Settings {
   double timeout_s = 600;  // For each load and each run.
   uint64_t seed = 0;
-  std::map<std::string, BackendFactory> backends;  // Your own, by the name that a spec uses.
+  std::map<std::string, BackendFactory> backends;  // Your own back ends, by the name that a spec uses.
   Progress progress;
-  std::filesystem::path cache_folder;  // Empty: the usual one. Wherever a model is named, docs/cache.md applies.
+  std::filesystem::path cache_folder;  // Empty for the default. Every job fetches models as docs/cache.md describes.
   bool offline = false;
   uint64_t memory_bytes = 0;  // The most that one worker may hold; zero for no limit.
 };
@@ -37,7 +37,7 @@ struct Tolerance {
 };
 
 struct Criteria {
-  std::optional<Precision> precision;  // What the test side is allowed.
+  std::optional<Precision> precision;  // The precision whose rounding errors the test side is allowed.
   Tolerance tolerance;
   std::map<std::string, Tolerance> output_tolerances;
   std::map<std::string, std::string> output_map;  // From the reference's name to the test side's.
@@ -47,8 +47,8 @@ struct Criteria {
 
 struct CompareOptions {
   std::filesystem::path model;
-  std::filesystem::path test_model;  // Empty: the same model.
-  std::string reference;             // A back-end spec; empty: chosen by the kind of file.
+  std::filesystem::path test_model;  // If empty, both sides run `model`.
+  std::string reference;             // A back-end spec. If empty, the model's format decides.
   std::vector<std::string> tests;
   InputOptions inputs;
   Criteria criteria;
@@ -61,7 +61,7 @@ CompareResult compare(const CompareOptions& options);
 
 struct LocateOptions {
   CompareOptions compare;
-  std::filesystem::path repro;  // Empty: no reproducer is written.
+  std::filesystem::path repro;  // The folder for reproducers. If empty, none is written.
 };
 
 CompareResult locate(const LocateOptions& options);
@@ -71,7 +71,7 @@ struct RunOptions {
   std::string backend;
   InputOptions inputs;
   std::filesystem::path save;
-  // Noise is measured at the model's own precision and at these. Empty: fp16 and bf16.
+  // Noise is measured at the model's own precision and at these. If the list is empty, fp16 and bf16 are used.
   std::vector<Precision> precisions;
   bool noise = true;
   Settings settings;
@@ -83,7 +83,7 @@ struct DiffOptions {
   std::filesystem::path reference;
   std::filesystem::path test;
   Criteria criteria;
-  std::optional<Shape> shape;  // Of raw files; the other side's when absent.
+  std::optional<Shape> shape;  // The shape of raw files. If absent, the other side's is used.
   std::optional<DType> dtype;
   Settings settings;
 };

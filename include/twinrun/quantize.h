@@ -1,4 +1,4 @@
-// An ONNX model in int8 or fp16, as far as its accuracy allows.
+// The quantize job, which converts as much of an ONNX model to int8 or fp16 as its accuracy allows.
 #pragma once
 
 #include "twinrun/eval.h"
@@ -9,9 +9,9 @@ namespace twinrun {
 struct QuantizeOptions {
   DatasetOptions dataset;
   std::filesystem::path output;
-  std::optional<Precision> precision;  // int8 or fp16. Absent: the default of the levels, or else int8.
+  std::optional<Precision> precision;  // int8 or fp16. If absent, the default in the levels file is used, or else int8.
   std::string backend;                 // Where accuracy and speed are measured. Empty: onnxruntime.
-  Contrast contrast;                   // With max_drop, layers go back to float until it holds.
+  Contrast contrast;                   // With max_drop, layers go back to float until the drop is within it.
   LevelFiles levels;
 
   std::string method;  // "minmax", "percentile", "mse" or "entropy". Empty: whichever harms the outputs least.

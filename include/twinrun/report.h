@@ -1,4 +1,4 @@
-// Renderers. Names and logs in a document are treated as text, whatever bytes they hold.
+// Renders a Document in each output format. Names and logs are escaped, whatever bytes they hold.
 #pragma once
 
 #include <string>
@@ -10,9 +10,9 @@ namespace twinrun {
 std::string to_text(const Document& document, bool color = false);
 std::string to_json(const Document& document);
 std::string to_junit(const Document& document);
-// One page that needs no other file.
+// A self-contained page that needs no other file.
 std::string to_html(const Document& document);
-// Short enough for a comment on a pull request.
+// A summary that is short enough for a comment on a pull request.
 std::string to_markdown(const Document& document);
 
 }  // namespace twinrun

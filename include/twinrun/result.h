@@ -15,7 +15,8 @@
 
 namespace twinrun {
 
-enum class Verdict { match, inconclusive, error, mismatch };  // Of several, the latest in this order stands.
+// The order matters: several verdicts combine to the one that comes last here.
+enum class Verdict { match, inconclusive, error, mismatch };
 
 std::string_view to_string(Verdict verdict);
 
@@ -32,26 +33,27 @@ struct Provenance {
   std::vector<std::string> command;
   uint64_t seed = 0;
   std::vector<FileHash> files;
-  std::map<std::string, std::string> settings;  // As asked for.
+  std::map<std::string, std::string> settings;  // The settings that the user asked for.
 };
 
 // One of several runs that share the work of one.
 struct Shard {
-  size_t index = 1;  // From 1.
+  size_t index = 1;  // Counted from 1.
   size_t count = 1;
-  std::string fingerprint;  // In a result: the same in all shards of one run.
+  std::string fingerprint;  // Set in a result. It is the same in all shards of one run.
 };
 
 struct BackendReport {
-  std::string name;  // The label: name= if given, else the spec.
+  std::string name;  // The back end's name= option if it has one, or else its spec.
   std::string backend;
   std::string model;
   std::string version;
   std::string device;
   std::optional<Precision> precision;
-  std::map<std::string, std::string> settings;  // In effect.
+  std::map<std::string, std::string> settings;  // The settings that were really in effect.
 };
 
+// The element with the largest error, and where it is.
 struct Extreme {
   double error = 0;
   std::string sample;
@@ -60,9 +62,9 @@ struct Extreme {
   double test = 0;
 };
 
-// The errors of one sample, for the page.
+// The sizes and positions of the errors in one sample, for the HTML report.
 struct ErrorMap {
-  uint64_t exact = 0;  // Counts of elements.
+  uint64_t exact = 0;  // This and the next two fields count elements.
   uint64_t not_finite = 0;
   std::map<int, uint64_t> by_power_of_two;
   std::vector<HeatMap> places;
@@ -77,22 +79,23 @@ struct OutputResult {
   Verdict verdict = Verdict::match;
   std::string reason;
   std::string bound;  // "measured", "type", "tolerance", "exact", or "none" where none was needed.
-  // The error as a multiple of what rounding explains, on the worst sample; absent without a bound from rounding.
+  // The error on the worst sample, as a multiple of the rounding noise. Absent if the output was not judged by noise.
   std::optional<double> noise_ratio;
   double noise_limit = 0;
   Extreme max_abs;
   Extreme max_rel;
   double relative_l2 = 0;
-  double cosine = 1;  // The lowest of the samples.
+  double cosine = 1;  // The lowest over all samples.
   double snr_db = 0;
-  double out_of_bounds = 0;  // A share of all elements.
+  double out_of_bounds = 0;  // The fraction of all elements that are out of bounds.
   size_t top1_rows = 0;      // Zero unless the output looks like class scores.
   size_t top1_changes = 0;
   size_t samples = 0;
   size_t failed_samples = 0;
   std::string worst_sample;
-  bool informative = false;                // False when it is constant, saturated or empty on every sample.
-  std::shared_ptr<const ErrorMap> errors;  // Of the worst sample; null if the shapes differ, or there is no element.
+  bool informative = false;  // False if the output is constant, saturated or empty on every sample.
+  // The errors of the worst sample. Null if the shapes differ or the output has no elements.
+  std::shared_ptr<const ErrorMap> errors;
 };
 
 struct BoxComparison;
@@ -106,9 +109,10 @@ struct Check {
   std::vector<OutputResult> outputs;
   std::vector<std::string> unpaired_reference;
   std::vector<std::string> unpaired_test;
-  std::shared_ptr<const BoxComparison> boxes;  // Of Criteria::box_outputs, which are not among `outputs`.
+  std::shared_ptr<const BoxComparison> boxes;  // The result for Criteria::box_outputs, which `outputs` leaves out.
 };
 
+// An explanation of a mismatch, with what proves it and what to do about it.
 struct Cause {
   std::string kind;
   std::string evidence;
@@ -117,6 +121,7 @@ struct Cause {
   std::string node;
 };
 
+// A regularity in where the errors of an output lie.
 struct Pattern {
   std::string kind;  // "borders", "one_channel", "later_rows" or "whole_steps".
   std::string output;
@@ -130,18 +135,19 @@ struct Source {
   int line = 0;
 };
 
+// A node, or a group of nodes, that locate blames for a mismatch.
 struct Culprit {
   std::string kind;  // "node", "fused", "group", "drift", "model_difference" or "call".
   std::vector<std::string> nodes;
   std::vector<std::string> descriptions;
   std::string detail;
-  double noise_ratio = 0;                    // At the culprit's own outputs.
-  std::optional<double> output_noise_ratio;  // What it alone does to the model's outputs.
-  std::string right_side;                    // By onnx-reference: "reference", "test", "neither" or "unknown".
+  double noise_ratio = 0;                    // The error as a multiple of the noise, at the culprit's own outputs.
+  std::optional<double> output_noise_ratio;  // The same at the model's outputs, counting only this culprit's error.
+  std::string right_side;  // The side that onnx-reference agrees with: "reference", "test", "neither" or "unknown".
   std::string third_opinion;
   std::string repro;
   std::optional<Source> source;
-  Diagram neighbours;  // For the page.
+  Diagram neighbours;  // Only the HTML report uses this.
 };
 
 struct Location {
@@ -156,10 +162,11 @@ struct Layer {
   std::string tensor;
   std::string status;  // "ok", "made", "inherited", "no_counterpart" or "no_node".
   std::optional<double> noise_ratio;
-  std::optional<double> own_noise_ratio;  // With the inputs that the test side really had.
+  // The layer's own error, measured on the inputs that it really had on the test side.
+  std::optional<double> own_noise_ratio;
   double max_abs_error = 0;
   double relative_l2 = 0;
-  std::optional<Source> source;  // If the layer is a call; `nodes` are then those that it became.
+  std::optional<Source> source;  // Set if the layer is a PyTorch call. `nodes` then lists the nodes that it became.
   std::vector<std::string> nodes;
 };
 

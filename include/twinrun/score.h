@@ -1,4 +1,4 @@
-// COCO and KITTI scores of saved predictions.
+// The score job, which computes COCO and KITTI scores of saved predictions.
 #pragma once
 
 #include "twinrun/jobs.h"
@@ -6,20 +6,20 @@
 
 namespace twinrun {
 
-// How several sets of predictions are held against the first.
+// How later sets of predictions are compared with the first.
 struct Contrast {
-  std::string metric;              // Empty: the usual one.
+  std::string metric;              // If empty, the task's main metric is used.
   std::optional<double> max_drop;  // A gate on that metric.
-  size_t bootstrap = 1000;         // Draws for the intervals; zero for none.
+  size_t bootstrap = 1000;         // Resamples for the confidence intervals. Zero turns them off.
 };
 
 struct ScoreOptions {
   std::string protocol;  // "coco" or "kitti".
   std::filesystem::path truth;
   std::vector<std::filesystem::path> predictions;
-  std::string iou_type = "bbox";  // COCO: or "segm".
+  std::string iou_type = "bbox";  // COCO: "bbox" or "segm".
   std::filesystem::path split;    // KITTI: a list of the frames to score.
-  bool loose = false;             // KITTI: the lower overlaps for bev and 3d.
+  bool loose = false;             // KITTI: use the lower overlap thresholds for bev and 3d.
   Contrast contrast;
   Settings settings;
 };

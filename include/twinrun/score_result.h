@@ -14,7 +14,7 @@ struct ClassScores {
   Metrics metrics;
 };
 
-// A set's metric less the first set's, with its 95% interval.
+// A set's metric minus the first set's, with its 95% interval.
 struct Difference {
   std::string metric;
   double value = 0;
@@ -28,10 +28,12 @@ struct Scores {
   Metrics metrics;
   std::vector<ClassScores> classes;
   std::vector<Difference> differences;
-  // For the page: by the metric that is its area, the precision at even steps of recall from 0 to 1.
+  // Precision-recall curves for the HTML report, each under the name of the metric that is its area. A curve holds the
+  // precision at even steps of recall from 0 to 1.
   std::map<std::string, std::vector<double>> curves;
 };
 
+// A condition that the user set, such as a largest drop, and whether it is met.
 struct Gate {
   std::string text;
   bool holds = true;
@@ -39,7 +41,7 @@ struct Gate {
 
 struct ScoreResult {
   std::string protocol;            // "coco" or "kitti".
-  std::optional<Verdict> verdict;  // Only with a gate.
+  std::optional<Verdict> verdict;  // Absent without a gate.
   size_t samples = 0;
   std::vector<std::string> metric_names;  // In the order that they are shown.
   std::string metric;                     // The one that the summary and the gate are about.

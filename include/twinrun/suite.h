@@ -1,4 +1,4 @@
-// The jobs that are made of many: suites, their cache, and saved results.
+// The suite job, which tests many models on many back ends, and the cache and report jobs.
 #pragma once
 
 #include "twinrun/cache_result.h"
@@ -7,7 +7,8 @@
 
 namespace twinrun {
 
-// A case is chosen if each list that is not empty has something that fits it, and `excluded` has nothing.
+// A model is selected if it matches an entry of `names`, an entry of `tags`, and no entry of `excluded`. An empty list
+// restricts nothing.
 struct Selection {
   std::vector<std::string> names;  // Models, or patterns with * and ?.
   std::vector<std::string> tags;
@@ -23,7 +24,7 @@ struct SuiteOptions {
   bool list = false;
   bool allow_code = false;
 
-  std::filesystem::path expectations;  // Empty: the manifest's, or the usual place.
+  std::filesystem::path expectations;  // If empty, the file that the manifest names, or the one beside the suite.
   bool update_expectations = false;
   std::filesystem::path baseline;
   bool locate = false;
@@ -39,7 +40,7 @@ SuiteResult suite(const SuiteOptions& options);
 
 struct CacheOptions {
   std::string action;                // "list", "fetch", "verify" or "prune".
-  std::vector<std::string> sources;  // To fetch: models, manifests and folders.
+  std::vector<std::string> sources;  // What to fetch: models, manifests and folders.
   Selection selection;
   std::optional<uint64_t> max_bytes;
   std::optional<double> max_age_days;
@@ -48,7 +49,7 @@ struct CacheOptions {
 
 CacheResult cache(const CacheOptions& options);
 
-// One saved result as it was, or all the shards of one run as that run.
+// Rebuilds the Document of a saved result. Shards of one run are merged, and other results are shown side by side.
 Document report(const std::vector<std::filesystem::path>& results);
 
 }  // namespace twinrun

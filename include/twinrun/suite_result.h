@@ -5,7 +5,7 @@
 
 namespace twinrun {
 
-// How far a case got.
+// The stage that a case reached, and how it ended there.
 struct Ending {
   std::string stage;  // "fetch", "import", "compile", "run" or "compare"; empty if it was never started.
   // "passed"; "mismatch", "inconclusive", "error", "unsupported", "crash", "timeout", "memory", "absent" or
@@ -19,16 +19,16 @@ struct Ending {
 struct SuiteCase {
   std::string model;
   std::string backend;
-  size_t place = 0;     // Among the cases of all shards.
+  size_t place = 0;     // The case's index among the cases of all shards.
   std::string outcome;  // "passed", "failed", "xfailed", "xpassed" or "skipped"; empty in a listing.
   Ending ending;
   std::string message;
   std::string log;
   std::string expected;  // The failure that was expected, and its reason.
-  std::string version;   // The runtime's, if it got as far as telling.
+  std::string version;   // The runtime's version, if the case got far enough to learn it.
   std::vector<std::string> tags;
-  std::vector<Culprit> culprits;  // Their kind, nodes, descriptions, detail and reproducer.
-  std::optional<Ending> before;   // In the baseline.
+  std::vector<Culprit> culprits;  // The JSON keeps only their kind, nodes, descriptions, detail and reproducer.
+  std::optional<Ending> before;   // How the case ended in the baseline.
   std::string change;             // Since the baseline: empty, "new", "broke", "fixed" or "changed".
   double seconds = 0;
 };
@@ -39,7 +39,7 @@ struct SuiteTotals {
   size_t xfailed = 0;
   size_t xpassed = 0;
   size_t skipped = 0;
-  size_t twinrun_unsupported = 0;  // Of the skipped.
+  size_t twinrun_unsupported = 0;  // These are also counted in `skipped`.
 };
 
 struct SuiteResult {

@@ -1,4 +1,4 @@
-// A contiguous, row-major array. Copies share their bytes; only the maker of a tensor writes to it.
+// A contiguous, row-major array. Copies share their bytes, so only the code that created a tensor may write to it.
 #pragma once
 
 #include <cstdint>
