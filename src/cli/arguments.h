@@ -1,4 +1,4 @@
-// The commands describe their arguments with these, so that CLI11, which is slow to compile, stays in main.cpp.
+// The types with which commands describe their arguments. They keep CLI11, which is slow to compile, inside main.cpp.
 #pragma once
 
 #include <functional>
@@ -22,13 +22,13 @@ struct Argument {
 
 using Arguments = std::vector<Argument>;
 
-// Of a command that can run in shards.
+// The Slurm options of a command that can run in shards, and how its shards are checked and merged.
 struct Cluster {
   bool on_slurm = false;
   std::optional<size_t> shards;
   std::vector<std::string> sbatch;
   std::vector<std::string> on_resubmit;
-  std::function<void()> check;  // Throws on a mistake that every shard would meet.
+  std::function<void()> check;  // Runs before submitting, and throws on a mistake that would fail every shard.
   std::function<Document(const std::vector<std::filesystem::path>&)> merge = report;
 
   bool is_asked_for() const { return on_slurm || shards || !sbatch.empty(); }
@@ -60,7 +60,7 @@ Command cache_command();
 Command inspect_command();
 Command backends_command();
 
-// Each adds arguments that fill in `options`, which must outlive them.
+// Each of these adds arguments that write to the given options, which must outlive the arguments.
 void add_compare_arguments(Arguments& arguments, CompareOptions& options);
 void add_input_arguments(Arguments& arguments, InputOptions& options);
 void add_criteria_arguments(Arguments& arguments, Criteria& options);

@@ -1,4 +1,4 @@
-// --shard and --slurm.
+// The flags --shard and --slurm, which split a command into shards.
 #include <algorithm>
 
 #include "cli/arguments.h"

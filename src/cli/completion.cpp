@@ -7,7 +7,7 @@
 namespace twinrun::cli {
 namespace {
 
-// An empty reply leaves the word to the shell, which offers files.
+// Where the script offers no word, the shell falls back to completing file names.
 std::string bash_script(const std::vector<Command>& commands) {
   std::string cases;
   for (const Command& command : commands)

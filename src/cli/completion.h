@@ -1,4 +1,4 @@
-// Scripts for the shells' completion, made from the commands themselves.
+// Generates shell completion scripts from the commands' own lists of arguments.
 #pragma once
 
 #include "cli/arguments.h"

@@ -1,4 +1,4 @@
-// Flags in, exit status out.
+// The program's entry point. It parses the command line, runs the command, and turns the result into an exit status.
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
@@ -30,6 +30,7 @@ void add_argument(CLI::App& app, const Argument& argument) {
 }
 
 void add_command(CLI::App& app, Command& command) {
+  // find_destinations has read these flags already. They are added here only so that CLI11 accepts and lists them.
   const auto found_earlier = [](const std::string&) {};
   for (const Format& format : formats()) command.arguments.push_back({format.flag, "FILE", format.help, found_earlier});
   CLI::App* sub = app.add_subcommand(command.name, command.summary)->footer("Examples:\n" + command.examples);
@@ -43,7 +44,8 @@ Command completion_command(std::string& shell) {
           .arguments = {{"SHELL", "", "bash or zsh", [&shell](const auto& text) { shell = text; }, Count::required}}};
 }
 
-// A misspelt option also makes its value an argument too many, so it comes before the parser's own complaint.
+// The value of a misspelt option looks like a surplus argument to CLI11, whose message would then mislead. So unknown
+// options are looked for first.
 std::string parse_error_text(const Command& command, const std::vector<std::string>& words,
                              const CLI::ParseError& error) {
   const std::vector<std::string> flags = flags_of(command);
@@ -56,7 +58,7 @@ std::string parse_error_text(const Command& command, const std::vector<std::stri
   return error.what();
 }
 
-// Nothing if help or the version was asked for, and has been printed.
+// Runs the command. Returns nothing if it only printed the help, the version or a completion script.
 std::optional<Document> execute(int argc, char** argv, const Destinations& destinations, std::string& job) {
   std::string shell;
   std::vector<Command> commands = {
@@ -132,7 +134,7 @@ int run_program(int argc, char** argv) {
 }  // namespace twinrun::cli
 
 int main(int argc, char** argv) {
-  // A closed pipe or a limit on the size of files must not cost the other results.
+  // A closed pipe or a limit on file sizes should fail that one write, and leave the other result files to be written.
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
   try {
     return twinrun::cli::run_program(argc, argv);

@@ -41,7 +41,8 @@ void write_to(const std::string& destination, const std::string& text) {
 
 bool is_format(const std::string& word) { return std::ranges::count(formats(), word, &Format::flag) > 0; }
 
-// A manifest or a configuration may name it, which no argument shows.
+// Whether the file looks like a model, data or settings, and not like an earlier report. Such a file may be an input
+// that only a manifest or a configuration names, so comparing with the arguments would not protect it.
 bool is_an_input(const fs::path& path) {
   constexpr std::array data_kinds = {".yaml", ".yml", ".npy", ".npz", ".pb", ".safetensors"};
   // An OpenVINO IR is left out, because JUnit reports end in .xml too, whichever tool wrote them.

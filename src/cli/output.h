@@ -1,4 +1,4 @@
-// Where a result goes: the terminal and the files that the user named.
+// Writes a result to the terminal and to the files that the user named.
 #pragma once
 
 #include "cli/arguments.h"
@@ -15,17 +15,17 @@ const std::vector<Format>& formats();
 
 struct Destinations {
   std::map<std::string, std::string> files;  // By flag; "-" is standard output.
-  std::string refused;                       // One that is also another argument's file, and is not written.
+  std::string refused;                       // A destination that was dropped because it would overwrite an input.
 };
 
-// Read apart from the other arguments, so that the files are written even when those are wrong.
+// These flags are parsed separately from the others, so that even a usage error is written to the result files.
 Destinations find_destinations(const std::vector<std::string>& words);
 void check_destinations(const Destinations& destinations);
 
-// One line on standard error, and only on a terminal.
+// Shows progress on one line of standard error, if that is a terminal.
 Progress terminal_progress();
 
-// Returns the exit status.
+// Prints the document and writes its files. Returns the exit status.
 int deliver(const Document& document, const Destinations& destinations);
 
 }  // namespace twinrun::cli

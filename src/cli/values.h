@@ -1,4 +1,4 @@
-// The values of flags. Each function throws Error, naming the flag.
+// Parses the values of flags. On a bad value, each function throws an Error that names the flag.
 #pragma once
 
 #include <cmath>
@@ -9,7 +9,7 @@
 
 namespace twinrun::cli {
 
-// [NAME=]VALUE, where only the name may hold an equals sign.
+// Splits [NAME=]VALUE at the last equals sign, so the name may hold one but the value may not.
 std::pair<std::string, std::string> split_name(const std::string& text);
 
 double number_from(const std::string& text, std::string_view flag, double low = -INFINITY, double high = INFINITY);

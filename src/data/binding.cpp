@@ -95,7 +95,7 @@ bool fit_as_they_are(const Tensors& inputs, const std::vector<Port>& ports) {
 }
 
 Tensors adapt(const Tensors& inputs, const std::vector<Port>& ports, const std::string& model) {
-  // Inputs whose names agree go together, and the others follow in order.
+  // Inputs are paired by name where possible, and the remaining ones by position.
   Tensors spare;
   std::ranges::copy_if(inputs, std::back_inserter(spare), [&](const NamedTensor& named) {
     return std::ranges::count(ports, named.name, &Port::name) == 0;

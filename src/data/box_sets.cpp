@@ -13,7 +13,8 @@
 namespace twinrun {
 namespace {
 
-// JSON keeps no trailing zeros, so values that look coarser than a hundredth may be round by chance.
+// Estimates how many decimals the values were printed with. JSON drops trailing zeros, so values with fewer than two
+// decimals may be round by chance, and at least two are assumed.
 void note_decimals(PrintedPrecision& printing, double value) {
   printing.digits = 17;
   printing.decimals = std::max(printing.decimals, 2);
@@ -72,7 +73,7 @@ BoxSet read_boxes(const BoxSource& source) {
     if (extension_of(file) == ".json") {
       read_coco_boxes(file, set);
     } else {
-      const InputFile opened(file);  // A wrong path is the likelier mistake than a wrong format.
+      const InputFile opened(file);  // Opening the file first reports a wrong path before a missing format.
       read_box_rows(file, file.stem(), layout(), set);
     }
   }

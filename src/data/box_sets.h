@@ -1,4 +1,4 @@
-// One side's boxes, from a file, a folder or memory.
+// Reads the boxes of one side of a comparison from a file, a folder or memory.
 #pragma once
 
 #include "core/box.h"

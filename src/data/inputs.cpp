@@ -33,7 +33,7 @@ bool set_named_axis(std::vector<Port>& ports, const std::string& name, const Sha
   return found;
 }
 
-// The ports with what --shape and --dtype say. A model that declares none gets its ports from them.
+// The model's inputs, with --shape and --dtype applied. If the model declares no inputs, those flags define them.
 std::vector<Port> stated_ports(const Signature* signature, const InputOptions& options) {
   const bool declared = signature != nullptr;
   std::vector<Port> ports = declared ? signature->ports : std::vector<Port>{};
@@ -75,7 +75,8 @@ Tensor only_tensor(const Sample& sample, const std::string& name) {
   return sample.tensors.front().tensor;
 }
 
-// NAME=PATH for each input. A path with one sample is used with every sample of the others.
+// Builds samples from one --inputs NAME=PATH for each input. A path that holds a single sample is repeated to go with
+// every sample of the others.
 Samples zip_named_paths(const InputOptions& options, std::vector<Port> ports, bool declared) {
   auto lists = std::make_shared<std::vector<std::pair<std::string, Samples>>>();
   Samples zipped;
@@ -141,6 +142,7 @@ Samples seeded_samples(const InputOptions& options, const std::vector<Port>& dyn
   return samples;
 }
 
+// Adds the --fill inputs to a sample, and binds it to the declared inputs if there are any.
 Tensors complete(Sample sample, const Tensors& fills, const std::optional<std::vector<Port>>& declared) {
   if (declared && !fills.empty()) {
     // Unnamed tensors go, in order, to the inputs that are not filled.
@@ -201,7 +203,8 @@ size_t count_dynamic_axes(const Signature& signature) {
 
 Samples open_inputs(const InputOptions& options, const std::vector<Signature>& signatures, uint64_t seed) {
   if (signatures.empty()) return open_for(options, nullptr, seed);
-  // Where sizes are made up or pictures resized, the side that fixes most of them knows best; then one with a graph.
+  // Signatures with fewer dynamic axes are tried first, because seeded inputs and resized pictures must fit the
+  // stricter model. On a tie, a signature with a graph goes first, as the graph tells which values are valid.
   std::vector<Signature> ordered = signatures;
   std::ranges::stable_sort(ordered, {},
                            [](const Signature& each) { return std::pair(count_dynamic_axes(each), !each.model); });
@@ -209,7 +212,7 @@ Samples open_inputs(const InputOptions& options, const std::vector<Signature>& s
     try {
       return open_for(options, &signature, seed);
     } catch (const Error&) {
-      continue;  // The error that is shown is the first side's, below.
+      continue;  // If no signature fits, the call below throws the first side's error.
     }
   }
   return open_for(options, &signatures.front(), seed);

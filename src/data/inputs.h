@@ -1,4 +1,4 @@
-// From the user's input options to samples that fit a model.
+// Turns the user's input options into samples that fit a model.
 #pragma once
 
 #include "data/samples.h"
@@ -6,13 +6,13 @@
 
 namespace twinrun {
 
-// What one side says about its inputs.
+// The inputs that a model declares, and its graph if it is an ONNX model.
 struct Signature {
   std::vector<Port> ports;
   std::optional<graph::Model> model;
 };
 
-// The samples are bound to the first signature that they fit, and have its names. There may be no signature at all.
+// The samples are bound to the strictest signature that they fit, and get its input names. `signatures` may be empty.
 Samples open_inputs(const InputOptions& options, const std::vector<Signature>& signatures, uint64_t seed);
 
 }  // namespace twinrun

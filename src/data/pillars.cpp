@@ -58,7 +58,7 @@ std::vector<Pillar> pillars_of(const Tensor& cloud, const PillarGrid& grid) {
     std::array<int32_t, 3> cell{};
     bool inside = true;
     for (size_t axis = 0; axis < 3 && inside; ++axis) {
-      // In float32, as the voxelisers that feed such models do.
+      // The cell is computed in float32, as real voxelisers do, so that a point on an edge lands in the same cell.
       const double length = grid.range[axis + 3] - grid.range[axis];
       const double size = axis < 2 ? grid.size[axis] : length;
       const float place =

@@ -1,4 +1,4 @@
-// Lidar clouds, and the pillars that PointPillars makes of them.
+// Reads lidar point clouds, and groups their points into pillars as PointPillars does.
 #pragma once
 
 #include "core/file.h"
@@ -6,7 +6,7 @@
 
 namespace twinrun {
 
-// float32 [points, fields], from raw floats or .npy.
+// Returns float32 [points, fields]. The file is .npy, or raw floats with `fields` values for each point.
 Tensor read_cloud(const fs::path& path, size_t fields);
 // The cloud of a frame in a folder: NAME.bin or NAME.npy. Throws if there is none.
 fs::path cloud_of(const fs::path& folder, const std::string& frame);
@@ -17,10 +17,10 @@ struct Pillar {
   std::vector<uint32_t> points;
 };
 
-// Every pillar that holds a point, in the order of their first points, with no cap applied.
+// Every pillar that holds a point, in the order of their first points. max_pillars and max_points are not applied.
 std::vector<Pillar> pillars_of(const Tensor& cloud, const PillarGrid& grid);
 
-// Throws unless it has a size and a range.
+// Throws unless the grid has a valid pillar size and range.
 void check_grid(const PillarGrid& grid);
 
 }  // namespace twinrun

@@ -14,7 +14,7 @@
 namespace twinrun {
 namespace {
 
-// With the features that decide which kernels and precisions a runtime picks.
+// The CPU's name, with the features that decide which kernels and precisions a runtime picks.
 std::string cpu_text() {
   std::ifstream info("/proc/cpuinfo");
   std::string name = "unknown";

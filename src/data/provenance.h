@@ -6,10 +6,10 @@
 
 namespace twinrun {
 
-// The version, the time, the system and the CPU.
+// A Provenance with twinrun's version, the time, the system and the CPU filled in.
 Provenance this_machine();
 
-// Each file once, in order.
+// Hashes each file once, in order. Paths that are not regular files are left out.
 std::vector<FileHash> hash_files(const std::vector<fs::path>& files);
 
 void note_criteria(Provenance& provenance, const Criteria& criteria);

@@ -1,4 +1,4 @@
-// The folder that `twinrun run` writes. docs/recordings.md describes the format.
+// Reads and writes recordings, the folders that `twinrun run` saves. docs/recordings.md describes the format.
 #pragma once
 
 #include <map>
@@ -22,7 +22,7 @@ struct Recording {
   Precision weight_precision = Precision::fp32;
   bool quantized = false;
   bool seeded_inputs = false;
-  bool precision_asked = false;                 // The spec set the precision that was in effect.
+  bool precision_asked = false;                 // The user chose the precision with precision= in the spec.
   std::optional<BackendReport> full_precision;  // The second run, if the first was at a lower precision.
   std::vector<Precision> noise;
   std::vector<RecordedSample> samples;
@@ -31,7 +31,7 @@ struct Recording {
 
 enum class Recorded { inputs, outputs, full_precision_outputs };
 
-// By precision, then by output.
+// The rounding noise of one sample, by precision and then by output name.
 using RecordedNoise = std::map<Precision, std::map<std::string, ErrorProfile>>;
 
 bool is_recording(const fs::path& path);

@@ -69,7 +69,8 @@ fs::path numbered_pb(const fs::path& folder, const Reading& reading, size_t inde
   return folder / fmt::format("{}_{}.pb", reading.outputs ? "output" : "input", index);
 }
 
-// ONNX's layout and recordings go by position; the names inside count only where they are the model's own.
+// Tensors from ONNX's test layout and from recordings are paired by position, unless they carry all of the model's
+// names. Clearing the names selects pairing by position.
 Tensors named_only_if_known(Tensors tensors, const Reading& reading) {
   const bool known = std::ranges::all_of(
       reading.ports, [&](const Port& port) { return port.name.empty() || find(tensors, port.name) != nullptr; });
@@ -86,7 +87,7 @@ Tensors read_data_set(const fs::path& folder, const Reading& reading) {
   return named_only_if_known(tensors, reading);
 }
 
-// One file for each tensor, named as the tensor is.
+// Reads a folder as one sample, with a file for each tensor that is named after the tensor.
 Tensors read_named_files(const fs::path& folder, const Reading& reading) {
   Tensors tensors;
   for (const fs::path& file : entries_of(folder)) {

@@ -21,22 +21,22 @@ struct Samples {
   };
   std::vector<Source> sources;
   bool seeded = false;
-  std::optional<int> digits;  // The values were printed with only so many.
+  std::optional<int> digits;  // The number of significant digits, if the values were read from rounded text.
   std::vector<std::string> notes;
 
   size_t size() const { return sources.size(); }
   Sample at(size_t index) const { return {sources[index].name, sources[index].read()}; }
 };
 
-// What helps to read files that do not describe themselves.
+// Hints for reading files that do not state their own names, types or shapes.
 struct Reading {
-  bool outputs = false;      // In folders that hold both: the outputs, not the inputs.
-  bool last_runner = false;  // In a Polygraphy file with several: the last, not the first.
+  bool outputs = false;      // Read the outputs of a folder that holds both inputs and outputs.
+  bool last_runner = false;  // Read the last runner of a Polygraphy file, rather than the first.
   std::vector<Port> ports;
   PictureOptions pictures;
 };
 
-// A file or a folder, in any format of docs/inputs.md. Throws if it holds no sample.
+// Lists the samples in a file or a folder, in any format of docs/inputs.md. Throws if there are none.
 Samples list_samples(const fs::path& path, const Reading& reading);
 
 }  // namespace twinrun

@@ -50,7 +50,7 @@ std::function<double(size_t)> value_maker(const Port& port, const graph::InputLi
   if (dtype == DType::int8) return [&random](size_t) { return std::floor(random.uniform() * 256) - 128; };
   if (!is_float(dtype))
     return element_count(shape_of(port)) == 1 ? [](size_t) { return 1.0; } : std::function<double(size_t)>(below(2));
-  // Normalised data and data scaled to [0, 1) are both common, and reach different faults.
+  // Samples alternate between normal values and values in [0, 1): both are common, and they expose different faults.
   if (index % 2 == 1) return [&random](size_t) { return random.uniform(); };
   return [&random](size_t) { return random.normal(); };
 }

@@ -1,4 +1,4 @@
-// Made-up inputs that a graph can take.
+// Generates random inputs from a seed, with values that are valid for the model.
 #pragma once
 
 #include "data/samples.h"
@@ -6,10 +6,10 @@
 
 namespace twinrun {
 
-// A size for every dynamic axis: 1 for the batch, and a usual size for the others.
+// Gives every dynamic axis a size: 1 for the batch, and a typical size for the others.
 std::vector<Port> with_default_sizes(std::vector<Port> ports);
 
-// Every port has a type and a full shape. The graph, if there is one, tells what values it can take.
+// Every port must have a full shape. The graph, if there is one, limits the values, such as indexes into a table.
 Tensors seeded_sample(const std::vector<Port>& ports, const std::optional<graph::Model>& model, uint64_t seed,
                       size_t index);
 

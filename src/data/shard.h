@@ -1,3 +1,4 @@
+// Divides the work of one run among shards.
 #pragma once
 
 #include "core/fail.h"
@@ -11,18 +12,19 @@ inline void check_shard(const Shard& shard) {
     fail_input("the shard is {}/{}; it takes I/N, with I from 1 to N", shard.index, shard.count);
 }
 
-// Pieces of work are dealt out in turn.
+// Whether this shard does the piece of work with that index. Pieces go to the shards round-robin.
 inline bool is_dealt_to(const std::optional<Shard>& shard, size_t piece) {
   return !shard || piece % shard->count == shard->index - 1;
 }
 
-// Shards that are given one folder each keep to a part of it.
+// The shard's own subfolder, so that all shards can be given the same output folder.
 inline fs::path folder_of(const std::optional<Shard>& shard, const fs::path& folder) {
   return shard ? folder / fmt::format("shard-{}-of-{}", shard->index, shard->count) : folder;
 }
 
-// The same for a copy on another machine. Every shard reads it, so a file above 16 MB counts by its size and by 256
-// blocks from all over it. Empty for what is not on this machine.
+// A hash of a file's or a folder's content, which is the same for a copy on another machine. Every shard computes it,
+// so of a file above 16 MB only the size and 256 evenly spaced blocks are hashed. It is empty if the path does not
+// exist.
 std::string content_stamp(const std::filesystem::path& path);
 
 }  // namespace twinrun

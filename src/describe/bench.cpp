@@ -1,3 +1,4 @@
+// Describes the result of bench as a Document.
 #include <algorithm>
 #include <cmath>
 

@@ -61,7 +61,7 @@ Json frame_json(const BoxFrame& frame) {
   return json;
 }
 
-// The JSON has all of them.
+// Truncates the table, and returns its title with a remark if rows were dropped.
 std::string cut_to(size_t most_rows, Table& table, const std::string& title) {
   const size_t all = table.rows.size();
   table.rows.resize(std::min(all, most_rows));

@@ -1,4 +1,4 @@
-// A comparison of boxes, as the boxes job and compare both show it.
+// Describes a comparison of boxes, for both the boxes job and compare.
 #pragma once
 
 #include "core/json.h"

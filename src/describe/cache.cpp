@@ -1,3 +1,4 @@
+// Describes the result of the cache command as a Document.
 #include <filesystem>
 
 #include <fmt/format.h>

@@ -1,4 +1,4 @@
-// What the page draws of a comparison.
+// The figures that the HTML report shows for a comparison.
 #pragma once
 
 #include "twinrun/result.h"

@@ -1,10 +1,11 @@
+// Writes the result of compare, locate or diff as JSON.
 #pragma once
 
 #include "twinrun/result.h"
 
 namespace twinrun {
 
-// The job's own fields, as one JSON object.
+// One JSON object, without the fields that all jobs share.
 std::string compare_fields(const CompareResult& result);
 
 }  // namespace twinrun

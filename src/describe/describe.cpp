@@ -1,4 +1,4 @@
-// Failures, and the jobs that judge nothing, as Documents.
+// Describes failures, and the results of run, inspect and backends, which have no verdict.
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 

@@ -1,4 +1,4 @@
-// compare, locate and diff as a Document.
+// Describes the result of compare, locate or diff as a Document.
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
@@ -89,7 +89,7 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
   const auto add_once = [&](const std::string& label, const std::string& text) {
     if (!text.empty() && std::ranges::count(facts, text, &Fact::text) == 0) facts.push_back({label, text});
   };
-  // Checks that fail for one fault would say the same thing twice; the last is the most precise.
+  // One fault often fails several checks for the same reason, so only the last, most precise check is quoted.
   for (const Verdict verdict : {Verdict::mismatch, Verdict::inconclusive}) {
     const auto last = std::ranges::find(comparison.checks.rbegin(), comparison.checks.rend(), verdict, &Check::verdict);
     if (last != comparison.checks.rend()) add_once(verdict == Verdict::mismatch ? "Differs" : "Why", last->reason);

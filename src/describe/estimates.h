@@ -1,4 +1,4 @@
-// Times and figures with intervals, as bench and quantize both show them.
+// Formats times and estimates with their intervals, for both bench and quantize.
 #pragma once
 
 #include "core/json.h"
@@ -7,7 +7,7 @@
 namespace twinrun {
 
 Json json_of(const Estimate& estimate);
-// Three digits, in microseconds, milliseconds or seconds.
+// The time with three significant digits, in microseconds, milliseconds or seconds.
 std::string time_text(double milliseconds);
 // As in "2.10x (2.05 to 2.16)".
 std::string speed_text(const Estimate& speed);

@@ -1,3 +1,4 @@
+// Describes the result of eval as a Document.
 #include <algorithm>
 
 #include <fmt/format.h>

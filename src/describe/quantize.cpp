@@ -1,3 +1,4 @@
+// Describes the result of quantize as a Document.
 #include <algorithm>
 #include <cmath>
 
@@ -72,7 +73,7 @@ Table step_table(const QuantizeResult& result) {
   return table;
 }
 
-// Those that are not at the usual level; if no model was found, the most harmful.
+// Lists the layers that are not at the target precision. If no model met the gate, it lists the most harmful layers.
 Table layer_level_table(const QuantizeResult& result) {
   constexpr size_t most_rows = 10;
   const bool is_missed = result.verdict == Verdict::mismatch;
@@ -105,9 +106,9 @@ std::string accuracy_text(const std::string& metric, const Outcome& outcome) {
 
 Document describe(const QuantizeResult& result) {
   Section section{.verdict = result.verdict, .tables = {layer_level_table(result)}, .figures = figures_of(result)};
-  const auto lowered = std::ranges::count(result.layers, result.precision, &LayerLevel::level);
+  const auto converted = std::ranges::count(result.layers, result.precision, &LayerLevel::level);
   section.title =
-      fmt::format("{} of {} in {}; {}", lowered, counted(result.layers.size(), "layer"), to_string(result.precision),
+      fmt::format("{} of {} in {}; {}", converted, counted(result.layers.size(), "layer"), to_string(result.precision),
                   result.output.empty() ? "no model was written" : "written to " + result.output);
   if (result.steps.size() > 1) section.tables.insert(section.tables.begin(), step_table(result));
   std::erase_if(section.tables, [](const Table& table) { return table.rows.empty(); });

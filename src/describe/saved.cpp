@@ -21,7 +21,7 @@ bool is_list_of_objects(const Json& value) {
          std::ranges::all_of(value, [](const Json& each) { return each.is_object(); });
 }
 
-// A short list is spelt out, and a long one becomes a table.
+// Shows any JSON object field by field. A long list of objects becomes a table.
 void add_fields(const Json& object, const std::string& prefix, Section& section) {
   for (const auto& [key, value] : object.items()) {
     if (value.is_object()) {

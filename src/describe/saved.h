@@ -1,4 +1,4 @@
-// Results that were saved as JSON.
+// Reads results that --json saved.
 #pragma once
 
 #include "core/file.h"
@@ -7,10 +7,10 @@
 
 namespace twinrun {
 
-// Throws unless it is a result, of a version that this twinrun knows.
+// Throws unless the file is a twinrun result whose schema version this twinrun knows.
 Json read_saved(const fs::path& path);
 
-// Throws the JSON library's exceptions. A result without `report` is shown field by field.
+// A result without the `report` field is shown field by field. Throws the JSON library's exceptions on a bad field.
 Document document_from_json(const Json& json);
 
 }  // namespace twinrun

@@ -52,7 +52,7 @@ void add_curves(std::vector<Figure>& figures, const ScoreResult& result) {
   }
 }
 
-// Of many classes, those in the most frequent mistakes.
+// If there are too many classes to draw, the matrix shows those involved in the most frequent mistakes.
 void add_confusion(std::vector<Figure>& figures, const Scores& scores, std::vector<Confusion> cells) {
   std::ranges::stable_sort(cells, std::greater(),
                            [](const Confusion& cell) { return std::pair(cell.label != cell.predicted, cell.count); });

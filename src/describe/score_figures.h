@@ -1,4 +1,4 @@
-// What the page draws of score and eval.
+// The figures that the HTML report shows for score and eval.
 #pragma once
 
 #include "twinrun/eval_result.h"
@@ -6,7 +6,7 @@
 namespace twinrun {
 
 std::vector<Figure> figures_of(const ScoreResult& result);
-// Beyond those of its scores.
+// The figures that only eval has: confusion matrices, and the samples whose answer changed.
 std::vector<Figure> sample_figures(const EvalResult& result);
 
 std::string class_text(const Scores& scores, const std::optional<int64_t>& id);

@@ -64,7 +64,7 @@ Table kitti_table(const ScoreResult& result, const Scores& scores) {
   return table;
 }
 
-// The classes that lose most in the last set; with one set, the weakest.
+// Lists the classes that lose most in the last set of predictions. With a single set, it lists the weakest classes.
 Table class_table(const ScoreResult& result, size_t most_rows) {
   const std::vector<ClassScores>& classes = result.results.front().classes;
   const Metrics& some = classes.front().metrics;
@@ -105,7 +105,7 @@ std::string change_sentence(const ScoreResult& result, const Scores& scores) {
   return opening + (change->high < 0 ? ". The drop is real." : ". The gain is real.");
 }
 
-// Of the set that loses most.
+// With several sets of predictions, the summary is about the one whose metric drops most.
 std::string score_summary(const ScoreResult& result) {
   if (result.results.empty()) return "";
   const Scores& first = result.results.front();

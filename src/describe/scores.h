@@ -1,4 +1,4 @@
-// Scores and gates, as several jobs show them.
+// Describes scores, gates and failed back ends, which several jobs have in common.
 #pragma once
 
 #include "core/json.h"
@@ -8,12 +8,13 @@ namespace twinrun {
 
 Json json_of(const ScoreResult& result);
 Json json_of(const std::vector<Gate>& gates);
-// To the first section and the cases. A gate that does not hold is inconclusive if the document is.
+// Adds the gates and notes to the first section, and a test case for each gate. A missed gate counts as inconclusive if
+// the document's verdict is inconclusive.
 void add_gates_and_notes(Document& document, const std::string& group, const std::vector<Gate>& gates,
                          const std::vector<std::string>& notes);
-// Back ends that gave no answer, beside others that did.
+// Adds a section, a test case and a JSON entry for each back end that failed while others gave results.
 void add_failures(Document& document, Json& fields, const std::string& group, const std::vector<Failure>& failures);
-// All but the job's name, the title and the JSON.
+// The part that score and eval share. The caller fills in the job's name, the title and the JSON fields.
 Document score_document(const ScoreResult& result);
 
 }  // namespace twinrun

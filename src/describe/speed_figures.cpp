@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t most_layer_bars = 12;
 
-// Up to the 99th percentile: one stall would squeeze all the rest into a corner.
+// The curve ends at the 99th percentile, because a single slow run would squeeze all the others into a corner.
 Series distribution_of(const BenchEntry& entry) {
   std::vector<double> times = entry.samples_ms;
   std::ranges::sort(times);

@@ -1,4 +1,4 @@
-// What the page draws of bench and quantize.
+// The figures that the HTML report shows for bench and quantize.
 #pragma once
 
 #include "twinrun/quantize_result.h"

@@ -1,4 +1,4 @@
-// A suite's result as a Document.
+// Describes the result of a suite as a Document.
 #include <algorithm>
 
 #include <fmt/format.h>
@@ -18,7 +18,7 @@ std::string ending_text(const Ending& ending) {
   return fmt::format("{} at {}", ending.how == "no_reference" ? "no reference" : ending.how, ending.stage);
 }
 
-// What fails the run is in capitals.
+// Outcomes that fail the suite are in capitals, which is also how the HTML table knows to highlight them.
 std::string outcome_text(const SuiteCase& tested) {
   if (tested.outcome == "xpassed") return "XPASSED: it was expected to fail";
   if (ending_text(tested.ending) == tested.outcome) return tested.outcome;
@@ -78,7 +78,7 @@ Table ending_table(const SuiteResult& result) {
   return table;
 }
 
-// One row for each model, and those that fail the run first.
+// The table has one row for each model. Models that fail the suite come first.
 Table model_table(const SuiteResult& result) {
   struct Row {
     std::vector<std::string> cells;

@@ -1,4 +1,4 @@
-// A suite's result as JSON, and back. The readers throw the JSON library's exceptions.
+// Converts a suite's result to JSON and back. The readers throw the JSON library's exceptions on a bad field.
 #pragma once
 
 #include "core/json.h"
@@ -11,7 +11,8 @@ Json json_of(const SuiteResult& result);
 SuiteCase case_from_json(const Json& json);
 SuiteResult suite_from_json(const Json& json);
 
-// What one case does to the run. A failure that says nothing about the back end is no mismatch.
+// One case's contribution to the suite's verdict. A failure that says nothing about the back end, such as a failed
+// download, is an error and not a mismatch.
 Verdict verdict_of(const SuiteCase& tested);
 
 }  // namespace twinrun

@@ -12,7 +12,7 @@
 
 namespace twinrun {
 
-// The JSON library finds these by the namespace of their types, so they cannot be in one of their own.
+// The JSON library finds these functions by argument-dependent lookup, so they cannot be in an anonymous namespace.
 // NOLINTBEGIN
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Zone, name, low, high)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Series, name, style, stands_out, x, y, labels)
@@ -31,7 +31,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fact, label, text)
 
 namespace {
 
-// In the order of Figure::shape.
+// These are in the order of the alternatives of Figure::shape.
 constexpr std::array<std::string_view, 5> shape_names = {"chart", "bars", "heat_map", "gallery", "diagram"};
 
 void round_numbers(Json& json) {

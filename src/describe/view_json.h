@@ -1,4 +1,4 @@
-// What a Document shows, as JSON: the `report` field of a result, and the data of the page.
+// Converts what a Document shows to JSON and back. This is a result's `report` field, and the HTML report's data.
 #pragma once
 
 #include "core/json.h"
@@ -6,14 +6,14 @@
 
 namespace twinrun {
 
-// The summary, the sections and the cases. Numbers keep five digits, and infinite ones become 1e30.
+// Holds the summary, the sections and the cases. Numbers in figures keep five digits, and infinity becomes 1e30.
 Json view_of(const Document& document);
-// Throws the JSON library's exceptions.
+// The inverse of view_of. Throws the JSON library's exceptions on a bad field.
 void read_view(const Json& view, Document& document);
 
-// Its own, or else the title of its worst section.
+// The document's summary, or the title of its worst section if it has none.
 std::string summary_of(const Document& document);
-// As a shell takes it, without the secrets in its addresses.
+// The command that repeats the run, quoted for a shell, with any secrets removed from its URLs.
 std::string repeating_command(const Provenance& provenance);
 
 }  // namespace twinrun

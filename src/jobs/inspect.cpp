@@ -1,4 +1,4 @@
-// inspect and backends.
+// The inspect and backends commands.
 #include <algorithm>
 
 #include "core/arrays.h"

@@ -1,4 +1,4 @@
-// run: records a model's outputs, and the noise that diff needs to judge another run by them.
+// The run command. It records a model's outputs, and the rounding noise that diff needs to judge another run by them.
 #include <algorithm>
 #include <set>
 
@@ -67,7 +67,8 @@ RunResult run(const RunOptions& options) {
   recording.provenance.files = hash_files(side.files());
   recording.provenance.settings = {{"backend", options.backend}};
 
-  // As a reference, the recording stands for its most precise run, unless the user chose the lower precision.
+  // When diff takes this recording as the reference, it uses the full-precision run, unless the user asked for the
+  // lower precision. The noise must be measured around the same run.
   const bool rerun_is_reference = rerun && !recording.precision_asked;
   const Precision reference_precision = (rerun_is_reference ? *rerun : runner).lowered_precision().value_or(own.floats);
   const std::set<Precision> precisions = noise_precisions(options, reference_precision);

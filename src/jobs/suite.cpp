@@ -1,3 +1,4 @@
+// The suite command.
 #include "twinrun/suite.h"
 
 #include <chrono>

@@ -15,7 +15,7 @@ namespace {
 
 constexpr double default_max_drop = 0.01;
 
-// Runtimes have no common way to say that they lack an operator or a type.
+// Runtimes have no common way to say that they lack an operator or a type, so their usual phrases are searched for.
 bool says_unsupported(const std::string& message) {
   const std::string text = lowercase(message);
   return std::ranges::any_of(
@@ -26,6 +26,7 @@ bool says_unsupported(const std::string& message) {
       [&](const char* phrase) { return text.find(phrase) != text.npos; });
 }
 
+// Picks the job that fits a case, runs it, and turns its result or its failure into the case's ending.
 class CaseRunner {
  public:
   CaseRunner(const CaseSetup& setup, SuiteCase& tested) : setup_(setup), model_(setup.model), tested_(tested) {}
@@ -53,13 +54,13 @@ class CaseRunner {
                                        : stage == "load" || stage == "start" ? "compile"
                                                                              : stage,
                                        failure.how};
-    // An export may have changed the type, and that is no reason to skip it.
+    // A type that twinrun lacks skips the case. With an original it is an error, as the export may have introduced it.
     if (failure.how == "unsupported_type") ending.how = model_.original.empty() ? "twinrun_unsupported" : "error";
     if (stage == "start") ending.how = "absent";
     if (ending.how.empty())
       ending.how = failure.kind == ErrorKind::runtime && says_unsupported(failure.message) ? "unsupported" : "error";
     tested_.message = failure.message;
-    // The case has a name, and the path would go into files of expectations that others read.
+    // The message may be copied into a shared file of expectations, where a path of this machine does not belong.
     const std::string path = setup_.local.model.path.empty() ? "" : fs::absolute(setup_.local.model.path).string();
     if (const size_t at = tested_.message.find(path); !path.empty() && at != std::string::npos)
       tested_.message.replace(at, path.size(), "the model");
@@ -121,7 +122,8 @@ class CaseRunner {
   }
 
   void run_data_sets(const ModelOnBackend& given) {
-    // Their tolerances are meant for the model's own precision.
+    // The tolerances of test data assume the model's own precision, so the runtime must not lower it unless the spec
+    // asks.
     const auto exact = given.backend->capabilities().full_precision;
     const ModelOnBackend side = exact && !given.spec.option(exact->first) ? given.with(*exact) : given;
     Criteria criteria = model_.criteria;
@@ -230,6 +232,7 @@ class CaseRunner {
   const CaseSetup& setup_;
   const SuiteModel& model_;
   SuiteCase& tested_;
+  // The stage that is reported for a failure which names none itself.
   std::string stage_ = "import";
 };
 

@@ -1,4 +1,4 @@
-// Users' text stays text: no name or log can move a terminal's cursor or close an XML tag.
+// Escapes text from users and runtimes, so that no name or log can move a terminal's cursor or close an XML tag.
 #pragma once
 
 #include <string>

@@ -1,4 +1,5 @@
-// The page: a template, with the document in it as data for its scripts and as plain text for want of them.
+// The HTML renderer. It puts the document into a template twice: as data for the page's scripts, and as plain text for
+// viewers that run no scripts.
 #include <algorithm>
 
 #include <fmt/format.h>
@@ -18,7 +19,7 @@ constexpr size_t room_for_details = 2'500'000;
 constexpr size_t room_for_text = 100'000;
 constexpr size_t most_files = 20;
 
-// Short details stay whole, and the long ones share what is left.
+// Shortens the rows' details to fit room_for_details. Short ones stay whole, and long ones share the rest equally.
 void fit_details(std::vector<Section>& sections) {
   std::vector<std::string*> details;
   for (Section& section : sections) {
@@ -60,7 +61,7 @@ Json provenance_facts(const Provenance& provenance) {
   return facts;
 }
 
-// Inside a script element, only "</" and "<!" mean anything to HTML.
+// The page's data as JSON. Only "</" and "<!" can break out of a script element, so those are escaped.
 std::string script_data(const Document& document) {
   Document shown{.sections = document.sections, .summary = summary_of(document)};
   for (Section& section : shown.sections) {

@@ -13,7 +13,7 @@ std::string to_json(const Document& document) {
   json["error"] = document.error ? json_of(*document.error) : Json();
   json.update(Json::parse(document.fields));
   json["provenance"] = json_of(document.provenance);
-  // On one line: it is for `report`, not for people.
+  // The `report` field is appended on a single line, because only `twinrun report` reads it. The rest is indented.
   std::string text = dump_json(json, 2);
   text.resize(text.rfind('\n'));
   return text + ",\n  \"report\": " + dump_json(view_of(document)) + "\n}\n";

@@ -21,7 +21,7 @@ std::string escaped(const std::string& text) {
   for (const char c : printable(shortened(text, 600), true)) {
     if (std::string_view("\\`*_[]<>|&~$#").find(c) != std::string_view::npos) result += '\\';
     result += c == '\n' ? std::string("<br>") : std::string(1, c);
-    // An invisible joiner, so that a name in a log notifies nobody.
+    // An invisible word joiner after @ keeps GitHub from notifying a user whose name appears in a log.
     if (c == '@') result += "&#8288;";
   }
   return result;

@@ -133,7 +133,7 @@ std::vector<BuiltIn> make_built_ins() {
                    {"device", safe},
                    {"profile", safe},
                    cache,
-                   // It matters only for an engine file, which needs --allow-code by its format.
+                   // This is safe because it applies only to an engine file, and that format needs --allow-code anyway.
                    {"host_code", safe, {"on", "off"}},
                    {"plugin"},
                    {"python"}},

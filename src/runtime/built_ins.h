@@ -28,7 +28,8 @@ enum class Launch {
 
 struct BuiltIn {
   std::string name;
-  // Without a `stem`, a Python worker imports the package. Without a package too, the worker is linked to its runtime.
+  // Where the runtime is found. With a `stem`, a native worker loads that library. With only a package, a Python worker
+  // imports it. With neither, the worker is linked to its runtime.
   LibraryPlace place;
   std::vector<OptionRule> options;
   Capabilities (*capabilities)(const BackendSpec&) = nullptr;
@@ -45,7 +46,7 @@ const OptionRule* find_option(const BuiltIn& built_in, const std::string& key);
 // The capabilities of a back end that is known only by its name, as in a recording. An unknown name gets the defaults.
 Capabilities capabilities_by_name(const std::string& name);
 
-// The flag that would hold the named back end against a runtime that shares no code with it.
+// The flag to suggest for comparing the named back end with a runtime that shares no code with it.
 std::string independent_runtime_flag(const std::string& name);
 
 }  // namespace twinrun

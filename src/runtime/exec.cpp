@@ -13,7 +13,7 @@ namespace {
 
 using Placeholders = std::array<std::pair<std::string_view, std::string>, 3>;
 
-// One pass, so that a path which itself holds "{inputs}" stays as it is.
+// Replaces the placeholders in one pass, so that a path which itself holds "{inputs}" stays as it is.
 std::string fill_in(std::string_view word, const Placeholders& placeholders) {
   std::string filled;
   while (!word.empty()) {

@@ -1,4 +1,4 @@
-// exec:COMMAND. The program is run once for each sample, and tensors travel in .npz files.
+// The back end exec:COMMAND. It runs the user's program once for each sample, and passes tensors in .npz files.
 #pragma once
 
 #include "runtime/process.h"

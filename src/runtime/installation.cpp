@@ -22,7 +22,7 @@ struct Package {
   fs::path folder;
 };
 
-// The last in natural order, which is the newest version.
+// The accepted entry that sorts last in natural order. Where names hold versions, that is the newest.
 std::optional<fs::path> newest_entry(const fs::path& folder, const std::function<bool(const fs::path&)>& accept) {
   std::optional<fs::path> newest;
   std::error_code ignored;
@@ -56,7 +56,7 @@ std::optional<Package> ask_python(const std::string& python, const std::string& 
   const std::scoped_lock lock(mutex);
   const auto [entry, is_new] = answers.try_emplace({python, package});
   if (!is_new) return entry->second;
-  // A folder of the same name in the working directory is not the package.
+  // The script drops the working folder from sys.path, where a folder of the same name could pass for the package.
   constexpr const char* question =
       "import sys, os, importlib.util as u; sys.path[:] = filter(None, sys.path); "
       "print('', sys.executable, os.path.dirname(u.find_spec(sys.argv[1]).origin), sep='\\x1f', end='')";
@@ -70,11 +70,13 @@ std::optional<Package> ask_python(const std::string& python, const std::string& 
   return entry->second;
 }
 
-// Tries the environments in order, until `use` finds what it wants in a package or else in a prefix.
+// Tries the Python environments in the order that find_python documents. `use` looks inside the package. `use_prefix`
+// looks in the environment's root folder, if `use` finds nothing or the package is absent.
 std::optional<fs::path> search(const BackendSpec& spec, const std::string& package,
                                const std::function<std::optional<fs::path>(const Package&)>& use,
                                const std::function<std::optional<fs::path>(const fs::path&)>& use_prefix) {
-  // Going on to another environment would test another release than the one that the user has.
+  // The search ends at the first environment that has the package, even if the library is missing there. Going on would
+  // silently test another release than the user's.
   const auto take = [&](const Package& found) {
     auto path = use(found);
     if (!path) path = use_prefix(found.python.parent_path().parent_path());
@@ -107,7 +109,8 @@ std::optional<fs::path> search(const BackendSpec& spec, const std::string& packa
 
 fs::path helper_folder() {
   if (const auto folder = from_environment("TWINRUN_LIBEXEC")) return *folder;
-  // The shared library, if this code is in one, and then the program. Found once: the working folder may change.
+  // The helpers are looked for beside libtwinrun.so, if this code is in it, and then beside the program. The paths are
+  // resolved only once, because the working folder may change later.
   static const std::vector<fs::path> binaries = [] {
     Dl_info own{};
     const bool is_shared =

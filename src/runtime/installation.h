@@ -1,4 +1,4 @@
-// Where twinrun's own helpers are, and where the user's runtimes are.
+// Finds twinrun's helper programs and the user's runtimes on this machine.
 #pragma once
 
 #include <optional>
@@ -15,13 +15,14 @@ fs::path helper_folder();
 // environment's, else the one on PATH, else that of the environment twinrun was built in.
 std::optional<fs::path> find_python(const BackendSpec& spec, const std::string& package);
 
+// Where a runtime's shared library lies inside a Python installation.
 struct LibraryPlace {
-  std::string package;  // The Python package that ships it.
-  std::string folder;   // Inside that package.
-  std::string stem;     // As in "libonnxruntime.so"; a version may follow.
+  std::string package;  // The Python package that ships the library.
+  std::string folder;   // The library's folder inside that package.
+  std::string stem;     // The start of its file name, as in "libonnxruntime.so". A version may follow.
 };
 
-// An absolute path: the one that lib= names, else from the same environments in the same order.
+// The library's absolute path. It is the one that lib= names, or else it is searched for in find_python's order.
 std::optional<fs::path> find_library(const BackendSpec& spec, const LibraryPlace& place);
 
 }  // namespace twinrun

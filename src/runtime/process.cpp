@@ -23,7 +23,7 @@ constexpr size_t log_tail_bytes = 4000;
 constexpr int socket_fd = 3;
 // The lifeline is a pipe whose write end only twinrun holds. The guard cleans up when it closes, for whatever reason.
 constexpr int lifeline_fd = 4;
-constexpr int over_memory_status = 250;  // The guard's exit status.
+constexpr int over_memory_status = 250;  // The guard exits with this when the program passes its memory limit.
 
 std::pair<Descriptor, Descriptor> make_pipe() {
   std::array<int, 2> ends{};
@@ -31,7 +31,7 @@ std::pair<Descriptor, Descriptor> make_pipe() {
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
-// `placed` pairs a descriptor of this process with its number in the guard.
+// Each pair in `placed` is a descriptor of this process and the number that it gets in the guard.
 pid_t start_guard(std::vector<std::string> arguments, const std::vector<std::pair<int, int>>& placed) {
   arguments.insert(arguments.begin(), helper_folder() / "guard");
   std::vector<char*> words(arguments.size() + 1, nullptr);
@@ -39,7 +39,7 @@ pid_t start_guard(std::vector<std::string> arguments, const std::vector<std::pai
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  // Moved out of the way first, so that placing one cannot close another.
+  // The descriptors are first copied above all target numbers, so that one dup2 cannot close the source of another.
   std::vector<Descriptor> moved;
   moved.reserve(placed.size());
   for (const auto& [from, to] : placed) moved.emplace_back(fcntl(from, F_DUPFD_CLOEXEC, lifeline_fd + 1));
@@ -47,7 +47,7 @@ pid_t start_guard(std::vector<std::string> arguments, const std::vector<std::pai
   for (size_t i = 0; i < placed.size(); ++i)
     posix_spawn_file_actions_adddup2(&actions, moved[i].get(), placed[i].second);
 
-  // A process group of its own, so that a signal to twinrun's group leaves the guard to clean up.
+  // The guard gets its own process group, so that it survives a signal to twinrun's group and can clean up.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t defaults;
@@ -113,7 +113,7 @@ Process::Process(const std::vector<std::string>& command, const Descriptor& sock
 
 void Process::drain() {
   std::array<char, 1 << 16> buffer;
-  // A bounded amount, so that a program that prints without end cannot outrun the deadline.
+  // Each call reads a bounded amount, so that a program that never stops printing cannot keep it past the deadline.
   for (int round = 0; round < 16 && output_.is_open(); ++round) {
     const ssize_t got = read(output_.get(), buffer.data(), buffer.size());
     if (got == 0) output_.close();
@@ -134,7 +134,7 @@ bool Process::wait_for(int fd, short events, Deadline deadline) {
 }
 
 std::optional<int> Process::wait_for_exit(Deadline deadline) {
-  // The guard holds the other end of the lifeline until it exits, which poll reports as an error.
+  // The guard holds the read end of the lifeline. When it exits, poll reports an error on the write end.
   if (!status_ && wait_for(lifeline_.get(), 0, deadline)) end();
   return status_;
 }

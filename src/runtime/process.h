@@ -1,4 +1,5 @@
-// Child processes and scratch folders that do not outlive twinrun, however it ends. workers/guard sees to that.
+// Child processes and scratch folders that do not outlive twinrun, however it ends. A separate process, the guard
+// (workers/guard), does the cleaning up.
 #pragma once
 
 #include <chrono>
@@ -22,24 +23,25 @@ struct WorkerLimits {
   uint64_t memory_bytes = 0;  // Zero for no limit.
 };
 
-// Destroying it ends the program and everything that the program started.
+// A running program. Destroying this object ends the program and everything that the program started.
 class Process {
  public:
-  // `socket` becomes the program's descriptor 3. It is ended if it and its descendants hold more than `memory_bytes`.
+  // `socket` becomes the program's descriptor 3. The program is ended if it and its descendants together hold more than
+  // `memory_bytes`.
   explicit Process(const std::vector<std::string>& command, const Descriptor& socket = {}, uint64_t memory_bytes = 0);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process() { end(); }
 
-  // False if the deadline passes before `fd` is ready for `events`, as in poll.
+  // Waits as poll does, and collects the program's output meanwhile. Returns false if the deadline passes first.
   bool wait_for(int fd, short events, Deadline deadline);
-  // The exit status, or 128 plus the signal. Nothing if the deadline passes first.
+  // Returns the exit status, or 128 plus the signal's number. Returns nothing if the deadline passes first.
   std::optional<int> wait_for_exit(Deadline deadline);
   void end();
   // The tail of its standard output and standard error.
   std::string log();
   void forget_log();
-  // Why a program that has exited gave no answer: its `how`, and a message such as "crashed (Segmentation fault)".
+  // Describes how the program exited, with a message such as "crashed (Segmentation fault)".
   Failure exit_failure() const;
 
  private:
@@ -53,7 +55,7 @@ class Process {
   std::string log_;
 };
 
-// A command that is run when this is destroyed, or twinrun ends.
+// A command that is run when this object is destroyed, or when twinrun ends in any way.
 class CleanupCommand {
  public:
   explicit CleanupCommand(const std::vector<std::string>& command) : CleanupCommand("finally", command) {}
@@ -72,7 +74,7 @@ class CleanupCommand {
 // A new folder that is removed with all that is in it, unless it has been moved away.
 class Scratch {
  public:
-  // In the system's folder for temporary files, unless another is given.
+  // The folder is made inside `parent`, or by default in the system's folder for temporary files.
   explicit Scratch(const fs::path& parent = {});
 
   const fs::path& path() const { return path_; }

@@ -14,7 +14,7 @@ std::shared_ptr<Backend> make_backend(const BackendSpec& spec, const WorkerLimit
 // Files that change whenever the runtime is upgraded. Empty if the runtime is not installed.
 std::vector<fs::path> runtime_files(const BackendSpec& spec);
 
-// Starts each runtime, to see that it really works.
+// Starts each built-in runtime, to see that it really works and to learn its version.
 std::vector<BackendStatus> probe_backends(double timeout_s);
 
 // Workers that run no model: the video decoder, and a Python function of the user's. docs/protocol.md has their

@@ -9,7 +9,7 @@
 namespace twinrun {
 namespace {
 
-// Reads key=value pairs off the front of `rest`, up to its end or to `closer`.
+// Reads key=value pairs off the front of `rest`, up to its end or to `closer`. `whole` is the spec, for messages.
 std::vector<Option> take_options(std::string_view& rest, char closer, std::string_view whole) {
   const std::string stops = closer == '\0' ? "," : std::string{',', closer};
   std::vector<Option> options;

@@ -1,4 +1,4 @@
-// Back-end specs as text. parse_backend itself is declared in twinrun/backend.h.
+// Builds and labels back-end specs as text. parse_backend itself is declared in twinrun/backend.h.
 #pragma once
 
 #include "twinrun/backend.h"

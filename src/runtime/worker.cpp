@@ -18,6 +18,7 @@ constexpr double exit_wait_s = 2;
 
 struct TimedOut : std::exception {};
 
+// The workers of one back end whose sessions have ended, and which can load another model.
 class IdleWorkers {
  public:
   std::unique_ptr<Worker> take() {
@@ -34,7 +35,7 @@ class IdleWorkers {
   }
 
  private:
-  // An idle worker still holds its last model.
+  // Few are kept, because an idle worker still holds its last model in memory.
   static constexpr size_t most_idle = 2;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Worker>> workers_;
@@ -92,14 +93,14 @@ class WorkerBackend : public Backend {
     try {
       info = worker->ask(message, "load").info;
     } catch (const Error&) {
-      idle_->put_back(std::move(worker));  // One that only refused can take the next model.
+      idle_->put_back(std::move(worker));  // A worker that merely rejected this model can load the next.
       throw;
     }
     return std::make_unique<WorkerSession>(std::move(worker), std::move(info), idle_);
   }
 
  private:
-  // A runtime that is not there has not refused the model.
+  // Failures get the stage "start", so that a missing runtime is not mistaken for one that rejected the model.
   std::unique_ptr<Worker> start() const {
     try {
       return start_();

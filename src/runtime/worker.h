@@ -1,4 +1,4 @@
-// One worker process, and the requests to it.
+// Talks to worker processes, and wraps them as a Backend.
 #pragma once
 
 #include "protocol/channel.h"
@@ -7,15 +7,17 @@
 
 namespace twinrun {
 
+// The connection to one worker, which answers one request at a time.
 class Worker {
  public:
   Worker(const std::vector<std::string>& command, const WorkerLimits& limits);
   // Connects to a server that is already running, such as the Python program that started twinrun.
   Worker(const fs::path& socket_path, double timeout_s);
 
-  // Throws Error, with `stage` and the tail of the worker's output, if it refuses, crashes, hangs or talks nonsense.
+  // Sends a request and returns the reply. If the worker reports an error, crashes, times out or breaks the protocol,
+  // this throws Error with `stage` and the tail of the worker's output.
   Message ask(Message request, const std::string& stage);
-  // False once it has done anything but answer or refuse.
+  // False after a crash, a timeout or a broken reply. A worker that reported an error is still alive.
   bool is_alive() const { return alive_; }
 
  private:

@@ -43,7 +43,7 @@ std::string yaml_of(const Expectation& expected) {
 }
 
 bool is_met(const Expectation& expected, const Ending& ending) {
-  // Neither says anything about the back end, so no entry covers them by accident.
+  // An absent runtime or a failed reference says nothing about the back end, so an entry must name it to expect it.
   const bool backend_was_not_tested = ending.how == "absent" || ending.how == "no_reference";
   return std::ranges::count(expected.stages, ending.stage) > 0 &&
          (expected.how.empty() ? !backend_was_not_tested : expected.how == ending.how);

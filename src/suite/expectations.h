@@ -1,4 +1,4 @@
-// What is known to fail, for each back end and model. docs/suite.md describes the file.
+// The expected failures of a suite, by back end and model. docs/suite.md describes the file.
 #pragma once
 
 #include "core/file.h"
@@ -7,28 +7,29 @@
 namespace twinrun {
 
 struct Expectation {
-  std::vector<std::string> stages;  // Empty: it passes, or is skipped.
-  std::string how;                  // Empty: in any way.
+  std::vector<std::string> stages;  // Where the case is expected to fail. Empty if it should pass or is skipped.
+  std::string how;                  // The expected kind of failure. Empty if any kind will do.
   std::string reason;
   bool skip = false;
 };
 
-// From another tool's file, which knows a model by the last part of its name.
+// Expectations from another tool's file, which identifies a model by the last part of its name.
 struct ImportedExpectations {
   std::map<std::string, Expectation> by_base_name;
   Expectation otherwise;
 };
 
+// The expectations of twinrun's own file, together with imported ones. Where both cover a case, the file's entry wins.
 class Expectations {
  public:
-  // There may be no such file yet.
+  // A file that does not exist yet counts as empty.
   explicit Expectations(fs::path path);
 
   void add(const std::string& backend, ImportedExpectations imported) { imported_[backend] = std::move(imported); }
   Expectation of(const std::string& backend, const std::string& model) const;
-  // Sets the case's outcome from its ending.
+  // Sets the case's outcome by comparing how it ended with what was expected.
   void judge(SuiteCase& tested) const;
-  // Makes the file expect what these cases did, and keeps the rest. Returns how many entries changed.
+  // Rewrites the file to expect what these cases did, and keeps its other entries. Returns how many changed.
   size_t update(const std::vector<SuiteCase>& cases);
 
   const fs::path& path() const { return path_; }
@@ -45,7 +46,7 @@ class Expectations {
   std::map<std::string, ImportedExpectations> imported_;
 };
 
-// The machine's fault, not the runtime's: a file that could not be fetched, or a runtime that is not there.
+// Whether the case failed because of this machine: a file could not be fetched, or the runtime is not installed.
 bool is_environment_failure(const Ending& ending);
 
 }  // namespace twinrun

@@ -41,7 +41,7 @@ std::vector<fs::path> local_files(const SuiteModel& model) {
     files.push_back(source.parent_path() / "data.json");
     std::ranges::copy(model_files(source) | std::views::drop(1), std::back_inserter(files));
   } catch (const Error&) {
-    return files;  // The case says what is wrong.
+    return files;  // Running the case will report the error.
   }
   return files;
 }
@@ -64,7 +64,7 @@ std::string case_stamp(const CaseSetup& setup, const std::string& runtime_stamps
                          criteria.ignored_outputs, to_string(criteria.precision.value_or(Precision::fp64)),
                          criteria.tolerance.atol, criteria.tolerance.rtol));
   try {
-    // What is in the cache has its hash in its path.
+    // A cached file (one with a lease) has its hash in its path, so the path alone identifies it.
     for (const store::Stored* file : {&setup.local.model, &setup.local.original}) {
       text += file->path;
       if (!file->lease) add_model_stamps(file->path, text);
@@ -84,7 +84,7 @@ std::string case_stamp(const CaseSetup& setup, const std::string& runtime_stamps
       for (const fs::path& file : plan.files) add_stamps(file, text);
     }
   } catch (const std::exception&) {
-    return "";  // The attempt says what is wrong.
+    return "";  // Running the case will report the error.
   }
   return sha256_of_text(text);
 }

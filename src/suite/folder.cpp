@@ -33,7 +33,8 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return entries;
 }
 
-// ONNX's own cases name an address, or a file by its path from the top of the package.
+// Some of ONNX's own cases have no model file. Their data.json names the model by a URL, or by a path from the top of
+// the onnx package.
 std::string source_in_data_json(const fs::path& folder) {
   const fs::path file = folder / "data.json";
   const Json json = fs::exists(file) ? parse_json(read_text(file), file.string()) : Json();
@@ -53,7 +54,7 @@ void add_cases(const fs::path& folder, const fs::path& name, Cases& cases) {
   const auto models = std::ranges::count_if(entries, is_onnx_file);
   const std::string elsewhere = models == 0 ? source_in_data_json(folder) : "";
   if (!elsewhere.empty()) cases.emplace_back(name, elsewhere);
-  // It fails when it is run. To pass over it would hide that a case is gone.
+  // Test data without a model still make a case, which then fails. Skipping it would hide that the model is missing.
   if (has_data && models == 0 && elsewhere.empty()) cases.emplace_back(name, folder / "model.onnx");
   for (const fs::path& entry : entries) {
     const std::string file = entry.filename();
@@ -89,7 +90,7 @@ std::string case_name_of(const std::string& source) {
 }
 
 std::vector<fs::path> data_sets_of(const fs::path& model) {
-  // Looked for first, as the folder may hold thousands of models.
+  // The folder may hold thousands of models, so it is listed only after cheaper checks suggest that there are data.
   const fs::path folder = model.parent_path();
   const bool is_usual = model.filename() == "model.onnx";
   const auto has_set = [&](char digit) { return fs::exists(folder / (std::string("test_data_set_") + digit)); };

@@ -9,7 +9,8 @@
 namespace twinrun {
 namespace {
 
-// JSON5 without its comments is YAML, whose reader knows the lines.
+// These files are JSON5, which is valid YAML once its comments and tabs are blanked out. Line breaks are kept, so that
+// the YAML reader's errors name the right line.
 std::string without_comments(std::string text) {
   for (size_t at = 0; at < text.size(); ++at) {
     if (text[at] == '"' || text[at] == '\'') {

@@ -1,4 +1,4 @@
-// The configuration files of iree-test-suites, for its models and for its operators.
+// Reads a configuration file of iree-test-suites, for its model tests or its operator tests.
 #pragma once
 
 #include "suite/expectations.h"

@@ -50,7 +50,7 @@ bool Journal::open(const fs::path& folder) {
 
 void Journal::read() {
   for (const std::string& line : split(read_file(folder_ / store::journal_name), "\n")) {
-    // A line that was cut short is a case that runs again.
+    // A killed run may leave half a line. That line does not parse, so its case runs again.
     const Json entry = Json::parse(line, nullptr, false);
     if (entry.contains("version") && entry["version"] != journal_format_version)
       fail_input("{} is from a later twinrun. Leave out --resume", (folder_ / store::journal_name).string());
@@ -60,7 +60,7 @@ void Journal::read() {
 
 std::optional<SuiteCase> Journal::find_finished(const std::string& stamp) const {
   const auto found = earlier_.find(stamp);
-  // Whatever killed the run may have killed a worker first.
+  // A case whose worker was killed runs again, because the signal may be the one that interrupted the whole run.
   if (stamp.empty() || found == earlier_.end() || is_environment_failure(found->second.ending) ||
       found->second.message.find("was killed") != std::string::npos ||
       found->second.message.find("(Terminated)") != std::string::npos)

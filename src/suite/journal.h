@@ -1,4 +1,4 @@
-// Each case's ending, saved as it comes, so that a run that was killed can go on.
+// Saves the result of each case as soon as it is known, so that an interrupted suite can be resumed.
 #pragma once
 
 #include <map>
@@ -9,13 +9,15 @@
 
 namespace twinrun {
 
+// A locked file with one line of JSON for each finished case, keyed by case_stamp().
 class Journal {
  public:
-  // `identity` is the same each time that the same run is started.
+  // Without --out, the folder is in the cache and is named after `identity`, which must therefore be the same each time
+  // that the same run is started.
   Journal(const SuiteOptions& options, const std::string& identity);
 
   const fs::path& folder() const { return folder_; }
-  // Of a run that is resumed. Nothing if the case should be tried again.
+  // The case's result from the run that is being resumed. Returns nothing if the case has to run again.
   std::optional<SuiteCase> find_finished(const std::string& stamp) const;
   void add(const std::string& stamp, const SuiteCase& tested);
 

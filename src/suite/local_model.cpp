@@ -10,7 +10,8 @@
 namespace twinrun {
 namespace {
 
-// A mistake in the manifest must not become a back end's expected failure, nor a model held against itself.
+// Catches mistakes in the manifest at the fetch stage. Found later, they could be recorded as a back end's expected
+// failure, or make a model be compared with itself.
 void require_files(const SuiteModel& model, const LocalModel& local) {
   std::vector<fs::path> files = {model_file(local.original.path), model.bench ? model.bench->options.baseline : ""};
   for (const InputPath& input : model.inputs.paths) files.push_back(input.path);

@@ -26,7 +26,7 @@ std::vector<std::string> texts_of(const Setting& list) {
   return texts;
 }
 
-// A spec, or its parts as keys.
+// A back end is written either as a spec, or as a map with `use` and one key for each option.
 std::string spec_from(const Setting& entry) {
   if (!entry.is_map()) return entry.text();
   std::string spec = entry.at("use").text();
@@ -44,7 +44,7 @@ std::vector<SuiteBackend> backends_from(const Setting& list) {
   return backends;
 }
 
-// Those that a manifest may also give for all its models.
+// The keys that a model's entry takes, and that the top level of a manifest takes as defaults for all models.
 std::vector<Setting::Key> shared_keys(SuiteModel& model) {
   const auto take_memory = [&](const Setting& value) {
     model.memory_bytes = parse_bytes(value.text());

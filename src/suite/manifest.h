@@ -1,4 +1,4 @@
-// What a suite is made of. docs/suite.md describes the file.
+// The models and back ends of a suite, as its manifest lists them. docs/suite.md describes the file.
 #pragma once
 
 #include "core/file.h"
@@ -10,12 +10,12 @@ namespace twinrun {
 struct SuiteBackend {
   std::string name;
   std::string spec;
-  bool from_command_line = false;  // It was given with the command, not read from a file.
+  bool from_command_line = false;  // The user wrote this spec, so it needs no --allow-code.
 };
 
 struct BenchGate {
   BenchOptions options;
-  std::optional<double> min_speedup;  // Over the reference.
+  std::optional<double> min_speedup;  // Relative to the reference back end.
   std::optional<double> max_ms;
 };
 
@@ -24,7 +24,7 @@ struct SuiteModel {
   std::string source;    // A model, an archive or a case's folder.
   std::string original;  // What the reference runs, if not the model itself.
   std::vector<std::string> tags;
-  std::vector<std::string> backends;  // Empty: all.
+  std::vector<std::string> backends;  // The back ends to run it on. Empty means all of them.
   InputOptions inputs;
   Criteria criteria;
   std::optional<double> timeout_s;
@@ -40,13 +40,13 @@ struct Manifest {
   fs::path expectations;
 };
 
-// From a manifest, or from a folder of cases.
+// `path` is a manifest file, or a folder of cases.
 Manifest read_manifest(const fs::path& path);
 
-// Throws if a name, a pattern or a tag fits nothing.
+// The models that the selection picks. Throws if one of its names, patterns or tags matches no model.
 std::vector<SuiteModel> select(const std::vector<SuiteModel>& models, const Selection& selection);
 
-// With * and ?.
+// Whether the name matches a pattern with the wildcards * and ?.
 bool fits_pattern(const std::string& pattern, const std::string& name);
 
 }  // namespace twinrun

@@ -1,4 +1,4 @@
-// From the options to the cases that are to run.
+// Works out from the options which cases of a suite are to run.
 #pragma once
 
 #include "suite/expectations.h"
@@ -6,6 +6,7 @@
 
 namespace twinrun {
 
+// One case, as indexes into the plan's models and back ends. `place` is its index among the cases of all shards.
 struct PlannedCase {
   size_t model = 0;
   size_t backend = 0;
@@ -14,12 +15,12 @@ struct PlannedCase {
 
 struct SuitePlan {
   Expectations expectations;
-  std::vector<SuiteModel> models;  // The chosen ones, of all shards.
+  std::vector<SuiteModel> models;  // The selected models, including those of other shards.
   std::vector<SuiteBackend> backends;
   std::string reference;
-  std::vector<PlannedCase> cases;  // This shard's, with those of one model in a row.
+  std::vector<PlannedCase> cases;  // This shard's cases. Those of one model are adjacent.
   std::vector<std::string> all_models;
-  size_t total_cases = 0;  // The cases of all shards.
+  size_t total_cases = 0;  // The number of cases in all shards together.
 };
 
 // Throws on a bad manifest or spec before anything is fetched or run.

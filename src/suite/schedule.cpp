@@ -18,9 +18,11 @@
 namespace twinrun {
 namespace {
 
-// A back end keeps its idle workers, so to keep it is to reuse them.
+// The back ends that one thread has used so far. A Backend keeps its idle workers, so reusing it for the next case
+// saves starting a process.
 class BackendPool {
  public:
+  // A copy of `settings` through which jobs take these back ends from the pool instead of making new ones.
   Settings pooled_settings(const Settings& settings, const std::vector<std::string>& specs) {
     Settings pooled = settings;
     for (const std::string& text : specs) {
@@ -44,7 +46,7 @@ class BackendPool {
   std::map<std::string, std::shared_ptr<Backend>> backends_;
 };
 
-// Fetched for the first of its cases, and let go after the last.
+// The files that the cases of one model share. They are fetched for the first case and released after the last.
 struct SharedModel {
   std::once_flag fetched;
   LocalModel local;
@@ -58,6 +60,7 @@ std::string repro_name(const SuiteCase& tested) {
   return name + "-" + sha256_of_text(tested.model + "\n" + tested.backend).substr(0, 6);
 }
 
+// Hands the cases of a plan to threads, and records their results.
 class Scheduler {
  public:
   Scheduler(const SuitePlan& plan, const SuiteOptions& options, RunCase run_case, Journal& journal, SuiteResult& result)
@@ -75,6 +78,7 @@ class Scheduler {
       runtime_stamps_.push_back(shared + backend.name + runtime_stamp(backend.spec));
   }
 
+  // Runs either the cases that measure speed or all the others.
   void run(bool bench_cases, size_t threads) {
     std::atomic<size_t> next;
     const auto work = [&] {
@@ -110,6 +114,7 @@ class Scheduler {
     if (options_.settings.progress) options_.settings.progress("Cases", ++done_, plan_.cases.size());
   }
 
+  // Returns true if the result was taken from the journal.
   bool run_or_resume(const PlannedCase& planned, SuiteCase& tested, BackendPool& pool) {
     const SuiteModel& model = plan_.models[planned.model];
     const SuiteBackend& backend = plan_.backends[planned.backend];
@@ -137,13 +142,13 @@ class Scheduler {
       tested = std::move(*earlier);
       return true;
     }
-    // Each model may have limits of its own, and so workers of its own.
+    // Models with limits of their own each add back ends to the pool, so it is emptied before idle workers pile up.
     if (pool.size() > 2 * plan_.backends.size() + 2) pool.clear();
     const bool may_reuse_worker =
         pool.size() > 0 && backend_for(parse_backend(backend.spec), settings)->capabilities().keeps_process;
     const auto start = std::chrono::steady_clock::now();
     run_case_(setup, tested);
-    // An earlier model may have damaged the worker, or left its memory there.
+    // An earlier model may have corrupted a reused worker or leaked memory in it, so the case is retried in a new one.
     if (const Ending first = tested.ending; may_reuse_worker && (first.how == "crash" || first.how == "memory")) {
       pool.clear();
       tested.log.clear();
@@ -174,7 +179,7 @@ void run_cases(const SuitePlan& plan, const SuiteOptions& options, RunCase run_c
                SuiteResult& result) {
   Scheduler scheduler(plan, options, run_case, journal, result);
   scheduler.run(false, options.jobs > 0 ? options.jobs : core_count());
-  // What is timed has the machine to itself.
+  // Cases that measure speed run last and one at a time, so that nothing else disturbs them.
   scheduler.run(true, 1);
 }
 

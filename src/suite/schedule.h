@@ -1,4 +1,4 @@
-// The cases of a plan on several threads, each of which keeps its workers from one case to the next.
+// Runs the cases of a plan on several threads, each of which reuses its workers from one case to the next.
 #pragma once
 
 #include "suite/case_setup.h"

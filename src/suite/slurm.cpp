@@ -42,6 +42,7 @@ CommandResult run_slurm_command(const std::vector<std::string>& command) {
 
 void sleep_for(double seconds) { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); }
 
+// Submits the shards that have no result yet, and waits for them.
 class JobArray {
  public:
   JobArray(const SlurmOptions& options, const fs::path& folder) : options_(options), folder_(folder) {}
@@ -51,7 +52,7 @@ class JobArray {
   }
 
   std::vector<size_t> missing() const {
-    // Listing the folder makes a network file system look again.
+    // A network file system may have cached that a file is absent. Listing the folder refreshes that cache.
     const std::set<fs::path> present(fs::directory_iterator(folder_), {});
     std::vector<size_t> shards;
     for (size_t shard = 1; shard <= options_.shards; ++shard) {
@@ -92,7 +93,7 @@ class JobArray {
   }
 
  private:
-  // The job's id, and its cluster if there are several.
+  // Returns the job's id, followed by its cluster's name on a site with several clusters.
   std::vector<std::string> submit(bool is_resubmission) const {
     const std::vector<std::string>& words = options_.command;
     std::vector<std::string> rest(words.begin() + 2, words.end());
@@ -107,13 +108,13 @@ class JobArray {
             shell_command({words[0], words[1]}), options_.shards, shell_quoted(folder_), shell_command(rest)));
     std::vector<std::string> command = {"sbatch", "--job-name=twinrun"};
     command.insert(command.end(), options_.sbatch.begin(), options_.sbatch.end());
-    // The log's path is relative, since a % in the rest of it would be replaced.
+    // The log's path is relative, because sbatch would expand any % in the names of the parent folders.
     command.insert(command.end(), {"--parsable",
                                    is_resubmission ? fmt::format("--array={}", fmt::join(missing(), ","))
                                                    : fmt::format("--array=1-{}", options_.shards),
                                    fmt::format("--output={}/shard-%a.log", folder_.filename().string()), script});
     const CommandResult reply = run_slurm_command(command);
-    // "ID" or "ID;CLUSTER", among any warnings.
+    // sbatch prints "ID" or "ID;CLUSTER" on a line of its own, perhaps among warnings.
     for (const std::string& line : split(reply.text, "\n")) {
       if (auto job = split(line, ";"); reply.status == 0 && parse_integer(job.front())) return job;
     }

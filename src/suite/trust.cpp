@@ -16,7 +16,7 @@ namespace {
              without_secrets(what));
 }
 
-// From an archive only an ONNX model is taken.
+// Archives count as safe, because only an ONNX model is ever taken from one.
 void refuse_unless_graph(const std::string& source) {
   const std::string name = store::file_name_of(source);
   const ModelFormat* format = format_of(name);

@@ -1,4 +1,4 @@
-// Everything on the page is made here, from text nodes and attributes: no string is ever read as markup.
+// Helpers that build the page's elements. They use only text nodes and attributes, so no string is parsed as markup.
 
 function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -22,7 +22,7 @@ function numberText(value) {
   return value.toLocaleString("en", { maximumSignificantDigits: 4 });
 }
 
-// Drawn at its real width, so that its text is as large on a phone as on a desk.
+// Draws a figure at its container's real width instead of scaling it, so that its text stays legible on a phone.
 function atOwnWidth(draw) {
   const holder = html("div", {});
   let drawn = 0;

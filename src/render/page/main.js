@@ -1,4 +1,4 @@
-// The order of the page: the verdict, what was found and what to try, the evidence, and how it was run.
+// Lays out the page: first the verdict, then the findings and advice, the figures and tables, and how the job was run.
 
 const SHAPES = { chart, bars, heat_map: heatMap, gallery, diagram };
 const SIGNS = { match: "\u2713", inconclusive: "?", error: "!", mismatch: "\u2717" };

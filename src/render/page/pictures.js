@@ -1,6 +1,6 @@
-// The shapes that have no axes: galleries and diagrams.
+// Draws the figures that have no axes: galleries and diagrams.
 
-// Always on a picture or on black, so the same in both themes.
+// Outlines are always drawn on a picture or on black, so the light and dark themes use the same colours.
 const PENS = [
   { stroke: "#56b4e9", "stroke-width": 1.5 },
   { stroke: "#fff", "stroke-width": 1.2, "stroke-dasharray": "3 3" },
@@ -25,7 +25,7 @@ function gallery(figure) {
   ];
 }
 
-// The browser lays out the nodes, a row for each step, and the arrows then follow them.
+// The browser lays out the nodes, one row for each depth in the graph. The arrows are then drawn to where they landed.
 function diagram({ nodes }) {
   const depths = [];
   for (const { inputs } of nodes) depths.push(Math.max(-1, ...inputs.map((input) => depths[input] ?? -1)) + 1);

@@ -1,11 +1,12 @@
-// The shapes that have axes: charts, bars and heat maps.
+// Draws the figures that have axes: charts, bars and heat maps.
 
 const COLOURS = ["var(--good)", "var(--unsure)", "var(--faint)", "var(--ink)"];
 const DASHES = ["none", "7 3", "2 3", "9 3 2 3", "13 5"];
 const MARKERS = ["m-3,0a3,3 0 1 0 6,0a3,3 0 1 0-6,0", "m-3,-3h6v6h-6z", "m0,-4l4,4l-4,4l-4,-4z"];
 const TRIANGLE = "m0,-7l7,12h-14z";
 
-// `at` gives a share of the axis. Infinity, and zero on a log axis, sit at its ends.
+// Returns the ticks, and a function `at` that maps a value to a position from 0 to 1. Infinity (sent as 1e30) goes to
+// the top end, and zero on a log axis to the bottom.
 function axis(values, isLog, mostTicks) {
   const warp = isLog ? Math.log10 : (value) => value;
   const usable = values.filter((value) => Math.abs(value) < 1e30 && (!isLog || value > 0)).map(warp);

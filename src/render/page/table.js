@@ -1,4 +1,4 @@
-// A table that can be sorted, searched and filtered. Only one page of it is ever in the document.
+// A table that can be sorted, searched and filtered. Only the current page of rows is in the DOM.
 
 const PAGE_ROWS = 50;
 const FEW_ROWS = 12;
@@ -7,7 +7,7 @@ const FLAGGED = /^(FAILED|XPASSED|MADE|BROKE)\b/;
 const UNITS = { "\u00b5s": 1e-6, ms: 1e-3, KB: 1e3, MB: 1e6, GB: 1e9, TB: 1e12 };
 const collator = new Intl.Collator("en", { numeric: true });
 
-// "1,200 x", "3e-05" and "2 ms" are numbers.
+// Reads a number for sorting from a cell such as "1,200 x", "3e-05" or "2 ms". Returns NaN for other text.
 function amountIn(text) {
   const found = /^([-+]?\d[\d,]*\.?\d*(?:e[-+]?\d+)?|inf)(?:%|x|$| (\S*))/.exec(text);
   if (!found) return NaN;
