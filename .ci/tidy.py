@@ -23,6 +23,13 @@ from includes import ROOT, all_includes
 
 CACHE = Path(os.environ["TWINRUN_CACHE"], "tidy")
 PREFIX = os.environ["CONDA_PREFIX"]
+# The build's flags are GCC's. These make Clang accept them, and find the headers that GCC finds by itself.
+CLANG_FLAGS = [
+    f"-isystem{PREFIX}/include",
+    "-Wno-unknown-warning-option",
+    "-Wno-unused-command-line-argument",
+    "-Wno-missing-designated-field-initializers",
+]
 
 
 @dataclass(frozen=True)
@@ -48,11 +55,10 @@ def read_unit(entry: dict[str, str]) -> list[Source]:
 
 
 def count_failures(group: list[Source]) -> int:
-    extra = [f"-isystem{PREFIX}/include", "-Wno-unknown-warning-option", "-Wno-missing-designated-field-initializers"]
     with tempfile.NamedTemporaryFile(dir=ROOT / "build", suffix=".cpp") as joined:
         Path(joined.name).write_bytes(b"".join(source.path.read_bytes() for source in group))
         main_file = joined.name if len(group) > 1 else str(group[0].path)
-        command = ["clang-tidy", "--quiet", main_file, "--", *group[0].flags, *extra]
+        command = ["clang-tidy", "--quiet", main_file, "--", *group[0].flags, *CLANG_FLAGS]
         done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT / "build")
     if done.returncode == 0:
         for source in group:

@@ -74,6 +74,12 @@ if(OpenCV_FOUND)
   target_compile_definitions(twinrun_formats PRIVATE TWINRUN_HAS_OPENCV)
 endif()
 
+# These targets spend their time waiting for workers, files and networks. -O1 compiles them a third faster.
+foreach(target describe runtime store model comparison timing quantization suite jobs render)
+  target_compile_options(twinrun_${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
+target_compile_options(twinrun PRIVATE $<$<CONFIG:Release>:-O1>)
+
 # Overlaps must round as those of pycocotools and KITTI's devkit do, and resized pictures as Pillow's do.
 foreach(layer core metrics evaluation)
   target_compile_options(twinrun_${layer} PRIVATE -ffp-contract=off)

@@ -4,6 +4,8 @@ include(GoogleTest)
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources} fuzz/targets.cpp)
 twinrun_unite(unit_tests)
+# Optimising GoogleTest's macros takes far longer than running the tests does.
+target_compile_options(unit_tests PRIVATE -O0)
 target_compile_definitions(unit_tests PRIVATE TWINRUN_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(unit_tests PRIVATE twinrun::twinrun twinrun_worker hwy::hwy GTest::gmock GTest::gtest_main)
