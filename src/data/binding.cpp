@@ -88,7 +88,7 @@ void require_tensors(const std::vector<Port>& ports, std::string_view role, cons
   }
 }
 
-bool fit_as_they_are(const Tensors& inputs, const std::vector<Port>& ports) {
+bool need_no_adapting(const Tensors& inputs, const std::vector<Port>& ports) {
   return std::ranges::equal(inputs, ports, [](const NamedTensor& input, const Port& port) {
     return input.name == port.name && input.tensor.dtype() == port.dtype && shape_fits(input.tensor.shape(), port);
   });

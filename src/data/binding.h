@@ -13,7 +13,7 @@ Tensors bind_sample(const Sample& sample, const std::vector<Port>& ports);
 // or else by position. Floats are cast to any float type; other casts are made only if no value changes.
 Tensors adapt(const Tensors& inputs, const std::vector<Port>& ports, const std::string& model);
 // Whether `adapt` would return the inputs unchanged.
-bool fit_as_they_are(const Tensors& inputs, const std::vector<Port>& ports);
+bool need_no_adapting(const Tensors& inputs, const std::vector<Port>& ports);
 
 // Throws if a port has a type that a Tensor cannot hold. `role` is "input" or "output".
 void require_tensors(const std::vector<Port>& ports, std::string_view role, const std::string& model);

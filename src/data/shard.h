@@ -13,7 +13,7 @@ inline void check_shard(const Shard& shard) {
 }
 
 // Whether this shard does the piece of work with that index. Pieces go to the shards round-robin.
-inline bool is_dealt_to(const std::optional<Shard>& shard, size_t piece) {
+inline bool belongs_to_shard(const std::optional<Shard>& shard, size_t piece) {
   return !shard || piece % shard->count == shard->index - 1;
 }
 

@@ -7,6 +7,7 @@
 #include "core/parallel.h"
 #include "core/text.h"
 #include "data/pillars.h"
+#include "verdict/causes.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -37,7 +38,7 @@ double chance_of(const FrameCounts& over, const FrameCounts& within) {
   return chance;
 }
 
-void test_cap(BoxComparison& result, const std::string& kind, const std::string& cap,
+void test_cap(BoxComparison& result, CauseKind kind, const std::string& cap,
               const std::function<bool(const CloudCounts&)>& exceeds) {
   FrameCounts over;
   FrameCounts within;
@@ -64,8 +65,9 @@ void test_cap(BoxComparison& result, const std::string& kind, const std::string&
                     "Raise the cap and run again.",
                     cap));
   } else if (correlates && chance_of(over, within) <= policy::cap_losses_by_chance + policy::arithmetic_slack) {
-    result.causes.insert(result.causes.begin(), {kind, "the losses go with the cap: " + counts,
-                                                 "Export and deploy with the cap that the model was evaluated with."});
+    result.causes.insert(result.causes.begin(),
+                         to_result({kind, "the losses go with the cap: " + counts,
+                                    "Export and deploy with the cap that the model was evaluated with."}));
   } else {
     result.notes.push_back(
         correlates ? fmt::format("The losses go with the cap, in too few frames to rule out chance: {}.", counts)
@@ -92,11 +94,11 @@ void check_pillar_caps(BoxComparison& result, const BoxesOptions& options) {
                               static_cast<size_t>(std::ranges::count_if(pillars, is_overfull))};
   });
   if (grid.max_points) {
-    test_cap(result, "point_cap", fmt::format("the cap of {} points in a pillar", *grid.max_points),
+    test_cap(result, CauseKind::point_cap, fmt::format("the cap of {} points in a pillar", *grid.max_points),
              [](const CloudCounts& cloud) { return cloud.overfull_pillars > 0; });
   }
   if (grid.max_pillars) {
-    test_cap(result, "pillar_cap", fmt::format("the cap of {} pillars", *grid.max_pillars),
+    test_cap(result, CauseKind::pillar_cap, fmt::format("the cap of {} pillars", *grid.max_pillars),
              [&](const CloudCounts& cloud) { return cloud.pillars > *grid.max_pillars; });
   }
 }

@@ -215,7 +215,7 @@ void run_shard(const Plan& plan, const Preparer& preparer, std::vector<Predictor
   if (!result.failures.empty()) throw Error(result.failures.front());
   // Shards get whole chunks, so that each sample is in the same batch as in a run without shards.
   const size_t chunk = chunk_size(plan.dataset, predictors);
-  std::erase_if(options.samples, [&](size_t index) { return !is_dealt_to(eval_options.shard, index / chunk); });
+  std::erase_if(options.samples, [&](size_t index) { return !belongs_to_shard(eval_options.shard, index / chunk); });
   ShardWriter writer;
   Pass(plan, predictors, options, result, &writer).run(preparer);
   writer.finish(result, plan, eval_options, evaluated_backends(predictors), chunk);

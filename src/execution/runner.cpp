@@ -102,7 +102,7 @@ Tensors Runner::run(const Tensors& inputs, const std::optional<Rounding>& roundi
 
 std::vector<Tensors> Runner::run_all(std::vector<Tensors> inputs) {
   for (Tensors& each : inputs) {
-    if (ports_ && !fit_as_they_are(each, *ports_)) each = adapted(each);
+    if (ports_ && !need_no_adapting(each, *ports_)) each = adapted(each);
   }
   std::vector<Tensors> outputs = explaining([&] { return session_->run_all(inputs); });
   for (Tensors& each : outputs) name_outputs(each);

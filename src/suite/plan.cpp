@@ -72,7 +72,7 @@ SuitePlan plan_suite(const SuiteOptions& options) {
                                       std::ranges::count(allowed, plan.backends[backend].spec) ==
                                   0)
         continue;
-      if (is_dealt_to(options.shard, model)) plan.cases.push_back({model, backend, plan.total_cases});
+      if (belongs_to_shard(options.shard, model)) plan.cases.push_back({model, backend, plan.total_cases});
       ++plan.total_cases;
     }
   }

@@ -36,6 +36,8 @@ constexpr std::array cause_rows = {
     CauseRow{CauseKind::class_offset, "class_offset", CauseReach::box_traits},
     CauseRow{CauseKind::class_names, "class_names", CauseReach::box_traits},
     CauseRow{CauseKind::inputs_differ, "inputs_differ", CauseReach::box_places},
+    CauseRow{CauseKind::pillar_cap, "pillar_cap", CauseReach::box_places},
+    CauseRow{CauseKind::point_cap, "point_cap", CauseReach::box_places},
 };
 
 // row_of indexes the table by kind.

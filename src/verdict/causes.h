@@ -36,6 +36,8 @@ enum class CauseKind {
   class_offset,
   class_names,
   inputs_differ,
+  pillar_cap,
+  point_cap,
 };
 
 // What a cause acts on.

@@ -87,11 +87,11 @@ void judge_by_noise(Judgement& judgement, const NamedTensor& reference, const Te
   if (!noise.is_coarse(reference.tensor)) {
     judgement.statistics.out_of_bounds = count_beyond(reference.tensor, test, allowed, rule.limit());
   }
-  fail(
-      judgement, judgement.ratio,
-      fmt::format("the error is {} x {} {} rounding{}; up to {:g} x matches", ratio_text(judgement.ratio),
-                  judgement.bound == Bound::stated ? "the stated bound for" : "what", to_string(rule.shown_precision()),
-                  judgement.bound == Bound::stated ? "" : " explains", rule.limit()));
+  fail(judgement, judgement.ratio,
+       fmt::format("the error is {} x {} {} rounding{}", ratio_text(judgement.ratio),
+                   judgement.bound == Bound::stated ? "the stated bound for" : "what",
+                   to_string(rule.shown_precision()), judgement.bound == Bound::stated ? "" : " explains"));
+  judgement.allowed = fmt::format("; up to {:g} x matches", rule.limit());
 }
 
 }  // namespace

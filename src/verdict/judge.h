@@ -43,6 +43,7 @@ struct Judgement {
   bool doubtful = false;  // It passed only because the noise is as large as the signal.
   Bound bound = Bound::none;
   std::string problem;  // Why it failed. Empty if it passed.
+  std::string allowed;  // What would have passed, as a clause that can follow `problem`. It may be empty.
   // The error as a multiple of the noise. Up to MatchRule::limit() passes. It is infinite for a failure that has no
   // size, such as another shape.
   double ratio = 0;

@@ -68,7 +68,7 @@ void OutputAccumulator::add(const std::string& sample, bool new_inputs, const Te
   if (judgement.bound != Bound::none && bound_ != Bound::stated) bound_ = judgement.bound;
   if (judgement.ratio > worst_ratio_) {
     worst_ratio_ = judgement.ratio;
-    worst_problem_ = judgement.problem;
+    worst_problem_ = judgement.problem + judgement.allowed;
     result_.worst_sample = sample;
     result_.dtype = reference.dtype();
     result_.shape = reference.shape();

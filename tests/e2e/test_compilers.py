@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import nets
+from cases import manifest
 from harness import twinrun
 from twinrun.workers import compiled_cache
 
@@ -48,6 +49,10 @@ def test_a_vmfb_file_loads_directly(net):
     subprocess.run([tools / "iree-compile", "net.mlir", *flags, "-o", "net.vmfb"], check=True)
     assert twinrun("compare", net[0], "net.vmfb", *net[1:], expect="match").comparison["test"]["backend"] == "iree"
     assert twinrun("run", "net.vmfb", "--shape", "2x5", "--save", "run", expect=3).error["stage"] == "run"
+    # A suite takes the reference from the format too.
+    case = {"model": "net.onnx", "original": "net.vmfb", "inputs": "sample.npz"}
+    [tested] = twinrun("suite", manifest([case]), "--allow-code", expect="match").json["cases"]
+    assert "net.vmfb on iree" in tested["message"]
 
 
 def test_a_failure_names_its_stage(net):

@@ -23,8 +23,7 @@ std::vector<std::string> Replay::symptoms() const {
     const Tensor& test = at(got, output.name);
     const Judgement judgement = judge(output, test, stored, rule);
     if (judgement.passed) continue;
-    // A culprit's detail leaves out the limit, with which the judge ends its text.
-    found.push_back(judgement.problem.substr(0, judgement.problem.find("; up to")));
+    found.push_back(judgement.problem);
     std::ranges::copy(describe_patterns({output.tensor, test, stored.of(output.name, output.tensor)}, rule),
                       std::back_inserter(found));
     break;
