@@ -6,59 +6,32 @@ usage: fake_runtime.py FAULTS MODEL INPUTS OUTPUTS, where FAULTS is a JSON objec
   each     a type: every result is rounded to it
   before   Python that changes the dict `x` of inputs
   after    Python that changes the dict `y` of outputs
+
+locate starts this program for every probe, and importing ONNX Runtime takes longer than running a small model. So the
+run is left to the server that FAKE_RUNTIME_SOCKET names, if there is one.
 """
 
-import json
+import os
+import socket
 import sys
-from pathlib import Path
-
-import numpy as np
-import onnx
-import onnxruntime
-
-sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
-from damage import damage
 
 
-def round_every_result(model, dtype):
-    graph = onnx.shape_inference.infer_shapes(model).graph
-    is_float = {value.name: value.type.tensor_type.elem_type == 1 for value in [*graph.value_info, *graph.output]}
-    del model.graph.node[:]
-    for node in graph.node:
-        casts = []
-        for index, name in enumerate(node.output):
-            if is_float.get(name):
-                node.output[index] = f"{name}:wide"
-                casts.append(
-                    onnx.helper.make_node(
-                        "Cast", [f"{name}:wide"], [f"{name}:narrow"], to=getattr(onnx.TensorProto, dtype.upper())
-                    )
-                )
-                casts.append(onnx.helper.make_node("Cast", [f"{name}:narrow"], [name], to=1))
-        model.graph.node.extend([node, *casts])
+def main():
+    if "FAKE_RUNTIME_SOCKET" not in os.environ:
+        import json
 
+        from faulty_run import run
 
-def main(faults, model_path, inputs_path, outputs_path):
-    model = onnx.load(model_path)
-    hidden = {
-        node.name for node in model.graph.node if node.output[0] not in [each.name for each in model.graph.output]
-    }
-    for name, kind in faults.get("nodes", {}).items():
-        if name not in faults.get("fused", {}) or faults["fused"][name] in hidden:
-            damage(model, name, kind)
-    if "each" in faults:
-        round_every_result(model, faults["each"])
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    scope = {"np": np, "Path": Path, "x": dict(np.load(inputs_path))}
-    exec(faults.get("before", ""), scope)
-    results = session.run(None, {name: np.array(value, order="C") for name, value in scope["x"].items()})
-    scope["y"] = {output.name: result for output, result in zip(session.get_outputs(), results, strict=True)}
-    exec(faults.get("after", ""), scope)
-    np.savez(outputs_path, **scope["y"])
+        run(json.loads(sys.argv[1]), *sys.argv[2:])
+        return
+    with socket.socket(socket.AF_UNIX) as server:
+        server.connect(os.environ["FAKE_RUNTIME_SOCKET"])
+        server.sendall(b"\0".join(map(os.fsencode, [os.getcwd(), *sys.argv])))
+        server.shutdown(socket.SHUT_WR)
+        answer = server.makefile().read()
+    if answer != "ok":
+        sys.exit(answer or "the run crashed")
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]), *sys.argv[2:])
+    main()

@@ -74,6 +74,7 @@ def test_a_fast_wrong_answer_is_not_ranked(net):
     assert "not checked" in unchecked.notes
 
 
+@pytest.mark.slow
 def test_every_kind_of_back_end_is_timed(net):
     backends = ["onnxruntime", "openvino:precision=fp32", "opencv", "onnx-reference", "iree"]
     results = twinrun("bench", *net, *QUICK, *(f"--on={each}" for each in backends), expect="match").json["results"]
@@ -100,6 +101,7 @@ def test_sweeps(net):
     assert "free first axis" in twinrun("bench", fixed, "--batch", "4", expect=2).error["message"]
 
 
+@pytest.mark.slow
 def test_runs_in_flight(net):
     both = ["--on", "onnxruntime", "--on", "openvino:precision=fp32"]
     results = twinrun("bench", *net, *both, "--in-flight", "2", "--iterations", "101", expect="match").json["results"]

@@ -124,6 +124,7 @@ detector (float[30, 6] rows) => (float[N, 4] boxes, float[N] scores, int64[N] la
 """
 
 
+@pytest.mark.slow
 def test_compare_matches_boxes_in_any_order():
     random = np.random.default_rng(0)
     corners = random.uniform(0, 100, (30, 2))

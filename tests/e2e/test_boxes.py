@@ -229,6 +229,7 @@ def test_letterboxes_and_mixed_up_corners_are_named():
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_noise_and_unrelated_boxes_get_no_cause(seed):
     sizes = {"frames": 1 + seed % 4, "boxes": 1 + seed}
     for make, format in ((lidar, "lidar"), (pictures, "xyxy")):

@@ -51,6 +51,7 @@ def refusal(source, *flags):
     [["cut"], ["cut", "ignore_range"], ["cut", "wrong_range"], ["stall"], [429, 503], ["corrupt"], ["cut", "corrupt"]],
     ids=str,
 )
+@pytest.mark.slow
 def test_passing_faults_are_overcome(server, model, faults):
     server.faults = list(faults)
     assert fetched(server.put("/net.onnx", model) + f"#sha256={sha256(model)}", "--timeout", 0.5) == model
@@ -197,6 +198,7 @@ def test_an_lfs_pointer_is_resolved_alone(server, model):
         ("zeros", {"size": 300 << 20}, "expands to more than"),
     ],
 )
+@pytest.mark.slow
 def test_an_archive_stays_in_its_folder_and_its_bounds(name, fields, words):
     entry = tarfile.TarInfo(name)
     for key, value in fields.items():
@@ -232,6 +234,7 @@ def test_verify_and_prune(server, model):
     assert left_after("verify") == (1, ["1"])
 
 
+@pytest.mark.slow
 def test_a_real_model_from_hugging_face():
     source = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
     done = subprocess.run([PROGRAM, "cache", "fetch", source, "--timeout", "20"], capture_output=True, text=True)

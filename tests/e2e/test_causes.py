@@ -42,6 +42,7 @@ def changing(side, expression):
         ("v[:, :, 1:]", "shape", "[2,6,11,12]"),
     ],
 )
+@pytest.mark.slow
 def test_output_side(maps, precision, expression, kind, words):
     faults, options = PRECISIONS[precision]
     result = twinrun(
@@ -74,6 +75,7 @@ def test_an_activation_that_is_missing_or_applied_twice(net, op):
         ("v.transpose(0, 1, 3, 2)", "input_layout"),
     ],
 )
+@pytest.mark.slow
 def test_input_side(net, precision, expression, kind):
     faults, options = PRECISIONS[precision]
     assert twinrun(
@@ -89,6 +91,7 @@ def test_an_input_scaled_down_is_told_from_a_dead_layer(net):
     assert twinrun("compare", *net, "--test", dead, "--precision", "bf16", expect="mismatch").causes == []
 
 
+@pytest.mark.slow
 def test_swapped_inputs_and_outputs():
     net = Net()
     a, b = net.input("a", [2, 8]), net.input("b", [2, 8])
@@ -114,6 +117,7 @@ def test_ties():
     assert twinrun("diff", "a.npz", "wrong.npz", expect="mismatch").causes == []
 
 
+@pytest.mark.slow
 def test_overflow_names_the_first_node(net):
     def normalise(net, y):
         large = net.Mul(y, 900.0)
@@ -134,6 +138,7 @@ def test_overflow_names_the_first_node(net):
     )
 
 
+@pytest.mark.slow
 def test_results_that_change_from_run_to_run_or_with_the_previous_sample(net):
     racing = fake(after=changing("y", "v + np.random.default_rng().normal(0, 0.01, v.shape)"))
     result = twinrun("locate", *net, "--test", racing, expect="mismatch")
@@ -144,6 +149,7 @@ def test_results_that_change_from_run_to_run_or_with_the_previous_sample(net):
     assert twinrun("compare", net[0], "--test", fake(after=lagging), expect="mismatch").causes == ["stale_state"]
 
 
+@pytest.mark.slow
 def test_state_inside_a_process_is_stale_state():
     source = "def plain():\n    return lambda x: x.sin()\n"
     source += "def summing():\n    seen = []\n    return lambda x: (seen.append(x), sum(seen).sin())[1]\n"
@@ -164,6 +170,7 @@ def test_forcing_fp32_proves_reduced_precision(net):
 
 @pytest.mark.parametrize("node", ["stem", "stem_norm", "tanh", "join"])
 @pytest.mark.parametrize("kind", ["scale", "clamp", "nan", "zero"])
+@pytest.mark.slow
 def test_a_faulty_node_gets_no_cause(net, node, kind):
     assert twinrun("compare", *net, "--test", fake(nodes={node: kind}), expect="mismatch").causes == []
 
@@ -177,6 +184,7 @@ def test_a_faulty_node_gets_no_cause(net, node, kind):
         ("v += v**2", None),
     ],
 )
+@pytest.mark.slow
 def test_where_the_error_sits(maps, change, kind):
     result = twinrun("compare", *maps, "--test", fake(after=f"v = y['leaky']; {change}"), expect="mismatch")
     assert [pattern["kind"] for pattern in result.comparison["patterns"]] == ([kind] if kind else [])

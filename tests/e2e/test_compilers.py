@@ -15,6 +15,7 @@ from harness import twinrun
 from twinrun.workers import compiled_cache
 
 
+@pytest.mark.slow
 def test_a_changed_model_or_option_never_meets_a_stale_module(net):
     def cached(spec="iree"):
         return twinrun("compare", *net, "--test", spec, expect="match").comparison["test"]["settings"]["cached"]
@@ -34,6 +35,7 @@ def test_a_damaged_entry_is_built_again(net):
     assert compiled_cache.fetch(files, "facts", lambda: b"third") == (b"third", False)
 
 
+@pytest.mark.slow
 def test_a_vmfb_file_loads_directly(net):
     tools = Path(sys.executable).parent
     subprocess.run(
@@ -55,6 +57,7 @@ def test_a_vmfb_file_loads_directly(net):
     assert "net.vmfb on iree" in tested["message"]
 
 
+@pytest.mark.slow
 def test_a_failure_names_its_stage(net):
     assert twinrun("compare", *net, "--test", "iree:flag=--no-such-flag", expect=3).error["stage"] == "compile"
     model = onnx.load("net.onnx")
@@ -69,6 +72,7 @@ def test_opencv_takes_local_functions_and_shows_layers(net):
     assert {layer["status"] for layer in layers} == {"ok"}
 
 
+@pytest.mark.slow
 def test_an_older_onnxruntime_through_lib(net):
     fetch = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", "old", "onnxruntime==1.20.1"]
     if subprocess.run(fetch, capture_output=True, env={**os.environ, "PIP_RETRIES": "1"}).returncode != 0:

@@ -65,6 +65,7 @@ def record(backend, net, torch_code, inputs="x.npz"):
     return result, [[file[port["name"]] for port in result.json["outputs"]] for file in files]
 
 
+@pytest.mark.slow
 def test_every_type_passes_through(backend, request):
     expect_known_failure(request, backend, "types")
     types = [name for name in TYPES if (backend, name) not in KNOWN_FAILURES]
@@ -78,6 +79,7 @@ def test_every_type_passes_through(backend, request):
     ]
 
 
+@pytest.mark.slow
 def test_a_strided_or_fortran_array_gives_what_its_contiguous_copy_gives(backend):
     x = np.random.default_rng(0).standard_normal((4, 6, 5), np.float32)
     spaced = np.repeat(x, 2, axis=1)[:, ::2]
@@ -103,6 +105,7 @@ def scale_rows(backend, counts):
     return result, [(scaled.shape, scaled.sum(), negated.tolist()) for scaled, negated in outputs]
 
 
+@pytest.mark.slow
 def test_several_inputs_and_outputs_scalars_and_changing_shapes(backend):
     result, found = scale_rows(backend, (1, 5))
     assert found == [((1, 2), 6, -3), ((5, 2), 70, -7)]
@@ -110,6 +113,7 @@ def test_several_inputs_and_outputs_scalars_and_changing_shapes(backend):
     assert backend == "exec" or (report["version"][0].isdigit() and report["device"] and report["precision"] == "fp32")
 
 
+@pytest.mark.slow
 def test_empty_tensors(backend, request):
     expect_known_failure(request, backend, "empty")
     assert scale_rows(backend, [0])[1] == [((0, 2), 0, -2)]
@@ -118,6 +122,7 @@ def test_empty_tensors(backend, request):
 @pytest.mark.parametrize(
     ("sent", "words"), [(signal.SIGABRT, "crashed (Aborted)"), (signal.SIGSTOP, "no answer in 4 s")]
 )
+@pytest.mark.slow
 def test_a_crash_or_a_hang_is_a_result(backend, sent, words):
     net = Net()
     arguments = run_arguments(backend, net.ending(net.Neg(net.input("x", [2, 2]))), "lambda x: -x")

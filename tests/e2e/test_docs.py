@@ -40,6 +40,7 @@ def save_dataset():
 
 
 @pytest.mark.parametrize("page", [name for name, example in EXAMPLES.items() if example])
+@pytest.mark.slow
 def test_examples_run(net, page):
     nets.convert("net.onnx", "fp16")
     save_detections()
@@ -49,6 +50,7 @@ def test_examples_run(net, page):
         assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(net):
     save_dataset()
     Path("samples").mkdir()

@@ -189,6 +189,7 @@ def test_python_functions_replace_preprocessing_and_decoding(colours):
     assert perfect.metrics[0]["top1"] == 1
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_result(scores):
     # Each batch's scores depend on the whole batch, and the run hangs at the third while `hold` exists.
     code = "import os, time\nopen('calls', 'a').write('.')\n"

@@ -50,6 +50,7 @@ def centred(values, batch, padded):
         (5, 7, False, lambda values: values.astype(">f4")),
     ],
 )
+@pytest.mark.slow
 def test_every_sample_gets_its_own_scores_in_its_own_batch(width, batch, fixed, stored):
     values, _ = save_data(width, stored)
     save_centring(width, batch if fixed else "batch")
@@ -88,6 +89,7 @@ def test_a_file_that_is_cut_short_under_a_worker_is_not_blamed_on_the_runtime():
     assert "x.npy changed while it was being read" in error["message"]
 
 
+@pytest.mark.slow
 def test_a_file_that_is_cut_short_under_a_program_does_not_crash_twinrun():
     save_data(16)
     save_centring(16)

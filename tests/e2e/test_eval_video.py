@@ -134,6 +134,7 @@ KINDS = {
 
 @pytest.mark.parametrize(("crop", "twice"), [("three_crop", False), ("ten_crop", False), ("three_crop", True)])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_fixed_batches_give_the_scores_of_all_views_at_once(videos, kind, crop, twice):
     make, sampling, shapes = KINDS[kind]
     size = 27 if crop == "ten_crop" and kind in ("tsn", "tsm") else 32
@@ -183,6 +184,7 @@ def test_what_cannot_be_done_is_refused(videos):
 
 
 @pytest.mark.parametrize("stated", [3, 31, 500])
+@pytest.mark.slow
 def test_a_header_with_the_wrong_frame_count(videos, stated):
     Path("list.txt").write_text("tall.avi 0")
     right = inputs_seen(config("slowonly"))
@@ -207,6 +209,7 @@ def test_an_unreadable_video_stops_the_run_or_is_counted(videos):
     ("preset", "views", "shape"),
     [("tsn", 10, (25, 3, 224, 224)), ("tsm", 6, (8, 3, 256, 256)), ("slowonly", 30, (1, 3, 4, 256, 256))],
 )
+@pytest.mark.slow
 def test_presets_have_mmaction2s_shapes(videos, preset, views, shape):
     seen = inputs_seen({"data": "videos", "preset": preset, "limit": 1})
     assert [batch.shape for batch in seen] == [(1, *shape)] * views

@@ -80,6 +80,7 @@ def test_input_past_a_limit_is_refused_within_little_memory_and_time(name):
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.slow
 def test_an_npz_that_expands_past_the_memory_is_refused():
     with (
         zipfile.ZipFile("a.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file,
@@ -110,6 +111,7 @@ def _own_temporary_folder(monkeypatch):
         "quantize net.onnx --data x.npy --to fp16 -o half.onnx",
     ],
 )
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_earlier_result(net, command):
     """A limit on the size of files makes a write fail half-way, as a full disk does."""
     np.save("x.npy", nets.image(batch=1))
@@ -128,7 +130,9 @@ def test_a_full_disk_leaves_the_earlier_result(net, command):
 def test_an_interrupted_run_leaves_nothing_behind(net, victim):
     Path("result.json").write_text("earlier")
     slow = script("import os, time; open('started', 'w').write(str(os.getpid())); time.sleep(600)")
-    with subprocess.Popen([PROGRAM, "compare", *net, "--test", slow, "--json", "result.json"]) as process:
+    command = [PROGRAM, "compare", *net, "--test", slow, "--json", "result.json"]
+    # A shell makes its background jobs ignore SIGINT, and the program would inherit that.
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
         wait_until(lambda: Path("started").exists() and Path("started").read_text())
         started = descendants(process.pid)
         os.kill(*((process.pid, signal.SIGINT) if victim == "program" else (int(Path("started").read_text()), 9)))

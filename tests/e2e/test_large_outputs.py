@@ -32,6 +32,7 @@ def test_each_sample_is_recorded_with_its_own_output(samples, backend):
 
 
 @pytest.mark.parametrize("faulty", [2, 4, 6])
+@pytest.mark.slow
 def test_one_wrong_value_in_one_sample_is_found(samples, faulty):
     net = Net()
     net.ending(net.Clip(net.input("x", SHAPE), 0.0, 6.0)).save("clip.onnx")

@@ -78,6 +78,7 @@ def test_the_third_opinion_can_side_with_the_test(net, pooled):
     assert (result.culprits, result.comparison["culprits"][0]["right_side"]) == ([pooled], "test")
 
 
+@pytest.mark.slow
 def test_two_faults_come_worst_first_each_with_a_reproducer(net):
     test = fake(nodes={"stem_norm": "attribute", "pool": "attribute"})
     assert twinrun("locate", *net, "--test", test, "--repro", "repro", expect="mismatch").culprits == [
@@ -87,6 +88,7 @@ def test_two_faults_come_worst_first_each_with_a_reproducer(net):
     assert onnx.load("repro/culprit_2/model.onnx").graph.node[0].name == "stem_norm"
 
 
+@pytest.mark.slow
 def test_a_fault_that_only_one_sample_reaches(net):
     Path("samples").mkdir()
     for index in range(6):
@@ -96,6 +98,7 @@ def test_a_fault_that_only_one_sample_reaches(net):
     assert (result.outputs[0]["failed_samples"], result.culprits) == (1, [["stem_relu"]])
 
 
+@pytest.mark.slow
 def test_error_everywhere_is_drift(net):
     hidden_fp16 = fake(each="float16", after="y = {k: v * np.float32(1 + 2**-22) for k, v in y.items()}")
     result = twinrun("locate", *net, "--test", hidden_fp16, expect="mismatch")
@@ -135,6 +138,7 @@ def awkward_net():
 
 
 @pytest.mark.parametrize("node", ["call", "gathered", "choice", "loop"])
+@pytest.mark.slow
 def test_awkward_graphs_with_external_weights_are_cut(net, node):
     onnx.save(awkward_net().model(), "net.onnx", save_as_external_data=True, size_threshold=0)
     result = twinrun("locate", *net, "--test", fake(nodes={node: "offset"}), "--repro", "repro", expect="mismatch")
@@ -174,6 +178,7 @@ def simplified(source, target):
         ("new_tanh", "lookalike", "tanh: Tanh("),
     ],
 )
+@pytest.mark.slow
 def test_two_models_with_other_names_and_folded_layers(net, node, kind, words):
     model = simplified("net.onnx", "other.onnx")
     assert "BatchNormalization" not in [each.op_type for each in model.graph.node]
@@ -197,6 +202,7 @@ def test_a_float_model_against_a_faulty_conversion(net, conversion):
     assert "inner" in nodes
 
 
+@pytest.mark.slow
 def test_layers_tell_made_from_inherited_error(net):
     layers = twinrun(
         "compare", *net, "--layers", "--test", fake(nodes={"inner": "scale"}), expect="mismatch"

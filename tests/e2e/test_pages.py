@@ -215,6 +215,7 @@ def test_users_text_stays_text_in_markdown_and_junit(net):
     assert (case.name, HOSTILE in case.result[0].text) == ("<b>\\xff\\x1b[2J", True)
 
 
+@pytest.mark.slow
 def test_a_saved_result_gives_the_same_reports_and_status(net):
     def files(stem):
         return [f"--{form}={stem}.{form}" for form in ("json", "html", "markdown", "junit")]

@@ -10,6 +10,8 @@ import nets
 from damage import damage, kinds_for
 from harness import fake, twinrun
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("TWINRUN_SEEDS", "8")))
 # Their results are no floats, or are several.
 NOT_DAMAGED = ("Shape", "Split")

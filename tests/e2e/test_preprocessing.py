@@ -36,6 +36,7 @@ def through(steps, pictures, **config):
 @pytest.mark.parametrize(
     ("library", "filter"), [("pillow", each) for each in PILLOW] + [("opencv", each) for each in OPENCV]
 )
+@pytest.mark.slow
 def test_resize_is_the_librarys(library, filter, size):
     pictures = [picture(*each) for each in SIZES]
     got = through([{"resize": {"size": size, "library": library, "filter": filter}}], pictures)

@@ -23,6 +23,8 @@ from damage import damage
 from harness import PROGRAM, ROOT, fake, twinrun
 from media import export, predictions, save_picture
 
+pytestmark = pytest.mark.slow
+
 BOTH_RUNTIMES = ["--test", "onnxruntime", "--test", "openvino"]
 
 

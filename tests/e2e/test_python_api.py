@@ -128,6 +128,7 @@ def differs_under_export(y):
         (differs_under_export, X, "model: torch.Tensor.cumsum(Tensor[2,6], 1)", "Sigmoid"),
     ],
 )
+@pytest.mark.slow
 def test_locate_names_the_call_that_the_export_gets_wrong(step, sample, call, op):
     module = Net(step).eval()
     [culprit] = twinrun.locate(module, export(module), inputs=(sample,)).comparisons[0].culprits
@@ -168,6 +169,7 @@ STRIDED = {
 
 
 @pytest.mark.parametrize("kind", STRIDED)
+@pytest.mark.slow
 def test_a_callable_that_ignores_strides_is_named(kind):
     module, x = Net().eval(), STRIDED[kind]
     path = export(module)
@@ -227,6 +229,7 @@ def test_ctrl_c_ends_everything_and_restores_the_module():
     assert (children.read_text(), module.body[1].num_batches_tracked) == (before, 0)
 
 
+@pytest.mark.slow
 def test_the_other_jobs():
     module = Net().eval()
     twinrun.run(module, inputs=[X, X * 2], save="original", precision="fp32")

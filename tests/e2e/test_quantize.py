@@ -80,6 +80,7 @@ def labelled(net, images):
 
 
 @pytest.mark.parametrize("opset", [9, 11, 17, 21])
+@pytest.mark.slow
 def test_the_model_is_standard_and_runtimes_fuse_all_of_it(images, opset):
     model = resnet(opset).save("net.onnx")
     before = Path(model).read_bytes()
@@ -112,6 +113,7 @@ def mixed(net):
 
 
 @pytest.mark.parametrize(("flags", "limit"), [([], 0.1), (["--symmetric"], 0.1), (["--to", "fp16"], 0.004)])
+@pytest.mark.slow
 def test_many_kinds_of_nodes(images, flags, limit):
     model = nets.classifier(body=mixed).save("net.onnx")
     result = twinrun("quantize", model, *DATA, *flags, "-o", "low.onnx", expect=0)
@@ -121,6 +123,7 @@ def test_many_kinds_of_nodes(images, flags, limit):
         assert 1e-5 < error(outputs("low.onnx", images, optimize), outputs(model, images)) < limit
 
 
+@pytest.mark.slow
 def test_the_symmetric_mode_and_the_cache_are_as_tensorrt_takes_them(images):
     flags = ["--symmetric", "--method", "minmax", "--tensorrt-cache", "cache", "--save-statistics", "s.yaml"]
     twinrun("quantize", resnet().save("net.onnx"), *DATA, *flags, "-o", "int8.onnx", expect=0)
@@ -141,6 +144,7 @@ def test_the_symmetric_mode_and_the_cache_are_as_tensorrt_takes_them(images):
 
 
 @pytest.mark.parametrize("labels", [LABELLED, DATA])
+@pytest.mark.slow
 def test_only_the_harmful_layer_goes_back_to_float(images, labels):
     model = labelled(resnet(outlier=3000), images)
     result = twinrun("quantize", model, *labels, "--max-drop", "0.08", "-o", "int8.onnx", expect="match")
@@ -170,6 +174,7 @@ def test_a_gate_that_cannot_fail_is_no_match(images):
     assert not Path("int8.onnx").exists()
 
 
+@pytest.mark.slow
 def test_outputs_that_are_no_classes_are_held_by_their_cosine(images):
     model = nets.classifier(body=nets.features).save("net.onnx")
     result = twinrun("quantize", model, *DATA, "--max-drop", "0.01", "-o", "int8.onnx", expect="match")
@@ -178,6 +183,7 @@ def test_outputs_that_are_no_classes_are_held_by_their_cosine(images):
     assert (result.json["metric"], result.json["all"]["after"]) == ("cosine", pytest.approx(cosines.mean()))
 
 
+@pytest.mark.slow
 def test_saved_statistics_and_levels_give_the_same_model_in_every_job(images):
     model = labelled(resnet(outlier=3000), images)
     saves = {"save_statistics": "s.yaml", "save_levels": "l.yaml"}
@@ -193,6 +199,7 @@ def test_saved_statistics_and_levels_give_the_same_model_in_every_job(images):
 
 
 @pytest.mark.parametrize("method", ["minmax", "percentile"])
+@pytest.mark.slow
 def test_statistics_are_numpys(images, method):
     np.save("x.npy", images[:19])
     net = resnet()
@@ -206,6 +213,7 @@ def test_statistics_are_numpys(images, method):
     assert [saved["low"], saved["high"]] == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.slow
 def test_files_of_version_1_are_read_and_obeyed(images):
     net = nets.Net()
     x = net.conv(net.conv(net.input('a "b": #c', SHAPE), 3, 4, "/block/block.0/Conv"), 4, 4, "/block/block.1/Conv")
@@ -225,6 +233,7 @@ def test_files_of_version_1_are_read_and_obeyed(images):
     assert list(yaml.safe_load(Path("again.yaml").read_text())["tensors"]) == ['a "b": #c']
 
 
+@pytest.mark.slow
 def test_fp16_keeps_what_would_overflow_or_vanish_in_fp32(images):
     net = nets.Net()
     x = net.Mul(net.conv(net.input("image", SHAPE), 3, 4, "first"), 300.0, name="grow")
@@ -241,6 +250,7 @@ def test_fp16_keeps_what_would_overflow_or_vanish_in_fp32(images):
     assert 1e-5 < error(got, outputs(model, images[:4])) < 0.05
 
 
+@pytest.mark.slow
 def test_constant_tensors_dead_channels_and_a_fixed_batch(images):
     net = nets.Net()
     x = net.input("image", [3, *SHAPE[1:]])
@@ -285,6 +295,7 @@ def test_bad_input(flags, text, message):
 
 
 @pytest.mark.parametrize("head", ["ReduceMax", "ArgMax"])
+@pytest.mark.slow
 def test_a_lone_value_or_index_beside_other_outputs_counts(head):
     net = nets.Net()
     x = net.conv(net.input("image", SHAPE), 3, 4, "first")
@@ -297,6 +308,7 @@ def test_a_lone_value_or_index_beside_other_outputs_counts(head):
     assert levels(result) == {"first": "int8", "second": "fp32"}
 
 
+@pytest.mark.slow
 def test_fp16_is_judged_with_the_rounding_that_a_cpu_skips(images):
     net = nets.Net()
     x = net.Add(net.conv(net.input("image", SHAPE), 3, 4), 3000.0, name="raise")
@@ -307,6 +319,7 @@ def test_fp16_is_judged_with_the_rounding_that_a_cpu_skips(images):
     assert error(got, outputs(model, images[:4])) < 0.01
 
 
+@pytest.mark.slow
 def test_raising_the_opset_keeps_the_meaning_or_is_refused(images):
     net = nets.Net(opset=9)
     x = net.conv(net.input("image", SHAPE), 3, 4)

@@ -21,6 +21,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_diff_reaches_the_verdict_of_compare(net, case):
     backend, options, verdict = CASES[case]
     live = twinrun("compare", *net, "--test", backend, *options, expect=verdict)

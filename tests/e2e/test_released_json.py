@@ -44,6 +44,7 @@ def _project(_in_scratch_folder):
 
 
 @pytest.mark.parametrize("job", RUNS)
+@pytest.mark.slow
 def test_a_job(job):
     results = []
     for status, words in RUNS[job]:

@@ -80,6 +80,7 @@ def test_colour_and_progress_are_for_terminals(net, no_color):
     assert ("\x1b[1;32mMATCH" in shown) == (no_color == "")
 
 
+@pytest.mark.slow
 def test_inspect_and_backends(net):
     shown = twinrun("inspect", "net.onnx", expect=0).json
     assert shown["inputs"] == [{"name": "image", "dtype": "float32", "shape": ["batch", 3, 12, 12]}]

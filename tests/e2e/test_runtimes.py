@@ -36,6 +36,7 @@ def test_lib_chooses_the_release(net):
     assert "OrtGetApiBase" in twinrun("compare", *net, "--test", f"onnxruntime:lib={older}", expect=3).error["message"]
 
 
+@pytest.mark.slow
 def test_an_absent_runtime_says_how_to_get_it(net):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
     for backend in ("openvino", "onnx-reference"):
@@ -90,6 +91,7 @@ def test_a_custom_operator_is_named_and_a_plugin_supplies_it(net, backend):
         ("open(sys.argv[2], 'w').write('nonsense')", "garbage"),
     ],
 )
+@pytest.mark.slow
 def test_a_program_that_fails_gives_its_stage_and_last_words(net, code, words):
     result = twinrun(
         "compare", *net, "--test", script(f"print('last words', flush=True)\n{code}"), "--timeout", "2", expect=3

@@ -74,6 +74,7 @@ def test_ids_that_are_strings_and_sizes_without_labels():
     assert api.score("coco", labels, detections).metrics[0]["APs"] == -1
 
 
+@pytest.mark.slow
 def test_a_drop_gets_the_interval_of_resampling_with_pycocotools():
     labels = scenes.coco_labels(30, 2)
     sets = [scenes.coco_detections(labels, 20, error) for error in (0.05, 0.08)]
@@ -131,6 +132,7 @@ def test_no_detections_score_zero_and_unknown_categories_are_noted():
 
 
 @pytest.mark.parametrize("loose", [False, True])
+@pytest.mark.slow
 def test_kitti_equals_the_rules_written_out(loose):
     labels = scenes.kitti_labels(40)
     folders = scenes.write_frames("labels", labels), scenes.write_frames("found", scenes.kitti_detections(labels))

@@ -49,6 +49,7 @@ def shard(command, part, *flags):
 
 @pytest.mark.parametrize("count", [1, 3, 9])
 @pytest.mark.parametrize("command", [SUITE, EVAL], ids=["suite", "eval"])
+@pytest.mark.slow
 def test_merged_shards_equal_one_run(command, count):
     whole = run(command, "--json", "whole.json")
     merged = api.report(*(shard(command, f"{i}/{count}") for i in range(count, 0, -1)))
@@ -57,6 +58,7 @@ def test_merged_shards_equal_one_run(command, count):
 
 
 @pytest.mark.parametrize("command", [SUITE, EVAL], ids=["suite", "eval"])
+@pytest.mark.slow
 def test_shards_that_make_no_whole_are_refused(command):
     first, second = shard(command, "1/2"), shard(command, "2/2")
     run(command, "--json", "whole.json")

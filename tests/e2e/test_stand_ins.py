@@ -23,6 +23,7 @@ def install(monkeypatch):
     return leave_out_opencv
 
 
+@pytest.mark.slow
 def test_the_same_operator_tests_pass(install):
     def passed():
         cases = api.suite(OPERATOR_TESTS, on="opencv", only=["test_[a-c]*", "test_softmax*"]).json["cases"]

@@ -88,6 +88,7 @@ def test_types_beyond_twinrun_are_counted_apart():
     assert (result.verdict, result.json["totals"]["twinrun_unsupported"]) == ("match", 5)
 
 
+@pytest.mark.slow
 def test_a_crash_a_hang_and_a_glutton_each_cost_one_case():
     save_case("case")
     backends = {
@@ -164,6 +165,7 @@ def test_a_killed_run_resumes_and_what_changed_runs_again():
     assert twinrun(*command, "--resume", expect="mismatch").json["resumed"] == 3
 
 
+@pytest.mark.slow
 def test_a_mismatch_gets_its_culprit_and_reproducer(net):
     manifest(["net.onnx"], backends={"faulty": fake(nodes={"tanh": "scale"}), "sound": "openvino:precision=fp32"})
     faulty, sound = api.suite("zoo.yaml", allow_code=True, locate=True, out="out").json["cases"]
@@ -226,6 +228,7 @@ def test_no_file_of_the_users_is_written_over(net):
     assert (Path("net.onnx").read_bytes(), Path("mine/journal.jsonl").read_text()) == (before, "notes")
 
 
+@pytest.mark.slow
 def test_a_configuration_of_iree_test_suites(zoo):
     Path("cpu.json").write_text("""{
       // The CPU.

@@ -79,6 +79,7 @@ def test_every_call_is_in_the_published_stubs():
     } == set()
 
 
+@pytest.mark.slow
 def test_without_tensorrt_the_error_says_so(net):
     if any(each["name"] == "tensorrt" and each["available"] for each in twinrun("backends", expect=0).json["backends"]):
         pytest.skip("TensorRT is installed here")

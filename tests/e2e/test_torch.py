@@ -16,6 +16,8 @@ SOURCE = """
 import torch
 from torch import nn
 
+pytestmark = pytest.mark.slow
+
 class Net(nn.Module):
     def __init__(self):
         super().__init__()

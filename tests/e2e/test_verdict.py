@@ -14,6 +14,7 @@ from nets import Net
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
+@pytest.mark.slow
 def test_the_size_of_the_outputs_does_not_matter(net, scale):
     nets.classifier(lambda net, y: net.Mul(y, scale)).save("net.onnx")
     result = twinrun(
@@ -31,6 +32,7 @@ def test_the_size_of_the_outputs_does_not_matter(net, scale):
 
 
 @pytest.mark.parametrize("reference", ["onnxruntime", "openvino", "onnx-reference", fake()])
+@pytest.mark.slow
 def test_noise_is_measured_whatever_the_reference(net, reference):
     result = twinrun(
         "compare", *net, "--ref", reference, "--test", fake(nodes={"stem_norm": "attribute"}), expect="mismatch"
@@ -40,6 +42,7 @@ def test_noise_is_measured_whatever_the_reference(net, reference):
 
 
 @pytest.mark.parametrize(("dtype", "precision"), [("float16", "fp16"), ("bfloat16", "bf16")])
+@pytest.mark.slow
 def test_a_lower_precision_matches_only_where_it_is_allowed(net, dtype, precision):
     result = twinrun("compare", *net, "--test", fake(each=dtype), "--precision", precision, expect="match")
     assert 0.1 < result.outputs[0]["noise_ratio"] < 5
@@ -89,6 +92,7 @@ def test_the_figures_are_numpys(net):
     assert (output["out_of_bounds"], output["top1_changes"], output["top1_rows"]) == (1 / 20, 1, 2)
 
 
+@pytest.mark.slow
 def test_tolerances_replace_the_estimate(net):
     nets.classifier(lambda net, y: [y, net.Neg(y, name="other")]).save("net.onnx")
     off = ["--test", fake(after="y['logits'] += 0.01")]
@@ -102,6 +106,7 @@ def test_tolerances_replace_the_estimate(net):
     assert "'logit'" in twinrun("compare", *net, "--atol", "logit=1", expect=2).error["message"]
 
 
+@pytest.mark.slow
 def test_outputs_are_never_passed_over_silently(net):
     nets.classifier(lambda net, y: [y, net.Neg(y, name="other")]).save("net.onnx")
     lost = ["--test", fake(after="del y['other']")]
@@ -188,6 +193,7 @@ def test_a_half_precision_model_sets_the_precision(net):
     assert result.comparison["checks"][0]["precision"] == "fp16"
 
 
+@pytest.mark.slow
 def test_a_model_over_2_gb():
     rows, width = 2**19 + 2**12, 1024
     with open("table.bin", "wb") as table:
@@ -213,6 +219,7 @@ def test_a_sequence_output_is_refused():
     assert "sequence" in twinrun("compare", "net.onnx", expect=2).error["message"]
 
 
+@pytest.mark.slow
 def test_scores_that_quantization_wipes_out_beside_boxes_are_a_mismatch(net):
     nets.detector().save("net.onnx")
     result = twinrun("compare", "net.onnx", nets.convert("net.onnx", "int8"), *net[1:], expect="mismatch")
@@ -222,6 +229,7 @@ def test_scores_that_quantization_wipes_out_beside_boxes_are_a_mismatch(net):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.slow
 def test_noise_that_reorders_a_selection_excuses_nothing(precision):
     net = Net()
     scores, picks = net.TopK(net.Sigmoid(net.input("logits", [200])), [20], outputs=2)
