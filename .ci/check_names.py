@@ -19,7 +19,9 @@ from includes import INCLUDE_FOLDERS, ROOT, all_includes, source_files
 # Each file there is a library of its own.
 NOT_UNITED = {"plugins"}
 TYPE = re.compile(r"(?:struct|class|union|enum(?: class)?) (\w+)\b(?!::|<|;)")
-ANY_NAME = re.compile(r"(?!namespace|template|using namespace|using enum|using \w+::)[\w\[][^(=\n{]*?(?<!:)\b(\w+)(?:\(| [=:{]|;|\{)")
+ANY_NAME = re.compile(
+    r"(?!namespace|template|using namespace|using enum|using \w+::)[\w\[][^(=\n{]*?(?<!:)\b(\w+)(?:\(| [=:{]|;|\{)"
+)
 
 
 @cache

@@ -55,6 +55,7 @@ struct CompareOptions {
   bool layers = false;
   bool vary_shapes = false;
   Settings settings;
+  bool quick = false;  // Leaves out the check "nodes", which a comparison below fp32 otherwise makes.
 };
 
 CompareResult compare(const CompareOptions& options);

@@ -102,7 +102,7 @@ struct BoxComparison;
 
 // One pass over the samples. A comparison matches only if all its checks do.
 struct Check {
-  std::string name;  // "as_configured", "full_precision", "export" or "other_shapes".
+  std::string name;  // "as_configured", "full_precision", "export", "nodes" or "other_shapes".
   Verdict verdict = Verdict::match;
   std::string reason;
   Precision precision = Precision::fp32;
@@ -170,6 +170,12 @@ struct Layer {
   std::vector<std::string> nodes;
 };
 
+// A part of a model that the inputs never exercised, so that the verdict says nothing about it.
+struct Unreached {
+  std::string node;  // A node's name, or an input's.
+  std::string what;
+};
+
 struct Comparison {
   Verdict verdict = Verdict::match;
   std::string headline;
@@ -186,6 +192,9 @@ struct Comparison {
   std::vector<Layer> layers;
   std::vector<std::string> notes;
   std::optional<Failure> error;
+  // For a match: the smallest fault that would have shown, relative to the size of an output.
+  std::optional<double> resolution;
+  std::vector<Unreached> unreached;
 };
 
 struct CompareResult {

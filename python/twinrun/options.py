@@ -223,6 +223,7 @@ class Options(_BoxMatching, _InputOptions, total=False):
     ignore_output: str | Sequence[str]
     layers: bool
     vary_shapes: bool
+    quick: bool
     boxes: str
     scores: str
     labels: str

@@ -139,6 +139,8 @@ void add_compare_arguments(Arguments& arguments, CompareOptions& options) {
                         [&](const auto&) { options.layers = true; }, Count::flag},
                        {"--vary-shapes", "", "Also try other sizes on the dynamic axes",
                         [&](const auto&) { options.vary_shapes = true; }, Count::flag},
+                       {"--quick", "", "Below fp32, judge only the outputs and not each node",
+                        [&](const auto&) { options.quick = true; }, Count::flag},
                    });
   add_criteria_arguments(arguments, options.criteria);
   add_input_arguments(arguments, options.inputs);

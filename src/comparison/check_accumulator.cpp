@@ -19,12 +19,19 @@ void merge_into(std::vector<std::string>& names, const std::vector<std::string>&
 }  // namespace
 
 std::string to_string(CheckKind kind) {
-  constexpr std::array names = {"as_configured", "full_precision", "export", "other_shapes"};
+  constexpr std::array names = {"as_configured", "full_precision", "export",      "other_shapes",
+                                "nodes",         "own_precision",  "other_inputs"};
   return names.at(static_cast<size_t>(kind));
 }
 
 bool CheckAccumulator::uses_stated_bound() const {
   return std::ranges::count(outputs_, Bound::stated, &OutputAccumulator::bound) > 0;
+}
+
+bool CheckAccumulator::is_ruined() const { return std::ranges::any_of(outputs_, &OutputAccumulator::is_ruined); }
+
+void CheckAccumulator::set_nodes_verdict(std::optional<Verdict> verdict) {
+  for (OutputAccumulator& output : outputs_) output.set_nodes_verdict(verdict);
 }
 
 void CheckAccumulator::add(size_t index, const Sample& sample, const Tensors& reference, const Tensors& test,
@@ -61,9 +68,11 @@ void CheckAccumulator::add(size_t index, const Sample& sample, const Tensors& re
     outputs_[place].add(sample.name, new_inputs, expected.tensor, got, judgement);
     scores_[place].add(expected.tensor, got, judgement, rule_);
     outputs_[place].set_damage(scores_[place].damage());
+    if (samples_ == 1 && judgement.passed) resolution_ = std::max(resolution_, resolution_of(expected, noise, rule_));
     if (!judgement.passed) found.failed.push_back(pair.reference);
     found.ratio = std::max(found.ratio, judgement.ratio);
   }
+  if (found.ratio > worst_ratio_) std::tie(worst_ratio_, worst_index_) = std::tie(found.ratio, index);
   if (found.failed.empty()) return;
   found.noise = noise.measured();
   failures_.push_back(std::move(found));

@@ -13,6 +13,9 @@ enum class CheckKind {
   full_precision,  // The test side again, made to compute in the model's precision after it chose a lower one.
   export_only,     // The test model on the reference's back end, which leaves the test side's runtime out.
   other_shapes,    // The test side on inputs of other sizes.
+  nodes,           // Each step of the test model alone. It is no pass over the samples, and has no accumulator.
+  own_precision,   // The outputs of a model below fp32 that are computed in fp32 throughout.
+  other_inputs,    // The test side on what seeded inputs lack: padded masks, flags that are false, and large values.
 };
 
 // The name in results.
@@ -46,6 +49,13 @@ class CheckAccumulator {
   bool is_empty() const { return samples_ == 0; }
   // Whether the noise of some output could not be measured.
   bool uses_stated_bound() const;
+  // Whether an output passed on every sample, and is still useless.
+  bool is_ruined() const;
+  // The sample with the largest ratio, whether or not it failed.
+  size_t worst_index() const { return worst_index_; }
+  // The coarsest resolution_of() among the outputs, on the first sample.
+  std::optional<double> resolution() const { return resolution_; }
+  void set_nodes_verdict(std::optional<Verdict> verdict);
   // The worst few, worst first.
   const std::vector<FailedSample>& failed_samples() const { return failures_; }
 
@@ -54,6 +64,9 @@ class CheckAccumulator {
   MatchRule rule_;
   BoxAccumulator boxes_;
   size_t samples_ = 0;
+  size_t worst_index_ = 0;
+  double worst_ratio_ = 0;
+  std::optional<double> resolution_;
   Pairing pairing_;
   Tensors first_inputs_;
   // These two have one entry for each of `pairing_.pairs`.

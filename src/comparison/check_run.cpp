@@ -41,11 +41,14 @@ void run_sample(const std::vector<CheckRun*>& check_runs, size_t index, const Sa
 
 }  // namespace
 
-void run_checks(const std::vector<CheckRun*>& check_runs, const Samples& samples, const Progress& progress) {
+void run_checks(const std::vector<CheckRun*>& check_runs, const Samples& samples, const Progress& progress,
+                const std::function<void(const Sample&)>& watch) {
   std::vector<CheckRun*> running = check_runs;
   for (size_t index = 0; index < samples.size() && !running.empty(); ++index) {
     report_progress(progress, "Comparing", index, samples.size());
-    run_sample(running, index, samples.at(index));
+    const Sample sample = samples.at(index);
+    run_sample(running, index, sample);
+    watch(sample);
     std::erase_if(running, [](const CheckRun* check_run) { return check_run->error.has_value(); });
   }
 }

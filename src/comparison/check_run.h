@@ -15,7 +15,8 @@ struct CheckRun {
   std::optional<Failure> error;  // A runtime's failure. The check gets no more samples after it.
 };
 
-// A runner or a perturber that several checks share is run only once for each sample.
-void run_checks(const std::vector<CheckRun*>& check_runs, const Samples& samples, const Progress& progress);
+// A runner or a perturber that several checks share is run only once for each sample. `watch` sees each sample too.
+void run_checks(const std::vector<CheckRun*>& check_runs, const Samples& samples, const Progress& progress,
+                const std::function<void(const Sample&)>& watch);
 
 }  // namespace twinrun

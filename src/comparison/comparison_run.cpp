@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <future>
 
+#include "comparison/other_inputs.h"
+#include "comparison/own_precision.h"
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/progress.h"
@@ -122,6 +124,32 @@ void plan_checks(ComparisonRun& run, const PendingSide& reference, const Pending
   add(CheckKind::full_precision, test.rerun, precisions.rerun_rule(options.criteria));
   add(CheckKind::export_only, test.on_reference, precisions.rule(options.criteria, std::nullopt));
   note_input_changes(run, *reference.runner, *test.runner);
+  run.coverage.emplace(side, side.graph
+                                 ? std::optional(on_reference_runtime(reference.runner->side(), side, options.settings))
+                                 : std::nullopt);
+
+  // A precision that a runtime chose, or that the user allows, holds for every output.
+  const CheckRun& precise = run.most_precise_run();
+  const bool is_lowered =
+      precisions.reference_lowered || precise.test->lowered_precision() || options.criteria.precision;
+  if (is_lowered || precise.accumulator.rule().shown_precision() <= Precision::fp32 ||
+      precise.accumulator.rule().tolerance_for(""))
+    return;
+  if (const auto rule = rule_for_fp32_outputs(reference.runner->side(), side, options.criteria))
+    add(CheckKind::own_precision, precise.test, *rule);
+}
+
+// The checks that look for what the samples and the outputs alone cannot show.
+void check_blind_spots(ComparisonRun& run, const Samples& samples, const CompareOptions& options) {
+  if (run.check_runs.empty()) return;
+  const CheckRun& precise = run.most_precise_run();
+  if (!options.quick) run.nodes = check_nodes(precise, run.precisions, samples, options.settings);
+  for (CheckRun& each : run.check_runs)
+    each.accumulator.set_nodes_verdict(run.nodes.check ? std::optional(run.nodes.check->verdict) : std::nullopt);
+  if (!samples.seeded || precise.error || run.most_isolating_failure() != nullptr) return;
+  const auto watch = [&](const Sample& sample) { run.coverage->add(sample.tensors); };
+  if (auto other = check_other_inputs(precise, samples.at(0), options.inputs.fills, watch))
+    run.check_runs.push_back(std::move(*other));
 }
 
 void finish(ComparisonRun& run, const Samples& samples, const Criteria& criteria) {
@@ -134,8 +162,13 @@ void finish(ComparisonRun& run, const Samples& samples, const Criteria& criteria
       if (samples.seeded)
         comparison.error->message += "\nSeeded inputs may not suit this model: try --inputs, --shape or --fill.";
     }
-    add_check(comparison, check_run.accumulator);
+    // Variants of a seeded sample may well give outputs that show nothing, so only a failure on one is reported.
+    if (check_run.accumulator.kind() != CheckKind::other_inputs || !check_run.accumulator.failed_samples().empty())
+      add_check(comparison, check_run.accumulator);
   }
+  if (run.nodes.check) comparison.checks.push_back(*run.nodes.check);
+  std::ranges::copy(run.nodes.notes, std::back_inserter(comparison.notes));
+  if (run.coverage) comparison.unreached = run.coverage->unreached();
   const auto uses_stated_bound = [](const CheckRun& each) { return each.accumulator.uses_stated_bound(); };
   if (std::ranges::any_of(run.check_runs, uses_stated_bound) && !run.check_runs.front().perturber->obstacle().empty()) {
     comparison.notes.push_back("Noise could not be measured on the reference, so a stated bound is used: " +
@@ -143,6 +176,7 @@ void finish(ComparisonRun& run, const Samples& samples, const Criteria& criteria
   }
   run.scope = scope_of(comparison, run.precisions.same_model, run.test_capabilities);
   conclude(comparison, run.scope, run.precisions, run.test_capabilities, criteria, samples.size());
+  if (comparison.verdict == Verdict::match) comparison.resolution = run.most_precise_run().accumulator.resolution();
 }
 
 // Loads all sides at the same time, since a load keeps only one core busy.
@@ -173,9 +207,14 @@ CheckRun* ComparisonRun::find_check(CheckKind kind) {
   return found == check_runs.end() ? nullptr : &*found;
 }
 
+CheckRun& ComparisonRun::most_precise_run() {
+  CheckRun* rerun = find_check(CheckKind::full_precision);
+  return rerun != nullptr ? *rerun : check_runs.front();
+}
+
 CheckRun* ComparisonRun::most_isolating_failure() {
-  for (const CheckKind kind :
-       {CheckKind::export_only, CheckKind::full_precision, CheckKind::as_configured, CheckKind::other_shapes}) {
+  for (const CheckKind kind : {CheckKind::export_only, CheckKind::full_precision, CheckKind::as_configured,
+                               CheckKind::own_precision, CheckKind::other_inputs, CheckKind::other_shapes}) {
     if (CheckRun* found = find_check(kind); found != nullptr && !found->accumulator.failed_samples().empty())
       return found;
   }
@@ -230,8 +269,15 @@ ComparisonSet run_comparisons(const CompareOptions& options) {
     for (CheckRun& check_run : run.check_runs) check_runs.push_back(&check_run);
   }
   if (!all_onnx && !check_runs.empty()) set.samples = open_inputs(options.inputs, signatures_of(sides), settings.seed);
-  run_checks(check_runs, set.samples, settings.progress);
-  for (ComparisonRun& run : set.runs) finish(run, set.samples, options.criteria);
+  run_checks(check_runs, set.samples, settings.progress, [&](const Sample& sample) {
+    for (ComparisonRun& run : set.runs) {
+      if (run.coverage) run.coverage->add(sample.tensors);
+    }
+  });
+  for (ComparisonRun& run : set.runs) {
+    check_blind_spots(run, set.samples, options);
+    finish(run, set.samples, options.criteria);
+  }
   set.files = hashes.get();
   return set;
 }

@@ -5,6 +5,8 @@
 
 #include "comparison/check_run.h"
 #include "comparison/conclusion.h"
+#include "comparison/nodes_check.h"
+#include "comparison/unreached.h"
 #include "verdict/causes.h"
 
 namespace twinrun {
@@ -16,10 +18,14 @@ struct ComparisonRun {
   Capabilities test_capabilities;
   Scope scope = Scope::tensors;
   std::deque<CheckRun> check_runs;
+  NodesCheck nodes;
+  std::optional<CoverageTracker> coverage;
   std::vector<CauseKind> cause_kinds;  // Of the causes that were proved on tensors, best first.
 
   // Null if that check was not made.
   CheckRun* find_check(CheckKind kind);
+  // The most precise run of the test side itself.
+  CheckRun& most_precise_run();
   // The failed check that isolates the fault best: that of the export alone, or else the most precise run.
   CheckRun* most_isolating_failure();
   void add_cause(const ProvedCause& cause);

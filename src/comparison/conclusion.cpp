@@ -128,6 +128,12 @@ void conclude(Comparison& comparison, Scope scope, const Precisions& precisions,
   }
 }
 
+std::vector<std::string> caveats_of(const Comparison& comparison) {
+  std::vector<std::string> lines = comparison.notes;
+  for (const auto& [node, what] : comparison.unreached) lines.push_back(fmt::format("Unreached: {}: {}.", node, what));
+  return lines;
+}
+
 Verdict overall_verdict(const std::vector<Comparison>& comparisons) {
   Verdict verdict = comparisons.empty() ? Verdict::error : Verdict::match;
   for (const Comparison& comparison : comparisons) verdict = std::max(verdict, comparison.verdict);

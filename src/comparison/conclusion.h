@@ -39,6 +39,8 @@ const Check* result_of(const Comparison& comparison, CheckKind kind);
 // Sets the verdict, the scope and the headline from the checks and the error.
 void conclude(Comparison& comparison, Scope scope, const Precisions& precisions, const Capabilities& test,
               const Criteria& criteria, size_t samples);
+// The notes, and what stayed unreached, for a job that reports the verdict without the comparison itself.
+std::vector<std::string> caveats_of(const Comparison& comparison);
 Verdict overall_verdict(const std::vector<Comparison>& comparisons);
 
 }  // namespace twinrun

@@ -49,9 +49,7 @@ Tensor doubled(const Tensor& tensor, size_t axis) {
 void check_other_shapes(ComparisonRun& run, const Samples& samples, const Settings& settings) {
   Comparison& comparison = run.comparison;
   if (comparison.verdict != Verdict::match) return;
-  const CheckRun& base = run.find_check(CheckKind::full_precision) != nullptr
-                             ? *run.find_check(CheckKind::full_precision)
-                             : run.check_runs.front();
+  const CheckRun& base = run.most_precise_run();
   const auto signature = base.test->signature() ? base.test->signature() : base.reference->signature();
   const AxisGroups groups = dynamic_axes(signature ? signature->ports : std::vector<Port>{});
   if (groups.empty() || !signature) {
@@ -101,6 +99,7 @@ void check_other_shapes(ComparisonRun& run, const Samples& samples, const Settin
   }
   comparison.checks.push_back(check);
   comparison.verdict = check.verdict;
+  if (comparison.verdict != Verdict::match) comparison.resolution.reset();
 }
 
 }  // namespace twinrun

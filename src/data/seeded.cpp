@@ -39,7 +39,7 @@ std::function<double(size_t)> value_maker(const Port& port, const graph::InputLi
     return [&random, bound](size_t) { return static_cast<double>(random.next() % static_cast<uint64_t>(bound)); };
   };
   const DType dtype = port.dtype.value_or(DType::float32);
-  if (mentions("mask")) return [](size_t) { return 1.0; };
+  if (is_mask_name(name)) return [](size_t) { return 1.0; };
   if (mentions("position") && !is_float(dtype) && !shape_of(port).empty()) {
     const auto period = static_cast<size_t>(std::min(shape_of(port).back(), limits.index_bound.value_or(INT64_MAX)));
     return [period](size_t at) { return static_cast<double>(at % period); };
@@ -82,6 +82,13 @@ Tensors seeded_sample(const std::vector<Port>& ports, const std::optional<graph:
     tensors.push_back({port.name, from_doubles(port.dtype.value_or(DType::float32), shape_of(port), values)});
   }
   return tensors;
+}
+
+bool is_mask_name(const std::string& name) { return lowercase(name).find("mask") != std::string::npos; }
+
+bool is_padding_mask(const NamedTensor& input) {
+  const Shape& shape = input.tensor.shape();
+  return is_mask_name(input.name) && shape.size() == 2 && shape[0] > 0 && shape[1] > 1;
 }
 
 Tensor filled(const Port& port, double value) {

@@ -13,6 +13,11 @@ std::vector<Port> with_default_sizes(std::vector<Port> ports);
 Tensors seeded_sample(const std::vector<Port>& ports, const std::optional<graph::Model>& model, uint64_t seed,
                       size_t index);
 
+// Masks are known by their names, such as attention_mask. They are seeded as all ones.
+bool is_mask_name(const std::string& name);
+// A mask of the shape [batch, length], in which zero marks padding.
+bool is_padding_mask(const NamedTensor& input);
+
 Tensor filled(const Port& port, double value);
 
 }  // namespace twinrun

@@ -95,6 +95,8 @@ Json layer_json(const Layer& layer) {
           {"nodes", layer.nodes}};
 }
 
+Json unreached_json(const Unreached& part) { return {{"node", part.node}, {"what", part.what}}; }
+
 Json comparison_json(const Comparison& comparison) {
   Json location;
   if (comparison.location) {
@@ -115,6 +117,8 @@ Json comparison_json(const Comparison& comparison) {
           {"culprits", list(comparison.culprits, culprit_json)},
           {"location", location},
           {"layers", list(comparison.layers, layer_json)},
+          {"resolution", comparison.resolution ? json_number(*comparison.resolution) : Json()},
+          {"unreached", list(comparison.unreached, unreached_json)},
           {"notes", comparison.notes},
           {"error", comparison.error ? json_of(*comparison.error) : Json()}};
 }

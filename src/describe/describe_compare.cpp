@@ -30,7 +30,9 @@ std::string check_title(const Check& check, const Comparison& comparison) {
   const std::map<std::string, std::string> titles = {{"as_configured", "As configured"},
                                                      {"full_precision", "Again at full precision"},
                                                      {"export", "Both models on " + comparison.reference.name},
-                                                     {"other_shapes", "At other sizes"}};
+                                                     {"other_shapes", "At other sizes"},
+                                                     {"own_precision", "The outputs that are fp32 throughout"},
+                                                     {"other_inputs", "On other inputs"}};
   const auto has_bound = [&](std::string_view bound) {
     return std::ranges::count(check.outputs, bound, &OutputResult::bound) > 0;
   };
@@ -106,7 +108,22 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
         {"Cause", job == "compare" ? "None was proved. `twinrun locate` looks for the node." : "None was proved."});
   }
   if (comparison.error) std::ranges::copy(failure_facts(*comparison.error), std::back_inserter(facts));
+  for (const Check& check : comparison.checks) {
+    if (check.name == "nodes" && check.verdict == Verdict::match) add_once("Nodes", check.reason);
+  }
   if (!comparison.checks.empty()) add_once("Scope", comparison.scope_text);
+  if (comparison.resolution)
+    add_once("Sees", fmt::format("An error above about {:.1g} of an output's size would have shown there.",
+                                 *comparison.resolution));
+  std::vector<std::string> unreached;
+  for (const auto& [node, what] : comparison.unreached) unreached.push_back(fmt::format("{}: {}", node, what));
+  // A decoder has dozens of cached inputs, and all are empty alike.
+  constexpr size_t most_unreached = 6;
+  if (const size_t count = unreached.size(); count > most_unreached) {
+    unreached.resize(most_unreached);
+    unreached.back() = fmt::format("and {} more", count - most_unreached + 1);
+  }
+  add_once("Unreached", join(unreached, "\n"));
   for (const std::string& note : comparison.notes) add_once("Note", note);
   return facts;
 }

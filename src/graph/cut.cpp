@@ -205,15 +205,17 @@ Model resized(const Model& model, const Tensors& inputs) {
 
 std::string fed_name(const std::string& tensor) { return "twinrun.fed." + tensor; }
 
-Model isolated(const Model& model, const NodeSet& nodes, const Tensors& fed) {
+Model isolated(const Model& model, const NodeSet& nodes, const Tensors& fed, const std::vector<std::string>& exposed) {
   const std::vector<std::string> fed_names = names_of(fed);
   const Names names(fed_names.begin(), fed_names.end());
   std::vector<Port> inputs;
   for (const auto& [name, tensor] : fed) inputs.push_back(port_of({fed_name(name), tensor}));
+  Names wanted = names;
+  wanted.insert(exposed.begin(), exposed.end());
   std::vector<Port> outputs;
   for (const size_t index : nodes) {
     for (const std::string& output : model.nodes()[index].outputs) {
-      if (names.contains(output)) outputs.push_back({.name = output, .dtype = model.port(output).dtype});
+      if (wanted.contains(output)) outputs.push_back({.name = output, .dtype = model.port(output).dtype});
     }
   }
   Storage part = cut_storage(model, boundary(model, nodes).nodes, inputs, outputs);

@@ -40,8 +40,10 @@ std::optional<Model> inlined(const Model& model);
 Model resized(const Model& model, const Tensors& inputs);
 
 // A model in which the nodes run independently of one another. Wherever one reads a tensor in `fed`, it reads a new
-// input named fed_name(tensor) instead, so that errors do not propagate from node to node.
-Model isolated(const Model& model, const NodeSet& nodes, const Tensors& fed);
+// input named fed_name(tensor) instead, so that errors do not propagate from node to node. Its outputs are the
+// tensors in `fed` and in `exposed`, as the nodes compute them.
+Model isolated(const Model& model, const NodeSet& nodes, const Tensors& fed,
+               const std::vector<std::string>& exposed = {});
 std::string fed_name(const std::string& tensor);
 
 }  // namespace twinrun::graph

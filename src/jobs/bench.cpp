@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "comparison/conclusion.h"
 #include "core/fail.h"
 #include "core/progress.h"
 #include "core/text.h"
@@ -60,8 +61,11 @@ void check_agreement(LoadedCandidate& loaded, const LoadedCandidate& first, cons
                        .criteria = {.precision = options.precision},
                        .settings = options.settings};
   asked.settings.progress = {};
+  // Seeded samples arrive there as if they were real ones, and would be taken to show that a range is too small.
+  asked.quick = options.config.empty() && options.inputs.paths.empty() && options.inputs.samples.empty();
   const Comparison comparison = compare(asked).comparisons.front();
   loaded.entry.agreement = comparison.verdict;
+  for (const std::string& caveat : caveats_of(comparison)) result.notes.push_back(loaded.entry.name + ": " + caveat);
   if (comparison.error) record_bench_failure(*comparison.error, loaded.entry.name, result);
   if (comparison.verdict != Verdict::match) loaded.entry.disagreement = disagreement_of(comparison, first.entry.name);
   result.verdict = std::max(result.verdict.value_or(Verdict::match), comparison.verdict);

@@ -69,6 +69,7 @@ CompareResult diff(const DiffOptions& options) {
                     to_string(comparison.checks.front().precision)));
   }
   conclude(comparison, scope, precisions, capabilities, options.criteria, order.size());
+  if (comparison.verdict == Verdict::match) comparison.resolution = checks.back().first.resolution();
   const CheckAccumulator& most_precise_failure =
       (checks.back().first.failed_samples().empty() ? checks.front() : checks.back()).first;
   explain_saved(comparison, most_precise_failure, [&](const FailedSample& each, Precision precision) {

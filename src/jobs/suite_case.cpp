@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "comparison/conclusion.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "data/binding.h"
@@ -117,6 +118,7 @@ class CaseRunner {
     lines.push_back(found.headline);
     if (found.location && found.verdict == Verdict::mismatch && found.culprits.empty())
       lines.push_back(found.location->reason);
+    std::ranges::copy(caveats_of(found), std::back_inserter(lines));
     tested_.culprits = found.culprits;
     end_with(found.verdict, lines);
   }

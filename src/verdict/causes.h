@@ -24,6 +24,8 @@ enum class CauseKind {
   optimizer,
   train_mode,
   frozen_shape,
+  int8_saturation,
+  lossy,
   xy_swapped,
   length_width_swapped,
   scale_offset,

@@ -152,6 +152,21 @@ Judgement judge(const NamedTensor& reference, const Tensor& test, Noise& noise, 
   return judgement;
 }
 
+std::optional<double> resolution_of(const NamedTensor& reference, Noise& noise, const MatchRule& rule) {
+  const Tensor& expected = reference.tensor;
+  const double norm = std::sqrt(statistics(expected, expected).reference_squares);
+  if (!is_float(expected.dtype()) || !(norm > 0)) return std::nullopt;
+  if (const auto tolerance = rule.tolerance_for(reference.name)) {
+    if (!tolerance->atol && !tolerance->rtol) return std::nullopt;
+    return tolerance->rtol.value_or(0) +
+           tolerance->atol.value_or(0) * std::sqrt(static_cast<double>(expected.size())) / norm;
+  }
+  noise.add_runs_up_to(1);
+  const ErrorProfile allowed = noise.of(reference.name, expected);
+  if (allowed.bands.empty()) return std::nullopt;
+  return std::min(rule.limit() * allowed.bands.back().l2 / norm, policy::ruinous_relative_error);
+}
+
 double worst_ratio(const Tensors& reference, const Tensors& test, Noise& noise, const MatchRule& rule, int noise_runs) {
   double worst = 0;
   for (const NamedTensor& expected : reference)

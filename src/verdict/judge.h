@@ -54,6 +54,10 @@ struct Judgement {
 Judgement judge(const NamedTensor& reference, const Tensor& test, Noise& noise, const MatchRule& rule,
                 int noise_runs = policy::most_noise_runs);
 
+// The relative error, in L2, from which on a fault in this float output would fail. It is an estimate, since a fault
+// near the limit gets more perturbed runs. Gives nothing where no size fails, as with a minimum cosine alone.
+std::optional<double> resolution_of(const NamedTensor& reference, Noise& noise, const MatchRule& rule);
+
 // The largest ratio among the reference's tensors. `test` has tensors of the same names.
 double worst_ratio(const Tensors& reference, const Tensors& test, Noise& noise, const MatchRule& rule,
                    int noise_runs = policy::most_noise_runs);

@@ -128,7 +128,11 @@ OutputResult OutputAccumulator::finish() const {
                                    result.worst_sample);
   } else if (const auto ruinous = ruinous_error(); ruinous && precision_ > Precision::fp32) {
     result.verdict = Verdict::mismatch;
-    result.reason = fmt::format("{} rounding alone wrecks it: {}", to_string(precision_), *ruinous);
+    result.reason = nodes_verdict_ == Verdict::match
+                        ? fmt::format("{} rounding alone wrecks it: {}", to_string(precision_), *ruinous)
+                    : nodes_verdict_ ? *ruinous
+                                     : fmt::format("{}, which {} rounding or a fault may have caused", *ruinous,
+                                                   to_string(precision_));
   } else if (is_doubtful()) {
     result.verdict = Verdict::inconclusive;
     result.reason = fmt::format(
@@ -151,11 +155,18 @@ std::vector<std::string> OutputAccumulator::notes() const {
     notes.push_back(fmt::format("Output '{}' is {} on the reference and {} on the test side.", result_.name,
                                 to_string(result_.dtype), to_string(test_dtype_)));
   }
-  if (!has_failed() && !is_doubtful() && !is_negligible() && bound_ != Bound::tolerance &&
-      total_.relative_l2() > policy::notable_relative_error) {
-    notes.push_back(fmt::format(
-        "Output '{}' is off by {} of its size. {} rounding explains that much, and would hide a fault as large.",
-        result_.name, percent_text(total_.relative_l2()), to_string(precision_)));
+  const double scale = std::sqrt(total_.test_squares / total_.reference_squares);
+  if (bound_ == Bound::tolerance && !has_failed() && std::max(scale, 1 / scale) > policy::notable_scale_factor) {
+    notes.push_back(
+        fmt::format("Output '{}' is {:.3g} times the size of the reference's, which the given tolerance lets pass.",
+                    result_.name, scale));
+  }
+  if (!has_failed() && !is_doubtful() && !is_negligible() && nodes_verdict_ != Verdict::mismatch &&
+      bound_ != Bound::tolerance && total_.relative_l2() > policy::notable_relative_error) {
+    notes.push_back(
+        fmt::format("Output '{}' is off by {} of its size. {} rounding explains that much{}.", result_.name,
+                    percent_text(total_.relative_l2()), to_string(precision_),
+                    nodes_verdict_ ? "; `twinrun eval` says what that costs" : ", and would hide a fault as large"));
   }
   if (total_.nonfinite_equal > 0) {
     notes.push_back(fmt::format("Output '{}' has NaN or infinity in {}, the same on both sides.", result_.name,

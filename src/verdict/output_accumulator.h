@@ -19,6 +19,10 @@ class OutputAccumulator {
   // Whether the output differs, and the noise is too large to tell if that is a fault.
   bool is_doubtful() const;
   bool has_failed() const { return result_.failed_samples > 0; }
+  // Whether every sample passed, and the error is still so large that the output is useless.
+  bool is_ruined() const { return !has_failed() && precision_ > Precision::fp32 && ruinous_error(); }
+  // Says whether the nodes were found sound, which alone allows an error to be laid on rounding.
+  void set_nodes_verdict(std::optional<Verdict> verdict) { nodes_verdict_ = verdict; }
   Bound bound() const { return bound_; }
   OutputResult finish() const;
   // What a reader should know, although it does not decide the verdict.
@@ -35,6 +39,7 @@ class OutputAccumulator {
   OutputResult result_;
   Bound bound_ = Bound::none;
   std::optional<std::string> damage_;
+  std::optional<Verdict> nodes_verdict_;
   bool doubtful_ = false;
   Statistics total_;
   double worst_ratio_ = -1;

@@ -68,6 +68,8 @@ inline constexpr double chaotic_noise_in_roundings = 64;
 inline constexpr double ruinous_relative_error = 0.3;
 // Above this relative error a match gets a note, because a fault of that size would have been hidden.
 inline constexpr double notable_relative_error = 0.05;
+// An output that passes a tolerance gets a note if its norm is off by more than this factor, which a cosine cannot see.
+inline constexpr double notable_scale_factor = 1.5;
 // Scores that are all below this lie far down the tail of a sigmoid. Their relative error is large, and no decision
 // rests on them.
 inline constexpr double negligible_score = 1e-3;
@@ -83,6 +85,68 @@ inline constexpr size_t fewest_scores_in_channel = 8;
 inline constexpr double lowest_top_score = 0.1;
 // Above this relative error in those channels the output is useless.
 inline constexpr double ruinous_score_error = 0.5;
+
+// ---- The check `nodes` ----
+// benchmarks/planted_faults.py measures what these catch, and how near sound conversions come to them.
+
+// The largest ratio of a float step's error to its own noise that is sound, in L2. Sound steps are at about 1.
+inline constexpr double float_step_limit = 5;
+// The same for a step that quantizes. Its noise moves values by up to a whole step, and rounding moves them by half a
+// step at most, so sound steps are at about 0.5.
+inline constexpr double quantized_step_limit = 1.5;
+// The largest error of one element is held against the largest movement too, so that one wrong channel is not diluted.
+// A maximum varies more than a norm does, so it is allowed this many times more.
+inline constexpr double step_peak_allowance = 2;
+// The noise of a step is the largest in up to this many perturbed runs.
+inline constexpr int most_step_noise_runs = 6;
+// Quantizers also change a layer on purpose, as in bias correction, and some changes cannot reach an output. So a step
+// that is off is a fault only if it alone gives an output at least the first share of that output's whole error. And
+// either all such steps together give the second share, or its ratio is that many times its limit.
+inline constexpr double least_fault_share = 0.1;
+inline constexpr double main_fault_share = 0.5;
+inline constexpr double gross_step_error_in_limits = 4;
+// No fault causes more than this many times the whole error. Such a step was given the wrong tensor as its input, which
+// a fault just before it can bring about.
+inline constexpr double impossible_fault_share = 3;
+// An output that fails is laid on the conversion's rounding only if the runtime adds little to that: its error may be
+// this many times that of the test model on a trusted runtime.
+inline constexpr double lossy_error_margin = 1.25;
+// Measuring what a step does to the outputs costs a run of the model, so it is done for this many at most.
+inline constexpr size_t most_measured_steps = 24;
+// Quantizers clip rare large values on purpose. A range is too small if it clips more than this share of the values
+// that are not zero, and that costs more than the second share of their norm.
+inline constexpr double most_clipped_share = 0.05;
+inline constexpr double most_clipped_error = 0.1;
+// An infinity in fp16 is a fault if it moves an output by more than this, which is several roundings.
+inline constexpr double least_overflow_effect = 0.005;
+// A step with more layers than this has too much noise to be judged alone.
+inline constexpr size_t most_layers_in_step = 4;
+// If at least this many layers differ from the original's, and more than that share of all, the weights are other ones.
+inline constexpr size_t fewest_retrained_layers = 4;
+inline constexpr double retrained_layer_share = 0.5;
+// A layer that undoes the rescaling of another is looked for this many nodes after it.
+inline constexpr size_t farthest_undoing_step = 16;
+// A tensor's counterpart is looked for among this many tensors, by that many of their elements.
+inline constexpr size_t counterpart_search_width = 200;
+inline constexpr size_t counterpart_sample_size = 4096;
+// A candidate is no counterpart beyond this distance, where unrelated tensors have 1. One that the graphs do not
+// suggest counts as that much further away.
+inline constexpr double farthest_counterpart = 0.5;
+inline constexpr double other_step_penalty = 1.5;
+// Counterparts are chosen again from the steps' own results, up to this many times in all.
+inline constexpr int most_alignment_rounds = 4;
+// A wrong scale or bias is named only if correcting it leaves at most this multiple of the noise, and that many times
+// less than the error. Each channel needs a few values for such a fit to prove anything.
+inline constexpr double symptom_fit_in_noise = 1.5;
+inline constexpr double symptom_fit_factor = 4;
+inline constexpr size_t fewest_values_in_channel = 8;
+
+// ---- The check `other_inputs` ----
+
+// A mask is padded over this fraction of its length.
+inline constexpr size_t padded_fraction_divisor = 4;
+// Seeded values are of size 1, and a Clip is usually at 6. This factor takes even a small layer's results beyond that.
+inline constexpr double large_input_factor = 16;
 
 // ---- When a cause is proved ----
 

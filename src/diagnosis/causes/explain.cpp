@@ -126,7 +126,17 @@ void explain(ComparisonRun& run, const Samples& samples, const CompareOptions& o
   CheckRun* failed = run.most_isolating_failure();
   const std::vector<ProvedCause> causes = failed != nullptr ? find_causes(run.comparison, *failed, samples, options)
                                                             : CauseSearch(run.comparison, {}).finish();
-  for (const ProvedCause& cause : causes) run.add_cause(cause);
+  // Turning the optimiser off also avoids the integer kernels that saturate, but the optimiser is not at fault then.
+  const bool saturates = std::ranges::count(run.nodes.causes, CauseKind::int8_saturation, &ProvedCause::kind) > 0;
+  for (const ProvedCause& cause : causes) {
+    if (!saturates || cause.kind != CauseKind::optimizer) run.add_cause(cause);
+  }
+  for (const ProvedCause& cause : run.nodes.causes) {
+    // `lossy` says that nothing else is wrong.
+    const bool is_new =
+        cause.kind == CauseKind::lossy ? causes.empty() : std::ranges::count(run.cause_kinds, cause.kind) == 0;
+    if (is_new) run.add_cause(cause);
+  }
 }
 
 void explain_saved(Comparison& comparison, const CheckAccumulator& accumulator, const NoiseAt& noise_at) {

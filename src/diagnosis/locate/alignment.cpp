@@ -4,7 +4,8 @@
 
 #include "core/arrays.h"
 #include "diagnosis/locate/replay.h"
-#include "diagnosis/locate/tensor_recorder.h"
+#include "execution/partial_run.h"
+#include "execution/tensor_recorder.h"
 #include "graph/operators.h"
 #include "verdict/policy.h"
 

@@ -9,6 +9,7 @@
 #include "diagnosis/locate/calls.h"
 #include "diagnosis/locate/export_search.h"
 #include "diagnosis/locate/neighbours.h"
+#include "diagnosis/locate/node_faults.h"
 #include "diagnosis/locate/runtime_search.h"
 #include "diagnosis/locate/third_opinion.h"
 #include "verdict/causes.h"
@@ -30,7 +31,6 @@ std::optional<std::string_view> whole_model_cause(const ComparisonRun& run) {
 Findings inconclusive(const std::string& why) { return {LocationAnswer::inconclusive, "Inconclusive: " + why}; }
 
 // Searches for the nodes that the test side's runtime gets wrong, and asks for a third opinion on them.
-
 Findings search_runtime(const ComparisonRun& run, const CheckRun& check_run, const Settings& settings) {
   const ModelOnBackend& test = check_run.test->side();
   if (!test.can_cut()) {
@@ -68,6 +68,8 @@ Findings search(ComparisonRun& run, const Settings& settings) {
   const auto loses_boxes = [](const Check& check) { return check.boxes && check.boxes->verdict == Verdict::mismatch; };
   if (isolating == nullptr && std::ranges::any_of(run.comparison.checks, loses_boxes))
     return inconclusive("only the boxes differ, and nodes are judged element by element. Run locate without --boxes.");
+  if (std::ranges::count(run.cause_kinds, CauseKind::lossy) > 0)
+    return {LocationAnswer::none, "No node is blamed: each is right within its own rounding."};
   if (isolating == nullptr) return inconclusive("no sample differs by more than rounding explains, so no node does.");
   const bool two_graphs =
       !run.precisions.same_model && isolating->reference->side().can_cut() && isolating->test->side().graph;
@@ -83,7 +85,8 @@ Findings search(ComparisonRun& run, const Settings& settings) {
   }
 
   const CheckRun* runtime = nullptr;
-  for (const CheckKind kind : {CheckKind::other_shapes, CheckKind::as_configured, CheckKind::full_precision}) {
+  for (const CheckKind kind : {CheckKind::other_shapes, CheckKind::other_inputs, CheckKind::own_precision,
+                               CheckKind::as_configured, CheckKind::full_precision}) {
     if (const CheckRun* check_run = run.find_check(kind);
         check_run != nullptr && !check_run->accumulator.failed_samples().empty())
       runtime = check_run;
@@ -121,7 +124,8 @@ void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& setti
   }
   Findings findings;
   try {
-    findings = search(run, settings);
+    findings =
+        run.nodes.faults.empty() || whole_model_cause(run) ? search(run, settings) : findings_of(run.nodes, settings);
   } catch (const Error& error) {
     findings = inconclusive(fmt::format("the model could not be taken apart: {}", error.what()));
   }

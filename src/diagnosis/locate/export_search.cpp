@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "diagnosis/locate/alignment.h"
 #include "diagnosis/locate/blame.h"
+#include "execution/partial_run.h"
 #include "graph/describe.h"
 #include "graph/operators.h"
 #include "verdict/policy.h"

@@ -12,7 +12,7 @@
 #include "diagnosis/locate/alignment.h"
 #include "diagnosis/locate/calls.h"
 #include "diagnosis/locate/layer_status.h"
-#include "diagnosis/locate/tensor_recorder.h"
+#include "execution/tensor_recorder.h"
 #include "graph/describe.h"
 #include "verdict/policy.h"
 
@@ -250,12 +250,28 @@ void add_layers(ComparisonRun& run, const Samples& samples, const Settings& sett
   }
 }
 
+// Below fp32 the noise of the whole network hides what a layer does, so the check of the nodes has the last word.
+void add_own_errors(const NodesCheck& nodes, std::vector<Layer>& layers) {
+  std::map<std::string, double> ratios;
+  for (const GraphStep& step : nodes.steps) ratios[step.tensor] = std::max(ratios[step.tensor], step.ratio());
+  for (Layer& layer : layers) {
+    const auto is_here = [&](const NodeFault& fault) { return fault.step.tensor == layer.tensor; };
+    if (const auto fault = std::ranges::find_if(nodes.faults, is_here); fault != nodes.faults.end()) {
+      layer.status = to_string(LayerStatus::made);
+      layer.own_noise_ratio = fault->step.ratio();
+    } else if (!layer.own_noise_ratio && ratios.contains(layer.tensor)) {
+      layer.own_noise_ratio = ratios.at(layer.tensor);
+    }
+  }
+}
+
 }  // namespace
 
 void compare_layers(ComparisonRun& run, const Samples& samples, const Settings& settings) {
   if (run.check_runs.empty() || run.comparison.error) return;
   try {
     add_layers(run, samples, settings);
+    add_own_errors(run.nodes, run.comparison.layers);
   } catch (const Error& error) {
     run.comparison.notes.push_back(fmt::format("The layers could not be compared: {}", error.what()));
   }

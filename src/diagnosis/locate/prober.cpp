@@ -6,7 +6,8 @@
 #include "comparison/check_run.h"
 #include "core/arrays.h"
 #include "core/progress.h"
-#include "diagnosis/locate/tensor_recorder.h"
+#include "execution/partial_run.h"
+#include "execution/tensor_recorder.h"
 #include "graph/facts.h"
 #include "verdict/policy.h"
 

@@ -1,4 +1,4 @@
-#include "diagnosis/locate/tensor_recorder.h"
+#include "execution/tensor_recorder.h"
 
 #include "data/binding.h"
 #include "graph/cut.h"

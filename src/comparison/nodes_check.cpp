@@ -1,0 +1,276 @@
+#include "comparison/nodes_check.h"
+
+#include <algorithm>
+#include <future>
+
+#include <fmt/format.h>
+
+#include "core/arrays.h"
+#include "core/progress.h"
+#include "core/text.h"
+#include "data/provenance.h"
+#include "graph/facts.h"
+#include "graph/weight_variants.h"
+
+namespace twinrun {
+namespace {
+
+// Without VNNI, x86 kernels add two products of uint8 and int8 in 16 bits, where large ones saturate.
+bool cpu_may_saturate() {
+  const std::string cpu = this_machine().cpu;
+  return cpu.find("avx2") != cpu.npos && cpu.find("vnni") == cpu.npos;
+}
+
+// The reference's own back end, if that runs a graph as it is written and can measure its noise.
+ModelOnBackend on_trusted_runtime(const ModelOnBackend& reference, const ModelOnBackend& side,
+                                  const Settings& settings) {
+  const Capabilities capabilities = reference.backend->capabilities();
+  const bool is_trusted = capabilities.follows_graph && capabilities.perturbation == Perturbation::graph_operator;
+  return is_trusted ? reference.with_model_of(side) : on_plain_runtime(side, settings);
+}
+
+// A quantized model may keep its other layers in fp16, so float steps are allowed at least that.
+Precision float_precision_of(const Precisions& precisions) {
+  Precision coarsest = Precision::fp16;
+  for (const OwnPrecision& own : {precisions.reference, precisions.test})
+    coarsest = std::max({coarsest, own.floats, own.weights == Precision::int8 ? coarsest : own.weights});
+  return coarsest;
+}
+
+std::string reason_of(const Error& error) {
+  constexpr size_t most_bytes = 300;
+  return first_line(error.what(), most_bytes);
+}
+
+class NodesChecker {
+ public:
+  NodesChecker(const CheckRun& check_run, const Precisions& precisions, const Samples& samples,
+               const Settings& settings)
+      : check_run_(check_run),
+        rule_(check_run.accumulator.rule()),
+        precisions_(precisions),
+        sample_(samples.at(check_run.accumulator.worst_index())),
+        is_seeded_(samples.seeded),
+        settings_(settings),
+        result_{.reference = check_run.reference->side(), .test = check_run.test->side()} {}
+
+  NodesCheck run() {
+    result_.precision = float_precision_of(precisions_);
+    result_.trusted = on_trusted_runtime(result_.reference, result_.test, settings_);
+    // Otherwise this CPU's fault would be laid on the file.
+    if (cpu_may_saturate())
+      result_.trusted = result_.trusted.with(graph::with_unsigned_weights(result_.test.onnx(), false));
+    const bool converts = !precisions_.same_model && has_float_original();
+    auto original = std::async(converts ? std::launch::async : std::launch::deferred, [&] {
+      return record_trace(on_trusted_runtime(result_.reference, result_.reference, settings_), sample_.tensors);
+    });
+    const Trace trace = record_trace(result_.trusted, sample_.tensors);
+    add_overflows(trace);
+    const double conversion_error = converts ? add_conversion(original.get(), trace) : 0;
+    // A runtime that cannot run the steps must not cost what is known of the conversion.
+    try {
+      add_kernels(trace, conversion_error);
+    } catch (const Error& error) {
+      is_judged_ = is_judged_ && !precisions_.same_model;
+      result_.notes.push_back("The test side's kernels could not be checked one by one: " + reason_of(error));
+    }
+    conclude();
+    return std::move(result_);
+  }
+
+ private:
+  const graph::Model& model() const { return result_.test.onnx(); }
+  const std::string& node_of(const GraphStep& step) const { return model().nodes()[step.nodes.back()].name; }
+
+  bool has_float_original() {
+    const OwnPrecision& own = precisions_.reference;
+    if (result_.reference.graph && !own.quantized && own.weights != Precision::int8) return true;
+    is_judged_ = false;
+    result_.notes.emplace_back(
+        "The conversion was judged by the outputs alone, which hide many faults below fp32. Checking its nodes needs a "
+        "float ONNX model as the reference.");
+    return false;
+  }
+
+  std::vector<Pair> output_pairs() const {
+    return pair_outputs(names_of(result_.reference.onnx().outputs()), names_of(model().outputs()), rule_.criteria)
+        .pairs;
+  }
+
+  // The test model's outputs that the user has not left out.
+  std::vector<std::string> judged_outputs() const {
+    std::vector<std::string> names = names_of(model().outputs());
+    const std::vector<Pair>& pairs = check_run_.accumulator.pairing().pairs;
+    std::vector<std::string> paired = names;
+    std::erase_if(paired, [&](const std::string& name) { return std::ranges::count(pairs, name, &Pair::test) == 0; });
+    return paired.empty() ? names : paired;
+  }
+
+  void add(NodeFindings findings) {
+    std::ranges::move(findings.faults, std::back_inserter(result_.faults));
+    std::ranges::move(findings.notes, std::back_inserter(result_.notes));
+    for (const GraphStep& step : findings.steps)
+      result_.steps.push_back({.tensor = step.tensor,
+                               .nodes = step.nodes,
+                               .is_quantized = step.is_quantized,
+                               .size = step.size,
+                               .error = step.error,
+                               .noise = step.noise,
+                               .peak_error = step.peak_error,
+                               .peak_noise = step.peak_noise});
+    is_judged_ = is_judged_ && findings.is_judged;
+  }
+
+  void add_overflows(const Trace& trace) {
+    std::vector<NodeFault> faults = find_hidden_overflows(trace, judged_outputs());
+    if (faults.empty()) return;
+    const std::string& node = node_of(faults.front().step);
+    result_.causes.push_back(
+        {CauseKind::overflow,
+         fmt::format("at {}, {}. A CPU runtime keeps them in fp32 between nodes, but a GPU does not", node,
+                     faults.front().detail),
+         fmt::format("Keep {} and the nodes that read its result in fp32, or scale its input down.", node),
+         {},
+         node});
+    add({.faults = std::move(faults)});
+  }
+
+  // Whether the outputs mismatch, and by no more than the test model does on the trusted runtime.
+  bool fails_by_conversion(double conversion_error) const {
+    const std::vector<FailedSample>& failures = check_run_.accumulator.failed_samples();
+    if (failures.empty()) return check_run_.accumulator.is_ruined();
+    return std::ranges::all_of(failures.front().failed, [&](const std::string& name) {
+      const Tensor& expected = at(failures.front().reference, name);
+      const Tensor& got = at(failures.front().test, name);
+      return std::isfinite(failures.front().ratio) && !rule_.tolerance_for(name) &&
+             statistics(expected, got).relative_l2() <= policy::lossy_error_margin * conversion_error;
+    });
+  }
+
+  // Returns the largest relative error that the conversion gives an output.
+  double add_conversion(const Trace& original, const Trace& trace) {
+    const std::vector<Pair> pairs = output_pairs();
+    NodeFindings findings = check_conversion(original, trace, pairs, result_.precision, !is_seeded_, settings_);
+    std::vector<std::string> outputs;
+    double error = 0;
+    for (const Pair& pair : pairs) {
+      outputs.push_back(pair.reference);
+      if (original.at(pair.reference).shape() == trace.at(pair.test).shape())
+        error = std::max(error, statistics(original.at(pair.reference), trace.at(pair.test)).relative_l2());
+    }
+    if (findings.is_complete && std::ranges::none_of(findings.steps, &GraphStep::fails) && fails_by_conversion(error))
+      costliest_ = costliest_steps(original, findings.steps, outputs);
+    add(std::move(findings));
+    return error;
+  }
+
+  void add_kernels(const Trace& trace, double conversion_error) {
+    if (!result_.test.can_cut()) {
+      is_judged_ = is_judged_ && !precisions_.same_model;
+      result_.notes.emplace_back(
+          "The test side cannot run parts of a model, so its kernels were not checked one by one.");
+      return;
+    }
+    const Tensors given = check_run_.test->run(sample_.tensors);
+    Tensors outputs;
+    bool differs = false;
+    for (const std::string& name : judged_outputs()) {
+      // A program may leave its outputs unnamed, and then gives them in the model's order.
+      const auto place =
+          static_cast<size_t>(std::ranges::find(model().outputs(), name, &Port::name) - model().outputs().begin());
+      const Tensor* value = find(given, name) != nullptr ? find(given, name)
+                            : place < given.size()       ? &given[place].tensor
+                                                         : nullptr;
+      if (value == nullptr) continue;
+      outputs.push_back({name, *value});
+      differs = differs || !identical(*value, trace.at(name));
+    }
+    if (!differs) return;
+    const Precision precision = std::max(result_.precision, rule_.precision);
+    const auto check_on = [&](const ModelOnBackend& runtime) {
+      return check_kernels(trace, runtime, outputs, conversion_error, precision, settings_);
+    };
+    NodeFindings findings = check_on(result_.test);
+    if (!findings.faults.empty() && precisions_.test.quantized && cpu_may_saturate() &&
+        check_on(result_.test.with(graph::with_unsigned_weights(model(), true))).faults.empty()) {
+      result_.causes.push_back({CauseKind::int8_saturation,
+                                "this CPU has no VNNI, so sums of uint8 times int8 saturate at 16 bits: with the same "
+                                "weights stored as uint8, "
+                                "every node is right",
+                                "Quantize with 7-bit weights (reduce_range, or twinrun quantize --weight-bits 7) or "
+                                "with uint8 weights, or run "
+                                "on a CPU with VNNI.",
+                                {},
+                                node_of(findings.faults.front().step)});
+    }
+    add(std::move(findings));
+  }
+
+  void conclude() {
+    constexpr size_t most_lines = 3;
+    Check& check =
+        result_.check.emplace(Check{.name = to_string(CheckKind::nodes), .precision = rule_.shown_precision()});
+    std::vector<std::string> lines;
+    for (const NodeFault& fault : result_.faults) {
+      if (lines.size() < most_lines) lines.push_back(fmt::format("{}: {}", node_of(fault.step), fault.detail));
+    }
+    if (result_.faults.size() > most_lines)
+      lines.push_back(fmt::format("and {} more", result_.faults.size() - most_lines));
+    if (!lines.empty()) {
+      check.verdict = Verdict::mismatch;
+      check.reason = join(lines, "\n");
+      return;
+    }
+    const auto sound = static_cast<size_t>(std::ranges::count_if(result_.steps, std::not_fn(&GraphStep::fails)));
+    check.reason = result_.steps.empty()
+                       ? fmt::format("On {} the runtime gives exactly what the graph says.", sample_.name)
+                       : fmt::format("On {}, {} of {} are within their own rounding.", sample_.name, sound,
+                                     counted(result_.steps.size(), "step"));
+    if (!is_judged_) result_.check.reset();
+    if (costliest_.empty()) return;
+    result_.causes.push_back(
+        {CauseKind::lossy,
+         "every node is right within its own rounding and range, and their errors add up. These tensors cost the "
+         "outputs "
+         "most: " +
+             costliest_,
+         "Keep them in a finer type, or give values of different sizes a tensor and a range each. twinrun quantize "
+         "--max-drop finds the layers to keep."});
+  }
+
+  const CheckRun& check_run_;
+  const MatchRule& rule_;
+  const Precisions& precisions_;
+  Sample sample_;
+  bool is_seeded_;
+  const Settings& settings_;
+  NodesCheck result_;
+  bool is_judged_ = true;  // If not, too little was checked to call the nodes sound.
+  std::string costliest_;
+};
+
+}  // namespace
+
+NodesCheck check_nodes(const CheckRun& check_run, const Precisions& precisions, const Samples& samples,
+                       const Settings& settings) {
+  const MatchRule& rule = check_run.accumulator.rule();
+  // A tolerance for the whole model replaces all that rounding is used for.
+  if (rule.shown_precision() <= Precision::fp32 || rule.tolerance_for("") || check_run.error ||
+      check_run.accumulator.is_empty())
+    return {};
+  const auto unchecked = [](const std::string& why) {
+    return NodesCheck{
+        .notes = {"The nodes could not be checked, and the outputs alone hide many faults below fp32: " + why}};
+  };
+  const auto& model = check_run.test->side().graph;
+  if (!model) return unchecked("the test model is not ONNX.");
+  if (graph::has_randomness(*model)) return unchecked("the model draws random numbers.");
+  report_progress(settings.progress, "Checking the nodes");
+  try {
+    return NodesChecker(check_run, precisions, samples, settings).run();
+  } catch (const Error& error) {
+    return unchecked(reason_of(error));
+  }
+}
+
+}  // namespace twinrun

@@ -1,0 +1,28 @@
+// Decides whether a comparison needs the check `nodes`, makes it, and turns what it finds into a Check and causes.
+#pragma once
+
+#include "comparison/check_run.h"
+#include "comparison/conclusion.h"
+#include "nodes/faults.h"
+#include "verdict/causes.h"
+
+namespace twinrun {
+
+struct NodesCheck {
+  std::optional<Check> check;  // Absent if it was not needed, or could not be made. A note then says why not.
+  std::vector<NodeFault> faults;
+  std::vector<GraphStep> steps;  // Without their tensors.
+  std::vector<ProvedCause> causes;
+  std::vector<std::string> notes;
+  // What locate needs to describe a fault, and to run it again.
+  ModelOnBackend reference;
+  ModelOnBackend trusted;  // The test model on a runtime that does not optimise.
+  ModelOnBackend test;
+  Precision precision = Precision::fp16;
+};
+
+// Uses the sample on which `check_run` did worst. Its runners must still be open.
+NodesCheck check_nodes(const CheckRun& check_run, const Precisions& precisions, const Samples& samples,
+                       const Settings& settings);
+
+}  // namespace twinrun

@@ -1,0 +1,347 @@
+#include "nodes/faults.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "execution/partial_run.h"
+#include "graph/quantized.h"
+#include "metrics/statistics.h"
+#include "nodes/rescaled_layers.h"
+#include "nodes/symptoms.h"
+#include "verdict/policy.h"
+
+namespace twinrun {
+namespace {
+
+// The relative error of each output. It is infinite for another shape, or for NaN on one side only.
+std::vector<double> output_errors(const Trace& reference, const Tensors& outputs) {
+  std::vector<double> errors;
+  for (const auto& [name, value] : outputs) {
+    const Tensor& expected = reference.at(name);
+    const bool is_comparable = expected.shape() == value.shape();
+    const Statistics found = is_comparable ? statistics(expected, value) : Statistics{.nonfinite_unequal = 1};
+    errors.push_back(found.nonfinite_unequal > 0 ? INFINITY : found.relative_l2());
+  }
+  return errors;
+}
+
+// The error of each output when one tensor of the trace's model gets another value, and all else stays right.
+std::vector<double> effects_of(const Trace& trace, const std::string& tensor, const Tensor& value,
+                               const std::vector<std::string>& outputs) {
+  try {
+    const Tensors changed =
+        run_from(trace.side(), {{tensor, astype(value, trace.at(tensor).dtype())}}, trace.values(), outputs);
+    Tensors in_order;
+    for (const std::string& name : outputs) in_order.push_back({name, at(changed, name)});
+    return output_errors(trace, in_order);
+  } catch (const Error&) {
+    return std::vector<double>(outputs.size(), INFINITY);  // The rest of the model cannot even take this value.
+  }
+}
+
+bool clips_much(const GraphStep& step) {
+  return step.clipped_share > policy::most_clipped_share && step.clipped_error > policy::most_clipped_error;
+}
+
+std::string size_text(const GraphStep& step, Precision precision) {
+  if (step.got.shape() != step.expected.shape())
+    return fmt::format("its result is {}, and the reference's is {}", shape_text(step.got.shape()),
+                       shape_text(step.expected.shape()));
+  if (std::isinf(step.error)) return "its result has NaN or infinity where the reference has none, or the reverse";
+  return fmt::format("its result is off by {}, which is {} x what its own {} explains",
+                     percent_text(step.error / step.size), ratio_text(step.ratio()),
+                     step.is_quantized ? "quantization" : fmt::format("{} rounding", to_string(precision)));
+}
+
+// Turns the steps that are off into faults, if what they do reaches the outputs.
+class FaultFinder {
+ public:
+  // `observed` are the test side's outputs, by the reference's names.
+  FaultFinder(const StepTask& task, const Counterparts& counterparts, const StepResults& results,
+              const Tensors& observed, double least_error = 0)
+      : task_(task),
+        counterparts_(counterparts),
+        results_(results),
+        outputs_(names_of(observed)),
+        whole_errors_(output_errors(task.reference, observed)) {
+    for (double& error : whole_errors_) error = std::max(error, least_error);
+  }
+
+  void add_wrong_steps(NodeFindings& findings) const {
+    const NodeFaultKind kind = task_.is_conversion ? NodeFaultKind::conversion : NodeFaultKind::kernel;
+    std::vector<NodeFault> suspects;
+    if (getenv("DBG"))
+      for (const GraphStep& s : results_.steps)
+        fmt::print(stderr, "STEP {} {} {:.2f} rel={:.4f} clip={:.3f},{:.3f} n={} l={} {} {} <- {}\n",
+                   task_.is_conversion ? "conv" : "kern", s.is_quantized ? "q" : "f", s.ratio(), s.error / s.size,
+                   s.clipped_share, s.clipped_error, s.nodes.size(), s.layers,
+                   task_.test.model().nodes()[s.nodes.back()].op, s.tensor, s.counterpart);  // DBG
+    double squares = 0;
+    for (const GraphStep* step : worst_steps(&GraphStep::fails, &GraphStep::ratio)) {
+      suspects.push_back(measure(kind, *step, task_.is_conversion ? step->got : step->result));
+      squares += std::pow(suspects.back().share, 2);
+    }
+    const bool has_possible = std::ranges::any_of(suspects, [](const NodeFault& suspect) {
+      return suspect.share >= policy::main_fault_share && suspect.share <= policy::impossible_fault_share;
+    });
+    for (NodeFault& suspect : suspects) {
+      const std::string symptom = symptom_of(task_.test.model(), suspect.step, task_.is_conversion);
+      suspect.has_symptom = !symptom.empty();
+      suspect.detail = size_text(suspect.step, task_.precision) + (symptom.empty() ? "" : ": " + symptom);
+      const bool is_gross = !(suspect.step.ratio() < policy::gross_step_error_in_limits * suspect.step.limit());
+      if (suspect.share < policy::least_fault_share || (has_possible && suspect.share > policy::impossible_fault_share))
+        continue;
+      if (is_gross || std::sqrt(squares) >= policy::main_fault_share) {
+        findings.faults.push_back(std::move(suspect));
+      } else {
+        note(findings, suspect,
+             "That is little beside the error of the whole model, so it does not decide the verdict.");
+      }
+    }
+  }
+
+  void add_clipping_steps(NodeFindings& findings, bool real_inputs) const {
+    const auto is_suspect = [](const GraphStep& step) { return clips_much(step) && !step.fails(); };
+    for (const GraphStep* step : worst_steps(is_suspect, &GraphStep::clipped_error)) {
+      NodeFault suspect = measure(NodeFaultKind::clipping, *step, step->expected);
+      const Tensor& values = task_.reference.at(step->counterpart);
+      suspect.has_symptom = true;
+      suspect.step.expected = values;
+      suspect.step.error = std::sqrt(statistics(values, step->got).error_squares);
+      suspect.detail =
+          fmt::format("its range clips {} of the values that are not zero, and the largest is {:.3g} where {:.3g} fits",
+                      percent_text(step->clipped_share), statistics(values, values).reference_peak(),
+                      statistics(step->expected, step->expected).reference_peak());
+      if (suspect.share < policy::main_fault_share) continue;
+      if (real_inputs) {
+        findings.faults.push_back(std::move(suspect));
+      } else {
+        note(findings, suspect, "Seeded inputs often leave a calibrated range. Give real ones with --inputs.");
+      }
+    }
+  }
+
+ private:
+  // Measuring an effect costs a run of the model, so only the worst few are taken.
+  std::vector<const GraphStep*> worst_steps(const std::function<bool(const GraphStep&)>& is_suspect,
+                                            const std::function<double(const GraphStep&)>& badness) const {
+    std::vector<const GraphStep*> found;
+    for (const GraphStep& step : results_.steps) {
+      if (is_suspect(step) && step.layers <= policy::most_layers_in_step) found.push_back(&step);
+    }
+    std::ranges::stable_sort(found, std::greater(), [&](const GraphStep* step) { return badness(*step); });
+    found.resize(std::min(found.size(), policy::most_measured_steps));
+    return found;
+  }
+
+  NodeFault measure(NodeFaultKind kind, const GraphStep& step, const Tensor& value) const {
+    NodeFault fault{.kind = kind, .step = step};
+    const std::vector<double> effects = effects_of(task_.reference, step.counterpart, value, outputs_);
+    for (size_t i = 0; i < effects.size(); ++i) {
+      fault.effect = std::max(fault.effect, effects[i]);
+      if (effects[i] > 0 && whole_errors_[i] > 0)
+        fault.share = std::max(fault.share, std::isinf(effects[i]) ? 1 : effects[i] / whole_errors_[i]);
+    }
+    if (getenv("DBG"))
+      fmt::print(stderr, "SUSPECT {} {} ratio={:.2f} effect={:.5f} share={:.2f}\n", int(kind), step.tensor,
+                 step.ratio(), fault.effect, fault.share);  // DBG
+    std::set<std::string> given;
+    for (const std::string& input : graph::boundary_between(task_.test.model(), fed_but(step), {step.tensor}).inputs) {
+      fault.inputs.push_back({input, at(results_.fed, input)});
+      if (counterparts_.contains(input)) given.insert(counterparts_.at(input));
+    }
+    if (!given.contains(step.counterpart))
+      fault.reference_nodes = nodes_behind(task_.reference.model(), step.counterpart,
+                                           [&](const std::string& read) { return given.contains(read); });
+    return fault;
+  }
+
+  std::vector<std::string> fed_but(const GraphStep& step) const {
+    std::vector<std::string> names = names_of(results_.fed);
+    std::erase(names, step.tensor);
+    return names;
+  }
+
+  void note(NodeFindings& findings, const NodeFault& suspect, std::string_view why) const {
+    findings.notes.push_back(
+        fmt::format("At {}, {}. {}", task_.test.model().nodes()[suspect.step.nodes.back()].name, suspect.detail, why));
+  }
+
+  const StepTask& task_;
+  const Counterparts& counterparts_;
+  const StepResults& results_;
+  std::vector<std::string> outputs_;
+  std::vector<double> whole_errors_;
+};
+
+size_t count_layers(const std::vector<GraphStep>& steps, const graph::Model& model,
+                    const std::function<bool(const GraphStep&)>& counts) {
+  std::set<size_t> layers;
+  for (const GraphStep& step : steps) {
+    if (counts(step))
+      std::ranges::copy_if(step.nodes, std::inserter(layers, layers.end()),
+                           [&](size_t node) { return graph::applies_weights(model, node); });
+  }
+  return layers.size();
+}
+
+void note_coverage(NodeFindings& findings, const graph::Model& model, const std::vector<GraphStep>& steps) {
+  const auto is_too_long = [](const GraphStep& step) { return step.layers > policy::most_layers_in_step; };
+  const size_t all = count_layers(steps, model, [](const GraphStep&) { return true; });
+  const size_t together = count_layers(steps, model, is_too_long);
+  const size_t differing =
+      count_layers(steps, model, [&](const GraphStep& step) { return step.fails() || is_too_long(step); });
+  const bool is_retrained = differing >= policy::fewest_retrained_layers &&
+                            static_cast<double>(differing) > policy::retrained_layer_share * static_cast<double>(all);
+  findings.is_judged = !is_retrained;
+  findings.is_complete = findings.is_complete && !is_retrained && together == 0;
+  if (is_retrained) {
+    findings.notes.push_back(
+        fmt::format("The nodes could not be checked: {} of the {} layers do not compute what the reference's do, as "
+                    "when the weights "
+                    "were retrained. Compare with the float model that has the same weights.",
+                    differing, all));
+  } else if (together > 0) {
+    findings.notes.push_back(fmt::format(
+        "{} of the {} layers could not be checked alone, as no tensor between them is also in the reference.", together,
+        all));
+  }
+}
+
+Counterparts paired_ports(const Trace& reference, const Trace& test, const std::vector<Pair>& outputs) {
+  Counterparts known;
+  const auto add = [&](const std::string& ours, const std::string& theirs) {
+    if (test.at(ours).shape() == reference.at(theirs).shape()) known[ours] = theirs;
+  };
+  const std::vector<std::string> ours = names_of(test.model().inputs());
+  const std::vector<std::string> theirs = names_of(reference.model().inputs());
+  for (size_t i = 0; i < ours.size(); ++i) {
+    if (std::ranges::count(theirs, ours[i]) > 0) {
+      add(ours[i], ours[i]);
+    } else if (ours.size() == theirs.size()) {
+      add(ours[i], theirs[i]);
+    }
+  }
+  for (const Pair& pair : outputs) {
+    if (test.is_real(pair.test) && is_float(reference.at(pair.reference).dtype())) add(pair.test, pair.reference);
+  }
+  return known;
+}
+
+// An integer output such as an ArgMax's seldom moves, so a fault's effect is measured on the scores behind it.
+Tensors observed_outputs(const Trace& test, const Counterparts& counterparts, const std::vector<std::string>& outputs) {
+  Tensors observed;
+  const auto is_judged = [&](const std::string& name) { return counterparts.contains(name) && test.is_real(name); };
+  const auto add = [&](const std::string& name) {
+    if (is_judged(name) && find(observed, counterparts.at(name)) == nullptr)
+      observed.push_back({counterparts.at(name), test.as_real(name, test.at(name))});
+  };
+  for (const std::string& output : outputs) {
+    add(output);
+    if (is_judged(output)) continue;
+    for (const size_t node : nodes_behind(test.model(), output, is_judged))
+      std::ranges::for_each(test.model().nodes()[node].reads, add);
+  }
+  return observed;
+}
+
+void sort_by_effect(std::vector<NodeFault>& faults) {
+  std::ranges::stable_sort(faults, std::greater(), &NodeFault::share);
+}
+
+}  // namespace
+
+NodeFindings check_conversion(const Trace& reference, const Trace& test, const std::vector<Pair>& outputs,
+                              Precision precision, bool real_inputs, const Settings& settings) {
+  const StepTask task{reference, test, test.side(), precision, true, settings};
+  const Counterparts known = paired_ports(reference, test, outputs);
+  Counterparts counterparts = find_counterparts(reference, test, known);
+  StepResults results = run_steps(task, counterparts);
+  // The error of earlier layers can make the wrong tensor look closest. The steps' own results are free of it.
+  const auto is_doubtful = [](const GraphStep& step) { return step.fails() || step.layers > 1; };
+  for (int round = 1; round < policy::most_alignment_rounds && std::ranges::any_of(results.steps, is_doubtful);
+       ++round) {
+    Tensors values = results.fed;
+    std::ranges::copy(results.values, std::back_inserter(values));
+    Counterparts better = find_counterparts(reference, Trace(test.side(), values), known);
+    if (better == counterparts) break;
+    counterparts = std::move(better);
+    results = run_steps(task, counterparts);
+  }
+  merge_rescaled_layers(task, counterparts, results);
+
+  NodeFindings findings{.is_complete = !results.skipped_any};
+  note_coverage(findings, test.model(), results.steps);
+  if (findings.is_judged) {
+    std::vector<std::string> names;
+    for (const Pair& pair : outputs) names.push_back(pair.test);
+    const FaultFinder finder(task, counterparts, results, observed_outputs(test, counterparts, names));
+    finder.add_wrong_steps(findings);
+    finder.add_clipping_steps(findings, real_inputs);
+    sort_by_effect(findings.faults);
+  }
+  findings.steps = std::move(results.steps);
+  return findings;
+}
+
+NodeFindings check_kernels(const Trace& trusted, const ModelOnBackend& runtime, const Tensors& outputs,
+                           double conversion_error, Precision precision, const Settings& settings) {
+  const StepTask task{trusted, trusted, runtime, precision, false, settings};
+  const Counterparts counterparts = own_counterparts(trusted);
+  StepResults results = run_steps(task, counterparts);
+  NodeFindings findings;
+  FaultFinder(task, counterparts, results, outputs, conversion_error).add_wrong_steps(findings);
+  sort_by_effect(findings.faults);
+  findings.steps = std::move(results.steps);
+  return findings;
+}
+
+std::vector<NodeFault> find_hidden_overflows(const Trace& trace, const std::vector<std::string>& outputs) {
+  const auto count_infinite = [&](const std::string& name) {
+    const Tensor* value = trace.find(name);
+    return value != nullptr && is_float(value->dtype()) ? statistics(*value, *value).nonfinite_equal : 0;
+  };
+  std::vector<NodeFault> faults;
+  size_t measured = 0;
+  for (const auto& [name, value] : trace.values()) {
+    const auto producer = trace.model().producer(name);
+    if (value.dtype() != DType::float16 || !producer || count_infinite(name) == 0 ||
+        std::ranges::any_of(trace.model().nodes()[*producer].reads, count_infinite) ||
+        measured++ >= policy::most_measured_steps)
+      continue;
+    // An infinity that is meant, as in an attention mask, changes no output.
+    const double effect = std::ranges::max(effects_of(trace, name, value, outputs));
+    if (!(effect > policy::least_overflow_effect)) continue;
+    faults.push_back(
+        {.kind = NodeFaultKind::overflow,
+         .step = {.tensor = name, .nodes = {*producer}, .error = INFINITY, .noise = 1},
+         .detail = fmt::format("{} of its results pass 65,504, the largest number in fp16", count_infinite(name)),
+         .has_symptom = true,
+         .effect = effect,
+         .share = effect});
+  }
+  return faults;
+}
+
+std::string costliest_steps(const Trace& reference, std::vector<GraphStep> steps,
+                            const std::vector<std::string>& outputs) {
+  constexpr size_t most_named = 3;
+  const auto local_cost = [](const GraphStep& step) {
+    return step.size > 0 ? std::hypot(step.error / step.size, step.clipped_error) : 0;
+  };
+  std::ranges::stable_sort(steps, std::greater(), local_cost);
+  steps.resize(std::min(steps.size(), policy::most_measured_steps));
+  std::multimap<double, std::string, std::greater<>> costs;
+  for (const GraphStep& step : steps)
+    costs.emplace(std::ranges::max(effects_of(reference, step.counterpart, step.got, outputs)), step.counterpart);
+  std::vector<std::string> names;
+  for (auto cost = costs.begin(); cost != costs.end() && names.size() < most_named; ++cost)
+    names.push_back(fmt::format("'{}' ({})", cost->second, percent_text(cost->first)));
+  return join(names, ", ");
+}
+
+}  // namespace twinrun

@@ -1,0 +1,235 @@
+#include "nodes/steps.h"
+
+#include <algorithm>
+#include <cmath>
+#include <future>
+#include <set>
+
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "core/random.h"
+#include "graph/facts.h"
+#include "graph/quantized.h"
+#include "graph/weight_variants.h"
+#include "metrics/statistics.h"
+#include "verdict/perturber.h"
+#include "verdict/policy.h"
+
+namespace twinrun {
+namespace {
+
+bool reads_quantized_weight(const graph::Model& model, const graph::Node& node) {
+  return std::ranges::any_of(node.reads, [&](const std::string& read) {
+    const auto producer = model.is_constant(read) ? model.producer(read) : std::nullopt;
+    return producer && (graph::uses_quantization(model.nodes()[*producer]) ||
+                        reads_quantized_weight(model, model.nodes()[*producer]));
+  });
+}
+
+// Quantizers clip rare large values on purpose, so clipping is measured apart from the step's other error.
+void clip_expected(GraphStep& step, const graph::Quantization& range) {
+  const double low = range.lowest();
+  const double high = range.highest();
+  const Statistics own = statistics(step.expected, step.expected);
+  if (own.reference_min >= low && own.reference_max <= high && own.nonfinite_equal == 0) return;
+  std::vector<double> values = to_doubles(step.expected);
+  size_t clipped = 0;
+  size_t nonzero = 0;
+  for (double& value : values) {
+    clipped += value < low - range.scale || value > high + range.scale ? 1 : 0;
+    nonzero += value != 0 ? 1 : 0;
+    value = std::clamp(value, low, high);
+  }
+  const Tensor within = from_doubles(DType::float32, step.expected.shape(), values);
+  step.clipped_share = static_cast<double>(clipped) / static_cast<double>(std::max<size_t>(nonzero, 1));
+  step.clipped_error = statistics(step.expected, within).relative_l2();
+  step.expected = within;
+}
+
+class StepRunner {
+ public:
+  StepRunner(const StepTask& task, const Counterparts& counterparts)
+      : task_(task), counterparts_(counterparts), shapes_(graph::shape_tensors(model())) {
+    for (const auto& [name, value] : task.test.values()) {
+      const auto counterpart = counterparts.find(name);
+      if (counterpart == counterparts.end() && model().producer(name)) continue;
+      if (&value != task.test.find(name)) continue;  // An input that is an output too was recorded twice.
+      fed_.push_back({name, counterpart == counterparts.end() ? value : stored_as(name, counterpart->second)});
+    }
+  }
+
+  StepResults run() {
+    const graph::NodeSet live = graph::live_nodes(model());
+    const graph::Model isolated = graph::isolated(model(), live, fed_);
+    // The first perturbed run needs nothing from the others, so it is made beside them.
+    auto first_noise = std::async(std::launch::async, [&] { return perturbed_run(isolated, 0); });
+    const graph::Model judged =
+        graph::isolated(task_.runs_on.onnx(), live, fed_,
+                        task_.is_conversion ? graph::inner_tensors(model()) : std::vector<std::string>());
+    const Trace results(task_.test.side(), Runner(task_.runs_on.with(judged)).run(renamed(fed_)));
+
+    std::vector<GraphStep> steps;
+    for (const size_t node : live) {
+      for (const std::string& output : model().nodes()[node].outputs) {
+        if (counterparts_.contains(output) && task_.test.is_real(output)) steps.push_back(step_of(output, results));
+      }
+    }
+    const size_t skipped = std::erase_if(steps, [&](const GraphStep& step) {
+      return std::ranges::any_of(step.nodes, [&](size_t node) { return jumps(node); });
+    });
+    add_noise(steps, first_noise.get());
+    // One random draw can be far too small for a step with few results. So more are made while a step is near its
+    // limit.
+    const auto is_unsure = [](const GraphStep& step) {
+      return step.fails() && step.ratio() < policy::hopeless_in_limits * step.limit();
+    };
+    for (int draw = 1; draw < policy::most_step_noise_runs && std::ranges::any_of(steps, is_unsure); ++draw)
+      add_noise(steps, perturbed_run(isolated, static_cast<uint64_t>(draw)));
+    return {std::move(steps), fed_, skipped > 0, results.values()};
+  }
+
+ private:
+  const graph::Model& model() const { return task_.test.model(); }
+
+  // The node's result can jump when its float input changes by one rounding, so no noise estimate bounds it.
+  bool jumps(size_t index) const {
+    const graph::Node& node = model().nodes()[index];
+    const auto holds_floats = [&](const std::string& name) {
+      return task_.test.find(name) != nullptr && is_float(task_.test.at(name).dtype()) && !shapes_.contains(name);
+    };
+    const bool makes_integers =
+        !graph::uses_quantization(node) && !std::ranges::all_of(node.outputs, [&](const auto& name) {
+          return task_.test.find(name) == nullptr || is_float(task_.test.at(name).dtype());
+        });
+    const bool rounds =
+        node.op == "Floor" || node.op == "Ceil" || node.op == "Round" || node.op == "Sign" || node.op == "Hardmax";
+    return (makes_integers || rounds) && std::ranges::any_of(node.reads, holds_floats);
+  }
+
+  // The counterpart's values, in the type of the test model's tensor.
+  Tensor stored_as(const std::string& name, const std::string& counterpart) const {
+    const Tensor& value = task_.reference.at(counterpart);
+    const DType dtype = task_.test.at(name).dtype();
+    if (value.dtype() == dtype) return value;
+    const auto quantization = is_float(dtype) ? std::nullopt : graph::quantization_of(model(), name);
+    return quantization ? astype(quantization->quantize(value), dtype) : astype(value, dtype);
+  }
+
+  static Tensors renamed(Tensors tensors) {
+    for (NamedTensor& named : tensors) named.name = graph::fed_name(named.name);
+    return tensors;
+  }
+
+  // An integer operator reads the reference's values rounded and clipped, and the reference computed on the exact ones.
+  // So its inputs move by up to a step, and by as much again as clipping took off.
+  Tensors dithered_inputs(uint64_t seed) const {
+    Random random(seed);
+    Tensors inputs = fed_;
+    for (auto& [name, tensor] : inputs) {
+      if (!task_.is_conversion || is_float(tensor.dtype()) || !task_.test.is_real(name) ||
+          !counterparts_.contains(name))
+        continue;
+      const graph::Quantization range = graph::quantization_of(model(), name).value_or(graph::Quantization{});
+      const double low = range.lowest();
+      const double high = range.highest();
+      std::vector<double> values = to_doubles(task_.reference.at(counterparts_.at(name)));
+      for (double& value : values) {
+        if (value != 0) value = 2 * std::clamp(value, low, high) - value + range.scale * (2 * random.uniform() - 1);
+      }
+      tensor = astype(range.quantize(from_doubles(DType::float64, tensor.shape(), values)), tensor.dtype());
+    }
+    return inputs;
+  }
+
+  Trace perturbed_run(const graph::Model& isolated, uint64_t draw) {
+    const uint64_t seed = task_.settings.seed * policy::most_step_noise_runs + draw;
+    const bool dithers = task_.is_conversion && std::ranges::any_of(model().nodes(), graph::uses_quantization);
+    if (dithers || !perturber_) {
+      const ModelOnBackend side =
+          task_.test.side().with(dithers ? graph::with_dithered_weights(isolated, seed) : isolated);
+      perturber_.emplace(side, side, task_.settings);
+    }
+    auto outputs = perturber_->run(renamed(dithered_inputs(seed)), make_rounding(task_.precision, seed));
+    if (!outputs) fail_runtime("the noise of the nodes could not be measured: {}", perturber_->obstacle());
+    return {task_.test.side(), std::move(*outputs)};
+  }
+
+  GraphStep step_of(const std::string& tensor, const Trace& results) const {
+    GraphStep step{.tensor = tensor,
+                   .counterpart = counterparts_.at(tensor),
+                   .nodes = nodes_behind(
+                       model(), tensor,
+                       [&](const std::string& read) { return counterparts_.contains(read) || shapes_.contains(read); }),
+                   .result = results.at(tensor)};
+    for (const size_t index : step.nodes) {
+      const graph::Node& node = model().nodes()[index];
+      step.layers += graph::applies_weights(model(), index) ? 1 : 0;
+      step.is_quantized = step.is_quantized || graph::uses_quantization(node) || reads_quantized_weight(model(), node);
+    }
+    step.got = task_.test.as_real(tensor, step.result);
+    step.expected = task_.reference.as_real(step.counterpart, task_.reference.at(step.counterpart));
+    const auto quantizer = graph::quantizer_of(model(), tensor);
+    if (task_.is_conversion && quantizer && std::ranges::binary_search(step.nodes, *quantizer)) {
+      if (const auto range = graph::quantization_written_by(model(), *quantizer)) clip_expected(step, *range);
+    }
+    const bool is_comparable = step.got.shape() == step.expected.shape();
+    const Statistics found = statistics(step.expected, is_comparable ? step.got : step.expected);
+    step.size = std::sqrt(found.reference_squares);
+    step.error = is_comparable && found.nonfinite_unequal == 0 ? std::sqrt(found.error_squares) : INFINITY;
+    step.peak_error = found.max_abs_error;
+    const double least = policy::least_noise_in_roundings * rounding_unit(task_.precision);
+    const double smallest = smallest_normal(task_.precision);
+    step.noise = least * std::max(step.size, smallest * std::sqrt(static_cast<double>(found.count)));
+    step.peak_noise = least * std::max(found.reference_peak(), smallest);
+    return step;
+  }
+
+  void add_noise(std::vector<GraphStep>& steps, const Trace& perturbed) const {
+    for (GraphStep& step : steps) {
+      // The noise is what perturbing changes on the trusted runtime. For a conversion that ran the step itself.
+      const Tensor& unperturbed = task_.is_conversion ? step.got : step.expected;
+      const Tensor moved = task_.test.as_real(step.tensor, perturbed.at(step.tensor));
+      if (moved.shape() != unperturbed.shape()) continue;
+      const Statistics found = statistics(unperturbed, moved);
+      step.noise = std::max(step.noise, std::sqrt(found.error_squares));
+      step.peak_noise = std::max(step.peak_noise, found.max_abs_error);
+    }
+  }
+
+  const StepTask& task_;
+  const Counterparts& counterparts_;
+  std::set<std::string> shapes_;
+  Tensors fed_;
+  std::optional<Perturber> perturber_;
+};
+
+}  // namespace
+
+double GraphStep::ratio() const {
+  if (error == 0) return 0;
+  return std::max(error / noise, peak_error == 0 ? 0 : peak_error / (policy::step_peak_allowance * peak_noise));
+}
+
+double GraphStep::limit() const { return is_quantized ? policy::quantized_step_limit : policy::float_step_limit; }
+
+graph::NodeSet nodes_behind(const graph::Model& model, const std::string& tensor,
+                            const std::function<bool(const std::string&)>& is_given) {
+  std::set<size_t> nodes;
+  for (std::vector<std::string> open = {tensor}; !open.empty();) {
+    const auto producer = model.producer(open.back());
+    open.pop_back();
+    if (!producer || model.nodes()[*producer].constant) continue;
+    const graph::Node& node = model.nodes()[*producer];
+    if (!nodes.insert(*producer).second) continue;
+    for (const std::string& read : node.reads) {
+      if (!is_given(read)) open.push_back(read);
+    }
+  }
+  return {nodes.begin(), nodes.end()};
+}
+
+StepResults run_steps(const StepTask& task, const Counterparts& counterparts) {
+  return StepRunner(task, counterparts).run();
+}
+
+}  // namespace twinrun

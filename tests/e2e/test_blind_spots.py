@@ -1,0 +1,91 @@
+"""What the inputs never reached, and what a match could not have seen."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+import nets
+from cases import manifest
+from harness import fake, twinrun
+
+
+def failed_checks(result):
+    return [check["name"] for check in result.comparison["checks"] if check["verdict"] == "mismatch"]
+
+
+def pooled(path, masked):
+    net = nets.Net()
+    words = net.Gather(net.weight(50, 8), net.input("ids", ["batch", "length"], np.int64))
+    mask = net.input("attention_mask", ["batch", "length"], np.int64)
+    if masked:
+        words = net.Mul(words, net.Unsqueeze(net.Cast(mask, to=TensorProto.FLOAT), [2]))
+    return net.ending(net.ReduceSum(words, [1], name="sum"), net.Identity(words, name="words")).save(path)
+
+
+def branching(path, otherwise):
+    def branch(op):
+        output = helper.make_tensor_value_info(f"{op}_y", TensorProto.FLOAT, None)
+        return helper.make_graph([helper.make_node(op, ["x"], [output.name])], op, [], [output])
+
+    net = nets.Net()
+    net.input("x", [2, 8])
+    flag = net.Identity(net.input("flag", [1], bool))
+    return net.ending(net.If(flag, then_branch=branch("Tanh"), else_branch=branch(otherwise), name="choice")).save(path)
+
+
+def test_seeded_masks_are_padded_too():
+    result = twinrun("compare", pooled("a.onnx", True), pooled("b.onnx", False), expect="mismatch")
+    assert failed_checks(result) == ["other_inputs"]
+    assert {"node": "attention_mask", "what": "the test model never reads this input"} in result.comparison["unreached"]
+    # The outputs at padded positions mean nothing.
+    assert twinrun("compare", "a.onnx", "b.onnx", "--ignore-output", "sum", expect="match").comparison["resolution"]
+
+
+def test_a_seeded_flag_takes_both_values_unless_it_is_given():
+    models = branching("a.onnx", "Neg"), branching("b.onnx", "Abs")
+    assert failed_checks(twinrun("compare", *models, expect="mismatch")) == ["other_inputs"]
+    assert twinrun("compare", models[0], expect="match").comparison["unreached"] == []
+    assert twinrun("compare", *models, "--fill", "flag=1", expect="match").comparison["unreached"] == [
+        {"node": "choice", "what": "its else branch was never taken"}
+    ]
+
+
+def test_seeded_values_reach_a_clip():
+    clipped = nets.classifier(lambda net, y: net.Clip(y, -20.0, 6.0)).save("a.onnx")
+    result = twinrun("compare", clipped, nets.classifier().save("b.onnx"), expect="mismatch")
+    assert failed_checks(result) == ["other_inputs"]
+
+
+def test_a_suite_passes_on_what_stayed_unreached():
+    np.savez("text.npz", ids=[[1, 2, 3]], attention_mask=[[1, 1, 1]])
+    cases = manifest([{"model": pooled("a.onnx", True), "inputs": "text.npz"}])
+    [case] = twinrun("suite", cases, expect="match").json["cases"]
+    assert "attention_mask: this mask had no padding in any sample" in case["message"]
+
+
+def test_one_narrow_output_does_not_loosen_the_others(net):
+    def with_narrow_copy(gain):
+        def finish(net, y):
+            narrow = net.Cast(net.Cast(y, to=TensorProto.BFLOAT16), to=TensorProto.FLOAT, name="narrow")
+            return net.Mul(y, gain, name="wide"), narrow
+
+        return nets.classifier(finish).save(f"{gain}.onnx")
+
+    result = twinrun("compare", with_narrow_copy(1.0), with_narrow_copy(1.01), *net[1:], expect="mismatch")
+    assert "own_precision" in failed_checks(result)
+    assert "as_configured" not in failed_checks(result)
+
+
+@pytest.mark.parametrize("flags", [[], ["--precision", "fp16", "--quick"], ["--rtol", "0.01"]])
+def test_a_fault_well_above_the_resolution_shows_and_one_well_below_does_not(net, flags):
+    resolution = twinrun("compare", *net, *flags, expect="match").comparison["resolution"]
+    for factor, verdict in [(0.1, "match"), (4, "mismatch")]:
+        scaled = fake(after=f"y['logits'] = y['logits'] * np.float32({1 + factor * resolution})")
+        twinrun("compare", *net, *flags, "--test", scaled, expect=verdict)
+
+
+def test_a_cosine_alone_has_no_resolution_and_warns_of_a_scale(net):
+    scaled = fake(after="y['logits'] = y['logits'] * 255")
+    result = twinrun("compare", *net, "--test", scaled, "--min-cosine", "0.999", expect="match")
+    assert result.comparison["resolution"] is None
+    assert "255 times the size" in result.notes

@@ -1,0 +1,205 @@
+"""The check `nodes`: faults below fp32 that the noise of the whole network hides."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnxruntime import quantization
+
+import nets
+from harness import fake, twinrun
+from low_precision_faults import Editor, plant_fault
+
+CPU = Path("/proc/cpuinfo").read_text()
+
+
+def chain(change=lambda layer, weight, bias: (weight, bias), layers=5):
+    """Convolutions with ReLU between them. `change` may alter the weights of each."""
+    net = nets.Net()
+    x = net.input("image", ["batch", 3, 12, 12])
+    for layer in range(layers):
+        weight, bias = change(layer, 1.4 * net.weight(8, 8 if layer else 3, 3, 3), net.weight(8) / 4)
+        x = net.Conv(net.Relu(x) if layer else x, weight, bias, pads=[1] * 4, name=f"conv{layer}")
+    return net.ending(x)
+
+
+def to_int8(path, **options):
+    options = {"per_channel": True, "reduce_range": True, **options}
+    quantization.quantize_static(path, "int8.onnx", nets.Calibration(), **options)
+    return "int8.onnx"
+
+
+@pytest.fixture
+def original():
+    np.savez("sample.npz", image=nets.image(99))
+    return chain().save("net.onnx")
+
+
+def run(job, *models, expect):
+    return twinrun(job, *models, "--inputs", "sample.npz", expect=expect)
+
+
+def nodes_check(result):
+    [check] = [check for check in result.comparison["checks"] if check["name"] == "nodes"]
+    return check
+
+
+def edited(path, change):
+    model = onnx.load(path)
+    change(Editor(model), {node.name: node for node in model.graph.node})
+    onnx.save(model, "faulty.onnx")
+    return "faulty.onnx"
+
+
+def answer(path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, options)
+    dtype = np.float16 if "float16" in session.get_inputs()[0].type else np.float32
+    return session.run(None, {"image": nets.image(99).astype(dtype)})[0].astype(np.float64)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"per_channel": False, "activation_type": quantization.QuantType.QUInt8},
+        {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8},
+        {"per_channel": False, "extra_options": {"AddQDQPairToWeight": True}},
+    ],
+)
+def test_a_sound_conversion_matches_in_every_step(original, options):
+    result = run("locate", original, to_int8(original, **options), expect="match")
+    sound, steps = (int(word) for word in nodes_check(result)["reason"].split() if word.isdigit())
+    assert sound == steps >= 5
+
+
+def test_clipping_on_purpose_is_no_fault(original):
+    percentile = {"calibrate_method": quantization.CalibrationMethod.Percentile, "extra_options": {"CalibPercentile": 99}}
+    result = run("locate", original, to_int8(original, **percentile), expect="mismatch")
+    assert (nodes_check(result)["verdict"], result.causes, result.culprits) == ("match", ["lossy"], [])
+
+
+def weight_of(editor, node, index=1):
+    return editor.makers[node.input[index]]
+
+
+@pytest.mark.parametrize(
+    ("index", "change", "words"),
+    [
+        (1, lambda scale: 2 * scale, "its scales are 2.00 times too large"),
+        (1, lambda scale: scale[::-1], "the per-channel scales are in reverse order"),
+        (1, lambda scale: scale * (1 + (np.arange(8) == 3)), "only channel 3 is wrong, by a factor of 2"),
+        (2, lambda scale: 3 * scale, "its weights are right"),
+    ],
+)
+def test_a_wrong_scale_is_named(original, index, change, words):
+    faulty = edited(to_int8(original), lambda e, nodes: e.change(weight_of(e, nodes["conv2"], index), 1, change))
+    result = run("locate", original, faulty, expect="mismatch")
+    assert result.culprits == [["conv2"]]
+    assert words in result.comparison["culprits"][0]["detail"]
+    assert "rounding alone" not in str(result.json)
+
+
+def test_the_outputs_alone_miss_what_the_nodes_show(original):
+    def change(editor, nodes):
+        editor.change(weight_of(editor, nodes["conv1"]), 1, lambda scale: 1.08 * scale)
+
+    faulty = edited(to_int8(original), change)
+    quick = twinrun("compare", original, faulty, "--inputs", "sample.npz", "--quick", expect="match")
+    assert "nodes" not in [check["name"] for check in quick.comparison["checks"]]
+    result = twinrun("locate", original, faulty, "--inputs", "sample.npz", "--layers", "--repro", "r", expect="mismatch")
+    assert [layer["node"] for layer in result.comparison["layers"] if layer["status"] == "made"] == ["conv1"]
+    assert [node.name for node in onnx.load("r/model.onnx").graph.node if node.op_type == "Conv"] == ["conv1"]
+
+
+def test_a_dequantize_that_disagrees_with_its_quantize_is_named(original):
+    faulty = edited(to_int8(original), lambda e, nodes: e.change(weight_of(e, nodes["conv2"], 0), 2, lambda z: z + 9))
+    assert "the zero point of" in nodes_check(run("compare", original, faulty, expect="mismatch"))["reason"]
+
+
+def test_a_range_that_is_too_small_is_a_fault_on_real_inputs_only(original):
+    def change(editor, nodes):
+        for name in ("image_QuantizeLinear", "image_DequantizeLinear"):
+            editor.change(nodes[name], 1, lambda scale: 0.7 * scale)
+
+    faulty = edited(to_int8(original), change)
+    reason = nodes_check(run("compare", original, faulty, expect="mismatch"))["reason"]
+    assert f"its range clips {(nets.image(99) > 0.7 * 256 / 255).mean():.0%}" in reason
+    seeded = twinrun("compare", original, "int8.onnx", expect="mismatch")
+    assert nodes_check(seeded)["verdict"] == "match"
+    assert "Seeded inputs often leave a calibrated range" in seeded.notes
+
+
+def test_equalised_layers_are_no_fault(original):
+    factors = np.linspace(0.5, 2, 8, dtype=np.float32)
+
+    def equalise(layer, weight, bias):
+        if layer == 1:
+            return weight * factors[:, None, None, None], bias * factors
+        return (weight / factors[None, :, None, None] if layer == 2 else weight), bias
+
+    equalised = chain(equalise).save("equalised.onnx")
+    np.testing.assert_allclose(answer(equalised), answer(original), atol=1e-4)
+    assert nodes_check(run("compare", original, to_int8(equalised), expect="match"))["verdict"] == "match"
+
+
+def test_retrained_weights_are_said_to_be_unchecked(original):
+    random = np.random.default_rng(1)
+    retrained = chain(lambda _, w, b: (w + np.float32(0.008) * random.standard_normal(w.shape, np.float32), b))
+    half = nets.convert(retrained.save("retrained.onnx"), "fp16")
+    result = run("compare", original, half, expect="mismatch")
+    assert "were retrained" in result.notes
+    assert "nodes" not in [check["name"] for check in result.comparison["checks"]]
+
+
+@pytest.mark.parametrize(("type_", "precision"), [("float16", "fp16"), ("bfloat16", "bf16")])
+def test_a_runtime_that_computes_in_less_is_judged_node_by_node(original, type_, precision):
+    def locate(expect, **faults):
+        flags = ["--test", fake(each=type_, **faults), "--precision", precision]
+        return twinrun("locate", original, "--inputs", "sample.npz", *flags, expect=expect)
+
+    assert nodes_check(locate("match"))["verdict"] == "match"
+    assert locate("mismatch", nodes={"conv3": "scale"}).culprits == [["conv3"]]
+
+
+def test_an_overflow_that_the_cpu_hides_is_a_mismatch():
+    net = nets.Net()
+    x = net.Mul(net.input("image", ["batch", 3, 12, 12]), 400.0)
+    net.ending(net.Div(x, net.Sqrt(net.ReduceMean(net.Mul(x, x, name="square"), axes=[1])))).save("net.onnx")
+    np.savez("sample.npz", image=nets.image(99) + 0.1)
+    result = run("locate", "net.onnx", nets.convert("net.onnx", "fp16"), expect="mismatch")
+    assert (result.causes, result.comparison["causes"][0]["node"]) == (["overflow"], "square")
+    assert result.culprits == [["square"]]
+
+
+def test_boxes_and_scores_on_one_scale_are_lossy_and_no_node_is_blamed():
+    np.savez("sample.npz", image=nets.image(99))
+    result = run("locate", nets.detector().save("net.onnx"), to_int8("net.onnx"), expect="mismatch")
+    assert (result.causes, result.culprits) == (["lossy"], [])
+
+
+@pytest.mark.skipif("avx2" not in CPU or "vnni" in CPU, reason="only an x86 CPU without VNNI saturates")
+def test_saturation_is_laid_on_the_cpu(original):
+    large = chain(lambda _, weight, bias: (np.sign(weight + 0.1) * np.float32(0.03), bias)).save("large.onnx")
+    options = {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8}
+    assert run("compare", large, to_int8(large, reduce_range=False, **options), expect="mismatch").causes == [
+        "int8_saturation"
+    ]
+    run("compare", large, to_int8(large, **options), expect="match")
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp16"])
+def test_planted_faults_that_cost_more_than_the_conversion_are_located(original, precision):
+    sound = to_int8(original) if precision == "int8" else nets.convert(original, "fp16")
+    rounding, costly = np.linalg.norm(answer(sound) - answer(original)), 0
+    for seed in range(8):
+        model = onnx.load(sound)
+        fault = plant_fault(model, np.random.default_rng(seed))
+        onnx.save(model, "faulty.onnx")
+        if np.linalg.norm(answer("faulty.onnx") - answer(sound)) > rounding:
+            costly += 1
+            assert set(run("locate", original, "faulty.onnx", expect="mismatch").culprits[0]) & fault.nodes, fault
+    assert costly >= 5
