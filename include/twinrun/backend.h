@@ -59,8 +59,6 @@ struct Capabilities {
   bool maps_weight_files = false;
   bool loads_fast = false;         // It loads fast enough to try hundreds of variants of a model.
   bool is_onnx_evaluator = false;  // It is ONNX's reference evaluator, which locate asks which side is right.
-  // The option that keeps its int8 kernels from saturating on a CPU without VNNI.
-  std::optional<Option> avoids_saturation;
 };
 
 struct LoadRequest {

@@ -30,7 +30,7 @@ size_t item_size(DType dtype);
 bool is_float(DType dtype);
 
 // From the finest to the coarsest, so that std::max picks the coarser of two.
-enum class Precision { fp64, fp32, tf32, fp16, bf16, int8 };
+enum class Precision { fp64, fp32, tf32, fp16, bf16, int8, int4 };
 
 std::string_view to_string(Precision precision);
 std::optional<Precision> parse_precision(std::string_view name);

@@ -89,7 +89,7 @@ void add_criteria_arguments(Arguments& arguments, Criteria& options) {
   arguments.insert(
       arguments.end(),
       {
-          {"--precision", "P", "What the test side is allowed: fp32, tf32, fp16, bf16 or int8",
+          {"--precision", "P", "What the test side is allowed: fp32, tf32, fp16, bf16, int8 or int4",
            [&](const auto& text) { options.precision = precision_from(text, "--precision"); }},
           tolerance_argument("--atol", "An absolute tolerance, in place of the noise estimate", options,
                              &Tolerance::atol),

@@ -59,7 +59,7 @@ Command boxes_command() {
       {"--images", "FOLDER", "The frames' pictures, for --html to draw the boxes on",
        [options](const auto& text) { options->images = text; }},
       {"--degrees", "SIDE", "Angles are in degrees on: ref, test or both", take_degrees},
-      {"--precision", "P", "What the test side is allowed: fp32, tf32, fp16, bf16 or int8",
+      {"--precision", "P", "What the test side is allowed: fp32, tf32, fp16, bf16, int8 or int4",
        [options](const auto& text) { options->precision = precision_from(text, "--precision"); }},
   };
   add_box_rule_arguments(command.arguments, options->rules);

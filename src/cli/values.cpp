@@ -69,7 +69,8 @@ DType dtype_from(const std::string& text, std::string_view flag) {
 }
 
 Precision precision_from(const std::string& text, std::string_view flag) {
-  return parse_precision(choice_from(text, flag, {"fp32", "tf32", "fp16", "bf16", "int8"})).value_or(Precision::fp32);
+  return parse_precision(choice_from(text, flag, {"fp32", "tf32", "fp16", "bf16", "int8", "int4"}))
+      .value_or(Precision::fp32);
 }
 
 }  // namespace twinrun::cli

@@ -51,6 +51,8 @@ void CheckAccumulator::add(size_t index, const Sample& sample, const Tensors& re
   for (const Pair& pair : pairing.pairs) paired.push_back({pair.reference, at(reference, pair.reference)});
   boxes_.add(sample.name, paired, found.test);
   std::erase_if(found.test, [&](const NamedTensor& named) { return boxes_.takes(named.name); });
+  const Padding padding(sample.tensors, kind_ == CheckKind::other_inputs);
+  noise.ignore(padding);
   for (const Pair& pair : pairing.pairs) {
     if (boxes_.takes(pair.reference)) continue;
     const auto place = static_cast<size_t>(std::ranges::find(pairing_.pairs, pair.reference, &Pair::reference) -
@@ -60,8 +62,12 @@ void CheckAccumulator::add(size_t index, const Sample& sample, const Tensors& re
       outputs_.emplace_back(pair, rule_);
       scores_.emplace_back();
     }
-    const NamedTensor& expected = found.reference.emplace_back(pair.reference, at(reference, pair.reference));
-    const Tensor& got = at(test, pair.test);
+    const Tensor& whole = found.reference.emplace_back(pair.reference, at(reference, pair.reference)).tensor;
+    const NamedTensor expected{pair.reference, padding.removed_from(whole)};
+    const Tensor got = padding.removed_from(at(test, pair.test));
+    if (kind_ != CheckKind::other_inputs && padding.covers(whole) && got.shape() == whole.shape())
+      outputs_[place].add_padded(padding.mask_name(), statistics(whole, at(test, pair.test)),
+                                 statistics(expected.tensor, got));
     // Once an output has failed, more perturbed runs would refine its ratio but could not change the verdict.
     const Judgement judgement = judge(expected, got, noise, rule_,
                                       outputs_[place].has_failed() ? policy::few_noise_runs : policy::most_noise_runs);

@@ -33,13 +33,32 @@ ModelOnBackend on_trusted_runtime(const ModelOnBackend& reference, const ModelOn
 Precision float_precision_of(const Precisions& precisions) {
   Precision coarsest = Precision::fp16;
   for (const OwnPrecision& own : {precisions.reference, precisions.test})
-    coarsest = std::max({coarsest, own.floats, own.weights == Precision::int8 ? coarsest : own.weights});
+    coarsest = std::max({coarsest, own.floats, is_integer(own.weights) ? coarsest : own.weights});
   return coarsest;
 }
 
 std::string reason_of(const Error& error) {
   constexpr size_t most_bytes = 300;
   return first_line(error.what(), most_bytes);
+}
+
+ProvedCause saturation_cause(const std::string& node) {
+  return {CauseKind::int8_saturation,
+          "this CPU has no VNNI, so sums of uint8 times int8 saturate at 16 bits: with the same weights stored as "
+          "uint8, every node is right",
+          "Quantize with 7-bit weights (reduce_range, or twinrun quantize --weight-bits 7) or with uint8 weights, or "
+          "run on a CPU with VNNI. ONNX Runtime also has the session setting session.x64quantprecision=1.",
+          {},
+          node};
+}
+
+ProvedCause lossy_cause(const std::string& costliest) {
+  return {CauseKind::lossy,
+          "every node is right within its own rounding and range, and their errors add up. These tensors cost the "
+          "outputs most: " +
+              costliest,
+          "Keep them in a finer type, or give values of different sizes a tensor and a range each. twinrun quantize "
+          "--max-drop finds the layers to keep."};
 }
 
 class NodesChecker {
@@ -82,9 +101,14 @@ class NodesChecker {
   const graph::Model& model() const { return result_.test.onnx(); }
   const std::string& node_of(const GraphStep& step) const { return model().nodes()[step.nodes.back()].name; }
 
+  double relative_error(const Tensor& expected, const Tensor& got) const {
+    const Padding padding(sample_.tensors, false);
+    return statistics(padding.removed_from(expected), padding.removed_from(got)).relative_l2();
+  }
+
   bool has_float_original() {
     const OwnPrecision& own = precisions_.reference;
-    if (result_.reference.graph && !own.quantized && own.weights != Precision::int8) return true;
+    if (result_.reference.graph && !own.quantized && !is_integer(own.weights)) return true;
     is_judged_ = false;
     result_.notes.emplace_back(
         "The conversion was judged by the outputs alone, which hide many faults below fp32. Checking its nodes needs a "
@@ -143,7 +167,7 @@ class NodesChecker {
       const Tensor& expected = at(failures.front().reference, name);
       const Tensor& got = at(failures.front().test, name);
       return std::isfinite(failures.front().ratio) && !rule_.tolerance_for(name) &&
-             statistics(expected, got).relative_l2() <= policy::lossy_error_margin * conversion_error;
+             relative_error(expected, got) <= policy::lossy_error_margin * conversion_error;
     });
   }
 
@@ -156,7 +180,7 @@ class NodesChecker {
     for (const Pair& pair : pairs) {
       outputs.push_back(pair.reference);
       if (original.at(pair.reference).shape() == trace.at(pair.test).shape())
-        error = std::max(error, statistics(original.at(pair.reference), trace.at(pair.test)).relative_l2());
+        error = std::max(error, relative_error(original.at(pair.reference), trace.at(pair.test)));
     }
     if (findings.is_complete && std::ranges::none_of(findings.steps, &GraphStep::fails) && fails_by_conversion(error))
       costliest_ = costliest_steps(original, findings.steps, outputs);
@@ -186,22 +210,16 @@ class NodesChecker {
       differs = differs || !identical(*value, trace.at(name));
     }
     if (!differs) return;
-    const Precision precision = std::max(result_.precision, rule_.precision);
+    // Both runtimes read the same 4-bit weights, so those allow a kernel nothing.
+    const Precision precision = std::max({result_.precision, std::min(rule_.precision, Precision::int8),
+                                          rule_.criteria.precision.value_or(Precision::fp16)});
     const auto check_on = [&](const ModelOnBackend& runtime) {
       return check_kernels(trace, runtime, outputs, conversion_error, precision, settings_);
     };
     NodeFindings findings = check_on(result_.test);
     if (!findings.faults.empty() && precisions_.test.quantized && cpu_may_saturate() &&
         check_on(result_.test.with(graph::with_unsigned_weights(model(), true))).faults.empty()) {
-      result_.causes.push_back({CauseKind::int8_saturation,
-                                "this CPU has no VNNI, so sums of uint8 times int8 saturate at 16 bits: with the same "
-                                "weights stored as uint8, "
-                                "every node is right",
-                                "Quantize with 7-bit weights (reduce_range, or twinrun quantize --weight-bits 7) or "
-                                "with uint8 weights, or run "
-                                "on a CPU with VNNI.",
-                                {},
-                                node_of(findings.faults.front().step)});
+      result_.causes.push_back(saturation_cause(node_of(findings.faults.front().step)));
     }
     add(std::move(findings));
   }
@@ -227,15 +245,7 @@ class NodesChecker {
                        : fmt::format("On {}, {} of {} are within their own rounding.", sample_.name, sound,
                                      counted(result_.steps.size(), "step"));
     if (!is_judged_) result_.check.reset();
-    if (costliest_.empty()) return;
-    result_.causes.push_back(
-        {CauseKind::lossy,
-         "every node is right within its own rounding and range, and their errors add up. These tensors cost the "
-         "outputs "
-         "most: " +
-             costliest_,
-         "Keep them in a finer type, or give values of different sizes a tensor and a range each. twinrun quantize "
-         "--max-drop finds the layers to keep."});
+    if (!costliest_.empty()) result_.causes.push_back(lossy_cause(costliest_));
   }
 
   const CheckRun& check_run_;

@@ -44,19 +44,16 @@ Tensor doubled(const Tensor& tensor, size_t axis) {
   return longer;
 }
 
-}  // namespace
-
-void check_other_shapes(ComparisonRun& run, const Samples& samples, const Settings& settings) {
-  Comparison& comparison = run.comparison;
-  if (comparison.verdict != Verdict::match) return;
-  const CheckRun& base = run.most_precise_run();
+std::vector<Port> ports_of(const CheckRun& base) {
   const auto signature = base.test->signature() ? base.test->signature() : base.reference->signature();
-  const AxisGroups groups = dynamic_axes(signature ? signature->ports : std::vector<Port>{});
-  if (groups.empty() || !signature) {
-    comparison.notes.emplace_back("--vary-shapes found no dynamic axis on the test side, so no other size was tried.");
-    return;
-  }
-  const Sample first = samples.at(0);
+  return signature ? signature->ports : std::vector<Port>{};
+}
+
+void try_sizes(ComparisonRun& run, const Sample& first, const AxisGroups& groups, bool is_asked,
+               const Settings& settings) {
+  Comparison& comparison = run.comparison;
+  const CheckRun& base = run.most_precise_run();
+  const std::vector<Port> ports = ports_of(base);
   CheckRun& check_run = run.check_runs.emplace_back(base.reference, base.test, base.perturber,
                                                     CheckAccumulator(CheckKind::other_shapes, base.accumulator.rule()));
   std::vector<std::string> refusals;
@@ -64,7 +61,7 @@ void check_other_shapes(ComparisonRun& run, const Samples& samples, const Settin
   for (const auto& [label, axes] : groups) {
     report_progress(settings.progress, "Trying other sizes");
     Sample sample{fmt::format("{} with {} doubled", first.name, label), first.tensors};
-    const Tensors in_port_order = adapt(first.tensors, signature->ports, base.test->side().model);
+    const Tensors in_port_order = adapt(first.tensors, ports, base.test->side().model);
     for (const auto& [input, axis] : axes) {
       const auto named = std::ranges::find(sample.tensors, in_port_order[input].name, &NamedTensor::name);
       Tensor& tensor = (named != sample.tensors.end() ? *named : sample.tensors.at(input)).tensor;
@@ -82,9 +79,16 @@ void check_other_shapes(ComparisonRun& run, const Samples& samples, const Settin
         frozen.push_back(fmt::format("it differs with {} doubled", label));
       }
     } catch (const Error& error) {
-      (reference_ran ? frozen : refusals).push_back(fmt::format("it fails with {} doubled: {}", label, error.what()));
+      const std::string text = fmt::format("it fails with {} doubled: {}", label, error.what());
+      // A runtime may take only the sizes that it was prepared for, which is no fault of a model that both sides share.
+      if (!is_asked && reference_ran && run.precisions.same_model) {
+        comparison.notes.push_back("The test side was checked with a batch of 1 only, as " + text);
+      } else {
+        (reference_ran ? frozen : refusals).push_back(text);
+      }
     }
   }
+  if (!is_asked && frozen.empty()) return;
   Check check = check_run.accumulator.is_empty() ? Check{.name = to_string(CheckKind::other_shapes),
                                                          .precision = check_run.accumulator.rule().shown_precision()}
                                                  : check_run.accumulator.finish();
@@ -100,6 +104,35 @@ void check_other_shapes(ComparisonRun& run, const Samples& samples, const Settin
   comparison.checks.push_back(check);
   comparison.verdict = check.verdict;
   if (comparison.verdict != Verdict::match) comparison.resolution.reset();
+}
+
+}  // namespace
+
+void check_other_shapes(ComparisonRun& run, const Samples& samples, const Settings& settings) {
+  if (run.comparison.verdict != Verdict::match) return;
+  const AxisGroups groups = dynamic_axes(ports_of(run.most_precise_run()));
+  if (groups.empty()) {
+    run.comparison.notes.emplace_back(
+        "--vary-shapes found no dynamic axis on the test side, so no other size was tried.");
+    return;
+  }
+  try_sizes(run, samples.at(0), groups, true, settings);
+}
+
+void check_larger_batch(ComparisonRun& run, const Samples& samples, const Settings& settings) {
+  if (run.comparison.verdict != Verdict::match) return;
+  const CheckRun& base = run.most_precise_run();
+  const std::vector<Port> ports = ports_of(base);
+  AxisGroups groups = dynamic_axes(ports);
+  if (groups.empty()) return;
+  const Sample first = samples.at(0);
+  const Tensors inputs = adapt(first.tensors, ports, base.test->side().model);
+  std::erase_if(groups, [&](const auto& group) {
+    return std::ranges::none_of(group.second, [&](const std::pair<size_t, size_t>& place) {
+      return place.second == 0 && inputs[place.first].tensor.shape().at(0) == 1;
+    });
+  });
+  if (!groups.empty()) try_sizes(run, first, groups, false, settings);
 }
 
 }  // namespace twinrun

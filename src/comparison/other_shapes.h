@@ -9,4 +9,8 @@ namespace twinrun {
 // twice as long. A size that was frozen at export shows there.
 void check_other_shapes(ComparisonRun& run, const Samples& samples, const Settings& settings);
 
+// The same for the batch axis alone, where seeded samples made it 1. The user did not ask for it, so the check is
+// listed only if it fails, and a batch that the reference refuses is dropped.
+void check_larger_batch(ComparisonRun& run, const Samples& samples, const Settings& settings);
+
 }  // namespace twinrun

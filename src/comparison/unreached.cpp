@@ -6,6 +6,7 @@
 #include "data/binding.h"
 #include "data/seeded.h"
 #include "graph/cut.h"
+#include "graph/facts.h"
 #include "metrics/statistics.h"
 
 namespace twinrun {
@@ -71,10 +72,8 @@ std::vector<Unreached> CoverageTracker::unreached() const {
   }
   if (!test_.graph || inputs_.empty()) return found;
   const graph::Model& model = *test_.graph;
-  for (const Port& port : model.inputs()) {
-    if (model.consumers(port.name).empty() && !model.is_output(port.name))
-      found.push_back({port.name, "the test model never reads this input"});
-  }
+  for (const std::string& name : graph::unread_inputs(model))
+    found.push_back({name, "the test model never reads this input"});
   for (const graph::Node* node : branching_nodes(model)) {
     const auto seen = seen_.find(node->inputs[0]);
     if (seen != seen_.end())

@@ -24,7 +24,7 @@ constexpr std::array<TypeFacts, 13> types = {{{"float64", 8},
                                               {"uint32", 4},
                                               {"uint64", 8},
                                               {"bool", 1}}};
-constexpr std::array<std::string_view, 6> precisions = {"fp64", "fp32", "tf32", "fp16", "bf16", "int8"};
+constexpr std::array<std::string_view, 7> precisions = {"fp64", "fp32", "tf32", "fp16", "bf16", "int8", "int4"};
 
 }  // namespace
 

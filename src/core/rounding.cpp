@@ -14,7 +14,7 @@ double rounding_unit(Precision precision) {
 }
 
 double smallest_normal(Precision precision) {
-  if (precision == Precision::fp16 || precision == Precision::int8) return 0x1p-14;
+  if (precision == Precision::fp16 || is_integer(precision)) return 0x1p-14;
   // Kernels flush subnormal values to zero, so the whole subnormal range counts as one rounding.
   return 0x1p-126 / rounding_unit(precision);
 }
@@ -29,10 +29,13 @@ Precision precision_of(DType dtype) {
 }
 
 Rounding make_rounding(Precision precision, uint64_t seed) {
+  const Integers integers = !is_integer(precision)         ? Integers::none
+                            : precision == Precision::int8 ? Integers::int8
+                                                           : Integers::int4;
   return {.seed = static_cast<float>(Random(seed).next() >> 40),
           .unit = static_cast<float>(rounding_unit(precision)),
           .tiny = static_cast<float>(smallest_normal(precision)),
-          .int8 = precision == Precision::int8 ? 1.0F : 0.0F};
+          .integers = static_cast<float>(integers)};
 }
 
 Tensor to_tensor(const Rounding& rounding) {

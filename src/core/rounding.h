@@ -7,7 +7,9 @@
 
 namespace twinrun {
 
-// The relative error of one rounding. An int8 run keeps its other layers in fp16.
+inline bool is_integer(Precision precision) { return precision >= Precision::int8; }
+
+// The relative error of one rounding. An int8 or int4 run keeps its other layers in fp16.
 double rounding_unit(Precision precision);
 // Below this magnitude the error of a rounding no longer shrinks.
 double smallest_normal(Precision precision);
@@ -20,13 +22,15 @@ inline constexpr const char* noise_input = "twinrun.noise";
 inline constexpr const char* noise_domain = "ai.twinrun";
 
 enum class Overflow { none, to_infinity, saturates };
+// What is imitated in convolutions and matrix products: int8 results, or those and 4-bit weights too.
+enum class Integers { none, int8, int4 };
 
 // python/twinrun/workers/noise.py reads the same fields in the same order.
 struct Rounding {
   float seed = 0;      // A whole number below 2^24.
   float unit = 0;      // Zero turns all noise off.
   float tiny = 0;      // See smallest_normal().
-  float int8 = 0;      // If 1, the results of convolutions and matrix products are quantized too.
+  float integers = 0;  // An Integers.
   float overflow = 0;  // An Overflow: what happens to values beyond the range of fp16.
 };
 

@@ -22,6 +22,14 @@ int64_t default_size(const std::vector<Axis>& axes, size_t axis) {
   return axis == 1 && axes.back().size != rgb_channels ? rgb_channels : default_picture_side;
 }
 
+// The terms of a name such as "past_length + 1". Any other name is its own only term.
+std::vector<std::string> terms_of(const std::string& name) {
+  if (name.find('+') == name.npos || name.find_first_of("()*/-") != name.npos) return {name};
+  std::vector<std::string> terms = split(name, "+ ");
+  std::erase(terms, "");
+  return terms.size() > 1 ? terms : std::vector{name};
+}
+
 Shape shape_of(const Port& port) {
   if (!port.axes)
     fail_input("input '{}' declares no shape. State one with --shape {}=1x3x224x224, or give --inputs", port.name,
@@ -59,12 +67,20 @@ std::function<double(size_t)> value_maker(const Port& port, const graph::InputLi
 
 std::vector<Port> with_default_sizes(std::vector<Port> ports) {
   std::map<std::string, int64_t> by_name;
-  for (Port& port : ports) {
-    for (size_t i = 0; port.axes && i < port.axes->size(); ++i) {
-      Axis& axis = (*port.axes)[i];
-      if (axis.size >= 0) continue;
-      const int64_t usual = default_size(*port.axes, i);
-      axis.size = axis.name.empty() ? usual : by_name.try_emplace(axis.name, usual).first->second;
+  const auto size_of = [&](const std::string& name, int64_t usual) {
+    return name.empty() ? usual : parse_integer(name).value_or(by_name.try_emplace(name, usual).first->second);
+  };
+  // An axis named as a sum, such as "past_length + length", comes last, when its terms have their sizes.
+  for (const bool takes_sums : {false, true}) {
+    for (Port& port : ports) {
+      for (size_t i = 0; port.axes && i < port.axes->size(); ++i) {
+        Axis& axis = (*port.axes)[i];
+        const std::vector<std::string> terms = terms_of(axis.name);
+        if (axis.size >= 0 || (terms.size() > 1) != takes_sums) continue;
+        const int64_t usual = default_size(*port.axes, i);
+        axis.size = 0;
+        for (const std::string& term : terms) axis.size += size_of(term, usual);
+      }
     }
   }
   return ports;

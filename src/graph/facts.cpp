@@ -79,15 +79,31 @@ bool is_quantized(const Model& model) {
 
 Precision weight_precision(const Model& model) {
   std::set<std::string> used;
+  std::optional<Precision> precision;
+  const auto raise_to = [&](Precision other) { precision = std::max(precision.value_or(other), other); };
   for (const size_t index : boundary_between(model, {}, names_of(model.outputs())).nodes) {
     const Node& node = model.nodes()[index];
-    if (node.op == "DequantizeLinear" || node.op == "MatMulNBits") return Precision::int8;
+    if (node.op == "DequantizeLinear") raise_to(Precision::int8);
+    if (node.op == "MatMulNBits" || node.op == "MatMulBnb4" || node.op == "GatherBlockQuantized") {
+      const bool has_8_bits = node.attributes.contains("bits") && node.attributes.at("bits") == "8";
+      raise_to(has_8_bits ? Precision::int8 : Precision::int4);
+    }
     used.insert(node.reads.begin(), node.reads.end());
   }
-  std::optional<Precision> precision;
-  for (const auto& tensor : model.storage().proto.graph().initializer())
-    if (used.contains(tensor.name())) coarsen(precision, from_onnx_type(tensor.data_type()));
+  for (const auto& tensor : model.storage().proto.graph().initializer()) {
+    if (!used.contains(tensor.name())) continue;
+    const int type = tensor.data_type();
+    if (type == onnx::TensorProto::INT4 || type == onnx::TensorProto::UINT4) raise_to(Precision::int4);
+    coarsen(precision, from_onnx_type(type));
+  }
   return precision.value_or(Precision::fp32);
+}
+
+std::vector<std::string> unread_inputs(const Model& model) {
+  std::vector<std::string> names = names_of(model.inputs());
+  std::erase_if(names,
+                [&](const std::string& name) { return !model.consumers(name).empty() || model.is_output(name); });
+  return names;
 }
 
 bool has_randomness(const Model& model) {

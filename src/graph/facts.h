@@ -11,8 +11,10 @@ namespace twinrun::graph {
 Precision float_precision(const Model& model);
 // Whether the model quantizes activations, and not only weights.
 bool is_quantized(const Model& model);
-// int8 if weights are stored quantized, else the coarsest float type that they have.
+// int8 or int4 if weights are stored quantized, else the coarsest float type that they have.
 Precision weight_precision(const Model& model);
+// The inputs that no node reads.
+std::vector<std::string> unread_inputs(const Model& model);
 // Whether two runs may differ by design.
 bool has_randomness(const Model& model);
 // Nodes in subgraphs and local functions are counted too.

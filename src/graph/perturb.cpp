@@ -35,6 +35,8 @@ void mute_randomness(onnx::GraphProto& graph, size_t& serial) {
   graph.mutable_node()->Swap(&rewritten);
 }
 
+bool reduces(const std::string& op) { return op.starts_with("Reduce") || op == "GlobalAveragePool"; }
+
 // Inserts Perturb nodes into graphs. It uses only their structure, because shape inference can cost more than running a
 // small model.
 class Instrumenter {
@@ -56,7 +58,7 @@ class Instrumenter {
     for (const std::string& input : noisy_inputs) {
       if (control.contains(input)) continue;
       renamed[input] = fresh_name();
-      add_perturb(rewritten, input, renamed[input], {});
+      add_perturb(rewritten, input, renamed[input], add_site(rewritten, {}));
     }
     for (size_t i = 0; i < nodes.size(); ++i) {
       const Node& node = nodes[i];
@@ -84,7 +86,7 @@ class Instrumenter {
                                !data.contains(node.inputs[static_cast<size_t>(input)]);
         if (!quantized && !is_weight) continue;
         const std::string noisy = fresh_name();
-        add_perturb(rewritten, proto.input(input), noisy, {.step = quantized ? step_of(node) : 0});
+        add_perturb(rewritten, proto.input(input), noisy, add_site(rewritten, {.step = quantized ? step_of(node) : 0}));
         proto.set_input(input, noisy);
       }
       add_node(rewritten, std::move(proto), rounds_results(node) ? std::optional(site_of(node)) : std::nullopt, control,
@@ -148,11 +150,7 @@ class Instrumenter {
   float summed_terms(const Node& node) const {
     // A typical length of a sum is assumed where the weights do not give the real one.
     constexpr float unknown = 256;
-    if (!is_matmul_or_conv(node)) {
-      const bool sums =
-          node.op.starts_with("Reduce") || node.op == "GlobalAveragePool" || node.op == "Einsum" || node.op == "CumSum";
-      return sums ? unknown : 0;
-    }
+    if (!is_matmul_or_conv(node)) return reduces(node.op) || node.op == "Einsum" || node.op == "CumSum" ? unknown : 0;
     const auto shape = node.inputs.size() > 1 ? weight_shape(node.inputs[1]) : std::nullopt;
     if (!shape || shape->size() < 2 || element_count(*shape) == 0) return unknown;
     const bool rows_are_outputs =
@@ -183,23 +181,58 @@ class Instrumenter {
     for (std::string& output : *added.mutable_output()) {
       if (!site || output.empty() || control.contains(output) || opaque.contains(output)) continue;
       const std::string result = std::exchange(output, fresh_name());
-      add_perturb(nodes, output, result, *site);
+      std::string description = add_site(nodes, *site);
+      if (reduces(added.op_type()) && added.input_size() > 0)
+        description = with_counted_terms(nodes, description, added.input(0), output);
+      add_perturb(nodes, output, result, description);
     }
   }
 
-  void add_perturb(Nodes& nodes, const std::string& from, const std::string& to, NoiseSite site) {
-    onnx::NodeProto* constant = nodes.Add();
-    constant->set_op_type("Constant");
-    constant->add_output(fresh_name());
-    site.id = static_cast<float>(serial_);
-    onnx::AttributeProto* value = constant->add_attribute();
+  onnx::NodeProto& add_plain_node(Nodes& nodes, const char* op, const std::vector<std::string>& inputs) {
+    onnx::NodeProto& node = *nodes.Add();
+    node.set_op_type(op);
+    for (const std::string& input : inputs) node.add_input(input);
+    node.add_output(fresh_name());
+    return node;
+  }
+
+  std::string add_constant(Nodes& nodes, const NoiseSite& site) {
+    onnx::NodeProto& constant = add_plain_node(nodes, "Constant", {});
+    onnx::AttributeProto* value = constant.add_attribute();
     value->set_name("value");
     value->set_type(onnx::AttributeProto::TENSOR);
     to_proto({"", Tensor::copy_of(DType::float32, {sizeof site / sizeof(float)}, &site)}, *value->mutable_t());
+    return constant.output(0);
+  }
+
+  std::string add_site(Nodes& nodes, NoiseSite site) {
+    site.id = static_cast<float>(serial_ + 1);
+    return add_constant(nodes, site);
+  }
+
+  // How many elements a reduction sums is known only when it runs, so the graph itself adds that to the site's terms.
+  std::string with_counted_terms(Nodes& nodes, const std::string& site, const std::string& input,
+                                 const std::string& output) {
+    const auto apply = [&](const char* op, const std::vector<std::string>& inputs) {
+      return add_plain_node(nodes, op, inputs).output(0);
+    };
+    const auto size_of = [&](const std::string& tensor) {
+      onnx::NodeProto& cast = add_plain_node(nodes, "Cast", {apply("Size", {tensor})});
+      onnx::AttributeProto* to = cast.add_attribute();
+      to->set_name("to");
+      to->set_type(onnx::AttributeProto::INT);
+      to->set_i(onnx::TensorProto::FLOAT);
+      return cast.output(0);
+    };
+    const std::string terms = apply("Div", {size_of(input), size_of(output)});
+    return apply("Add", {site, apply("Mul", {terms, add_constant(nodes, {.terms = 1})})});
+  }
+
+  static void add_perturb(Nodes& nodes, const std::string& from, const std::string& to, const std::string& site) {
     onnx::NodeProto* node = nodes.Add();
     node->set_op_type("Perturb");
     node->set_domain(noise_domain);
-    for (const std::string& input : {from, std::string(noise_input), constant->output(0)}) node->add_input(input);
+    for (const std::string& input : {from, std::string(noise_input), site}) node->add_input(input);
     node->add_output(to);
   }
 

@@ -11,6 +11,7 @@
 #include "evaluation/evaluate.h"
 #include "evaluation/pass.h"
 #include "evaluation/scoring/conclusion.h"
+#include "graph/facts.h"
 #include "quantization/mixed_precision.h"
 
 namespace twinrun {
@@ -49,6 +50,10 @@ EvalResult eval(const EvalOptions& options) {
   result.notes = recipe.notes;
   std::vector<ModelOnBackend> sides = open_evaluated_models(recipe, options);
   if (has_level_files(options.levels)) add_converted_models(sides, options.levels, result.notes);
+  for (const ModelOnBackend& side : sides) {
+    for (const std::string& name : side.graph ? graph::unread_inputs(*side.graph) : std::vector<std::string>())
+      result.notes.push_back(fmt::format("Unreached: {}: the model on {} never reads this input.", name, side.label));
+  }
   const EvalOptions gated = with_gates_of(recipe, options);
   check_eval_options(gated, plan, sides.size());
 

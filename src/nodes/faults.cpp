@@ -12,6 +12,7 @@
 #include "metrics/statistics.h"
 #include "nodes/rescaled_layers.h"
 #include "nodes/symptoms.h"
+#include "verdict/padding.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -20,8 +21,12 @@ namespace {
 // The relative error of each output. It is infinite for another shape, or for NaN on one side only.
 std::vector<double> output_errors(const Trace& reference, const Tensors& outputs) {
   std::vector<double> errors;
-  for (const auto& [name, value] : outputs) {
-    const Tensor& expected = reference.at(name);
+  Tensors inputs;
+  for (const Port& port : reference.model().inputs()) inputs.push_back({port.name, reference.at(port.name)});
+  const Padding padding(inputs, false);
+  for (const auto& [name, whole] : outputs) {
+    const Tensor expected = padding.removed_from(reference.at(name));
+    const Tensor value = padding.removed_from(whole);
     const bool is_comparable = expected.shape() == value.shape();
     const Statistics found = is_comparable ? statistics(expected, value) : Statistics{.nonfinite_unequal = 1};
     errors.push_back(found.nonfinite_unequal > 0 ? INFINITY : found.relative_l2());
@@ -202,8 +207,7 @@ void note_coverage(NodeFindings& findings, const graph::Model& model, const std:
   if (is_retrained) {
     findings.notes.push_back(
         fmt::format("The nodes could not be checked: {} of the {} layers do not compute what the reference's do, as "
-                    "when the weights "
-                    "were retrained. Compare with the float model that has the same weights.",
+                    "when the weights were retrained. Compare with the float model that has the same weights.",
                     differing, all));
   } else if (together > 0) {
     findings.notes.push_back(fmt::format(

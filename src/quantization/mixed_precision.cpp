@@ -14,7 +14,7 @@ namespace twinrun {
 
 MixedPrecisionModel prepare_mixed_precision(const ModelOnBackend& side, const LevelFiles& files) {
   const graph::Model flat = graph::inlined(side.onnx()).value_or(side.onnx());
-  if (graph::is_quantized(flat) || graph::weight_precision(flat) == Precision::int8)
+  if (graph::is_quantized(flat) || is_integer(graph::weight_precision(flat)))
     fail_input(
         "{} is quantized already. Give the float model that it was made from; eval and bench take this one as it is",
         side.model.string());

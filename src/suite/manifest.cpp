@@ -51,7 +51,7 @@ std::vector<Setting::Key> shared_keys(SuiteModel& model) {
     if (!model.memory_bytes) value.fail(fmt::format("is '{}'; it takes a size such as 4G", value.text()));
   };
   const auto take_precision = [&](const Setting& value) {
-    const std::vector<std::string> names = {"fp32", "tf32", "fp16", "bf16", "int8"};
+    const std::vector<std::string> names = {"fp32", "tf32", "fp16", "bf16", "int8", "int4"};
     model.criteria.precision = parse_precision(names[value.choice(names)]);
   };
   return {{"timeout", [&](const Setting& value) { model.timeout_s = value.number(0.001, 1e9); }},

@@ -120,7 +120,9 @@ ErrorProfile rounding_profile(const Tensor& reference, Precision precision, doub
 ErrorProfile stated_bound(const Tensor& reference, Precision precision) {
   const double roundings =
       precision <= Precision::fp32 ? policy::stated_roundings_up_to_fp32 : policy::stated_roundings_below_fp32;
-  const double unit = precision == Precision::int8 ? policy::stated_int8_rounding : rounding_unit(precision);
+  const double unit = !is_integer(precision)         ? rounding_unit(precision)
+                      : precision == Precision::int8 ? policy::stated_int8_rounding
+                                                     : policy::stated_int4_rounding;
   const double floor = policy::stated_floor_in_medians * typical_magnitude(reference, sampled_positions(reference));
   return proportional_profile(reference, roundings * unit, std::max(floor, smallest_normal(precision)));
 }

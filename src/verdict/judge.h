@@ -14,12 +14,12 @@ struct MatchRule {
   bool quantized = false;  // A model has quantization nodes. `precision` is then that of its float layers.
   Criteria criteria;
 
-  // Whether quantization error is allowed, because a model is quantized or because the user allows int8.
-  bool is_quantized() const { return quantized || precision == Precision::int8; }
+  // Whether quantization error is allowed, because a model is quantized or because the user allows int8 or int4.
+  bool is_quantized() const { return quantized || is_integer(precision); }
   // The largest multiple of the noise that matches.
   double limit() const { return is_quantized() ? policy::quantized_noise_limit : policy::noise_limit; }
   // The precision that results name.
-  Precision shown_precision() const { return is_quantized() ? Precision::int8 : precision; }
+  Precision shown_precision() const { return quantized ? std::max(precision, Precision::int8) : precision; }
   // The user's tolerance for an output, if there is one. The empty name asks for that of the whole model.
   std::optional<Tolerance> tolerance_for(const std::string& output) const;
   // The same rule without the user's criteria, which are about the model's outputs only.

@@ -69,7 +69,10 @@ bool Noise::add_run() {
     const Tensor* from = baseline_ ? counterpart(*baseline_, reference_, i) : &reference;
     const Tensor* to = counterpart(*perturbed, reference_, i);
     if (from == nullptr || to == nullptr || (perturber_->mutes_randomness() && !identical(*from, reference))) continue;
-    widen(profiles_[name], is_coarse(reference) ? coarse_profile(*from, *to) : error_profile(reference, *from, *to));
+    const Tensor start = padding_.removed_from(*from);
+    const Tensor end = padding_.removed_from(*to);
+    widen(profiles_[name], is_coarse(reference) ? coarse_profile(start, end)
+                                                : error_profile(padding_.removed_from(reference), start, end));
   }
   if (perturber_->mutes_randomness() && profiles_.empty()) perturber_ = nullptr;
   return true;

@@ -6,6 +6,7 @@
 
 #include "core/rounding.h"
 #include "verdict/error_profile.h"
+#include "verdict/padding.h"
 
 namespace twinrun {
 
@@ -23,6 +24,8 @@ class Noise {
   void prefetch();
   // Must be called before any function below. With `coarse`, large tensors get one band, which is several times faster.
   void set_reference(const Tensors& outputs, bool coarse = false);
+  // Leaves the padded positions out of the runs that are added from now on.
+  void ignore(Padding padding) { padding_ = std::move(padding); }
 
   // Adds one perturbed run to the estimate. Returns false if no more can be made.
   bool add_run();
@@ -49,6 +52,7 @@ class Noise {
   const Tensors* inputs_ = nullptr;
   Overflow overflow_ = Overflow::none;
   Tensors reference_;
+  Padding padding_;
   bool coarse_ = false;
   int runs_ = 0;
   std::optional<Tensors> baseline_;  // The perturbed model's outputs without noise, if they are not the reference's.

@@ -94,6 +94,12 @@ void OutputAccumulator::add(const std::string& sample, bool new_inputs, const Te
   }
 }
 
+void OutputAccumulator::add_padded(const std::string& mask, const Statistics& whole, const Statistics& kept) {
+  mask_ = mask;
+  padded_.error_squares += std::max(whole.error_squares - kept.error_squares, 0.0);
+  padded_.reference_squares += std::max(whole.reference_squares - kept.reference_squares, 0.0);
+}
+
 std::optional<std::string> OutputAccumulator::ruinous_error() const {
   if (bound_ == Bound::tolerance || is_negligible()) return std::nullopt;
   if (total_.relative_l2() > policy::ruinous_relative_error)
@@ -167,6 +173,11 @@ std::vector<std::string> OutputAccumulator::notes() const {
         fmt::format("Output '{}' is off by {} of its size. {} rounding explains that much{}.", result_.name,
                     percent_text(total_.relative_l2()), to_string(precision_),
                     nodes_verdict_ ? "; `twinrun eval` says what that costs" : ", and would hide a fault as large"));
+  }
+  if (padded_.error_squares > 0) {
+    notes.push_back(
+        fmt::format("Output '{}' is judged only where '{}' is 1. At the padded positions its relative error is {:.2g}.",
+                    result_.name, mask_, padded_.relative_l2()));
   }
   if (total_.nonfinite_equal > 0) {
     notes.push_back(fmt::format("Output '{}' has NaN or infinity in {}, the same on both sides.", result_.name,

@@ -13,6 +13,8 @@ class OutputAccumulator {
   // `new_inputs` says that this sample's inputs are known to differ from the first sample's.
   void add(const std::string& sample, bool new_inputs, const Tensor& reference, const Tensor& test,
            const Judgement& judgement);
+  // Counts the error at the positions that `mask` pads, which is that of the whole output less that of the rest.
+  void add_padded(const std::string& mask, const Statistics& whole, const Statistics& kept);
   // For a check that knows what the output means: why the error makes it useless although the whole tensor looks fine.
   void set_damage(std::optional<std::string> damage) { damage_ = std::move(damage); }
 
@@ -42,6 +44,8 @@ class OutputAccumulator {
   std::optional<Verdict> nodes_verdict_;
   bool doubtful_ = false;
   Statistics total_;
+  Statistics padded_;
+  std::string mask_;
   double worst_ratio_ = -1;
   std::string worst_problem_;
   DType test_dtype_ = DType::float32;

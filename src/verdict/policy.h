@@ -53,6 +53,8 @@ inline constexpr double stated_roundings_up_to_fp32 = 16;
 inline constexpr double stated_roundings_below_fp32 = 2;
 // One rounding in int8: a step of a symmetric range, relative to the largest value.
 inline constexpr double stated_int8_rounding = 0x1p-7;
+// 4-bit weights move a layer's result by about a tenth, which is two of these.
+inline constexpr double stated_int4_rounding = 0.05;
 // An element that is small because large terms cancelled still has their error. So every element counts as at least
 // this multiple of the tensor's median magnitude.
 inline constexpr double stated_floor_in_medians = 1.5;
@@ -196,6 +198,8 @@ inline constexpr double grid_margin_in_steps = 0.02;
 
 // ---- Culprits in one model on two runtimes ----
 
+// Winograd convolutions are some tens of times less exact than direct ones. A ratio above this is a fault.
+inline constexpr double largest_winograd_ratio = 300;
 // Perturbed runs for a tensor that is far off, in a probe and in --layers. Both judge so many tensors that more would
 // be slow. A tensor that is near the limit still gets most_noise_runs.
 inline constexpr int probe_noise_runs = 2;

@@ -42,7 +42,7 @@ def rounded_to(dtype: str, values: Array) -> Array:
 
 def perturbed(case: Case, seed: int) -> Array:
     precision, site = VECTORS["precisions"][case["precision"]], case.get("site", {})
-    rounding = [seed, precision["unit"], precision["tiny"], precision["int8"], case.get("overflow", 0)]
+    rounding = [seed, precision["unit"], precision["tiny"], precision["integers"], case.get("overflow", 0)]
     inputs = {
         "x": numbers(case, "values").astype(case["dtype"]),
         "rounding": np.array(rounding, np.float32),

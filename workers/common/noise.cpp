@@ -23,6 +23,9 @@ constexpr double summation_error_divisor = 16;
 constexpr double dynamic_quantization_steps = 255;
 // Symmetric int8 quantization maps a tensor's largest magnitude to the level 127.
 constexpr double symmetric_int8_steps = 127;
+// A step of 4-bit weights is about a third of their standard deviation. Moving each weight by up to a step moves each
+// sum as much as this share of the sums' median magnitude does.
+constexpr double int4_step_in_medians = 0.5;
 
 // Each block of elements reads its random numbers from a fixed table, starting at a random offset. That loop
 // vectorises, and is several times faster than calling a generator for each element.
@@ -88,8 +91,11 @@ Amplitude amplitude_of(std::span<const T> values, DType stored, const Rounding& 
   if (site.terms > 0) {
     const double summation_error = accumulator_unit * std::sqrt(site.terms) / summation_error_divisor;
     amplitude.relative += summation_error;
-    amplitude.absolute += summation_error * median_magnitude(values);
-    if (rounding.int8 > 0) {
+    const double median = median_magnitude(values);
+    amplitude.absolute += summation_error * median;
+    const auto integers = static_cast<Integers>(static_cast<int>(rounding.integers));
+    if (integers == Integers::int4) amplitude.absolute += int4_step_in_medians * median;
+    if (integers != Integers::none) {
       const auto [low, high] = range_with_zero(values);
       amplitude.absolute += std::max(high, -low) / symmetric_int8_steps;
       return amplitude;

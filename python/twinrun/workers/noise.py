@@ -35,6 +35,9 @@ SUMMATION_ERROR_DIVISOR = 16
 DYNAMIC_QUANTIZATION_STEPS = 255
 # Symmetric int8 quantization maps a tensor's largest magnitude to the level 127.
 SYMMETRIC_INT8_STEPS = 127
+# A step of 4-bit weights is about a third of their standard deviation. Moving each weight by up to a step moves each
+# sum as much as this share of the sums' median magnitude does.
+INT4_STEP_IN_MEDIANS = 0.5
 
 # Each block of elements reads its random numbers from a fixed table, starting at a random offset. A block is large
 # enough to hide the cost of NumPy's calls, and small enough for its temporary arrays to stay in the CPU's cache.
@@ -50,13 +53,21 @@ class Overflow(IntEnum):
     SATURATES = 2
 
 
+class Integers(IntEnum):
+    """What is imitated in convolutions and matrix products: int8 results, or those and 4-bit weights too."""
+
+    NONE = 0
+    INT8 = 1
+    INT4 = 2
+
+
 class Rounding(NamedTuple):
     """The rounding that one perturbed run imitates. src/core/rounding.h describes the fields."""
 
     seed: float
     unit: float
     tiny: float
-    int8: float
+    integers: float
     overflow: float
 
 
@@ -106,8 +117,11 @@ def _amplitude_of(values: Array, stored: str, rounding: Rounding, site: NoiseSit
     if site.terms > 0:
         summation_error = accumulator_unit * math.sqrt(site.terms) / SUMMATION_ERROR_DIVISOR
         relative += summation_error
-        absolute += summation_error * _median_magnitude(values)
-        if rounding.int8 > 0:
+        median = _median_magnitude(values)
+        absolute += summation_error * median
+        if rounding.integers == Integers.INT4:
+            absolute += INT4_STEP_IN_MEDIANS * median
+        if rounding.integers != Integers.NONE:
             low, high = _range_with_zero(values)
             return Amplitude(relative, floor, absolute + max(high, -low) / SYMMETRIC_INT8_STEPS)
     # Above this magnitude one rounding exceeds 1, so being a whole number is no sign of being exact.

@@ -75,7 +75,7 @@ void name_first_node(ProvedCause& cause, const CheckRun& check_run) {
 std::optional<ProvedCause> overflow_cause(CheckRun& check_run) {
   const auto used = check_run.test->report().precision;
   const Precision allowed = check_run.accumulator.rule().precision;
-  if (used && used != Precision::fp16 && allowed != Precision::fp16 && allowed != Precision::int8) return std::nullopt;
+  if (used && used != Precision::fp16 && allowed != Precision::fp16 && allowed < Precision::int8) return std::nullopt;
   for (const Overflow overflow : {Overflow::to_infinity, Overflow::saturates}) {
     const auto text = proof(check_run, overflow);
     if (!text) continue;

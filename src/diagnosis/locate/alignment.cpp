@@ -30,7 +30,7 @@ Aligner::Aligner(const CheckRun& check_run, const Tensors& inputs, const Setting
       noise_(rule_.precision) {
   // The noise is measured on the reference's tensors. If only the test model is quantized, the reference is therefore
   // perturbed as if it ran in int8.
-  if (rule_.quantized && !check_run.reference->own_precision().quantized) rule_.precision = Precision::int8;
+  if (rule_.quantized && !check_run.reference->own_precision().quantized) rule_.precision = rule_.shown_precision();
   const auto trace = reference_.backend->capabilities().trace_calls;
   const ModelOnBackend exposed = trace ? reference_.with(*trace) : expose_all(reference_);
   reference_values_ = trace ? Runner(exposed).run(inputs) : TensorRecorder(reference_).run(inputs);

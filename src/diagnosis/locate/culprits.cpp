@@ -12,6 +12,7 @@
 #include "diagnosis/locate/node_faults.h"
 #include "diagnosis/locate/runtime_search.h"
 #include "diagnosis/locate/third_opinion.h"
+#include "diagnosis/locate/winograd.h"
 #include "verdict/causes.h"
 #include "verdict/policy.h"
 
@@ -52,6 +53,9 @@ Findings search_runtime(const ComparisonRun& run, const CheckRun& check_run, con
   for (size_t i = 0; i < std::min(findings.found.size(), policy::most_third_opinions); ++i) {
     report_progress(settings.progress, "Asking for a third opinion");
     ask_third_opinion(findings.found[i], task.reference, evaluator);
+  }
+  for (Finding& finding : findings.found) {
+    if (is_winograd_error(finding, task.reference)) describe_as_winograd(finding);
   }
   if (findings.found.empty() && task.known_to_fail &&
       check_run.accumulator.rule().tolerance_for(check_run.accumulator.failed_samples().front().failed.front())) {
