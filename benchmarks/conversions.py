@@ -1,20 +1,24 @@
-"""Pretrained networks with real inputs, and sound conversions of them by ONNX Runtime's tools and by twinrun."""
+"""Pretrained networks with real inputs, and sound conversions of them by ONNX Runtime's tools, NNCF and twinrun."""
 
 from __future__ import annotations
 
 import subprocess
+import venv
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 import timm
 import tokenizers
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
+from onnxruntime.transformers.optimizer import optimize_model
 from onnxruntime.quantization import CalibrationMethod, QuantFormat, QuantType
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
@@ -84,6 +88,46 @@ def fp16(**options: Any) -> Convert:
     return lambda network, path: onnx.save(convert_float_to_float16(onnx.load(network.model), **options), path)
 
 
+def fused_fp16(network: Network, path: Path) -> None:
+    model = optimize_model(str(network.model), "bert", num_heads=12, hidden_size=384, opt_level=0)
+    model.convert_float_to_float16(keep_io_types=True)
+    model.save_model_to_file(str(path))
+
+
+def bf16(network: Network, path: Path) -> None:
+    """CPU runtimes have few bf16 kernels, so each layer stays in fp32, and its weights and results are rounded."""
+    model = onnx.load(network.model)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == TensorProto.FLOAT and len(tensor.dims) > 1:
+            rounded = numpy_helper.to_array(tensor).astype(ml_dtypes.bfloat16).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(rounded, tensor.name))
+    nodes = []
+    for node in model.graph.node:
+        nodes.append(node)
+        if node.op_type in ("Conv", "MatMul", "Gemm"):
+            result, wide, narrow = node.output[0], f"{node.name} wide", f"{node.name} narrow"
+            node.output[0] = wide
+            nodes.append(helper.make_node("Cast", [wide], [narrow], narrow, to=TensorProto.BFLOAT16))
+            nodes.append(helper.make_node("Cast", [narrow], [result], f"{node.name} back", to=TensorProto.FLOAT))
+    graph = helper.make_graph(nodes, "bf16", model.graph.input, model.graph.output, model.graph.initializer)
+    model.graph.CopyFrom(graph)
+    onnx.save(onnx.version_converter.convert_version(model, max(13, model.opset_import[0].version)), path)
+
+
+def by_nncf(method: str) -> Convert:
+    def convert(network: Network, path: Path) -> None:
+        python, data = path.parent / "nncf/bin/python", path.with_suffix(".npz")
+        if not python.exists():
+            venv.create(python.parents[1], with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "nncf==3.4.0", "onnx", "onnxruntime"], check=True)
+        rows = {name: np.concatenate([each[name] for each in network.calibration]) for name in network.sample}
+        np.savez(data, allow_pickle=False, **rows)
+        script = Path(__file__).with_name("quantize_with_nncf.py")
+        subprocess.run([python, script, network.model, data, path, method], check=True, stdout=subprocess.DEVNULL)
+
+    return convert
+
+
 def weights_only(bits: int, block_size: int) -> Convert:
     def convert(network: Network, path: Path) -> None:
         quantizer = MatMulNBitsQuantizer(onnx.load(network.model), bits=bits, block_size=block_size)
@@ -110,6 +154,8 @@ def conversions_of(network: Network, program: Path) -> dict[str, Convert]:
     found = {
         "fp16": fp16(keep_io_types=True),
         "fp16 throughout": fp16(keep_io_types=False),
+        "bf16": bf16,
+        "int8 by NNCF": by_nncf("transformer" if network.name == "minilm" else "default"),
         "int8 per channel": static(per_channel=True),
         "int8 per tensor": static(),
         "int8 unsigned": static(**unsigned),
@@ -125,6 +171,8 @@ def conversions_of(network: Network, program: Path) -> dict[str, Convert]:
     }
     if network.name == "minilm":
         found["int8 dynamic"] = dynamic(per_channel=True, reduce_range=True)
+        found["fp16 fused"] = fused_fp16
+        found["int4 by NNCF"] = by_nncf("weights")
         found["int8 weights"] = weights_only(8, 32)
         found["int4"] = weights_only(4, 32)
         found["int4 in large blocks"] = weights_only(4, 128)

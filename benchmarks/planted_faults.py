@@ -29,7 +29,7 @@ from low_precision_faults import plant_fault
 
 PROGRAM = measure.ROOT / "build/bin/twinrun"
 FOLDER = measure.FOLDER / "planted"
-WITH_FAULTS = ("fp16", "int8 per channel", "int8 in 7 bits", "int8 dynamic", "int4")
+WITH_FAULTS = ("fp16", "bf16", "int8 per channel", "int8 in 7 bits", "int8 dynamic", "int4")
 
 
 @dataclass(frozen=True)
