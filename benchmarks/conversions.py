@@ -31,6 +31,11 @@ SENTENCES = (
     "A wrong scale hides in the noise of a whole network, but not in the noise of one node taken alone.",
     "She sold the old boat in the spring and bought a small house near the harbour with the money.",
     "Rain is expected in the north tomorrow, while the south stays dry and warm until the weekend comes.",
+    "To make the soup, fry two onions in butter, add the stock, and let it simmer for twenty minutes or so.",
+    "The court ruled on Tuesday that the company must pay its former workers the wages that it had held back.",
+    "Why does my laptop keep dropping the wireless connection whenever I close the lid and open it again later?",
+    "After a slow first half, the visitors scored three goals in ten minutes and won the match with some ease.",
+    "Patients who took the drug for six months had lower blood pressure than those in the control group did.",
 )
 
 
@@ -46,18 +51,22 @@ def picture_network(name: str, repository: str, folder: Path) -> Network:
     path = folder / f"{name}.onnx"
     if not path.exists():
         pretrained.export_onnx(timm.create_model(f"hf-hub:{repository}", pretrained=True).eval(), path)
-    samples = [{"image": pretrained.normalised(each)} for each in pretrained.picture_paths(5)]
-    return Network(name, path, samples[1:], samples[0])
+    samples = [{"image": pretrained.normalised(each)} for each in pretrained.picture_paths()]
+    mirrored = [{"image": each["image"][..., ::-1].copy()} for each in samples[1:]]
+    return Network(name, path, samples[1:] + mirrored, samples[0])
 
 
-def text_network() -> Network:
-    model, words = (hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in ("onnx/model.onnx", "tokenizer.json"))
+def text_network(folder: Path) -> Network:
+    source, words = (hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in ("onnx/model.onnx", "tokenizer.json"))
+    if not (model := folder / "minilm.onnx").exists():
+        # Scales for each channel need opset 13.
+        onnx.save(onnx.version_converter.convert_version(onnx.load(source), 13), model)
     tokenizer = tokenizers.Tokenizer.from_file(words)
     tokenizer.no_padding()
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     rows = [tokenizer.encode(each) for each in SENTENCES]
     samples = [{name: np.array([getattr(row, field)[:18]]) for name, field in fields.items()} for row in rows]
-    return Network("minilm", Path(model), samples[1:], samples[0])
+    return Network("minilm", model, samples[1:], samples[0])
 
 
 class Reader:
@@ -111,7 +120,7 @@ def bf16(network: Network, path: Path) -> None:
             nodes.append(helper.make_node("Cast", [narrow], [result], f"{node.name} back", to=TensorProto.FLOAT))
     graph = helper.make_graph(nodes, "bf16", model.graph.input, model.graph.output, model.graph.initializer)
     model.graph.CopyFrom(graph)
-    onnx.save(onnx.version_converter.convert_version(model, max(13, model.opset_import[0].version)), path)
+    onnx.save(model, path)
 
 
 def by_nncf(method: str) -> Convert:

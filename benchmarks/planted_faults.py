@@ -69,6 +69,7 @@ def try_sound(network: Network, name: str, path: Path) -> Outcome:
     else:
         kind = next((each for each in ("lossy", "int8_saturation") if each in causes), "false alarm")
     reasons = [each["reason"] for each in comparison["checks"] if each["verdict"] != "match"] or comparison["notes"]
+    reasons += [comparison["error"]["message"]] if comparison["error"] else []
     remark = "" if kind == "match" else f"{network.name}, {name}: {kind}: {' '.join(reasons)[:400]}"
     return Outcome(name.split()[0], ("sound", kind), remark)
 
@@ -102,7 +103,7 @@ def main() -> None:
     networks = [
         picture_network("resnet18", "timm/resnet18.a1_in1k", FOLDER),
         picture_network("mobilenetv2", "timm/mobilenetv2_100.ra_in1k", FOLDER),
-        text_network(),
+        text_network(FOLDER),
     ]
     tasks = []
     for network in networks:

@@ -21,7 +21,6 @@ def main() -> None:
     else:
         # Both correct the biases, and that for a transformer also applies SmoothQuant.
         kind = nncf.ModelType.TRANSFORMER if method == "transformer" else None
-        model = onnx.version_converter.convert_version(model, max(13, model.opset_import[0].version))
         quantized = nncf.quantize(model, samples, subset_size=count, model_type=kind)
     onnx.save(quantized, target)
 

@@ -102,7 +102,8 @@ struct BoxComparison;
 
 // One pass over the samples. A comparison matches only if all its checks do.
 struct Check {
-  std::string name;  // "as_configured", "full_precision", "export", "nodes" or "other_shapes".
+  // "as_configured", "full_precision", "export", "own_precision", "other_inputs", "nodes" or "other_shapes".
+  std::string name;
   Verdict verdict = Verdict::match;
   std::string reason;
   Precision precision = Precision::fp32;

@@ -61,10 +61,22 @@ bool is_chaotic(const ErrorProfile& noise, const Statistics& found, const MatchR
   return !noise.bands.empty() && noise.bands.back().l2 > share * std::sqrt(found.reference_squares);
 }
 
+// Converters to fp16 raise a weight that would become zero to the smallest number there is, and some hardware flushes
+// such numbers. So values that are subnormal on both sides, as in a dead channel, count only with the larger ones.
+ErrorProfile without_subnormal_bands(ErrorProfile error) {
+  const auto is_subnormal = [](const Band& band) {
+    return std::max(std::pow(8.0, band.level), band.peak) <= policy::largest_dead_value_in_fp16;
+  };
+  if (!error.bands.empty())
+    error.bands.erase(error.bands.begin(), std::find_if_not(error.bands.begin(), error.bands.end() - 1, is_subnormal));
+  return error;
+}
+
 void judge_by_noise(Judgement& judgement, const NamedTensor& reference, const Tensor& test, Noise& noise,
                     const MatchRule& rule, int noise_runs) {
   if (judgement.statistics.max_abs_error == 0) return;
-  const ErrorProfile error = noise.error(reference.tensor, test);
+  ErrorProfile error = noise.error(reference.tensor, test);
+  if (rule.precision == Precision::fp16) error = without_subnormal_bands(std::move(error));
   if (noise.runs() == 0) noise.add_run();
   ErrorProfile allowed;
   const auto wants_more = [&] {

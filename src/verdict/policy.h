@@ -44,6 +44,8 @@ inline constexpr size_t median_sample_size = 1024;
 inline constexpr size_t fewest_elements_for_median = 16;
 // Where many inner tensors are judged, those of at least this size get one band in place of several, for speed.
 inline constexpr size_t fewest_elements_for_one_band = 4096;
+// In fp16, values and errors up to the smallest normal number have no band of their own beside larger values.
+inline constexpr double largest_dead_value_in_fp16 = 0x1p-14;
 
 // ---- The stated bound, for a reference that cannot be perturbed ----
 
