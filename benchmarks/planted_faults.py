@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import logging
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -94,6 +95,12 @@ def try_fault(network: Network, name: str, path: Path, seed: int) -> Outcome:
     return Outcome(name.split()[0], counts, "" if located else missed)
 
 
+def time_the_check() -> None:
+    command = "compare planted/resnet18.onnx planted/int8.onnx --inputs planted/resnet18.npz"
+    shutil.copy(FOLDER / "resnet18 int8 unsigned.onnx", FOLDER / "int8.onnx")
+    measure.race(measure.twinrun(f"{command} --quick"), [(measure.twinrun(command), 1 / 2.5)], rounds=7)
+
+
 def main() -> None:
     per_conversion = int(sys.argv[1]) if len(sys.argv) > 1 else 8
     seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
@@ -123,6 +130,7 @@ def main() -> None:
     totals["all"] = sum(totals.values(), Counter())
     for precision, counts in totals.items():
         print(f"{precision:5}", ", ".join(f"{count} {kind}" for kind, count in counts.items()))
+    time_the_check()
 
 
 if __name__ == "__main__":
