@@ -18,10 +18,12 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
-from onnxruntime.transformers.optimizer import optimize_model
 from onnxruntime.quantization import CalibrationMethod, QuantFormat, QuantType
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.fusion_layernorm import FusionLayerNormalization
+from onnxruntime.transformers.onnx_model import OnnxModel
+from onnxruntime.transformers.optimizer import optimize_model
 
 import pretrained
 
@@ -84,7 +86,9 @@ def static(**options: Any) -> Convert:
     def convert(network: Network, path: Path) -> None:
         # As is usual for a transformer, only its matrix products are quantized.
         only = ["MatMul"] if network.name == "minilm" else None
-        quantization.quantize_static(network.model, path, Reader(network.calibration), op_types_to_quantize=only, **options)
+        quantization.quantize_static(
+            network.model, path, Reader(network.calibration), op_types_to_quantize=only, **options
+        )
 
     return convert
 
@@ -94,7 +98,14 @@ def dynamic(**options: Any) -> Convert:
 
 
 def fp16(**options: Any) -> Convert:
-    return lambda network, path: onnx.save(convert_float_to_float16(onnx.load(network.model), **options), path)
+    def convert(network: Network, path: Path) -> None:
+        # ONNX Runtime's optimiser fails on an fp16 model whose layer normalisations are written out node by node.
+        model = OnnxModel(onnx.load(network.model))
+        FusionLayerNormalization(model).apply()
+        model.topological_sort()
+        onnx.save(convert_float_to_float16(model.model, **options), path)
+
+    return convert
 
 
 def fused_fp16(network: Network, path: Path) -> None:
@@ -174,7 +185,9 @@ def conversions_of(network: Network, program: Path) -> dict[str, Convert]:
             per_channel=True, calibrate_method=CalibrationMethod.Percentile, extra_options={"CalibPercentile": 99.9}
         ),
         "int8 with float weights": static(per_channel=True, extra_options={"AddQDQPairToWeight": True}),
-        "int8 operators": static(quant_format=QuantFormat.QOperator, activation_type=QuantType.QUInt8, reduce_range=True),
+        "int8 operators": static(
+            quant_format=QuantFormat.QOperator, activation_type=QuantType.QUInt8, reduce_range=True
+        ),
         "int8 operators, unsigned": static(quant_format=QuantFormat.QOperator, **unsigned),
         "int8 dynamic, unsigned": dynamic(weight_type=QuantType.QUInt8),
     }

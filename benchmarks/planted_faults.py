@@ -51,8 +51,8 @@ def answer(path: Path, network: Network) -> NDArray[np.float64]:
 
 
 def comparison_of(job: str, network: Network, path: Path) -> Any:
-    command = [PROGRAM, job, network.model, path, "--inputs", FOLDER / f"{network.name}.npz", "--json", "-"]
-    return json.loads(subprocess.run(command, capture_output=True).stdout)["comparisons"][0]
+    command = [job, network.model, path, "--inputs", FOLDER / f"{network.name}.npz", "--json", "-"]
+    return json.loads(subprocess.run([PROGRAM, *map(str, command)], capture_output=True).stdout)["comparisons"][0]
 
 
 def nodes_check(comparison: Any) -> Any:

@@ -45,7 +45,9 @@ class Editor:
         return int(np.prod(self.constants[name].dims))
 
 
-def possible_faults(editor: Editor, size: float, random: np.random.Generator) -> dict[str, list[Callable[[], set[str]]]]:
+def possible_faults(
+    editor: Editor, size: float, random: np.random.Generator
+) -> dict[str, list[Callable[[], set[str]]]]:
     """For each kind, a function for each place, which plants the fault there and returns the nodes at fault."""
     found: dict[str, list[Callable[[], set[str]]]] = {}
 

@@ -42,10 +42,11 @@ std::string reason_of(const Error& error) {
   return first_line(error.what(), most_bytes);
 }
 
-ProvedCause saturation_cause(const std::string& node) {
+ProvedCause saturation_cause(const std::string& proof, const std::string& node) {
   return {CauseKind::int8_saturation,
           "this CPU has no VNNI, so sums of uint8 times int8 saturate at 16 bits: with the same weights stored as "
-          "uint8, every node is right",
+          "uint8, " +
+              proof,
           "Quantize with 7-bit weights (reduce_range, or twinrun quantize --weight-bits 7) or with uint8 weights, or "
           "run on a CPU with VNNI. ONNX Runtime also has the session setting session.x64quantprecision=1.",
           {},
@@ -171,6 +172,20 @@ class NodesChecker {
     });
   }
 
+  // Saturation can be slight in every layer, and still add up to outputs that mismatch.
+  bool is_cured_by_unsigned_weights(double conversion_error) const {
+    const std::vector<FailedSample>& failures = check_run_.accumulator.failed_samples();
+    if (failures.empty() || conversion_error == 0 || fails_by_conversion(conversion_error)) return false;
+    const Tensors cured = Runner(result_.test.with(graph::with_unsigned_weights(model(), true))).run(sample_.tensors);
+    return std::ranges::all_of(output_pairs(), [&](const Pair& pair) {
+      if (std::ranges::count(failures.front().failed, pair.reference) == 0) return true;
+      const Tensor& expected = at(failures.front().reference, pair.reference);
+      const Tensor* got = find(cured, pair.test);
+      return got != nullptr && got->shape() == expected.shape() &&
+             relative_error(expected, *got) <= policy::cured_saturation_margin * conversion_error;
+    });
+  }
+
   // Returns the largest relative error that the conversion gives an output.
   double add_conversion(const Trace& original, const Trace& trace) {
     const std::vector<Pair> pairs = output_pairs();
@@ -217,9 +232,13 @@ class NodesChecker {
       return check_kernels(trace, runtime, outputs, conversion_error, precision, settings_);
     };
     NodeFindings findings = check_on(result_.test);
-    if (!findings.faults.empty() && precisions_.test.quantized && cpu_may_saturate() &&
-        check_on(result_.test.with(graph::with_unsigned_weights(model(), true))).faults.empty()) {
-      result_.causes.push_back(saturation_cause(node_of(findings.faults.front().step)));
+    if (precisions_.test.quantized && cpu_may_saturate()) {
+      if (findings.faults.empty()) {
+        if (result_.faults.empty() && is_cured_by_unsigned_weights(conversion_error))
+          result_.causes.push_back(saturation_cause("the runtime adds nothing to the error of the conversion", ""));
+      } else if (check_on(result_.test.with(graph::with_unsigned_weights(model(), true))).faults.empty()) {
+        result_.causes.push_back(saturation_cause("every node is right", node_of(findings.faults.front().step)));
+      }
     }
     add(std::move(findings));
   }

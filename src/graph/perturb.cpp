@@ -85,6 +85,10 @@ class Instrumenter {
         const bool is_weight = weights_ && is_matmul_or_conv(node) && !proto.input(input).empty() &&
                                !data.contains(node.inputs[static_cast<size_t>(input)]);
         if (!quantized && !is_weight) continue;
+        if (quantized && has_many_scales(node)) {
+          proto.set_input(input, with_noise_of_each_scale(rewritten, proto));
+          continue;
+        }
         const std::string noisy = fresh_name();
         add_perturb(rewritten, proto.input(input), noisy, add_site(rewritten, {.step = quantized ? step_of(node) : 0}));
         proto.set_input(input, noisy);
@@ -165,11 +169,35 @@ class Instrumenter {
             .step = requantizes(node) ? 1.0F : 0.0F};
   }
 
+  std::optional<Tensor> scale_of(const Node& node) const {
+    return node.op == "QuantizeLinear" && node.inputs.size() > 1 ? model_.constant(node.inputs[1]) : std::nullopt;
+  }
+
+  bool has_many_scales(const Node& node) const {
+    const auto scale = scale_of(node);
+    return scale && scale->size() > 1;
+  }
+
   float step_of(const Node& node) const {
-    const auto scale =
-        node.op == "QuantizeLinear" && node.inputs.size() > 1 ? model_.constant(node.inputs[1]) : std::nullopt;
-    if (!scale || scale->size() == 0) return -1;
-    return static_cast<float>(std::ranges::min(to_doubles(*scale)));
+    const auto scale = scale_of(node);
+    return scale && scale->size() == 1 ? static_cast<float>(item(*scale, 0)) : -1;
+  }
+
+  // Perturb knows one step only, so the input of this QuantizeLinear is measured in steps first. Dequantizing ones
+  // gives the step of every element, whatever the axis or the blocks are.
+  std::string with_noise_of_each_scale(Nodes& nodes, const onnx::NodeProto& quantize) {
+    const std::string shape = add_plain_node(nodes, "Shape", {quantize.input(0)}).output(0);
+    onnx::NodeProto& ones = add_plain_node(nodes, "ConstantOfShape", {shape});
+    set_value(ones, from_doubles(DType::int8, {1}, std::vector{1.0}));
+    onnx::NodeProto& steps = add_plain_node(nodes, "DequantizeLinear", {ones.output(0), quantize.input(1)});
+    steps.set_domain(quantize.domain());
+    for (const onnx::AttributeProto& attribute : quantize.attribute()) {
+      if (attribute.name() == "axis" || attribute.name() == "block_size") *steps.add_attribute() = attribute;
+    }
+    const std::string in_steps = add_plain_node(nodes, "Div", {quantize.input(0), steps.output(0)}).output(0);
+    const std::string noisy = fresh_name();
+    add_perturb(nodes, in_steps, noisy, add_site(nodes, {.step = 1}));
+    return add_plain_node(nodes, "Mul", {noisy, steps.output(0)}).output(0);
   }
 
   std::string fresh_name() { return "twinrun.noise." + std::to_string(++serial_); }
@@ -196,12 +224,16 @@ class Instrumenter {
     return node;
   }
 
-  std::string add_constant(Nodes& nodes, const NoiseSite& site) {
-    onnx::NodeProto& constant = add_plain_node(nodes, "Constant", {});
-    onnx::AttributeProto* value = constant.add_attribute();
+  static void set_value(onnx::NodeProto& node, const Tensor& tensor) {
+    onnx::AttributeProto* value = node.add_attribute();
     value->set_name("value");
     value->set_type(onnx::AttributeProto::TENSOR);
-    to_proto({"", Tensor::copy_of(DType::float32, {sizeof site / sizeof(float)}, &site)}, *value->mutable_t());
+    to_proto({"", tensor}, *value->mutable_t());
+  }
+
+  std::string add_constant(Nodes& nodes, const NoiseSite& site) {
+    onnx::NodeProto& constant = add_plain_node(nodes, "Constant", {});
+    set_value(constant, Tensor::copy_of(DType::float32, {sizeof site / sizeof(float)}, &site));
     return constant.output(0);
   }
 

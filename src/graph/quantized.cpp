@@ -51,6 +51,20 @@ std::optional<Quantization> quantization_written_by(const Model& model, size_t n
   return parameters_at(model, writer, writer.inputs.size() > 6 ? 6 : 3);
 }
 
+ChannelQuantization channel_quantization_written_by(const Model& model, size_t node) {
+  if (const auto whole = quantization_written_by(model, node)) return {{*whole}};
+  const Node& writer = model.nodes()[node];
+  if (writer.op != "QuantizeLinear" || writer.inputs.size() < 3) return {};
+  const auto scales = model.constant(writer.inputs[1]);
+  const auto zeros = model.constant(writer.inputs[2]);
+  if (!scales || !zeros || scales->shape().size() != 1 || zeros->size() != scales->size() || is_float(zeros->dtype()))
+    return {};
+  ChannelQuantization found{.axis = writer.attributes.contains("axis") ? std::stoll(writer.attributes.at("axis")) : 1};
+  for (size_t i = 0; i < scales->size(); ++i)
+    found.channels.push_back({std::abs(item(*scales, i)), item(*zeros, i), zeros->dtype()});
+  return found;
+}
+
 std::optional<Quantization> quantization_read_by(const Model& model, size_t node, const std::string& tensor) {
   const Node& reader = model.nodes()[node];
   if (reader.op != "DequantizeLinear" && !requantizes(reader)) return std::nullopt;

@@ -27,6 +27,14 @@ std::optional<Quantization> quantization_read_by(const Model& model, size_t node
 // The same for the first node that reads the tensor with such parameters.
 std::optional<Quantization> quantization_of(const Model& model, const std::string& tensor);
 
+// One quantization for each place along an axis, or a single one for the whole tensor.
+struct ChannelQuantization {
+  std::vector<Quantization> channels;
+  int64_t axis = 0;
+};
+// Like quantization_written_by, but a QuantizeLinear may have a scale for each channel. It is empty if unknown.
+ChannelQuantization channel_quantization_written_by(const Model& model, size_t node);
+
 // The node that quantized the values in this tensor, if they have only been moved or dequantized since.
 std::optional<size_t> quantizer_of(const Model& model, const std::string& tensor);
 

@@ -116,6 +116,13 @@ class CounterpartSearch {
            std::ranges::all_of(theirs.nodes()[other].reads, is_origin);
   }
 
+  // A range can clip as a ReLU6 does. The values then resemble those after the activation, though it is still to come.
+  bool is_still_to_come(const std::string& tensor, const std::string& candidate) const {
+    const auto producer = reference_.model().producer(candidate);
+    return producer && converted_.contains(tensor) &&
+           all_readers_are(test_.model(), tensor, reference_.model().nodes()[*producer].op);
+  }
+
   // A DequantizeLinear is matched by what its QuantizeLinear meant, so that wrong parameters of its own cannot mislead.
   Tensor sample_to_match(size_t index, const std::string& tensor) const {
     const graph::Node& node = test_.model().nodes()[index];
@@ -130,13 +137,16 @@ class CounterpartSearch {
   std::optional<Match> closest_match(size_t index, const std::string& tensor, const std::set<std::string>& origins) {
     const Tensor& value = test_.at(tensor);
     const Tensor ours = sample_to_match(index, tensor);
-    const auto rank = [](const Match& match) {
-      return std::pair(match.distance * (match.is_same_step ? 1 : policy::other_step_penalty), !match.is_same_step);
+    const auto rank = [&](const Match& match) {
+      const double same_step_weight = match.name == tensor ? 1 / policy::same_name_preference : 1;
+      return std::pair(match.distance * (match.is_same_step ? same_step_weight : policy::other_step_penalty),
+                       !match.is_same_step);
     };
     std::optional<Match> best;
     for (const std::string& name : tensors_after(origins)) {
       const Tensor* theirs = reference_.find(name);
       if (theirs == nullptr || !is_float(theirs->dtype()) || theirs->shape() != value.shape()) continue;
+      if (!origins.contains(name) && is_still_to_come(tensor, name)) continue;
       const auto [entry, is_new] = samples_.try_emplace(name);
       if (is_new) entry->second = sampled(*theirs);
       const Match match{name, distance_between(entry->second, ours), is_same_step(index, tensor, name, origins)};

@@ -6,6 +6,7 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "core/rounding.h"
 #include "core/text.h"
 #include "execution/partial_run.h"
 #include "graph/quantized.h"
@@ -79,14 +80,9 @@ class FaultFinder {
   void add_wrong_steps(NodeFindings& findings) const {
     const NodeFaultKind kind = task_.is_conversion ? NodeFaultKind::conversion : NodeFaultKind::kernel;
     std::vector<NodeFault> suspects;
-    if (getenv("DBG"))
-      for (const GraphStep& s : results_.steps)
-        fmt::print(stderr, "STEP {} {} {:.2f} rel={:.4f} clip={:.3f},{:.3f} n={} l={} {} {} <- {}\n",
-                   task_.is_conversion ? "conv" : "kern", s.is_quantized ? "q" : "f", s.ratio(), s.error / s.size,
-                   s.clipped_share, s.clipped_error, s.nodes.size(), s.layers,
-                   task_.test.model().nodes()[s.nodes.back()].op, s.tensor, s.counterpart);  // DBG
     double squares = 0;
-    for (const GraphStep* step : worst_steps(&GraphStep::fails, &GraphStep::ratio)) {
+    const auto is_suspect = [&](const GraphStep& step) { return step.fails() && !follows_overflow(step); };
+    for (const GraphStep* step : worst_steps(is_suspect, &GraphStep::ratio)) {
       suspects.push_back(measure(kind, *step, task_.is_conversion ? step->got : step->result));
       squares += std::pow(suspects.back().share, 2);
     }
@@ -100,7 +96,7 @@ class FaultFinder {
       const bool is_gross = !(suspect.step.ratio() < policy::gross_step_error_in_limits * suspect.step.limit());
       if (suspect.share < policy::least_fault_share || (has_possible && suspect.share > policy::impossible_fault_share))
         continue;
-      if (is_gross || std::sqrt(squares) >= policy::main_fault_share) {
+      if ((is_gross && suspect.share >= policy::gross_fault_share) || std::sqrt(squares) >= policy::main_fault_share) {
         findings.faults.push_back(std::move(suspect));
       } else {
         note(findings, suspect,
@@ -131,6 +127,18 @@ class FaultFinder {
   }
 
  private:
+  // A value that overflowed in one step overflows again when the next one is given it.
+  bool follows_overflow(const GraphStep& step) const {
+    const auto overflowed = [&](const std::string& read) {
+      const auto earlier = std::ranges::find(results_.steps, read, &GraphStep::tensor);
+      return earlier != results_.steps.end() && std::isinf(earlier->error) &&
+             statistics(earlier->expected, earlier->expected).reference_peak() > largest_fp16;
+    };
+    return std::isinf(step.error) && std::ranges::any_of(step.nodes, [&](size_t node) {
+             return std::ranges::any_of(task_.test.model().nodes()[node].reads, overflowed);
+           });
+  }
+
   // Measuring an effect costs a run of the model, so only the worst few are taken.
   std::vector<const GraphStep*> worst_steps(const std::function<bool(const GraphStep&)>& is_suspect,
                                             const std::function<double(const GraphStep&)>& badness) const {
@@ -278,6 +286,12 @@ NodeFindings check_conversion(const Trace& reference, const Trace& test, const s
   }
   merge_rescaled_layers(task, counterparts, results);
 
+  if (getenv("DBG"))
+    for (const GraphStep& s : results.steps)
+      fmt::print(stderr, "STEP {} {} {:.2f} rel={:.4f} clip={:.3f},{:.3f} n={} l={} {} {} <- {}\n",
+                 task.is_conversion ? "conv" : "kern", s.is_quantized ? "q" : "f", s.ratio(), s.error / s.size,
+                 s.clipped_share, s.clipped_error, s.nodes.size(), s.layers,
+                 task.test.model().nodes()[s.nodes.back()].op, s.tensor, s.counterpart);  // DBG
   NodeFindings findings{.is_complete = !results.skipped_any};
   note_coverage(findings, test.model(), results.steps);
   if (findings.is_judged) {

@@ -27,18 +27,29 @@ bool reads_quantized_weight(const graph::Model& model, const graph::Node& node) 
 }
 
 // Quantizers clip rare large values on purpose, so clipping is measured apart from the step's other error.
-void clip_expected(GraphStep& step, const graph::Quantization& range) {
-  const double low = range.lowest();
-  const double high = range.highest();
+void clip_expected(GraphStep& step, const graph::ChannelQuantization& quantization) {
+  const std::vector<graph::Quantization>& ranges = quantization.channels;
+  const Shape& shape = step.expected.shape();
+  const auto axis = static_cast<size_t>(quantization.axis + (quantization.axis < 0 ? std::ssize(shape) : 0));
+  if (ranges.size() != 1 && (axis >= shape.size() || shape[axis] != std::ssize(ranges))) return;
+  const size_t run = ranges.size() == 1 ? step.expected.size() : axis_view(shape, axis).inner;
   const Statistics own = statistics(step.expected, step.expected);
-  if (own.reference_min >= low && own.reference_max <= high && own.nonfinite_equal == 0) return;
+  const auto holds_all = [&](const graph::Quantization& range) {
+    return own.reference_min >= range.lowest() && own.reference_max <= range.highest();
+  };
+  if (own.nonfinite_equal == 0 && std::ranges::all_of(ranges, holds_all)) return;
   std::vector<double> values = to_doubles(step.expected);
   size_t clipped = 0;
   size_t nonzero = 0;
-  for (double& value : values) {
-    clipped += value < low - range.scale || value > high + range.scale ? 1 : 0;
-    nonzero += value != 0 ? 1 : 0;
-    value = std::clamp(value, low, high);
+  for (size_t first = 0; first < values.size(); first += run) {
+    const graph::Quantization& range = ranges[first / run % ranges.size()];
+    const double low = range.lowest();
+    const double high = range.highest();
+    for (double& value : std::span(values).subspan(first, run)) {
+      clipped += value < low - range.scale || value > high + range.scale ? 1 : 0;
+      nonzero += value != 0 ? 1 : 0;
+      value = std::clamp(value, low, high);
+    }
   }
   const Tensor within = from_doubles(DType::float32, step.expected.shape(), values);
   step.clipped_share = static_cast<double>(clipped) / static_cast<double>(std::max<size_t>(nonzero, 1));
@@ -169,9 +180,8 @@ class StepRunner {
     step.got = task_.test.as_real(tensor, step.result);
     step.expected = task_.reference.as_real(step.counterpart, task_.reference.at(step.counterpart));
     const auto quantizer = graph::quantizer_of(model(), tensor);
-    if (task_.is_conversion && quantizer && std::ranges::binary_search(step.nodes, *quantizer)) {
-      if (const auto range = graph::quantization_written_by(model(), *quantizer)) clip_expected(step, *range);
-    }
+    if (task_.is_conversion && quantizer && std::ranges::binary_search(step.nodes, *quantizer))
+      clip_expected(step, graph::channel_quantization_written_by(model(), *quantizer));
     const bool is_comparable = step.got.shape() == step.expected.shape();
     const Statistics found = statistics(step.expected, is_comparable ? step.got : step.expected);
     step.size = std::sqrt(found.reference_squares);

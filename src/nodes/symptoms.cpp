@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include <fmt/format.h>
 
 #include "core/arrays.h"
+#include "core/text.h"
 #include "graph/quantized.h"
 #include "verdict/policy.h"
 
@@ -27,6 +29,25 @@ std::string parameter_disagreement(const graph::Model& model, const GraphStep& s
     if (written->zero_point != read->zero_point)
       return fmt::format("the zero point of {} is {:g} and that of {} is {:g}, and the two must be equal", reader.name,
                          read->zero_point, name, written->zero_point);
+  }
+  return "";
+}
+
+// Quantizers give a channel whose weights are nearly zero a tiny scale, and so a bias at the very end of int32.
+std::string bias_overflow(const graph::Model& model, const GraphStep& step) {
+  for (const size_t index : step.nodes) {
+    for (const std::string& read : model.nodes()[index].reads) {
+      const auto maker = model.is_constant(read) ? model.producer(read) : std::nullopt;
+      const bool is_dequantized = maker && model.nodes()[*maker].op == "DequantizeLinear";
+      const auto bias = model.constant(is_dequantized ? model.nodes()[*maker].inputs.at(0) : read);
+      if (!bias || bias->dtype() != DType::int32 || !graph::applies_weights(model, index)) continue;
+      const auto full = std::ranges::count_if(to_doubles(*bias), [](double value) {
+        return std::abs(value) > policy::fullest_int32_bias * std::numeric_limits<int32_t>::max();
+      });
+      if (full > 0)
+        return fmt::format("in {} the bias of {} nearly fills an int32, which can overflow in an integer kernel",
+                           counted(static_cast<size_t>(full), "channel"), model.nodes()[index].name);
+    }
   }
   return "";
 }
@@ -128,7 +149,9 @@ class SymptomFit {
 }  // namespace
 
 std::string symptom_of(const graph::Model& model, const GraphStep& step, bool is_conversion) {
-  if (std::string text = is_conversion ? parameter_disagreement(model, step) : ""; !text.empty()) return text;
+  if (std::string text = is_conversion ? parameter_disagreement(model, step) : bias_overflow(model, step);
+      !text.empty())
+    return text;
   const size_t rank = step.expected.shape().size();
   if (!std::isfinite(step.error) || rank == 0 || step.expected.size() < policy::fewest_values_in_channel) return "";
   const bool is_convolution = std::ranges::any_of(

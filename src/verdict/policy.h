@@ -1,6 +1,9 @@
 // Every number that decides a verdict, a cause or a culprit, with what it guards against. docs/verdict.md explains the
 // method, docs/locate.md the search for culprits, and docs/boxes.md the rules for boxes. "Noise" is how far rounding
 // alone moves a tensor, and a "ratio" is an error divided by its noise.
+//
+// Before and after changing a number, run benchmarks/planted_faults.py. It counts the faults that are caught and
+// located, and the sound conversions that are rejected. It has no boxes: tests/e2e/test_boxes.py covers those.
 #pragma once
 
 #include <array>
@@ -91,7 +94,6 @@ inline constexpr double lowest_top_score = 0.1;
 inline constexpr double ruinous_score_error = 0.5;
 
 // ---- The check `nodes` ----
-// benchmarks/planted_faults.py measures what these catch, and how near sound conversions come to them.
 
 // The largest ratio of a float step's error to its own noise that is sound, in L2. Sound steps are at about 1.
 inline constexpr double float_step_limit = 5;
@@ -105,16 +107,20 @@ inline constexpr double step_peak_allowance = 2;
 inline constexpr int most_step_noise_runs = 6;
 // Quantizers also change a layer on purpose, as in bias correction, and some changes cannot reach an output. So a step
 // that is off is a fault only if it alone gives an output at least the first share of that output's whole error. And
-// either all such steps together give the second share, or its ratio is that many times its limit.
+// either all such steps together give the second share, or its ratio is that many times its limit and it gives the
+// last share. Below that it adds less than 3% to an error that it is independent of, and gets a note.
 inline constexpr double least_fault_share = 0.1;
 inline constexpr double main_fault_share = 0.5;
 inline constexpr double gross_step_error_in_limits = 4;
+inline constexpr double gross_fault_share = 0.25;
 // No fault causes more than this many times the whole error. Such a step was given the wrong tensor as its input, which
 // a fault just before it can bring about.
 inline constexpr double impossible_fault_share = 3;
 // An output that fails is laid on the conversion's rounding only if the runtime adds little to that: its error may be
 // this many times that of the test model on a trusted runtime.
 inline constexpr double lossy_error_margin = 1.25;
+// A larger error is laid on int8 saturation if weights that cannot saturate bring it down to this multiple.
+inline constexpr double cured_saturation_margin = 1.1;
 // Measuring what a step does to the outputs costs a run of the model, so it is done for this many at most.
 inline constexpr size_t most_measured_steps = 24;
 // Quantizers clip rare large values on purpose. A range is too small if it clips more than this share of the values
@@ -137,6 +143,9 @@ inline constexpr size_t counterpart_sample_size = 4096;
 // suggest counts as that much further away.
 inline constexpr double farthest_counterpart = 0.5;
 inline constexpr double other_step_penalty = 1.5;
+// The tensors along a transformer's residual connections resemble each other, so after much error a later one can be
+// the closest. A candidate that the graphs suggest and that has the same name too counts as this many times closer.
+inline constexpr double same_name_preference = 3;
 // Counterparts are chosen again from the steps' own results, up to this many times in all.
 inline constexpr int most_alignment_rounds = 4;
 // A wrong scale or bias is named only if correcting it leaves at most this multiple of the noise, and that many times
@@ -144,6 +153,8 @@ inline constexpr int most_alignment_rounds = 4;
 inline constexpr double symptom_fit_in_noise = 1.5;
 inline constexpr double symptom_fit_factor = 4;
 inline constexpr size_t fewest_values_in_channel = 8;
+// A bias beyond this share of int32 leaves too little room for the sum of a few hundred products of 8-bit numbers.
+inline constexpr double fullest_int32_bias = 0.995;
 
 // ---- The check `other_inputs` ----
 

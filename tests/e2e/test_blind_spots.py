@@ -89,3 +89,43 @@ def test_a_cosine_alone_has_no_resolution_and_warns_of_a_scale(net):
     result = twinrun("compare", *net, "--test", scaled, "--min-cosine", "0.999", expect="match")
     assert result.comparison["resolution"] is None
     assert "255 times the size" in result.notes
+
+
+def test_a_fault_that_needs_a_batch_above_one_is_found():
+    nets.classifier().save("a.onnx")
+    nets.classifier(lambda net, y: net.Add(net.Mul(y, 0.0), net.ReduceMean(y, axes=[0]))).save("b.onnx")
+    result = twinrun("compare", "a.onnx", "b.onnx", expect="mismatch")
+    assert "as_configured" not in failed_checks(result)
+
+
+def test_an_axis_named_as_a_sum_gets_the_sum():
+    net = nets.Net()
+    whole = net.Concat(net.input("past", [1, "past_length", 4]), net.input("new", [1, "length", 4]), axis=1)
+    net.ending(net.Mul(whole, net.input("gain", [1, "past_length + length", 4]))).save("net.onnx")
+    twinrun("compare", "net.onnx", expect="match")
+
+
+@pytest.mark.parametrize(("position", "verdict"), [(3, "match"), (2, "mismatch")])
+def test_only_the_positions_that_the_mask_keeps_are_judged(position, verdict):
+    np.savez("text.npz", ids=[[1, 2, 3, 0]], attention_mask=[[1, 1, 1, 0]])
+    wrong = fake(after=f"y['words'] = y['words'].copy(); y['words'][0, {position}] += 1")
+    result = twinrun("compare", pooled("a.onnx", False), "--inputs", "text.npz", "--test", wrong, expect=verdict)
+    assert ("At the padded positions its relative error is" in result.notes) == (verdict == "match")
+
+
+def test_eval_says_which_input_is_never_read():
+    net = nets.Net()
+    net.input("gain", [1])
+    net.ending(net.Softmax(net.input("x", ["batch", 4]))).save("net.onnx")
+    np.savez("data.npz", x=np.eye(4, dtype=np.float32), gain=np.ones(4, np.float32))
+    result = twinrun("eval", "net.onnx", "--data", "data.npz", "--task", "classification", "--batch", 1, expect=0)
+    assert any(note.startswith("Unreached: gain") for note in result.json["notes"])
+
+
+def test_a_long_global_pool_matches_and_a_wrong_one_does_not():
+    net = nets.Net()
+    net.ending(net.GlobalAveragePool(net.input("image", [1, 4, 512, 512]), name="mean")).save("net.onnx")
+    np.savez("sample.npz", image=np.random.default_rng(0).random((1, 4, 512, 512), np.float32))
+    twinrun("compare", "net.onnx", "--inputs", "sample.npz", "--test", "openvino:precision=fp32", expect="match")
+    without_a_row = fake(after="y['mean'] = y['mean'] * np.float32(511 / 512)")
+    twinrun("compare", "net.onnx", "--inputs", "sample.npz", "--test", without_a_row, expect="mismatch")

@@ -66,6 +66,14 @@ def test_a_failure_names_its_stage(net):
     assert twinrun("run", "broken.onnx", "--on", "iree", "--save", "run", expect=3).error["stage"] == "import"
 
 
+def test_a_winograd_kernel_is_called_less_exact_and_not_wrong():
+    net = nets.Net()
+    net.ending(net.conv(net.input("image", [1, 64, 56, 56]), 64, 64, "conv")).save("net.onnx")
+    [culprit] = twinrun("locate", "net.onnx", "--test", "opencv", expect="mismatch").comparison["culprits"]
+    assert culprit["detail"].startswith("Less exact, not wrong")
+    twinrun("locate", "net.onnx", "--test", "opencv:opt=none", expect="match")
+
+
 def test_opencv_takes_local_functions_and_shows_layers(net):
     nets.classifier(lambda net, y: net.swish(y)).save("net.onnx")
     layers = twinrun("compare", *net, "--test", "opencv:opt=none", "--layers", expect="match").comparison["layers"]

@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import nets
 from harness import fake, twinrun
@@ -77,7 +78,10 @@ def test_a_sound_conversion_matches_in_every_step(original, options):
 
 
 def test_clipping_on_purpose_is_no_fault(original):
-    percentile = {"calibrate_method": quantization.CalibrationMethod.Percentile, "extra_options": {"CalibPercentile": 99}}
+    percentile = {
+        "calibrate_method": quantization.CalibrationMethod.Percentile,
+        "extra_options": {"CalibPercentile": 99},
+    }
     result = run("locate", original, to_int8(original, **percentile), expect="mismatch")
     assert (nodes_check(result)["verdict"], result.causes, result.culprits) == ("match", ["lossy"], [])
 
@@ -110,7 +114,9 @@ def test_the_outputs_alone_miss_what_the_nodes_show(original):
     faulty = edited(to_int8(original), change)
     quick = twinrun("compare", original, faulty, "--inputs", "sample.npz", "--quick", expect="match")
     assert "nodes" not in [check["name"] for check in quick.comparison["checks"]]
-    result = twinrun("locate", original, faulty, "--inputs", "sample.npz", "--layers", "--repro", "r", expect="mismatch")
+    result = twinrun(
+        "locate", original, faulty, "--inputs", "sample.npz", "--layers", "--repro", "r", expect="mismatch"
+    )
     assert [layer["node"] for layer in result.comparison["layers"] if layer["status"] == "made"] == ["conv1"]
     assert [node.name for node in onnx.load("r/model.onnx").graph.node if node.op_type == "Conv"] == ["conv1"]
 
@@ -203,3 +209,43 @@ def test_planted_faults_that_cost_more_than_the_conversion_are_located(original,
             costly += 1
             assert set(run("locate", original, "faulty.onnx", expect="mismatch").culprits[0]) & fault.nodes, fault
     assert costly >= 5
+
+
+def test_a_range_that_clips_as_the_next_relu6_does_is_no_fault():
+    net = nets.Net()
+    x = net.Clip(net.Conv(net.input("image", ["batch", 3, 12, 12]), 12 * net.weight(8, 3, 3, 3)), 0.0, 6.0)
+    net.ending(net.conv(x, 8, 8)).save("net.onnx")
+    np.savez("sample.npz", image=nets.image(99))
+    symmetric = to_int8("net.onnx", extra_options={"ActivationSymmetric": True})
+    assert nodes_check(run("compare", "net.onnx", symmetric, expect="match"))["verdict"] == "match"
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "match"), (1.2, "mismatch")])
+def test_activations_may_have_a_scale_for_each_channel(gain, verdict):
+    sizes = np.float32([0.01, 1, 100])
+
+    def save(path, quantizes):
+        net = nets.Net()
+        x = net.Mul(net.input("image", ["batch", 3, 12, 12]), sizes[:, None, None])
+        if quantizes:
+            # The ranges clip the top 2% of each channel.
+            scales, zeros = sizes * np.float32(0.98 / 255), np.zeros(3, np.uint8)
+            x = net.DequantizeLinear(net.QuantizeLinear(x, scales, zeros), scales * np.float32(gain), zeros)
+        return net.ending(net.Div(x, sizes[:, None, None], name="y")).save(path)
+
+    np.savez("sample.npz", image=nets.image(99))
+    result = run("compare", save("a.onnx", False), save("b.onnx", True), expect=verdict)
+    assert nodes_check(result)["verdict"] == verdict
+
+
+def test_int4_is_a_precision_of_its_own():
+    net = nets.Net()
+    x = net.input("x", [8, 64])
+    for layer in range(3):
+        x = net.MatMul(net.Tanh(x), net.weight(64, 64), name=f"layer{layer}")
+    quantizer = MatMulNBitsQuantizer(net.ending(x).model(), bits=4, block_size=32)
+    quantizer.process()
+    onnx.save(quantizer.model.model, "int4.onnx")
+    assert nodes_check(twinrun("compare", net.save("net.onnx"), "int4.onnx", expect="match"))["precision"] == "int4"
+    faulty = edited("int4.onnx", lambda editor, nodes: editor.change(nodes["layer1_Q4"], 2, lambda scale: 1.5 * scale))
+    assert twinrun("locate", "net.onnx", faulty, expect="mismatch").culprits == [["layer1_Q4"]]

@@ -13,6 +13,7 @@ import tokenizers
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
+from onnxruntime.transformers.optimizer import optimize_model
 from PIL import Image
 from torchvision import transforms
 
@@ -86,6 +87,18 @@ def test_vit_matches(vit):
 def test_minilm_matches(minilm):
     twinrun("compare", *minilm, *BOTH_RUNTIMES, expect="match")
     twinrun("compare", minilm[0], *BOTH_RUNTIMES, expect="match")
+
+
+def test_minilm_matches_in_fp16_despite_its_dead_channels(minilm):
+    model = optimize_model(minilm[0], "bert", num_heads=12, hidden_size=384, opt_level=0)
+    model.convert_float_to_float16(keep_io_types=True)
+    model.save_model_to_file("half.onnx")
+    twinrun("compare", minilm[0], "half.onnx", *minilm[1:], expect="match")
+
+
+def test_padded_positions_do_not_decide_on_a_published_int8_minilm(minilm):
+    quantized = fetched(lambda: hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+    assert "At the padded positions" in twinrun("compare", minilm[0], quantized, *minilm[1:], expect="match").notes
 
 
 def test_two_faults_in_resnet50_are_found():

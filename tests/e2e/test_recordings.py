@@ -24,7 +24,8 @@ CASES = {
 @pytest.mark.slow
 def test_diff_reaches_the_verdict_of_compare(net, case):
     backend, options, verdict = CASES[case]
-    live = twinrun("compare", *net, "--test", backend, *options, expect=verdict)
+    # A recording has no graph whose nodes could be checked.
+    live = twinrun("compare", *net, "--test", backend, *options, "--quick", expect=verdict)
     twinrun("run", *net, "--on", "onnxruntime:opt=none", "--save", "ref", expect=0)
     twinrun("run", net[0], "--inputs", "ref", "--on", backend, "--no-noise", "--save", "test", expect=0)
     Path("net.onnx").unlink()

@@ -12,11 +12,11 @@ import torch
 import nets
 from harness import twinrun
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 import torch
 from torch import nn
-
-pytestmark = pytest.mark.slow
 
 class Net(nn.Module):
     def __init__(self):

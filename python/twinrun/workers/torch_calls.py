@@ -150,7 +150,7 @@ class CallRecorder(TorchFunctionMode):
             yield
 
     def results(self, outputs: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-        """Returns the recorded tensors, then the calls as JSON in a tensor of bytes, for src/diagnosis/locate/calls.cpp."""
+        """The recorded tensors, then the calls as JSON in a tensor of bytes, for src/diagnosis/locate/calls.cpp."""
         sources = {
             name: self._names[value]
             for name, value in outputs
