@@ -160,30 +160,49 @@ class NodesChecker {
     add({.faults = std::move(faults)});
   }
 
+  // The largest relative error of the test model's outputs against the original's.
+  double error_of(const Tensors& outputs) const {
+    double error = 0;
+    for (const auto& [name, expected] : original_outputs_) {
+      const Tensor* got = find(outputs, name);
+      if (got != nullptr && got->shape() == expected.shape()) error = std::max(error, relative_error(expected, *got));
+    }
+    return error;
+  }
+
+  // What the test side really gives, by the test model's names.
+  Tensors configured_outputs() const {
+    const Tensors given = check_run_.test->run(sample_.tensors);
+    Tensors outputs;
+    for (const std::string& name : judged_outputs()) {
+      // A program may leave its outputs unnamed, and then gives them in the model's order.
+      const auto place =
+          static_cast<size_t>(std::ranges::find(model().outputs(), name, &Port::name) - model().outputs().begin());
+      const Tensor* value = find(given, name) != nullptr ? find(given, name)
+                            : place < given.size()       ? &given[place].tensor
+                                                         : nullptr;
+      if (value != nullptr) outputs.push_back({name, copy(*value)});
+    }
+    return outputs;
+  }
+
   // Whether the outputs mismatch, and by no more than the test model does on the trusted runtime.
   bool fails_by_conversion(double conversion_error) const {
+    const double most = policy::lossy_error_margin * conversion_error;
     const std::vector<FailedSample>& failures = check_run_.accumulator.failed_samples();
-    if (failures.empty()) return check_run_.accumulator.is_ruined();
+    if (failures.empty()) return check_run_.accumulator.is_ruined() && error_of(configured_outputs()) <= most;
     return std::ranges::all_of(failures.front().failed, [&](const std::string& name) {
-      const Tensor& expected = at(failures.front().reference, name);
-      const Tensor& got = at(failures.front().test, name);
       return std::isfinite(failures.front().ratio) && !rule_.tolerance_for(name) &&
-             relative_error(expected, got) <= policy::lossy_error_margin * conversion_error;
+             relative_error(at(failures.front().reference, name), at(failures.front().test, name)) <= most;
     });
   }
 
   // Saturation can be slight in every layer, and still add up to outputs that mismatch.
-  bool is_cured_by_unsigned_weights(double conversion_error) const {
-    const std::vector<FailedSample>& failures = check_run_.accumulator.failed_samples();
-    if (failures.empty() || conversion_error == 0 || fails_by_conversion(conversion_error)) return false;
-    const Tensors cured = Runner(result_.test.with(graph::with_unsigned_weights(model(), true))).run(sample_.tensors);
-    return std::ranges::all_of(output_pairs(), [&](const Pair& pair) {
-      if (std::ranges::count(failures.front().failed, pair.reference) == 0) return true;
-      const Tensor& expected = at(failures.front().reference, pair.reference);
-      const Tensor* got = find(cured, pair.test);
-      return got != nullptr && got->shape() == expected.shape() &&
-             relative_error(expected, *got) <= policy::cured_saturation_margin * conversion_error;
-    });
+  bool is_cured_by_unsigned_weights(const Tensors& outputs, double conversion_error) const {
+    if (check_run_.accumulator.failed_samples().empty() && !check_run_.accumulator.is_ruined()) return false;
+    if (error_of(outputs) <= policy::lossy_error_margin * conversion_error) return false;
+    Runner cured(result_.test.with(graph::with_unsigned_weights(model(), true)));
+    return error_of(cured.run(sample_.tensors)) <= policy::cured_saturation_margin * conversion_error;
   }
 
   // Returns the largest relative error that the conversion gives an output.
@@ -191,12 +210,11 @@ class NodesChecker {
     const std::vector<Pair> pairs = output_pairs();
     NodeFindings findings = check_conversion(original, trace, pairs, result_.precision, !is_seeded_, settings_);
     std::vector<std::string> outputs;
-    double error = 0;
     for (const Pair& pair : pairs) {
       outputs.push_back(pair.reference);
-      if (original.at(pair.reference).shape() == trace.at(pair.test).shape())
-        error = std::max(error, relative_error(original.at(pair.reference), trace.at(pair.test)));
+      original_outputs_.push_back({pair.test, original.at(pair.reference)});
     }
+    const double error = error_of(trace.values());
     if (findings.is_complete && std::ranges::none_of(findings.steps, &GraphStep::fails) && fails_by_conversion(error))
       costliest_ = costliest_steps(original, findings.steps, outputs);
     add(std::move(findings));
@@ -210,21 +228,9 @@ class NodesChecker {
           "The test side cannot run parts of a model, so its kernels were not checked one by one.");
       return;
     }
-    const Tensors given = check_run_.test->run(sample_.tensors);
-    Tensors outputs;
-    bool differs = false;
-    for (const std::string& name : judged_outputs()) {
-      // A program may leave its outputs unnamed, and then gives them in the model's order.
-      const auto place =
-          static_cast<size_t>(std::ranges::find(model().outputs(), name, &Port::name) - model().outputs().begin());
-      const Tensor* value = find(given, name) != nullptr ? find(given, name)
-                            : place < given.size()       ? &given[place].tensor
-                                                         : nullptr;
-      if (value == nullptr) continue;
-      outputs.push_back({name, *value});
-      differs = differs || !identical(*value, trace.at(name));
-    }
-    if (!differs) return;
+    const Tensors outputs = configured_outputs();
+    if (std::ranges::all_of(outputs, [&](const NamedTensor& each) { return identical(each.tensor, trace.at(each.name)); }))
+      return;
     // Both runtimes read the same 4-bit weights, so those allow a kernel nothing.
     const Precision precision = std::max({result_.precision, std::min(rule_.precision, Precision::int8),
                                           rule_.criteria.precision.value_or(Precision::fp16)});
@@ -234,7 +240,7 @@ class NodesChecker {
     NodeFindings findings = check_on(result_.test);
     if (precisions_.test.quantized && cpu_may_saturate()) {
       if (findings.faults.empty()) {
-        if (result_.faults.empty() && is_cured_by_unsigned_weights(conversion_error))
+        if (result_.faults.empty() && is_cured_by_unsigned_weights(outputs, conversion_error))
           result_.causes.push_back(saturation_cause("the runtime adds nothing to the error of the conversion", ""));
       } else if (check_on(result_.test.with(graph::with_unsigned_weights(model(), true))).faults.empty()) {
         result_.causes.push_back(saturation_cause("every node is right", node_of(findings.faults.front().step)));
@@ -276,6 +282,7 @@ class NodesChecker {
   NodesCheck result_;
   bool is_judged_ = true;  // If not, too little was checked to call the nodes sound.
   std::string costliest_;
+  Tensors original_outputs_;  // By the test model's names.
 };
 
 }  // namespace

@@ -116,6 +116,14 @@ class CounterpartSearch {
            std::ranges::all_of(theirs.nodes()[other].reads, is_origin);
   }
 
+  // The node has no weights that others could have been folded into, and the reference has it too. Its values need not
+  // be the closest: those along a transformer's residual connections all resemble each other.
+  bool is_unconverted(size_t index, const std::string& tensor) const {
+    const auto theirs = reference_.model().producer(tensor);
+    return theirs && reference_.model().nodes()[*theirs].op == test_.model().nodes()[index].op &&
+           !graph::applies_weights(test_.model(), index);
+  }
+
   // A range can clip as a ReLU6 does. The values then resemble those after the activation, though it is still to come.
   bool is_still_to_come(const std::string& tensor, const std::string& candidate) const {
     const auto producer = reference_.model().producer(candidate);
@@ -137,10 +145,8 @@ class CounterpartSearch {
   std::optional<Match> closest_match(size_t index, const std::string& tensor, const std::set<std::string>& origins) {
     const Tensor& value = test_.at(tensor);
     const Tensor ours = sample_to_match(index, tensor);
-    const auto rank = [&](const Match& match) {
-      const double same_step_weight = match.name == tensor ? 1 / policy::same_name_preference : 1;
-      return std::pair(match.distance * (match.is_same_step ? same_step_weight : policy::other_step_penalty),
-                       !match.is_same_step);
+    const auto rank = [](const Match& match) {
+      return std::pair(match.distance * (match.is_same_step ? 1 : policy::other_step_penalty), !match.is_same_step);
     };
     std::optional<Match> best;
     for (const std::string& name : tensors_after(origins)) {
@@ -150,6 +156,7 @@ class CounterpartSearch {
       const auto [entry, is_new] = samples_.try_emplace(name);
       if (is_new) entry->second = sampled(*theirs);
       const Match match{name, distance_between(entry->second, ours), is_same_step(index, tensor, name, origins)};
+      if (match.is_same_step && name == tensor && is_unconverted(index, tensor)) return match;
       const bool is_possible = match.is_same_step || match.distance < policy::farthest_counterpart;
       if (is_possible && (!best || rank(match) < rank(*best))) best = match;
     }
@@ -165,7 +172,7 @@ class CounterpartSearch {
     const auto best = closest_match(index, tensor, origins);
     if (!best || !fits_type(reference_.at(best->name), test_.at(tensor).dtype())) return std::nullopt;
     const graph::Node& node = test_.model().nodes()[index];
-    if (origins.contains(best->name) && !only_converts(node) && !graph::is_exact(node)) {
+    if (origins.contains(best->name) && !converted_.contains(tensor) && !graph::is_exact(node)) {
       // An earlier tensor was taken for this one, as a MatMul is for a Gemm before its bias is added.
       if (!(best->distance < closest_.at(best->name))) return std::nullopt;
       std::erase_if(found_,

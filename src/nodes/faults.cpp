@@ -49,10 +49,6 @@ std::vector<double> effects_of(const Trace& trace, const std::string& tensor, co
   }
 }
 
-bool clips_much(const GraphStep& step) {
-  return step.clipped_share > policy::most_clipped_share && step.clipped_error > policy::most_clipped_error;
-}
-
 std::string size_text(const GraphStep& step, Precision precision) {
   if (step.got.shape() != step.expected.shape())
     return fmt::format("its result is {}, and the reference's is {}", shape_text(step.got.shape()),
@@ -106,7 +102,7 @@ class FaultFinder {
   }
 
   void add_clipping_steps(NodeFindings& findings, bool real_inputs) const {
-    const auto is_suspect = [](const GraphStep& step) { return clips_much(step) && !step.fails(); };
+    const auto is_suspect = [](const GraphStep& step) { return step.clips_much() && !step.fails(); };
     for (const GraphStep* step : worst_steps(is_suspect, &GraphStep::clipped_error)) {
       NodeFault suspect = measure(NodeFaultKind::clipping, *step, step->expected);
       const Tensor& values = task_.reference.at(step->counterpart);

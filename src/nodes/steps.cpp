@@ -11,6 +11,7 @@
 #include "graph/facts.h"
 #include "graph/quantized.h"
 #include "graph/weight_variants.h"
+#include "graph/whole_pairs.h"
 #include "metrics/statistics.h"
 #include "verdict/perturber.h"
 #include "verdict/policy.h"
@@ -74,9 +75,9 @@ class StepRunner {
     const graph::Model isolated = graph::isolated(model(), live, fed_);
     // The first perturbed run needs nothing from the others, so it is made beside them.
     auto first_noise = std::async(std::launch::async, [&] { return perturbed_run(isolated, 0); });
-    const graph::Model judged =
-        graph::isolated(task_.runs_on.onnx(), live, fed_,
-                        task_.is_conversion ? graph::inner_tensors(model()) : std::vector<std::string>());
+    const graph::Model& whole = task_.runs_on.onnx();
+    const graph::Model judged = task_.is_conversion ? graph::isolated(whole, live, fed_, graph::inner_tensors(model()))
+                                                    : graph::with_whole_pairs(graph::isolated(whole, live, fed_), whole);
     const Trace results(task_.test.side(), Runner(task_.runs_on.with(judged)).run(renamed(fed_)));
 
     std::vector<GraphStep> steps;
@@ -191,7 +192,23 @@ class StepRunner {
     const double smallest = smallest_normal(task_.precision);
     step.noise = least * std::max(step.size, smallest * std::sqrt(static_cast<double>(found.count)));
     step.peak_noise = least * std::max(found.reference_peak(), smallest);
+    if (task_.is_conversion) allow_inner_clipping(step, quantizer, results);
     return step;
+  }
+
+  // A tensor that only the test model has, such as one that SmoothQuant has rescaled, is clipped inside a step. That
+  // cannot be measured apart, so the step's result may be off by as much as the tensor is.
+  void allow_inner_clipping(GraphStep& step, std::optional<size_t> last_quantizer, const Trace& results) const {
+    for (const size_t index : step.nodes) {
+      const graph::Node& node = model().nodes()[index];
+      const Tensor* input = node.op == "QuantizeLinear" ? results.find(node.inputs.at(0)) : nullptr;
+      if (input == nullptr || index == last_quantizer) continue;
+      GraphStep inner{.expected = *input};
+      clip_expected(inner, graph::channel_quantization_written_by(model(), index));
+      if (inner.clips_much()) continue;
+      step.noise = std::max(step.noise, inner.clipped_error * step.size);
+      step.peak_noise = std::max(step.peak_noise, inner.clipped_error * step.size);
+    }
   }
 
   void add_noise(std::vector<GraphStep>& steps, const Trace& perturbed) const {
@@ -221,6 +238,10 @@ double GraphStep::ratio() const {
 }
 
 double GraphStep::limit() const { return is_quantized ? policy::quantized_step_limit : policy::float_step_limit; }
+
+bool GraphStep::clips_much() const {
+  return clipped_share > policy::most_clipped_share && clipped_error > policy::most_clipped_error;
+}
 
 graph::NodeSet nodes_behind(const graph::Model& model, const std::string& tensor,
                             const std::function<bool(const std::string&)>& is_given) {

@@ -31,6 +31,8 @@ struct GraphStep {
   double ratio() const;
   double limit() const;
   bool fails() const { return !(ratio() <= limit()); }
+  // More than a quantizer would on purpose.
+  bool clips_much() const;
 };
 
 struct StepTask {

@@ -143,9 +143,6 @@ inline constexpr size_t counterpart_sample_size = 4096;
 // suggest counts as that much further away.
 inline constexpr double farthest_counterpart = 0.5;
 inline constexpr double other_step_penalty = 1.5;
-// The tensors along a transformer's residual connections resemble each other, so after much error a later one can be
-// the closest. A candidate that the graphs suggest and that has the same name too counts as this many times closer.
-inline constexpr double same_name_preference = 3;
 // Counterparts are chosen again from the steps' own results, up to this many times in all.
 inline constexpr int most_alignment_rounds = 4;
 // A wrong scale or bias is named only if correcting it leaves at most this multiple of the noise, and that many times

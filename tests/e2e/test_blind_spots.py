@@ -117,8 +117,9 @@ def test_eval_says_which_input_is_never_read():
     net = nets.Net()
     net.input("gain", [1])
     net.ending(net.Softmax(net.input("x", ["batch", 4]))).save("net.onnx")
+    np.save("labels.npy", np.arange(4))
     np.savez("data.npz", x=np.eye(4, dtype=np.float32), gain=np.ones(4, np.float32))
-    result = twinrun("eval", "net.onnx", "--data", "data.npz", "--task", "classification", "--batch", 1, expect=0)
+    result = twinrun("eval", "net.onnx", "--data", "data.npz", "--labels", "labels.npy", "--batch", 1, expect=0)
     assert any(note.startswith("Unreached: gain") for note in result.json["notes"])
 
 

@@ -188,9 +188,12 @@ def test_boxes_and_scores_on_one_scale_are_lossy_and_no_node_is_blamed():
 
 
 @pytest.mark.skipif("avx2" not in CPU or "vnni" in CPU, reason="only an x86 CPU without VNNI saturates")
-def test_saturation_is_laid_on_the_cpu(original):
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8}],
+)
+def test_saturation_is_laid_on_the_cpu(original, options):
     large = chain(lambda _, weight, bias: (np.sign(weight + 0.1) * np.float32(0.03), bias)).save("large.onnx")
-    options = {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8}
     assert run("compare", large, to_int8(large, reduce_range=False, **options), expect="mismatch").causes == [
         "int8_saturation"
     ]
@@ -234,8 +237,24 @@ def test_activations_may_have_a_scale_for_each_channel(gain, verdict):
         return net.ending(net.Div(x, sizes[:, None, None], name="y")).save(path)
 
     np.savez("sample.npz", image=nets.image(99))
-    result = run("compare", save("a.onnx", False), save("b.onnx", True), expect=verdict)
-    assert nodes_check(result)["verdict"] == verdict
+    result = run("compare", save("a.onnx", False), save("b.onnx", True), expect="mismatch")
+    assert (nodes_check(result)["verdict"], "lossy" in result.causes) == (verdict, verdict == "match")
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "match"), (1.3, "mismatch")])
+def test_a_smoothed_layer_is_judged_with_its_rescaling_and_may_clip(gain, verdict):
+    def save(path, factors=None):
+        net = nets.Net()
+        x, weight = net.Tanh(net.input("x", [64, 32])), net.weight(32, 32)
+        if factors is not None:
+            grid = np.float32(1.15 / 127), np.int8(0)
+            x = net.DequantizeLinear(net.QuantizeLinear(net.Mul(x, factors), *grid), *grid)
+            weight = np.float32(gain) * weight / factors[:, None]
+        return net.ending(net.Tanh(net.MatMul(x, weight), name="y")).save(path)
+
+    np.savez("sample.npz", x=np.random.default_rng(0).standard_normal((64, 32), np.float32))
+    models = save("a.onnx"), save("b.onnx", np.linspace(0.7, 1.3, 32, dtype=np.float32))
+    assert nodes_check(run("compare", *models, expect=verdict))["verdict"] == verdict
 
 
 def test_int4_is_a_precision_of_its_own():
