@@ -146,8 +146,8 @@ void check_blind_spots(ComparisonRun& run, const Samples& samples, const Compare
   if (!options.quick) run.nodes = check_nodes(precise, run.precisions, samples, options.settings);
   std::optional<Verdict> of_nodes = run.nodes.check ? std::optional(run.nodes.check->verdict) : std::nullopt;
   // Sound nodes do not prove that rounding ruined an output, since the runtime may have added to its error.
-  if (of_nodes == Verdict::match && precise.accumulator.is_ruined() &&
-      !run.precisions.same_model && std::ranges::count(run.nodes.causes, CauseKind::lossy, &ProvedCause::kind) == 0)
+  if (of_nodes == Verdict::match && precise.accumulator.is_ruined() && !run.precisions.same_model &&
+      std::ranges::count(run.nodes.causes, CauseKind::lossy, &ProvedCause::kind) == 0)
     of_nodes = Verdict::inconclusive;
   for (CheckRun& each : run.check_runs) each.accumulator.set_nodes_verdict(of_nodes);
   if (!samples.seeded || precise.error || run.most_isolating_failure() != nullptr) return;

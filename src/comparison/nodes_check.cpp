@@ -55,7 +55,8 @@ ProvedCause saturation_cause(const std::string& proof, const std::string& node) 
 
 ProvedCause lossy_cause(const std::string& costliest) {
   return {CauseKind::lossy,
-          "every node is right within its own rounding and range, and their errors add up. These tensors cost the "
+          "every node of the file is right within its own rounding and range, and their errors add up. These tensors "
+          "cost the "
           "outputs most: " +
               costliest,
           "Keep them in a finer type, or give values of different sizes a tensor and a range each. twinrun quantize "
@@ -129,6 +130,13 @@ class NodesChecker {
     std::vector<std::string> paired = names;
     std::erase_if(paired, [&](const std::string& name) { return std::ranges::count(pairs, name, &Pair::test) == 0; });
     return paired.empty() ? names : paired;
+  }
+
+  // A kernel may read a layer whose scales contradict each other in its own way. The fault is still the file's.
+  bool is_blamed(const graph::NodeSet& nodes) const {
+    return std::ranges::any_of(result_.faults, [&](const NodeFault& fault) {
+      return std::ranges::find_first_of(nodes, fault.step.nodes) != nodes.end();
+    });
   }
 
   void add(NodeFindings findings) {
@@ -215,8 +223,9 @@ class NodesChecker {
       original_outputs_.push_back({pair.test, original.at(pair.reference)});
     }
     const double error = error_of(trace.values());
-    if (findings.is_complete && std::ranges::none_of(findings.steps, &GraphStep::fails) && fails_by_conversion(error))
-      costliest_ = costliest_steps(original, findings.steps, outputs);
+    if (findings.is_complete && findings.faults.empty() && result_.faults.empty() &&
+        std::ranges::none_of(findings.steps, &GraphStep::fails) && fails_by_conversion(error))
+      result_.causes.push_back(lossy_cause(costliest_steps(original, findings.steps, outputs)));
     add(std::move(findings));
     return error;
   }
@@ -229,13 +238,16 @@ class NodesChecker {
       return;
     }
     const Tensors outputs = configured_outputs();
-    if (std::ranges::all_of(outputs, [&](const NamedTensor& each) { return identical(each.tensor, trace.at(each.name)); }))
+    if (std::ranges::all_of(outputs,
+                            [&](const NamedTensor& each) { return identical(each.tensor, trace.at(each.name)); }))
       return;
     // Both runtimes read the same 4-bit weights, so those allow a kernel nothing.
     const Precision precision = std::max({result_.precision, std::min(rule_.precision, Precision::int8),
                                           rule_.criteria.precision.value_or(Precision::fp16)});
     const auto check_on = [&](const ModelOnBackend& runtime) {
-      return check_kernels(trace, runtime, outputs, conversion_error, precision, settings_);
+      NodeFindings found = check_kernels(trace, runtime, outputs, conversion_error, precision, settings_);
+      std::erase_if(found.faults, [&](const NodeFault& fault) { return is_blamed(fault.step.nodes); });
+      return found;
     };
     NodeFindings findings = check_on(result_.test);
     if (precisions_.test.quantized && cpu_may_saturate()) {
@@ -270,7 +282,6 @@ class NodesChecker {
                        : fmt::format("On {}, {} of {} are within their own rounding.", sample_.name, sound,
                                      counted(result_.steps.size(), "step"));
     if (!is_judged_) result_.check.reset();
-    if (!costliest_.empty()) result_.causes.push_back(lossy_cause(costliest_));
   }
 
   const CheckRun& check_run_;
@@ -280,8 +291,7 @@ class NodesChecker {
   bool is_seeded_;
   const Settings& settings_;
   NodesCheck result_;
-  bool is_judged_ = true;  // If not, too little was checked to call the nodes sound.
-  std::string costliest_;
+  bool is_judged_ = true;     // If not, too little was checked to call the nodes sound.
   Tensors original_outputs_;  // By the test model's names.
 };
 

@@ -19,8 +19,8 @@ bool is_inside_signed_pair(const Model& model, const std::string& tensor) {
          model.consumers(reader.outputs.at(0)).size() == 1;
 }
 
-// Dequantizes and quantizes again, with the domain, the scale and the zero point of `like`. Two negations stand between,
-// or the runtime would remove the round trip.
+// Dequantizes and quantizes again, with the domain, the scale and the zero point of `like`. Two negations stand
+// between, or the runtime would remove the round trip.
 void add_round_trip(onnx::GraphProto& graph, const onnx::NodeProto& like, const std::string& from,
                     const std::string& to) {
   const auto add = [&](const char* op, const std::string& input, const std::string& output) {

@@ -76,8 +76,9 @@ class StepRunner {
     // The first perturbed run needs nothing from the others, so it is made beside them.
     auto first_noise = std::async(std::launch::async, [&] { return perturbed_run(isolated, 0); });
     const graph::Model& whole = task_.runs_on.onnx();
-    const graph::Model judged = task_.is_conversion ? graph::isolated(whole, live, fed_, graph::inner_tensors(model()))
-                                                    : graph::with_whole_pairs(graph::isolated(whole, live, fed_), whole);
+    const graph::Model judged = task_.is_conversion
+                                    ? graph::isolated(whole, live, fed_, graph::inner_tensors(model()))
+                                    : graph::with_whole_pairs(graph::isolated(whole, live, fed_), whole);
     const Trace results(task_.test.side(), Runner(task_.runs_on.with(judged)).run(renamed(fed_)));
 
     std::vector<GraphStep> steps;

@@ -7,7 +7,6 @@
 #include <fmt/format.h>
 
 #include "core/arrays.h"
-#include "core/text.h"
 #include "graph/quantized.h"
 #include "verdict/policy.h"
 
@@ -33,29 +32,25 @@ std::string parameter_disagreement(const graph::Model& model, const GraphStep& s
   return "";
 }
 
-// Quantizers give a channel whose weights are nearly zero a tiny scale, and so a bias at the very end of int32.
-std::string bias_overflow(const graph::Model& model, const GraphStep& step) {
+// The step's layer has this bias, if it is one of int32.
+std::optional<Tensor> integer_bias(const graph::Model& model, const GraphStep& step) {
   for (const size_t index : step.nodes) {
+    if (!graph::applies_weights(model, index)) continue;
     for (const std::string& read : model.nodes()[index].reads) {
-      const auto maker = model.is_constant(read) ? model.producer(read) : std::nullopt;
+      const auto maker = model.producer(read);
       const bool is_dequantized = maker && model.nodes()[*maker].op == "DequantizeLinear";
-      const auto bias = model.constant(is_dequantized ? model.nodes()[*maker].inputs.at(0) : read);
-      if (!bias || bias->dtype() != DType::int32 || !graph::applies_weights(model, index)) continue;
-      const auto full = std::ranges::count_if(to_doubles(*bias), [](double value) {
-        return std::abs(value) > policy::fullest_int32_bias * std::numeric_limits<int32_t>::max();
-      });
-      if (full > 0)
-        return fmt::format("in {} the bias of {} nearly fills an int32, which can overflow in an integer kernel",
-                           counted(static_cast<size_t>(full), "channel"), model.nodes()[index].name);
+      auto bias = model.constant(is_dequantized ? model.nodes()[*maker].inputs.at(0) : read);
+      if (bias && bias->dtype() == DType::int32) return bias;
     }
   }
-  return "";
+  return std::nullopt;
 }
 
 // The sums for a least-squares fit of got = gain * expected + offset. x is the expected value, and y the result.
 struct LineSums {
   double n = 0, x = 0, y = 0, xx = 0, xy = 0, yy = 0;
 
+  double squared_error() const { return yy - 2 * xy + xx; }
   double x_variation() const { return xx - x * x / n; }
   double covariation() const { return xy - x * y / n; }
   double gain() const { return x_variation() > 0 ? covariation() / x_variation() : 1; }
@@ -97,6 +92,18 @@ class SymptomFit {
     return explains(total([](const LineSums& each) { return each.left_with(each.gain()); })) ? channel_text() : "";
   }
 
+  // Quantizers give a channel whose weights are nearly zero a tiny scale, and so a bias at the very end of int32.
+  std::string describe_overflow(const Tensor& bias) const {
+    if (bias.size() != channels_.size()) return "";
+    double elsewhere = 0;
+    for (size_t i = 0; i < channels_.size(); ++i) {
+      if (std::abs(item(bias, i)) < policy::fullest_int32_bias * std::numeric_limits<int32_t>::max())
+        elsewhere += channels_[i].squared_error();
+    }
+    return explains(elsewhere) ? "only channels whose bias nearly fills an int32 are wrong, so their sums overflow"
+                               : "";
+  }
+
  private:
   double total(const std::function<double(const LineSums&)>& term) const {
     double sum = 0;
@@ -124,9 +131,8 @@ class SymptomFit {
   }
 
   std::string channel_text() const {
-    const auto error_of = [](const LineSums& each) { return each.yy - 2 * each.xy + each.xx; };
-    const auto worst = std::ranges::max_element(channels_, {}, error_of);
-    if (explains(total(error_of) - error_of(*worst)))
+    const auto worst = std::ranges::max_element(channels_, {}, &LineSums::squared_error);
+    if (explains(total(&LineSums::squared_error) - worst->squared_error()))
       return fmt::format("only channel {} is wrong, by a factor of {:.3g}", worst - channels_.begin(), worst->gain());
     // With the scales in reverse order, the gains of a channel and of its mirror image are each other's inverse.
     double left = 0;
@@ -149,14 +155,15 @@ class SymptomFit {
 }  // namespace
 
 std::string symptom_of(const graph::Model& model, const GraphStep& step, bool is_conversion) {
-  if (std::string text = is_conversion ? parameter_disagreement(model, step) : bias_overflow(model, step);
-      !text.empty())
-    return text;
+  if (std::string text = is_conversion ? parameter_disagreement(model, step) : ""; !text.empty()) return text;
   const size_t rank = step.expected.shape().size();
   if (!std::isfinite(step.error) || rank == 0 || step.expected.size() < policy::fewest_values_in_channel) return "";
   const bool is_convolution = std::ranges::any_of(
       step.nodes, [&](size_t index) { return model.nodes()[index].op.find("Conv") != std::string::npos; });
-  return SymptomFit(step, is_convolution && rank > 1 ? 1 : rank - 1, is_conversion && step.layers == 1).describe();
+  const SymptomFit fit(step, is_convolution && rank > 1 ? 1 : rank - 1, is_conversion && step.layers == 1);
+  const auto bias = is_conversion ? std::nullopt : integer_bias(model, step);
+  const std::string overflow = bias ? fit.describe_overflow(*bias) : "";
+  return overflow.empty() ? fit.describe() : overflow;
 }
 
 }  // namespace twinrun
