@@ -180,6 +180,7 @@ def conversions_of(network: Network, program: Path) -> dict[str, Convert]:
         "int8 per tensor": static(),
         "int8 unsigned": static(**unsigned),
         "int8 in 7 bits": static(**seven_bits),
+        "int8 signed in 7 bits": static(per_channel=True, reduce_range=True),
         "int8 symmetric": static(per_channel=True, extra_options={"ActivationSymmetric": True}),
         "int8 percentile": static(
             per_channel=True, calibrate_method=CalibrationMethod.Percentile, extra_options={"CalibPercentile": 99.9}

@@ -30,7 +30,8 @@ from low_precision_faults import plant_fault
 
 PROGRAM = measure.ROOT / "build/bin/twinrun"
 FOLDER = measure.FOLDER / "planted"
-WITH_FAULTS = ("fp16", "bf16", "int8 per channel", "int8 in 7 bits", "int8 dynamic", "int4")
+# None of these saturates on a CPU without VNNI, where the planted fault would not be the only one.
+WITH_FAULTS = ("fp16", "bf16", "int8 signed in 7 bits", "int8 in 7 bits", "int8 dynamic", "int4")
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,10 @@ def try_sound(network: Network, name: str, path: Path) -> Outcome:
     elif comparison["verdict"] == "match":
         kind = "match"
     else:
-        kind = next((each for each in ("lossy", "int8_saturation") if each in causes), "false alarm")
+        kind = next((each for each in ("int8_saturation", "lossy") if each in causes), "false alarm")
     reasons = [each["reason"] for each in comparison["checks"] if each["verdict"] != "match"] or comparison["notes"]
     reasons += [comparison["error"]["message"]] if comparison["error"] else []
-    remark = "" if kind == "match" else f"{network.name}, {name}: {kind}: {' '.join(reasons)[:400]}"
+    remark = "" if kind == "match" else f"{network.name}, {name}: {kind}: {' '.join(reasons).splitlines()[0][:200]}"
     return Outcome(name.split()[0], ("sound", kind), remark)
 
 
@@ -87,7 +88,8 @@ def try_fault(network: Network, name: str, path: Path, seed: int) -> Outcome:
         return Outcome(name.split()[0], ("too small",))
     comparison = comparison_of("locate", network, faulty)
     faulty.unlink()
-    caught = comparison["verdict"] == "mismatch"
+    # The outputs of a lossy conversion mismatch without any fault, so the check of the nodes must fail.
+    caught = (nodes_check(comparison) or {}).get("verdict") == "mismatch"
     blamed = [set(culprit["nodes"]) for culprit in comparison["culprits"]]
     located = bool(caught and blamed and blamed[0] & fault.nodes and len(set.union(*blamed) - fault.nodes) <= 4)
     counts = ("faults", *["caught"] * caught, *["located"] * located)

@@ -77,6 +77,8 @@ def possible_faults(
                 offer("reversed scales", [(node, 1)], lambda value: value[::-1], *readers)
         elif node.op_type == "DequantizeLinear":
             quantize = editor.makers[node.input[0]]
+            if quantize.op_type != "QuantizeLinear":
+                continue
             offer("dequantize scale", [(node, 1)], times, quantize)
             steps = 1 + round(40 * size)
             offer("zero point", [(node, 2)], lambda zero, n=steps: int(zero) + (n if zero < 80 else -n), quantize)  # type: ignore[misc]

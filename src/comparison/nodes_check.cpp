@@ -146,6 +146,7 @@ class NodesChecker {
       result_.steps.push_back({.tensor = step.tensor,
                                .nodes = step.nodes,
                                .is_quantized = step.is_quantized,
+                               .is_conversion = step.is_conversion,
                                .size = step.size,
                                .error = step.error,
                                .noise = step.noise,

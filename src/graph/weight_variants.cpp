@@ -75,18 +75,36 @@ class WeightEditor {
     if (input_zero ? input_zero->dtype() == DType::int8
                    : weights > 0 && model_.port(node.inputs[0]).dtype == DType::int8)
       return;
-    const std::array values = {model_.constant(node.inputs[weights]), model_.constant(node.inputs[zero_point])};
-    if (!values[0] || !values[1] || values[0]->dtype() != DType::int8) return;
-    for (const size_t i : {0, 1}) {
-      Tensor shifted = Tensor::copy_of(DType::uint8, values[i]->shape(), values[i]->data());
-      for (uint8_t& value : shifted.mutable_values<uint8_t>()) value ^= 0x80;  // It adds 128.
-      onnx::TensorProto proto;
-      to_proto({fmt::format("twinrun.unsigned.{}.{}", index, i), shifted}, proto);
-      add_initializer(storage_.proto, proto);
-      storage_.proto.mutable_graph()
-          ->mutable_node(static_cast<int>(index))
-          ->set_input(static_cast<int>(i == 0 ? weights : zero_point), proto.name());
-    }
+    // Where the graph quantizes float weights itself, the zero point of that node sets their type.
+    const std::string& stored = node.inputs[weights];
+    const auto maker = model_.is_constant(stored) ? model_.producer(stored) : std::nullopt;
+    const bool is_made = maker && model_.nodes()[*maker].op == "QuantizeLinear" && model_.consumers(stored).size() == 1;
+    const std::array<Input, 2> inputs = {is_made ? Input{*maker, 2} : Input{index, weights}, Input{index, zero_point}};
+    if (!std::ranges::all_of(inputs, [&](Input input) { return signed_constant(input).has_value(); })) return;
+    for (const Input input : inputs) shift_to_unsigned(input, signed_constant(input).value_or(Tensor()));
+    if (is_made) storage_.proto.mutable_graph()->clear_value_info();
+  }
+
+  struct Input {
+    size_t node = 0;
+    size_t place = 0;
+  };
+
+  std::optional<Tensor> signed_constant(Input input) const {
+    const std::vector<std::string>& names = model_.nodes()[input.node].inputs;
+    auto value = input.place < names.size() ? model_.constant(names[input.place]) : std::nullopt;
+    return value && value->dtype() == DType::int8 ? value : std::nullopt;
+  }
+
+  void shift_to_unsigned(Input input, const Tensor& values) {
+    Tensor shifted = Tensor::copy_of(DType::uint8, values.shape(), values.data());
+    for (uint8_t& value : shifted.mutable_values<uint8_t>()) value ^= 0x80;  // It adds 128.
+    onnx::TensorProto proto;
+    to_proto({fmt::format("twinrun.unsigned.{}.{}", input.node, input.place), shifted}, proto);
+    add_initializer(storage_.proto, proto);
+    storage_.proto.mutable_graph()
+        ->mutable_node(static_cast<int>(input.node))
+        ->set_input(static_cast<int>(input.place), proto.name());
   }
 
   // Each tensor is changed once, even if several nodes read it.

@@ -104,6 +104,11 @@ class CounterpartSearch {
     const graph::Model& ours = test_.model();
     const graph::Model& theirs = reference_.model();
     const size_t other = theirs.producer(candidate).value_or(0);
+    // Quantizers drop a ReLU or a Clip where the range of a Q/DQ pair does its work.
+    const graph::Node& activation = theirs.nodes()[other];
+    if (converted_.contains(tensor) && ours.nodes()[index].op == "DequantizeLinear" &&
+        (activation.op == "Relu" || activation.op == "Clip"))
+      return origins.contains(activation.inputs.at(0)) && theirs.consumers(activation.inputs[0]).size() == 1;
     const bool are_layers = graph::applies_weights(ours, index) && graph::applies_weights(theirs, other);
     // Integer operators have a counterpart of another name, and a dynamically quantized layer ends in a Mul.
     if (!are_layers && ours.nodes()[index].op != theirs.nodes()[other].op)

@@ -19,6 +19,9 @@
 namespace twinrun {
 namespace {
 
+constexpr const char* matters_little =
+    "That is little beside the error of the whole model, so it does not decide the verdict.";
+
 // The relative error of each output. It is infinite for another shape, or for NaN on one side only.
 std::vector<double> output_errors(const Trace& reference, const Tensors& outputs) {
   std::vector<double> errors;
@@ -86,17 +89,17 @@ class FaultFinder {
       return suspect.share >= policy::main_fault_share && suspect.share <= policy::impossible_fault_share;
     });
     for (NodeFault& suspect : suspects) {
-      const std::string symptom = symptom_of(task_.test.model(), suspect.step, task_.is_conversion);
+      const std::string symptom = symptom_of(task_.test.model(), suspect.step);
       suspect.has_symptom = !symptom.empty();
       suspect.detail = size_text(suspect.step, task_.precision) + (symptom.empty() ? "" : ": " + symptom);
       const bool is_gross = !(suspect.step.ratio() < policy::gross_step_error_in_limits * suspect.step.limit());
       if (suspect.share < policy::least_fault_share || (has_possible && suspect.share > policy::impossible_fault_share))
         continue;
-      if ((is_gross && suspect.share >= policy::gross_fault_share) || std::sqrt(squares) >= policy::main_fault_share) {
+      if ((is_gross && (task_.is_conversion || suspect.share >= policy::gross_kernel_fault_share)) ||
+          std::sqrt(squares) >= policy::main_fault_share) {
         findings.faults.push_back(std::move(suspect));
       } else {
-        note(findings, suspect,
-             "That is little beside the error of the whole model, so it does not decide the verdict.");
+        note(findings, suspect, matters_little);
       }
     }
   }
@@ -113,11 +116,13 @@ class FaultFinder {
           fmt::format("its range clips {} of the values that are not zero, and the largest is {:.3g} where {:.3g} fits",
                       percent_text(step->clipped_share), statistics(values, values).reference_peak(),
                       statistics(step->expected, step->expected).reference_peak());
-      if (suspect.share < policy::main_fault_share) continue;
-      if (real_inputs) {
-        findings.faults.push_back(std::move(suspect));
-      } else {
+      if (suspect.share < (real_inputs ? policy::least_fault_share : policy::main_fault_share)) continue;
+      if (!real_inputs) {
         note(findings, suspect, "Seeded inputs often leave a calibrated range. Give real ones with --inputs.");
+      } else if (suspect.share < policy::main_fault_share) {
+        note(findings, suspect, matters_little);
+      } else {
+        findings.faults.push_back(std::move(suspect));
       }
     }
   }

@@ -173,6 +173,7 @@ class StepRunner {
                    .nodes = nodes_behind(
                        model(), tensor,
                        [&](const std::string& read) { return counterparts_.contains(read) || shapes_.contains(read); }),
+                   .is_conversion = task_.is_conversion,
                    .result = results.at(tensor)};
     for (const size_t index : step.nodes) {
       const graph::Node& node = model().nodes()[index];
@@ -238,7 +239,10 @@ double GraphStep::ratio() const {
   return std::max(error / noise, peak_error == 0 ? 0 : peak_error / (policy::step_peak_allowance * peak_noise));
 }
 
-double GraphStep::limit() const { return is_quantized ? policy::quantized_step_limit : policy::float_step_limit; }
+double GraphStep::limit() const {
+  if (is_quantized) return policy::quantized_step_limit;
+  return is_conversion ? policy::converted_float_step_limit : policy::float_step_limit;
+}
 
 bool GraphStep::clips_much() const {
   return clipped_share > policy::most_clipped_share && clipped_error > policy::most_clipped_error;

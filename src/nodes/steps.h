@@ -14,9 +14,10 @@ struct GraphStep {
   graph::NodeSet nodes;  // Without those that only make constants.
   size_t layers = 0;     // How many of the nodes apply weights.
   bool is_quantized = false;
-  Tensor result;    // As the model stores it.
-  Tensor got;       // The real numbers that `result` stands for.
-  Tensor expected;  // The reference's values, clipped to the range that the step quantizes to.
+  bool is_conversion = false;  // Its result is a trusted runtime's, and is held against another model's.
+  Tensor result;               // As the model stores it.
+  Tensor got;                  // The real numbers that `result` stands for.
+  Tensor expected;             // The reference's values, clipped to the range that the step quantizes to.
   // L2 norms: of `expected`, of `got` - `expected`, and of what the step's own rounding explains.
   double size = 0;
   double error = 0;

@@ -32,6 +32,32 @@ std::string parameter_disagreement(const graph::Model& model, const GraphStep& s
   return "";
 }
 
+// The scale with which a DequantizeLinear makes this tensor, or the first of them.
+std::optional<double> first_scale_of(const graph::Model& model, const std::string& tensor) {
+  const auto maker = model.producer(tensor);
+  if (!maker || model.nodes()[*maker].op != "DequantizeLinear") return std::nullopt;
+  const auto scale = model.constant(model.nodes()[*maker].inputs.at(1));
+  return scale && scale->size() > 0 ? std::optional(item(*scale, 0)) : std::nullopt;
+}
+
+// An integer kernel adds the stored bias to its sums as it is, whatever scale the file gives it.
+std::string bias_scale_disagreement(const graph::Model& model, const GraphStep& step) {
+  for (const size_t index : step.nodes) {
+    const graph::Node& layer = model.nodes()[index];
+    if (!graph::applies_weights(model, index) || layer.inputs.size() != 3) continue;
+    const auto input = first_scale_of(model, layer.inputs[0]);
+    const auto weights = first_scale_of(model, layer.inputs[1]);
+    const auto bias = first_scale_of(model, layer.inputs[2]);
+    const double factor = input && weights && bias ? *bias / (*input * *weights) : 1;
+    if (std::abs(factor - 1) > policy::bias_scale_slack)
+      return fmt::format(
+          "the bias scale of {} is {:.3g} times the product of its other scales, and integer kernels need "
+          "the two to be equal",
+          layer.name, factor);
+  }
+  return "";
+}
+
 // The step's layer has this bias, if it is one of int32.
 std::optional<Tensor> integer_bias(const graph::Model& model, const GraphStep& step) {
   for (const size_t index : step.nodes) {
@@ -154,14 +180,15 @@ class SymptomFit {
 
 }  // namespace
 
-std::string symptom_of(const graph::Model& model, const GraphStep& step, bool is_conversion) {
-  if (std::string text = is_conversion ? parameter_disagreement(model, step) : ""; !text.empty()) return text;
+std::string symptom_of(const graph::Model& model, const GraphStep& step) {
+  std::string in_file = step.is_conversion ? parameter_disagreement(model, step) : bias_scale_disagreement(model, step);
+  if (!in_file.empty()) return in_file;
   const size_t rank = step.expected.shape().size();
   if (!std::isfinite(step.error) || rank == 0 || step.expected.size() < policy::fewest_values_in_channel) return "";
   const bool is_convolution = std::ranges::any_of(
       step.nodes, [&](size_t index) { return model.nodes()[index].op.find("Conv") != std::string::npos; });
-  const SymptomFit fit(step, is_convolution && rank > 1 ? 1 : rank - 1, is_conversion && step.layers == 1);
-  const auto bias = is_conversion ? std::nullopt : integer_bias(model, step);
+  const SymptomFit fit(step, is_convolution && rank > 1 ? 1 : rank - 1, step.is_conversion && step.layers == 1);
+  const auto bias = step.is_conversion ? std::nullopt : integer_bias(model, step);
   const std::string overflow = bias ? fit.describe_overflow(*bias) : "";
   return overflow.empty() ? fit.describe() : overflow;
 }

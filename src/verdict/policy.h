@@ -97,6 +97,8 @@ inline constexpr double ruinous_score_error = 0.5;
 
 // The largest ratio of a float step's error to its own noise that is sound, in L2. Sound steps are at about 1.
 inline constexpr double float_step_limit = 5;
+// A conversion runs on the kernels that the original does, so it needs no room for less exact algorithms.
+inline constexpr double converted_float_step_limit = 2;
 // The same for a step that quantizes. Its noise moves values by up to a whole step, and rounding moves them by half a
 // step at most, so sound steps are at about 0.5.
 inline constexpr double quantized_step_limit = 1.5;
@@ -107,12 +109,13 @@ inline constexpr double step_peak_allowance = 2;
 inline constexpr int most_step_noise_runs = 6;
 // Quantizers also change a layer on purpose, as in bias correction, and some changes cannot reach an output. So a step
 // that is off is a fault only if it alone gives an output at least the first share of that output's whole error. And
-// either all such steps together give the second share, or its ratio is that many times its limit and it gives the
-// last share. Below that it adds less than 3% to an error that it is independent of, and gets a note.
+// either all such steps together give the second share, or its ratio is that many times its limit.
 inline constexpr double least_fault_share = 0.1;
 inline constexpr double main_fault_share = 0.5;
 inline constexpr double gross_step_error_in_limits = 4;
-inline constexpr double gross_fault_share = 0.25;
+// For a kernel the latter also takes this share. Many CPUs saturate a little in int8, which the user cannot mend in the
+// runtime, and a smaller share adds under 3% to the whole error. It gets a note.
+inline constexpr double gross_kernel_fault_share = 0.25;
 // No fault causes more than this many times the whole error. Such a step was given the wrong tensor as its input, which
 // a fault just before it can bring about.
 inline constexpr double impossible_fault_share = 3;
@@ -150,6 +153,8 @@ inline constexpr int most_alignment_rounds = 4;
 inline constexpr double symptom_fit_in_noise = 1.5;
 inline constexpr double symptom_fit_factor = 4;
 inline constexpr size_t fewest_values_in_channel = 8;
+// A bias scale may be this far from the product that it stands for, which covers scales that are stored in fp16.
+inline constexpr double bias_scale_slack = 0.01;
 // A bias beyond this share of int32 leaves too little room for the sum of a few hundred products of 8-bit numbers.
 inline constexpr double fullest_int32_bias = 0.995;
 

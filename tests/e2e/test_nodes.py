@@ -126,6 +126,16 @@ def test_a_dequantize_that_disagrees_with_its_quantize_is_named(original):
     assert "the zero point of" in nodes_check(run("compare", original, faulty, expect="mismatch"))["reason"]
 
 
+def test_a_bias_whose_scale_an_integer_kernel_ignores_is_named(original):
+    def change(editor, nodes):
+        editor.change(weight_of(editor, nodes["conv2"], 2), 0, lambda bias: bias // 4)
+        editor.change(weight_of(editor, nodes["conv2"], 2), 1, lambda scale: 4 * scale)
+
+    faulty = edited(to_int8(original, activation_type=quantization.QuantType.QUInt8), change)
+    reason = nodes_check(run("compare", original, faulty, expect="mismatch"))["reason"]
+    assert "the bias scale of conv2 is 4 times the product" in reason
+
+
 def test_a_range_that_is_too_small_is_a_fault_on_real_inputs_only(original):
     def change(editor, nodes):
         for name in ("image_QuantizeLinear", "image_DequantizeLinear"):
@@ -190,7 +200,11 @@ def test_boxes_and_scores_on_one_scale_are_lossy_and_no_node_is_blamed():
 @pytest.mark.skipif("avx2" not in CPU or "vnni" in CPU, reason="only an x86 CPU without VNNI saturates")
 @pytest.mark.parametrize(
     "options",
-    [{}, {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8}],
+    [
+        {},
+        {"extra_options": {"AddQDQPairToWeight": True}},
+        {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8},
+    ],
 )
 def test_saturation_is_laid_on_the_cpu(original, options):
     large = chain(lambda _, weight, bias: (np.sign(weight + 0.1) * np.float32(0.03), bias)).save("large.onnx")
