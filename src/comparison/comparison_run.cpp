@@ -12,6 +12,7 @@
 #include "core/url.h"
 #include "data/provenance.h"
 #include "graph/facts.h"
+#include "graph/quantized.h"
 
 namespace twinrun {
 namespace {
@@ -111,10 +112,11 @@ void plan_checks(ComparisonRun& run, const PendingSide& reference, const Pending
                         .rerun_lowered = test.rerun ? test.rerun->lowered_precision() : std::nullopt,
                         .has_rerun = test.rerun != nullptr,
                         .lowering_asked = side.spec.option("precision").has_value()};
-  if (precisions.only_test_is_quantized() && side.graph) {
+  if (precisions.only_test_is_quantized() && side.graph && !graph::has_only_wide_activations(*side.graph)) {
     perturber = std::make_shared<Perturber>(reference.runner->side(), side, options.settings);
   } else if (precisions.only_test_is_quantized()) {
-    // The model is not ONNX, so its quantization steps cannot be read. They are imitated on the reference instead.
+    // The steps of a model that is not ONNX cannot be read, and those of 16-bit activations are far finer than those of
+    // the weights. So rounding the weights is imitated on the reference instead.
     precisions.test = {.weights = Precision::int8};
   }
   const auto add = [&](CheckKind kind, const std::shared_ptr<Runner>& runner, const MatchRule& rule) {

@@ -65,6 +65,8 @@ MatchRule Precisions::rerun_rule(const Criteria& criteria) const {
 void add_check(Comparison& comparison, const CheckAccumulator& accumulator) {
   if (accumulator.is_empty()) return;
   comparison.checks.push_back(accumulator.finish());
+  // Its notes would repeat those of the first check, with slightly other figures.
+  if (accumulator.kind() == CheckKind::export_only && comparison.checks.size() > 1) return;
   for (const std::string& note : accumulator.notes()) {
     if (std::ranges::count(comparison.notes, note) == 0) comparison.notes.push_back(note);
   }

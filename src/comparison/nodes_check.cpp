@@ -9,6 +9,7 @@
 #include "core/progress.h"
 #include "core/text.h"
 #include "data/provenance.h"
+#include "execution/tensor_recorder.h"
 #include "graph/facts.h"
 #include "graph/weight_variants.h"
 
@@ -70,8 +71,8 @@ class NodesChecker {
       : check_run_(check_run),
         rule_(check_run.accumulator.rule()),
         precisions_(precisions),
+        samples_(samples),
         sample_(samples.at(check_run.accumulator.worst_index())),
-        is_seeded_(samples.seeded),
         settings_(settings),
         result_{.reference = check_run.reference->side(), .test = check_run.test->side()} {}
 
@@ -151,12 +152,33 @@ class NodesChecker {
                                .error = step.error,
                                .noise = step.noise,
                                .peak_error = step.peak_error,
-                               .peak_noise = step.peak_noise});
+                               .peak_noise = step.peak_noise,
+                               .summed_error = step.summed_error,
+                               .summed_noise = step.summed_noise,
+                               .scale_error = step.scale_error});
     is_judged_ = is_judged_ && findings.is_judged;
   }
 
+  std::vector<NodeFault> overflows_on_other_samples() {
+    TensorRecorder recorder(result_.trusted);
+    const size_t count = std::min(samples_.size(), policy::most_overflow_samples);
+    for (size_t index = 0; index < count; ++index) {
+      if (index == check_run_.accumulator.worst_index()) continue;
+      const Sample sample = samples_.at(index);
+      auto faults = find_hidden_overflows(Trace(result_.trusted, recorder.run(sample.tensors)), judged_outputs());
+      for (NodeFault& fault : faults) fault.detail += fmt::format(", on {}", sample.name);
+      if (!faults.empty()) return faults;
+    }
+    if (count < samples_.size())
+      result_.notes.push_back(fmt::format("Overflows in fp16 were looked for on the first {} samples only.", count));
+    return {};
+  }
+
   void add_overflows(const Trace& trace) {
+    const auto is_half = [](const NamedTensor& each) { return each.tensor.dtype() == DType::float16; };
+    if (std::ranges::none_of(trace.values(), is_half)) return;
     std::vector<NodeFault> faults = find_hidden_overflows(trace, judged_outputs());
+    if (faults.empty() && samples_.size() > 1) faults = overflows_on_other_samples();
     if (faults.empty()) return;
     const std::string& node = node_of(faults.front().step);
     result_.causes.push_back(
@@ -217,7 +239,7 @@ class NodesChecker {
   // Returns the largest relative error that the conversion gives an output.
   double add_conversion(const Trace& original, const Trace& trace) {
     const std::vector<Pair> pairs = output_pairs();
-    NodeFindings findings = check_conversion(original, trace, pairs, result_.precision, !is_seeded_, settings_);
+    NodeFindings findings = check_conversion(original, trace, pairs, result_.precision, !samples_.seeded, settings_);
     std::vector<std::string> outputs;
     for (const Pair& pair : pairs) {
       outputs.push_back(pair.reference);
@@ -288,8 +310,8 @@ class NodesChecker {
   const CheckRun& check_run_;
   const MatchRule& rule_;
   const Precisions& precisions_;
+  const Samples& samples_;
   Sample sample_;
-  bool is_seeded_;
   const Settings& settings_;
   NodesCheck result_;
   bool is_judged_ = true;     // If not, too little was checked to call the nodes sound.

@@ -104,8 +104,12 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
     add_once("Try", cause.advice);
   }
   if (comparison.verdict == Verdict::mismatch && comparison.causes.empty() && comparison.culprits.empty()) {
-    facts.push_back(
-        {"Cause", job == "compare" ? "None was proved. `twinrun locate` looks for the node." : "None was proved."});
+    const bool names_node = std::ranges::any_of(comparison.checks, [](const Check& check) {
+      return check.name == "nodes" && check.verdict == Verdict::mismatch;
+    });
+    if (!names_node)
+      facts.push_back(
+          {"Cause", job == "compare" ? "None was proved. `twinrun locate` looks for the node." : "None was proved."});
   }
   if (comparison.error) std::ranges::copy(failure_facts(*comparison.error), std::back_inserter(facts));
   for (const Check& check : comparison.checks) {

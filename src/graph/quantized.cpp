@@ -115,6 +115,18 @@ bool uses_quantization(const Node& node) {
   return quantizes(node) || requantizes(node) || !quantized_weight_inputs(node).empty();
 }
 
+bool has_only_wide_activations(const Model& model) {
+  bool has_any = false;
+  for (size_t index = 0; index < model.nodes().size(); ++index) {
+    const Node& node = model.nodes()[index];
+    if (node.constant || (!quantizes(node) && !requantizes(node))) continue;
+    const auto written = quantization_written_by(model, index);
+    if (!written || item_size(written->dtype) != 2) return false;
+    has_any = true;
+  }
+  return has_any;
+}
+
 bool applies_weights(const Model& model, size_t node) {
   const Node& layer = model.nodes()[node];
   const bool multiplies = is_matmul_or_conv(layer) || layer.op == "QGemm" ||

@@ -42,6 +42,8 @@ std::optional<size_t> quantizer_of(const Model& model, const std::string& tensor
 std::vector<size_t> quantized_weight_inputs(const Node& node);
 // Whether the node quantizes, dequantizes, or computes on quantized numbers.
 bool uses_quantization(const Node& node);
+// Whether the model quantizes activations, and all of them to 16 bits.
+bool has_only_wide_activations(const Model& model);
 // A convolution or a matrix product with stored weights, whether float or quantized.
 bool applies_weights(const Model& model, size_t node);
 

@@ -53,14 +53,14 @@ class WeightEditor {
 
   Model made_unsigned(bool in_qdq) && {
     // For each operator, the inputs that hold its weights and their zero point.
-    std::map<std::string, std::pair<size_t, size_t>> places = {
+    std::multimap<std::string, std::pair<size_t, size_t>> places = {
         {"QLinearConv", {3, 5}},   {"QLinearMatMul", {3, 5}},        {"QGemm", {3, 5}},
         {"MatMulInteger", {1, 3}}, {"MatMulIntegerToFloat", {1, 5}}, {"DynamicQuantizeMatMul", {1, 3}},
-        {"QAttention", {1, 7}}};
-    if (in_qdq) places["DequantizeLinear"] = {0, 2};
+        {"QAttention", {1, 7}},    {"DynamicQuantizeLSTM", {1, 9}},  {"DynamicQuantizeLSTM", {2, 11}}};
+    if (in_qdq) places.insert({"DequantizeLinear", {0, 2}});
     for (size_t index = 0; index < model_.nodes().size(); ++index) {
-      const auto found = places.find(model_.nodes()[index].op);
-      if (found != places.end()) make_unsigned(index, found->second.first, found->second.second);
+      for (auto [found, end] = places.equal_range(model_.nodes()[index].op); found != end; ++found)
+        make_unsigned(index, found->second.first, found->second.second);
     }
     return Model(std::move(storage_));
   }

@@ -97,10 +97,20 @@ class CounterpartSearch {
   // Whether the tensor is matched, or is a matched one in another type.
   bool is_at_origin(const std::string& tensor) const { return found_.contains(tensor) || converted_.contains(tensor); }
 
+  // Dynamic quantization takes a layer's bias out into an Add of its own.
+  bool adds_bias_of(size_t index, const std::string& candidate) const {
+    const graph::Model& theirs = reference_.model();
+    const graph::Node& node = test_.model().nodes()[index];
+    const auto layer = theirs.producer(candidate);
+    const auto is_constant = [&](const std::string& read) { return test_.model().is_constant(read); };
+    return node.op == "Add" && std::ranges::any_of(node.reads, is_constant) && layer &&
+           graph::applies_weights(theirs, *layer) && theirs.nodes()[*layer].inputs.size() > 2;
+  }
+
   // After a large fault no values are close. The same operation on the same inputs is then still the same step.
   bool is_same_step(size_t index, const std::string& tensor, const std::string& candidate,
                     const std::set<std::string>& origins) const {
-    if (origins.contains(candidate)) return converted_.contains(tensor);
+    if (origins.contains(candidate)) return converted_.contains(tensor) || adds_bias_of(index, candidate);
     const graph::Model& ours = test_.model();
     const graph::Model& theirs = reference_.model();
     const size_t other = theirs.producer(candidate).value_or(0);
@@ -129,11 +139,14 @@ class CounterpartSearch {
            !graph::applies_weights(test_.model(), index);
   }
 
-  // A range can clip as a ReLU6 does. The values then resemble those after the activation, though it is still to come.
-  bool is_still_to_come(const std::string& tensor, const std::string& candidate) const {
-    const auto producer = reference_.model().producer(candidate);
-    return producer && converted_.contains(tensor) &&
-           all_readers_are(test_.model(), tensor, reference_.model().nodes()[*producer].op);
+  // Values can resemble those after a node that the test model has further on. A range can clip as the next ReLU6 does,
+  // and a wrong scale can do what the next Div does.
+  bool is_still_to_come(size_t index, const std::string& tensor, const std::string& candidate) const {
+    const auto theirs = reference_.model().producer(candidate);
+    const auto ours = test_.model().producer(candidate);
+    if (ours && *ours > index && is_unconverted(*ours, candidate)) return true;
+    return theirs && converted_.contains(tensor) &&
+           all_readers_are(test_.model(), tensor, reference_.model().nodes()[*theirs].op);
   }
 
   // A DequantizeLinear is matched by what its QuantizeLinear meant, so that wrong parameters of its own cannot mislead.
@@ -150,14 +163,19 @@ class CounterpartSearch {
   std::optional<Match> closest_match(size_t index, const std::string& tensor, const std::set<std::string>& origins) {
     const Tensor& value = test_.at(tensor);
     const Tensor ours = sample_to_match(index, tensor);
-    const auto rank = [](const Match& match) {
-      return std::pair(match.distance * (match.is_same_step ? 1 : policy::other_step_penalty), !match.is_same_step);
+    // Among the same steps whose values are all far, as a query's, a key's and a value's can be, the name decides, and
+    // then which is still free.
+    const auto rank = [&](const Match& match) {
+      const double distance = match.is_same_step ? std::min(match.distance, policy::farthest_counterpart)
+                                                 : match.distance * policy::other_step_penalty;
+      return std::tuple(distance, !match.is_same_step, !tensor.starts_with(match.name), closest_.contains(match.name),
+                        match.distance);
     };
     std::optional<Match> best;
     for (const std::string& name : tensors_after(origins)) {
       const Tensor* theirs = reference_.find(name);
       if (theirs == nullptr || !is_float(theirs->dtype()) || theirs->shape() != value.shape()) continue;
-      if (!origins.contains(name) && is_still_to_come(tensor, name)) continue;
+      if (!origins.contains(name) && is_still_to_come(index, tensor, name)) continue;
       const auto [entry, is_new] = samples_.try_emplace(name);
       if (is_new) entry->second = sampled(*theirs);
       const Match match{name, distance_between(entry->second, ours), is_same_step(index, tensor, name, origins)};
@@ -169,7 +187,10 @@ class CounterpartSearch {
   }
 
   std::optional<Match> match_of(size_t index, const std::string& tensor, const std::set<std::string>& origins) {
-    if (known_.contains(tensor)) return Match{known_.at(tensor)};
+    if (known_.contains(tensor)) {
+      if (adds_bias_of(index, known_.at(tensor))) forget_matches_of(known_.at(tensor));
+      return Match{known_.at(tensor)};
+    }
     // The integers of a Q/DQ pair are judged through the floats that come out of it.
     if (!test_.is_real(tensor) || shapes_.contains(tensor) ||
         (!is_float(test_.at(tensor).dtype()) && all_readers_are(test_.model(), tensor, "DequantizeLinear")))
@@ -179,11 +200,14 @@ class CounterpartSearch {
     const graph::Node& node = test_.model().nodes()[index];
     if (origins.contains(best->name) && !converted_.contains(tensor) && !graph::is_exact(node)) {
       // An earlier tensor was taken for this one, as a MatMul is for a Gemm before its bias is added.
-      if (!(best->distance < closest_.at(best->name))) return std::nullopt;
-      std::erase_if(found_,
-                    [&](const auto& pair) { return pair.second == best->name && !known_.contains(pair.first); });
+      if (!best->is_same_step && !(best->distance < closest_.at(best->name))) return std::nullopt;
+      forget_matches_of(best->name);
     }
     return best;
+  }
+
+  void forget_matches_of(const std::string& name) {
+    std::erase_if(found_, [&](const auto& pair) { return pair.second == name && !known_.contains(pair.first); });
   }
 
   // A mask of -3e38 cannot be fed into an fp16 tensor, where the converter has put a smaller number.

@@ -8,12 +8,11 @@
 #include "core/fail.h"
 #include "core/rounding.h"
 #include "core/text.h"
-#include "execution/partial_run.h"
 #include "graph/quantized.h"
 #include "metrics/statistics.h"
+#include "nodes/effects.h"
 #include "nodes/rescaled_layers.h"
 #include "nodes/symptoms.h"
-#include "verdict/padding.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -22,44 +21,14 @@ namespace {
 constexpr const char* matters_little =
     "That is little beside the error of the whole model, so it does not decide the verdict.";
 
-// The relative error of each output. It is infinite for another shape, or for NaN on one side only.
-std::vector<double> output_errors(const Trace& reference, const Tensors& outputs) {
-  std::vector<double> errors;
-  Tensors inputs;
-  for (const Port& port : reference.model().inputs()) inputs.push_back({port.name, reference.at(port.name)});
-  const Padding padding(inputs, false);
-  for (const auto& [name, whole] : outputs) {
-    const Tensor expected = padding.removed_from(reference.at(name));
-    const Tensor value = padding.removed_from(whole);
-    const bool is_comparable = expected.shape() == value.shape();
-    const Statistics found = is_comparable ? statistics(expected, value) : Statistics{.nonfinite_unequal = 1};
-    errors.push_back(found.nonfinite_unequal > 0 ? INFINITY : found.relative_l2());
-  }
-  return errors;
-}
-
-// The error of each output when one tensor of the trace's model gets another value, and all else stays right.
-std::vector<double> effects_of(const Trace& trace, const std::string& tensor, const Tensor& value,
-                               const std::vector<std::string>& outputs) {
-  try {
-    const Tensors changed =
-        run_from(trace.side(), {{tensor, astype(value, trace.at(tensor).dtype())}}, trace.values(), outputs);
-    Tensors in_order;
-    for (const std::string& name : outputs) in_order.push_back({name, at(changed, name)});
-    return output_errors(trace, in_order);
-  } catch (const Error&) {
-    return std::vector<double>(outputs.size(), INFINITY);  // The rest of the model cannot even take this value.
-  }
-}
-
-std::string size_text(const GraphStep& step, Precision precision) {
+std::string size_text(const GraphStep& step) {
   if (step.got.shape() != step.expected.shape())
     return fmt::format("its result is {}, and the reference's is {}", shape_text(step.got.shape()),
                        shape_text(step.expected.shape()));
   if (std::isinf(step.error)) return "its result has NaN or infinity where the reference has none, or the reverse";
   return fmt::format("its result is off by {}, which is {} x what its own {} explains",
                      percent_text(step.error / step.size), ratio_text(step.ratio()),
-                     step.is_quantized ? "quantization" : fmt::format("{} rounding", to_string(precision)));
+                     step.is_quantized ? "quantization" : "rounding");
 }
 
 // Turns the steps that are off into faults, if what they do reaches the outputs.
@@ -79,24 +48,26 @@ class FaultFinder {
   void add_wrong_steps(NodeFindings& findings) const {
     const NodeFaultKind kind = task_.is_conversion ? NodeFaultKind::conversion : NodeFaultKind::kernel;
     std::vector<NodeFault> suspects;
-    double squares = 0;
+    std::vector<Tensors> changed;
     const auto is_suspect = [&](const GraphStep& step) { return step.fails() && !follows_overflow(step); };
-    for (const GraphStep* step : worst_steps(is_suspect, &GraphStep::ratio)) {
-      suspects.push_back(measure(kind, *step, task_.is_conversion ? step->got : step->result));
-      squares += std::pow(suspects.back().share, 2);
-    }
+    for (const GraphStep* step : worst_steps(is_suspect, &GraphStep::ratio))
+      suspects.push_back(measure(kind, *step, task_.is_conversion ? step->got : step->result, changed));
+    if (suspects.empty()) return;
+    const double largest_share = std::ranges::max_element(suspects, {}, &NodeFault::share)->share;
+    const double joint_share = share_of(output_errors(task_.reference, superposed(task_.reference, changed)));
+    const bool matter = std::max(largest_share, joint_share) >= policy::main_fault_share;
+    // Where many small faults matter only together, the largest of them are named.
+    const double least_share = std::min(policy::least_fault_share, matter ? largest_share / 2 : 1);
     const bool has_possible = std::ranges::any_of(suspects, [](const NodeFault& suspect) {
       return suspect.share >= policy::main_fault_share && suspect.share <= policy::impossible_fault_share;
     });
     for (NodeFault& suspect : suspects) {
       const std::string symptom = symptom_of(task_.test.model(), suspect.step);
       suspect.has_symptom = !symptom.empty();
-      suspect.detail = size_text(suspect.step, task_.precision) + (symptom.empty() ? "" : ": " + symptom);
+      suspect.detail = size_text(suspect.step) + (symptom.empty() ? "" : ": " + symptom);
       const bool is_gross = !(suspect.step.ratio() < policy::gross_step_error_in_limits * suspect.step.limit());
-      if (suspect.share < policy::least_fault_share || (has_possible && suspect.share > policy::impossible_fault_share))
-        continue;
-      if ((is_gross && (task_.is_conversion || suspect.share >= policy::gross_kernel_fault_share)) ||
-          std::sqrt(squares) >= policy::main_fault_share) {
+      if (suspect.share < least_share || (has_possible && suspect.share > policy::impossible_fault_share)) continue;
+      if ((is_gross && (task_.is_conversion || suspect.share >= policy::gross_kernel_fault_share)) || matter) {
         findings.faults.push_back(std::move(suspect));
       } else {
         note(findings, suspect, matters_little);
@@ -107,7 +78,8 @@ class FaultFinder {
   void add_clipping_steps(NodeFindings& findings, bool real_inputs) const {
     const auto is_suspect = [](const GraphStep& step) { return step.clips_much() && !step.fails(); };
     for (const GraphStep* step : worst_steps(is_suspect, &GraphStep::clipped_error)) {
-      NodeFault suspect = measure(NodeFaultKind::clipping, *step, step->expected);
+      std::vector<Tensors> changed;
+      NodeFault suspect = measure(NodeFaultKind::clipping, *step, step->expected, changed);
       const Tensor& values = task_.reference.at(step->counterpart);
       suspect.has_symptom = true;
       suspect.step.expected = values;
@@ -119,7 +91,7 @@ class FaultFinder {
       if (suspect.share < (real_inputs ? policy::least_fault_share : policy::main_fault_share)) continue;
       if (!real_inputs) {
         note(findings, suspect, "Seeded inputs often leave a calibrated range. Give real ones with --inputs.");
-      } else if (suspect.share < policy::main_fault_share) {
+      } else if (suspect.share < policy::main_fault_share && step->clipped_error < policy::gross_clipped_error) {
         note(findings, suspect, matters_little);
       } else {
         findings.faults.push_back(std::move(suspect));
@@ -152,14 +124,25 @@ class FaultFinder {
     return found;
   }
 
-  NodeFault measure(NodeFaultKind kind, const GraphStep& step, const Tensor& value) const {
-    NodeFault fault{.kind = kind, .step = step};
-    const std::vector<double> effects = effects_of(task_.reference, step.counterpart, value, outputs_);
+  // The largest part of an output's whole error that these errors of the outputs make up.
+  double share_of(const std::vector<double>& effects) const {
+    double share = 0;
     for (size_t i = 0; i < effects.size(); ++i) {
-      fault.effect = std::max(fault.effect, effects[i]);
       if (effects[i] > 0 && whole_errors_[i] > 0)
-        fault.share = std::max(fault.share, std::isinf(effects[i]) ? 1 : effects[i] / whole_errors_[i]);
+        share = std::max(share, std::isinf(effects[i]) ? 1 : effects[i] / whole_errors_[i]);
     }
+    return share;
+  }
+
+  // Appends the outputs that `value` alone gives to `changed`.
+  NodeFault measure(NodeFaultKind kind, const GraphStep& step, const Tensor& value,
+                    std::vector<Tensors>& changed) const {
+    NodeFault fault{.kind = kind, .step = step};
+    std::vector<double> effects(outputs_.size(), INFINITY);
+    if (auto outputs = outputs_with(task_.reference, step.counterpart, value, outputs_))
+      effects = output_errors(task_.reference, changed.emplace_back(std::move(*outputs)));
+    for (const double effect : effects) fault.effect = std::max(fault.effect, effect);
+    fault.share = share_of(effects);
     if (getenv("DBG"))
       fmt::print(stderr, "SUSPECT {} {} ratio={:.2f} effect={:.5f} share={:.2f}\n", int(kind), step.tensor,
                  step.ratio(), fault.effect, fault.share);  // DBG
@@ -205,10 +188,15 @@ size_t count_layers(const std::vector<GraphStep>& steps, const graph::Model& mod
 
 void note_coverage(NodeFindings& findings, const graph::Model& model, const std::vector<GraphStep>& steps) {
   const auto is_too_long = [](const GraphStep& step) { return step.layers > policy::most_layers_in_step; };
+  // Retraining changes weights in no simple way. A wrong scale in every layer does.
+  const auto is_unexplained = [&](const GraphStep& step) {
+    const bool is_scaled =
+        step.scale_error > 0 && step.error <= std::hypot(step.scale_error, step.limit() * step.noise);
+    return is_too_long(step) || (step.fails() && step.layers > 0 && !is_scaled && symptom_of(model, step).empty());
+  };
   const size_t all = count_layers(steps, model, [](const GraphStep&) { return true; });
   const size_t together = count_layers(steps, model, is_too_long);
-  const size_t differing =
-      count_layers(steps, model, [&](const GraphStep& step) { return step.fails() || is_too_long(step); });
+  const size_t differing = count_layers(steps, model, is_unexplained);
   const bool is_retrained = differing >= policy::fewest_retrained_layers &&
                             static_cast<double>(differing) > policy::retrained_layer_share * static_cast<double>(all);
   findings.is_judged = !is_retrained;

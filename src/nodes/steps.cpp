@@ -58,6 +58,24 @@ void clip_expected(GraphStep& step, const graph::ChannelQuantization& quantizati
   step.expected = within;
 }
 
+double summed_difference(const Tensor& a, const Tensor& b, double factor_of_b = 1) {
+  double sum = 0;
+  for (size_t i = 0; i < a.size(); i += (a.size() / policy::step_sample_size) | 1) {
+    const double difference = std::abs(item(a, i) - factor_of_b * item(b, i));
+    sum += std::isfinite(difference) ? difference : 0;
+  }
+  return sum;
+}
+
+// A Softmax over the wrong axis turns the rounding of masked scores into large noise, which must not excuse it.
+Tensor unmoved_where_masked(const Tensor& moved, const Tensor& unperturbed, const Tensor& expected) {
+  std::vector<double> values = to_doubles(moved);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (item(expected, i) == 0) values[i] = item(unperturbed, i);
+  }
+  return from_doubles(moved.dtype(), moved.shape(), values);
+}
+
 class StepRunner {
  public:
   StepRunner(const StepTask& task, const Counterparts& counterparts)
@@ -186,7 +204,9 @@ class StepRunner {
     if (task_.is_conversion && quantizer && std::ranges::binary_search(step.nodes, *quantizer))
       clip_expected(step, graph::channel_quantization_written_by(model(), *quantizer));
     const bool is_comparable = step.got.shape() == step.expected.shape();
-    const Statistics found = statistics(step.expected, is_comparable ? step.got : step.expected);
+    const Tensor expected = without_masked(step, step.expected);
+    const Tensor got = is_comparable ? without_masked(step, step.got) : expected;
+    const Statistics found = statistics(expected, got);
     step.size = std::sqrt(found.reference_squares);
     step.error = is_comparable && found.nonfinite_unequal == 0 ? std::sqrt(found.error_squares) : INFINITY;
     step.peak_error = found.max_abs_error;
@@ -194,8 +214,36 @@ class StepRunner {
     const double smallest = smallest_normal(task_.precision);
     step.noise = least * std::max(step.size, smallest * std::sqrt(static_cast<double>(found.count)));
     step.peak_noise = least * std::max(found.reference_peak(), smallest);
-    if (task_.is_conversion) allow_inner_clipping(step, quantizer, results);
+    if (!task_.is_conversion) return step;
+    allow_inner_clipping(step, quantizer, results);
+    if (const auto range = is_float(step.result.dtype()) ? std::nullopt : graph::quantization_of(model(), tensor);
+        range && !step.is_quantized) {
+      // The step looks up a quantized table, and has no node that would be perturbed.
+      step.is_quantized = true;
+      step.noise = std::max(step.noise, range->scale * std::sqrt(static_cast<double>(found.count) / 3));
+      step.peak_noise = std::max(step.peak_noise, range->scale);
+    }
+    if (step.layers == 0 || found.count < policy::fewest_values_for_step_means || !(step.size > 0)) return step;
+    if (step.is_quantized) {
+      step.scale_error = std::abs(found.cosine() * std::sqrt(found.test_squares) - step.size);
+    } else {
+      step.summed_error = summed_difference(expected, got);
+      step.summed_noise = least * (summed_difference(expected, expected, 0) + smallest * policy::step_sample_size);
+    }
     return step;
+  }
+
+  // Masked attention scores are huge, and so is their rounding, but the Softmax that reads them makes them all zero.
+  Tensor without_masked(const GraphStep& step, const Tensor& values) const {
+    const graph::Model& theirs = task_.reference.model();
+    const auto is_softmax = [&](size_t reader) { return theirs.nodes()[reader].op == "Softmax"; };
+    if (std::ranges::none_of(theirs.consumers(step.counterpart), is_softmax)) return values;
+    std::vector<double> scores = to_doubles(values);
+    const std::vector<double> expected = to_doubles(step.expected);
+    for (size_t i = 0; i < scores.size(); ++i) {
+      if (std::max(scores[i], expected[i]) < -policy::least_masked_score) scores[i] = 0;
+    }
+    return from_doubles(DType::float32, values.shape(), scores);
   }
 
   // A tensor that only the test model has, such as one that SmoothQuant has rescaled, is clipped inside a step. That
@@ -217,9 +265,12 @@ class StepRunner {
     for (GraphStep& step : steps) {
       // The noise is what perturbing changes on the trusted runtime. For a conversion that ran the step itself.
       const Tensor& unperturbed = task_.is_conversion ? step.got : step.expected;
-      const Tensor moved = task_.test.as_real(step.tensor, perturbed.at(step.tensor));
-      if (moved.shape() != unperturbed.shape()) continue;
-      const Statistics found = statistics(unperturbed, moved);
+      Tensor moved = task_.test.as_real(step.tensor, perturbed.at(step.tensor));
+      if (moved.shape() != unperturbed.shape() || moved.shape() != step.expected.shape()) continue;
+      if (std::ranges::any_of(step.nodes, [&](size_t node) { return model().nodes()[node].op == "Softmax"; }))
+        moved = unmoved_where_masked(moved, unperturbed, step.expected);
+      const Statistics found = statistics(without_masked(step, unperturbed), without_masked(step, moved));
+      if (step.summed_error > 0) step.summed_noise = std::max(step.summed_noise, summed_difference(unperturbed, moved));
       step.noise = std::max(step.noise, std::sqrt(found.error_squares));
       step.peak_noise = std::max(step.peak_noise, found.max_abs_error);
     }
@@ -236,11 +287,13 @@ class StepRunner {
 
 double GraphStep::ratio() const {
   if (error == 0) return 0;
-  return std::max(error / noise, peak_error == 0 ? 0 : peak_error / (policy::step_peak_allowance * peak_noise));
+  return std::max({error / noise, peak_error == 0 ? 0 : peak_error / (policy::step_peak_allowance * peak_noise),
+                   summed_error == 0 ? 0 : summed_error / summed_noise,
+                   policy::scale_error_weight * scale_error / noise});
 }
 
 double GraphStep::limit() const {
-  if (is_quantized) return policy::quantized_step_limit;
+  if (is_quantized) return is_conversion ? policy::converted_quantized_step_limit : policy::quantized_step_limit;
   return is_conversion ? policy::converted_float_step_limit : policy::float_step_limit;
 }
 

@@ -25,6 +25,10 @@ struct GraphStep {
   // The last two again, for the single element that is off most.
   double peak_error = 0;
   double peak_noise = 0;
+  // For a float layer, the first two again as sums of magnitudes, which a few huge channels do not dominate.
+  double summed_error = 0;
+  double summed_noise = 0;
+  double scale_error = 0;    // For a quantized layer, the part of `error` that a factor on the whole result explains.
   double clipped_share = 0;  // Of the reference's values that are not zero, those outside that range.
   double clipped_error = 0;  // What that clipping costs, relative to the values' norm.
 

@@ -114,7 +114,7 @@ class SymptomFit {
     if (explains(total([](const LineSums& each) { return each.left_with(1); }))) return offset_text();
     const double gain = total(&LineSums::covariation) / total(&LineSums::x_variation);
     if (names_weights_ && explains(total([&](const LineSums& each) { return each.left_with(gain); })))
-      return gain_text(gain);
+      return std::abs(gain - 1) < policy::least_named_gain ? offset_text() : gain_text(gain);
     return explains(total([](const LineSums& each) { return each.left_with(each.gain()); })) ? channel_text() : "";
   }
 
@@ -144,6 +144,7 @@ class SymptomFit {
   }
 
   std::string gain_text(double gain) const {
+    if (std::abs(gain) < policy::least_named_gain) return "its results are nearly zero";
     if (!names_weights_ || !(gain > 0)) return fmt::format("its results are {:.4g} times the reference's", gain);
     return fmt::format("its {} are {:#.3g} times too {}", step_.is_quantized ? "scales" : "weights",
                        gain > 1 ? gain : 1 / gain, gain > 1 ? "large" : "small");
@@ -170,6 +171,7 @@ class SymptomFit {
     }
     if (names_weights_ && step_.is_quantized && explains(left)) return "the per-channel scales are in reverse order";
     const auto [low, high] = std::ranges::minmax(channels_, {}, &LineSums::gain);
+    if (high.gain() - low.gain() < policy::least_named_gain) return gain_text(low.gain());
     return fmt::format("each channel is off by a factor of its own, from {:.3g} to {:.3g}", low.gain(), high.gain());
   }
 

@@ -6,7 +6,6 @@
 namespace twinrun {
 
 // A clause such as "the per-channel scales are in reverse order". Empty if no simple fault gives these results.
-// `is_conversion` says that the step's weights may differ from the reference's, so that they can be named.
 std::string symptom_of(const graph::Model& model, const GraphStep& step);
 
 }  // namespace twinrun

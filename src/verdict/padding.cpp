@@ -10,9 +10,18 @@
 namespace twinrun {
 namespace {
 
-// Under other names, such as key_padding_mask, it may be the ones that mark padding.
-bool keeps_where_one(const std::string& name) {
-  return lowercase(name).starts_with("attention_mask") || lowercase(name).starts_with("input_mask");
+// Under other names, such as key_padding_mask, it may be the ones that mark padding. PyTorch's own layers mark it with
+// True, so a bool mask must start each row with True. And without token ids, an input_mask may mark what to predict.
+bool keeps_where_one(const NamedTensor& mask, const Tensors& inputs) {
+  const Tensor& values = mask.tensor;
+  const auto is_ids = [&](const NamedTensor& input) {
+    return &input != &mask && !is_float(input.tensor.dtype()) && input.tensor.shape() == values.shape();
+  };
+  for (size_t i = 0; values.dtype() == DType::boolean && i < values.size(); i += axis_view(values.shape(), 0).inner) {
+    if (item(values, i) == 0) return false;
+  }
+  const std::string name = lowercase(mask.name);
+  return name.starts_with("attention_mask") || (name.starts_with("input_mask") && std::ranges::any_of(inputs, is_ids));
 }
 
 // An additive mask has zeros too, but there they mark the positions that are kept.
@@ -29,7 +38,7 @@ Padding::Padding(const Tensors& inputs, bool is_made_up) : is_made_up_(is_made_u
   // With a second mask, as a decoder has, an output's positions may be those of either.
   if (!is_made_up && std::ranges::count_if(inputs, is_padding_mask) != 1) return;
   const auto found = std::ranges::find_if(inputs, [&](const NamedTensor& input) {
-    return is_padding_mask(input) && (is_made_up || keeps_where_one(input.name)) && has_zeros_and_ones(input.tensor);
+    return is_padding_mask(input) && (is_made_up || keeps_where_one(input, inputs)) && has_zeros_and_ones(input.tensor);
   });
   // A decoder's positions are not the encoder's, even where they are as many.
   const auto feeds_decoder = [](const NamedTensor& input) {

@@ -97,14 +97,22 @@ inline constexpr double ruinous_score_error = 0.5;
 
 // The largest ratio of a float step's error to its own noise that is sound, in L2. Sound steps are at about 1.
 inline constexpr double float_step_limit = 5;
-// A conversion runs on the kernels that the original does, so it needs no room for less exact algorithms.
-inline constexpr double converted_float_step_limit = 2;
 // The same for a step that quantizes. Its noise moves values by up to a whole step, and rounding moves them by half a
 // step at most, so sound steps are at about 0.5.
 inline constexpr double quantized_step_limit = 1.5;
+// A conversion runs on the kernels that the original does, so it needs no room for less exact algorithms.
+inline constexpr double converted_float_step_limit = 2;
+inline constexpr double converted_quantized_step_limit = 1.2;
 // The largest error of one element is held against the largest movement too, so that one wrong channel is not diluted.
 // A maximum varies more than a norm does, so it is allowed this many times more.
 inline constexpr double step_peak_allowance = 2;
+// Rounding errs both ways, so hardly any of its error looks like a wrong scale. That part counts this many times.
+inline constexpr double scale_error_weight = 2;
+// That, and a sum of magnitudes, means something only in a result of this many values. The sum is taken over a sample.
+inline constexpr size_t fewest_values_for_step_means = 64;
+inline constexpr size_t step_sample_size = 8192;
+// Exporters mask an attention score by adding -10,000 or less. A score below minus this is taken as masked.
+inline constexpr double least_masked_score = 1000;
 // The noise of a step is the largest in up to this many perturbed runs.
 inline constexpr int most_step_noise_runs = 6;
 // Quantizers also change a layer on purpose, as in bias correction, and some changes cannot reach an output. So a step
@@ -130,8 +138,12 @@ inline constexpr size_t most_measured_steps = 24;
 // that are not zero, and that costs more than the second share of their norm.
 inline constexpr double most_clipped_share = 0.05;
 inline constexpr double most_clipped_error = 0.1;
+// No calibration gives up this share of the norm as well, so such a range need not give most of an output's error.
+inline constexpr double gross_clipped_error = 0.25;
 // An infinity in fp16 is a fault if it moves an output by more than this, which is several roundings.
 inline constexpr double least_overflow_effect = 0.005;
+// An overflow does not show in a CPU's outputs, so it is looked for on every sample, up to this many.
+inline constexpr size_t most_overflow_samples = 64;
 // A step with more layers than this has too much noise to be judged alone.
 inline constexpr size_t most_layers_in_step = 4;
 // If at least this many layers differ from the original's, and more than that share of all, the weights are other ones.
@@ -153,6 +165,8 @@ inline constexpr int most_alignment_rounds = 4;
 inline constexpr double symptom_fit_in_noise = 1.5;
 inline constexpr double symptom_fit_factor = 4;
 inline constexpr size_t fewest_values_in_channel = 8;
+// Factors that differ by less than this are taken as equal when a fault is put in words.
+inline constexpr double least_named_gain = 0.02;
 // A bias scale may be this far from the product that it stands for, which covers scales that are stored in fp16.
 inline constexpr double bias_scale_slack = 0.01;
 // A bias beyond this share of int32 leaves too little room for the sum of a few hundred products of 8-bit numbers.

@@ -130,3 +130,15 @@ def test_a_long_global_pool_matches_and_a_wrong_one_does_not():
     twinrun("compare", "net.onnx", "--inputs", "sample.npz", "--test", "openvino:precision=fp32", expect="match")
     without_a_row = fake(after="y['mean'] = y['mean'] * np.float32(511 / 512)")
     twinrun("compare", "net.onnx", "--inputs", "sample.npz", "--test", without_a_row, expect="mismatch")
+
+
+@pytest.mark.parametrize(
+    ("name", "mask"), [("attention_mask", [[False, False, True]]), ("input_mask", [[0, 1, 1]]), ("keep", [[0, 1, 1]])]
+)
+def test_a_mask_that_may_mean_something_else_leaves_nothing_out(name, mask):
+    net = nets.Net()
+    net.input(name, [1, 3], np.asarray(mask).dtype)
+    net.ending(net.Tanh(net.input("x", [1, 3, 4]), name="y")).save("net.onnx")
+    np.savez("sample.npz", x=np.random.default_rng(0).random((1, 3, 4), np.float32), **{name: mask})
+    wrong = fake(after="y['y'] = y['y'] * np.float32([[[2], [1], [1]]])")
+    twinrun("compare", "net.onnx", "--inputs", "sample.npz", "--test", wrong, expect="mismatch")

@@ -282,3 +282,54 @@ def test_int4_is_a_precision_of_its_own():
     assert nodes_check(twinrun("compare", net.save("net.onnx"), "int4.onnx", expect="match"))["precision"] == "int4"
     faulty = edited("int4.onnx", lambda editor, nodes: editor.change(nodes["layer1_Q4"], 2, lambda scale: 1.5 * scale))
     assert twinrun("locate", "net.onnx", faulty, expect="mismatch").culprits == [["layer1_Q4"]]
+
+
+@pytest.mark.parametrize("gain", [1.05, 1.25])
+def test_a_wrong_scale_in_every_layer_is_not_taken_for_retraining(original, gain):
+    def change(editor, nodes):
+        for layer in range(5):
+            editor.change(weight_of(editor, nodes[f"conv{layer}"]), 1, lambda scale: gain * scale)
+
+    faulty = edited(to_int8(original), change)
+    assert nodes_check(run("compare", original, faulty, expect="mismatch"))["verdict"] == "mismatch"
+
+
+def test_a_wrong_bias_in_a_dynamically_quantized_layer_is_located(original):
+    faulty = chain(lambda layer, weight, bias: (weight, bias * np.float32(0.7 if layer == 2 else 1))).save("other.onnx")
+    quantization.quantize_dynamic(faulty, "int8.onnx", weight_type=quantization.QuantType.QUInt8)
+    [culprit] = run("locate", original, "int8.onnx", expect="mismatch").comparison["culprits"]
+    assert "conv2_quant" in culprit["nodes"]
+    assert "its bias is off" in culprit["detail"]
+
+
+def test_16_bit_activations_leave_the_rounding_of_the_weights(original):
+    wide = to_int8(original, activation_type=quantization.QuantType.QUInt16, extra_options={"UseQDQContribOps": True})
+    assert nodes_check(run("compare", original, wide, expect="match"))["verdict"] == "match"
+
+
+@pytest.mark.parametrize(("axis", "gain", "guilty"), [(1, 1.0, "softmax"), (2, 1.05, "scaled")])
+def test_masked_scores_hide_no_fault_in_attention(axis, gain, guilty):
+    def save(path, axis, gain):
+        net = nets.Net()
+        x = net.input("x", [2, 8, 16])
+        scores = net.Mul(net.MatMul(x, net.Transpose(x, perm=[0, 2, 1])), 0.1 * gain, name="scaled")
+        weights = net.Softmax(net.Add(scores, net.input("bias", [2, 1, 8])), axis=axis, name="softmax")
+        return net.ending(net.MatMul(weights, x, name="y")).save(path)
+
+    bias = np.float32(-1e4) * (np.arange(8) >= [[[6]], [[8]]])
+    np.savez("sample.npz", x=np.random.default_rng(0).standard_normal((2, 8, 16), np.float32), bias=bias)
+    faulty = nets.convert(save("faulty.onnx", axis, gain), "fp16")
+    assert run("locate", save("net.onnx", 2, 1.0), faulty, expect="mismatch").culprits == [[guilty]]
+
+
+def test_an_overflow_is_found_on_any_sample():
+    net = nets.Net()
+    x = net.input("image", ["batch", 3, 12, 12])
+    net.ending(net.Div(x, net.Sqrt(net.ReduceMean(net.Mul(x, x), axes=[1])))).save("net.onnx")
+    Path("samples").mkdir()
+    for seed in range(6):
+        np.savez(
+            f"samples/{seed}.npz", image=np.full((2, 3, 12, 12), 512, np.float32) if seed == 3 else nets.image(seed)
+        )
+    result = twinrun("compare", "net.onnx", nets.convert("net.onnx", "fp16"), "--inputs", "samples", expect="mismatch")
+    assert (result.causes, "on 3.npz" in nodes_check(result)["reason"]) == (["overflow"], True)
