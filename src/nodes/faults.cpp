@@ -143,9 +143,6 @@ class FaultFinder {
       effects = output_errors(task_.reference, changed.emplace_back(std::move(*outputs)));
     for (const double effect : effects) fault.effect = std::max(fault.effect, effect);
     fault.share = share_of(effects);
-    if (getenv("DBG"))
-      fmt::print(stderr, "SUSPECT {} {} ratio={:.2f} effect={:.5f} share={:.2f}\n", int(kind), step.tensor,
-                 step.ratio(), fault.effect, fault.share);  // DBG
     std::set<std::string> given;
     for (const std::string& input : graph::boundary_between(task_.test.model(), fed_but(step), {step.tensor}).inputs) {
       fault.inputs.push_back({input, at(results_.fed, input)});
@@ -275,12 +272,6 @@ NodeFindings check_conversion(const Trace& reference, const Trace& test, const s
   }
   merge_rescaled_layers(task, counterparts, results);
 
-  if (getenv("DBG"))
-    for (const GraphStep& s : results.steps)
-      fmt::print(stderr, "STEP {} {} {:.2f} rel={:.4f} clip={:.3f},{:.3f} n={} l={} {} {} <- {}\n",
-                 task.is_conversion ? "conv" : "kern", s.is_quantized ? "q" : "f", s.ratio(), s.error / s.size,
-                 s.clipped_share, s.clipped_error, s.nodes.size(), s.layers,
-                 task.test.model().nodes()[s.nodes.back()].op, s.tensor, s.counterpart);  // DBG
   NodeFindings findings{.is_complete = !results.skipped_any};
   note_coverage(findings, test.model(), results.steps);
   if (findings.is_judged) {
