@@ -178,7 +178,7 @@ class CounterpartSearch {
       if (!origins.contains(name) && is_still_to_come(index, tensor, name)) continue;
       const auto [entry, is_new] = samples_.try_emplace(name);
       if (is_new) entry->second = sampled(*theirs);
-      const Match match{name, distance_between(entry->second, ours), is_same_step(index, tensor, name, origins)};
+      Match match{name, distance_between(entry->second, ours), is_same_step(index, tensor, name, origins)};
       if (match.is_same_step && name == tensor && is_unconverted(index, tensor)) return match;
       const bool is_possible = match.is_same_step || match.distance < policy::farthest_counterpart;
       if (is_possible && (!best || rank(match) < rank(*best))) best = match;
@@ -195,7 +195,7 @@ class CounterpartSearch {
     if (!test_.is_real(tensor) || shapes_.contains(tensor) ||
         (!is_float(test_.at(tensor).dtype()) && all_readers_are(test_.model(), tensor, "DequantizeLinear")))
       return std::nullopt;
-    const auto best = closest_match(index, tensor, origins);
+    auto best = closest_match(index, tensor, origins);
     if (!best || !fits_type(reference_.at(best->name), test_.at(tensor).dtype())) return std::nullopt;
     const graph::Node& node = test_.model().nodes()[index];
     if (origins.contains(best->name) && !converted_.contains(tensor) && !graph::is_exact(node)) {
