@@ -31,6 +31,9 @@ std::string predictions_fingerprint(const Plan& plan, const EvalOptions& options
     const BackendReport report = predictor.runner().report();
     parts.insert(parts.end(), {spec.name, spec.command, report.model, report.version, report.device,
                                std::string(to_string(report.precision.value_or(Precision::fp32)))});
+    for (const std::string& word : split_words(spec.command)) {
+      if (std::error_code no_path; fs::is_regular_file(word, no_path)) parts.push_back(content_stamp(word));
+    }
     for (const auto& [key, value] : spec.options) parts.insert(parts.end(), {key, value});
   }
   parts.push_back(samples_stamp(plan));

@@ -31,15 +31,21 @@ std::optional<Field> field_named(std::string_view name) {
 // The standard name for a word in a header or in --columns, or "_" if the word is not known.
 std::string column_named(const std::string& word) {
   static const std::map<std::string, std::string> aliases = {
-      {"xmin", "x1"},        {"x_min", "x1"},         {"left", "x1"},          {"ymin", "y1"},
-      {"y_min", "y1"},       {"top", "y1"},           {"xmax", "x2"},          {"x_max", "x2"},
-      {"right", "x2"},       {"ymax", "y2"},          {"y_max", "y2"},         {"bottom", "y2"},
-      {"heading", "yaw"},    {"angle", "yaw"},        {"theta", "yaw"},        {"conf", "score"},
-      {"scores", "score"},   {"confidence", "score"}, {"label", "class"},      {"labels", "class"},
-      {"cls", "class"},      {"type", "class"},       {"class_id", "class"},   {"category_id", "class"},
-      {"image_id", "frame"}, {"image", "frame"},      {"filename", "frame"},   {"file_name", "frame"},
-      {"file", "frame"},     {"image_name", "frame"}, {"image_path", "frame"}, {"frame_id", "frame"},
-      {"x_center", "cx"},    {"y_center", "cy"},      {"width", "w"},          {"height", "h"}};
+      {"xmin", "x1"},           {"x_min", "x1"},        {"left", "x1"},
+      {"ymin", "y1"},           {"y_min", "y1"},        {"top", "y1"},
+      {"xmax", "x2"},           {"x_max", "x2"},        {"right", "x2"},
+      {"ymax", "y2"},           {"y_max", "y2"},        {"bottom", "y2"},
+      {"heading", "yaw"},       {"angle", "yaw"},       {"theta", "yaw"},
+      {"conf", "score"},        {"scores", "score"},    {"confidence", "score"},
+      {"label", "class"},       {"labels", "class"},    {"cls", "class"},
+      {"type", "class"},        {"class_id", "class"},  {"category_id", "class"},
+      {"image_id", "frame"},    {"image", "frame"},     {"filename", "frame"},
+      {"file_name", "frame"},   {"file", "frame"},      {"image_name", "frame"},
+      {"image_path", "frame"},  {"frame_id", "frame"},  {"x_center", "cx"},
+      {"y_center", "cy"},       {"width", "w"},         {"height", "h"},
+      {"img", "frame"},         {"img_id", "frame"},    {"img_name", "frame"},
+      {"img_path", "frame"},    {"frame_idx", "frame"}, {"frame_index", "frame"},
+      {"frame_number", "frame"}};
   const std::string name = lowercase(word);
   if (aliases.contains(name)) return aliases.at(name);
   return field_named(name) || has({"class", "frame", "cx", "cy", "w", "h"}, name) ? name : "_";
@@ -141,6 +147,7 @@ class BoxBuilder {
     std::map<std::string_view, double> others;
     for (size_t i = 0; i < values.size(); ++i) {
       const std::string& column = layout_.columns[i];
+      if (column == "_" && !cells.empty()) check_skipped(line, i, cells[i]);
       if (column == "_" || (i >= layout_.required && !cells.empty() && cells[i].empty())) continue;
       if (column == "frame" || column == "class") {
         if (column == "class" && values[i] && *values[i] != std::floor(*values[i])) {
@@ -170,6 +177,14 @@ class BoxBuilder {
   }
 
  private:
+  // Skipping a column of pictures' names would merge all frames, so that a box in the wrong one still finds a partner.
+  void check_skipped(size_t line, size_t column, const std::string& cell) {
+    if (layout_.by_user || has(layout_.columns, "frame") || !is_picture(cell)) return;
+    if (first_pictures_.try_emplace(column, cell).first->second != cell)
+      fail_input("{}:{}: column {} names several pictures, and its heading is not known. Call it frame with --columns",
+                 source_, line, column + 1);
+  }
+
   [[noreturn]] void fail_count(size_t line, size_t count) const {
     Names shown = layout_.columns;
     for (size_t i = layout_.required; i < shown.size(); ++i) shown[i] = "[" + shown[i] + "]";
@@ -193,6 +208,7 @@ class BoxBuilder {
   std::string source_;
   BoxSet& set_;
   const std::string& name_;
+  std::map<size_t, std::string> first_pictures_;  // By column.
   std::vector<std::optional<Field>> fields_;
   std::map<std::string, size_t> places_;
 };

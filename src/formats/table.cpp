@@ -36,31 +36,6 @@ char separator_of(const std::string& line) {
   return std::ranges::count(bare, '\t') >= 3 ? '\t' : ' ';
 }
 
-std::vector<std::string> cells_of(const std::string& line) {
-  const char separator = separator_of(line);
-  std::vector<std::string> cells(1);
-  bool quoted = false;
-  for (const char c : line) {
-    if (c == '"') {
-      quoted = !quoted;
-    } else if (quoted || (c != separator && (separator != ' ' || c != '\t'))) {
-      cells.back() += c;
-    } else if (separator != ' ' || !cells.back().empty()) {
-      cells.emplace_back();
-    }
-  }
-  for (std::string& cell : cells) {
-    cell = trimmed(cell);
-    if (cell.size() > 1 && cell.front() == '\'' && cell.back() == '\'') cell = cell.substr(1, cell.size() - 2);
-    if (std::ranges::count(cell, ',') != 1) continue;
-    std::string pointed = cell;
-    std::ranges::replace(pointed, ',', '.');
-    if (number_in(pointed)) cell = pointed;
-  }
-  while (!cells.empty() && cells.back().empty()) cells.pop_back();
-  return cells;
-}
-
 // A row that starts with a spreadsheet's error, such as #DIV/0! or #N/A, is damaged data and not a comment.
 bool is_comment(const Line& line) {
   const std::string_view text = trimmed(line.text);
@@ -144,6 +119,30 @@ class ArrayReader {
 
 }  // namespace
 
+std::vector<std::string> cells_of(const std::string& line, char separator) {
+  std::vector<std::string> cells(1);
+  bool quoted = false;
+  for (const char c : line) {
+    if (c == '"') {
+      quoted = !quoted;
+    } else if (quoted || (c != separator && (separator != ' ' || c != '\t'))) {
+      cells.back() += c;
+    } else if (separator != ' ' || !cells.back().empty()) {
+      cells.emplace_back();
+    }
+  }
+  for (std::string& cell : cells) {
+    cell = trimmed(cell);
+    if (cell.size() > 1 && cell.front() == '\'' && cell.back() == '\'') cell = cell.substr(1, cell.size() - 2);
+    if (std::ranges::count(cell, ',') != 1) continue;
+    std::string pointed = cell;
+    std::ranges::replace(pointed, ',', '.');
+    if (number_in(pointed)) cell = pointed;
+  }
+  while (!cells.empty() && cells.back().empty()) cells.pop_back();
+  return cells;
+}
+
 std::optional<double> number_in(std::string_view cell) {
   constexpr std::string_view minus = "\xe2\x88\x92";
   if (cell.starts_with(minus)) return parse_double("-" + std::string(cell.substr(minus.size())));
@@ -156,7 +155,8 @@ std::vector<Row> read_table(const fs::path& path) {
   if (is_printed_array(lines)) return ArrayReader(path).read(lines);
   std::vector<Row> rows;
   for (const Line& line : lines) {
-    if (Row row{line.number, cells_of(line.text)}; !row.cells.empty()) rows.push_back(std::move(row));
+    if (Row row{line.number, cells_of(line.text, separator_of(line.text))}; !row.cells.empty())
+      rows.push_back(std::move(row));
   }
   return rows;
 }

@@ -17,6 +17,9 @@ struct Row {
 // cannot be a separator, becomes a point.
 std::vector<Row> read_table(const fs::path& path);
 
+// The cells of one line, where the separator is known. A space stands for any run of spaces and tabs.
+std::vector<std::string> cells_of(const std::string& line, char separator);
+
 // Like parse_double, but also accepts a leading plus sign or a typographic minus (U+2212).
 std::optional<double> number_in(std::string_view cell);
 

@@ -81,6 +81,7 @@ std::string case_stamp(const CaseSetup& setup, const std::string& runtime_stamps
       const Plan plan = make_plan(gate->dataset);
       text += fmt::format(
           "{}", std::tuple(gate->contrast.metric, gate->contrast.max_drop, gate->reference, samples_stamp(plan)));
+      for (const std::string& name : plan.recipe.classes) text += name + "\n";
       for (const fs::path& file : plan.files) add_stamps(file, text);
     }
   } catch (const std::exception&) {

@@ -140,6 +140,9 @@ inline const std::vector<std::string> task_names = {"classification", "multi_lab
 // Whether the task predicts classes for a whole sample, as opposed to boxes or a class for each pixel.
 inline bool predicts_classes(Task task) { return task <= Task::video; }
 
+// What a number among the labels means.
+enum class LabelKind { index, name };
+
 // A Recipe says how a dataset is read, preprocessed, run through a model, decoded and scored.
 struct Recipe {
   std::optional<Task> task;  // If absent, it is inferred from the other fields and from the labels.
@@ -153,6 +156,7 @@ struct Recipe {
   fs::path split;
   fs::path calibration;
   std::vector<std::string> classes;
+  std::optional<LabelKind> label_kind;  // It is needed only if the classes have numbers as names.
   int64_t label_offset = 0;
   int64_t ignore_label = 255;
   size_t limit = SIZE_MAX;

@@ -148,6 +148,8 @@ Keys data_keys(Recipe& recipe) {
           path_key("split", recipe.split),
           path_key("calib", recipe.calibration),
           {"classes", [&](const Setting& value) { recipe.classes = read_classes(value); }},
+          {"label_kind",
+           [&](const Setting& value) { recipe.label_kind = static_cast<LabelKind>(value.choice({"index", "name"})); }},
           integer_key("label_offset", recipe.label_offset, -1000, 1000),
           integer_key("ignore_label", recipe.ignore_label, -1000),
           integer_key("limit", recipe.limit, 1)};

@@ -10,6 +10,7 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "core/text_file.h"
+#include "evaluation/dataset/label_table.h"
 #include "formats/npy.h"
 #include "formats/picture.h"
 #include "formats/table.h"
@@ -19,23 +20,11 @@ namespace {
 
 constexpr std::string_view separators = " \t,;|";
 
-bool is_video(const fs::path& path) {
-  constexpr std::array kinds = {".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv"};
-  return std::ranges::count(kinds, extension_of(path)) > 0;
-}
-
 std::string unquoted(std::string_view text) {
   text = text.substr(0, text.find_last_not_of(separators) + 1);
   text = trimmed(text);
   return std::string(text.size() > 1 && text.front() == '"' && text.back() == '"' ? text.substr(1, text.size() - 2)
                                                                                   : text);
-}
-
-std::optional<int64_t> class_in(const std::string& word, const std::vector<std::string>& classes) {
-  if (const auto number = number_in(word); number && *number == std::floor(*number) && std::abs(*number) < 1e15)
-    return std::llrint(*number);
-  const auto found = std::ranges::find(classes, word);
-  return found == classes.end() ? std::nullopt : std::optional(found - classes.begin());
 }
 
 // A path may hold spaces and end in a number, so a line can be split in several ways. This picks the split whose path
@@ -91,7 +80,6 @@ std::vector<Item> clips_of(const std::string& video, int64_t label, int64_t fram
 std::vector<std::vector<int64_t>> read_text_rows(const fs::path& path) {
   std::vector<std::vector<int64_t>> rows;
   std::optional<size_t> repeating;
-  bool is_hot = true;
   for (const Row& row : read_table(path)) {
     if (rows.empty() && !number_in(row.cells.front())) continue;  // A header.
     rows.emplace_back();
@@ -100,25 +88,18 @@ std::vector<std::vector<int64_t>> read_text_rows(const fs::path& path) {
       if (!label) fail_input("{}:{}: {:?} is no class; whole numbers were expected", path.string(), row.line, cell);
       if (!repeating && std::ranges::count(rows.back(), *label) > 0) repeating = row.line;
       rows.back().push_back(*label);
-      is_hot = is_hot && (label == 0 || label == 1) && row.cells.size() > 1;
     }
-    is_hot = is_hot && rows.back().size() == rows.front().size();
   }
-  if (!is_hot && repeating)
+  if (!turn_marks_into_classes(rows) && repeating)
     fail_input("{}:{}: a class is given twice. A line holds one sample's classes, or a zero or a one for every class",
                path.string(), *repeating);
-  for (size_t i = 0; is_hot && i < rows.size(); ++i) {
-    const std::vector<int64_t> marks = std::exchange(rows[i], {});
-    for (size_t label = 0; label < marks.size(); ++label) {
-      if (marks[label] == 1) rows[i].push_back(static_cast<int64_t>(label));
-    }
-  }
   return rows;
 }
 
 }  // namespace
 
 std::vector<Item> read_class_list(const Recipe& recipe, bool of_videos) {
+  if (auto table = read_label_table(recipe)) return std::move(*table);
   std::vector<std::pair<size_t, Item>> rows;
   bool of_folders = false;
   for (const auto& [number, text] : read_lines(recipe.labels)) {
@@ -149,6 +130,10 @@ std::vector<Item> read_class_list(const Recipe& recipe, bool of_videos) {
                  number);
     items.push_back(std::move(item));
   }
+  std::vector<std::vector<int64_t>> labels;
+  for (const Item& item : items) labels.push_back(item.labels);
+  if (!turn_marks_into_classes(labels)) return items;
+  for (size_t i = 0; i < items.size(); ++i) items[i].labels = std::move(labels[i]);
   return items;
 }
 

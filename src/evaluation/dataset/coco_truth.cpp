@@ -72,6 +72,13 @@ size_t CocoTruth::resolve(CocoFile& file, const fs::path& path, bool is_truth) c
 CocoTruth::CocoTruth(CocoFile file, const fs::path& path) : file_(std::move(file)) {
   if (file_.is_list)
     fail_input("{} is a list of results; the annotations, with their images and categories, come first", path.string());
+  std::unordered_map<int64_t, std::string_view> names;
+  for (const CocoImage& image : file_.images) {
+    if (const std::string_view first = names.try_emplace(image.id, image.file_name).first->second;
+        first != image.file_name)
+      fail_input("{} gives the id {} to both {} and {}. Give each picture an id of its own", path.string(),
+                 file_.id_text(image.id), first, image.file_name);
+  }
   images_ = sort_by_id(file_.images);
   categories_ = sort_by_id(file_.categories);
   if (const size_t left_out = resolve(file_, path, true); left_out > 0)

@@ -125,6 +125,37 @@ void open_classes(const Recipe& recipe, Dataset& dataset) {
   dataset.items = read_class_list(recipe, of_videos);
 }
 
+// Where the classes are named by numbers, a label may be a class's name or its place in the list.
+void read_numbers_as_names(const Recipe& recipe, Dataset& dataset) {
+  if (recipe.label_kind == LabelKind::index || recipe.labels.empty() || recipe.clip_set) return;
+  std::map<int64_t, int64_t> places;
+  for (int64_t place = 0; const std::string& name : recipe.classes) {
+    if (const auto number = parse_integer(name)) places.try_emplace(*number, place);
+    ++place;
+  }
+  if (places.empty()) return;
+  bool can_be_places = true;
+  bool differ = false;
+  for (const Item& item : dataset.items) {
+    for (const int64_t label : item.labels) {
+      if (!places.contains(label) && recipe.label_kind == LabelKind::name)
+        fail_input("sample {} has the label {}, and `classes` has no such name", item.name, label);
+      if (!places.contains(label)) return;
+      const int64_t place = label + recipe.label_offset;
+      can_be_places = can_be_places && place >= 0 && place < std::ssize(recipe.classes);
+      differ = differ || places.at(label) != place;
+    }
+  }
+  if (differ && can_be_places && !recipe.label_kind)
+    fail_input(
+        "the classes have numbers as names, so the labels in {} may be those names or places in their list, which "
+        "differ. Say which with `label_kind: name` or `label_kind: index`",
+        recipe.labels.string());
+  for (Item& item : dataset.items) {
+    for (int64_t& label : item.labels) label = places.at(label) - recipe.label_offset;
+  }
+}
+
 void finish_classes(const Recipe& recipe, Dataset& dataset) {
   dataset.has_labels = std::ranges::any_of(dataset.items, [](const Item& item) { return !item.labels.empty(); });
   if (!dataset.has_labels && !recipe.labels.empty() && !dataset.items.empty())
@@ -132,6 +163,7 @@ void finish_classes(const Recipe& recipe, Dataset& dataset) {
         "{} gives no sample a class. Each line is a path and then its class; for a folder of frames, the folder, its "
         "number of frames and its class",
         recipe.labels.string());
+  read_numbers_as_names(recipe, dataset);
   if (dataset.classes.empty()) name_classes(dataset, recipe.classes, recipe.label_offset);
   const auto others = static_cast<size_t>(
       std::ranges::count_if(dataset.items, [](const Item& item) { return item.labels.size() != 1; }));
@@ -151,6 +183,11 @@ void finish_classes(const Recipe& recipe, Dataset& dataset) {
 }
 
 }  // namespace
+
+bool is_video(const fs::path& path) {
+  constexpr std::array kinds = {".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv"};
+  return std::ranges::count(kinds, extension_of(path)) > 0;
+}
 
 std::string stem_of(const Item& item) { return fs::path(item.name).stem(); }
 

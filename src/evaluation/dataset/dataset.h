@@ -38,6 +38,9 @@ struct Dataset {
 
 Dataset open_dataset(const Recipe& recipe);
 
+// Whether the extension is that of a video.
+bool is_video(const fs::path& path);
+
 // A sample's name without folders and extension, after which its label and calibration files are named.
 std::string stem_of(const Item& item);
 

@@ -55,6 +55,7 @@ void check_unused(const Recipe& recipe, const Dataset& dataset) {
             "pictures that go through the steps of `preprocess`");
   refuse_if(recipe.ignore_label != Recipe().ignore_label && dataset.task != Task::segmentation, "ignore_label",
             "segmentation");
+  refuse_if(recipe.label_kind && (!of_classes || recipe.labels.empty()), "label_kind", "a list or an array of classes");
   refuse_if(recipe.label_offset != 0 && (dataset.task == Task::detection || dataset.task == Task::lidar),
             "label_offset", "classes and label maps; boxes take `decode: {first_class: N}`");
 }

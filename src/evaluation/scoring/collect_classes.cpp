@@ -200,10 +200,16 @@ class PixelCollector : public Collector {
     const auto classes = static_cast<int64_t>(recipe.classes.empty() ? INT16_MAX : recipe.classes.size());
     std::map<std::pair<int32_t, int32_t>, uint32_t> counts;
     auto last = counts.end();
+    std::vector<uint32_t> at_void;  // By predicted class.
     for (size_t i = 0; i < labels.size(); ++i) {
       const int32_t raw = labels.values<int32_t>()[i];
       const int32_t predicted = prediction.values<int16_t>()[i];
-      if (raw == recipe.ignore_label || predicted == -1) continue;
+      if (predicted == -1) continue;
+      if (raw == recipe.ignore_label) {
+        if (static_cast<size_t>(predicted) >= at_void.size()) at_void.resize(static_cast<size_t>(predicted) + 1);
+        ++at_void[static_cast<size_t>(predicted)];
+        continue;
+      }
       const int64_t label = raw + recipe.label_offset;
       if (label < 0 || label >= classes)
         fail_input("{} has the label {}, which is no class. If it means void, set `ignore_label`", file.string(), raw);
@@ -212,10 +218,18 @@ class PixelCollector : public Collector {
       ++last->second;
     }
     for (const auto& [key, count] : counts) cells_.push_back({samples_, key.first, key.second, count});
+    for (size_t predicted = 0; predicted < at_void.size(); ++predicted) {
+      if (at_void[predicted] > 0)
+        void_cells_.push_back({samples_, 1, static_cast<int32_t>(predicted), at_void[predicted]});
+    }
     ++samples_;
   }
 
-  ScoredSet finish(BackendRun& run, std::vector<std::string>& /*notes*/) override {
+  ScoredSet finish(BackendRun& run, std::vector<std::string>& notes) override {
+    if (has_binary_masks()) {
+      std::ranges::copy(void_cells_, std::back_inserter(cells_));
+      notes.emplace_back("The label maps hold only 0 and 255, so 255 is read as class 1, and not as void.");
+    }
     const auto overlap = [](const ClassCounts& each) {
       return each.labelled + each.predicted > 0 ? each.right / (each.labelled + each.predicted - each.right) : NAN;
     };
@@ -244,6 +258,14 @@ class PixelCollector : public Collector {
   std::string usual_metric() const override { return "mIoU"; }
 
  private:
+  // Paint programs save a mask of two classes as black and white. A dataset whose only class is 0 would measure
+  // nothing.
+  bool has_binary_masks() const {
+    const auto is_background = [](const Cell& cell) { return cell.label == 0; };
+    return plan_.recipe.ignore_label == 255 && plan_.recipe.label_offset == 0 && !void_cells_.empty() &&
+           std::ranges::all_of(cells_, is_background);
+  }
+
   // Resizes, crops and pads a label map as the picture was, but by the nearest pixel. Void labels and padding become
   // the background class.
   Tensor as_input(const Tensor& labels) const {
@@ -266,6 +288,7 @@ class PixelCollector : public Collector {
   const Plan& plan_;
   uint32_t samples_ = 0;
   std::vector<Cell> cells_;
+  std::vector<Cell> void_cells_;  // The void pixels, counted as if they were of class 1.
 };
 
 }  // namespace

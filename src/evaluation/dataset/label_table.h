@@ -1,0 +1,19 @@
+// Reads a list of samples and classes that has a header, as a spreadsheet or pandas saves it.
+#pragma once
+
+#include "evaluation/dataset/dataset.h"
+
+namespace twinrun {
+
+// The column of paths is the one whose cells name files. The classes are in a column with a name such as `label`, or
+// else in one column of zeros and ones for each class. Gives nothing if the file is no such table.
+std::optional<std::vector<Item>> read_label_table(const Recipe& recipe);
+
+// A whole number, or the place of a name among the classes.
+std::optional<int64_t> class_in(const std::string& word, const std::vector<std::string>& classes);
+
+// If every row has the same number of values, at least two, and all are 0 or 1, they mark classes and do not name them.
+// Then each row becomes the places of its ones.
+bool turn_marks_into_classes(std::vector<std::vector<int64_t>>& rows);
+
+}  // namespace twinrun
