@@ -40,6 +40,18 @@ class WayFinder {
   std::set<std::string> between_;
 };
 
+// A long step has much noise, which alone may be why it passes. So unless a later layer is there to undo what the first
+// failing part does, the error must really have shrunk.
+bool undoes_its_faults(const GraphStep& merged, const std::vector<GraphStep>& parts) {
+  double worst = 0;
+  for (const GraphStep& part : parts) {
+    if (!part.fails() || part.nodes.empty() || !std::ranges::binary_search(merged.nodes, part.nodes.back())) continue;
+    if (worst > 0 && part.layers > 0) return true;
+    worst = std::max(worst, part.error / part.size);
+  }
+  return worst == 0 || policy::cure_factor * merged.error <= worst * merged.size;
+}
+
 }  // namespace
 
 void merge_rescaled_layers(const StepTask& task, const Counterparts& counterparts, StepResults& results) {
@@ -56,10 +68,13 @@ void merge_rescaled_layers(const StepTask& task, const Counterparts& counterpart
   std::vector<GraphStep> merged = run_steps(task, fewer).steps;
   // A merged step that fails hides which of its parts is at fault, so those stay as they were.
   std::set<size_t> still_suspect;
+  const auto is_suspect = [&](const GraphStep& step) {
+    return step.fails() || !undoes_its_faults(step, results.steps);
+  };
   for (const GraphStep& step : merged) {
-    if (step.fails()) still_suspect.insert(step.nodes.begin(), step.nodes.end());
+    if (is_suspect(step)) still_suspect.insert(step.nodes.begin(), step.nodes.end());
   }
-  std::erase_if(merged, [](const GraphStep& step) { return step.fails(); });
+  std::erase_if(merged, is_suspect);
   std::ranges::copy_if(results.steps, std::back_inserter(merged), [&](const GraphStep& step) {
     return !step.nodes.empty() && still_suspect.contains(step.nodes.back());
   });

@@ -44,6 +44,7 @@ def marks(label, order=(0, 1, 2)):
         ("", lambda i, label: f"{i}.png,{marks(label)}"),
         ("file,sky blue,dark red,light green", lambda i, label: f"{i}.png,{marks(label, (2, 0, 1))}"),
         (",filename,label", lambda i, label: f"{i},{i}.png,{label}"),
+        ("label,filename,", lambda i, label: f"{label},{i}.png,{i}"),
         ("Label;Path;Width", lambda i, label: f"{label};{i}.png;4"),
         ("filename\tclass", lambda i, label: f"{i}.png\t{NAMES[label]}"),
     ],
@@ -51,6 +52,11 @@ def marks(label, order=(0, 1, 2)):
 def test_a_table_gives_the_figure_of_the_plain_list(header, row):
     write_labels(header, row)
     assert twinrun(*EVAL, "--set", f"classes: {json.dumps(NAMES)}", expect=0).metrics["top1"] == 0.8
+
+
+def test_a_lost_mark_does_not_turn_the_others_into_classes():
+    write_labels("filename,a,b,c", lambda i, label: f"{i}.png,{marks(label) if i != 4 else '0,,0'}")
+    assert "labels.csv:6: other lines have a zero or a one" in twinrun(*EVAL, expect=2).error["message"]
 
 
 def test_numbers_that_can_only_be_names_are_read_as_names():

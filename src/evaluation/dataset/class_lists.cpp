@@ -132,7 +132,17 @@ std::vector<Item> read_class_list(const Recipe& recipe, bool of_videos) {
   }
   std::vector<std::vector<int64_t>> labels;
   for (const Item& item : items) labels.push_back(item.labels);
-  if (!turn_marks_into_classes(labels)) return items;
+  if (!turn_marks_into_classes(labels)) {
+    // Three zeros and ones cannot all be classes. They are marks, of which some row has lost one.
+    const auto is_mark = [](int64_t value) { return value == 0 || value == 1; };
+    const auto marked = std::ranges::find_if(
+        labels, [&](const auto& row) { return row.size() > 2 && std::ranges::all_of(row, is_mark); });
+    if (marked == labels.end()) return items;
+    const auto odd = std::ranges::find_if(
+        labels, [&](const auto& row) { return row.size() != marked->size() || !std::ranges::all_of(row, is_mark); });
+    fail_input("{}:{}: other lines have a zero or a one for each of {} classes, and this one does not",
+               recipe.labels.string(), rows[static_cast<size_t>(odd - labels.begin())].first, marked->size());
+  }
   for (size_t i = 0; i < items.size(); ++i) items[i].labels = std::move(labels[i]);
   return items;
 }

@@ -28,6 +28,7 @@ class LabelTable {
  public:
   LabelTable(const Recipe& recipe, const Line& header, std::span<const Line> lines, char separator)
       : recipe_(recipe), header_(cells_of(header.text, separator)) {
+    if (header.text.ends_with(separator)) header_.emplace_back();  // An index column has no heading.
     for (const Line& line : lines) {
       if (Row row{line.number, cells_of(line.text, separator)}; !row.cells.empty()) rows_.push_back(std::move(row));
     }
@@ -38,7 +39,8 @@ class LabelTable {
       std::error_code ignored;
       return fs::is_regular_file(recipe_.data / path_in(cell, recipe_), ignored);
     };
-    if (rows_.empty() || std::ranges::any_of(header_, is_file) || std::ranges::none_of(rows_.front().cells, is_file))
+    if (rows_.empty() || header_.empty() || std::ranges::any_of(header_, is_file) ||
+        std::ranges::none_of(rows_.front().cells, is_file))
       return std::nullopt;
     const std::vector<std::string>& first = rows_.front().cells;
     const auto paths = static_cast<size_t>(std::ranges::find_if(first, is_file) - first.begin());
@@ -69,16 +71,17 @@ class LabelTable {
   }
 
   Labels marks_after(size_t paths) const {
+    const size_t columns = header_.size() - (header_.back().empty() ? 1 : 0);
     std::vector<std::vector<int64_t>> labels;
     for (const Row& row : rows_) {
-      if (row.cells.size() != header_.size()) return std::nullopt;
+      if (row.cells.size() != columns) return std::nullopt;
       labels.emplace_back();
-      for (size_t column = paths + 1; column < header_.size(); ++column)
+      for (size_t column = paths + 1; column < columns; ++column)
         labels.back().push_back(class_in(row.cells[column], {}).value_or(-1));
     }
     if (!turn_marks_into_classes(labels)) return std::nullopt;
     // Tools such as pandas sort the columns by name, which need not be the model's order.
-    const auto names = std::span(header_).subspan(paths + 1);
+    const auto names = std::span(header_).first(columns).subspan(paths + 1);
     const auto is_listed = [&](const std::string& name) { return std::ranges::count(recipe_.classes, name) > 0; };
     if (!std::ranges::all_of(names, is_listed)) return labels;
     for (std::vector<int64_t>& row : labels) {
