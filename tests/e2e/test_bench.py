@@ -56,6 +56,7 @@ def test_a_slower_entry_is_told_apart():
     assert "times as fast as Python." in result.report
 
 
+@pytest.mark.slow
 def test_a_run_of_over_a_second_is_right_and_too_few_runs_are_noisy():
     result = api.bench(sleeper(1.05), inputs=X, warmup=0, time_limit=0.1)
     entry = result.json["results"][0]
@@ -82,6 +83,7 @@ def test_every_kind_of_back_end_is_timed(net):
     assert all(len(each["samples_ms"]) == 6 and each["backend"]["precision"] == "fp32" for each in results)
 
 
+@pytest.mark.slow
 def test_a_live_module_is_timed_beside_its_export_and_left_as_it_was():
     module = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4))
     result = api.bench(module, export(module, (2, 3)), inputs=torch.tensor(X), iterations=6)

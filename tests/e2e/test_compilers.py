@@ -66,6 +66,7 @@ def test_a_failure_names_its_stage(net):
     assert twinrun("run", "broken.onnx", "--on", "iree", "--save", "run", expect=3).error["stage"] == "import"
 
 
+@pytest.mark.slow
 def test_a_winograd_kernel_is_called_less_exact_and_not_wrong():
     net = nets.Net()
     net.ending(net.conv(net.input("image", [1, 64, 56, 56]), 64, 64, "conv")).save("net.onnx")

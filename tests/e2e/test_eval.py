@@ -174,6 +174,7 @@ def test_a_mistake_in_the_configuration_gives_its_line(colours, text, message):
     assert message in twinrun("eval", "eval.yaml", expect=2).error["message"]
 
 
+@pytest.mark.slow
 def test_python_functions_replace_preprocessing_and_decoding(colours):
     Path("hooks.py").write_text(
         "import numpy as np\nfrom PIL import Image\n"

@@ -160,6 +160,7 @@ class ChannelsLast(nn.Module):
         return self.inner(x.permute(0, 4, 1, 2, 3)[None]).softmax(1)
 
 
+@pytest.mark.slow
 def test_channels_last_and_a_softmax_that_is_not_applied_twice(videos):
     module = Clips((1, 1))
     export(ChannelsLast(module), (4, 4, 32, 32, 3))

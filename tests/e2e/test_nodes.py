@@ -215,6 +215,7 @@ def test_saturation_is_laid_on_the_cpu(original, options):
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp16"])
+@pytest.mark.slow
 def test_planted_faults_that_cost_more_than_the_conversion_are_located(original, precision):
     sound = to_int8(original) if precision == "int8" else nets.convert(original, "fp16")
     rounding, costly = np.linalg.norm(answer(sound) - answer(original)), 0

@@ -63,6 +63,7 @@ def column(table, index):
     return table.locator(f"tbody td:nth-child({index})").all_inner_texts()
 
 
+@pytest.mark.slow
 def test_compare_opens_with_the_verdict_and_the_cause(show, net):
     nets.classifier(lambda net, y: net.Softmax(y)).save("soft.onnx")
     page = show("compare", *net, "soft.onnx", expect="mismatch")
@@ -88,6 +89,7 @@ def test_the_heat_map_and_the_histogram_show_the_errors_that_there_are(show):
     assert page.locator(".chart-figure path title").all_text_contents() == ["1 element off by 0.5 to 1"]
 
 
+@pytest.mark.slow
 def test_locate_draws_the_culprit_and_its_layers_can_be_searched(show, net):
     page = show("locate", *net, "--layers", "--test", fake(nodes={"tanh": "scale"}), expect="mismatch")
     assert [each[:4] for each in page.locator(".node.stands-out").all_inner_texts()] == ["tanh"]
@@ -98,6 +100,7 @@ def test_locate_draws_the_culprit_and_its_layers_can_be_searched(show, net):
     assert column(layers, 1)[0] == "MADE"
 
 
+@pytest.mark.slow
 def test_5000_layers(show):
     net = nets.Net()
     x = net.input("x", [8])
@@ -149,6 +152,7 @@ def test_eval_shows_confusion_and_the_samples_that_flipped(show, net):
     assert page.locator(".scenes image").count() == 6
 
 
+@pytest.mark.slow
 def test_bench_and_quantize(show, net):
     page = show(
         "bench", *net, "--on", "onnxruntime", "--on", "onnxruntime:opt=none", "--profile", "--iterations", 50, expect=0
@@ -160,6 +164,7 @@ def test_bench_and_quantize(show, net):
     )
 
 
+@pytest.mark.slow
 def test_a_suite_of_10000_cases_is_sorted_filtered_and_opened_by_keyboard(show):
     save_case("zoo/right")
     save_case("zoo/wrong", 1)
@@ -192,6 +197,7 @@ def hostile_suite():
     ]
 
 
+@pytest.mark.slow
 def test_users_text_stays_text_on_the_page(show, net):
     nets.classifier(lambda net, y: net.Neg(y, name=HOSTILE)).save("net.onnx")
     page = show("locate", *net, "--layers", "--test", fake(nodes={HOSTILE: "scale"}), expect="mismatch")
@@ -232,6 +238,7 @@ def test_a_saved_result_gives_the_same_reports_and_status(net):
     assert (both.verdict, "1 match, 1 mismatch" in Path("both.md").read_text()) == ("mismatch", True)
 
 
+@pytest.mark.slow
 def test_a_result_without_its_report_and_a_failure_have_pages(show, net):
     saved = twinrun("compare", *net, "--test", fake(nodes={"tanh": "scale"}), expect=1).json
     del saved["report"]

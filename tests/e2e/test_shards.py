@@ -80,6 +80,7 @@ def test_shards_that_make_no_whole_are_refused(command):
 
 
 @pytest.mark.skipif(not slurm.is_installed(), reason="Slurm is not installed")
+@pytest.mark.slow
 def test_slurm_runs_the_shards_and_a_lost_one_again():
     cancel = """import os, time
 if os.environ['SLURM_ARRAY_TASK_ID'] == '2' and not os.path.exists('lost'):

@@ -35,6 +35,7 @@ def test_the_same_operator_tests_pass(install):
     assert passed() == linked
 
 
+@pytest.mark.slow
 def test_videos_give_the_same_frames(install):
     save_video("videos/a/clip.mp4", [picture(32, 48, seed) for seed in range(9)])
     config = {"data": "videos", "preprocess": [], "frames": {"num_clips": 4}}

@@ -58,6 +58,7 @@ def compare(model, *arguments, expect):
 
 
 @pytest.mark.parametrize("kind", ["pt2", "script", "pth", "safetensors"])
+@pytest.mark.slow
 def test_each_kind_of_file_matches_its_export_and_no_other(module, kind):
     module.head.bias.data += 1  # So that the weights cannot be those that build() makes.
     torch.export.save(torch.export.export(module, example()), "net.pt2")
@@ -77,10 +78,12 @@ def test_each_kind_of_file_matches_its_export_and_no_other(module, kind):
     compare(*arguments, expect="mismatch")
 
 
+@pytest.mark.slow
 def test_train_mode_is_a_cause(module):
     assert compare("model.py:build", expect="mismatch").causes == ["train_mode"]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_loaded_weights_only(module):
     torch.save({"state_dict": module.state_dict(), "args": argparse.Namespace()}, "w.pth")
     assert "could run code" in compare("model.py:build", "--ref", "torch:weights=w.pth", expect=2).error["message"]
@@ -88,6 +91,7 @@ def test_a_checkpoint_is_loaded_weights_only(module):
     assert "it defines Net, build" in compare("model.py:make", expect=2).error["message"]
 
 
+@pytest.mark.slow
 def test_vary_shapes_catches_a_size_frozen_at_export():
     source = (
         "import torch\nclass Net(torch.nn.Module):\n    def forward(self, x):\n        return x.sin().sum(1) / {}\n"
@@ -101,6 +105,7 @@ def test_vary_shapes_catches_a_size_frozen_at_export():
     assert result.causes == ["frozen_shape"]
 
 
+@pytest.mark.slow
 def test_locate_names_a_call_of_a_model_in_a_file(module):
     module.body[1].eps = 0.1
     export(module)
@@ -114,6 +119,7 @@ def test_locate_names_a_call_of_a_model_in_a_file(module):
     )
 
 
+@pytest.mark.slow
 def test_inspect(module):
     torch.export.save(torch.export.export(module, example()), "net.pt2")
     shown = twinrun("inspect", "net.pt2", expect=0).json

@@ -132,6 +132,7 @@ def test_rounding_that_wrecks_the_answer_is_a_mismatch(net):
     assert "wrecks" in result.outputs[0]["reason"]
 
 
+@pytest.mark.slow
 def test_randomness_in_the_reference_is_not_taken_for_noise(net):
     nets.classifier(lambda net, y: net.Add(y, net.Mul(net.RandomNormalLike(y), 0.01))).save("net.onnx")
     assert twinrun("compare", *net, "--test", "onnx-reference", expect="mismatch").outputs[0]["bound"] == "type"
@@ -178,6 +179,7 @@ def test_tensors_that_steer_are_not_perturbed():
     twinrun("compare", *arguments, "--test", fake(each="float16", nodes={"join": "scale"}), expect="mismatch")
 
 
+@pytest.mark.slow
 def test_a_quantized_model_is_judged_in_steps(net):
     small = nets.convert("net.onnx", "int8")
     for models in ([small], ["net.onnx", small]):
