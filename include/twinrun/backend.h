@@ -59,6 +59,9 @@ struct Capabilities {
   bool maps_weight_files = false;
   bool loads_fast = false;         // It loads fast enough to try hundreds of variants of a model.
   bool is_onnx_evaluator = false;  // It is ONNX's reference evaluator, which locate asks which side is right.
+  // The passes of its optimiser that can be turned off by name, and the key that takes such names, joined by ';'.
+  std::vector<std::string> optimizer_passes;
+  std::string disabled_passes_option;
 };
 
 struct LoadRequest {

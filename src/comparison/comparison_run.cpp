@@ -158,6 +158,13 @@ void check_blind_spots(ComparisonRun& run, const Samples& samples, const Compare
     run.check_runs.push_back(std::move(*other));
 }
 
+// Other inputs may help where a runtime has refused a run. Why a program failed or a runtime crashed is not known.
+bool may_be_the_inputs(const CheckRun& check_run, const Failure& failure) {
+  const ModelOnBackend& reference = check_run.reference->side();
+  const ModelOnBackend& side = failure.backend == reference.label ? reference : check_run.test->side();
+  return failure.how.empty() && side.backend->capabilities().keeps_process;
+}
+
 void finish(ComparisonRun& run, const Samples& samples, const Criteria& criteria) {
   Comparison& comparison = run.comparison;
   for (const CheckRun& check_run : run.check_runs) {
@@ -165,7 +172,7 @@ void finish(ComparisonRun& run, const Samples& samples, const Criteria& criteria
       comparison.notes.push_back("The export could not be checked apart from the runtime: " + check_run.error->message);
     } else if (check_run.error && !comparison.error) {
       comparison.error = check_run.error;
-      if (samples.seeded)
+      if (samples.seeded && may_be_the_inputs(check_run, *check_run.error))
         comparison.error->message += "\nSeeded inputs may not suit this model: try --inputs, --shape or --fill.";
     }
     // Variants of a seeded sample may well give outputs that show nothing, so only a failure on one is reported.

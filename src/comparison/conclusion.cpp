@@ -16,6 +16,11 @@ std::string side_text(const BackendReport& side, bool with_model) {
   return with_model ? fmt::format("{} on {}", fs::path(side.model).filename().string(), text) : text;
 }
 
+// A program that is not given {model} runs a model of its own, whatever file the command line names.
+bool brings_own_model(const BackendReport& side) {
+  return side.settings.contains("command") && side.settings.at("command").find("{model}") == std::string::npos;
+}
+
 void describe_scope(Comparison& comparison, Scope scope) {
   // In the order of Scope.
   constexpr std::array<std::pair<const char*, const char*>, 5> texts = {{
@@ -85,7 +90,8 @@ Scope scope_of(const Comparison& comparison, bool same_model, const Capabilities
   // A callable of the Python API reports no version, and two of them may run on quite different runtimes.
   const bool is_known = test.loads_file || !comparison.test.version.empty();
   const bool same_runtime = is_known && runtime_of(comparison.reference) == runtime_of(comparison.test);
-  if (same_model) return same_runtime ? Scope::optimizer : Scope::runtime;
+  if (same_model && !brings_own_model(comparison.reference) && !brings_own_model(comparison.test))
+    return same_runtime ? Scope::optimizer : Scope::runtime;
   return same_runtime ? Scope::export_only : Scope::export_and_runtime;
 }
 

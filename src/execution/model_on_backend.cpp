@@ -4,6 +4,7 @@
 #include "core/url.h"
 #include "data/binding.h"
 #include "execution/derived_files.h"
+#include "graph/classical.h"
 #include "model/format.h"
 #include "model/source.h"
 #include "runtime/built_ins.h"
@@ -98,7 +99,8 @@ ModelOnBackend open_model(const fs::path& model, std::string spec, bool is_refer
       (capabilities.assumes_onnx && !is_own_format(side.model, capabilities))) {
     require_takes_onnx(side, capabilities);
     side.graph = graph::Model::load(side.model);
-    require_tensors(side.graph->outputs(), "output", side.model);
+    if (const auto numeric = graph::with_numeric_outputs(*side.graph)) side = side.with(*numeric);
+    require_tensors(side.onnx().outputs(), "output", side.model);
   }
   return side;
 }

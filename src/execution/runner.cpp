@@ -161,6 +161,14 @@ Error Runner::explained(const std::exception& error, const std::string& stage) c
   return Error(failure);
 }
 
+bool runs_on_plain_runtime(const ModelOnBackend& side, const Tensors& inputs, const Settings& settings) {
+  try {
+    return side.can_cut() && !Runner(on_plain_runtime(side, settings)).run(inputs).empty();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 std::shared_ptr<Runner> at_full_precision(const Runner& runner) {
   const auto option = runner.side().backend->capabilities().full_precision;
   if (runner.lowered_precision() <= Precision::fp32 || !option) return nullptr;

@@ -56,6 +56,9 @@ class Runner {
   OwnPrecision own_;
 };
 
+// Whether the side's model is ONNX, and runs on these inputs on ONNX Runtime without optimisation.
+bool runs_on_plain_runtime(const ModelOnBackend& side, const Tensors& inputs, const Settings& settings);
+
 // A second runner that is made to compute in the model's own precision. Null if the first one already does, or if the
 // back end has no option that makes it.
 std::shared_ptr<Runner> at_full_precision(const Runner& runner);

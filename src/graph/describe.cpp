@@ -6,6 +6,7 @@
 
 #include "core/arrays.h"
 #include "core/text.h"
+#include "graph/classical.h"
 #include "graph/inference.h"
 #include "graph/storage.h"
 
@@ -29,22 +30,28 @@ bool has_no_effect(const std::string& name, const std::string& value) {
 }
 
 std::string attribute_text(const std::string& name, std::string value) {
-  if (name != "kernel_shape" || value.size() < 2) return name + "=" + value;
+  if (name != "kernel_shape" || value.size() < 2) return name + "=" + shortened(value, longest_attribute_text);
   std::ranges::replace(value, ',', 'x');
   return "kernel=" + value.substr(1, value.size() - 2);
 }
 
-}  // namespace
+constexpr size_t most_shown_numbers = 8;
 
 std::optional<std::string> small_constant_text(const Model& model, const std::string& tensor) {
-  constexpr int64_t most = 8;
   const auto axes = model.port(tensor).axes;
-  if (!axes || axes->size() > 1 || (axes->size() == 1 && axes->front().size > most)) return std::nullopt;
+  if (!axes || axes->size() > 1 || (axes->size() == 1 && std::cmp_greater(axes->front().size, most_shown_numbers)))
+    return std::nullopt;
   const auto value = model.constant(tensor);
-  if (!value || (is_float(value->dtype()) && value->size() > most / 2)) return std::nullopt;
+  return value ? small_tensor_text(*value) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> small_tensor_text(const Tensor& tensor) {
+  if (tensor.size() > (is_float(tensor.dtype()) ? most_shown_numbers / 2 : most_shown_numbers)) return std::nullopt;
   std::vector<std::string> numbers;
-  for (const double number : to_doubles(*value)) numbers.push_back(fmt::format("{:g}", number));
-  return axes->empty() ? join(numbers, ",") : "[" + join(numbers, ",") + "]";
+  for (const double number : to_doubles(tensor)) numbers.push_back(fmt::format("{:g}", number));
+  return tensor.shape().empty() ? join(numbers, ",") : "[" + join(numbers, ",") + "]";
 }
 
 std::map<std::string, std::string> effective_attributes(const Model& model, size_t node) {
@@ -69,10 +76,12 @@ std::string describe(const Model& model, size_t node, const Tensors& values) {
     }
   }
   for (const auto& [name, value] : described.attributes) {
-    if (!has_no_effect(name, value)) arguments.push_back(attribute_text(name, value));
+    // The lists of a tree ensemble are its weights.
+    const bool is_weight = is_tree_ensemble(described) && value.starts_with('[');
+    if (!has_no_effect(name, value) && !is_weight) arguments.push_back(attribute_text(name, value));
   }
-  return fmt::format("{}: {}({})", described.scope.empty() ? described.name : described.scope, described.op,
-                     join(arguments, ", "));
+  return fmt::format("{}: {}({}){}", described.scope.empty() ? described.name : described.scope, described.op,
+                     join(arguments, ", "), described.place.empty() ? "" : ", in " + described.place);
 }
 
 }  // namespace twinrun::graph

@@ -54,6 +54,16 @@ std::string Editor::add_constant(const std::string& stem, const Tensor& value) {
   return name;
 }
 
+void Editor::declare_output(const Port& port) {
+  onnx::GraphProto& graph = *storage_.proto.mutable_graph();
+  keep_if(*graph.mutable_value_info(), [&](const auto& value) { return value.name() != port.name; });
+  for (onnx::ValueInfoProto& output : *graph.mutable_output()) {
+    if (output.name() != port.name) continue;
+    output.clear_type();
+    write_port(port, output);
+  }
+}
+
 std::string Editor::fresh(const std::string& stem) {
   std::string name = stem;
   for (int serial = 2; !names_.insert(name).second; ++serial) name = fmt::format("{}_{}", stem, serial);

@@ -18,6 +18,8 @@ class Editor {
   onnx::NodeProto& add(const std::string& op, const std::vector<std::string>& inputs, const std::string& output);
   // Adds an initializer, and returns its name.
   std::string add_constant(const std::string& stem, const Tensor& value);
+  // Gives the output of that name another type.
+  void declare_output(const Port& port);
   // Reserves and returns a name that no tensor or node has yet.
   std::string fresh(const std::string& stem);
 

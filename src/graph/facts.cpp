@@ -137,6 +137,38 @@ std::set<std::string> shape_tensors(const Model& model) {
   return tensors;
 }
 
+bool is_feature_map(const Model& model, const std::string& tensor) {
+  std::set<size_t> seen;
+  for (std::vector<std::string> open = {tensor}; !open.empty();) {
+    const auto producer = model.producer(open.back());
+    open.pop_back();
+    if (!producer || !seen.insert(*producer).second) continue;
+    const Node& node = model.nodes()[*producer];
+    if (is_spatial(node)) return true;
+    if (!changes_axes(node)) std::ranges::copy(node.reads, std::back_inserter(open));
+  }
+  return false;
+}
+
+std::set<int64_t> whole_constants(const Model& model) {
+  constexpr size_t longest_shape = 8;
+  constexpr double largest = 1e6;
+  std::set<int64_t> numbers;
+  for (const size_t index : live_nodes(model)) {
+    for (const std::string& read : model.nodes()[index].reads) {
+      const auto axes = model.is_constant(read) ? model.port(read).axes : std::nullopt;
+      if (!axes) continue;
+      for (const Axis& axis : *axes) numbers.insert(axis.size);
+      const bool is_small = axes->empty() || (axes->size() == 1 && std::cmp_less_equal(axes->front().size, longest_shape));
+      const auto value = is_small ? model.constant(read) : std::nullopt;
+      for (const double number : value ? to_doubles(*value) : std::vector<double>{}) {
+        if (number == std::floor(number) && std::abs(number) < largest) numbers.insert(static_cast<int64_t>(number));
+      }
+    }
+  }
+  return numbers;
+}
+
 InputLimits input_limits(const Model& model, const std::string& input) {
   InputLimits limits;
   std::set<std::string> seen;

@@ -21,6 +21,11 @@ bool has_randomness(const Model& model);
 std::map<std::string, size_t> count_operators(const Model& model);
 // The tensors that are computed from shapes and constants alone.
 std::set<std::string> shape_tensors(const Model& model);
+// Whether the tensor's last two axes are rows and columns of a picture, as after a convolution or a pooling.
+bool is_feature_map(const Model& model, const std::string& tensor);
+// The whole numbers that the model holds as small constants or as sizes of constants. A size that was fixed at export
+// is often among them.
+std::set<int64_t> whole_constants(const Model& model);
 
 // What values an input can take.
 struct InputLimits {

@@ -28,6 +28,20 @@ bool is_exact(const Node& node) {
 
 bool is_matmul_or_conv(const Node& node) { return is_one_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul"}); }
 
+bool is_spatial(const Node& node) {
+  return node.op.find("Conv") != std::string::npos || node.op.ends_with("Pool") ||
+         is_one_of(node, {"Resize", "Upsample", "GridSample", "DepthToSpace", "SpaceToDepth", "RoiAlign", "Col2Im"});
+}
+
+bool changes_axes(const Node& node) {
+  return reads_shape_only(node) || node.op.find("MatMul") != std::string::npos || node.op.ends_with("Attention") ||
+         is_one_of(node, {"Gemm", "Einsum", "Reshape", "Flatten", "Transpose", "Gather", "Unsqueeze"});
+}
+
+bool is_commutative(const Node& node) {
+  return is_one_of(node, {"Add", "Mul", "Sum", "Mean", "Max", "Min", "And", "Or", "Xor", "Equal"});
+}
+
 bool is_random(const Node& node) {
   return node.op.starts_with("Random") || is_one_of(node, {"Bernoulli", "Multinomial"});
 }

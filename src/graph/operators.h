@@ -11,6 +11,12 @@ bool only_rearranges(const Node& node);
 bool is_exact(const Node& node);
 // A convolution or a matrix product.
 bool is_matmul_or_conv(const Node& node);
+// The node works on windows or positions of a picture.
+bool is_spatial(const Node& node);
+// The axes of the node's result may mean something else than those of its input.
+bool changes_axes(const Node& node);
+// The order of the node's inputs does not matter.
+bool is_commutative(const Node& node);
 bool is_random(const Node& node);
 bool reads_shape_only(const Node& node);
 // The node takes floats and quantizes them.

@@ -12,6 +12,9 @@
 namespace twinrun::graph {
 namespace {
 
+constexpr const char* name_key = "twinrun.name";
+constexpr const char* place_key = "twinrun.place";
+
 std::string attribute_value_text(const onnx::AttributeProto& attribute) {
   switch (attribute.type()) {
     case onnx::AttributeProto::FLOAT: return fmt::format("{}", attribute.f());
@@ -81,8 +84,18 @@ Node read_node(const onnx::NodeProto& proto) {
     node.attributes[attribute.name()] = attribute_value_text(attribute);
   for (const auto& entry : proto.metadata_props()) {
     if (entry.key() == "pkg.torch.onnx.name_scopes") node.scope = scope_from_metadata(entry.value());
+    if (entry.key() == name_key) node.name = entry.value();
+    if (entry.key() == place_key) node.place = entry.value();
   }
   return node;
+}
+
+void set_origin(onnx::NodeProto& proto, const std::string& name, const std::string& place) {
+  for (const auto& [key, value] : {std::pair{name_key, name}, {place_key, place}}) {
+    onnx::StringStringEntryProto& entry = *proto.add_metadata_props();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
 }
 
 Port read_port(const onnx::ValueInfoProto& proto) {

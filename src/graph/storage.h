@@ -41,6 +41,8 @@ void for_each_subgraph(const onnx::NodeProto& node, const std::function<void(con
 void for_each_subgraph(onnx::NodeProto& node, const std::function<void(onnx::GraphProto&)>& visit);
 
 Node read_node(const onnx::NodeProto& proto);
+// Records the name and the place that read_node() gives to a node which is taken out of a body.
+void set_origin(onnx::NodeProto& proto, const std::string& name, const std::string& place);
 Port read_port(const onnx::ValueInfoProto& proto);
 void write_port(const Port& port, onnx::ValueInfoProto& proto);
 // Also adds a graph input if the IR version is below 4, which requires one for every initializer.

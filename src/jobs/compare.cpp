@@ -28,12 +28,12 @@ CompareResult summarize(const std::string& job, ComparisonSet& set, const Compar
 ComparisonSet investigate(const CompareOptions& options) {
   ComparisonSet set = run_comparisons(options);
   for (ComparisonRun& run : set.runs) {
-    explain(run, set.samples, options);
     if (options.vary_shapes) {
       check_other_shapes(run, set.samples, options.settings);
     } else if (set.samples.seeded && options.inputs.shapes.empty()) {
       check_larger_batch(run, set.samples, options.settings);
     }
+    explain(run, set.samples, options);
   }
   // --layers and locate load models of their own, so these are closed to free their memory.
   for (ComparisonRun& run : set.runs) {

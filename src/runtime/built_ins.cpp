@@ -9,6 +9,25 @@ namespace {
 
 Option fp32_option() { return {"precision", "fp32"}; }
 
+// From release 1.24. A release ignores the names that it does not know. The last ones mostly prepare the ground for
+// other passes, and turning one of them off would cure the faults of those too.
+std::vector<std::string> onnxruntime_passes() {
+  return split(
+      "Pad_Fusion ConvAddFusion ConvMulFusion ConvBNFusion MatMul_BatchNormalization_Fusion DivMulFusion FuseReluClip "
+      "GemmSumFusion GemmTransposeFusion NotWhereFusion LabelEncoderFusion ClipQuantRewrite ReluQuantRewrite "
+      "CastChainElimination RemoveDuplicateCastTransformer EliminateSlice ExpandElimination NoopElimination "
+      "PreShapeNodeElimination UnsqueezeElimination EliminateDropout ConvActivationFusion ConvAddActivationFusion "
+      "GemmActivationFusion MatMulActivationFusion MatMulScaleFusion MatmulTransposeFusion GatherToSliceFusion "
+      "GatherSliceToSplitFusion ReshapeFusion AttentionFusion GroupQueryAttentionFusion EmbedLayerNormFusion "
+      "SkipLayerNormFusion SimplifiedLayerNormFusion BiasGeluFusion FastGeluFusion QuickGeluFusion GeluApproximation "
+      "BiasSoftmaxFusion BiasDropoutFusion DynamicQuantizeMatMulFusion MatMulIntegerToFloatFusion MatMulNBitsFusion "
+      "DoubleQDQPairsRemover QDQPropagationTransformer QDQFinalCleanupTransformer WeightBiasQuantization "
+      "QDQS8ToU8Transformer QDQSelectorActionTransformer NchwcTransformer NhwcTransformer GeluFusionL1 GeluFusionL2 "
+      "LayerNormFusionL1 LayerNormFusionL2 MatMulAddFusion TransposeOptimizer CastElimination EliminateIdentity "
+      "CommonSubexpressionElimination ConstantSharing ConstantFolding",
+      " ");
+}
+
 Capabilities onnxruntime_capabilities(const BackendSpec& spec) {
   const bool on_cpu = lowercase(spec.option("provider").value_or("cpu")).starts_with("cpu");
   const std::string level = spec.option("opt").value_or("all");
@@ -21,7 +40,9 @@ Capabilities onnxruntime_capabilities(const BackendSpec& spec) {
                             .own_format = "ORT",
                             .assumes_onnx = true,
                             .maps_weight_files = on_cpu,
-                            .loads_fast = true};
+                            .loads_fast = true,
+                            .optimizer_passes = onnxruntime_passes(),
+                            .disabled_passes_option = "config.optimization.disable_specified_optimizers"};
   constexpr const char* spinning = "config.session.intra_op.allow_spinning";
   if (!spec.option(spinning)) capabilities.runs_alone = {spinning, "1"};
   bool below = false;
@@ -186,6 +207,14 @@ const OptionRule* find_option(const BuiltIn& built_in, const std::string& key) {
 Capabilities capabilities_by_name(const std::string& name) {
   const BuiltIn* built_in = find_built_in(name);
   return built_in == nullptr ? Capabilities{} : built_in->capabilities({.name = name});
+}
+
+std::vector<BackendSpec> third_opinion_specs(const std::vector<std::string>& names) {
+  std::vector<BackendSpec> specs;
+  for (const char* text : {evaluator_spec, plain_runtime_spec, "openvino:precision=fp32", "opencv:opt=none"}) {
+    if (const BackendSpec spec = parse_backend(text); std::ranges::count(names, spec.name) == 0) specs.push_back(spec);
+  }
+  return specs;
 }
 
 std::string independent_runtime_flag(const std::string& name) {

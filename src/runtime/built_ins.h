@@ -46,6 +46,9 @@ const OptionRule* find_option(const BuiltIn& built_in, const std::string& key);
 // The capabilities of a back end that is known only by its name, as in a recording. An unknown name gets the defaults.
 Capabilities capabilities_by_name(const std::string& name);
 
+// The runtimes that can be asked which of these back ends is right. They need not be installed.
+std::vector<BackendSpec> third_opinion_specs(const std::vector<std::string>& names);
+
 // The flag to suggest for comparing the named back end with a runtime that shares no code with it.
 std::string independent_runtime_flag(const std::string& name);
 

@@ -26,6 +26,8 @@ constexpr std::array cause_rows = {
     CauseRow{CauseKind::frozen_shape, "frozen_shape", CauseReach::nodes},
     CauseRow{CauseKind::int8_saturation, "int8_saturation", CauseReach::nodes},
     CauseRow{CauseKind::lossy, "lossy", CauseReach::nodes},
+    CauseRow{CauseKind::padding, "padding", CauseReach::nodes},
+    CauseRow{CauseKind::tree_threshold, "tree_threshold", CauseReach::nodes},
     CauseRow{CauseKind::xy_swapped, "xy_swapped", CauseReach::box_places},
     CauseRow{CauseKind::length_width_swapped, "length_width_swapped", CauseReach::box_places},
     CauseRow{CauseKind::scale_offset, "scale_offset", CauseReach::box_places},

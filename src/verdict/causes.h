@@ -26,6 +26,8 @@ enum class CauseKind {
   frozen_shape,
   int8_saturation,
   lossy,
+  padding,
+  tree_threshold,
   xy_swapped,
   length_width_swapped,
   scale_offset,
@@ -67,6 +69,10 @@ struct ProvedCause {
   std::vector<std::string> outputs;  // Those that it explains. Empty if it explains all.
   std::string node;
 };
+
+inline constexpr const char* frozen_shape_advice =
+    "Look for len(), int(), .item(), .stride() or an `if` on a size, which tracing turns into a constant. Or export "
+    "with the size that you run.";
 
 Cause to_result(const ProvedCause& cause);
 

@@ -212,6 +212,23 @@ inline constexpr double tie_in_noise = 2;
 inline constexpr double optimizer_rounding_error = 1e-3;
 // Differences from run to run explain an error only if they are at least this share of it, in L2.
 inline constexpr double least_instability_share = 0.1;
+// A size that was frozen at export is looked for among these, among the model's own constants, and among all sizes up to
+// the second figure. Batches are tried up to the third.
+inline constexpr std::array<int64_t, 26> usual_export_sizes = {1,  2,  3,  4,  5,   8,   10,  12,  16,  20,  24,  28,  32,
+                                                               48, 50, 64, 77, 96, 100, 128, 224, 256, 320, 384, 512, 640};
+inline constexpr int64_t every_size_tried_up_to = 64;
+inline constexpr int64_t largest_tried_batch = 8;
+// That search is made on every mismatch of two models. So it ends after this long, never makes a sample larger than the
+// second figure, and gives up on a fault that this many sizes cure.
+inline constexpr int size_search_s = 10;
+inline constexpr double most_resized_elements = 2e6;
+inline constexpr size_t most_right_sizes = 4;
+// A smaller size is tried on up to this many parts of the sample.
+inline constexpr int64_t most_sample_parts = 64;
+// A feature lies on a tree's threshold within this many roundings of its column's largest value. Each row may have
+// several, and all sides of up to the second figure are tried.
+inline constexpr double tree_threshold_in_roundings = 16;
+inline constexpr unsigned most_features_on_thresholds = 4;
 
 // ---- When the place of an error is a pattern ----
 
@@ -257,15 +274,19 @@ inline constexpr double harmless_culprit_share = 0.5;
 // A reproducer is narrowed to one row or channel only if its ratio stays above this multiple of the limit, so that it
 // still fails when its noise is measured anew.
 inline constexpr double narrowed_repro_in_limits = 3;
-// The reference evaluator is slow, and its opinion is an extra. It is asked about this many culprits, since further
-// opinions would mostly repeat these, and it gets this long for each.
+// Third opinions are slow, and an extra. They are asked about this many culprits, since further ones would mostly
+// repeat these, and each runtime gets this long for one.
 inline constexpr size_t most_third_opinions = 8;
 inline constexpr double third_opinion_timeout_s = 30;
 
 // ---- Culprits between two models ----
 
-// Each culprit costs several runs of the test model, so the search stops after this many.
+// Each culprit costs several runs of the test model, so the search stops after this many. One fault may show in every
+// layer, and the second figure is the most places in all.
 inline constexpr size_t most_model_differences = 16;
+inline constexpr size_t most_substitutions = 64;
+// The export's tensor for a call's result is chosen among this many of the first that diverge.
+inline constexpr size_t most_ranked_export_tensors = 24;
 // A counterpart is looked for up to this many nodes past the last tensors that agree, and as many diverging nodes are
 // tried. That is enough for a LayerNorm that is written out.
 inline constexpr size_t counterpart_search_depth = 12;

@@ -31,7 +31,13 @@ def kinds_for(op):
 
 def damage(model, name, kind):
     """Returns the name of the node that is now wrong, or None if the model has no such node."""
-    graph = model.graph
+    return _damage_in(model.graph, name, kind)
+
+
+def _damage_in(graph, name, kind):
+    for body in (attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
+        if damaged := _damage_in(body, name, kind):
+            return damaged
     place = next((index for index, node in enumerate(graph.node) if node.name == name), None)
     if place is None:
         return None

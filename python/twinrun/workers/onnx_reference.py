@@ -9,10 +9,9 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_19
-from onnx.reference.ops.op_quantize_linear import QuantizeLinear_19
 
 from twinrun.workers import noise
+from twinrun.workers.evaluator_ops import mended_operators
 from twinrun.workers.wire import Array, Request, Tensor, from_array, to_array
 
 
@@ -35,26 +34,6 @@ class Perturb(OpRun):
         return (values,)
 
 
-# The evaluator implements the next two operators only from opset 19. That opset just added types, so its versions serve
-# older models too. The evaluator also passes the newest opset's attributes, which these versions must ignore.
-class QuantizeLinear(QuantizeLinear_19):
-    """QuantizeLinear for opsets before 19."""
-
-    op_domain = ""
-
-    def _run(self, x: Array, scale: Array, zero: Array | None = None, axis: int = 1, **_newer: Any) -> Any:  # type: ignore[override]
-        return super()._run(x, scale, zero, axis=axis)
-
-
-class DequantizeLinear(DequantizeLinear_19):
-    """DequantizeLinear for opsets before 19."""
-
-    op_domain = ""
-
-    def _run(self, x: Array, scale: Array, zero: Array | None = None, axis: int = 1, **_newer: Any) -> Any:  # type: ignore[override]
-        return super()._run(x, scale, zero, axis=axis)
-
-
 def describe() -> dict[str, Any]:
     return {"version": onnx.__version__, "device": "CPU", "settings": {"python": sys.executable}}
 
@@ -65,8 +44,7 @@ class ReferenceSession:
     def __init__(self, path: str) -> None:
         model = onnx.load(path)
         opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
-        older: list[type[OpRun]] = [QuantizeLinear, DequantizeLinear] if opset < 19 else []
-        self._evaluator = ReferenceEvaluator(model, new_ops=[Perturb, *older])
+        self._evaluator = ReferenceEvaluator(model, new_ops=[Perturb, *mended_operators(opset)])
         self.info = describe()
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:

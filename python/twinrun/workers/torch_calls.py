@@ -21,7 +21,9 @@ from twinrun.workers.wire import TYPES
 
 CALLS_OUTPUT = "twinrun.calls"
 LIBRARY_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
-
+# These take only a size, a type or a device from their first argument, and those from their second.
+SHAPED_BY_FIRST = re.compile(r"\.(new_\w+|new|(zeros|ones|empty|full|rand|randn|randint)_like|zero_)$")
+SHAPED_BY_SECOND = re.compile(r"\.(type_as|expand_as|view_as|reshape_as|to)$")
 
 _without_recording: Any = torch._C.DisableTorchFunction
 
@@ -55,6 +57,14 @@ def _arguments_text(function: Any, arguments: tuple[Any, ...], keywords: dict[st
     )
 
 
+def _are_views(results: list[torch.Tensor], arguments: list[torch.Tensor]) -> bool:
+    return all(any(torch._C._is_alias_of(result, each) for each in arguments) for result in results)
+
+
+def _writes(function_name: str) -> bool:
+    return re.search(r"([a-z]_|\.__(setitem|iadd|isub|imul|itruediv|idiv)__)$", function_name) is not None
+
+
 def _source_location() -> tuple[str, int]:
     """The file and line of the innermost frame in the model's own code.
 
@@ -81,6 +91,7 @@ class CallRecorder(TorchFunctionMode):
         self._names = WeakIdKeyDictionary()
         self._calls: list[dict[str, Any]] = []
         self._scopes = [("model", 0)]
+        self._from_shapes: set[str] = set()
         for tensor in inputs.values():
             self._record_tensor(tensor)
 
@@ -94,7 +105,15 @@ class CallRecorder(TorchFunctionMode):
     def _recorded_names(self, arguments: Any) -> list[str]:
         return [self._names[tensor] for tensor in _tensors(arguments) if tensor in self._names]
 
-    def _record_call(self, text: str, reads: list[str], result: Any) -> None:
+    def _value_reads(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[str]:
+        """The recorded tensors whose values the call uses, as opposed to their sizes."""
+        if SHAPED_BY_FIRST.search(name):
+            arguments = arguments[1:]
+        elif SHAPED_BY_SECOND.search(name):
+            arguments = arguments[:1]
+        return self._recorded_names((arguments, keywords))
+
+    def _record_call(self, text: str, reads: list[str], result: Any, is_view: bool = False) -> None:
         with _without_recording():
             results = [
                 self._record_tensor(tensor)
@@ -103,6 +122,9 @@ class CallRecorder(TorchFunctionMode):
             ]
         if results:
             file, line = _source_location()
+            from_shapes = self._from_shapes.issuperset(reads)
+            if from_shapes:
+                self._from_shapes.update(results)
             self._calls.append(
                 {
                     "text": f"{self._scopes[-1][0]}: {text}",
@@ -110,6 +132,8 @@ class CallRecorder(TorchFunctionMode):
                     "line": line,
                     "reads": reads,
                     "results": results,
+                    "from_shapes": from_shapes,
+                    "is_view": is_view,
                 }
             )
 
@@ -117,13 +141,21 @@ class CallRecorder(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         keywords = kwargs or {}
-        reads = self._recorded_names((args, keywords))
         result = func(*args, **keywords)
-        if reads and (_tensors(result) or func is torch.Tensor.__setitem__):
+        if self._recorded_names((args, keywords)) and (_tensors(result) or func is torch.Tensor.__setitem__):
             name = (resolve_name(func) or getattr(func, "__name__", "call")).removesuffix(".__get__")
+            made = args[0] if result is None else result
+            is_in_place = bool(args) and made is args[0]
             self._record_call(
-                f"{name}({_arguments_text(func, args, keywords)})", reads, args[0] if result is None else result
+                f"{name}({_arguments_text(func, args, keywords)})",
+                self._value_reads(name, args, keywords),
+                made,
+                is_view=not is_in_place and _are_views(_tensors(made), _tensors(args)),
             )
+            # A write through a view also changes the tensor that it is a view of.
+            if is_in_place and made._is_view() and made._base in self._names and _writes(name):
+                reads = self._recorded_names((made._base, made))
+                self._record_call(f"{name}({_arguments_text(func, args, keywords)})", reads, made._base)
         return result
 
     def _on_module_exit(self, module: torch.nn.Module, arguments: tuple[Any, ...], result: Any) -> None:
@@ -150,7 +182,7 @@ class CallRecorder(TorchFunctionMode):
             yield
 
     def results(self, outputs: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-        """The recorded tensors, then the calls as JSON in a tensor of bytes, for src/diagnosis/locate/calls.cpp."""
+        """The recorded tensors, then the calls as JSON in a tensor of bytes, for src/execution/call_record.h."""
         sources = {
             name: self._names[value]
             for name, value in outputs

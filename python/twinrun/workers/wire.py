@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import hashlib
 import importlib
 import json
 import math
@@ -80,10 +81,17 @@ def to_array(tensor: Tensor) -> Array:
     return tensor.array
 
 
+def _label_code(label: str) -> int:
+    """The number that stands for a string label, as in src/graph/classical.h."""
+    return int(hashlib.sha256(label.encode()).hexdigest()[:12], 16)
+
+
 def from_array(name: str, value: Any) -> Tensor:
     if not isinstance(value, (np.ndarray, np.generic, int, float)):
         raise InputError(f"'{name}' is {type(value).__name__}; only tensors can be compared")
     array = np.asarray(value)
+    if array.dtype.kind in "UO" and array.size > 0 and all(isinstance(each, str) for each in array.flat):
+        array = np.vectorize(_label_code, otypes=[np.int64])(array)
     dtype = array.dtype.name
     check_type(name, dtype)
     return Tensor(name, dtype, array.view(np.uint16) if dtype == "bfloat16" else array.astype(dtype, copy=False))

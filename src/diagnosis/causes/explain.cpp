@@ -8,6 +8,7 @@
 #include "core/progress.h"
 #include "diagnosis/causes/patterns.h"
 #include "diagnosis/causes/reruns.h"
+#include "graph/facts.h"
 
 namespace twinrun {
 namespace {
@@ -82,12 +83,29 @@ void add_box_causes(Comparison& comparison) {
   }
 }
 
+// Token ids come with a cache, whose tensors have four axes too.
+bool has_picture_input(const Tensors& inputs) {
+  const auto is_ids = [](const NamedTensor& input) { return !is_float(input.tensor.dtype()) && input.tensor.shape().size() == 2; };
+  return std::ranges::none_of(inputs, is_ids) &&
+         std::ranges::any_of(inputs, [](const NamedTensor& input) { return input.tensor.shape().size() >= 4; });
+}
+
+// Whether the last two axes of this output of the reference are rows and columns, as opposed to tokens or features.
+bool is_picture(const CheckRun& check_run, const std::string& output) {
+  if (const auto& model = check_run.reference->side().graph) return graph::is_feature_map(*model, output);
+  const std::vector<Pair>& pairs = check_run.accumulator.pairing().pairs;
+  if (const auto& model = check_run.test->side().graph)
+    return graph::is_feature_map(*model, std::ranges::find(pairs, output, &Pair::reference)->test);
+  return has_picture_input(check_run.accumulator.failed_samples().front().sample.tensors);
+}
+
 std::vector<ProvedCause> find_causes(Comparison& comparison, CheckRun& check_run, const Samples& samples,
                                      const CompareOptions& options) {
   report_progress(options.settings.progress, "Looking for the cause");
   const std::vector<FailedSample>& failures = check_run.accumulator.failed_samples();
   const MatchRule& rule = check_run.accumulator.rule();
-  comparison.patterns = find_patterns(failures, rule);
+  comparison.patterns = find_patterns(failures, rule, [&](const std::string& output) { return is_picture(check_run, output); });
+  std::ranges::copy(differing_labels(check_run), std::back_inserter(comparison.notes));
 
   CauseSearch cause_search(comparison, failures);
   std::optional<ProvedCause> optimizer;
@@ -98,6 +116,9 @@ std::vector<ProvedCause> find_causes(Comparison& comparison, CheckRun& check_run
     optimizer = optimizer_cause(check_run);
     return std::nullopt;
   });
+  cause_search.attempt_one([&] { return padding_cause(check_run); });
+  cause_search.attempt_one([&] { return tree_threshold_cause(check_run); });
+  if (!optimizer) cause_search.attempt_one([&] { return frozen_shape_cause(check_run, comparison.notes, options.settings); });
   cause_search.attempt([&] { return output_causes(failures, rule); });
   for (const std::string& output : std::vector(cause_search.open_outputs())) {
     cause_search.attempt_one([&] { return tied_indices_cause(check_run, output, options.settings); });
@@ -129,7 +150,8 @@ void explain(ComparisonRun& run, const Samples& samples, const CompareOptions& o
   // Turning the optimiser off also avoids the integer kernels that saturate, but the optimiser is not at fault then.
   const bool saturates = std::ranges::count(run.nodes.causes, CauseKind::int8_saturation, &ProvedCause::kind) > 0;
   for (const ProvedCause& cause : causes) {
-    if (!saturates || cause.kind != CauseKind::optimizer) run.add_cause(cause);
+    const bool is_known = cause.kind == CauseKind::frozen_shape && std::ranges::count(run.cause_kinds, cause.kind) > 0;
+    if (!is_known && (!saturates || cause.kind != CauseKind::optimizer)) run.add_cause(cause);
   }
   for (const ProvedCause& cause : run.nodes.causes) {
     // `lossy` says that nothing else is wrong.
@@ -142,7 +164,10 @@ void explain(ComparisonRun& run, const Samples& samples, const CompareOptions& o
 void explain_saved(Comparison& comparison, const CheckAccumulator& accumulator, const NoiseAt& noise_at) {
   if (comparison.verdict != Verdict::mismatch) return;
   add_box_causes(comparison);
-  comparison.patterns = find_patterns(accumulator.failed_samples(), accumulator.rule());
+  comparison.patterns = find_patterns(accumulator.failed_samples(), accumulator.rule(), [&](const std::string&) {
+    const Tensors& inputs = accumulator.failed_samples().front().sample.tensors;
+    return inputs.empty() || has_picture_input(inputs);
+  });
   CauseSearch cause_search(comparison, accumulator.failed_samples());
   cause_search.attempt([&] { return output_causes(accumulator.failed_samples(), accumulator.rule()); });
   cause_search.attempt_one(

@@ -109,7 +109,7 @@ struct FoundPattern {
   }
 };
 
-std::vector<FoundPattern> patterns_in(const Observation& observed, const MatchRule& rule) {
+std::vector<FoundPattern> patterns_in(const Observation& observed, const MatchRule& rule, bool is_picture) {
   const Shape& shape = observed.reference.shape();
   if (shape != observed.test.shape()) return {};
   std::vector<FoundPattern> patterns;
@@ -118,7 +118,7 @@ std::vector<FoundPattern> patterns_in(const Observation& observed, const MatchRu
   };
   if (const std::vector<size_t> wrong = wrong_positions(observed, rule); !wrong.empty()) {
     add(PatternKind::one_channel, one_channel(wrong, shape));
-    add(PatternKind::borders, borders(wrong, shape));
+    if (is_picture) add(PatternKind::borders, borders(wrong, shape));
     add(PatternKind::later_rows, later_rows(wrong, shape));
   }
   add(PatternKind::whole_steps, whole_steps(observed));
@@ -127,21 +127,21 @@ std::vector<FoundPattern> patterns_in(const Observation& observed, const MatchRu
 
 }  // namespace
 
-std::vector<std::string> describe_patterns(const Observation& observed, const MatchRule& rule) {
+std::vector<std::string> describe_patterns(const Observation& observed, const MatchRule& rule, bool is_picture) {
   std::vector<std::string> texts;
-  for (const FoundPattern& pattern : patterns_in(observed, rule)) texts.push_back(pattern.text);
+  for (const FoundPattern& pattern : patterns_in(observed, rule, is_picture)) texts.push_back(pattern.text);
   return texts;
 }
 
-std::vector<Pattern> find_patterns(const std::vector<FailedSample>& failures, const MatchRule& rule) {
+std::vector<Pattern> find_patterns(const std::vector<FailedSample>& failures, const MatchRule& rule, const std::function<bool(const std::string&)>& is_picture) {
   // In the order of PatternKind.
   constexpr std::array names = {"one_channel", "borders", "later_rows", "whole_steps"};
   std::vector<Pattern> patterns;
   for (const std::string& output : failed_outputs(failures)) {
     const Observations observations = observe(failures, output, rule);
-    std::vector<FoundPattern> shared = patterns_in(observations.front(), rule);
+    std::vector<FoundPattern> shared = patterns_in(observations.front(), rule, is_picture(output));
     for (size_t i = 1; i < observations.size() && !shared.empty(); ++i) {
-      const std::vector<FoundPattern> others = patterns_in(observations[i], rule);
+      const std::vector<FoundPattern> others = patterns_in(observations[i], rule, is_picture(output));
       std::erase_if(shared, [&](const FoundPattern& pattern) {
         return std::ranges::none_of(others, [&](const FoundPattern& other) { return pattern.is_like(other); });
       });

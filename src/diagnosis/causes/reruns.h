@@ -18,6 +18,14 @@ std::optional<ProvedCause> tied_indices_cause(CheckRun& check_run, const std::st
 // Channel order, scale, layout, and inputs that are swapped.
 std::optional<ProvedCause> input_cause(CheckRun& check_run, const PictureOptions& pictures);
 
+std::optional<ProvedCause> padding_cause(CheckRun& check_run);
+// A fault that depends on the size without being a frozen one gets a note.
+std::optional<ProvedCause> frozen_shape_cause(CheckRun& check_run, std::vector<std::string>& notes,
+                                              const Settings& settings);
+std::optional<ProvedCause> tree_threshold_cause(CheckRun& check_run);
+// A sentence for each failed output of string labels, with the first label that differs.
+std::vector<std::string> differing_labels(const CheckRun& check_run);
+
 // Picks, from another run of the reference, the same outputs as the failed sample holds.
 Tensors same_outputs(const Tensors& outputs, const FailedSample& failure);
 

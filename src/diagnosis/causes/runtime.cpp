@@ -40,6 +40,38 @@ bool same_setup(const ModelOnBackend& a, const ModelOnBackend& b) {
          same_model(a, b) && options_of(a) == options_of(b);
 }
 
+// A pass of the test side's optimiser that cures the mismatch when it alone is turned off, as the option that does so.
+std::optional<Option> faulty_pass(CheckRun& check_run) {
+  // A runtime may limit the length of an option's value, so the passes are first tried in groups.
+  constexpr size_t group = 32;
+  const ModelOnBackend& side = check_run.test->side();
+  const Capabilities capabilities = side.backend->capabilities();
+  const auto without = [&](std::span<const std::string> passes) {
+    std::vector<std::string> names(passes.begin(), passes.end());
+    if (const auto own = side.spec.option(capabilities.disabled_passes_option)) names.insert(names.begin(), *own);
+    return Option{capabilities.disabled_passes_option, join(names, ";")};
+  };
+  const auto cures = [&](std::span<const std::string> passes) {
+    try {
+      Runner runner(side.with(without(passes)));
+      return cure_by_runner(runner, check_run).has_value();
+    } catch (const Error&) {
+      return false;  // Some models cannot run without some of the passes.
+    }
+  };
+  const std::span all(capabilities.optimizer_passes);
+  for (size_t first = 0; first < all.size(); first += group) {
+    auto passes = all.subspan(first, std::min(group, all.size() - first));
+    if (!cures(passes)) continue;
+    while (passes.size() > 1) {
+      const auto front = passes.first(passes.size() / 2);
+      passes = cures(front) ? front : passes.subspan(front.size());
+    }
+    if (cures(passes)) return without(passes);
+  }
+  return std::nullopt;
+}
+
 // Whether the error is small and was judged by the stated bound only, so that it may be mere rounding.
 bool may_be_rounding(const FailedSample& failure, const MatchRule& rule) {
   return std::ranges::all_of(failure.failed, [&](const std::string& name) {
@@ -175,6 +207,10 @@ std::optional<ProvedCause> optimizer_cause(CheckRun& check_run) {
         fmt::format("--test {}:{} cures it. Ship with that setting, and report the fault to the runtime.",
                     side.spec.name, option),
         failed_outputs(check_run.accumulator.failed_samples())};
+  }
+  if (const auto pass = cause ? faulty_pass(check_run) : std::nullopt) {
+    cause->evidence += fmt::format(". The pass {} does it", split(pass->second, ";").back());
+    cause->advice += fmt::format(" To keep the other passes, use {}:{}={}.", side.spec.name, pass->first, pass->second);
   }
   return cause;
 }

@@ -4,6 +4,7 @@
 
 #include "core/arrays.h"
 #include "diagnosis/locate/replay.h"
+#include "execution/flattened.h"
 #include "execution/partial_run.h"
 #include "execution/tensor_recorder.h"
 #include "graph/operators.h"
@@ -31,6 +32,7 @@ Aligner::Aligner(const CheckRun& check_run, const Tensors& inputs, const Setting
   // The noise is measured on the reference's tensors. If only the test model is quantized, the reference is therefore
   // perturbed as if it ran in int8.
   if (rule_.quantized && !check_run.reference->own_precision().quantized) rule_.precision = rule_.shown_precision();
+  inline_bodies(inputs);
   const auto trace = reference_.backend->capabilities().trace_calls;
   const ModelOnBackend exposed = trace ? reference_.with(*trace) : expose_all(reference_);
   reference_values_ = trace ? Runner(exposed).run(inputs) : TensorRecorder(reference_).run(inputs);
@@ -47,6 +49,24 @@ Aligner::Aligner(const CheckRun& check_run, const Tensors& inputs, const Setting
     by_size_[value.size()].push_back(
         {i, norm_of(value), whole.bands.empty() ? 0 : whole.bands.front().l2 * rule_.limit()});
   }
+}
+
+void Aligner::inline_bodies(const Tensors& inputs) {
+  const Flattened test = flattened(test_, inputs);
+  const Flattened reference = reference_.graph ? flattened(reference_, inputs) : Flattened{reference_};
+  // The fault is then in what decides the path, and the nodes on the two paths have nothing to do with it.
+  if (test.paths.size() == reference.paths.size() && test.paths != reference.paths) {
+    path_difference_ = "The two models take other branches of an If, or another number of turns of a Loop.";
+    return;
+  }
+  test_ = test.side;
+  reference_ = reference.side;
+}
+
+std::vector<Pair> Aligner::wrong_outputs(const Tensors& values) {
+  std::vector<Pair> wrong = pairs_;
+  std::erase_if(wrong, [&](const Pair& pair) { return judge_against(pair.reference, at(values, pair.test)).passed; });
+  return wrong;
 }
 
 Judgement Aligner::judge_against(const std::string& reference_tensor, const Tensor& value) {
@@ -96,9 +116,7 @@ Alignment Aligner::align(const Tensors& given, bool any_order) {
     if (auto counterpart = find_counterpart(value, any_order && computed)) alignment.counterparts[name] = *counterpart;
   }
   std::vector<std::string> open;
-  for (const Pair& pair : pairs_) {
-    if (!judge_against(pair.reference, at(alignment.values, pair.test)).passed) open.push_back(pair.test);
-  }
+  for (const Pair& pair : wrong_outputs(alignment.values)) open.push_back(pair.test);
   std::set<size_t> diverging;
   while (!open.empty()) {
     const auto producer = model.producer(open.back());

@@ -28,7 +28,7 @@ struct Alignment {
 class Aligner {
  public:
   // Both models run on the check's reference back end. If that is PyTorch, it records its calls, and the test model
-  // runs on ONNX Runtime without optimisation.
+  // runs on ONNX Runtime without optimisation. The bodies of If and Loop are inlined, so that their tensors show too.
   Aligner(const CheckRun& check_run, const Tensors& inputs, const Settings& settings);
 
   // The `given` tensors are substituted in the test model first, to see what that cures. With `any_order`, two tensors
@@ -43,6 +43,10 @@ class Aligner {
   const std::map<std::string, ErrorProfile>& noise() const { return noise_.measured(); }
   // The reference's output that an output of the test model is paired with.
   std::optional<std::string> paired_output(const std::string& test_output) const;
+  // The pairs of outputs that differ, given the test model's values.
+  std::vector<Pair> wrong_outputs(const Tensors& values);
+  // A sentence, if the bodies were not inlined because the models take other branches or numbers of turns.
+  const std::string& path_difference() const { return path_difference_; }
   // How often the test model was run with substituted tensors.
   size_t runs() const { return runs_; }
 
@@ -53,6 +57,7 @@ class Aligner {
     double norm = 0;
     double allowed = 0;
   };
+  void inline_bodies(const Tensors& inputs);
   std::optional<Counterpart> find_counterpart(const Tensor& value, bool any_order);
 
   ModelOnBackend reference_;
@@ -64,6 +69,7 @@ class Aligner {
   Noise noise_;
   std::map<size_t, std::vector<ReferenceNorm>> by_size_;  // By the number of elements.
   size_t runs_ = 0;
+  std::string path_difference_;
 };
 
 }  // namespace twinrun

@@ -5,13 +5,11 @@
 
 #include <fmt/format.h>
 
-#include "diagnosis/locate/differences.h"
+#include "diagnosis/locate/linear_map.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
-
-using graph::NodeSet;
 
 void add(Blame& found, size_t node, const std::vector<std::string>& differences) {
   if (differences.empty()) return;
@@ -19,77 +17,92 @@ void add(Blame& found, size_t node, const std::vector<std::string>& differences)
   found.differences.insert(found.differences.begin(), differences.begin(), differences.end());
 }
 
+// The step without the nodes that are folded into one of its layers, since they are compared as a part of that layer.
+graph::NodeSet without_folded(const Step& step) {
+  graph::NodeSet nodes = step.nodes;
+  for (const size_t layer : step.nodes) {
+    if (const auto map = linear_map(step.side, layer, step.nodes))
+      std::erase_if(nodes, [&](size_t index) { return index != layer && std::ranges::count(map->nodes, index) > 0; });
+  }
+  return nodes;
+}
+
 // Pairs the group's nodes with the reference's by operator, from last to first, and blames those that differ.
-Blame differing_nodes(const ReferenceStep& step, const graph::Model& test, const NodeSet& group) {
+Blame differing_nodes(Step reference, const Step& group, const Wiring& wiring) {
   Blame found;
-  NodeSet rest = step.nodes;
-  for (const size_t node : std::views::reverse(group)) {
-    const auto same_op = std::find_if(rest.rbegin(), rest.rend(), [&](size_t index) {
-      return step.model.nodes()[index].op == test.nodes()[node].op;
-    });
-    add(found, node, node_differences(step.model, rest, test, node));
-    if (same_op != rest.rend()) rest.erase(std::prev(same_op.base()), rest.end());
+  const graph::NodeSet nodes = without_folded(group);
+  for (const size_t node : std::views::reverse(nodes)) {
+    const auto partner = partner_in(reference, group.node(node));
+    if (!partner) continue;
+    std::vector<std::string> differences = node_differences(reference, group, node);
+    std::ranges::copy(wiring.differences(group.node(node), reference.node(*partner)), std::back_inserter(differences));
+    add(found, node, differences);
+    std::erase_if(reference.nodes, [&](size_t index) { return index >= *partner; });
   }
   return found;
 }
 
-// The reference's node that has the same operator as `node`. It produces the step's result, or lies a little before
-// that if the test model has folded the nodes after it.
-const graph::Node* same_op_node(const ReferenceStep& step, const graph::Node& node) {
-  auto producer = step.model.producer(step.result);
-  for (int back = 0; back <= policy::most_folded_nodes && producer; ++back) {
-    const graph::Node& candidate = step.model.nodes()[*producer];
-    if (candidate.op == node.op) return &candidate;
-    producer = candidate.reads.empty() ? std::nullopt : step.model.producer(candidate.reads.front());
-  }
-  return nullptr;
-}
-
 // Blames the producer of an input that agrees with a tensor of the reference, but not with one that the reference's
 // node reads. That happens when an activation was dropped.
-Blame wrong_inputs(const graph::Node& same_op, const graph::Model& test, size_t node, const Alignment& alignment) {
+Blame wrong_inputs(const graph::Node& same_op, size_t node, const Wiring& wiring) {
   Blame found;
-  const graph::Node& reader = test.nodes()[node];
-  for (const std::string& read : reader.reads) {
-    const auto agreed = alignment.counterparts.find(read);
-    const auto producer = test.producer(read);
-    if (agreed == alignment.counterparts.end() || !producer ||
-        std::ranges::find_first_of(same_op.reads, agreed->second.equals) != same_op.reads.end())
-      continue;
-    add(found, *producer,
-        {fmt::format("{} reads what the reference has as '{}', which is not what its own {} reads", reader.name,
-                     agreed->second.name, reader.op)});
+  const graph::Node& reader = wiring.test.nodes()[node];
+  std::vector<std::string> of_inputs;
+  for (const size_t input : wiring.stray_inputs(reader, same_op)) {
+    const std::string& read = reader.inputs[input];
+    const std::string text = fmt::format("{} reads what the reference has as '{}', which is not what its own {} reads",
+                                         reader.name, wiring.alignment.counterparts.at(read).name, reader.op);
+    if (const auto producer = wiring.test.producer(read)) {
+      add(found, *producer, {text});
+    } else {
+      found.differences.push_back(text);
+    }
   }
-  if (!found.nodes.empty()) found.nodes.push_back(node);
+  if (!found.differences.empty()) found.nodes.push_back(node);
   return found;
 }
 
 // Blames earlier DequantizeLinear nodes that differ from the reference's nodes of the same name. Quantization noise is
 // so large that the error of a wrong scale can stay within it for many nodes.
-Blame earlier_scales(const graph::Model& reference, const graph::Model& test, size_t node) {
+Blame earlier_scales(const ModelOnBackend& reference, const ModelOnBackend& test, size_t node) {
   Blame found;
-  for (const size_t earlier : graph::boundary_between(test, {}, test.nodes()[node].outputs).nodes) {
-    if (test.nodes()[earlier].op != "DequantizeLinear") continue;
-    const auto same_name = std::ranges::find(reference.nodes(), test.nodes()[earlier].name, &graph::Node::name);
-    if (same_name == reference.nodes().end()) continue;
+  const std::vector<graph::Node>& ours = test.onnx().nodes();
+  const std::vector<graph::Node>& theirs = reference.onnx().nodes();
+  for (const size_t earlier : graph::boundary_between(test.onnx(), {}, ours[node].outputs).nodes) {
+    if (ours[earlier].op != "DequantizeLinear") continue;
+    const auto same_name = std::ranges::find(theirs, ours[earlier].name, &graph::Node::name);
+    if (same_name == theirs.end()) continue;
     add(found, earlier,
-        node_differences(reference, {static_cast<size_t>(same_name - reference.nodes().begin())}, test, earlier));
+        node_differences({reference, {static_cast<size_t>(same_name - theirs.begin())}}, {test, {earlier}}, earlier));
   }
   return found.nodes.size() <= policy::most_blamed_scales ? found : Blame{};
 }
 
 }  // namespace
 
-Blame blame(const ReferenceStep& step, const graph::Model& test, const NodeSet& group, const Alignment& alignment) {
-  if (Blame found = differing_nodes(step, test, group); !found.nodes.empty()) return found;
-  const graph::Node* same_op = group.size() == 1 ? same_op_node(step, test.nodes()[group.front()]) : nullptr;
-  if (same_op == nullptr) return {group, {}};
+const graph::Node* same_op_node(const graph::Model& reference, const std::string& result, const graph::Node& node) {
+  auto producer = reference.producer(result);
+  for (int back = 0; back <= policy::most_folded_nodes && producer; ++back) {
+    const graph::Node& candidate = reference.nodes()[*producer];
+    if (candidate.op == node.op) return &candidate;
+    producer = candidate.reads.empty() ? std::nullopt : reference.producer(candidate.reads.front());
+  }
+  return nullptr;
+}
+
+Blame blame(const Step& reference, const std::string& result, const Step& group, const Wiring& wiring) {
+  if (Blame found = differing_nodes(reference, group, wiring); !found.nodes.empty()) return found;
+  const size_t node = group.nodes.front();
+  const graph::Node* same_op = group.nodes.size() == 1 ? same_op_node(wiring.reference, result, group.node(node)) : nullptr;
+  if (same_op == nullptr) return {group.nodes};
+  if (same_op->outputs.front() != result && wiring.agrees(group.node(node).outputs.front(), same_op->outputs.front())) {
+    const graph::Node& missing = reference.node(wiring.reference.producer(result).value_or(0));
+    return {group.nodes, {fmt::format("the reference goes on with a {}, which is missing here", missing.op)}};
+  }
   // The node looks right, so the fault may be in its inputs.
-  if (Blame found = wrong_inputs(*same_op, test, group.front(), alignment); !found.nodes.empty()) return found;
-  if (Blame found = earlier_scales(step.model, test, group.front()); !found.nodes.empty()) return found;
-  return {
-      group,
-      {"nothing that can be seen, so the fault is in a folded weight, or lies earlier and passes the limit only here"}};
+  if (Blame found = wrong_inputs(*same_op, node, wiring); !found.nodes.empty()) return found;
+  if (Blame found = earlier_scales(reference.side, group.side, node); !found.nodes.empty()) return found;
+  return {group.nodes, {}, true};
 }
 
 }  // namespace twinrun

@@ -5,7 +5,9 @@
 #include <fmt/format.h>
 
 #include "core/progress.h"
+#include "core/text.h"
 #include "data/provenance.h"
+#include "diagnosis/locate/call_search.h"
 #include "diagnosis/locate/calls.h"
 #include "diagnosis/locate/export_search.h"
 #include "diagnosis/locate/neighbours.h"
@@ -35,7 +37,7 @@ Findings inconclusive(const std::string& why) { return {LocationAnswer::inconclu
 Findings search_runtime(const ComparisonRun& run, const CheckRun& check_run, const Settings& settings) {
   const ModelOnBackend& test = check_run.test->side();
   if (!test.can_cut()) {
-    return inconclusive(test.graph ? "the command has no {model}, so it cannot be given parts of the model."
+    return inconclusive(test.graph ? "the command has no {model}, so it cannot be given parts of a model."
                                    : "only an ONNX model can be cut into parts, and the test side's is not one.");
   }
   RuntimeSearchTask task{.reference = on_reference_runtime(check_run.reference->side(), test, settings),
@@ -46,15 +48,11 @@ Findings search_runtime(const ComparisonRun& run, const CheckRun& check_run, con
   if (task.known_to_fail) task.measured = check_run.accumulator.failed_samples();
   if (!task.known_to_fail) task.perturber = std::make_shared<Perturber>(task.reference, task.reference, settings);
   for (const FailedSample& each : check_run.accumulator.failed_samples()) task.samples.push_back(each.sample.tensors);
-  const ModelOnBackend evaluator = evaluator_side(settings);
-  const std::future<void> started = start_evaluator(evaluator, test.onnx());
+  ThirdOpinion opinion(task.reference, test, settings);
   Findings findings = locate_in_runtime(task, settings);
-  started.wait();
-  for (size_t i = 0; i < std::min(findings.found.size(), policy::most_third_opinions); ++i) {
-    report_progress(settings.progress, "Asking for a third opinion");
-    ask_third_opinion(findings.found[i], task.reference, evaluator);
-  }
   for (Finding& finding : findings.found) {
+    report_progress(settings.progress, "Asking for a third opinion");
+    opinion.ask(finding);
     if (is_winograd_error(finding, task.reference)) describe_as_winograd(finding);
   }
   if (findings.found.empty() && task.known_to_fail &&
@@ -64,6 +62,28 @@ Findings search_runtime(const ComparisonRun& run, const CheckRun& check_run, con
         "tight.";
   }
   return findings;
+}
+
+// Searches for what the test model computes otherwise than the reference model, and asks whether a kernel does it.
+Findings search_export(const CheckRun& check_run, const Settings& settings) {
+  const ModelOnBackend runtime = on_reference_runtime(check_run.reference->side(), check_run.test->side(), settings);
+  ThirdOpinion opinion(runtime, runtime, settings);
+  Findings findings = (can_align_calls(check_run) ? locate_in_calls : locate_in_export)(check_run, settings);
+  for (Finding& finding : findings.found) opinion.ask(finding);
+  return findings;
+}
+
+// Why nothing was found, when the test side runs its model as an unoptimised runtime does.
+std::string why_not_in_runtime(const CheckRun& check_run) {
+  if (can_align_calls(check_run))
+    return "the export and the runtime agree with the model while its calls are recorded, so recording changes what it "
+           "computes.";
+  const ModelOnBackend& reference = check_run.reference->side();
+  return fmt::format(
+      "the test side runs its model as an unoptimised runtime does, so the difference lies {}. Only an ONNX or a "
+      "PyTorch reference can be aligned with it.",
+      same_model(reference, check_run.test->side()) ? "in the reference, or in the export of the model that it runs"
+                                                    : "in the export");
 }
 
 // Searches the export first, if the two sides have different models, and then the runtime.
@@ -78,44 +98,42 @@ Findings search(ComparisonRun& run, const Settings& settings) {
   const bool two_graphs =
       !run.precisions.same_model && isolating->reference->side().can_cut() && isolating->test->side().graph;
   // Without a separate check of the export, both models already ran on one back end.
-  const bool export_fails =
-      two_graphs && (isolating->accumulator.kind() == CheckKind::export_only || run.scope == Scope::export_only);
-  Findings findings = export_fails ? locate_in_export(*isolating, settings) : Findings{};
-
-  bool calls_differ = false;
-  if (can_align_calls(*isolating)) {
-    findings = locate_in_calls(*isolating, settings);
-    calls_differ = !findings.found.empty();
-  }
+  const CheckKind kind = isolating->accumulator.kind();
+  const bool export_fails = two_graphs && (kind == CheckKind::export_only || run.scope == Scope::export_only);
+  // Other sizes and inputs are tried on the test side only, so either the export or the runtime may fail on them.
+  const bool export_may_fail = can_align_calls(*isolating) ||
+                               (two_graphs && (kind == CheckKind::other_shapes || kind == CheckKind::other_inputs));
+  Findings findings = export_fails || export_may_fail ? search_export(*isolating, settings) : Findings{};
+  const bool is_in_export = export_fails || !findings.found.empty();
 
   const CheckRun* runtime = nullptr;
-  for (const CheckKind kind : {CheckKind::other_shapes, CheckKind::other_inputs, CheckKind::own_precision,
+  for (const CheckKind each : {CheckKind::other_shapes, CheckKind::other_inputs, CheckKind::own_precision,
                                CheckKind::as_configured, CheckKind::full_precision}) {
-    if (const CheckRun* check_run = run.find_check(kind);
+    if (const CheckRun* check_run = run.find_check(each);
         check_run != nullptr && !check_run->accumulator.failed_samples().empty())
       runtime = check_run;
   }
   if (runtime == nullptr || (export_fails && runtime == isolating)) return findings;
   if (const auto cause = whole_model_cause(run)) {
-    return export_fails || calls_differ
+    return is_in_export
                ? findings
                : Findings{LocationAnswer::none,
                           fmt::format("No node is blamed: the cause, {}, belongs to the whole run.", *cause)};
   }
   Findings more = search_runtime(run, *runtime, settings);
-  if (export_fails || calls_differ) {
+  if (is_in_export) {
     findings.probes += more.probes;
+    if (!more.found.empty()) {
+      findings.answer = LocationAnswer::found;
+      findings.reason = findings.found.empty() ? more.reason : join({findings.reason, more.reason}, findings.reason.empty() || more.reason.empty() ? "" : " ");
+    }
     std::ranges::move(more.found, std::back_inserter(findings.found));
     sort_worst_first(findings.found);
     return findings;
   }
   if (more.answer != LocationAnswer::none) return more;
   if (findings.answer == LocationAnswer::inconclusive) return findings;
-  return inconclusive(can_align_calls(*isolating)
-                          ? "the export and the runtime agree with the model while its calls are recorded, so "
-                            "recording changes what it computes."
-                          : "the test side runs its own model as an unoptimised runtime does, so the difference came "
-                            "with the export. Only an ONNX or a PyTorch reference can be aligned with it.");
+  return inconclusive(why_not_in_runtime(*isolating));
 }
 
 }  // namespace
@@ -139,8 +157,7 @@ void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& setti
       comparison.notes.push_back(
           fmt::format("No reproducer was written for {}: {}", finding.culprit.descriptions.front(), *why));
     }
-    if (const auto& model = run.check_runs.front().test->side().graph)
-      finding.culprit.neighbours = among_neighbours(*model, finding.culprit.nodes);
+    if (const auto& model = finding.side.graph) finding.culprit.neighbours = among_neighbours(*model, finding.culprit.nodes);
     comparison.culprits.push_back(to_result(finding));
   }
 }

@@ -1,13 +1,24 @@
 // Compares the attributes and weights of a node with those of the corresponding node in another model.
 #pragma once
 
+#include "execution/model_on_backend.h"
 #include "graph/cut.h"
 
 namespace twinrun {
 
-// Says how a node of the test model differs from the last node in the reference's `step` that has the same operator.
-// Each difference is a clause. There are none if the step has no such node.
-std::vector<std::string> node_differences(const graph::Model& reference, const graph::NodeSet& step,
-                                          const graph::Model& test, size_t node);
+// Some nodes of a model, which its back end can run.
+struct Step {
+  ModelOnBackend side;
+  graph::NodeSet nodes;
+
+  const graph::Node& node(size_t index) const { return side.onnx().nodes()[index]; }
+};
+
+// The last node of the step that does the same work as `node`. A Gemm and a MatMul do.
+std::optional<size_t> partner_in(const Step& step, const graph::Node& node);
+
+// Says how a node of the test model's step differs from its partner in the reference's. Each difference is a clause.
+// There are none if it has no partner.
+std::vector<std::string> node_differences(const Step& reference, const Step& test, size_t node);
 
 }  // namespace twinrun

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "diagnosis/locate/replay.h"
+#include "graph/cut.h"
 #include "twinrun/result.h"
 
 namespace twinrun {
@@ -19,10 +20,16 @@ enum class CulpritKind {
   call,              // The export lacks the result of a PyTorch call.
 };
 
-// The side that ONNX's reference evaluator agrees with.
+// The side that the third opinions agree with.
 enum class RightSide { not_asked, reference, test, neither, unknown };
 
 enum class LocationAnswer { none, found, drift, inconclusive };
+
+// A part of a model, with what it was fed.
+struct Cut {
+  graph::Model model;
+  Tensors inputs;
+};
 
 // A culprit inside twinrun, with what is needed to run it again.
 struct Finding {
@@ -31,6 +38,10 @@ struct Finding {
   std::optional<Replay> replay;  // Absent if the expected values are unknown. There is then no reproducer.
   ModelOnBackend side;           // The back end on which the replay goes wrong.
   RightSide right_side = RightSide::not_asked;
+  bool expects_other_model = false;   // The replay's expected values come from another model, not another runtime.
+  std::optional<Cut> reference_step;  // The nodes of that other model that gave them, if it is ONNX.
+  std::vector<std::string> fault_keys;  // Findings that share a key, or a node, are places of one fault.
+  size_t places = 1;
 };
 
 // The outcome of a search. Its first three fields are those of the public Location.
@@ -40,6 +51,13 @@ struct Findings {
   size_t probes = 0;
   std::vector<Finding> found;
 };
+
+// Adds the finding, or merges it into an earlier one of the same fault. The worse of the two keeps its figures.
+void add_finding(std::vector<Finding>& found, Finding finding);
+// The operators of these nodes, as a part of a fault's key.
+std::string operators_of(const graph::Model& model, const graph::NodeSet& nodes);
+// Whether a search among two models has to stop after so many substitutions. It then gets the reason that says so.
+bool is_search_spent(Findings& findings, size_t substitutions);
 
 // Puts first the culprits that alone move the model's outputs most.
 void sort_worst_first(std::vector<Finding>& found);

@@ -39,13 +39,14 @@ Finding finding_of(const NodesCheck& nodes, const NodeFault& fault) {
                           : fault.step.nodes.size() == 1 ? CulpritKind::node
                                                          : CulpritKind::group,
                   .culprit = {.noise_ratio = fault.step.ratio()},
-                  .side = is_kernel ? nodes.test : nodes.trusted};
+                  .side = is_kernel ? nodes.test : nodes.trusted,
+                  .expects_other_model = !is_kernel};
   std::vector<std::string> differences;
   for (const size_t index : fault.step.nodes) {
     finding.culprit.nodes.push_back(model.nodes()[index].name);
     finding.culprit.descriptions.push_back(graph::describe(model, index, fault.inputs));
     if (fault.kind == NodeFaultKind::conversion && !fault.has_symptom)
-      std::ranges::copy(node_differences(nodes.reference.onnx(), fault.reference_nodes, model, index),
+      std::ranges::copy(node_differences({nodes.reference, fault.reference_nodes}, {nodes.trusted, fault.step.nodes}, index),
                         std::back_inserter(differences));
   }
   std::vector<std::string> lines = {fmt::format("Run alone, {}.", fault.detail)};
@@ -64,12 +65,12 @@ Finding finding_of(const NodesCheck& nodes, const NodeFault& fault) {
 
 Findings findings_of(const NodesCheck& nodes, const Settings& settings) {
   Findings findings{LocationAnswer::found};
-  const ModelOnBackend evaluator = evaluator_side(settings);
-  size_t opinions = 0;
+  std::optional<ThirdOpinion> opinion;
   for (const NodeFault& fault : nodes.faults) {
     Finding& finding = findings.found.emplace_back(finding_of(nodes, fault));
-    if (fault.kind == NodeFaultKind::kernel && opinions++ < policy::most_third_opinions)
-      ask_third_opinion(finding, nodes.trusted, evaluator);
+    if (fault.kind != NodeFaultKind::kernel) continue;
+    if (!opinion) opinion.emplace(nodes.trusted, nodes.test, settings);
+    opinion->ask(finding);
   }
   return findings;
 }

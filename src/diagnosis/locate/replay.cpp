@@ -7,6 +7,7 @@
 #include "core/arrays.h"
 #include "core/text.h"
 #include "diagnosis/causes/patterns.h"
+#include "graph/facts.h"
 
 namespace twinrun {
 
@@ -23,7 +24,8 @@ std::vector<std::string> Replay::symptoms() const {
     const Judgement judgement = judge(output, test, stored, rule);
     if (judgement.passed) continue;
     found.push_back(judgement.problem);
-    std::ranges::copy(describe_patterns({output.tensor, test, stored.of(output.name, output.tensor)}, rule),
+    std::ranges::copy(describe_patterns({output.tensor, test, stored.of(output.name, output.tensor)}, rule,
+                                        graph::is_feature_map(model, output.name)),
                       std::back_inserter(found));
     break;
   }

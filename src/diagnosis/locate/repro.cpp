@@ -38,14 +38,14 @@ std::string report_text(const Finding& finding, const Replay& replay, const Comp
   };
   const std::string precision =
       replay.rule.precision > Precision::fp32 ? fmt::format(" --precision {}", to_string(replay.rule.precision)) : "";
-  const bool of_export = finding.kind == CulpritKind::model_difference;
+  const bool of_export = finding.kind == CulpritKind::model_difference || finding.kind == CulpritKind::call;
   const bool reference_is_wrong = finding.right_side == RightSide::test;
   const std::string spec = shell_quoted(spec_for_other_model(finding.side.spec, finding.side.overrides));
   const std::string reference =
       capabilities_by_name(comparison.reference.backend).is_onnx_evaluator || reference_is_wrong
           ? fmt::format(" --ref {}", evaluator_spec)
           : "";
-  const std::string command = of_export || reference_is_wrong
+  const std::string command = finding.expects_other_model || reference_is_wrong
                                   ? fmt::format(
                                         "twinrun run model.onnx --on {} --inputs test_data_set_0 --no-noise --save "
                                         "run\n  twinrun diff test_data_set_0 run{}",

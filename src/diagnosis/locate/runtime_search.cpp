@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/arrays.h"
 #include "core/text.h"
 #include "diagnosis/locate/prober.h"
 #include "diagnosis/locate/shrink.h"
+#include "execution/flattened.h"
 #include "graph/describe.h"
 #include "verdict/policy.h"
 
@@ -31,6 +33,7 @@ class RuntimeSearch {
  public:
   RuntimeSearch(const RuntimeSearchTask& task, const Settings& settings)
       : task_(task),
+        settings_(settings),
         prober_(task.reference, task.test, task.samples, task.rule, settings),
         remaining_(graph::live_nodes(model())) {}
 
@@ -98,7 +101,11 @@ class RuntimeSearch {
     }
     culprit.detail = fmt::format("{}: {}.", detail_opening(kind), join(replay->symptoms(), "; "));
     drifts_ = drifts_ || kind == CulpritKind::drift;
-    found_.push_back({kind, culprit, prober_.narrowed(*replay), task_.test});
+    // A kernel's fault shows in every node that has its operator and attributes.
+    std::string key = operators_of(model(), group);
+    for (const size_t index : group) key += fmt::format("{}", graph::effective_attributes(model(), index));
+    found_.push_back(
+        {.kind = kind, .culprit = culprit, .replay = prober_.narrowed(*replay), .side = task_.test, .fault_keys = {key}});
 
     // The nodes that read a value which has overflowed only pass the error on, so they are not searched.
     const auto overflows = [&](const NamedTensor& output) { return overflows_fp16(output.name); };
@@ -150,10 +157,34 @@ class RuntimeSearch {
       return {LocationAnswer::drift, "The error is drift, spread over many nodes.", prober_.probes(), found_};
     if (still_failing)
       remarks.emplace_back("The rest of the model still differs, so there are more culprits than these.");
-    return {LocationAnswer::found, join(remarks, " "), prober_.probes(), found_};
+    Findings findings{LocationAnswer::found, join(remarks, " "), prober_.probes()};
+    for (Finding& finding : found_) {
+      for (Finding& inner : inside_bodies(std::move(finding), findings.probes)) add_finding(findings.found, std::move(inner));
+    }
+    return findings;
+  }
+
+  // If the culprit has an If or a Loop, the search starts again on the nodes that those run.
+  std::vector<Finding> inside_bodies(Finding outer, size_t& probes) const {
+    if (!outer.replay) return {outer};
+    const Flattened flat = flattened(task_.reference.with(outer.replay->model), outer.replay->inputs);
+    if (flat.paths.empty()) return {outer};
+    const RuntimeSearchTask task{.reference = flat.side,
+                                 .test = task_.test.with(flat.side.onnx()),
+                                 .perturber = std::make_shared<Perturber>(flat.side, flat.side, settings_),
+                                 .samples = {outer.replay->inputs},
+                                 .rule = task_.rule.for_inner_tensors()};
+    Findings inner = locate_in_runtime(task, settings_);
+    probes += inner.probes;
+    if (inner.answer == LocationAnswer::none)
+      outer.culprit.detail += "\nThe nodes of its body are right when they stand in the main graph.";
+    if (inner.answer != LocationAnswer::found) return {outer};
+    if (inner.found.size() == 1) inner.found.front().culprit.output_noise_ratio = outer.culprit.output_noise_ratio;
+    return inner.found;
   }
 
   const RuntimeSearchTask& task_;
+  const Settings& settings_;
   Prober prober_;
   NodeSet remaining_;                           // The nodes that are not yet accounted for.
   std::map<std::string, size_t> faults_by_op_;  // How many rounds ended on a single node of each operator.

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "core/text.h"
 #include "graph/cut.h"
 #include "runtime/built_ins.h"
 #include "runtime/registry.h"
@@ -12,52 +13,120 @@
 namespace twinrun {
 namespace {
 
-// The evaluator's error message is cut to its first line, and to this many characters.
+// A voter's error message is cut to its first line, and to this many characters.
 constexpr size_t longest_shown_error = 200;
+
+std::string agree_text(const std::vector<std::string>& voters) {
+  return join(voters, " and ") + (voters.size() == 1 ? " agrees" : " agree");
+}
+
+void give_opinion(Finding& finding, RightSide side, std::string text) {
+  finding.right_side = side;
+  finding.culprit.third_opinion = std::move(text);
+}
 
 }  // namespace
 
-ModelOnBackend evaluator_side(const Settings& settings) {
-  const BackendSpec spec = parse_backend(evaluator_spec);
-  return {.spec = spec,
-          .label = spec.name,
-          .backend = make_backend(spec, {std::min(settings.timeout_s, policy::third_opinion_timeout_s)})};
+// The voters' names, by what each of them computes.
+struct ThirdOpinion::Votes {
+  std::vector<std::string> expected;
+  std::vector<std::string> got;
+  std::vector<std::string> both;
+  std::vector<std::string> neither;
+  std::string refusal;  // Of the first voter that is installed and could not run the nodes.
+};
+
+ThirdOpinion::ThirdOpinion(const ModelOnBackend& reference, const ModelOnBackend& test, const Settings& settings)
+    : reference_label_(reference.label) {
+  const WorkerLimits limits{std::min(settings.timeout_s, policy::third_opinion_timeout_s)};
+  for (const BackendSpec& spec : third_opinion_specs({reference.spec.name, test.spec.name}))
+    voters_.push_back({.spec = spec, .label = spec.name, .backend = make_backend(spec, limits)});
+  // The worker then waits idle. A failure to start can be ignored, because a vote meets it again.
+  started_ = std::async(std::launch::async,
+                        [empty = voters_.front().with(graph::cut(test.onnx(), {}, {}, {}))] { Runner{empty}; });
 }
 
-std::future<void> start_evaluator(const ModelOnBackend& evaluator, const graph::Model& model) {
-  return std::async(std::launch::async, [empty = evaluator.with(graph::cut(model, {}, {}, {}))] { Runner{empty}; });
-}
-
-void ask_third_opinion(Finding& finding, const ModelOnBackend& reference, const ModelOnBackend& evaluator) {
-  if (!finding.replay) return;
-  const Replay& replay = *finding.replay;
-  const auto answer = [&](RightSide side, std::string text) {
-    finding.right_side = side;
-    finding.culprit.third_opinion = std::move(text);
-  };
-  if (reference.backend->capabilities().is_onnx_evaluator || finding.side.backend->capabilities().is_onnx_evaluator) {
-    answer(RightSide::unknown, "There is no third opinion: onnx-reference is itself one of the two sides.");
-    return;
+ThirdOpinion::Votes ThirdOpinion::vote(const Cut& cut, const Replay& replay) const {
+  std::vector<std::pair<std::string, std::future<Tensors>>> runs;
+  for (const ModelOnBackend& voter : voters_) {
+    // Runtimes take the same short cuts in integer kernels, so there they could outvote the right answer.
+    if (replay.rule.is_quantized() && !voter.backend->capabilities().is_onnx_evaluator) continue;
+    runs.emplace_back(voter.label, std::async(std::launch::async, [&] { return Runner(voter.with(cut.model)).run(cut.inputs); }));
   }
-  try {
-    const Tensors opinion = Runner(evaluator.with(replay.model)).run(replay.inputs);
-    const bool reference_agrees = replay.ratio_of(replay.expected, opinion) <= replay.rule.limit();
-    const bool test_agrees = replay.ratio_of(opinion, replay.got) <= replay.rule.limit();
-    if (reference_agrees == test_agrees) {
-      answer(test_agrees ? RightSide::unknown : RightSide::neither,
-             test_agrees ? "onnx-reference lies between the two sides." : "onnx-reference agrees with neither side.");
-    } else if (reference_agrees) {
-      answer(RightSide::reference,
-             fmt::format("onnx-reference agrees with {}, so {} is wrong.", reference.label, finding.side.label));
-    } else {
-      answer(RightSide::test, fmt::format("onnx-reference agrees with {}, so it is the reference, {}, that is wrong.",
-                                          finding.side.label, reference.label));
+  Votes votes;
+  for (auto& [name, run] : runs) {
+    try {
+      Tensors opinion = run.get();
+      if (opinion.size() == 1) opinion.front().name = replay.expected.front().name;
+      const bool is_expected = replay.ratio_of(replay.expected, opinion) <= replay.rule.limit();
+      const bool is_got = replay.ratio_of(replay.got, opinion) <= replay.rule.limit();
+      (is_expected ? (is_got ? votes.both : votes.expected) : (is_got ? votes.got : votes.neither)).push_back(name);
+    } catch (const Error& error) {
+      if (votes.refusal.empty() && error.failure().stage != "start")
+        votes.refusal = fmt::format("{} gave no opinion: {}", name, first_line(error.what(), longest_shown_error));
     }
-  } catch (const Error& error) {
-    const std::string_view reason = error.what();
-    answer(RightSide::unknown, fmt::format("onnx-reference gave no opinion: {}",
-                                           reason.substr(0, std::min(reason.find('\n'), longest_shown_error))));
   }
+  return votes;
+}
+
+void ThirdOpinion::judge_runtimes(Finding& finding, const Replay& replay) const {
+  const Votes votes = vote({replay.model, replay.inputs}, replay);
+  const std::string& test = finding.side.label;
+  if (!votes.expected.empty() && !votes.got.empty()) {
+    const auto order = votes.expected.size() <=> votes.got.size();
+    give_opinion(finding, order == 0 ? RightSide::unknown : order > 0 ? RightSide::reference : RightSide::test,
+                 fmt::format("Other runtimes are split: {} with {}, and {} with {}.", agree_text(votes.expected),
+                             reference_label_, agree_text(votes.got), test));
+  } else if (!votes.expected.empty()) {
+    give_opinion(finding, RightSide::reference,
+                 fmt::format("{} with {}, so {} is wrong.", agree_text(votes.expected), reference_label_, test));
+  } else if (!votes.got.empty()) {
+    give_opinion(finding, RightSide::test,
+                 fmt::format("{} with {}, so it is the reference, {}, that is wrong.", agree_text(votes.got), test,
+                             reference_label_));
+  } else if (!votes.both.empty()) {
+    give_opinion(finding, RightSide::unknown, votes.both.front() + " lies between the two sides.");
+  } else if (!votes.neither.empty()) {
+    give_opinion(finding, RightSide::neither, agree_text(votes.neither) + " with neither side.");
+  } else {
+    give_opinion(finding, RightSide::unknown,
+                 votes.refusal.empty() ? "There is no third opinion: no other runtime is installed." : votes.refusal);
+  }
+}
+
+// Both models ran on one back end, whose kernels may be what is wrong, on the nodes of either.
+void ThirdOpinion::judge_models(Finding& finding, const Replay& replay) const {
+  const std::string& runtime = finding.side.label;
+  const Votes on_test = vote({replay.model, replay.inputs}, replay);
+  if (on_test.expected.size() > on_test.got.size()) {
+    finding.kind = finding.culprit.nodes.size() == 1 ? CulpritKind::node : CulpritKind::group;
+    finding.culprit.detail = fmt::format("The model is right here, and a kernel of {} is wrong: {}.", runtime,
+                                         join(replay.symptoms(), "; "));
+    return give_opinion(finding, RightSide::reference,
+                        fmt::format("On these same nodes, {} with the reference.", agree_text(on_test.expected)));
+  }
+  const Votes on_reference = finding.reference_step ? vote(*finding.reference_step, replay) : Votes{};
+  if (on_reference.got.size() > on_reference.expected.size()) {
+    finding.kind = finding.culprit.nodes.size() == 1 ? CulpritKind::node : CulpritKind::group;
+    finding.culprit.detail = fmt::format("Both models are right here, and a kernel of {} is wrong on the reference: {}.",
+                                         runtime, join(replay.symptoms(), "; "));
+    return give_opinion(finding, RightSide::test,
+                        fmt::format("On the reference's own nodes, {} with the test model.", agree_text(on_reference.got)));
+  }
+  if (on_test.got.size() > on_test.expected.size()) {
+    give_opinion(finding, RightSide::reference,
+                 fmt::format("{} with {} on these nodes, so the fault is in the model and not in a kernel.",
+                             agree_text(on_test.got), runtime));
+  } else {
+    give_opinion(finding, RightSide::unknown, "No other runtime could tell whether the model or a kernel is at fault.");
+  }
+}
+
+void ThirdOpinion::ask(Finding& finding) {
+  if (!finding.replay || asked_++ >= policy::most_third_opinions) return;
+  started_.wait();
+  const Replay replay = *finding.replay;
+  finding.expects_other_model ? judge_models(finding, replay) : judge_runtimes(finding, replay);
 }
 
 }  // namespace twinrun

@@ -1,4 +1,4 @@
-// Tells which side is wrong about a culprit, by asking ONNX's reference evaluator for a third opinion.
+// Tells which side is wrong about a culprit, by running it on ONNX's reference evaluator and on other runtimes.
 #pragma once
 
 #include <future>
@@ -7,13 +7,25 @@
 
 namespace twinrun {
 
-// Runs the finding's replay on the evaluator, and records in the finding which side the result agrees with.
-void ask_third_opinion(Finding& finding, const ModelOnBackend& reference, const ModelOnBackend& evaluator);
+class ThirdOpinion {
+ public:
+  // `reference` and `test` are the back ends that disagree, which get no vote. With two models, both are the back end
+  // that ran them. The voters start in the background, since Python takes a while.
+  ThirdOpinion(const ModelOnBackend& reference, const ModelOnBackend& test, const Settings& settings);
 
-// The onnx-reference back end, with a short time limit and no model yet.
-ModelOnBackend evaluator_side(const Settings& settings);
-// Starts the evaluator's worker in the background, since Python takes a while to start. The worker then waits idle for
-// ask_third_opinion. A failure to start can be ignored, because that function meets it again and reports it.
-std::future<void> start_evaluator(const ModelOnBackend& evaluator, const graph::Model& model);
+  // Runs the finding's replay on every voter that is installed, and records in the finding what they say.
+  void ask(Finding& finding);
+
+ private:
+  struct Votes;
+  Votes vote(const Cut& cut, const Replay& replay) const;
+  void judge_runtimes(Finding& finding, const Replay& replay) const;
+  void judge_models(Finding& finding, const Replay& replay) const;
+
+  std::string reference_label_;
+  std::vector<ModelOnBackend> voters_;
+  std::future<void> started_;
+  size_t asked_ = 0;
+};
 
 }  // namespace twinrun

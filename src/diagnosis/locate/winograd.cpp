@@ -55,7 +55,7 @@ void describe_as_winograd(Finding& finding) {
       "direct convolution. Turn that algorithm off, or allow its error with --atol.",
       finding.side.label, ratio_text(finding.culprit.noise_ratio));
   if (finding.right_side == RightSide::reference)
-    finding.culprit.third_opinion = "onnx-reference agrees with the reference, which is the more exact.";
+    finding.culprit.third_opinion = "Other runtimes agree with the reference, which is the more exact.";
 }
 
 }  // namespace twinrun

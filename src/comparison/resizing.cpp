@@ -1,0 +1,78 @@
+#include "comparison/resizing.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/arrays.h"
+
+namespace twinrun {
+namespace {
+
+// The added part mirrors the old one, and is shifted by one element. If it only repeated the old one, rows that are
+// mixed up would still look right.
+Tensor resized_along(const Tensor& tensor, size_t axis, int64_t size, int64_t first) {
+  const int64_t length = tensor.shape()[axis];
+  if (length == 0) return tensor;
+  std::vector<int64_t> indices;
+  for (int64_t i = first; i < first + size; ++i)
+    indices.push_back(i / length % 2 == 0 ? i % length : length - 1 - i % length);
+  Tensor result = take(tensor, axis, indices);
+  const AxisView view = axis_view(result.shape(), axis);
+  const size_t bytes = item_size(tensor.dtype());
+  const size_t kept = static_cast<size_t>(std::min(length - first, size)) * view.inner * bytes;
+  const size_t whole = view.length * view.inner * bytes;
+  for (size_t outer = 0; outer < view.outer && view.inner > 1 && kept < whole; ++outer) {
+    std::byte* start = result.mutable_data() + outer * whole;
+    std::rotate(start + kept, start + kept + bytes, start + whole);
+  }
+  return result;
+}
+
+}  // namespace
+
+int64_t DynamicAxis::size_in(const Tensors& sample) const {
+  return sample.at(places.front().first).tensor.shape().at(places.front().second);
+}
+
+bool DynamicAxis::is_batch() const {
+  return std::ranges::any_of(places, [](const auto& place) { return place.second == 0; });
+}
+
+std::vector<DynamicAxis> dynamic_axes(const CheckRun& check_run, const Tensors& sample) {
+  const auto signature = check_run.test->signature() ? check_run.test->signature() : check_run.reference->signature();
+  if (!signature) return {};
+  const std::vector<Port>& ports = signature->ports;
+  // The inputs that the sample does not name go by position.
+  std::vector<size_t> spare;
+  for (size_t i = 0; i < sample.size(); ++i) {
+    if (std::ranges::count(ports, sample[i].name, &Port::name) == 0) spare.push_back(i);
+  }
+  std::map<std::string, DynamicAxis> groups;
+  for (size_t used = 0; const Port& port : ports) {
+    const auto named = std::ranges::find(sample, port.name, &NamedTensor::name);
+    const size_t input = named != sample.end() ? static_cast<size_t>(named - sample.begin()) : spare.at(used++);
+    const std::vector<Axis> axes = port.axes.value_or(std::vector<Axis>{});
+    for (size_t axis = 0; axis < std::min(axes.size(), sample[input].tensor.shape().size()); ++axis) {
+      if (axes[axis].size >= 0) continue;
+      const std::string label = axes[axis].name.empty() ? fmt::format("axis {}", axis) : "'" + axes[axis].name + "'";
+      groups.try_emplace(label, label).first->second.places.emplace_back(input, axis);
+    }
+  }
+  std::vector<DynamicAxis> found;
+  for (const auto& [label, axis] : groups) found.push_back(axis);
+  return found;
+}
+
+Tensors resized(Tensors sample, const DynamicAxis& axis, int64_t size, int64_t first) {
+  // Unnamed axes at one position, and a height and a width that change together, may differ in length.
+  const int64_t usual = axis.size_in(sample);
+  for (const auto& [input, position] : axis.places) {
+    Tensor& tensor = sample.at(input).tensor;
+    const int64_t length = tensor.shape().at(position);
+    tensor = resized_along(tensor, position, size == 2 * usual ? 2 * length : size, std::min(first, length));
+  }
+  return sample;
+}
+
+}  // namespace twinrun

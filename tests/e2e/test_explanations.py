@@ -1,0 +1,387 @@
+"""What locate says of two ONNX models: the thing that is wrong, once, and whether a kernel or the file has it."""
+
+import copy
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+
+import faults
+import nets
+from harness import fake, script, twinrun
+from nets import Net
+
+
+def locate_pair(build, *flags, **inputs):
+    """`build(net, wrong)` gives the outputs of the reference, and then of the test model."""
+    for path, wrong in (("a.onnx", False), ("b.onnx", True)):
+        net = Net()
+        net.ending(build(net, wrong)).save(path)
+    if inputs:
+        np.savez("x.npz", **inputs)
+    return twinrun("locate", "a.onnx", "b.onnx", *(["--inputs", "x.npz"] if inputs else []), *flags, expect="mismatch")
+
+
+def only_culprit(result):
+    [culprit] = result.comparison["culprits"]
+    return culprit
+
+
+def folded_layer(kind, fault):
+    """A layer and its batch norm, against the two folded with that fault."""
+    random = np.random.default_rng(1)
+    weight = random.standard_normal((6, 4, 3, 3) if kind == "Conv" else (4, 6), np.float32)
+    bias, shift, mean = random.standard_normal((3, 6), np.float32)
+    gain, variance = random.uniform(0.5, 1.5, (2, 6)).astype(np.float32)
+    beta = 0.5 if kind == "Gemm" else 1
+    factor = gain / np.sqrt(variance + (0.1 if fault == "epsilon" else 1e-5))
+    right_bias = (beta * bias - mean) * gain / np.sqrt(variance + 1e-5) + shift
+    new_bias = (bias - mean) * factor + shift if fault == "bias" else right_bias / beta
+    if fault == "bias" and kind != "Gemm":
+        new_bias = right_bias - shift
+
+    def build(net, wrong):
+        x = net.input("x", [2, 4, 6, 6] if kind == "Conv" else [8, 4])
+        w, b = (weight * (factor[:, None, None, None] if kind == "Conv" else factor), new_bias) if wrong else (weight, bias)
+        if kind == "MatMul":
+            y = net.Gemm(x, w, b, name="layer") if wrong else net.Add(net.MatMul(x, w), b)
+        else:
+            y = getattr(net, kind)(x, w, b, name="layer", **({"beta": beta} if kind == "Gemm" else {}))
+        return net.Tanh(y if wrong else net.BatchNormalization(y, gain, shift, mean, variance))
+
+    return build, np.abs(beta * new_bias - right_bias).max()
+
+
+@pytest.mark.parametrize("kind", ["Gemm", "Conv", "MatMul"])
+def test_a_wrong_bias_is_told_from_a_wrong_weight(kind):
+    build, error = folded_layer(kind, "bias")
+    culprit = only_culprit(locate_pair(build))
+    assert (culprit["nodes"], culprit["right_side"]) == (["layer"], "reference")
+    assert f"its bias is off by up to {error:.3g}" in culprit["detail"]
+    assert "its weight is right" in culprit["detail"]
+    detail = only_culprit(locate_pair(folded_layer(kind, "epsilon")[0]))["detail"]
+    assert ("is scaled by 0.9" in detail, "its bias is right" in detail) == (True, True)
+
+
+def test_a_constant_that_two_nodes_now_share():
+    def build(net, wrong):
+        first, second = net.weight(1, 8), net.weight(1, 8)
+        x = net.Tanh(net.Mul(net.input("x", [4, 8]), first, name="first"))
+        return net.Sin(net.Mul(x, "weight0" if wrong else second, name="second"))
+
+    culprit = only_culprit(locate_pair(build))
+    assert (culprit["nodes"], "it shares 'weight0' with 'first'" in culprit["detail"]) == (["second"], True)
+
+
+@pytest.mark.parametrize(("order", "words"), [((0, 0), "reads 'half_0' twice"), ((1, 0), "reads 'half_1', 'half_0', where")])
+def test_wiring_is_compared_by_value(order, words):
+    def build(net, wrong):
+        halves = net.Split(net.Tanh(net.input("x", [4, 8])), axis=1, outputs=2, name="other" if wrong else "half")
+        return net.Sin(net.Concat(*(halves[i] for i in (order if wrong else (0, 1))), axis=1, name="join"))
+
+    culprit = only_culprit(locate_pair(build))
+    assert (culprit["nodes"], words in culprit["detail"]) == (["join"], True)
+
+
+def attention(net, x, kept):
+    scores = net.MatMul(net.MatMul(x, net.weight(8, 8)), net.Transpose(x, perm=[0, 2, 1]))
+    return net.Add(x, net.MatMul(net.Softmax(net.Where(kept, scores, -1e4)), x))
+
+
+TOKENS = {
+    "x": np.random.default_rng(0).standard_normal((2, 6, 8), np.float32),
+    "segments": np.int64([[0, 1, 1, 2, 2, 2], [1, 1, 0, 0, 2, 2]]),
+}
+
+
+@pytest.mark.parametrize("wrong_op", ["GreaterOrEqual", "LessOrEqual", "Equal"])
+def test_a_changed_comparison_on_a_mask_is_blamed_and_not_its_readers(wrong_op):
+    def build(net, wrong):
+        x, segments = net.input("x", [2, 6, 8]), net.input("segments", [2, 6], np.int64)
+        # Each wrong mask is also what this one is, so its values alone do not give it away.
+        decoy = net.Unsqueeze(getattr(net, wrong_op)(segments, np.int64(1)), np.int64([2]))
+        compared = getattr(net, wrong_op if wrong else "Greater")(segments, np.int64(1), name=f"compare_{wrong}")
+        kept = net.Unsqueeze(compared, np.int64([1]))
+        return net.Where(decoy, attention(net, attention(net, x, kept), kept), x)
+
+    assert locate_pair(build, **TOKENS).culprits == [["compare_True"]]
+
+
+def test_one_fault_in_every_layer_is_one_culprit():
+    def build(net, wrong):
+        x = net.input("x", [4, 8])
+        for layer in range(5):
+            x = net.LeakyRelu(net.MatMul(x, net.weight(8, 8)), alpha=0.2 if wrong else 0.1, name=f"act{layer}")
+        return x
+
+    culprit = only_culprit(locate_pair(build))
+    assert (sorted(culprit["nodes"]), "in 5 places" in culprit["detail"]) == ([f"act{i}" for i in range(5)], True)
+
+
+def test_tokens_have_no_border_cells():
+    def build(net, wrong):
+        scores = net.MatMul(net.input("x", [2, 4, 16, 16]), net.weight(16, 16))
+        return net.Add(scores, np.float32([wrong] + [0] * 15))
+
+    result = locate_pair(build)
+    assert "border" not in str(result.comparison["patterns"]) + only_culprit(result)["detail"]
+
+
+@pytest.mark.parametrize("wrong_side", ["test", "reference"])
+def test_a_fault_of_the_runtime_is_not_laid_on_either_file(net, wrong_side):
+    """The runtime gets the node named 'tanh' wrong, and the other model is the same but for that name."""
+    model = onnx.load("net.onnx")
+    faults.find_node(model, "Tanh").name = "other"
+    onnx.save(model, "other.onnx")
+    runtime = fake(nodes={"tanh": "lookalike"})
+    models = ["other.onnx", "net.onnx"] if wrong_side == "test" else ["net.onnx", "other.onnx"]
+    culprit = only_culprit(twinrun("locate", *models, *net[1:], "--ref", runtime, "--test", runtime, expect="mismatch"))
+    assert (culprit["kind"], "a kernel of" in culprit["detail"]) == ("node", True)
+    assert culprit["right_side"] == ("reference" if wrong_side == "test" else "test")
+
+
+def test_other_runtimes_vote_where_the_evaluator_is_a_side(net):
+    test = fake(nodes={"tanh": "lookalike"})
+    culprit = only_culprit(twinrun("locate", *net, "--ref", "onnx-reference", "--test", test, expect="mismatch"))
+    assert (culprit["right_side"], "onnxruntime and openvino" in culprit["third_opinion"]) == ("reference", True)
+
+
+@pytest.mark.parametrize(
+    ("opset", "layer"),
+    [
+        (11, lambda net, x: net.Softmax(x)),
+        (11, lambda net, x: net.LogSoftmax(x, axis=2)),
+        (12, lambda net, x: net.Mul(x, net.Hardmax(x, axis=-3))),
+        (11, lambda net, x: net.norm(x, 5)),
+        (17, lambda net, x: net.LRN(x, size=3, alpha=0.5)),
+        (17, lambda net, x: net.LpNormalization(x, p=1, axis=1)),
+    ],
+)
+def test_the_evaluator_is_mended_where_it_is_wrong(opset, layer):
+    net = Net(opset=opset)
+    net.ending(layer(net, net.input("x", [2, 5, 4, 3]))).save("net.onnx")
+    twinrun("compare", "net.onnx", "--ref", "onnx-reference", expect="match")
+
+
+@pytest.mark.parametrize(("direction", "status"), [("forward", 0), ("reverse", 3)])
+def test_the_evaluator_abstains_where_it_would_ignore_an_attribute(direction, status):
+    net = Net()
+    weights = net.weight(1, 16, 3), net.weight(1, 16, 4)
+    net.ending(net.LSTM(net.input("x", [5, 2, 3]), *weights, hidden_size=4, direction=direction)).save("net.onnx")
+    result = twinrun("compare", "net.onnx", "--ref", "onnx-reference", expect=status)
+    assert status == 0 or "with that direction" in result.error["message"]
+
+
+def test_the_pass_of_the_optimiser_is_named_and_its_advice_works(net):
+    model = onnx.load("net.onnx")
+    faults.add_padded_pool(model, faults.find_node(model, "Conv", "outer"))
+    onnx.save(model, "net.onnx")
+    [cause] = twinrun("compare", *net, expect="mismatch").comparison["causes"]
+    assert "The pass Pad_Fusion" in cause["evidence"]
+    twinrun("compare", *net, "--test", cause["advice"].split()[-1].rstrip("."), expect="match")
+
+
+def test_a_program_that_fails_gets_no_advice_on_inputs(net):
+    message = twinrun("compare", net[0], "--test", script("raise SystemExit(4)"), expect=3).error["message"]
+    assert "Seeded" not in message
+
+
+def test_a_program_with_a_model_of_its_own_checks_the_export_too(net):
+    own = script("save(logits=np.sin(x['image'].reshape(2, -1)[:, :10]))")
+    result = twinrun("locate", *net, "--ref", own, "--test", "onnxruntime", expect="mismatch")
+    assert result.comparison["scope"] == "export_and_runtime"
+    assert "lies in the reference" in result.comparison["location"]["reason"]
+
+
+def body(nodes, inputs, outputs, weights=()):
+    ports = [[helper.make_tensor_value_info(*port) for port in each] for each in (inputs, outputs)]
+    return helper.make_graph(nodes, "body", *ports, weights)
+
+
+def nested(net, alpha=0.1, turns=3):
+    """A Loop inside an If, with weights of its own and a stacked output."""
+    node = helper.make_node
+    x = net.Tanh(net.input("x", [4, 8]))
+    steps = [
+        node("Identity", ["go"], ["again"]),
+        node("MatMul", ["state", "inner_weight"], ["product"], "product"),
+        node("LeakyRelu", ["product"], ["leaky"], "leaky", alpha=alpha),
+        node("Add", ["leaky", x], ["next"], "add"),
+        node("Sin", ["next"], ["each"], "sin"),
+    ]
+    loop = body(
+        steps,
+        [("i", 7, []), ("go", 9, []), ("state", 1, None)],
+        [("again", 9, []), ("next", 1, None), ("each", 1, None)],
+        [numpy_helper.from_array(net.weight(8, 8), "inner_weight")],
+    )
+    then = [
+        node("Loop", ["turns", "", x], ["last", "all"], "loop", body=loop),
+        node("ReduceMean", ["all"], ["mean"], "mean", axes=[0], keepdims=0),
+        node("Mul", ["last", "mean"], ["result"], "mul"),
+    ]
+    branches = {
+        "then_branch": body(then, [], [("result", 1, None)], [numpy_helper.from_array(np.int64(turns), "turns")]),
+        "else_branch": body([node("Neg", [x], ["result"], "neg")], [], [("result", 1, None)]),
+    }
+    return net.If(net.Greater(net.ReduceMax(x, keepdims=0), 0.0), name="choice", **branches)
+
+
+def test_two_models_are_aligned_inside_if_and_loop():
+    result = locate_pair(lambda net, wrong: nested(net, 0.15 if wrong else 0.1), "--repro", "repro")
+    culprit = only_culprit(result)
+    assert (culprit["nodes"], "alpha is 0.15" in culprit["detail"]) == (["leaky"], True)
+    assert "of 'loop', in the then branch of 'choice'" in culprit["descriptions"][0]
+    assert [node.op_type for node in onnx.load("repro/model.onnx").graph.node] == ["LeakyRelu"]
+
+
+def test_another_number_of_turns_is_not_laid_on_the_body():
+    result = locate_pair(lambda net, wrong: nested(net, turns=3 + wrong))
+    assert (result.culprits, "number of turns" in result.comparison["location"]["reason"]) == ([["choice"]], True)
+
+
+@pytest.mark.slow
+def test_a_runtime_is_searched_inside_if_and_loop():
+    net = Net()
+    net.ending(nested(net)).save("net.onnx")
+    result = twinrun("locate", "net.onnx", "--samples", 1, "--test", fake(nodes={"leaky": "attribute"}), expect="mismatch")
+    assert result.culprits == [["leaky"]]
+
+
+def pooled_tokens(net, pool):
+    x = net.Gather(net.weight(20, 8), net.input("input_ids", ["batch", "length"], np.int64))
+    mask = net.Cast(net.input("attention_mask", ["batch", "length"], np.int64), to=1)
+    return net.Tanh(net.ReduceSum(net.Mul(x, net.Unsqueeze(pool(net, mask), np.int64([2]))), np.int64([1]), keepdims=0))
+
+
+def as_a_length(net, mask):
+    places = net.CumSum(net.Add(net.Mul(mask, 0.0), 1.0), np.int64(1))
+    return net.Cast(net.LessOrEqual(places, net.ReduceSum(mask, np.int64([1]))), to=1)
+
+
+@pytest.mark.parametrize(
+    ("pool", "causes", "words"),
+    [
+        (as_a_length, ["padding"], "with it on the right"),
+        (lambda net, mask: net.Add(net.Mul(mask, 0.0), 1.0), ["padding"], "on either side"),
+        (lambda net, mask: net.Mul(mask, net.CumSum(mask, np.int64(1))), [], ""),
+    ],
+)
+def test_padding_is_a_cause_only_where_its_absence_cures(pool, causes, words):
+    result = locate_pair(
+        lambda net, wrong: pooled_tokens(net, pool if wrong else lambda _, mask: mask),
+        input_ids=np.random.default_rng(0).integers(20, size=(2, 8)),
+        attention_mask=np.int64([[0] * 3 + [1] * 5, [0] + [1] * 7]),
+    )
+    assert (result.causes, words in str(result.comparison["causes"])) == (causes, True)
+
+
+def by_length(net, x):
+    return net.Cast(net.Gather(net.Shape(x), np.int64(1)), to=1)
+
+
+SIZE_FAULTS = {
+    "a length that is a constant": (lambda net, x: net.Div(x, 14.0), ["frozen_shape"], "'length' = 14"),
+    "a fault from some length on": (lambda net, x: net.Div(x, net.Min(by_length(net, x), 14.0)), [], "on the size"),
+    "one rare value": (lambda net, x: net.Div(net.Min(x, 5.0), by_length(net, x)), [], ""),
+    "a sum over the batch": (
+        lambda net, x: net.Div(net.Expand(net.ReduceSum(x, np.int64([0])), net.Shape(x)), by_length(net, x)),
+        [],
+        "'batch' = 1",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", SIZE_FAULTS)
+def test_frozen_shape_is_named_only_where_a_size_is_frozen(fault):
+    change, causes, words = SIZE_FAULTS[fault]
+
+    def build(net, wrong):
+        x = net.input("x", ["batch", "length", 4])
+        return net.Tanh(net.Mul(change(net, x) if wrong else net.Div(x, by_length(net, x)), 2.0))
+
+    x = np.random.default_rng(0).standard_normal((2, 30, 4), np.float32)
+    x[1, 2, 0] = 9
+    result = locate_pair(build, x=x)
+    assert (result.causes, words in str(result.comparison["causes"]) + result.notes) == (causes, True)
+    assert words or "on the size" not in result.notes
+
+
+def test_nothing_is_frozen_in_a_model_that_both_sides_run(net):
+    later_rows = fake(after="y['logits'][2:] **= 2")
+    result = twinrun("compare", *net, "--test", later_rows, "--vary-shapes", expect="mismatch")
+    assert (result.causes, "'batch' doubled" in result.comparison["checks"][-1]["reason"]) == ([], True)
+
+
+def stump(labels, threshold=0.5, zipped=None, mode="BRANCH_LEQ"):
+    """A classifier as the converters write it. It gives its first label up to the threshold."""
+    net = Net()
+    kind = "classlabels_strings" if isinstance(labels[0], str) else "classlabels_int64s"
+    trees = {
+        **dict.fromkeys(["nodes_treeids", "nodes_featureids"], [0, 0, 0]),
+        "nodes_nodeids": [0, 1, 2],
+        "nodes_modes": [mode, "LEAF", "LEAF"],
+        "nodes_values": [threshold, 0.0, 0.0],
+        "nodes_truenodeids": [1, 0, 0],
+        "nodes_falsenodeids": [2, 0, 0],
+        "class_treeids": [0] * 6,
+        "class_nodeids": [1, 1, 1, 2, 2, 2],
+        "class_ids": [0, 1, 2] * 2,
+        "class_weights": [0.7, 0.2, 0.1, 0.1, 0.6, 0.3],
+        kind: labels,
+    }
+    label, scores = net.TreeEnsembleClassifier(net.input("x", ["n", 2]), outputs=2, name="trees", domain="ai.onnx.ml", **trees)
+    maps = net.ZipMap(scores, domain="ai.onnx.ml", name="probabilities", **{kind: zipped or labels})
+    return net.ending(label, maps).model()
+
+
+FEATURES = np.random.default_rng(0).random((40, 2), np.float32)
+
+
+def compare_stumps(first, second, expect, x=FEATURES):
+    onnx.save(first, "a.onnx")
+    onnx.save(second, "b.onnx")
+    np.save("x.npy", x)
+    return twinrun("locate", "a.onnx", "b.onnx", "--inputs", "x.npy", expect=expect)
+
+
+@pytest.mark.parametrize("labels", [[7, 3, 5], ["dog", "cat", "émeu"]])
+def test_maps_are_matrices_in_the_order_of_their_labels(labels):
+    model = stump(labels)
+    compare_stumps(model, copy.deepcopy(model), "match")
+    twinrun("compare", "a.onnx", "--inputs", "x.npy", "--ref", "onnx-reference", expect="match")
+    twinrun("run", "a.onnx", "--inputs", "x.npy", "--save", "saved", expect=0)
+    maps = onnxruntime.InferenceSession("a.onnx").run(None, {"x": FEATURES})[1]
+    saved = pytest.importorskip("safetensors.numpy").load_file("saved/000000/outputs.safetensors")
+    np.testing.assert_equal(saved["probabilities"], np.float32([[row[key] for key in sorted(row)] for row in maps]))
+    assert compare_stumps(model, stump(labels, zipped=labels[::-1]), "mismatch").culprits == [["probabilities"]]
+
+
+def test_string_labels_are_compared_exactly():
+    result = compare_stumps(stump(["a", "cat", "z"]), stump(["a", "cat ", "z"]), "mismatch")
+    assert "is 'cat ' where the reference has 'cat'" in result.notes
+
+
+def test_string_labels_of_a_callable():
+    import twinrun as api
+
+    onnx.save(stump(["dog", "cat", "emu"]), "a.onnx")
+    for second, verdict in (("cat", "match"), ("Cat", "mismatch")):
+
+        def original(x, second=second):
+            low = x[:, :1] <= 0.5
+            return np.where(low[:, 0], "dog", second), np.where(low, np.float32([0.2, 0.7, 0.1]), np.float32([0.6, 0.1, 0.3]))
+
+        assert api.compare(original, "a.onnx", inputs=(FEATURES,)).verdict == verdict
+
+
+def test_rounding_at_a_threshold_is_told_from_another_threshold():
+    x = FEATURES.copy()
+    x[3, 0] = 0.3
+    just_below = float(np.nextafter(np.float32(0.3), np.float32(0)))
+    result = compare_stumps(stump([0, 1, 2], 0.3), stump([0, 1, 2], just_below), "mismatch", x)
+    assert (result.causes, "In row 3, feature 0" in result.comparison["causes"][0]["evidence"]) == (["tree_threshold"], True)
+    result = compare_stumps(stump([0, 1, 2], 0.3), stump([0, 1, 2], 0.2), "mismatch", x)
+    assert (result.causes, "nodes_values is [0.2," in only_culprit(result)["detail"]) == ([], True)
