@@ -14,7 +14,8 @@ struct BoxesOptions {
   std::filesystem::path points;           // A folder with each frame's cloud, or the one frame's cloud.
   PillarGrid pillars;
   Settings settings;
-  std::filesystem::path images;  // A folder with each frame's picture, or the one frame's, to draw the boxes on.
+  std::filesystem::path images;     // A folder with each frame's picture, or the one frame's, to draw the boxes on.
+  std::optional<double> min_score;  // Boxes that score less are left out on both sides.
 };
 
 BoxesResult boxes(const BoxesOptions& options);

@@ -62,7 +62,8 @@ struct HeatMap {
 struct Outline {
   size_t kind = 0;              // An index into the legend. The first two kinds are drawn thin, and the rest bold.
   std::vector<double> corners;  // x, y, x, y, ...
-  std::string label;
+  std::string label;            // Shown when the pointer rests on it.
+  std::string tag;              // Written beside it, as in "dog 0.91".
 };
 
 struct Scene {

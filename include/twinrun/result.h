@@ -144,7 +144,7 @@ struct Culprit {
   std::string detail;
   double noise_ratio = 0;                    // The error as a multiple of the noise, at the culprit's own outputs.
   std::optional<double> output_noise_ratio;  // The same at the model's outputs, counting only this culprit's error.
-  std::string right_side;  // The side that onnx-reference agrees with: "reference", "test", "neither" or "unknown".
+  std::string right_side;  // The side that other runtimes agree with: "reference", "test", "neither" or "unknown".
   std::string third_opinion;
   std::string repro;
   std::optional<Source> source;

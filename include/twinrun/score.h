@@ -18,7 +18,7 @@ struct ScoreOptions {
   std::filesystem::path truth;
   std::vector<std::filesystem::path> predictions;
   std::string iou_type = "bbox";  // COCO: "bbox" or "segm".
-  std::filesystem::path split;    // KITTI: a list of the frames to score.
+  std::filesystem::path split;    // A list of the pictures or frames to score.
   bool loose = false;             // KITTI: use the lower overlap thresholds for bev and 3d.
   Contrast contrast;
   Settings settings;

@@ -40,10 +40,12 @@ class ArraySession:
         self.info: dict[str, Any] = {"settings": {}}
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
-        if self._samples is None:
-            result = self._model(*map(to_array, inputs))
-        else:
-            result = self._samples.call(self._model, self._samples.restore(inputs, None, self._contiguous))
+        # The callable may wrap a PyTorch model. Its gradients would cost time, and make .numpy() fail.
+        with sys.modules["torch"].no_grad() if "torch" in sys.modules else nullcontext():
+            if self._samples is None:
+                result = self._model(*map(to_array, inputs))
+            else:
+                result = self._samples.call(self._model, self._samples.restore(inputs, None, self._contiguous))
         return [to_wire(name, value) for name, value in flatten(result)]
 
 

@@ -102,6 +102,7 @@ class BoxesOptions(_BoxMatching, total=False):
     test_columns: str | Sequence[str]
     degrees: str
     images: PathLike
+    min_score: float
     points: PathLike
     pillar_size: float | Sequence[float]
     point_range: Sequence[float]

@@ -58,6 +58,8 @@ Command boxes_command() {
        [&](const auto& text) { test.columns = columns_from(text); }},
       {"--images", "FOLDER", "The frames' pictures, for --html to draw the boxes on",
        [options](const auto& text) { options->images = text; }},
+      {"--min-score", "X", "Leave out the boxes that score less, on both sides",
+       [options](const auto& text) { options->min_score = number_from(text, "--min-score"); }},
       {"--degrees", "SIDE", "Angles are in degrees on: ref, test or both", take_degrees},
       {"--precision", "P", "What the test side is allowed: fp32, tf32, fp16, bf16, int8 or int4",
        [options](const auto& text) { options->precision = precision_from(text, "--precision"); }},

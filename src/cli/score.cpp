@@ -34,7 +34,7 @@ Command score_command() {
        [options](const auto& text) { options->predictions.emplace_back(text); }, Count::repeated},
       {"--iou-type", "TYPE", "COCO: bbox (default) or segm",
        [options](const auto& text) { options->iou_type = lowercase(text); }},
-      {"--split", "FILE", "KITTI: the frames to score, one on each line",
+      {"--split", "FILE", "The pictures or frames to score, one on each line",
        [options](const auto& text) { options->split = text; }},
       {"--loose", "", "KITTI: overlaps of 0.5 and 0.25 for bev and 3d",
        [options](const auto&) { options->loose = true; }, Count::flag},

@@ -7,7 +7,7 @@ namespace twinrun {
 
 // Axes that must change together: those of one name, or the unnamed ones at one position.
 struct DynamicAxis {
-  std::string label;                             // As in "'batch'" or "axis 0".
+  std::string label;                              // As in "'batch'" or "axis 0".
   std::vector<std::pair<size_t, size_t>> places;  // An index into the sample's tensors, and an axis of that tensor.
 
   int64_t size_in(const Tensors& sample) const;

@@ -4,7 +4,10 @@
 #include <cmath>
 #include <map>
 
+#include <nlohmann/json.hpp>
+
 #include "core/fail.h"
+#include "core/json.h"
 #include "core/text.h"
 #include "core/text_file.h"
 #include "formats/box_rows.h"
@@ -59,12 +62,22 @@ std::vector<fs::path> box_files(const BoxSource& source) {
   return files;
 }
 
+// The folders of eval --out have a manifest beside them that names the task.
+std::string format_of_predictions(const fs::path& folder) {
+  const fs::path manifest = folder / "../predictions.json";
+  if (!fs::is_directory(folder) || !fs::exists(manifest)) return "";
+  const Json json = parse_json(read_text(manifest), manifest.string());
+  const Json task = json.is_object() ? json.value("task", Json()) : Json();
+  return task == "detection" ? "xyxy" : task == "lidar" ? "lidar" : "";
+}
+
 }  // namespace
 
 BoxSet read_boxes(const BoxSource& source) {
   BoxSet set;
   const auto layout = [&] {
-    BoxLayout chosen = box_layout(source.format, source.columns);
+    const bool is_stated = !source.format.empty() || !source.columns.empty();
+    BoxLayout chosen = box_layout(is_stated ? source.format : format_of_predictions(source.path), source.columns);
     chosen.degrees = source.degrees;
     return chosen;
   };

@@ -58,6 +58,12 @@ Json result_json(const QuantizeResult& result) {
           {"notes", result.notes}};
 }
 
+std::string speed_clause(const std::optional<Estimate>& speed) {
+  if (!speed) return "";
+  if (speed->low > 1 || speed->high < 1) return fmt::format(", at {:.2f} times the speed", speed->value);
+  return ", at a speed that could not be told from the original's";
+}
+
 Table step_table(const QuantizeResult& result) {
   const size_t samples = result.all.samples - (result.held_out ? result.held_out->samples : 0);
   Table table{.title = "Steps, on " + counted(samples, "sample"),
@@ -137,8 +143,7 @@ Document describe(const QuantizeResult& result) {
       .provenance = result.provenance,
       .fields = dump_json(result_json(result)),
       .summary = fmt::format("In {}, {} goes from {:.4f} to {:.4f}{}.", to_string(result.precision), result.metric,
-                             result.all.before, result.all.after,
-                             result.speed ? fmt::format(", at {:.2f} times the speed", result.speed->value) : "")};
+                             result.all.before, result.all.after, speed_clause(result.speed))};
   if (result.gates.empty())
     document.cases.push_back(
         {"quantize", result.metric, result.verdict.value_or(Verdict::match), accuracy_text(result.metric, result.all)});

@@ -87,6 +87,8 @@ void add_flips(std::vector<Figure>& figures, const EvalResult& result, size_t in
   for (const Flip& flip : flips) {
     if (!flip.thumbnail.picture.empty())
       gallery.scenes.emplace_back(flip.thumbnail).caption = flip_text(result.results[index], flip);
+    if (!flip.thumbnail.outlines.empty())
+      gallery.legend = {result.results.front().name, result.results[index].name, "missing", "extra"};
   }
   if (!gallery.scenes.empty())
     figures.push_back(

@@ -20,7 +20,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Chart, x_label, y_label, log_x, log_y, from_z
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bar, label, value, text, stands_out, interval)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bars, unit, log, zones, bars)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeatMap, x_label, y_label, unit, rows, columns, cells)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outline, kind, corners, label)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Outline, kind, corners, label, tag)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Scene, caption, picture, size, outlines)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gallery, legend, scenes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DiagramNode, label, stands_out, inputs)

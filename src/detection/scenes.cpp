@@ -25,29 +25,6 @@ constexpr uint8_t point_grey = 170;
 // If all coordinates are below this, they are shares of the picture's size and not pixels.
 constexpr double largest_normalized_coordinate = 2;
 
-// Unmatched boxes come last, so that they are drawn on top and are kept when there are too many.
-std::vector<Outline> outlines_of(const MatchedFrame& frame, View view, bool camera_axes) {
-  std::vector<Outline> outlines;
-  for (size_t side = 0; side < 2; ++side) {
-    for (size_t i = 0; i < frame.boxes[side].size(); ++i) {
-      const Box& box = frame.boxes[side][i];
-      const Solid solid = solid_of(box, view, camera_axes);
-      if (!std::isfinite(solid.x + solid.y + solid.dx + solid.dy + solid.yaw)) continue;
-      Outline& outline = outlines.emplace_back(side + (std::ranges::count(frame.unmatched[side], i) > 0 ? 2 : 0));
-      outline.label = fmt::format("line {}{}{}", box.line, box.label.empty() ? "" : ", class " + box.label,
-                                  box.has(Field::score) ? fmt::format(", score {:.3g}", box[Field::score]) : "");
-      for (const auto& [along, across] : {std::pair{0.5, 0.5}, {0.5, -0.5}, {-0.5, -0.5}, {-0.5, 0.5}}) {
-        const double x = solid.x + along * solid.dx * std::cos(solid.yaw) - across * solid.dy * std::sin(solid.yaw);
-        const double y = solid.y + along * solid.dx * std::sin(solid.yaw) + across * solid.dy * std::cos(solid.yaw);
-        outline.corners.insert(outline.corners.end(), {x, y});
-      }
-    }
-  }
-  std::ranges::stable_sort(outlines, {}, &Outline::kind);
-  if (outlines.size() > most_outlines) outlines.erase(outlines.begin(), outlines.end() - most_outlines);
-  return outlines;
-}
-
 // A window around all outlines, with a margin. It is widened if it would be a thin strip.
 Footprint bounds_of(const std::vector<Outline>& outlines) {
   Footprint all{INFINITY, INFINITY, -INFINITY, -INFINITY};
@@ -92,29 +69,19 @@ std::string cloud_from_above(const Tensor& cloud, const Footprint& window, const
   return scene_of(pixels, longest_side).picture;
 }
 
-// COCO names a picture by its id, with zeros in front.
+// COCO names a picture by its id, with zeros in front. eval --out puts the sample's number before its name.
 fs::path picture_of(const fs::path& pictures, const std::vector<fs::path>& files, const std::string& frame) {
   if (!fs::is_directory(pictures)) return pictures;
-  const auto found = std::ranges::find_if(files, [&](const fs::path& file) {
+  auto found = std::ranges::find_if(files, [&](const fs::path& file) {
     return file.stem() == frame || file.filename() == frame ||
            (parse_integer(frame) && parse_integer(file.stem().native()) == parse_integer(frame));
   });
+  if (const size_t end = frame.find('_');
+      found == files.end() && end != frame.npos && parse_integer(frame.substr(0, end)))
+    found = std::ranges::find(files, frame.substr(end + 1), [](const fs::path& file) { return file.stem().string(); });
   if (found == files.end())
     fail_input("--images {} has no picture of the frame '{}'. Name each after its frame", pictures.string(), frame);
   return *found;
-}
-
-Scene on_picture(std::vector<Outline> outlines, const fs::path& path) {
-  const Tensor pixels = decode_picture(path, Colors::bgr);
-  Scene scene = scene_of(pixels, longest_side);
-  scene.outlines = std::move(outlines);
-  const bool in_shares = std::ranges::all_of(scene.outlines, [](const Outline& each) {
-    return std::ranges::max(each.corners) < largest_normalized_coordinate;
-  });
-  place(scene, in_shares
-                   ? Footprint{0, 0, 1, 1}
-                   : Footprint{0, 0, static_cast<double>(pixels.shape()[1]), static_cast<double>(pixels.shape()[0])});
-  return scene;
 }
 
 Scene draw(const Matching& matching, const MatchedFrame& frame, const BoxesOptions& options,
@@ -124,7 +91,7 @@ Scene draw(const Matching& matching, const MatchedFrame& frame, const BoxesOptio
   // Rotated boxes that have no z coordinate can be drawn on a picture too.
   if (!options.images.empty() && (has_corners || !some.front().has(Field::z)))
     return on_picture(outlines_of(frame, has_corners ? View::picture : View::bev, false),
-                      picture_of(options.images, pictures, frame.name));
+                      decode_picture(picture_of(options.images, pictures, frame.name), Colors::bgr), longest_side);
   const View view = std::min(matching.view, View::bev);
   Scene scene{.outlines = outlines_of(frame, view, matching.camera_axes)};
   Footprint window = bounds_of(scene.outlines);
@@ -144,6 +111,43 @@ Scene draw(const Matching& matching, const MatchedFrame& frame, const BoxesOptio
 }
 
 }  // namespace
+
+std::vector<Outline> outlines_of(const MatchedFrame& frame, View view, bool camera_axes, double least_score) {
+  std::vector<Outline> outlines;
+  for (size_t side = 0; side < 2; ++side) {
+    for (size_t i = 0; i < frame.boxes[side].size(); ++i) {
+      const Box& box = frame.boxes[side][i];
+      const Solid solid = solid_of(box, view, camera_axes);
+      if (!std::isfinite(solid.x + solid.y + solid.dx + solid.dy + solid.yaw) ||
+          (box.has(Field::score) && box[Field::score] < least_score))
+        continue;
+      Outline& outline = outlines.emplace_back(side + (std::ranges::count(frame.unmatched[side], i) > 0 ? 2 : 0));
+      outline.label = fmt::format("line {}{}{}", box.line, box.label.empty() ? "" : ", class " + box.label,
+                                  box.has(Field::score) ? fmt::format(", score {:.3g}", box[Field::score]) : "");
+      outline.tag = trimmed(box.label + (box.has(Field::score) ? fmt::format(" {:.2f}", box[Field::score]) : ""));
+      for (const auto& [along, across] : {std::pair{0.5, 0.5}, {0.5, -0.5}, {-0.5, -0.5}, {-0.5, 0.5}}) {
+        const double x = solid.x + along * solid.dx * std::cos(solid.yaw) - across * solid.dy * std::sin(solid.yaw);
+        const double y = solid.y + along * solid.dx * std::sin(solid.yaw) + across * solid.dy * std::cos(solid.yaw);
+        outline.corners.insert(outline.corners.end(), {x, y});
+      }
+    }
+  }
+  std::ranges::stable_sort(outlines, {}, &Outline::kind);
+  if (outlines.size() > most_outlines) outlines.erase(outlines.begin(), outlines.end() - most_outlines);
+  return outlines;
+}
+
+Scene on_picture(std::vector<Outline> outlines, const Tensor& pixels, int64_t longest) {
+  Scene scene = scene_of(pixels, longest);
+  scene.outlines = std::move(outlines);
+  const bool in_shares = std::ranges::all_of(scene.outlines, [](const Outline& each) {
+    return std::ranges::max(each.corners) < largest_normalized_coordinate;
+  });
+  place(scene, in_shares
+                   ? Footprint{0, 0, 1, 1}
+                   : Footprint{0, 0, static_cast<double>(pixels.shape()[1]), static_cast<double>(pixels.shape()[0])});
+  return scene;
+}
 
 Gallery draw_worst_frames(const Matching& matching, const BoxComparison& result, const BoxesOptions& options) {
   std::vector<size_t> order(result.frames.size());

@@ -21,9 +21,11 @@ struct Problem : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-uint32_t side_from(json::value value) {
+uint32_t side_from(json::value value, bool is_needed = true) {
   const double side = value.get_double();
-  if (side < 0 || side > largest_side || side != std::floor(side))
+  const bool is_valid = side >= 0 && side <= largest_side && side == std::floor(side);
+  if (!is_valid && !is_needed) return 0;
+  if (!is_valid)
     throw Problem(fmt::format("a picture's side is {}; a whole number up to {} was expected", side, largest_side));
   return static_cast<uint32_t>(side);
 }
@@ -143,8 +145,10 @@ class Reader {
     for_each_field(object, [&](json::raw_json_string key, json::value& value) {
       if (key == "id") id = id_from(value);
       if (key == "file_name" && !value.is_null()) image.file_name = value.get_string().value();
-      if (masks_ && key == "height") image.height = side_from(value);
-      if (masks_ && key == "width") image.width = side_from(value);
+      // Boxes can be scored without a size, so only masks need it to be a number.
+      if (!masks_ && value.type() != json::json_type::number) return;
+      if (key == "height") image.height = side_from(value, masks_);
+      if (key == "width") image.width = side_from(value, masks_);
     });
     image.id = required(id, "id");
   }
@@ -155,6 +159,8 @@ class Reader {
     for_each_field(object, [&](json::raw_json_string key, json::value& value) {
       if (key == "id") id = id_from(value);
       if (key == "name" && value.type() == json::json_type::string) category.name = value.get_string().value();
+      if (key == "supercategory" && value.type() == json::json_type::string)
+        category.parent = value.get_string().value();
     });
     category.id = required(id, "id");
   }
@@ -205,6 +211,7 @@ class Reader {
     if (std::isnan(instance.area) && instance.mask) instance.area = static_cast<double>(area(*instance.mask));
     if (!masks_) instance.mask.reset();
     if (!masks_ || instance.mask) return;
+    file_.without_mask += !outline || outline->empty() ? 1 : 0;
     if (!outline) outline = Polygons{{x, y, x, y + height, x + width, y + height, x + width, y}};
     for (const auto& polygon : *outline) {
       if (std::ranges::any_of(polygon, [](double value) { return std::abs(value) > 2 * largest_side; }))

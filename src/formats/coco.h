@@ -18,6 +18,7 @@ struct CocoImage {
 struct CocoCategory {
   int64_t id = 0;
   std::string name;
+  std::string parent;  // Its supercategory.
 };
 
 using Polygons = std::vector<std::vector<double>>;
@@ -32,6 +33,7 @@ struct CocoFile {
   // Polygons, each with the index of its instance.
   std::vector<std::pair<size_t, Polygons>> outlines;  // They become masks once the picture's size is known.
   bool has_id_zero = false;
+  size_t without_mask = 0;  // If masks were asked for: the instances that have no segmentation, or an empty one.
 
   // The ids that are strings. The one at index i is represented by the number INT64_MIN + i.
   std::vector<std::string> text_ids;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <span>
 
 #include "core/fail.h"
 #include "core/text.h"
@@ -34,6 +36,18 @@ char separator_of(const std::string& line) {
   const bool decimal_commas = commas == inside_numbers && gaps_before_numbers >= 3;
   if ((commas > 0 && !decimal_commas) || bare.starts_with(',')) return ',';
   return std::ranges::count(bare, '\t') >= 3 ? '\t' : ' ';
+}
+
+// A single line can mislead, as a short one with a decimal comma does. Lines of one cell show no separator.
+char separator_of(const std::vector<Line>& lines) {
+  constexpr size_t most_voters = 1000;
+  std::map<char, size_t> votes;
+  for (const Line& line : std::span(lines).first(std::min(lines.size(), most_voters))) {
+    const char separator = separator_of(line.text);
+    const bool is_first = &line == &lines.front();
+    if (cells_of(line.text, separator).size() > 1) votes[separator] += is_first ? 1 : 2;
+  }
+  return votes.empty() ? ' ' : std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
 }
 
 // A row that starts with a spreadsheet's error, such as #DIV/0! or #N/A, is damaged data and not a comment.
@@ -143,6 +157,16 @@ std::vector<std::string> cells_of(const std::string& line, char separator) {
   return cells;
 }
 
+std::optional<char> take_declared_separator(std::vector<Line>& lines) {
+  const std::string_view prefix = "sep=";
+  if (lines.empty() || !lines.front().text.starts_with(prefix) || lines.front().text.size() > prefix.size() + 1)
+    return std::nullopt;
+  // A tab was trimmed away with the line's end.
+  const char separator = lines.front().text == prefix ? '\t' : lines.front().text.back();
+  lines.erase(lines.begin());
+  return separator;
+}
+
 std::optional<double> number_in(std::string_view cell) {
   constexpr std::string_view minus = "\xe2\x88\x92";
   if (cell.starts_with(minus)) return parse_double("-" + std::string(cell.substr(minus.size())));
@@ -153,10 +177,14 @@ std::vector<Row> read_table(const fs::path& path) {
   std::vector<Line> lines = read_lines(path);
   std::erase_if(lines, is_comment);
   if (is_printed_array(lines)) return ArrayReader(path).read(lines);
+  const auto declared = take_declared_separator(lines);
+  const char separator = declared ? *declared : separator_of(lines);
   std::vector<Row> rows;
   for (const Line& line : lines) {
-    if (Row row{line.number, cells_of(line.text, separator_of(line.text))}; !row.cells.empty())
-      rows.push_back(std::move(row));
+    Row row{line.number, cells_of(line.text, separator)};
+    // A header may have been typed above the rows, and rows appended by another program.
+    if (row.cells.size() == 1 && !number_in(row.cells[0])) row.cells = cells_of(line.text, separator_of(line.text));
+    if (!row.cells.empty()) rows.push_back(std::move(row));
   }
   return rows;
 }

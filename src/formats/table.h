@@ -13,9 +13,13 @@ struct Row {
   std::vector<std::string> cells;
 };
 
-// Blank lines, lines that start with # and empty cells at the end of a line are left out. A decimal comma, where it
-// cannot be a separator, becomes a point.
+// The separator is the one that most lines have, but for a line that lacks it altogether. Blank lines, lines that start
+// with # and empty cells at the end of a line are left out. A decimal comma, where it cannot be a separator, becomes a
+// point.
 std::vector<Row> read_table(const fs::path& path);
+
+// Takes away a first line such as "sep=;", which spreadsheets read, and returns its separator.
+std::optional<char> take_declared_separator(std::vector<Line>& lines);
 
 // The cells of one line, where the separator is known. A space stands for any run of spaces and tabs.
 std::vector<std::string> cells_of(const std::string& line, char separator);

@@ -19,7 +19,7 @@ const std::vector<std::string>& voc_classes() {
   return names;
 }
 
-std::vector<Instance> read_voc(const fs::path& path, const std::vector<std::string>& classes) {
+VocFile read_voc(const fs::path& path, const std::vector<std::string>& classes) {
   const std::string bytes = read_file(path);
   pugi::xml_document document;
   if (!document.load_buffer(bytes.data(), bytes.size()) || !document.child("annotation"))
@@ -44,7 +44,9 @@ std::vector<Instance> read_voc(const fs::path& path, const std::vector<std::stri
                        .area = box[2] * box[3],
                        .crowd = object.child("difficult").text().as_int() != 0});
   }
-  return objects;
+  const pugi::xml_node size = document.child("annotation").child("size");
+  return {{std::max(size.child("height").text().as_int(), 0), std::max(size.child("width").text().as_int(), 0)},
+          objects};
 }
 
 }  // namespace twinrun

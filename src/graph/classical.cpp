@@ -36,13 +36,15 @@ std::optional<size_t> zip_map_of(const Model& model, const std::string& output) 
 
 // Whether a string may come out that the file does not hold, and that would so have no code.
 bool makes_new_strings(const Model& model) {
-  return std::ranges::any_of(model.nodes(), [&](const Node& node) {
-    const bool prints = node.op == "Cast" && !node.outputs.empty() &&
-                        model.port(node.outputs[0]).unsupported_type == "string" &&
-                        model.port(node.inputs.at(0)).unsupported_type != "string";
-    return prints || node.op.starts_with("String") || node.attributes.contains("body") || node.op == "If" ||
-           (!node.domain.empty() && node.domain != ml_domain);
-  }) || std::ranges::count(model.inputs(), "string", &Port::unsupported_type) > 0;
+  return std::ranges::any_of(model.nodes(),
+                             [&](const Node& node) {
+                               const bool prints = node.op == "Cast" && !node.outputs.empty() &&
+                                                   model.port(node.outputs[0]).unsupported_type == "string" &&
+                                                   model.port(node.inputs.at(0)).unsupported_type != "string";
+                               return prints || node.op.starts_with("String") || node.attributes.contains("body") ||
+                                      node.op == "If" || (!node.domain.empty() && node.domain != ml_domain);
+                             }) ||
+         std::ranges::count(model.inputs(), "string", &Port::unsupported_type) > 0;
 }
 
 void add_label_mapper(Editor& editor, const std::vector<std::string>& labels, const std::string& from,

@@ -1,4 +1,5 @@
-// Converted scikit-learn, LightGBM and XGBoost models: their maps of probabilities, their string labels and their trees.
+// Converted scikit-learn, LightGBM and XGBoost models: their maps of probabilities, their string labels and their
+// trees.
 #pragma once
 
 #include "graph/model.h"

@@ -73,7 +73,9 @@ class BodyInliner {
 
  private:
   onnx::GraphProto& graph() { return *storage_.proto.mutable_graph(); }
-  const onnx::NodeProto& proto(size_t node) const { return model_.storage().proto.graph().node(static_cast<int>(node)); }
+  const onnx::NodeProto& proto(size_t node) const {
+    return model_.storage().proto.graph().node(static_cast<int>(node));
+  }
 
   std::string unique(const std::string& stem) {
     std::string name = stem;

@@ -5,7 +5,8 @@
 
 namespace twinrun::graph {
 
-// For each If and Loop, by its index in Model::nodes(): 1 for the then branch and 0 for the other, or a number of turns.
+// For each If and Loop, by its index in Model::nodes(): 1 for the then branch and 0 for the other, or a number of
+// turns.
 using Paths = std::map<size_t, int64_t>;
 
 bool has_body(const Node& node);

@@ -159,7 +159,8 @@ std::set<int64_t> whole_constants(const Model& model) {
       const auto axes = model.is_constant(read) ? model.port(read).axes : std::nullopt;
       if (!axes) continue;
       for (const Axis& axis : *axes) numbers.insert(axis.size);
-      const bool is_small = axes->empty() || (axes->size() == 1 && std::cmp_less_equal(axes->front().size, longest_shape));
+      const bool is_small =
+          axes->empty() || (axes->size() == 1 && std::cmp_less_equal(axes->front().size, longest_shape));
       const auto value = is_small ? model.constant(read) : std::nullopt;
       for (const double number : value ? to_doubles(*value) : std::vector<double>{}) {
         if (number == std::floor(number) && std::abs(number) < largest) numbers.insert(static_cast<int64_t>(number));

@@ -23,8 +23,8 @@ struct Node {
   std::vector<std::string> outputs;
   std::map<std::string, std::string> attributes;  // The values are formatted as text.
   std::string scope;                              // The PyTorch module, as in "layer3.2.conv3".
-  std::string place;  // For a node that was inlined from a body, as in "the then branch of 'If_0'".
-  bool constant = false;                          // Whether it depends on no input of the model.
+  std::string place;      // For a node that was inlined from a body, as in "the then branch of 'If_0'".
+  bool constant = false;  // Whether it depends on no input of the model.
 };
 
 struct Storage;

@@ -19,8 +19,7 @@ void check_score_options(const ScoreOptions& options, bool coco) {
   if (options.predictions.empty()) fail_input("no predictions were given; they come after the labels");
   if (options.contrast.max_drop && options.predictions.size() < 2)
     fail_input("--max-drop holds later predictions against the first, and only one set was given");
-  if (coco && (!options.split.empty() || options.loose))
-    fail_input("--split and --loose are for kitti, and this is coco");
+  if (coco && options.loose) fail_input("--loose is for kitti, and this is coco");
   if (!coco && options.iou_type != "bbox") fail_input("--iou-type is for coco; kitti gives bbox, bev and 3d together");
 }
 
@@ -37,7 +36,9 @@ ScoreResult score(const ScoreOptions& options) {
   std::vector<ScoredSet> sets = coco ? score_coco_files(options, result) : score_kitti_files(options, result);
   for (size_t i = 0; i < sets.size(); ++i) sets[i].scores.name = options.predictions[i];
   if (sets.size() > 1) report_progress(options.settings.progress, "Drawing intervals");
+  const std::string doubt = why_inconclusive(sets.front(), "");
   contrast_sets(result, std::move(sets), options.contrast, options.settings.seed);
+  if (result.verdict && !doubt.empty()) mark_inconclusive(result, doubt);
   replace_undefined(result, coco ? -1 : 0);
   result.provenance.seed = options.settings.seed;
   result.provenance.files = hashes.get();

@@ -166,8 +166,9 @@ void Quantizer::mark_gate_inconclusive(double float_value) {
 void Quantizer::record_gate(bool holds) {
   result_.verdict = holds ? Verdict::match : Verdict::mismatch;
   result_.gates.push_back(
-      {holds ? fmt::format("{} drops by {:.4f} on all {}, and {:g} is allowed", result_.metric,
-                           std::max(result_.all.drop.value, 0.0), counted(result_.all.samples, "sample"), *max_drop_)
+      {holds ? fmt::format("{} drops by {:.4f} on all {}, and {:g} is allowed{}", result_.metric,
+                           std::max(result_.all.drop.value, 0.0), counted(result_.all.samples, "sample"), *max_drop_,
+                           interval_caveat(result_.all.drop.low, result_.all.drop.high, *max_drop_))
              : fmt::format("a drop of {:g} in {} is out of reach: no step that keeps a layer in {} stays within it",
                            *max_drop_, result_.metric, to_string(result_.precision)),
        holds});
@@ -218,7 +219,7 @@ void Quantizer::measure_speed() {
   result_.latency_ms_before = 1000 * median(measurements[0].runs_s());
   result_.latency_ms_after = 1000 * median(measurements[1].runs_s());
   result_.speed = relative_speed(measurements[0], measurements[1]);
-  if (result_.speed->value < 1)
+  if (result_.speed->value < 1 || !is_significant(*result_.speed))
     result_.notes.push_back(fmt::format("{} is {} on this machine with {}: what it buys here is size.",
                                         to_string(result_.precision),
                                         is_significant(*result_.speed) ? "slower" : "no faster", original_.label));

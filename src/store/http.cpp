@@ -21,7 +21,7 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t longest_body = 1 << 20;
 constexpr int most_redirects = 10;
 constexpr int most_tries = 6;
-// The wait before a retry is this, doubled for each failure, unless Retry-After asks for longer.
+// The wait before a retry is this, doubled for each failure, unless the server asks for longer.
 constexpr double base_delay_s = 0.1;
 constexpr double longest_retry_after_s = 300;
 
@@ -156,6 +156,15 @@ bool is_transient(const Response& response) {
   return response.status == 408 || response.status == 429 || (response.status >= 500 && response.status != 501);
 }
 
+// Hugging Face gives the wait as the parameter t of RateLimit, as in: "api";r=0;t=55
+double asked_wait_s(const Response& response) {
+  double wait_s = parse_double(response.header("retry-after")).value_or(0);
+  for (const std::string& part : split(response.status == 429 ? response.header("ratelimit") : "", ";, ")) {
+    if (part.starts_with("t=")) wait_s = std::max(wait_s, parse_double(part.substr(2)).value_or(0));
+  }
+  return std::min(wait_s, longest_retry_after_s);
+}
+
 }  // namespace
 
 std::string Response::outcome() const { return problem.empty() ? fmt::format("HTTP {}", status) : problem; }
@@ -172,6 +181,14 @@ std::string percent_encoded(std::string_view text, bool keep_slashes) {
   std::string encoded = join(split(escaped.get(), "~"), "%7E");
   for (size_t at = 0; keep_slashes && (at = encoded.find("%2F", at)) != encoded.npos;) encoded.replace(at, 3, "/");
   return encoded;
+}
+
+std::string percent_decoded(const std::string& text) {
+  int size = 0;
+  const std::shared_ptr<char> plain(curl_easy_unescape(nullptr, text.c_str(), static_cast<int>(text.size()), &size),
+                                    curl_free);
+  if (!plain) fail_runtime("libcurl could not decode {:?}", text);
+  return {plain.get(), static_cast<size_t>(size)};
 }
 
 Response send(const Request& request, double stall_s, const Sink& sink) {
@@ -195,7 +212,7 @@ Response with_retries(const std::function<Response()>& attempt, const std::funct
     Response response = attempt();
     if (reached && reached() > furthest) furthest = reached(), failures = 1;
     if (!is_transient(response) || failures == most_tries) return response;
-    const double asked_s = std::min(parse_double(response.header("retry-after")).value_or(0), longest_retry_after_s);
+    const double asked_s = asked_wait_s(response);
     std::this_thread::sleep_for(std::chrono::duration<double>(std::max(base_delay_s * (1 << failures), asked_s)));
   }
 }

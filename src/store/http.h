@@ -45,5 +45,6 @@ Response with_retries(const std::function<Response()>& attempt, const std::funct
 bool same_origin(const std::string& a, const std::string& b);
 // Escapes text for use in a URL's path.
 std::string percent_encoded(std::string_view text, bool keep_slashes);
+std::string percent_decoded(const std::string& text);
 
 }  // namespace twinrun::store

@@ -28,7 +28,8 @@ fs::path hub_home() {
 // Where Hugging Face's own libraries keep a repository.
 fs::path hub_cache_folder(const HubFile& file) {
   const fs::path root = from_environment("HF_HUB_CACHE").value_or(hub_home() / "hub");
-  return root / ("models--" + join(split(file.repository, "/"), "--"));
+  const std::vector<std::string> parts = split(file.repository, "/");
+  return root / ((parts.size() == 2 ? "models--" : "") + join(parts, "--"));
 }
 
 std::string line_in(const fs::path& path) {
@@ -73,24 +74,30 @@ Note ask_hub(const HubFile& file, const std::string& shown, const Network& netwo
 
 HubFile parse_hub_url(const std::string& url) {
   std::vector<std::string> parts = split(url.substr(std::string_view("hf://").size()), "/");
+  // The hub lets no one take these names, and puts the last two in front of a repository's own.
+  const bool has_kind = parts.front() == "models" || parts.front() == "datasets" || parts.front() == "spaces";
+  const std::string kind = has_kind && parts.front() != "models" ? parts.front() + "/" : "";
+  if (has_kind) parts.erase(parts.begin());
   HubFile file;
   // The revision may follow the file, or follow the repository as in Hugging Face's own tools.
   const auto marked = std::find_if(parts.begin() + std::min<std::ptrdiff_t>(std::ssize(parts), 1), parts.end(),
                                    [](const std::string& part) { return part.find('@') != part.npos; });
   if (marked != parts.end()) {
     const bool is_last = marked - parts.begin() > 1;
-    std::vector<std::string> revision(marked, is_last ? parts.end() : marked + 1);
-    revision.front().erase(0, marked->find('@') + 1);
-    file.revision = join(revision, "/");
+    // Before a file, the only revisions with slashes are those such as refs/pr/1.
+    const bool is_ref =
+        marked->ends_with("@refs") && parts.end() - marked > 2 && (marked[1] == "pr" || marked[1] == "convert");
+    const auto end = is_last ? parts.end() : marked + (is_ref ? 3 : 1);
+    file.revision = percent_decoded(join({marked, end}, "/").substr(marked->find('@') + 1));
     marked->erase(marked->find('@'));
-    if (is_last) parts.erase(marked + 1, parts.end());
+    parts.erase(marked + 1, end);
   }
   const auto is_no_name = [](const std::string& part) { return part.empty() || part == "." || part == ".."; };
   if (parts.size() < 3 || std::ranges::any_of(parts, is_no_name) ||
       std::ranges::any_of(split(file.revision, "/"), is_no_name))
     fail_input("'{}' names no file on Hugging Face. Write hf://org/repo/file, or hf://org/repo/file@revision",
                without_secrets(url));
-  file.repository = parts[0] + "/" + parts[1];
+  file.repository = kind + parts[0] + "/" + parts[1];
   file.file = join({parts.begin() + 2, parts.end()}, "/");
   return file;
 }

@@ -212,10 +212,10 @@ inline constexpr double tie_in_noise = 2;
 inline constexpr double optimizer_rounding_error = 1e-3;
 // Differences from run to run explain an error only if they are at least this share of it, in L2.
 inline constexpr double least_instability_share = 0.1;
-// A size that was frozen at export is looked for among these, among the model's own constants, and among all sizes up to
-// the second figure. Batches are tried up to the third.
-inline constexpr std::array<int64_t, 26> usual_export_sizes = {1,  2,  3,  4,  5,   8,   10,  12,  16,  20,  24,  28,  32,
-                                                               48, 50, 64, 77, 96, 100, 128, 224, 256, 320, 384, 512, 640};
+// A size that was frozen at export is looked for among these, among the model's own constants, and among all sizes up
+// to the second figure. Batches are tried up to the third.
+inline constexpr std::array<int64_t, 26> usual_export_sizes = {
+    1, 2, 3, 4, 5, 8, 10, 12, 16, 20, 24, 28, 32, 48, 50, 64, 77, 96, 100, 128, 224, 256, 320, 384, 512, 640};
 inline constexpr int64_t every_size_tried_up_to = 64;
 inline constexpr int64_t largest_tried_batch = 8;
 // That search is made on every mismatch of two models. So it ends after this long, never makes a sample larger than the

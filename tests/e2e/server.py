@@ -38,6 +38,8 @@ class Handler(BaseHTTPRequestHandler):
         server, path = self.server, self.path.partition("?")[0].replace(COMMIT, "main")
         server.seen.append((self.command, self.path, dict(self.headers)))
         fault = server.faults.pop(0) if server.faults and self.command == "GET" else None
+        if fault == "rate_limit":
+            return self.answer(429, {"RateLimit": '"resolvers";r=0;t=2'})
         if isinstance(fault, int) or path not in server.files:
             return self.answer(fault or 404)
         data = server.files[path]

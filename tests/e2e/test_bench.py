@@ -155,3 +155,11 @@ def test_the_input_may_be_the_first_sample_of_a_configuration():
 def test_an_entry_that_crashes_leaves_the_others(net):
     result = twinrun("bench", *net, *QUICK, "--on", "onnxruntime", "--on", script("raise SystemExit(9)"), expect=3)
     assert (len(result.json["results"]), len(result.json["failures"])) == (1, 1)
+
+
+@pytest.mark.parametrize("name", ['blocks["a"]', "back\\slash\nand line"])
+def test_the_profile_takes_any_name(name):
+    net = nets.Net()
+    net.ending(net.Sin(net.input("x", [64, 256]), name=name)).save("net.onnx")
+    layers = twinrun("bench", "net.onnx", "--profile", *QUICK, expect=0).json["results"][0]["layers"]
+    assert [layer["node"] for layer in layers] == [name]

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import ssl
 import subprocess
 import tarfile
@@ -141,6 +142,29 @@ def test_the_hub_brings_weights_and_its_token_goes_nowhere_else(server, monkeypa
     assert not any(b"hf_secret" in each for each in written)
     twinrun("compare", "hf://org/repo/onnx/net.onnx", "--offline", expect="match")
     assert "HF_TOKEN" in refusal("hf://org/repo/other.onnx")
+
+
+@pytest.mark.parametrize(
+    ("url", "path"),
+    [
+        ("org/repo@refs/pr/1/a/net.onnx", "org/repo/resolve/refs%2Fpr%2F1/a/net.onnx"),
+        ("org/repo@refs%2Fpr%2F1/net.onnx", "org/repo/resolve/refs%2Fpr%2F1/net.onnx"),
+        ("models/org/repo/net.onnx", "org/repo/resolve/main/net.onnx"),
+        ("datasets/org/repo@v1/net.onnx", "datasets/org/repo/resolve/v1/net.onnx"),
+    ],
+)
+def test_addresses_as_hugging_faces_own_tools_write_them(server, model, url, path):
+    for each in (path, re.sub("resolve/[^/]+", "resolve/main", path)):
+        server.put(f"/{each}", model)
+    twinrun("inspect", f"hf://{url}", expect=0)
+    assert server.seen[0][1] == f"/{path}"
+
+
+def test_a_rate_limit_is_waited_out(server, model):
+    server.faults = ["rate_limit"]
+    start = time.monotonic()
+    twinrun("inspect", server.put("/limited.onnx", model), expect=0)
+    assert time.monotonic() - start > 2
 
 
 def test_hugging_faces_own_cache_is_used(server, model):

@@ -32,7 +32,12 @@ def sample(length=12):
 
 def locate(module, exported=None, length=12, **options):
     torch.onnx.export(
-        (exported or module).eval(), (sample(),), "net.onnx", input_names=["x"], dynamic_axes={"x": {1: "length"}}, dynamo=False
+        (exported or module).eval(),
+        (sample(),),
+        "net.onnx",
+        input_names=["x"],
+        dynamic_axes={"x": {1: "length"}},
+        dynamo=False,
     )
     return twinrun.locate(module.eval(), "net.onnx", inputs=(sample(length),), **options).comparisons[0]
 
@@ -64,7 +69,10 @@ def two_faults(x):
 
 def test_the_search_goes_on_and_each_culprit_has_a_reproducer():
     culprits = locate(Steps(two_faults), repro="repro").culprits
-    assert (lines_into(two_faults, culprits), [each.nodes for each in culprits]) == ([1, 3], [["/Sigmoid"], ["/Softmax"]])
+    assert (lines_into(two_faults, culprits), [each.nodes for each in culprits]) == (
+        [1, 3],
+        [["/Sigmoid"], ["/Softmax"]],
+    )
     assert [node.op_type for node in onnx.load("repro/culprit_2/model.onnx").graph.node] == ["Softmax"]
     statuses = [
         subprocess.run([PROGRAM, *line.split()[1:]], cwd="repro", capture_output=True).returncode

@@ -44,7 +44,11 @@ def folded_layer(kind, fault):
 
     def build(net, wrong):
         x = net.input("x", [2, 4, 6, 6] if kind == "Conv" else [8, 4])
-        w, b = (weight * (factor[:, None, None, None] if kind == "Conv" else factor), new_bias) if wrong else (weight, bias)
+        w, b = (
+            (weight * (factor[:, None, None, None] if kind == "Conv" else factor), new_bias)
+            if wrong
+            else (weight, bias)
+        )
         if kind == "MatMul":
             y = net.Gemm(x, w, b, name="layer") if wrong else net.Add(net.MatMul(x, w), b)
         else:
@@ -75,7 +79,9 @@ def test_a_constant_that_two_nodes_now_share():
     assert (culprit["nodes"], "it shares 'weight0' with 'first'" in culprit["detail"]) == (["second"], True)
 
 
-@pytest.mark.parametrize(("order", "words"), [((0, 0), "reads 'half_0' twice"), ((1, 0), "reads 'half_1', 'half_0', where")])
+@pytest.mark.parametrize(
+    ("order", "words"), [((0, 0), "reads 'half_0' twice"), ((1, 0), "reads 'half_1', 'half_0', where")]
+)
 def test_wiring_is_compared_by_value(order, words):
     def build(net, wrong):
         halves = net.Split(net.Tanh(net.input("x", [4, 8])), axis=1, outputs=2, name="other" if wrong else "half")
@@ -145,7 +151,7 @@ def test_a_fault_of_the_runtime_is_not_laid_on_either_file(net, wrong_side):
 def test_other_runtimes_vote_where_the_evaluator_is_a_side(net):
     test = fake(nodes={"tanh": "lookalike"})
     culprit = only_culprit(twinrun("locate", *net, "--ref", "onnx-reference", "--test", test, expect="mismatch"))
-    assert (culprit["right_side"], "onnxruntime and openvino" in culprit["third_opinion"]) == ("reference", True)
+    assert (culprit["right_side"], "onnxruntime, openvino" in culprit["third_opinion"]) == ("reference", True)
 
 
 @pytest.mark.parametrize(
@@ -246,7 +252,9 @@ def test_another_number_of_turns_is_not_laid_on_the_body():
 def test_a_runtime_is_searched_inside_if_and_loop():
     net = Net()
     net.ending(nested(net)).save("net.onnx")
-    result = twinrun("locate", "net.onnx", "--samples", 1, "--test", fake(nodes={"leaky": "attribute"}), expect="mismatch")
+    result = twinrun(
+        "locate", "net.onnx", "--samples", 1, "--test", fake(nodes={"leaky": "attribute"}), expect="mismatch"
+    )
     assert result.culprits == [["leaky"]]
 
 
@@ -332,7 +340,9 @@ def stump(labels, threshold=0.5, zipped=None, mode="BRANCH_LEQ"):
         "class_weights": [0.7, 0.2, 0.1, 0.1, 0.6, 0.3],
         kind: labels,
     }
-    label, scores = net.TreeEnsembleClassifier(net.input("x", ["n", 2]), outputs=2, name="trees", domain="ai.onnx.ml", **trees)
+    label, scores = net.TreeEnsembleClassifier(
+        net.input("x", ["n", 2]), outputs=2, name="trees", domain="ai.onnx.ml", **trees
+    )
     maps = net.ZipMap(scores, domain="ai.onnx.ml", name="probabilities", **{kind: zipped or labels})
     return net.ending(label, maps).model()
 
@@ -372,7 +382,9 @@ def test_string_labels_of_a_callable():
 
         def original(x, second=second):
             low = x[:, :1] <= 0.5
-            return np.where(low[:, 0], "dog", second), np.where(low, np.float32([0.2, 0.7, 0.1]), np.float32([0.6, 0.1, 0.3]))
+            return np.where(low[:, 0], "dog", second), np.where(
+                low, np.float32([0.2, 0.7, 0.1]), np.float32([0.6, 0.1, 0.3])
+            )
 
         assert api.compare(original, "a.onnx", inputs=(FEATURES,)).verdict == verdict
 
@@ -382,6 +394,9 @@ def test_rounding_at_a_threshold_is_told_from_another_threshold():
     x[3, 0] = 0.3
     just_below = float(np.nextafter(np.float32(0.3), np.float32(0)))
     result = compare_stumps(stump([0, 1, 2], 0.3), stump([0, 1, 2], just_below), "mismatch", x)
-    assert (result.causes, "In row 3, feature 0" in result.comparison["causes"][0]["evidence"]) == (["tree_threshold"], True)
+    assert (result.causes, "In row 3, feature 0" in result.comparison["causes"][0]["evidence"]) == (
+        ["tree_threshold"],
+        True,
+    )
     result = compare_stumps(stump([0, 1, 2], 0.3), stump([0, 1, 2], 0.2), "mismatch", x)
     assert (result.causes, "nodes_values is [0.2," in only_culprit(result)["detail"]) == ([], True)

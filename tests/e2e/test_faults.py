@@ -145,6 +145,16 @@ def test_an_interrupted_run_leaves_nothing_behind(net, victim):
     assert not list(Path().glob(".twinrun*"))
 
 
+def test_a_killed_program_leaves_no_registration_of_openmp(net):
+    code = """import os, pathlib, time
+name = f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}"
+pathlib.Path(name).touch()
+pathlib.Path("name").write_text(name)
+time.sleep(60)"""
+    twinrun("compare", *net, "--test", script(code), "--timeout", 3, expect=3)
+    wait_until(lambda: not Path(Path("name").read_text()).exists())
+
+
 def test_a_closed_pipe_costs_neither_the_files_nor_the_status(net):
     nets.classifier(lambda net, y: net.Neg(y)).save("other.onnx")
     ours, theirs = os.pipe()

@@ -10,7 +10,7 @@ import pytest
 
 from cases import manifest
 from harness import twinrun
-from media import save_picture
+from media import save_picture, save_video
 from nets import Net
 
 NAMES = ["dark red", "light green", "sky blue"]
@@ -47,11 +47,99 @@ def marks(label, order=(0, 1, 2)):
         ("label,filename,", lambda i, label: f"{label},{i}.png,{i}"),
         ("Label;Path;Width", lambda i, label: f"{label};{i}.png;4"),
         ("filename\tclass", lambda i, label: f"{i}.png\t{NAMES[label]}"),
+        ("\tfile\tlabel", lambda i, label: f"{9 - i}\t{i}.png\t{label}"),
+        ("id,label", lambda i, label: f"{i},{label}"),
+        (",diagnosis,id_code", lambda i, label: f"{9 - i},{label},{i}"),
+        ("", lambda i, label: f"{i} {label}"),
+        ("", lambda i, label: f"{i}.png {NAMES[label]}"),
+        ("path,class_name,class_id", lambda i, label: f"C:\\work\\data\\{i}.png,any,{label}"),
+        ("sep=;\nfile;label", lambda i, label: f"{i}.png;{label}"),
+        ("Our labels,,\nfile,label,note", lambda i, label: f'{i}.png,{label},"seen; twice, too"'),
+        ("age,a,b,c,file", lambda i, label: f"{i + 30},{marks(label)},{i}.png"),
+        ("file,dark red,checked,light green,sky blue", lambda i, label: f"{i}.png,{marks(label, (0, 0, 1, 2))}"),
+        ("label", lambda i, label: f"{label}"),
+        ("", lambda i, label: f"{i}.png {label}\n0.png 0"),
     ],
 )
 def test_a_table_gives_the_figure_of_the_plain_list(header, row):
     write_labels(header, row)
     assert twinrun(*EVAL, "--set", f"classes: {json.dumps(NAMES)}", expect=0).metrics["top1"] == 0.8
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "column"),
+    [
+        ("file,fold,diagnosis", lambda i, label: f"{i}.png,{i % 5},{label}", "diagnosis"),
+        ("file,label,target", lambda i, label: f"{i}.png,{i % 2},{label}", "Target"),
+    ],
+)
+def test_columns_that_may_each_hold_the_classes_need_a_setting(header, row, column):
+    write_labels(header, row)
+    assert "label_column" in twinrun(*EVAL, expect=2).error["message"]
+    assert twinrun(*EVAL, "--set", f"label_column: {column}", expect=0).metrics["top1"] == 0.8
+
+
+def test_names_without_a_list_are_numbered_by_their_letters():
+    write_labels("id,breed", lambda i, label: f"{i},{NAMES[label]}")
+    result = twinrun(*EVAL, expect=0)
+    assert (result.metrics["top1"], "order of their letters" in result.notes) == (0.8, True)
+
+
+def test_a_picture_with_two_classes_is_refused_unless_it_may_have_both():
+    write_labels("", lambda i, label: f"{i}.png {label}" + "\n0.png 1" * (i == 5))
+    assert "0.png twice" in twinrun(*EVAL, expect=2).error["message"]
+    assert twinrun(*EVAL, "--task", "multi_label", expect=0).json["samples"] == 10
+
+
+def test_the_index_of_a_table_beside_an_array_is_no_class():
+    np.save("x.npy", np.float32([np.tile(np.eye(3)[i % 3][:, None, None], (4, 4)) for i in range(10)]))
+    write_labels(",0", lambda i, label: f"{i},{label}")
+    assert twinrun("eval", "net.onnx", "--data", "x.npy", "--labels", "labels.csv", expect=0).metrics["top1"] == 0.8
+
+
+def test_labels_without_paths_need_an_order_where_two_are_possible():
+    command = [*EVAL[:5], "labels.npy", *EVAL[6:]]
+    np.save("labels.npy", LABELS)
+    assert twinrun(*command, expect=0).metrics["top1"] == 0.8
+    Path("data/9.png").rename("data/10.png")
+    assert "file_order" in twinrun(*command, expect=2).error["message"]
+    assert twinrun(*command, "--set", "file_order: numbers", expect=0).metrics["top1"] == 0.8
+    np.save("labels.npy", [LABELS[i] for i in (0, 1, 9, *range(2, 9))])
+    assert twinrun(*command, "--set", "file_order: letters", expect=0).metrics["top1"] == 0.8
+
+
+def test_the_table_of_kinetics():
+    rows = ["label,youtube_id,time_start,time_end,split"]
+    for i, name in enumerate(NAMES):
+        Path("clips", name).mkdir(parents=True)
+        frames = [np.tile(np.eye(3, dtype=np.uint8)[i] * 200, (16, 16, 1))] * 4
+        save_video(f"clips/{name}/-x_{i}_000007_000017.mp4", frames)
+        rows.append(f'"{name}",-x_{i},7,17,val')
+    Path("val.csv").write_text("\n".join(rows))
+    settings = ["--set", "preprocess: [resize: {size: 4, library: opencv}]", "--set", "frames: {num_clips: 1}"]
+    result = twinrun("eval", "net.onnx", "--data", "clips", "--labels", "val.csv", *settings, expect=0)
+    assert (result.json["samples"], result.metrics["top1"]) == (3, 1)
+
+
+def test_labels_that_are_probably_misread_get_a_note():
+    write_labels("", lambda i, label: f"{i}.png {(label + 1) % 3}")
+    net = Net()
+    scores = net.Flatten(net.GlobalAveragePool(net.input("image", [1, 3, 4, 4])))
+    net.ending(net.Gather(scores, np.int64([2, 0, 1]), axis=1)).save("turned.onnx")
+    notes = twinrun(*EVAL, "--on", "onnxruntime", "--on", "onnxruntime:model=turned.onnx", expect=0).notes
+    assert ("guessing would be" in notes, "beats onnxruntime by 0.7" in notes) == (True, True)
+    write_labels("", lambda i, label: f"{i}.png {label}")
+    assert "misread" not in twinrun(*EVAL, expect=0).notes
+
+
+@pytest.mark.parametrize(("limit", "verdict", "says"), [(0.25, "match", True), (0.7, "match", False)])
+def test_a_gate_says_when_its_interval_reaches_past_the_limit(limit, verdict, says):
+    write_labels("", lambda i, label: f"{i}.png {label}")
+    net = Net()
+    scores = net.Flatten(net.GlobalAveragePool(net.input("image", [1, 3, 4, 4])))
+    net.ending(net.Mul(scores, np.float32([1, 1, -1]))).save("blind.onnx")
+    sides = ["--on", "onnxruntime", "--on", "onnxruntime:model=blind.onnx", "--max-drop", limit]
+    assert ("reaches past" in twinrun(*EVAL, *sides, expect=verdict).json["gates"][0]["text"]) == says
 
 
 def test_a_lost_mark_does_not_turn_the_others_into_classes():

@@ -185,6 +185,12 @@ def test_a_callable_that_ignores_strides_is_named(kind):
     twinrun.testing.assert_match(module, path, inputs=(x,), test=["onnxruntime", "openvino"])
 
 
+def test_a_callable_on_arrays_runs_without_gradients():
+    module = Net().eval()
+    result = twinrun.compare(lambda x: module(torch.from_numpy(x)).numpy(), export(module), inputs=(X.numpy(),))
+    assert result.verdict == "match"
+
+
 def test_numpy_is_all_that_is_needed(net):
     code = """
 import sys, numpy as np, twinrun

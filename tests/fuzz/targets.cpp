@@ -6,6 +6,7 @@
 #include "formats/coco.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
+#include "formats/yolo.h"
 #include "protocol/encoding.h"
 #include "runtime/process.h"
 #include "runtime/spec.h"
@@ -41,7 +42,8 @@ void parse_list(const std::string& bytes) {
   Recipe recipe;
   recipe.labels = saved(bytes);
   recipe.data = recipe.labels.parent_path();
-  read_class_list(recipe, bytes.size() % 2 == 1);
+  Dataset dataset;
+  read_class_list(recipe, bytes.size() % 2 == 1, dataset);
 }
 
 // The memory that comes with a message holds 128 bytes.
@@ -75,7 +77,13 @@ std::vector<FuzzTarget> make_targets() {
        {"1 2 3 4 5 6 0.5 1 0.9\r\n", "frame;x1;y1;x2;y2;score\na;1,5;2;3;4;0,5\n",
         "tensor([[1., 2., 3., 4., 0.5, 1.]], device='cuda:0')", "Car 0 0 -1.5 10 20 30 40 1.5 1.6 4 1 2 30 0.1 0.9\n"}},
       {"lists", parse_list, {"a b.jpg 3\nc.jpg 12\n", "path,label\n\"a,b.jpg\",1\n", "clip 300 1 2\n"}},
-      {"labels", [](const std::string& bytes) { read_label_rows(saved(bytes)); }, {"1\n2 3\n", "label\n4\n"}},
+      {"labels",
+       [](const std::string& bytes) {
+         Dataset dataset;
+         read_label_rows({.labels = saved(bytes)}, dataset);
+       },
+       {"1\n2 3\n", "label\n4\n", "sep=;\n;a;b\n0;1;0\n1;0;1\n"}},
+      {"yolo", [](const std::string& bytes) { read_yolo(saved(bytes), 0); }, {"0 0.5 0.5 0.2 0.1\n"}},
       {"coco",
        [](const std::string& bytes) { read_coco(saved(bytes), true); },
        {R"([{"image_id": 1, "category_id": 2, "score": 0.5, "segmentation": {"size": [4, 4], "counts": "52203"}}])",

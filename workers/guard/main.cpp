@@ -62,12 +62,23 @@ void kill_children() {
   }
 }
 
+// Waits for a child as waitid() does, and returns false if there is none. LLVM's and Intel's OpenMP register each
+// process in a file, which stays if the process is killed. It is removed while the id cannot belong to another process.
+bool reap(idtype_t type, pid_t pid, int options) {
+  siginfo_t ended{};
+  if (waitid(type, static_cast<id_t>(pid), &ended, WEXITED | WNOWAIT | options) != 0) return false;
+  if (ended.si_pid == 0) return true;
+  const std::string name = "/__KMP_REGISTERED_LIB_" + std::to_string(ended.si_pid) + "_" + std::to_string(getuid());
+  for (const char* folder : {"/dev/shm", "/tmp"}) unlink((folder + name).c_str());
+  return waitpid(ended.si_pid, nullptr, 0) > 0;
+}
+
 // Kills the child's process group, then any descendant that left the group. The guard is a subreaper, so those become
 // its own children when their parents die.
 void kill_descendants(pid_t child) {
   kill(-child, SIGKILL);
-  waitpid(child, nullptr, 0);
-  while (waitpid(-1, nullptr, WNOHANG) >= 0) {
+  reap(P_PID, child, 0);
+  while (reap(P_ALL, 0, WNOHANG)) {
     kill_children();
     usleep(1000);
   }

@@ -1,4 +1,6 @@
 // What differs in converted tree models: a branch that rounding picks, and labels that are strings.
+#include "graph/classical.h"
+
 #include <algorithm>
 
 #include <fmt/format.h>
@@ -8,7 +10,6 @@
 #include "diagnosis/causes/reruns.h"
 #include "execution/partial_run.h"
 #include "execution/tensor_recorder.h"
-#include "graph/classical.h"
 #include "graph/cut.h"
 
 namespace twinrun {
@@ -58,7 +59,8 @@ class ThresholdSearch {
   std::string evidence() const {
     const auto& [row, near] = example_;
     return fmt::format(
-        "a feature lies on a tree's threshold in each of the rows that differ ({}), so rounding, or < against <=, picks "
+        "a feature lies on a tree's threshold in each of the rows that differ ({}), so rounding, or < against <=, "
+        "picks "
         "the branch; on its other side the rows agree. In row {}, feature {} is {:.9g} and the threshold is {:.9g}",
         rows_, row, near.column, near.value, near.lowest);
   }
@@ -75,7 +77,8 @@ class ThresholdSearch {
     return reach;
   }
 
-  std::vector<NearThreshold> near_thresholds(const Tensor& features, size_t row, const std::vector<double>& reach) const {
+  std::vector<NearThreshold> near_thresholds(const Tensor& features, size_t row,
+                                             const std::vector<double>& reach) const {
     std::vector<NearThreshold> found;
     for (const auto& [column, thresholds] : thresholds_) {
       if (column >= reach.size()) continue;
@@ -91,7 +94,8 @@ class ThresholdSearch {
   }
 
   // Bit i of `upward` says on which side of its thresholds a row's feature number i goes.
-  static Tensor moved(const Tensor& features, const std::map<size_t, std::vector<NearThreshold>>& rows, unsigned upward) {
+  static Tensor moved(const Tensor& features, const std::map<size_t, std::vector<NearThreshold>>& rows,
+                      unsigned upward) {
     std::vector<double> values = to_doubles(features);
     for (const auto& [row, nears] : rows) {
       for (size_t i = 0; const NearThreshold& near : nears) {
@@ -106,7 +110,8 @@ class ThresholdSearch {
   // The failed outputs, under the reference's names.
   Tensors run_with(const Tensor& features, const Tensors& values, const FailedSample& failure) const {
     Pairing pairing = check_run_.accumulator.pairing();
-    std::erase_if(pairing.pairs, [&](const Pair& pair) { return std::ranges::count(failure.failed, pair.reference) == 0; });
+    std::erase_if(pairing.pairs,
+                  [&](const Pair& pair) { return std::ranges::count(failure.failed, pair.reference) == 0; });
     std::vector<std::string> names;
     for (Pair& pair : pairing.pairs) names.push_back(pair.test = in_test_ ? pair.test : pair.reference);
     return as_reference_names(run_from(side_, {{trees_.inputs[0], features}}, values, names), pairing);
@@ -154,7 +159,8 @@ std::vector<std::string> differing_labels(const CheckRun& check_run) {
   for (const Runner* runner : {check_run.reference.get(), check_run.test.get()}) {
     const auto& model = runner->side().graph;
     if (!model || std::ranges::count(model->nodes(), "CategoryMapper", &graph::Node::op) == 0) continue;
-    for (const std::string& label : graph::string_labels(*model)) labels[static_cast<double>(graph::label_code(label))] = label;
+    for (const std::string& label : graph::string_labels(*model))
+      labels[static_cast<double>(graph::label_code(label))] = label;
   }
   const auto text_of = [&](double code) { return labels.contains(code) ? "'" + labels[code] + "'" : "another label"; };
   const FailedSample& failure = check_run.accumulator.failed_samples().front();
@@ -163,10 +169,12 @@ std::vector<std::string> differing_labels(const CheckRun& check_run) {
     const std::vector<double> expected = to_doubles(at(failure.reference, name));
     const std::vector<double> got = to_doubles(at(failure.test, name));
     const auto [theirs, ours] = std::ranges::mismatch(expected, got);
-    if (theirs == expected.end() || ours == got.end() || (!labels.contains(*theirs) && !labels.contains(*ours))) continue;
-    lines.push_back(fmt::format(
-        "Output '{}' holds strings, and its figures are those of their hashes. Element {} is {} where the reference has {}.",
-        name, ours - got.begin(), text_of(*ours), text_of(*theirs)));
+    if (theirs == expected.end() || ours == got.end() || (!labels.contains(*theirs) && !labels.contains(*ours)))
+      continue;
+    lines.push_back(
+        fmt::format("Output '{}' holds strings, and its figures are those of their hashes. Element {} is {} where the "
+                    "reference has {}.",
+                    name, ours - got.begin(), text_of(*ours), text_of(*theirs)));
   }
   return lines;
 }

@@ -85,7 +85,9 @@ void add_box_causes(Comparison& comparison) {
 
 // Token ids come with a cache, whose tensors have four axes too.
 bool has_picture_input(const Tensors& inputs) {
-  const auto is_ids = [](const NamedTensor& input) { return !is_float(input.tensor.dtype()) && input.tensor.shape().size() == 2; };
+  const auto is_ids = [](const NamedTensor& input) {
+    return !is_float(input.tensor.dtype()) && input.tensor.shape().size() == 2;
+  };
   return std::ranges::none_of(inputs, is_ids) &&
          std::ranges::any_of(inputs, [](const NamedTensor& input) { return input.tensor.shape().size() >= 4; });
 }
@@ -104,7 +106,8 @@ std::vector<ProvedCause> find_causes(Comparison& comparison, CheckRun& check_run
   report_progress(options.settings.progress, "Looking for the cause");
   const std::vector<FailedSample>& failures = check_run.accumulator.failed_samples();
   const MatchRule& rule = check_run.accumulator.rule();
-  comparison.patterns = find_patterns(failures, rule, [&](const std::string& output) { return is_picture(check_run, output); });
+  comparison.patterns =
+      find_patterns(failures, rule, [&](const std::string& output) { return is_picture(check_run, output); });
   std::ranges::copy(differing_labels(check_run), std::back_inserter(comparison.notes));
 
   CauseSearch cause_search(comparison, failures);
@@ -118,7 +121,8 @@ std::vector<ProvedCause> find_causes(Comparison& comparison, CheckRun& check_run
   });
   cause_search.attempt_one([&] { return padding_cause(check_run); });
   cause_search.attempt_one([&] { return tree_threshold_cause(check_run); });
-  if (!optimizer) cause_search.attempt_one([&] { return frozen_shape_cause(check_run, comparison.notes, options.settings); });
+  if (!optimizer)
+    cause_search.attempt_one([&] { return frozen_shape_cause(check_run, comparison.notes, options.settings); });
   cause_search.attempt([&] { return output_causes(failures, rule); });
   for (const std::string& output : std::vector(cause_search.open_outputs())) {
     cause_search.attempt_one([&] { return tied_indices_cause(check_run, output, options.settings); });

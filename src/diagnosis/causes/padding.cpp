@@ -77,14 +77,17 @@ std::optional<ProvedCause> cause_in_mask(CheckRun& check_run, size_t mask) {
     const char* side = left ? "left" : "right";
     return ProvedCause{
         CauseKind::padding,
-        fmt::format("the test side is right without padding in '{}', and with it on the {}, but not as it is here", name, side),
-        fmt::format("Pad on the {}. Or look for a step that takes the mask for a length, as fused attention may.", side),
+        fmt::format("the test side is right without padding in '{}', and with it on the {}, but not as it is here",
+                    name, side),
+        fmt::format("Pad on the {}. Or look for a step that takes the mask for a length, as fused attention may.",
+                    side),
         failed_outputs(failures)};
   }
-  return ProvedCause{CauseKind::padding,
-                     fmt::format("the test side is right without padding in '{}', and wrong with it on either side", name),
-                     "Run each row alone, at its own length. Or look for a mask that is ignored, or was fixed at export.",
-                     failed_outputs(failures)};
+  return ProvedCause{
+      CauseKind::padding,
+      fmt::format("the test side is right without padding in '{}', and wrong with it on either side", name),
+      "Run each row alone, at its own length. Or look for a mask that is ignored, or was fixed at export.",
+      failed_outputs(failures)};
 }
 
 }  // namespace

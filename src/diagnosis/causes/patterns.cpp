@@ -133,7 +133,8 @@ std::vector<std::string> describe_patterns(const Observation& observed, const Ma
   return texts;
 }
 
-std::vector<Pattern> find_patterns(const std::vector<FailedSample>& failures, const MatchRule& rule, const std::function<bool(const std::string&)>& is_picture) {
+std::vector<Pattern> find_patterns(const std::vector<FailedSample>& failures, const MatchRule& rule,
+                                   const std::function<bool(const std::string&)>& is_picture) {
   // In the order of PatternKind.
   constexpr std::array names = {"one_channel", "borders", "later_rows", "whole_steps"};
   std::vector<Pattern> patterns;

@@ -9,6 +9,7 @@ namespace twinrun {
 std::vector<std::string> describe_patterns(const Observation& observed, const MatchRule& rule, bool is_picture);
 
 // For each failed output, the patterns that it shows on every sample on which it failed.
-std::vector<Pattern> find_patterns(const std::vector<FailedSample>& failures, const MatchRule& rule, const std::function<bool(const std::string&)>& is_picture);
+std::vector<Pattern> find_patterns(const std::vector<FailedSample>& failures, const MatchRule& rule,
+                                   const std::function<bool(const std::string&)>& is_picture);
 
 }  // namespace twinrun

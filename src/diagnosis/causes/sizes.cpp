@@ -78,7 +78,8 @@ class SizeSearch {
 
   // Of one input: 2 for a height and a width that change together.
   double changing_axes() const {
-    return static_cast<double>(std::ranges::count(axis_.places, axis_.places.front().first, &std::pair<size_t, size_t>::first));
+    return static_cast<double>(
+        std::ranges::count(axis_.places, axis_.places.front().first, &std::pair<size_t, size_t>::first));
   }
 
   // A smaller sample may be right only because the values that set off a fault were cut away. So every part of the
@@ -109,7 +110,8 @@ class SizeSearch {
   bool is_isolated(int64_t size) {
     if (outcome_at(2 * size) == VariantOutcome::right) return false;
     if (size == 1) return outcome_at(2) == VariantOutcome::refused || keeps_rows_apart();
-    for (int64_t smaller = size - 1; smaller >= std::max<int64_t>(size - policy::every_size_tried_up_to, 1); --smaller) {
+    for (int64_t smaller = size - 1; smaller >= std::max<int64_t>(size - policy::every_size_tried_up_to, 1);
+         --smaller) {
       if (outcome_at(smaller) != VariantOutcome::unknown) return outcome_at(smaller) != VariantOutcome::right;
     }
     return true;
@@ -188,8 +190,9 @@ std::optional<ProvedCause> frozen_shape_cause(CheckRun& check_run, std::vector<s
     }
     if (frozen) right.insert(*frozen);
     if (!right.empty()) {
-      notes.push_back(fmt::format("The fault depends on the size: the test side is right with {} = {}, and wrong at {}.",
-                                  axis.label, fmt::join(right, ", "), axis.size_in(sample)));
+      notes.push_back(
+          fmt::format("The fault depends on the size: the test side is right with {} = {}, and wrong at {}.",
+                      axis.label, fmt::join(right, ", "), axis.size_in(sample)));
       break;
     }
     // A single row is faster to try, and is what the model was exported with if its batch is frozen too.

@@ -13,7 +13,8 @@ double error_share(const FailedSample& failure, const Tensors& inputs, const Ten
   double worst = 0;
   for (const std::string& name : failure.failed) {
     if (at(reference, name).shape() != at(test, name).shape()) return 1;
-    const Statistics found = statistics(padding.removed_from(at(reference, name)), padding.removed_from(at(test, name)));
+    const Statistics found =
+        statistics(padding.removed_from(at(reference, name)), padding.removed_from(at(test, name)));
     if (found.nonfinite_unequal > 0) return 1;
     worst = std::max(worst, found.relative_l2());
   }
@@ -32,7 +33,8 @@ VariantOutcome try_variant(CheckRun& check_run, const FailedSample& failure, con
     return expected.empty() ? VariantOutcome::unknown : VariantOutcome::refused;
   }
   // Most variants are as wrong as the sample was, and that shows without measuring their noise.
-  if (policy::cure_factor * error_share(failure, inputs, expected, as_reference_names(got, check_run.accumulator.pairing())) >
+  if (policy::cure_factor *
+          error_share(failure, inputs, expected, as_reference_names(got, check_run.accumulator.pairing())) >
       error_share(failure, failure.sample.tensors, failure.reference, failure.test))
     return VariantOutcome::wrong;
   CheckAccumulator accumulator(CheckKind::other_shapes, check_run.accumulator.rule());

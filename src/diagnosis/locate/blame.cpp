@@ -93,7 +93,8 @@ const graph::Node* same_op_node(const graph::Model& reference, const std::string
 Blame blame(const Step& reference, const std::string& result, const Step& group, const Wiring& wiring) {
   if (Blame found = differing_nodes(reference, group, wiring); !found.nodes.empty()) return found;
   const size_t node = group.nodes.front();
-  const graph::Node* same_op = group.nodes.size() == 1 ? same_op_node(wiring.reference, result, group.node(node)) : nullptr;
+  const graph::Node* same_op =
+      group.nodes.size() == 1 ? same_op_node(wiring.reference, result, group.node(node)) : nullptr;
   if (same_op == nullptr) return {group.nodes};
   if (same_op->outputs.front() != result && wiring.agrees(group.node(node).outputs.front(), same_op->outputs.front())) {
     const graph::Node& missing = reference.node(wiring.reference.producer(result).value_or(0));

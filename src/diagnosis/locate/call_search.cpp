@@ -21,7 +21,9 @@ using graph::NodeSet;
 // A culprit's detail lists at most this many other calls that share its nodes.
 constexpr size_t most_shown_calls = 3;
 
-std::string call_text(const Source& source) { return fmt::format("{}, at {}:{}", source.call, source.file, source.line); }
+std::string call_text(const Source& source) {
+  return fmt::format("{}, at {}:{}", source.call, source.file, source.line);
+}
 
 // Finds the first call whose result, put into the export, cures the nodes after it. Keeps it in place, and goes on.
 class CallSearch {
@@ -62,7 +64,8 @@ class CallSearch {
     std::multimap<double, size_t> ranked;
     for (const size_t node : alignment().diverging) {
       const auto made = substituter_.lost_output(node);
-      if (!made || shapes_.contains(made->name) || is_float(made->tensor.dtype()) != is_float(expected.dtype())) continue;
+      if (!made || shapes_.contains(made->name) || is_float(made->tensor.dtype()) != is_float(expected.dtype()))
+        continue;
       const bool same_size = made->tensor.size() == expected.size();
       if (const auto paired = substituter_.aligner().paired_output(made->name)) {
         if (aligned.result_of_output(*paired) != result) continue;
@@ -71,7 +74,8 @@ class CallSearch {
       }
       const std::vector<std::string> agreed = substituter_.agreed_inputs(substituter_.group_of(node));
       if (std::ranges::find_first_of(agreed, sources) == agreed.end()) continue;
-      ranked.emplace(same_size ? distance(expected, made->tensor.reshape(expected.shape())) : other_shape_distance, node);
+      ranked.emplace(same_size ? distance(expected, made->tensor.reshape(expected.shape())) : other_shape_distance,
+                     node);
       if (ranked.size() == policy::most_ranked_export_tensors) break;
     }
     std::set<size_t> nodes;
@@ -187,7 +191,8 @@ class CallSearch {
     Culprit culprit = substituter_.culprit_of(first_nodes_after(model(), alignment(), {}));
     culprit.descriptions.front().insert(0, "in the export, ");
     culprit.detail =
-        "The export has every call's result, and then goes on with this, which no call of the model does. Look for code "
+        "The export has every call's result, and then goes on with this, which no call of the model does. Look for "
+        "code "
         "that runs only under export.";
     findings.found.push_back({CulpritKind::call, culprit, std::nullopt, substituter_.aligner().test()});
   }

@@ -20,7 +20,8 @@ bool claim_nodes(Layer& layer, const std::vector<std::string>& tensors, const Sh
   });
   if (tensor == tensors.end()) return false;
   for (const size_t index : graph::boundary_between(model, {}, {*tensor}).nodes) {
-    if (!model.nodes()[index].constant && claimed.insert(index).second) layer.nodes.push_back(model.nodes()[index].name);
+    if (!model.nodes()[index].constant && claimed.insert(index).second)
+      layer.nodes.push_back(model.nodes()[index].name);
   }
   const Judgement& judgement = alignment.counterparts.at(*tensor).judgement;
   layer.tensor = *tensor;

@@ -115,17 +115,18 @@ Findings search(ComparisonRun& run, const Settings& settings) {
   }
   if (runtime == nullptr || (export_fails && runtime == isolating)) return findings;
   if (const auto cause = whole_model_cause(run)) {
-    return is_in_export
-               ? findings
-               : Findings{LocationAnswer::none,
-                          fmt::format("No node is blamed: the cause, {}, belongs to the whole run.", *cause)};
+    return is_in_export ? findings
+                        : Findings{LocationAnswer::none,
+                                   fmt::format("No node is blamed: the cause, {}, belongs to the whole run.", *cause)};
   }
   Findings more = search_runtime(run, *runtime, settings);
   if (is_in_export) {
     findings.probes += more.probes;
     if (!more.found.empty()) {
       findings.answer = LocationAnswer::found;
-      findings.reason = findings.found.empty() ? more.reason : join({findings.reason, more.reason}, findings.reason.empty() || more.reason.empty() ? "" : " ");
+      findings.reason = findings.found.empty() ? more.reason
+                                               : join({findings.reason, more.reason},
+                                                      findings.reason.empty() || more.reason.empty() ? "" : " ");
     }
     std::ranges::move(more.found, std::back_inserter(findings.found));
     sort_worst_first(findings.found);
@@ -157,7 +158,8 @@ void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& setti
       comparison.notes.push_back(
           fmt::format("No reproducer was written for {}: {}", finding.culprit.descriptions.front(), *why));
     }
-    if (const auto& model = finding.side.graph) finding.culprit.neighbours = among_neighbours(*model, finding.culprit.nodes);
+    if (const auto& model = finding.side.graph)
+      finding.culprit.neighbours = among_neighbours(*model, finding.culprit.nodes);
     comparison.culprits.push_back(to_result(finding));
   }
 }

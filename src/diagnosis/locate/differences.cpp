@@ -67,8 +67,9 @@ std::optional<std::string> weight_difference(const Tensor& reference, const Tens
   const std::vector<size_t> rows = differing_rows(reference, test, any_scale);
   if (rows.empty()) return std::nullopt;
   if (auto text = rearrangement(reference, test, any_scale)) return text;
-  const std::string where = rows.size() == 1 ? fmt::format("number {} of the {} {}", rows.front(), test.shape()[0], rows_are)
-                                             : fmt::format("{} of the {} {}", rows.size(), test.shape()[0], rows_are);
+  const std::string where = rows.size() == 1
+                                ? fmt::format("number {} of the {} {}", rows.front(), test.shape()[0], rows_are)
+                                : fmt::format("{} of the {} {}", rows.size(), test.shape()[0], rows_are);
   if (any_scale || axis_view(test.shape(), 0).inner == 1 || !differing_rows(reference, test, true).empty())
     return fmt::format("differs by up to {:.3g}, in {}", statistics(reference, test).max_abs_error, where);
   std::vector<double> factors;
@@ -131,10 +132,12 @@ std::vector<std::string> map_differences(const LinearMap& reference, const Linea
   const std::string of_weight =
       weight ? fmt::format("weight '{}' {}{}", node.inputs[1], *weight, sharing_of(model, layer, node.inputs[1]))
              : "its weight is right";
-  std::string of_bias = is_bias_wrong ? fmt::format("its bias is off by up to {:.3g}", bias_error) : "its bias is right";
+  std::string of_bias =
+      is_bias_wrong ? fmt::format("its bias is off by up to {:.3g}", bias_error) : "its bias is right";
   if (is_bias_wrong && node.attributes.contains("beta") && node.attributes.at("beta") != "1")
     of_bias += fmt::format(", after beta={} has scaled it", node.attributes.at("beta"));
-  if (is_bias_wrong && node.inputs.size() > 2 && !node.inputs[2].empty()) of_bias += sharing_of(model, layer, node.inputs[2]);
+  if (is_bias_wrong && node.inputs.size() > 2 && !node.inputs[2].empty())
+    of_bias += sharing_of(model, layer, node.inputs[2]);
   if (bias_size == 0) return {of_weight};
   return weight ? std::vector{of_weight, of_bias} : std::vector{of_bias, of_weight};
 }
@@ -153,7 +156,8 @@ void add_constant_differences(std::vector<std::string>& found, const Step& refer
     const std::string sharing = sharing_of(test.side.onnx(), node, ours[i]);
     if (expected_text && got_text && !folded) {
       if (to_doubles(*expected) != to_doubles(astype(*got, expected->dtype())) && expected_text != got_text)
-        found.push_back(fmt::format("input {} is {}, and the reference has {}{}", i, *got_text, *expected_text, sharing));
+        found.push_back(
+            fmt::format("input {} is {}, and the reference has {}{}", i, *got_text, *expected_text, sharing));
     } else if (const auto text = weight_difference(*expected, *got, folded, "indices of its first axis")) {
       found.push_back(fmt::format("weight '{}' {}{}", ours[i], *text, sharing));
     }

@@ -53,7 +53,8 @@ class ExportSearch {
   Wiring wiring() const { return {reference(), aligner().reference_values(), model(), alignment()}; }
 
   // The reference's nodes that follow the last tensors on which the two models agree.
-  std::set<size_t> nodes_after_agreement(const NodeSet& group, size_t deepest = policy::counterpart_search_depth) const {
+  std::set<size_t> nodes_after_agreement(const NodeSet& group,
+                                         size_t deepest = policy::counterpart_search_depth) const {
     std::vector<std::string> front = substituter_.agreed_inputs(group);
     std::set<size_t> nodes;
     for (size_t depth = 0; depth < deepest; ++depth) {
@@ -75,8 +76,7 @@ class ExportSearch {
     const NodeSet group = substituter_.group_of(node);
     std::vector<std::string> same_op_outputs;
     for (size_t depth = 1; depth <= policy::counterpart_search_depth && same_op_outputs.empty(); ++depth) {
-      same_op_outputs =
-          closest_results(nodes_after_agreement(group, depth), made.tensor, model().nodes()[node].op);
+      same_op_outputs = closest_results(nodes_after_agreement(group, depth), made.tensor, model().nodes()[node].op);
     }
     std::vector<std::string> names;
     std::vector<std::string> unchanged;
@@ -92,7 +92,8 @@ class ExportSearch {
     }
     // Masks and indices say little by their values, so one of the same name comes first.
     const Tensor* same_name = find(aligner().reference_values(), made.name);
-    if (same_name != nullptr && !is_float(made.tensor.dtype()) && same_name->dtype() == made.tensor.dtype()) add(made.name);
+    if (same_name != nullptr && !is_float(made.tensor.dtype()) && same_name->dtype() == made.tensor.dtype())
+      add(made.name);
     for (std::string name : same_op_outputs) {
       add(name);
       for (int step = 0; step < policy::most_folded_nodes && reference().consumers(name).size() == 1; ++step) {
@@ -201,7 +202,8 @@ class ExportSearch {
         fmt::format("Its result is not the reference's: {}.", join(replay.symptoms(), "; "))};
     if (!blamed.differences.empty()) lines.push_back(fmt::format("What differs: {}.", join(blamed.differences, "; ")));
     if (blamed.is_unexplained)
-      lines.emplace_back("No attribute, weight or input differs, so the fault may lie earlier and pass the limit only here.");
+      lines.emplace_back(
+          "No attribute, weight or input differs, so the fault may lie earlier and pass the limit only here.");
     if (reference_nodes.empty()) lines.emplace_back("The reference has no such step.");
     if (!reference_nodes.empty() && reference_nodes.size() <= most_shown_reference_nodes)
       lines.push_back("The reference has here: " + join(reference_nodes, " -> "));

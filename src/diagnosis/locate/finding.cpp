@@ -35,7 +35,8 @@ std::string operators_of(const graph::Model& model, const graph::NodeSet& nodes)
 }
 
 bool is_search_spent(Findings& findings, size_t substitutions) {
-  if (findings.found.size() < policy::most_model_differences && substitutions < policy::most_substitutions) return false;
+  if (findings.found.size() < policy::most_model_differences && substitutions < policy::most_substitutions)
+    return false;
   findings.reason = "The rest of the model still differs, so there are more culprits than these.";
   return true;
 }

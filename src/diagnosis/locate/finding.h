@@ -38,8 +38,8 @@ struct Finding {
   std::optional<Replay> replay;  // Absent if the expected values are unknown. There is then no reproducer.
   ModelOnBackend side;           // The back end on which the replay goes wrong.
   RightSide right_side = RightSide::not_asked;
-  bool expects_other_model = false;   // The replay's expected values come from another model, not another runtime.
-  std::optional<Cut> reference_step;  // The nodes of that other model that gave them, if it is ONNX.
+  bool expects_other_model = false;     // The replay's expected values come from another model, not another runtime.
+  std::optional<Cut> reference_step;    // The nodes of that other model that gave them, if it is ONNX.
   std::vector<std::string> fault_keys;  // Findings that share a key, or a node, are places of one fault.
   size_t places = 1;
 };

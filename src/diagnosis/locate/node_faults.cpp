@@ -46,8 +46,9 @@ Finding finding_of(const NodesCheck& nodes, const NodeFault& fault) {
     finding.culprit.nodes.push_back(model.nodes()[index].name);
     finding.culprit.descriptions.push_back(graph::describe(model, index, fault.inputs));
     if (fault.kind == NodeFaultKind::conversion && !fault.has_symptom)
-      std::ranges::copy(node_differences({nodes.reference, fault.reference_nodes}, {nodes.trusted, fault.step.nodes}, index),
-                        std::back_inserter(differences));
+      std::ranges::copy(
+          node_differences({nodes.reference, fault.reference_nodes}, {nodes.trusted, fault.step.nodes}, index),
+          std::back_inserter(differences));
   }
   std::vector<std::string> lines = {fmt::format("Run alone, {}.", fault.detail)};
   if (!differences.empty()) lines.push_back(fmt::format("What differs: {}.", join(differences, "; ")));

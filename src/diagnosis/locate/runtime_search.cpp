@@ -104,8 +104,11 @@ class RuntimeSearch {
     // A kernel's fault shows in every node that has its operator and attributes.
     std::string key = operators_of(model(), group);
     for (const size_t index : group) key += fmt::format("{}", graph::effective_attributes(model(), index));
-    found_.push_back(
-        {.kind = kind, .culprit = culprit, .replay = prober_.narrowed(*replay), .side = task_.test, .fault_keys = {key}});
+    found_.push_back({.kind = kind,
+                      .culprit = culprit,
+                      .replay = prober_.narrowed(*replay),
+                      .side = task_.test,
+                      .fault_keys = {key}});
 
     // The nodes that read a value which has overflowed only pass the error on, so they are not searched.
     const auto overflows = [&](const NamedTensor& output) { return overflows_fp16(output.name); };
@@ -159,7 +162,8 @@ class RuntimeSearch {
       remarks.emplace_back("The rest of the model still differs, so there are more culprits than these.");
     Findings findings{LocationAnswer::found, join(remarks, " "), prober_.probes()};
     for (Finding& finding : found_) {
-      for (Finding& inner : inside_bodies(std::move(finding), findings.probes)) add_finding(findings.found, std::move(inner));
+      for (Finding& inner : inside_bodies(std::move(finding), findings.probes))
+        add_finding(findings.found, std::move(inner));
     }
     return findings;
   }

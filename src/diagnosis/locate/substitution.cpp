@@ -100,8 +100,12 @@ Replay Substituter::replay_of(const graph::NodeSet& group, const Substitution& s
   for (const std::string& input : part.inputs)
     ports.push_back(port_of(inputs.emplace_back(input, at(alignment_.values, input))));
   const NamedTensor got = {name, at(alignment_.values, name)};
-  Replay replay{
-      graph::cut(model(), part.nodes, ports, {open_port(got)}), inputs, {substitution.replaced}, {got}, {}, aligner_.rule()};
+  Replay replay{graph::cut(model(), part.nodes, ports, {open_port(got)}),
+                inputs,
+                {substitution.replaced},
+                {got},
+                {},
+                aligner_.rule()};
   if (aligner_.noise().contains(substitution.counterpart))
     replay.noise[name] = aligner_.noise().at(substitution.counterpart);
   replay.ratio = replay.ratio_of(replay.expected, replay.got);

@@ -17,7 +17,8 @@ namespace {
 constexpr size_t longest_shown_error = 200;
 
 std::string agree_text(const std::vector<std::string>& voters) {
-  return join(voters, " and ") + (voters.size() == 1 ? " agrees" : " agree");
+  if (voters.size() == 1) return voters.front() + " agrees";
+  return fmt::format("{} and {} agree", join({voters.begin(), voters.end() - 1}, ", "), voters.back());
 }
 
 void give_opinion(Finding& finding, RightSide side, std::string text) {
@@ -51,7 +52,8 @@ ThirdOpinion::Votes ThirdOpinion::vote(const Cut& cut, const Replay& replay) con
   for (const ModelOnBackend& voter : voters_) {
     // Runtimes take the same short cuts in integer kernels, so there they could outvote the right answer.
     if (replay.rule.is_quantized() && !voter.backend->capabilities().is_onnx_evaluator) continue;
-    runs.emplace_back(voter.label, std::async(std::launch::async, [&] { return Runner(voter.with(cut.model)).run(cut.inputs); }));
+    runs.emplace_back(voter.label,
+                      std::async(std::launch::async, [&] { return Runner(voter.with(cut.model)).run(cut.inputs); }));
   }
   Votes votes;
   for (auto& [name, run] : runs) {
@@ -74,7 +76,10 @@ void ThirdOpinion::judge_runtimes(Finding& finding, const Replay& replay) const 
   const std::string& test = finding.side.label;
   if (!votes.expected.empty() && !votes.got.empty()) {
     const auto order = votes.expected.size() <=> votes.got.size();
-    give_opinion(finding, order == 0 ? RightSide::unknown : order > 0 ? RightSide::reference : RightSide::test,
+    give_opinion(finding,
+                 order == 0  ? RightSide::unknown
+                 : order > 0 ? RightSide::reference
+                             : RightSide::test,
                  fmt::format("Other runtimes are split: {} with {}, and {} with {}.", agree_text(votes.expected),
                              reference_label_, agree_text(votes.got), test));
   } else if (!votes.expected.empty()) {
@@ -108,10 +113,12 @@ void ThirdOpinion::judge_models(Finding& finding, const Replay& replay) const {
   const Votes on_reference = finding.reference_step ? vote(*finding.reference_step, replay) : Votes{};
   if (on_reference.got.size() > on_reference.expected.size()) {
     finding.kind = finding.culprit.nodes.size() == 1 ? CulpritKind::node : CulpritKind::group;
-    finding.culprit.detail = fmt::format("Both models are right here, and a kernel of {} is wrong on the reference: {}.",
-                                         runtime, join(replay.symptoms(), "; "));
-    return give_opinion(finding, RightSide::test,
-                        fmt::format("On the reference's own nodes, {} with the test model.", agree_text(on_reference.got)));
+    finding.culprit.detail =
+        fmt::format("Both models are right here, and a kernel of {} is wrong on the reference: {}.", runtime,
+                    join(replay.symptoms(), "; "));
+    return give_opinion(
+        finding, RightSide::test,
+        fmt::format("On the reference's own nodes, {} with the test model.", agree_text(on_reference.got)));
   }
   if (on_test.got.size() > on_test.expected.size()) {
     give_opinion(finding, RightSide::reference,

@@ -36,7 +36,8 @@ std::vector<std::string> Wiring::differences(const graph::Node& node, const grap
     return std::ranges::count(read, name) > std::ranges::count(partner.inputs, name);
   };
   if (const auto doubled = std::ranges::find_if(read, is_doubled); doubled != read.end()) {
-    found.push_back(fmt::format("it reads '{}' twice, where the reference reads {}", *doubled, quoted_list(partner.inputs)));
+    found.push_back(
+        fmt::format("it reads '{}' twice, where the reference reads {}", *doubled, quoted_list(partner.inputs)));
   } else if (read != partner.inputs && !graph::is_commutative(node)) {
     found.push_back(
         fmt::format("it reads {}, where the reference reads {}", quoted_list(read), quoted_list(partner.inputs)));

@@ -143,6 +143,12 @@ inline bool predicts_classes(Task task) { return task <= Task::video; }
 // What a number among the labels means.
 enum class LabelKind { index, name };
 
+// Which pixels box labels are in, where a picture has another size than they state.
+enum class LabelSize { stated, picture };
+
+// The order of the files, for labels that have no paths.
+enum class FileOrder { letters, numbers };
+
 // A Recipe says how a dataset is read, preprocessed, run through a model, decoded and scored.
 struct Recipe {
   std::optional<Task> task;  // If absent, it is inferred from the other fields and from the labels.
@@ -157,6 +163,9 @@ struct Recipe {
   fs::path calibration;
   std::vector<std::string> classes;
   std::optional<LabelKind> label_kind;  // It is needed only if the classes have numbers as names.
+  std::string label_column;
+  std::optional<LabelSize> label_size;
+  std::optional<FileOrder> file_order;
   int64_t label_offset = 0;
   int64_t ignore_label = 255;
   size_t limit = SIZE_MAX;

@@ -8,6 +8,7 @@
 #include "core/text_file.h"
 #include "evaluation/config/presets.h"
 #include "evaluation/config/step_settings.h"
+#include "evaluation/config/ultralytics.h"
 #include "model/format.h"
 #include "runtime/spec.h"
 
@@ -133,6 +134,7 @@ void read_pillars(Recipe& recipe, const Setting& setting) {
 }
 
 std::vector<std::string> read_classes(const Setting& setting) {
+  if (setting.is_scalar() && is_yaml_path(setting.path())) return ultralytics_classes(Setting::load(setting.path()));
   std::vector<std::string> names;
   if (setting.is_scalar()) {
     for (const Line& line : read_lines(setting.path())) names.emplace_back(trimmed(line.text));
@@ -143,16 +145,22 @@ std::vector<std::string> read_classes(const Setting& setting) {
 }
 
 Keys data_keys(Recipe& recipe) {
-  return {path_key("data", recipe.data),
-          path_key("labels", recipe.labels),
-          path_key("split", recipe.split),
-          path_key("calib", recipe.calibration),
-          {"classes", [&](const Setting& value) { recipe.classes = read_classes(value); }},
-          {"label_kind",
-           [&](const Setting& value) { recipe.label_kind = static_cast<LabelKind>(value.choice({"index", "name"})); }},
-          integer_key("label_offset", recipe.label_offset, -1000, 1000),
-          integer_key("ignore_label", recipe.ignore_label, -1000),
-          integer_key("limit", recipe.limit, 1)};
+  return {
+      path_key("data", recipe.data),
+      path_key("labels", recipe.labels),
+      path_key("split", recipe.split),
+      path_key("calib", recipe.calibration),
+      {"classes", [&](const Setting& value) { recipe.classes = read_classes(value); }},
+      {"label_kind",
+       [&](const Setting& value) { recipe.label_kind = static_cast<LabelKind>(value.choice({"index", "name"})); }},
+      text_key("label_column", recipe.label_column),
+      {"label_size",
+       [&](const Setting& value) { recipe.label_size = static_cast<LabelSize>(value.choice({"stated", "picture"})); }},
+      {"file_order",
+       [&](const Setting& value) { recipe.file_order = static_cast<FileOrder>(value.choice({"letters", "numbers"})); }},
+      integer_key("label_offset", recipe.label_offset, -1000, 1000),
+      integer_key("ignore_label", recipe.ignore_label, -1000),
+      integer_key("limit", recipe.limit, 1)};
 }
 
 Keys pipeline_keys(Recipe& recipe) {

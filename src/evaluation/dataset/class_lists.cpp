@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "core/text_file.h"
 #include "evaluation/dataset/label_table.h"
+#include "evaluation/dataset/sample_files.h"
 #include "formats/npy.h"
 #include "formats/picture.h"
 #include "formats/table.h"
@@ -29,38 +30,35 @@ std::string unquoted(std::string_view text) {
 
 // A path may hold spaces and end in a number, so a line can be split in several ways. This picks the split whose path
 // exists, and also returns whether one did.
-std::pair<Item, bool> split_line(const std::string& line, const Recipe& recipe) {
+std::pair<Item, bool> split_line(const std::string& line, const Recipe& recipe, const SampleFiles& files) {
   std::vector<Item> readings = {{unquoted(line)}};
   for (std::string rest = line.substr(0, line.find_last_not_of(separators) + 1);
        rest.find_last_of(separators) != rest.npos;) {
-    const size_t gap = rest.find_last_of(separators);
-    const auto label = class_in(unquoted(rest.substr(gap + 1)), recipe.classes);
+    size_t gap = rest.find_last_of(separators);
+    auto label = class_in(unquoted(rest.substr(gap + 1)), recipe.classes);
+    // A name may have spaces in it.
+    const auto ends_line = [&](const std::string& name) {
+      return rest.size() > name.size() && rest.ends_with(name) &&
+             separators.find(rest[rest.size() - name.size() - 1]) != separators.npos;
+    };
+    for (int64_t place = 0; const std::string& name : recipe.classes) {
+      if (ends_line(name) && rest.size() - name.size() - 1 < gap)
+        std::tie(gap, label) = std::pair(rest.size() - name.size() - 1, place);
+      ++place;
+    }
     if (!label) break;
     rest.resize(rest.find_last_not_of(separators, gap) + 1);
     Item reading{unquoted(rest), readings.back().labels};
     reading.labels.insert(reading.labels.begin(), *label);
     readings.push_back(reading);
   }
-  for (Item& reading : readings) {
-    std::error_code ignored;
-    if (!fs::exists(recipe.data / reading.name, ignored)) std::ranges::replace(reading.name, '\\', '/');
-    if (!reading.name.empty() && fs::exists(recipe.data / reading.name, ignored)) return {reading, true};
+  for (const bool is_exact : {true, false}) {
+    for (const Item& reading : readings) {
+      if (const auto path = is_exact ? files.exactly(reading.name) : files.find(reading.name))
+        return {{*path, reading.labels}, true};
+    }
   }
   return {readings.back(), false};
-}
-
-// Files of other kinds go to `others`.
-std::vector<std::string> files_under(const fs::path& root, const fs::path& folder, bool of_videos,
-                                     std::vector<std::string>& others) {
-  std::vector<std::string> names;
-  for (const auto& entry :
-       fs::recursive_directory_iterator(root / folder, fs::directory_options::follow_directory_symlink)) {
-    const bool is_sample = of_videos ? is_video(entry.path()) : is_picture(entry.path());
-    if (!entry.path().filename().native().starts_with('.') && !entry.is_directory())
-      (is_sample ? names : others).push_back(entry.path().lexically_relative(root / ""));
-  }
-  std::ranges::sort(names);
-  return names;
 }
 
 // Clips that run past the end start again from their own first frame.
@@ -96,21 +94,52 @@ std::vector<std::vector<int64_t>> read_text_rows(const fs::path& path) {
   return rows;
 }
 
+bool is_array_file(const fs::path& path) { return extension_of(path) == ".npy" || extension_of(path) == ".npz"; }
+
+// Whether each line has one number and no path, as in ImageNet's ground truth. The first may be a heading.
+bool has_classes_only(const std::vector<Line>& lines) {
+  return lines.size() > 1 && std::all_of(lines.begin() + 1, lines.end(),
+                                         [](const Line& line) { return class_in(line.text, {}).has_value(); });
+}
+
+std::vector<Item> in_order_of_files(const Recipe& recipe, const SampleFiles& files, Dataset& dataset) {
+  std::vector<std::string> others;
+  std::vector<std::string> names = files.under("", others);
+  auto labels = read_label_rows(recipe, dataset);
+  if (labels.size() != names.size())
+    fail_input("{} has {} and no paths, and {} has {}. Give one for each file, or list the paths with their classes",
+               recipe.labels.string(), counted(labels.size(), "label"), recipe.data.string(),
+               counted(names.size(), "sample"));
+  if (const auto turn = std::ranges::is_sorted_until(names, natural_less); turn != names.end() && !recipe.file_order)
+    fail_input(
+        "{} has no paths, so its labels go by the order of the files, where {} may come before or after {}. Set "
+        "`file_order: letters` for the order of Python's sorted(), or `file_order: numbers` for 2 before 10",
+        recipe.labels.string(), *turn, *std::prev(turn));
+  if (recipe.file_order == FileOrder::numbers) std::ranges::stable_sort(names, natural_less);
+  std::vector<Item> items;
+  for (size_t i = 0; i < names.size(); ++i) items.push_back({names[i], std::move(labels[i])});
+  return items;
+}
+
 }  // namespace
 
-std::vector<Item> read_class_list(const Recipe& recipe, bool of_videos) {
-  if (auto table = read_label_table(recipe)) return std::move(*table);
+std::vector<Item> read_class_list(const Recipe& recipe, bool of_videos, Dataset& dataset) {
+  const SampleFiles files(recipe.data, of_videos);
+  std::vector<Line> lines = is_array_file(recipe.labels) ? std::vector<Line>() : read_lines(recipe.labels);
+  if (is_array_file(recipe.labels) || (has_classes_only(lines) && !files.exactly(lines.back().text)))
+    return in_order_of_files(recipe, files, dataset);
+  if (auto table = read_label_table(recipe, &files, dataset)) return std::move(*table);
+  take_declared_separator(lines);
   std::vector<std::pair<size_t, Item>> rows;
   bool of_folders = false;
-  for (const auto& [number, text] : read_lines(recipe.labels)) {
-    auto [item, exists] = split_line(text, recipe);
+  for (const auto& [number, text] : lines) {
+    auto [item, exists] = split_line(text, recipe, files);
     const bool is_header = rows.empty() && !exists && item.labels.empty() && !is_picture(item.name) &&
                            !is_video(item.name) && item.name.find('.') == item.name.npos;
     if (item.name.empty() || is_header || (text.starts_with('#') && !exists)) continue;
     if (!exists && item.labels.empty() && !is_picture(item.name) && !is_video(item.name)) {
-      fail_input(
-          "{}:{}: {:?} is not a path and a class. A class is a number, or a name without spaces that `classes` lists",
-          recipe.labels.string(), number, text.substr(0, 200));
+      fail_input("{}:{}: {:?} is not a path and a class. A class is a number, or a name that `classes` lists",
+                 recipe.labels.string(), number, text.substr(0, 200));
     }
     of_folders = of_folders || (of_videos && exists && fs::is_directory(recipe.data / item.name));
     rows.emplace_back(number, std::move(item));
@@ -148,6 +177,7 @@ std::vector<Item> read_class_list(const Recipe& recipe, bool of_videos) {
 }
 
 void read_class_folders(const Recipe& recipe, bool of_videos, Dataset& dataset) {
+  const SampleFiles files(recipe.data, of_videos);
   std::vector<std::string> folders;
   std::vector<std::string> loose;
   std::vector<std::string> others;
@@ -164,7 +194,7 @@ void read_class_folders(const Recipe& recipe, bool of_videos, Dataset& dataset) 
         recipe.data.string(), std::ranges::min(loose), std::ranges::min(folders));
   std::ranges::sort(folders);
   if (folders.empty()) {
-    for (const std::string& name : files_under(recipe.data, "", of_videos, others)) dataset.items.push_back({name});
+    for (const std::string& name : files.under("", others)) dataset.items.push_back({name});
     return;
   }
   const std::vector<std::string>& classes = recipe.classes.empty() ? folders : recipe.classes;
@@ -174,7 +204,7 @@ void read_class_folders(const Recipe& recipe, bool of_videos, Dataset& dataset) 
     const auto place = std::ranges::find(classes, folder);
     if (place == classes.end())
       fail_input("{} is not among the classes, which are {}", (recipe.data / folder).string(), quoted_list(classes));
-    for (const std::string& name : files_under(recipe.data, folder, of_videos, others))
+    for (const std::string& name : files.under(folder, others))
       dataset.items.push_back({name, {place - classes.begin()}});
   }
   if (!others.empty())
@@ -193,9 +223,15 @@ void read_class_folders(const Recipe& recipe, bool of_videos, Dataset& dataset) 
   }
 }
 
-std::vector<std::vector<int64_t>> read_label_rows(const fs::path& path) {
-  if (extension_of(path) != ".npy" && extension_of(path) != ".npz") return read_text_rows(path);
+std::vector<std::vector<int64_t>> read_label_rows(const Recipe& recipe, Dataset& dataset) {
+  const fs::path& path = recipe.labels;
   std::vector<std::vector<int64_t>> rows;
+  if (!is_array_file(path)) {
+    const auto table = read_label_table(recipe, nullptr, dataset);
+    if (!table) return read_text_rows(path);
+    for (const Item& item : *table) rows.push_back(item.labels);
+    return rows;
+  }
   const Tensors arrays = extension_of(path) == ".npy" ? Tensors{{"", read_npy(path)}} : read_npz(path);
   if (arrays.size() != 1 || arrays[0].tensor.shape().empty() || arrays[0].tensor.shape().size() > 2)
     fail_input("{} should hold one array: a class for each sample, or [samples, classes] of zeros and ones",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "core/fail.h"
 #include "core/parallel.h"
@@ -33,9 +34,10 @@ CocoTruth::Places CocoTruth::sort_by_id(std::vector<Item>& items) const {
   return places;
 }
 
-size_t CocoTruth::resolve(CocoFile& file, const fs::path& path, bool is_truth) const {
+size_t CocoTruth::resolve(CocoFile& file, const fs::path& path, const Places& images) const {
+  const bool is_truth = &file == &file_;
   for (Instance& instance : file.instances) {
-    const int64_t image = images_.of(file, instance.image);
+    const int64_t image = images.of(file, instance.image);
     const auto entry = &instance - file.instances.data() + 1;
     if (image < 0 && !is_truth) {
       fail_input("{}: entry {} is about picture {}, which the annotations do not list. Are they of the same split?",
@@ -80,8 +82,20 @@ CocoTruth::CocoTruth(CocoFile file, const fs::path& path) : file_(std::move(file
                  file_.id_text(image.id), first, image.file_name);
   }
   images_ = sort_by_id(file_.images);
+  for (int64_t place = 0; const CocoImage& image : file_.images) {
+    const fs::path name = split(image.file_name, "/\\").back();
+    for (const std::string& key : std::set<std::string>{image.file_name, name, name.stem()}) {
+      if (!image_files_.by_text.try_emplace(key, place).second) image_files_.by_text[key] = -1;
+    }
+    const auto number = parse_integer(name.stem().native());
+    if (number && !image_files_.by_number.try_emplace(*number, place).second) image_files_.by_number[*number] = -1;
+    ++place;
+  }
+  if (file_.without_mask > 0)
+    fail_input("{} of the {} in {} have no segmentation, so there is no mask to score against. Use --iou-type bbox",
+               file_.without_mask, counted(file_.instances.size(), "annotation"), path.string());
   categories_ = sort_by_id(file_.categories);
-  if (const size_t left_out = resolve(file_, path, true); left_out > 0)
+  if (const size_t left_out = resolve(file_, path, images_); left_out > 0)
     notes_.push_back(fmt::format("{} of a picture or category that {} does not list: left out.",
                                  counted(left_out, "annotation"), path.string()));
   if (file_.instances.empty())
@@ -93,9 +107,43 @@ CocoTruth::CocoTruth(CocoFile file, const fs::path& path) : file_(std::move(file
         "lower.");
 }
 
+std::optional<size_t> CocoTruth::picture_named(const std::string& name) const {
+  for (const Places* places : {&image_files_, &images_}) {
+    const auto found = places->by_text.find(name);
+    if (found != places->by_text.end() && found->second >= 0) return static_cast<size_t>(found->second);
+  }
+  return std::nullopt;
+}
+
+const CocoTruth::Places& CocoTruth::pictures_of(const CocoFile& results, const fs::path& path,
+                                                std::vector<std::string>& notes) const {
+  bool are_ids = true;
+  bool differ = false;
+  for (size_t i = 0; i < results.instances.size(); ++i) {
+    const int64_t id = results.instances[i].image;
+    if (i > 0 && id == results.instances[i - 1].image) continue;
+    if (image_files_.of(results, id) < 0) return images_;
+    are_ids = are_ids && images_.of(results, id) >= 0;
+    differ = differ || images_.of(results, id) != image_files_.of(results, id);
+  }
+  if (!differ) return images_;
+  notes.push_back(are_ids
+                      ? fmt::format("Each image_id in {} is read as an id, but also names the file of another picture. "
+                                    "If files are meant, write their names with the extension.",
+                                    path.string())
+                      : fmt::format("Each image_id in {} is read as the name of a picture's file.", path.string()));
+  return are_ids ? images_ : image_files_;
+}
+
 std::vector<Instance> CocoTruth::detections_of(CocoFile results, const fs::path& path,
                                                std::vector<std::string>& notes) const {
-  if (const size_t left_out = resolve(results, path, false); left_out > 0) {
+  if (results.without_mask > 0 && results.without_mask == results.instances.size())
+    fail_input("no detection in {} has a segmentation, so there is no mask to score. Use --iou-type bbox",
+               path.string());
+  if (results.without_mask > 0)
+    notes.push_back(fmt::format("{} in {} without a segmentation: scored as in pycocotools, with the box for a mask.",
+                                counted(results.without_mask, "detection"), path.string()));
+  if (const size_t left_out = resolve(results, path, pictures_of(results, path, notes)); left_out > 0) {
     notes.push_back(
         fmt::format("{} in {} of a category that the annotations do not list: left out. Class numbers may have been "
                     "written in place of COCO's ids.",

@@ -16,8 +16,10 @@ class CocoTruth {
   const CocoFile& file() const { return file_; }
   const std::vector<std::string>& notes() const { return notes_; }
   // Throws if a detection is in a picture that the annotations do not list. A detection of a category that they do not
-  // list is left out, with a note.
+  // list is left out, with a note. Pictures may be named by their files in place of their ids, as Ultralytics does.
   std::vector<Instance> detections_of(CocoFile results, const fs::path& path, std::vector<std::string>& notes) const;
+  // The index of the picture that has this file name, with or without its extension, or else this id.
+  std::optional<size_t> picture_named(const std::string& name) const;
 
  private:
   struct Places {
@@ -30,10 +32,12 @@ class CocoTruth {
   template <typename Item>
   Places sort_by_id(std::vector<Item>& items) const;
   // Replaces the ids in the file's instances with indices, and returns how many instances were left out.
-  size_t resolve(CocoFile& file, const fs::path& path, bool is_truth) const;
+  size_t resolve(CocoFile& file, const fs::path& path, const Places& images) const;
+  const Places& pictures_of(const CocoFile& results, const fs::path& path, std::vector<std::string>& notes) const;
 
   CocoFile file_;
   Places images_;
+  Places image_files_;  // By their names and their stems. One that two pictures share has the index -1.
   Places categories_;
   std::vector<std::string> notes_;
 };

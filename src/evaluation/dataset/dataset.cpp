@@ -6,11 +6,10 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "core/text_file.h"
+#include "evaluation/dataset/box_labels.h"
 #include "evaluation/dataset/class_lists.h"
-#include "evaluation/dataset/coco_truth.h"
 #include "evaluation/dataset/kitti.h"
 #include "formats/picture.h"
-#include "formats/voc.h"
 #include "metrics/kitti_ap.h"
 
 namespace twinrun {
@@ -21,10 +20,6 @@ Task task_of(const Recipe& recipe) {
   if (!recipe.pillars.size.empty()) return Task::lidar;
   if (recipe.decoding.kind != Decoding::Kind::none || extension_of(recipe.labels) == ".json") return Task::detection;
   return recipe.frames ? Task::video : Task::classification;
-}
-
-void name_classes(Dataset& dataset, const std::vector<std::string>& names, int64_t first_id) {
-  for (const std::string& name : names) dataset.classes.push_back({std::to_string(first_id++), name});
 }
 
 void open_array_rows(const Recipe& recipe, Dataset& dataset) {
@@ -41,63 +36,11 @@ void open_array_rows(const Recipe& recipe, Dataset& dataset) {
   if (dataset.task != Task::classification && dataset.task != Task::multi_label)
     fail_input("with labels, {} takes a folder of files as its data, and {} is an array",
                task_names[static_cast<size_t>(dataset.task)], recipe.data.string());
-  auto labels = read_label_rows(recipe.labels);
+  auto labels = read_label_rows(recipe, dataset);
   if (std::ssize(labels) != rows)
     fail_input("{} has {}, and {} has {}", recipe.data.string(), counted(dataset.items.size(), "sample"),
                recipe.labels.string(), counted(labels.size(), "label"));
   for (size_t i = 0; i < labels.size(); ++i) dataset.items[i].labels = std::move(labels[i]);
-}
-
-// Lists the files that the split names. Without a split it lists those that have labels, and without labels all of
-// them.
-void list_files(const Recipe& recipe, const std::vector<std::string>& label_kinds, Dataset& dataset) {
-  std::map<std::string, std::string> files;
-  const std::vector<std::string> clouds = {".bin", ".npy"};
-  for (const fs::path& file : files_in(recipe.data, dataset.task == Task::lidar ? clouds : picture_extensions())) {
-    if (!files.try_emplace(file.stem(), file.filename()).second)
-      fail_input("{} has two files named {}. Keep one", recipe.data.string(), file.stem().string());
-  }
-  std::vector<std::string> stems;
-  if (!recipe.split.empty()) {
-    stems = read_split(recipe.split);
-  } else if (!recipe.labels.empty()) {
-    for (const fs::path& file : files_in(recipe.labels, label_kinds)) stems.push_back(file.stem());
-    const auto labelled =
-        static_cast<size_t>(std::ranges::count_if(stems, [&](const auto& stem) { return files.contains(stem); }));
-    if (labelled < files.size())
-      dataset.notes.push_back(fmt::format("{} in {} without labels: left out.",
-                                          counted(files.size() - labelled, "file"), recipe.data.string()));
-  } else {
-    for (const auto& [stem, name] : files) stems.push_back(stem);
-  }
-  // A file that is absent gets a likely name, and is reported when it is read.
-  for (const std::string& stem : stems)
-    dataset.items.push_back(
-        {files.contains(stem) ? files.at(stem) : stem + (dataset.task == Task::lidar ? ".bin" : ".jpg")});
-  dataset.items.resize(std::min(dataset.items.size(), recipe.limit));
-}
-
-void open_coco(const Recipe& recipe, Dataset& dataset) {
-  if (!recipe.split.empty()) fail_input("`split` does not go with COCO's annotations, which list their own pictures");
-  const CocoTruth truth(read_coco(recipe.labels, false), recipe.labels);
-  const CocoFile& file = truth.file();
-  for (const CocoImage& image : file.images) dataset.items.push_back({image.file_name});
-  for (const CocoCategory& category : file.categories)
-    dataset.classes.push_back({file.id_text(category.id), category.name});
-  dataset.objects = file.instances;
-  dataset.notes = truth.notes();
-}
-
-void open_voc(const Recipe& recipe, Dataset& dataset) {
-  list_files(recipe, {".xml"}, dataset);
-  const std::vector<std::string>& names = recipe.classes.empty() ? voc_classes() : recipe.classes;
-  dataset.is_voc = true;
-  name_classes(dataset, names, 1);
-  for (int64_t image = 0; const Item& item : dataset.items) {
-    for (const Instance& object : read_voc(recipe.labels / (stem_of(item) + ".xml"), names))
-      dataset.objects.emplace_back(object).image = image;
-    ++image;
-  }
 }
 
 void open_lidar(const Recipe& recipe, Dataset& dataset) {
@@ -111,6 +54,36 @@ void open_lidar(const Recipe& recipe, Dataset& dataset) {
   if (!recipe.labels.empty()) dataset.kitti = read_kitti(recipe.labels, frames, false);
 }
 
+// A sample that is listed twice would count twice. With several labels for each sample, a list may have a row for each.
+void drop_repeated_samples(const Recipe& recipe, Dataset& dataset) {
+  std::vector<Item> kept;
+  std::map<std::tuple<std::string, int64_t, int64_t>, size_t> places;
+  std::vector<std::string> repeated;
+  for (Item& item : dataset.items) {
+    const auto [place, is_new] =
+        places.try_emplace({fs::path(item.name).lexically_normal(), item.first_frame, item.frame_count}, kept.size());
+    if (is_new) {
+      kept.push_back(std::move(item));
+      continue;
+    }
+    std::vector<int64_t>& labels = kept[place->second].labels;
+    if (labels == item.labels) {
+      repeated.push_back(item.name);
+    } else if (recipe.task != Task::multi_label) {
+      fail_input(
+          "{} lists {} twice, with different classes. Keep one line, or set the task to multi_label if it has both",
+          recipe.labels.string(), item.name);
+    }
+    for (const int64_t label : item.labels) {
+      if (std::ranges::count(labels, label) == 0) labels.push_back(label);
+    }
+  }
+  dataset.items = std::move(kept);
+  if (!repeated.empty())
+    dataset.notes.push_back(fmt::format("Left out, as a sample that is listed twice counts once: {}, such as {}.",
+                                        counted(repeated.size(), "line"), repeated.front()));
+}
+
 void open_classes(const Recipe& recipe, Dataset& dataset) {
   const bool of_videos = dataset.task == Task::video || recipe.frames;
   if (!recipe.split.empty())
@@ -122,7 +95,8 @@ void open_classes(const Recipe& recipe, Dataset& dataset) {
         "the labels are the folder {}, and classes come in a list. For other labels set the task: segmentation, "
         "detection or lidar",
         recipe.labels.string());
-  dataset.items = read_class_list(recipe, of_videos);
+  dataset.items = read_class_list(recipe, of_videos, dataset);
+  drop_repeated_samples(recipe, dataset);
 }
 
 // Where the classes are named by numbers, a label may be a class's name or its place in the list.
@@ -184,9 +158,38 @@ void finish_classes(const Recipe& recipe, Dataset& dataset) {
 
 }  // namespace
 
-bool is_video(const fs::path& path) {
-  constexpr std::array kinds = {".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv"};
-  return std::ranges::count(kinds, extension_of(path)) > 0;
+void name_classes(Dataset& dataset, const std::vector<std::string>& names, int64_t first_id) {
+  for (const std::string& name : names) dataset.classes.push_back({std::to_string(first_id++), name});
+}
+
+void list_files(const Recipe& recipe, const std::vector<std::string>& label_kinds, Dataset& dataset) {
+  std::map<std::string, std::string> files;
+  const std::vector<std::string> clouds = {".bin", ".npy"};
+  for (const fs::path& file : files_in(recipe.data, dataset.task == Task::lidar ? clouds : picture_extensions())) {
+    if (!files.try_emplace(file.stem(), file.filename()).second)
+      fail_input("{} has two files named {}. Keep one", recipe.data.string(), file.stem().string());
+  }
+  std::vector<std::string> stems;
+  if (!recipe.split.empty()) {
+    stems = read_split(recipe.split);
+    // Darknet's and Ultralytics' lists have paths.
+    for (std::string& stem : stems)
+      stem = files.contains(stem) || !is_picture(stem) ? stem : fs::path(stem).stem().string();
+  } else if (!recipe.labels.empty()) {
+    for (const fs::path& file : files_in(recipe.labels, label_kinds)) stems.push_back(file.stem());
+    const auto labelled =
+        static_cast<size_t>(std::ranges::count_if(stems, [&](const auto& stem) { return files.contains(stem); }));
+    if (labelled < files.size())
+      dataset.notes.push_back(fmt::format("{} in {} without labels: left out.",
+                                          counted(files.size() - labelled, "file"), recipe.data.string()));
+  } else {
+    for (const auto& [stem, name] : files) stems.push_back(stem);
+  }
+  // A file that is absent gets a likely name, and is reported when it is read.
+  for (const std::string& stem : stems)
+    dataset.items.push_back(
+        {files.contains(stem) ? files.at(stem) : stem + (dataset.task == Task::lidar ? ".bin" : ".jpg")});
+  dataset.items.resize(std::min(dataset.items.size(), recipe.limit));
 }
 
 std::string stem_of(const Item& item) { return fs::path(item.name).stem(); }
@@ -205,7 +208,7 @@ Dataset open_dataset(const Recipe& recipe) {
   } else if (dataset.task == Task::lidar) {
     open_lidar(recipe, dataset);
   } else if (dataset.task == Task::detection && dataset.has_labels) {
-    (fs::is_directory(recipe.labels) ? open_voc : open_coco)(recipe, dataset);
+    open_box_labels(recipe, dataset);
   } else {
     list_files(recipe, {".png", ".npy"}, dataset);
     name_classes(dataset, recipe.classes, 0);

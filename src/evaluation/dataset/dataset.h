@@ -17,6 +17,7 @@ struct Item {
   int64_t first_frame = 0;
   int64_t frame_count = 0;
   std::vector<int64_t> frames;
+  std::array<int64_t, 2> size{};  // The height and the width that its box labels state. Zero if they state none.
 };
 
 struct Category {
@@ -32,14 +33,17 @@ struct Dataset {
   std::vector<Category> classes;  // May be empty for classification and segmentation.
   std::vector<Instance> objects;  // For detection. An object's `image` is the index of its item.
   bool is_voc = false;
-  std::vector<BoxList> kitti;  // For lidar, the labels of each item.
+  bool has_parent_class = false;  // The first class is only the parent of the others, and a model may not count it.
+  std::vector<BoxList> kitti;     // For lidar, the labels of each item.
   std::vector<std::string> notes;
 };
 
 Dataset open_dataset(const Recipe& recipe);
 
-// Whether the extension is that of a video.
-bool is_video(const fs::path& path);
+// Lists the files that the split names. Without a split it lists those that have labels of these kinds, and without
+// labels all of them.
+void list_files(const Recipe& recipe, const std::vector<std::string>& label_kinds, Dataset& dataset);
+void name_classes(Dataset& dataset, const std::vector<std::string>& names, int64_t first_id);
 
 // A sample's name without folders and extension, after which its label and calibration files are named.
 std::string stem_of(const Item& item);

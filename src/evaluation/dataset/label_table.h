@@ -1,13 +1,16 @@
-// Reads a list of samples and classes that has a header, as a spreadsheet or pandas saves it.
+// Reads a table of samples and classes that has a header, as a spreadsheet or pandas saves it.
 #pragma once
 
 #include "evaluation/dataset/dataset.h"
+#include "evaluation/dataset/sample_files.h"
 
 namespace twinrun {
 
 // The column of paths is the one whose cells name files. The classes are in a column with a name such as `label`, or
 // else in one column of zeros and ones for each class. Gives nothing if the file is no such table.
-std::optional<std::vector<Item>> read_label_table(const Recipe& recipe);
+// Without `files`, the rows go by their order and the items have no names. `dataset` gets notes, and the classes if the
+// table names them and the recipe does not.
+std::optional<std::vector<Item>> read_label_table(const Recipe& recipe, const SampleFiles* files, Dataset& dataset);
 
 // A whole number, or the place of a name among the classes.
 std::optional<int64_t> class_in(const std::string& word, const std::vector<std::string>& classes);

@@ -7,6 +7,7 @@
 #include "data/pillars.h"
 #include "evaluation/config/checker_file.h"
 #include "evaluation/config/recipe_file.h"
+#include "evaluation/config/ultralytics.h"
 #include "model/format.h"
 
 namespace twinrun {
@@ -56,6 +57,11 @@ void check_unused(const Recipe& recipe, const Dataset& dataset) {
   refuse_if(recipe.ignore_label != Recipe().ignore_label && dataset.task != Task::segmentation, "ignore_label",
             "segmentation");
   refuse_if(recipe.label_kind && (!of_classes || recipe.labels.empty()), "label_kind", "a list or an array of classes");
+  refuse_if(!recipe.label_column.empty() && (!of_classes || recipe.labels.empty()), "label_column",
+            "a table of classes");
+  refuse_if(recipe.file_order && (!of_classes || recipe.labels.empty()), "file_order",
+            "classes that come without paths");
+  refuse_if(recipe.label_size && dataset.task != Task::detection, "label_size", "boxes in pictures");
   refuse_if(recipe.label_offset != 0 && (dataset.task == Task::detection || dataset.task == Task::lidar),
             "label_offset", "classes and label maps; boxes take `decode: {first_class: N}`");
 }
@@ -67,6 +73,10 @@ Plan make_plan(const DatasetOptions& options) {
   Recipe& recipe = plan.recipe;
   std::vector<Setting> layers;
   if (!options.config.empty()) layers.push_back(Setting::load(options.config));
+  if (!layers.empty() && is_ultralytics_file(layers.front())) {
+    recipe.labels = options.config;
+    layers.clear();
+  }
   if (!layers.empty() && is_checker_file(layers.front())) {
     recipe = read_checker_file(layers.front(),
                                {options.config, options.definitions, options.source, options.model, options.entry});
@@ -80,6 +90,10 @@ Plan make_plan(const DatasetOptions& options) {
     recipe.model = options.model;
   if (!options.data.empty()) recipe.data = options.data;
   if (!options.labels.empty()) recipe.labels = options.labels;
+  const fs::path dataset_file = is_yaml_path(recipe.data)     ? recipe.data
+                                : is_yaml_path(recipe.labels) ? recipe.labels
+                                                              : "";
+  if (!dataset_file.empty()) apply_ultralytics_file(recipe, dataset_file);
   plan.dataset = open_dataset(recipe);
   check_task(recipe, plan.dataset);
   if (recipe.metric_names.empty()) check_unused(recipe, plan.dataset);
@@ -96,6 +110,7 @@ Plan make_plan(const DatasetOptions& options) {
                 recipe.split,
                 model_file(recipe.preprocess_function),
                 model_file(recipe.decode_function)};
+  if (!dataset_file.empty() && dataset_file != options.config) plan.files.push_back(dataset_file);
   return plan;
 }
 

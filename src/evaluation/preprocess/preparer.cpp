@@ -5,6 +5,7 @@
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "evaluation/dataset/box_labels.h"
 #include "evaluation/dataset/camera.h"
 #include "evaluation/preprocess/frame_sampling.h"
 #include "runtime/registry.h"
@@ -149,6 +150,7 @@ void Preparer::read_by_function(Prepared& sample) const {
   if (has_places)
     at = Picture(decode_picture(recipe_.data / dataset.items[sample.index].name, Colors::bgr, recipe_.apply_exif))
              .placement();
+  if (has_places) check_picture_size(dataset.items[sample.index], at.original);
   Tensors rows;
   for (const ArrayFile& array : dataset.arrays) rows.push_back({array.name, array.row(sample.index)});
   sample.views = function_->call(rows, sample_metadata(plan_, sample));
@@ -229,6 +231,8 @@ Prepared Preparer::prepare(size_t index) const {
       read_points(sample);
     } else if (recipe_.steps) {
       decoded = read_pictures(index);
+      const Shape& shape = decoded.frames.front().shape();
+      if (dataset.arrays.empty()) check_picture_size(dataset.items[index], {shape[0], shape[1]});
     } else {
       for (const ArrayFile& array : dataset.arrays) sample.views.push_back({array.name, array.row(index)});
     }

@@ -5,6 +5,7 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "evaluation/scoring/chance.h"
 #include "metrics/classes.h"
 
 namespace twinrun {
@@ -59,10 +60,15 @@ void ScoreAccumulator::add(size_t index, const Prediction& prediction, const Ten
       agreements_.emplace_back(agreement(task, is_first_ ? prediction.tensor : *first, prediction.tensor));
   if (is_first_ || agree == all) return;
   Flip& flip = flips_.emplace_back(item.name, agree / all);
+  if (task == Task::detection) flip.thumbnail.outlines = confident_outlines(*first, prediction.tensor);
   if (!predicts_classes(task)) return;
   flip.first = predicted_class(*first);
   flip.predicted = predicted_class(prediction.tensor);
   if (item.labels.size() == 1) flip.label = item.labels.front();
+}
+
+void ScoreAccumulator::follow(const ScoreAccumulator& first) {
+  if (collector_) collector_->follow(*first.collector_);
 }
 
 std::string ScoreAccumulator::usual_metric() const {
@@ -85,6 +91,15 @@ ScoredSet ScoreAccumulator::finish(BackendRun& run, bool with_agreement, std::ve
       test.lost += flip.first == flip.label ? 1 : 0, test.gained += flip.predicted == flip.label ? 1 : 0;
     test.p_value = mcnemar_p(test.lost, test.gained);
   }
+  for (Flip& flip : flips_) {
+    for (Outline& outline : flip.thumbnail.outlines) {
+      // A tag starts with the class's number.
+      const size_t end = outline.tag.find(' ');
+      const std::string name =
+          collector_ ? collector_->class_name(parse_double(outline.tag.substr(0, end)).value_or(-1)) : "";
+      if (!name.empty()) outline.tag.replace(0, end, name);
+    }
+  }
   run.flips = std::move(flips_);
   std::ranges::stable_sort(run.flips, {}, &Flip::agreement);
   for (const auto& [warning, seen] : warnings_)
@@ -97,6 +112,10 @@ ScoredSet ScoreAccumulator::finish(BackendRun& run, bool with_agreement, std::ve
     // A few samples may well have the same class by chance.
     constexpr size_t fewest_samples_to_warn = 20;
     if (samples >= fewest_samples_to_warn) notes.push_back(text + ". Check the preprocessing with --dump-inputs.");
+  }
+  if (is_first_ && classes_seen_.size() > 1) {
+    if (const std::string note = chance_note(run.backend.name, run.confusion, samples); !note.empty())
+      notes.push_back(note);
   }
   if (2 * samples < plan_.dataset.items.size()) set.inconclusive_reasons[""] = "most samples could not be read";
   return set;
@@ -124,6 +143,7 @@ std::vector<ScoredSet> EvalAccumulator::finish(const std::vector<EvaluatedBacken
   result_.metric = accumulators_.front().usual_metric();
   for (size_t i = 0; i < accumulators_.size(); ++i) {
     if (!is_active_[i]) continue;
+    if (i > 0) accumulators_[i].follow(accumulators_.front());
     sets.push_back(accumulators_[i].finish(result_.runs.emplace_back(backends[i].report),
                                            std::ranges::count(is_active_, true) > 1, result_.notes));
     if (!backends[i].note.empty()) result_.notes.push_back(backends[i].note);

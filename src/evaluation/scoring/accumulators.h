@@ -19,6 +19,8 @@ class ScoreAccumulator {
   // `run.backend` must be set. `with_agreement` adds the metric "agreement", which is always added if there are no
   // labels.
   ScoredSet finish(BackendRun& run, bool with_agreement, std::vector<std::string>& notes);
+  // Called before finish(), with the first back end's accumulator, which has finished.
+  void follow(const ScoreAccumulator& first);
   std::string usual_metric() const;
 
  private:

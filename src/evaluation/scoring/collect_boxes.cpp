@@ -6,6 +6,8 @@
 
 #include "core/text.h"
 #include "evaluation/dataset/camera.h"
+#include "evaluation/scoring/chance.h"
+#include "evaluation/scoring/class_map.h"
 #include "evaluation/scoring/collector.h"
 #include "evaluation/scoring/detections.h"
 #include "formats/box_rows.h"
@@ -15,59 +17,33 @@
 namespace twinrun {
 namespace {
 
-// A ClassMap maps the model's class numbers to indices in the dataset's list of classes, and counts those that have
-// none.
-class ClassMap {
- public:
-  explicit ClassMap(const Plan& plan) {
-    const Decoding& decoding = plan.recipe.decoding;
-    const bool by_id =
-        decoding.dataset_ids.value_or(decoding.kind == Decoding::Kind::ssd || decoding.kind == Decoding::Kind::detr);
-    for (size_t place = 0; place < plan.dataset.classes.size(); ++place)
-      places_[(by_id ? parse_integer(plan.dataset.classes[place].id).value_or(-1) : static_cast<int64_t>(place)) +
-              decoding.first_class] = place;
-  }
-
-  std::optional<size_t> place_of(double label) {
-    const auto found = places_.find(std::llrint(label));
-    ++(found == places_.end() ? unknown_ : known_);
-    return found == places_.end() ? std::nullopt : std::optional(found->second);
-  }
-
-  void add_note(const BackendRun& run, std::vector<std::string>& notes) const {
-    if (known_ + unknown_ == 0) notes.push_back(run.backend.name + " detects nothing at all.");
-    if (unknown_ == 0) return;
-    notes.push_back(fmt::format(
-        "{} of the {} boxes of {} have a class that the dataset lacks, and are left out. If that is many, check "
-        "`class_ids` and `first_class` under `decode`.",
-        unknown_, known_ + unknown_, run.backend.name));
-  }
-
- private:
-  std::map<int64_t, size_t> places_;
-  size_t known_ = 0;
-  size_t unknown_ = 0;
-};
-
 class DetectionCollector : public Collector {
  public:
   explicit DetectionCollector(const Plan& plan) : plan_(plan), classes_(plan), slots_(plan.dataset.items.size(), -1) {}
 
   void add(size_t index, const Tensor& prediction) override {
     slots_[index] = samples_++;
-    std::map<size_t, size_t> counts;
     for (size_t first = 0; first < prediction.size(); first += 6) {
       const auto row = prediction.values<float>().subspan(first, 6);
       const std::array<double, 4> box = {row[0], row[1], double{row[2]} - row[0], double{row[3]} - row[1]};
-      const auto place = classes_.place_of(row[5]);
-      if (!place) continue;
-      found_.push_back({slots_[index], static_cast<int64_t>(*place), box, box[2] * box[3], row[4]});
-      beyond_cap_.push_back(++counts[*place] > plan_.recipe.coco_max_detections);
+      found_.push_back({slots_[index], std::llrint(row[5]), box, box[2] * box[3], row[4]});
     }
   }
 
+  void follow(const Collector& first) override {
+    skips_parent_ = dynamic_cast<const DetectionCollector&>(first).skips_parent_;
+  }
+
   ScoredSet finish(BackendRun& run, std::vector<std::string>& notes) override {
-    classes_.add_note(run, notes);
+    const bool is_first = !skips_parent_;
+    if (is_first) skips_parent_ = skips_parent_class(plan_, found_);
+    classes_ = ClassMap(plan_, skips_parent_ == true);
+    for (Instance& each : found_) {
+      const auto place = classes_.place_of(static_cast<double>(each.category));
+      each.category = place ? static_cast<int64_t>(*place) : -1;
+    }
+    std::erase_if(found_, [](const Instance& each) { return each.category < 0; });
+    classes_.add_note(run.backend.name, notes);
     const Dataset& dataset = plan_.dataset;
     std::vector<Instance> truth;
     for (const Instance& object : dataset.objects) {
@@ -77,8 +53,10 @@ class DetectionCollector : public Collector {
     const auto voc = std::make_shared<VocCurves>(truth, found_, dataset.classes.size(), plan_.recipe.voc_iou,
                                                  plan_.recipe.voc_counts_edges);
     std::vector<Instance> capped;
+    std::map<int64_t, size_t> counts;
     for (size_t i = 0; i < found_.size(); ++i) {
-      if (!beyond_cap_[i]) capped.push_back(found_[i]);
+      if (i > 0 && found_[i].image != found_[i - 1].image) counts.clear();
+      if (++counts[found_[i].category] <= plan_.recipe.coco_max_detections) capped.push_back(found_[i]);
     }
     std::vector<ClassScores> classes;
     for (const Category& category : dataset.classes) classes.push_back({category.id, category.name});
@@ -93,18 +71,36 @@ class DetectionCollector : public Collector {
         return mean_of_defined(voc->precisions(weights, eleven));
       });
     }
+    if (is_first) add_notes(set, run, notes);
     return set;
   }
 
   std::string usual_metric() const override { return plan_.dataset.is_voc ? "mAP" : "AP"; }
 
+  std::string class_name(double label) const override {
+    const auto place = classes_.find(label);
+    return place ? plan_.dataset.classes[*place].name : "";
+  }
+
  private:
+  void add_notes(const ScoredSet& set, const BackendRun& run, std::vector<std::string>& notes) const {
+    if (skips_parent_ == true)
+      notes.push_back(
+          fmt::format("The category '{}' is only the parent of the others, and the model's classes start after it.",
+                      plan_.dataset.classes.front().name));
+    const std::string chance = found_.empty() ? "" : chance_note(run.backend.name, set.scores.metrics.at("AP50"));
+    if (!chance.empty()) notes.push_back(chance);
+    if (!plan_.dataset.is_voc && plan_.recipe.metric_names.empty())
+      notes.emplace_back(
+          "COCO's figure is AP, which papers call mAP. The mAP and mAP11 here are VOC's, at an IoU of 0.5.");
+  }
+
   const Plan& plan_;
   ClassMap classes_;
   std::vector<int64_t> slots_;
   int64_t samples_ = 0;
-  std::vector<Instance> found_;
-  std::vector<bool> beyond_cap_;
+  std::vector<Instance> found_;  // Their categories are the model's own numbers until finish().
+  std::optional<bool> skips_parent_;
 };
 
 class LidarCollector : public Collector {
@@ -125,7 +121,7 @@ class LidarCollector : public Collector {
   }
 
   ScoredSet finish(BackendRun& run, std::vector<std::string>& notes) override {
-    classes_.add_note(run, notes);
+    classes_.add_note(run.backend.name, notes);
     return score_as_kitti(truth_, found_, false);
   }
 

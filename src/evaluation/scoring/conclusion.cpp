@@ -7,6 +7,7 @@
 
 #include "core/progress.h"
 #include "core/text.h"
+#include "detection/scenes.h"
 #include "evaluation/scoring/detections.h"
 #include "formats/picture.h"
 #include "formats/pixels.h"
@@ -17,6 +18,7 @@ namespace {
 constexpr double usual_drop = 0.01;
 constexpr size_t most_thumbnails = 24;
 constexpr int thumbnail_pixels = 160;
+constexpr int thumbnail_pixels_with_boxes = 400;
 constexpr double significance_level = 0.05;
 
 // When only a few samples flip, the bootstrap interval is too narrow. A change in top-1 therefore counts as significant
@@ -30,12 +32,6 @@ void apply_mcnemar_test(EvalResult& result, const Recipe& recipe) {
         change.significant = false;
     }
   }
-}
-
-void mark_inconclusive(EvalResult& result, const std::string& reason) {
-  if (result.verdict > Verdict::match) return;
-  result.verdict = Verdict::inconclusive;
-  result.notes.push_back(fmt::format("The gate shows nothing: {}.", reason));
 }
 
 void check_references(EvalResult& result, const Recipe& recipe, std::optional<double> reference,
@@ -69,13 +65,16 @@ void check_references(EvalResult& result, const Recipe& recipe, std::optional<do
 }
 
 void add_thumbnails(BackendRun& run, const Plan& plan) {
-  for (Flip& flip : std::span(run.flips).first(std::min(run.flips.size(), most_thumbnails))) {
+  for (size_t i = 0; Flip& flip : run.flips) {
     const fs::path file = plan.recipe.data / flip.sample;
+    std::vector<Outline> outlines = std::exchange(flip.thumbnail, {}).outlines;
+    if (i++ >= most_thumbnails || !plan.dataset.arrays.empty() || !is_picture(file)) continue;
     try {
-      if (plan.dataset.arrays.empty() && is_picture(file))
-        flip.thumbnail = scene_of(decode_picture(file, Colors::bgr), thumbnail_pixels);
-    } catch (const Error&) {  // The user's own function may read what OpenCV cannot.
-      flip.thumbnail = {};
+      const int pixels = outlines.empty() ? thumbnail_pixels : thumbnail_pixels_with_boxes;
+      flip.thumbnail =
+          on_picture(std::move(outlines), decode_picture(file, Colors::bgr, plan.recipe.apply_exif), pixels);
+    } catch (const Error&) {
+      continue;  // The user's own function may read what OpenCV cannot.
     }
   }
 }

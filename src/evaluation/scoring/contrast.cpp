@@ -8,6 +8,20 @@
 
 namespace twinrun {
 
+namespace {
+
+// Another runtime or precision does not gain this much by itself.
+constexpr double suspicious_gain = 0.1;
+
+}  // namespace
+
+std::string interval_caveat(double low_drop, double high_drop, double limit) {
+  if (!(low_drop <= limit + gate_slack && high_drop > limit + gate_slack)) return "";
+  return fmt::format(
+      ". Its 95% interval, {:.4f} to {:.4f}, reaches past that limit, so other samples could decide otherwise",
+      low_drop + 0.0, high_drop);
+}
+
 Metrics metrics_of(const std::vector<std::string>& names, const std::vector<double>& values) {
   Metrics metrics;
   for (size_t i = 0; i < names.size(); ++i) metrics[names[i]] = values[i];
@@ -28,6 +42,12 @@ std::string why_inconclusive(const ScoredSet& first, const std::string& metric) 
   return first.inconclusive_reasons.contains("")       ? first.inconclusive_reasons.at("")
          : first.inconclusive_reasons.contains(metric) ? first.inconclusive_reasons.at(metric)
                                                        : "";
+}
+
+void mark_inconclusive(ScoreResult& result, const std::string& reason) {
+  if (result.verdict > Verdict::match) return;
+  result.verdict = Verdict::inconclusive;
+  result.notes.push_back(fmt::format("The gate shows nothing: {}.", reason));
 }
 
 void add_gate(ScoreResult& result, Gate gate) {
@@ -66,13 +86,24 @@ void contrast_sets(ScoreResult& result, std::vector<ScoredSet> sets, const Contr
       const auto [low, high] = intervals[set - 1][i];
       if (!std::isnan(change)) scores.differences.push_back({name, change, low, high, low > 0 || high < 0});
     }
+    const auto change = std::ranges::find(scores.differences, result.metric, &Difference::metric);
+    const bool has_change = change != scores.differences.end();
+    if (has_change && change->value > suspicious_gain && !(change->low <= 0))
+      result.notes.push_back(
+          fmt::format("{} beats {} by {:.4f} in {}. If both stand for one model, the labels may be misread, or the "
+                      "first is the one "
+                      "that is wrong.",
+                      scores.name, result.results.front().name, change->value, result.metric));
     if (!contrast.max_drop || result.verdict == Verdict::inconclusive) continue;
     const double drop =
         scores.metrics.contains(result.metric) ? first.at(result.metric) - scores.metrics.at(result.metric) : NAN;
-    add_gate(result, {std::isnan(drop) ? fmt::format("{} has no {}", scores.name, result.metric)
-                                       : fmt::format("{} of {} drops by {:.4f}, and {:g} is allowed", result.metric,
-                                                     scores.name, std::max(drop, 0.0), *contrast.max_drop),
-                      drop <= *contrast.max_drop + gate_slack});
+    add_gate(result,
+             {std::isnan(drop)
+                  ? fmt::format("{} has no {}", scores.name, result.metric)
+                  : fmt::format("{} of {} drops by {:.4f}, and {:g} is allowed{}", result.metric, scores.name,
+                                std::max(drop, 0.0), *contrast.max_drop,
+                                has_change ? interval_caveat(-change->high, -change->low, *contrast.max_drop) : ""),
+              drop <= *contrast.max_drop + gate_slack});
   }
 }
 

@@ -28,6 +28,12 @@ void contrast_sets(ScoreResult& result, std::vector<ScoredSet> sets, const Contr
 // Why a gate on the metric would prove nothing. It is empty if the gate is meaningful.
 std::string why_inconclusive(const ScoredSet& first, const std::string& metric);
 
+// Turns a verdict of match, or none, into inconclusive, with a note.
+void mark_inconclusive(ScoreResult& result, const std::string& reason);
+
+// What a gate's text ends with if the interval of the drop lies on both sides of the limit. Otherwise empty.
+std::string interval_caveat(double low_drop, double high_drop, double limit);
+
 // Adds a gate, and brings the verdict up to date.
 void add_gate(ScoreResult& result, Gate gate);
 

@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "evaluation/dataset/coco_truth.h"
 #include "evaluation/dataset/kitti.h"
+#include "evaluation/scoring/chance.h"
 #include "evaluation/scoring/detections.h"
 #include "metrics/kitti_ap.h"
 
@@ -52,6 +53,44 @@ std::vector<std::string> other_kitti_classes(const std::vector<BoxList>& frames)
   return {names.begin(), names.end()};
 }
 
+// For each picture of the annotations, its place among those that are scored, or -1.
+std::vector<int64_t> scored_places(const CocoTruth& truth, const fs::path& split) {
+  std::vector<int64_t> places(truth.file().images.size(), split.empty() ? 0 : -1);
+  for (const std::string& name : split.empty() ? std::vector<std::string>() : read_split(split)) {
+    const auto picture = truth.picture_named(name);
+    if (!picture)
+      fail_input("{} lists '{}', which is neither a file nor an id in the annotations", split.string(), name);
+    places[*picture] = 0;
+  }
+  for (int64_t next = 0; int64_t& place : places) place = place < 0 ? -1 : next++;
+  return places;
+}
+
+std::vector<Instance> in_places(std::vector<Instance> instances, const std::vector<int64_t>& places) {
+  for (Instance& each : instances) each.image = places[static_cast<size_t>(each.image)];
+  std::erase_if(instances, [](const Instance& each) { return each.image < 0; });
+  return instances;
+}
+
+// A detector finds something in nearly every picture that has objects. If many have nothing, it was probably not run on
+// them, which lowers every figure, and every difference with it.
+void check_coverage(ScoredSet& set, const std::vector<Instance>& truth, const std::vector<Instance>& detections,
+                    const fs::path& path, ScoreResult& result) {
+  constexpr size_t noted_one_in = 10;
+  std::vector<char> is_open(result.samples);
+  for (const Instance& each : truth) is_open[static_cast<size_t>(each.image)] = 1;
+  const auto labelled = static_cast<size_t>(std::ranges::count(is_open, 1));
+  for (const Instance& each : detections) is_open[static_cast<size_t>(each.image)] = 0;
+  const auto open = static_cast<size_t>(std::ranges::count(is_open, 1));
+  if (open * noted_one_in <= labelled) return;
+  result.notes.push_back(
+      fmt::format("{} has no detection in {} of the {} pictures that have labels, and all those labels count as "
+                  "missed. If it covers "
+                  "only a part of the pictures, list those with --split.",
+                  path.string(), open, labelled));
+  if (2 * open >= labelled) set.inconclusive_reasons[""] = path.string() + " covers at most half of the pictures";
+}
+
 }  // namespace
 
 std::vector<ScoredSet> score_coco_files(const ScoreOptions& options, ScoreResult& result) {
@@ -59,7 +98,9 @@ std::vector<ScoredSet> score_coco_files(const ScoreOptions& options, ScoreResult
   auto first = std::async(std::launch::async, read_coco, options.predictions.front(), masks);
   const CocoTruth truth(read_coco(options.truth, masks), options.truth);
   const CocoFile& labels = truth.file();
-  result.samples = labels.images.size();
+  const std::vector<int64_t> places = scored_places(truth, options.split);
+  const std::vector<Instance> objects = in_places(labels.instances, places);
+  result.samples = places.size() - static_cast<size_t>(std::ranges::count(places, -1));
   result.notes = truth.notes();
   result.metric = "AP";
   std::vector<ClassScores> classes;
@@ -69,8 +110,11 @@ std::vector<ScoredSet> score_coco_files(const ScoreOptions& options, ScoreResult
   for (const fs::path& path : options.predictions) {
     report_progress(options.settings.progress, "Scoring", sets.size(), options.predictions.size());
     const auto detections =
-        truth.detections_of(sets.empty() ? first.get() : read_coco(path, masks), path, result.notes);
-    sets.push_back(score_as_coco(labels.instances, detections, result.samples, classes, masks));
+        in_places(truth.detections_of(sets.empty() ? first.get() : read_coco(path, masks), path, result.notes), places);
+    ScoredSet& set = sets.emplace_back(score_as_coco(objects, detections, result.samples, classes, masks));
+    if (options.split.empty()) check_coverage(set, objects, detections, path, result);
+    const std::string chance = detections.empty() ? "" : chance_note(path, set.scores.metrics.at("AP50"));
+    if (sets.size() == 1 && !chance.empty()) result.notes.push_back(chance);
   }
   return sets;
 }

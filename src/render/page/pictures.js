@@ -11,11 +11,25 @@ const PENS = [
 function gallery(figure) {
   const outline = ({ kind, corners, label }) =>
     svg("polygon", { points: corners.join(" "), ...PENS[kind] }, tip(`${figure.legend[kind]}: ${label}`));
+  // A matched pair gets one tag, and in a crowd only the boxes that differ get any.
+  const MOST_TAGS = 30;
+  const tags = (outlines, width) => {
+    const size = width / 28;
+    return outlines
+      .filter(({ kind, tag }) => tag && (kind > 1 || (kind === 0 && outlines.length <= 2 * MOST_TAGS)))
+      .slice(-MOST_TAGS)
+      .map(({ kind, corners, tag }) => {
+        const [x, y] = [0, 1].map((axis) => Math.min(...corners.filter((_, i) => i % 2 === axis)));
+        const place = { x: Math.max(x, 0), y: kind === 3 ? Math.max(y, 0) + size : Math.max(y - size / 4, size) };
+        const ink = `fill:${PENS[kind].stroke};stroke:#000;stroke-width:${size / 5}px;font-size:${size}px`;
+        return svg("text", { ...place, style: `${ink};paint-order:stroke;pointer-events:none` }, tag);
+      });
+  };
   const scene = ({ caption, picture, size: [width, height], outlines }) =>
     html("figure", {},
       svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": caption },
         picture && svg("image", { href: `data:image/jpeg;base64,${picture}`, width, height }),
-        outlines.map(outline)),
+        outlines.map(outline), tags(outlines, Math.max(width, height))),
       html("figcaption", {}, caption));
   const sample = (kind) => svg("line", { x1: 2, x2: 24, y1: 7, y2: 7, ...PENS[kind] });
   const isSmall = figure.scenes.every((each) => Math.max(...each.size) <= 200);
