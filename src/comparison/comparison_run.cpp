@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "comparison/classical_checks.h"
 #include "comparison/other_inputs.h"
 #include "comparison/own_precision.h"
 #include "core/arrays.h"
@@ -179,6 +180,9 @@ void finish(ComparisonRun& run, const Samples& samples, const Criteria& criteria
     if (check_run.accumulator.kind() != CheckKind::other_inputs || !check_run.accumulator.failed_samples().empty())
       add_check(comparison, check_run.accumulator);
   }
+  if (const auto check =
+          run.check_runs.empty() ? std::nullopt : check_classical(run.check_runs.front(), samples.seeded))
+    comparison.checks.push_back(*check);
   if (run.nodes.check) comparison.checks.push_back(*run.nodes.check);
   std::ranges::copy(run.nodes.notes, std::back_inserter(comparison.notes));
   if (run.coverage) comparison.unreached = run.coverage->unreached();

@@ -26,8 +26,8 @@ std::array<double, 4> box_around(std::span<const double> corners) {
 
 }  // namespace
 
-std::vector<Instance> read_yolo(const fs::path& path, size_t classes) {
-  std::vector<Instance> objects;
+YoloFile read_yolo(const fs::path& path, size_t classes) {
+  YoloFile file;
   std::set<std::vector<double>> seen;
   for (const Row& row : read_table(path)) {
     std::vector<double> values;
@@ -43,16 +43,19 @@ std::vector<Instance> read_yolo(const fs::path& path, size_t classes) {
                  row.cells[0], most - 1);
     const auto shares = std::span(values).subspan(1);
     if (!std::ranges::all_of(shares, [](double each) { return each >= 1 - largest_share && each <= largest_share; }))
-      fail_input("{}:{}: YOLO's coordinates are shares of the picture's size, from 0 to 1, and this row has others",
-                 path.string(), row.line);
+      fail_input(
+          "{}:{}: YOLO's coordinates are shares of the picture's size, from 0 to 1, and this row has others. Poses are "
+          "not read",
+          path.string(), row.line);
     // Ultralytics drops repeated rows too.
     if (!seen.insert(values).second) continue;
     const std::array box = shares.size() > 4
                                ? box_around(shares)
                                : std::array{shares[0] - shares[2] / 2, shares[1] - shares[3] / 2, shares[2], shares[3]};
-    objects.push_back({.category = std::llrint(values[0]), .box = box, .area = box[2] * box[3]});
+    file.has_outlines = file.has_outlines || shares.size() > 4;
+    file.objects.push_back({.category = std::llrint(values[0]), .box = box, .area = box[2] * box[3]});
   }
-  return objects;
+  return file;
 }
 
 }  // namespace twinrun

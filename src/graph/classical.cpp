@@ -3,7 +3,10 @@
 #include <numeric>
 #include <set>
 
+#include <fmt/format.h>
+
 #include "core/arrays.h"
+#include "core/text.h"
 #include "formats/digest.h"
 #include "formats/onnx_tensor.h"
 #include "graph/editor.h"
@@ -12,6 +15,8 @@ namespace twinrun::graph {
 namespace {
 
 constexpr const char* ml_domain = "ai.onnx.ml";
+constexpr const char* keys_prefix = "twinrun.keys:";
+constexpr const char* mapper_prefix = "twinrun.labels:";
 
 const onnx::AttributeProto& attribute_of(const onnx::NodeProto& node, std::string_view name) {
   const auto found = std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name);
@@ -51,6 +56,7 @@ void add_label_mapper(Editor& editor, const std::vector<std::string>& labels, co
                       const std::string& to) {
   onnx::NodeProto& mapper = editor.add("CategoryMapper", {from}, to);
   mapper.set_domain(ml_domain);
+  mapper.set_name(mapper_prefix + to);
   onnx::AttributeProto& strings = *mapper.add_attribute();
   strings.set_name("cats_strings");
   strings.set_type(onnx::AttributeProto::STRINGS);
@@ -120,9 +126,24 @@ std::optional<Model> with_numeric_outputs(const Model& model) {
     onnx::NodeProto& gather = editor.add("Gather", {model.nodes()[*zip_map].inputs.at(0), columns}, output);
     gather.set_name(model.nodes()[*zip_map].name);
     set_attribute(gather, "axis", -1);
+    std::vector<std::string> keys;
+    for (const int64_t column : order) {
+      const auto at = static_cast<int>(column);
+      keys.push_back(strings.empty() ? std::to_string(attribute_of(zip, "classlabels_int64s").ints(at))
+                                     : fmt::format("{:?}", strings[at]));
+    }
+    gather.set_doc_string(keys_prefix + join(keys, ", "));
   }
   return editor.finish();
 }
+
+std::string map_keys(const Model& model, const std::string& output) {
+  const auto node = model.producer(output);
+  const std::string text = node ? model.storage().proto.graph().node(static_cast<int>(*node)).doc_string() : "";
+  return text.starts_with(keys_prefix) ? text.substr(std::string_view(keys_prefix).size()) : "";
+}
+
+bool is_label_mapper(const Node& node) { return node.name.starts_with(mapper_prefix); }
 
 bool is_tree_ensemble(const Node& node) { return node.domain == ml_domain && node.op.starts_with("TreeEnsemble"); }
 

@@ -15,6 +15,11 @@ int64_t label_code(std::string_view label);
 // Every string that the model can put out as a label.
 std::vector<std::string> string_labels(const Model& model);
 
+// The keys of the map that this output was, as text. Empty if it was none.
+std::string map_keys(const Model& model, const std::string& output);
+// Whether with_numeric_outputs() added this node to make codes of labels.
+bool is_label_mapper(const Node& node);
+
 bool is_tree_ensemble(const Node& node);
 // The thresholds that a tree ensemble compares each feature with, by the feature's column.
 std::map<size_t, std::vector<double>> tree_thresholds(const Model& model, size_t node);

@@ -133,7 +133,10 @@ class Instrumenter {
     for (const Node& node : nodes) {
       const bool has_subgraph = node.op == "If" || node.op == "Loop" || node.op == "Scan";
       const int to = node.op == "Cast" && node.attributes.contains("to") ? std::stoi(node.attributes.at("to")) : 0;
-      if (has_subgraph || node.op.starts_with("String") || to == onnx::TensorProto::STRING ||
+      if (node.op.ends_with("Classifier") && !node.outputs.empty()) opaque.insert(node.outputs.front());
+      const bool may_give_labels =
+          node.op == "LabelEncoder" || node.op == "CategoryMapper" || node.op == "ArrayFeatureExtractor";
+      if (has_subgraph || may_give_labels || node.op.starts_with("String") || to == onnx::TensorProto::STRING ||
           to > onnx::TensorProto::BFLOAT16) {
         opaque.insert(node.outputs.begin(), node.outputs.end());
       }

@@ -115,6 +115,19 @@ def written_through_a_view(x):
     return y.sin()
 
 
-def test_a_write_through_a_view_is_blamed_and_not_its_reader():
-    culprits = locate(Steps(written_through_a_view), Steps(lambda x: x.tanh().sin())).culprits
-    assert lines_into(written_through_a_view, culprits) == [2]
+def written_through_data(x):
+    y = x.tanh()
+    y.data[:, 0] = y.data[:, 0] * 3
+    return y.sin()
+
+
+@pytest.mark.parametrize("step", [written_through_a_view, written_through_data])
+def test_a_lost_write_is_blamed_and_not_its_reader(step):
+    assert lines_into(step, locate(Steps(step), Steps(lambda x: x.tanh().sin())).culprits) == [2]
+
+
+def test_dropout_in_train_mode_is_no_fault_of_the_export():
+    module = Steps(nn.Dropout(0.5))
+    locate(module)
+    [comparison] = twinrun.locate(module.train(), "net.onnx", inputs=(sample(),)).comparisons
+    assert ([cause.kind for cause in comparison.causes], comparison.culprits) == (["train_mode"], [])

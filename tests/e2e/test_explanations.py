@@ -369,6 +369,31 @@ def test_maps_are_matrices_in_the_order_of_their_labels(labels):
     assert compare_stumps(model, stump(labels, zipped=labels[::-1]), "mismatch").culprits == [["probabilities"]]
 
 
+def test_maps_with_other_keys_differ():
+    result = compare_stumps(stump([0, 1, 2]), stump([0, 1, 2], zipped=[1, 2, 3]), "mismatch")
+    assert "its keys are 1, 2, 3" in result.comparison["checks"][-1]["reason"]
+
+
+def test_seeded_rows_do_not_clear_another_forest():
+    compare_stumps(stump([0, 1, 2], 30.0), stump([0, 1, 2], 60.0), "mismatch", FEATURES * 100)
+    assert "leaves" in str(twinrun("compare", "a.onnx", "b.onnx", expect="inconclusive").comparison["checks"])
+
+
+def test_a_wrong_threshold_on_whole_numbers_is_not_rounding():
+    labels = ["a", "b", "c"]
+    result = compare_stumps(stump(labels, 1.5), stump(labels, 2.0), "mismatch", np.floor(FEATURES * 4))
+    assert (result.causes, result.culprits, "could not be measured" in result.notes) == ([], [["trees"]], False)
+
+
+@pytest.mark.parametrize("attribute", [{"alpha": 0.5}, {"transB": 1}])
+def test_an_attribute_of_gemm_is_not_laid_on_its_weight(attribute):
+    def build(net, wrong):
+        return net.Tanh(net.Gemm(net.input("x", [4, 8]), net.weight(8, 8), **(attribute if wrong else {})))
+
+    detail = only_culprit(locate_pair(build))["detail"]
+    assert (f"{next(iter(attribute))} is" in detail, "weight" in detail) == (True, False)
+
+
 def test_string_labels_are_compared_exactly():
     result = compare_stumps(stump(["a", "cat", "z"]), stump(["a", "cat ", "z"]), "mismatch")
     assert "is 'cat ' where the reference has 'cat'" in result.notes

@@ -95,6 +95,15 @@ def test_the_index_of_a_table_beside_an_array_is_no_class():
     np.save("x.npy", np.float32([np.tile(np.eye(3)[i % 3][:, None, None], (4, 4)) for i in range(10)]))
     write_labels(",0", lambda i, label: f"{i},{label}")
     assert twinrun("eval", "net.onnx", "--data", "x.npy", "--labels", "labels.csv", expect=0).metrics["top1"] == 0.8
+    write_labels("id,label", lambda i, _: f"{9 - i},{LABELS[9 - i]}")
+    command = ["eval", "net.onnx", "--data", "x.npy", "--labels", "labels.csv"]
+    assert "file_order" in twinrun(*command, expect=2).error["message"]
+    assert twinrun(*command, "--set", "file_order: numbers", expect=0).metrics["top1"] == 0.8
+
+
+def test_a_missing_value_is_no_class():
+    write_labels("file,label", lambda i, label: f"{i}.png,{NAMES[label] if i != 3 else '#N/A'}")
+    assert "labels.csv:5" in twinrun(*EVAL, expect=2).error["message"]
 
 
 def test_labels_without_paths_need_an_order_where_two_are_possible():

@@ -113,6 +113,12 @@ class CallRecorder(TorchFunctionMode):
             arguments = arguments[:1]
         return self._recorded_names((arguments, keywords))
 
+    def _changed_aliases(self, written: torch.Tensor) -> list[torch.Tensor]:
+        """The other recorded tensors that a write has changed, as one through a slice or through `.data` does."""
+        aliases = [each for each in self._names if each is not written and torch._C._is_alias_of(each, written)]
+        copies = dict(self.values) if aliases else {}
+        return [each for each in aliases if not torch.equal(each, copies[self._names[each]])]
+
     def _record_call(self, text: str, reads: list[str], result: Any, is_view: bool = False) -> None:
         with _without_recording():
             results = [
@@ -152,10 +158,9 @@ class CallRecorder(TorchFunctionMode):
                 made,
                 is_view=not is_in_place and _are_views(_tensors(made), _tensors(args)),
             )
-            # A write through a view also changes the tensor that it is a view of.
-            if is_in_place and made._is_view() and made._base in self._names and _writes(name):
-                reads = self._recorded_names((made._base, made))
-                self._record_call(f"{name}({_arguments_text(func, args, keywords)})", reads, made._base)
+            for alias in self._changed_aliases(made) if is_in_place and _writes(name) else ():
+                reads = self._recorded_names((alias, made))
+                self._record_call(f"{name}({_arguments_text(func, args, keywords)})", reads, alias)
         return result
 
     def _on_module_exit(self, module: torch.nn.Module, arguments: tuple[Any, ...], result: Any) -> None:

@@ -88,7 +88,10 @@ class ThresholdSearch {
         near.lowest = std::min(near.lowest, threshold);
         near.highest = std::max(near.highest, threshold);
       }
-      if (near.lowest <= near.highest) found.push_back(near);
+      // A whole number that equals a whole threshold was not rounded. The threshold or the comparison is wrong.
+      const bool is_exact =
+          near.value == std::round(near.value) && near.lowest == near.value && near.highest == near.value;
+      if (near.lowest <= near.highest && !is_exact) found.push_back(near);
     }
     return found;
   }

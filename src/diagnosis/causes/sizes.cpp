@@ -183,10 +183,11 @@ std::optional<ProvedCause> frozen_shape_cause(CheckRun& check_run, std::vector<s
     std::set<int64_t> right;
     const auto frozen = search.find(right);
     if (frozen && is_in_the_model(check_run, settings)) {
-      return ProvedCause{CauseKind::frozen_shape,
-                         fmt::format("the test side is right with {} = {}, and wrong at {}", axis.label, *frozen,
-                                     axis.size_in(sample)),
-                         frozen_shape_advice, failed_outputs(failures)};
+      return ProvedCause{
+          CauseKind::frozen_shape,
+          fmt::format("the two sides agree with {} = {}, and differ at {}, so one of them has that size fixed",
+                      axis.label, *frozen, axis.size_in(sample)),
+          frozen_shape_advice, failed_outputs(failures)};
     }
     if (frozen) right.insert(*frozen);
     if (!right.empty()) {

@@ -158,8 +158,11 @@ class CallSearch {
         fmt::format("The export has this call's inputs, and not its result: {}.", join(replay.symptoms(), "; "))};
     if (const std::string text = symptom(nodes, replay); !text.empty()) lines.push_back("What differs: " + text + ".");
     std::vector<std::string> others;
-    for (auto call = std::next(step.begin()); call != step.end() && others.size() < most_shown_calls; ++call)
-      others.push_back(call_text(aligned.calls()[*call].source));
+    for (auto call = std::next(step.begin()); call != step.end() && others.size() < most_shown_calls; ++call) {
+      // A write is recorded once for each tensor that it changes.
+      const std::string text = call_text(aligned.calls()[*call].source);
+      if (text != finding.culprit.descriptions.front() && std::ranges::count(others, text) == 0) others.push_back(text);
+    }
     if (!others.empty())
       lines.push_back("The same nodes stand for later calls, so the fault may be there: " + join(others, "; "));
     lines.push_back(fmt::format("Putting PyTorch's result in its place cures {}.",

@@ -94,6 +94,9 @@ Findings search(ComparisonRun& run, const Settings& settings) {
     return inconclusive("only the boxes differ, and nodes are judged element by element. Run locate without --boxes.");
   if (std::ranges::count(run.cause_kinds, CauseKind::lossy) > 0)
     return {LocationAnswer::none, "No node is blamed: each is right within its own rounding."};
+  // The export then lacks every dropout, and is right to.
+  if (std::ranges::count(run.cause_kinds, CauseKind::train_mode) > 0)
+    return {LocationAnswer::none, "No node is blamed: the cause, train_mode, belongs to the whole run."};
   if (isolating == nullptr) return inconclusive("no sample differs by more than rounding explains, so no node does.");
   const bool two_graphs =
       !run.precisions.same_model && isolating->reference->side().can_cut() && isolating->test->side().graph;

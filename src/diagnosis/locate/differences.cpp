@@ -8,6 +8,7 @@
 #include "core/arrays.h"
 #include "core/text.h"
 #include "diagnosis/locate/linear_map.h"
+#include "graph/classical.h"
 #include "graph/describe.h"
 #include "graph/operators.h"
 #include "metrics/statistics.h"
@@ -176,7 +177,7 @@ std::optional<size_t> partner_in(const Step& step, const graph::Node& node) {
 
 std::vector<std::string> node_differences(const Step& reference, const Step& test, size_t node) {
   const auto partner = partner_in(reference, test.node(node));
-  if (!partner) return {};
+  if (!partner || graph::is_label_mapper(test.node(node))) return {};
   auto expected_attributes = graph::effective_attributes(reference.side.onnx(), *partner);
   auto attributes = graph::effective_attributes(test.side.onnx(), node);
   const auto expected = linear_map(reference.side, *partner, reference.nodes);
@@ -184,11 +185,19 @@ std::vector<std::string> node_differences(const Step& reference, const Step& tes
   std::vector<std::string> found;
   if (expected && got && expected->bias.size() == got->bias.size()) {
     found = map_differences(*expected, *got, test);
-    // These are part of the map. If that is right, the models only write it in other ways.
-    for (const char* name : {"alpha", "beta", "transA", "transB"}) {
-      const bool is_in_map = name != std::string_view("transA") && found.empty();
-      if (is_in_map || !attributes.contains(name) || !expected_attributes.contains(name))
-        attributes[name] = expected_attributes[name] = "";
+    // These attributes are part of the map. They are the fault only if the stored weights are the same.
+    const auto stored = [](const Step& step, size_t layer) {
+      return constant_value(step.side, step.node(layer).inputs[1]);
+    };
+    const bool is_stored_alike =
+        identical(stored(reference, *partner).value_or(Tensor()), stored(test, node).value_or(Tensor()));
+    const bool is_weight_right = !weight_difference(expected->weight, got->weight, false, "");
+    for (const std::string name : {"alpha", "beta", "transA", "transB"}) {
+      const bool is_in_both = attributes.contains(name) && expected_attributes.contains(name);
+      const bool may_be_fault =
+          name == "transA" || (name == "beta" ? !found.empty() : is_stored_alike && !is_weight_right);
+      if (!is_in_both || !may_be_fault) attributes[name] = expected_attributes[name] = "";
+      if (name != "beta" && attributes[name] != expected_attributes[name]) found.clear();
     }
   } else if (reference.node(*partner).op == test.node(node).op) {
     const bool folded = *partner != reference.nodes.back() && graph::is_matmul_or_conv(test.node(node));

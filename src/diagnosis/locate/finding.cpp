@@ -16,7 +16,6 @@ void add_finding(std::vector<Finding>& found, Finding finding) {
   });
   if (same == found.end()) return found.push_back(std::move(finding));
   if (finding.culprit.output_noise_ratio > same->culprit.output_noise_ratio) std::swap(*same, finding);
-  same->places += finding.places;
   const size_t nodes = same->culprit.nodes.size();
   const auto extend = [](std::vector<std::string>& list, const std::vector<std::string>& more) {
     for (const std::string& each : more) {
@@ -25,7 +24,9 @@ void add_finding(std::vector<Finding>& found, Finding finding) {
   };
   extend(same->culprit.nodes, finding.culprit.nodes);
   // The turns of a Loop have the same nodes, which need describing only once.
-  if (same->culprit.nodes.size() > nodes) extend(same->culprit.descriptions, finding.culprit.descriptions);
+  if (same->culprit.nodes.size() == nodes) return;
+  extend(same->culprit.descriptions, finding.culprit.descriptions);
+  same->places += finding.places;
 }
 
 std::string operators_of(const graph::Model& model, const graph::NodeSet& nodes) {

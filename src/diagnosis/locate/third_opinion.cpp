@@ -120,7 +120,13 @@ void ThirdOpinion::judge_models(Finding& finding, const Replay& replay) const {
         finding, RightSide::test,
         fmt::format("On the reference's own nodes, {} with the test model.", agree_text(on_reference.got)));
   }
-  if (on_test.got.size() > on_test.expected.size()) {
+  if (!on_test.got.empty() && !on_test.expected.empty()) {
+    give_opinion(
+        finding, RightSide::unknown,
+        fmt::format("On these same nodes, {} with the reference, and {} with {}. Runtimes read them in two ways, so "
+                    "write the step in another way.",
+                    agree_text(on_test.expected), agree_text(on_test.got), runtime));
+  } else if (!on_test.got.empty()) {
     give_opinion(finding, RightSide::reference,
                  fmt::format("{} with {} on these nodes, so the fault is in the model and not in a kernel.",
                              agree_text(on_test.got), runtime));

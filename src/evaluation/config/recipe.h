@@ -146,8 +146,8 @@ enum class LabelKind { index, name };
 // Which pixels box labels are in, where a picture has another size than they state.
 enum class LabelSize { stated, picture };
 
-// The order of the files, for labels that have no paths.
-enum class FileOrder { letters, numbers };
+// The order of the samples, for labels that have no paths. `rows` is that of a table, whatever its ids say.
+enum class FileOrder { letters, numbers, rows };
 
 // A Recipe says how a dataset is read, preprocessed, run through a model, decoded and scored.
 struct Recipe {

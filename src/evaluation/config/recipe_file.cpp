@@ -157,7 +157,9 @@ Keys data_keys(Recipe& recipe) {
       {"label_size",
        [&](const Setting& value) { recipe.label_size = static_cast<LabelSize>(value.choice({"stated", "picture"})); }},
       {"file_order",
-       [&](const Setting& value) { recipe.file_order = static_cast<FileOrder>(value.choice({"letters", "numbers"})); }},
+       [&](const Setting& value) {
+         recipe.file_order = static_cast<FileOrder>(value.choice({"letters", "numbers", "rows"}));
+       }},
       integer_key("label_offset", recipe.label_offset, -1000, 1000),
       integer_key("ignore_label", recipe.ignore_label, -1000),
       integer_key("limit", recipe.limit, 1)};

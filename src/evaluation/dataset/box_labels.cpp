@@ -67,12 +67,14 @@ void open_yolo(const Recipe& recipe, Dataset& dataset) {
     for (const Line& line : read_lines(list)) names.push_back(line.text);
   }
   size_t without = 0;
+  bool has_outlines = false;
   for (int64_t image = 0; Item& item : dataset.items) {
     const fs::path file = recipe.labels / (stem_of(item) + ".txt");
     item.size = {1, 1};
     without += fs::exists(file) ? 0 : 1;
-    for (const Instance& object : fs::exists(file) ? read_yolo(file, names.size()) : std::vector<Instance>())
-      dataset.objects.emplace_back(object).image = image;
+    const YoloFile labels = fs::exists(file) ? read_yolo(file, names.size()) : YoloFile();
+    has_outlines = has_outlines || labels.has_outlines;
+    for (const Instance& object : labels.objects) dataset.objects.emplace_back(object).image = image;
     ++image;
   }
   if (dataset.objects.empty())
@@ -81,6 +83,16 @@ void open_yolo(const Recipe& recipe, Dataset& dataset) {
   if (without > 0)
     dataset.notes.push_back(fmt::format("{} of {} have no file in {}, and count as showing no object.", without,
                                         counted(dataset.items.size(), "picture"), recipe.labels.string()));
+  if (has_outlines)
+    dataset.notes.emplace_back(
+        "Rows of more than five values are read as outlines. If they are poses, cut them to five.");
+  std::vector<fs::path> unused = files_in(recipe.labels, {".txt"});
+  std::set<std::string> used = {"classes"};
+  for (const Item& item : dataset.items) used.insert(stem_of(item));
+  std::erase_if(unused, [&](const fs::path& file) { return used.contains(file.stem()); });
+  if (without > 0 && !unused.empty())
+    dataset.notes.push_back(fmt::format("Named after no picture: {}, such as {}.", counted(unused.size(), "file"),
+                                        unused.front().string()));
   const int64_t last = std::ranges::max(dataset.objects, {}, &Instance::category).category;
   while (std::ssize(names) <= last) names.emplace_back();
   name_classes(dataset, names, 0);

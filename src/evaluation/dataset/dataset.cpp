@@ -38,8 +38,9 @@ void open_array_rows(const Recipe& recipe, Dataset& dataset) {
                task_names[static_cast<size_t>(dataset.task)], recipe.data.string());
   auto labels = read_label_rows(recipe, dataset);
   if (std::ssize(labels) != rows)
-    fail_input("{} has {}, and {} has {}", recipe.data.string(), counted(dataset.items.size(), "sample"),
-               recipe.labels.string(), counted(labels.size(), "label"));
+    fail_input("{} has {}, and {} has {}{}", recipe.data.string(), counted(dataset.items.size(), "sample"),
+               recipe.labels.string(), counted(labels.size(), "label"),
+               std::ssize(labels) == rows + 1 ? ". If its first line is a header, write `label` there" : "");
   for (size_t i = 0; i < labels.size(); ++i) dataset.items[i].labels = std::move(labels[i]);
 }
 

@@ -18,6 +18,13 @@ using LabelRows = std::vector<std::vector<int64_t>>;
 // Some listed files may be absent, so this many rows are looked at to find the column of paths.
 constexpr size_t rows_searched_for_paths = 200;
 
+constexpr std::array split_headings = {"split", "subset", "usage"};
+
+// What spreadsheets and pandas write for a missing value.
+bool is_missing(const std::string& cell) {
+  return cell.starts_with('#') || std::ranges::count(std::array{"NA", "N/A", "<NA>", "NULL"}, cell) > 0;
+}
+
 bool heads_classes(const std::string& word) {
   static const std::regex names("(labels?|class(es)?|categor(y|ies)|targets?)([ _]?(id|idx|index|name))?|y",
                                 std::regex::icase);
@@ -43,7 +50,8 @@ class LabelTable {
     const auto paths = files_ != nullptr ? path_column() : std::nullopt;
     if (files_ != nullptr && !paths) return std::nullopt;
     for (size_t column = 0; column < table_.header.size(); ++column) {
-      if (column != paths && !table_.is_index(column)) others_.push_back(column);
+      const bool is_split = std::ranges::count(split_headings, lowercase(table_.header[column])) > 0;
+      if (column != paths && !table_.is_index(column) && !is_split) others_.push_back(column);
     }
     const auto overflows = [&](const Row& row) { return row.cells.size() > table_.header.size(); };
     if (const auto row = std::ranges::find_if(table_.rows, overflows); row != table_.rows.end()) {
@@ -58,6 +66,7 @@ class LabelTable {
       items.push_back(
           {paths ? file_of(table_.rows[i], *paths).value_or(name_of(table_.rows[i], *paths)) : "", labels[i]});
     note_splits();
+    if (files_ == nullptr) order_by_ids(items);
     return items;
   }
 
@@ -183,7 +192,7 @@ class LabelTable {
   LabelRows classes_in(size_t column) {
     std::vector<std::string> classes = recipe_.classes;
     std::set<std::string> values = values_of(column);
-    values.erase("");
+    std::erase_if(values, [](const std::string& cell) { return cell.empty() || is_missing(cell); });
     const auto is_name = [&](const std::string& cell) {
       return !parsed(cell, {}) && !number_in(cell) && cell.find('|') == cell.npos;
     };
@@ -243,8 +252,32 @@ class LabelTable {
     return labels;
   }
 
+  // A shuffled table keeps its ids, and the array beside it may have been shuffled with it or not.
+  void order_by_ids(std::vector<Item>& items) const {
+    for (size_t column = 0; column < table_.header.size() && recipe_.file_order != FileOrder::rows; ++column) {
+      if (!table_.is_index(column) && !lowercase(table_.header[column]).ends_with("id")) continue;
+      std::map<int64_t, Item> by_id;
+      std::vector<int64_t> ids;
+      for (size_t i = 0; i < items.size(); ++i) {
+        ids.push_back(class_in(HeadedTable::cell(table_.rows[i], column), {}).value_or(-1));
+        by_id[ids.back()] = items[i];
+      }
+      const auto [first, last] = std::ranges::minmax(ids);
+      const bool numbers_rows =
+          by_id.size() == items.size() && (first == 0 || first == 1) && last - first + 1 == std::ssize(ids);
+      if (!numbers_rows || std::ranges::is_sorted(ids) || heads_classes(table_.header[column])) continue;
+      if (!recipe_.file_order)
+        fail_input(
+            "{} numbers its rows in another order than they stand in. Set `file_order: numbers` if those are the "
+            "rows of the data, or `file_order: rows` if the data is in the table's order",
+            file());
+      for (size_t i = 0; const auto& [id, item] : by_id) items[i++] = item;
+      return;
+    }
+  }
+
   void note_splits() {
-    for (const char* heading : {"split", "subset", "usage"}) {
+    for (const char* heading : split_headings) {
       const auto column = table_.column(heading);
       if (const auto values = column ? values_of(*column) : std::set<std::string>(); values.size() > 1)
         dataset_.notes.push_back(fmt::format("All rows of {} count, whatever their {}: {}.", file(), heading,
