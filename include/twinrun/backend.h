@@ -103,6 +103,12 @@ struct LayerTime {
   double seconds = 0;  // The layer's time in one run.
 };
 
+// An output whose value the next step takes as an input, such as a layer's cached keys.
+struct StateLink {
+  std::string output;
+  std::string input;
+};
+
 // One loaded model. It is used by one thread at a time, and throws Error when it cannot answer.
 class Session {
  public:
@@ -120,6 +126,15 @@ class Session {
   // The time of each layer, or an empty list if the back end cannot profile. Layers that were fused into another may be
   // listed after that layer, with a time of zero.
   virtual std::vector<LayerTime> profile(const Tensors& inputs, size_t runs);
+
+  // One step of a sequence. The first after reset() gets every input, and a later one only those that change. A linked
+  // output is not returned: it replaces its input for the next step, unless it is empty. A model that holds its state
+  // inside keeps it from step to step, while run() always starts afresh.
+  virtual Tensors step(const Tensors& inputs, const std::vector<StateLink>& links);
+  virtual void reset();
+
+ private:
+  Tensors held_inputs_;
 };
 
 // A runtime with its options, which loads models into sessions. load() may be called from several threads at once.

@@ -27,6 +27,8 @@ struct Settings {
   std::filesystem::path cache_folder;  // Empty for the default. Every job fetches models as docs/cache.md describes.
   bool offline = false;
   uint64_t memory_bytes = 0;  // The most that one worker may hold; zero for no limit.
+  bool allow_code = false;    // Whether the Python code that comes with a transformers model may run.
+  std::string tokenizer;      // A folder or a repository, for a model that has no tokenizer beside it.
 };
 
 // Any of these replaces the noise estimate. An element passes when |test - ref| <= atol + rtol * |ref|.
@@ -45,6 +47,14 @@ struct Criteria {
   BoxOutputs box_outputs;
 };
 
+// How a model with state is run over steps. docs/sequences.md describes it.
+struct SequenceOptions {
+  std::filesystem::path prompts;  // Lines of text, JSON Lines, a WAV file or a folder of them. Seeded if empty.
+  std::optional<size_t> steps;
+  std::optional<double> max_kl;  // The largest mean KL divergence that matches, in nats.
+  std::vector<StateLink> state;  // For ports that do not have the usual names.
+};
+
 struct CompareOptions {
   std::filesystem::path model;
   std::filesystem::path test_model;  // If empty, both sides run `model`.
@@ -56,6 +66,7 @@ struct CompareOptions {
   bool vary_shapes = false;
   Settings settings;
   bool quick = false;  // Leaves out the check "nodes", which a comparison below fp32 otherwise makes.
+  SequenceOptions sequence;
 };
 
 CompareResult compare(const CompareOptions& options);

@@ -102,7 +102,8 @@ struct BoxComparison;
 
 // One pass over the samples. A comparison matches only if all its checks do.
 struct Check {
-  // "as_configured", "full_precision", "export", "own_precision", "other_inputs", "nodes" or "other_shapes".
+  // "as_configured", "full_precision", "export", "own_precision", "other_inputs", "classical", "nodes", "other_shapes",
+  // "one_pass", "padded_batch" or "divergence".
   std::string name;
   Verdict verdict = Verdict::match;
   std::string reason;
@@ -177,6 +178,36 @@ struct Unreached {
   std::string what;
 };
 
+// The first place at which the two sides would choose different tokens.
+struct OtherToken {
+  std::string prompt;
+  size_t step = 0;
+  int64_t reference = 0;
+  int64_t test = 0;
+  std::string reference_text;  // Both are empty without a tokenizer.
+  std::string test_text;
+  double margin = 0;  // By how much the reference prefers its own token to the test side's, in logits.
+  bool tie = false;   // Rounding explains the change.
+};
+
+struct Perplexities {
+  double reference = 0;
+  double test = 0;
+};
+
+// A comparison over steps, which are counted from 1. The figures on tokens are absent for a model that has none.
+struct Sequence {
+  size_t steps = 0;
+  std::optional<size_t> first_wrong_step;
+  std::string first_wrong_prompt;
+  std::optional<OtherToken> first_other_token;
+  std::optional<double> kl_mean;  // In nats, from the reference's distribution to the test side's.
+  std::optional<double> kl_p99;
+  std::optional<double> top1_agreement;
+  std::optional<Perplexities> perplexity;  // Of the tokens that the reference chose.
+  std::vector<double> noise_ratios;        // For each step, the largest over all prompts.
+};
+
 struct Comparison {
   Verdict verdict = Verdict::match;
   std::string headline;
@@ -196,6 +227,7 @@ struct Comparison {
   // For a match: the smallest fault that would have shown, relative to the size of an output.
   std::optional<double> resolution;
   std::vector<Unreached> unreached;
+  std::optional<Sequence> sequence;
 };
 
 struct CompareResult {

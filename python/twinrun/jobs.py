@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 from collections.abc import Callable, Mapping
@@ -31,6 +32,10 @@ def _run_command(job: str, sides: Mapping[str, Model | None], inputs: Any, optio
         scratch = Path(folder)
         samples = None if inputs is None or _is_path(inputs) else Samples(inputs, scratch / "samples")
         flags["inputs"] = inputs if samples is None else scratch / "samples"
+        if flags.get("prompts") is not None and not _is_path(flags["prompts"]):
+            lines = [json.dumps({"text": text}) + "\n" for text in flags["prompts"]]
+            flags["prompts"] = scratch / "prompts.jsonl"
+            flags["prompts"].write_text("".join(lines), encoding="utf-8")
         live = LiveObjects(samples)
         models = []
         for key, model in sides.items():

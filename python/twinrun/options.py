@@ -224,6 +224,12 @@ class Options(_BoxMatching, _InputOptions, total=False):
     ignore_output: str | Sequence[str]
     layers: bool
     vary_shapes: bool
+    prompts: PathLike | Sequence[str]
+    steps: int
+    max_kl: float
+    state: Mapping[str, str]
+    tokenizer: PathLike
+    allow_code: bool
     quick: bool
     boxes: str
     scores: str

@@ -51,6 +51,25 @@ Argument tolerance_argument(const std::string& flag, const std::string& help, Cr
   return {flag, "[OUTPUT=]X", help, take, Count::repeated};
 }
 
+void add_sequence_arguments(Arguments& arguments, SequenceOptions& options) {
+  const auto take_state = [&](const std::string& text) {
+    const auto [output, input] = split_name(text);
+    if (output.empty() || input.empty()) fail_input("--state is '{}'; it takes OUTPUT=INPUT", text);
+    options.state.push_back({output, input});
+  };
+  arguments.insert(
+      arguments.end(),
+      {
+          {"--prompts", "FILE", "Lines of text, JSON Lines, or WAV files (default: seeded tokens)",
+           [&](const auto& text) { options.prompts = text; }},
+          {"--steps", "N", "How many steps a model with state runs (default: 32, or every chunk)",
+           [&](const auto& text) { options.steps = static_cast<size_t>(integer_from(text, "--steps", 1, 1'000'000)); }},
+          {"--max-kl", "X", "The largest mean KL divergence of the token distributions that matches",
+           [&](const auto& text) { options.max_kl = number_from(text, "--max-kl", 0); }},
+          {"--state", "OUTPUT=INPUT", "Feed this output to this input in the next step", take_state, Count::repeated},
+      });
+}
+
 }  // namespace
 
 void add_input_arguments(Arguments& arguments, InputOptions& options) {
@@ -116,6 +135,14 @@ void add_settings_arguments(Arguments& arguments, Settings& options) {
   add_cache_arguments(arguments, options);
 }
 
+void add_text_model_arguments(Arguments& arguments, Settings& options) {
+  arguments.insert(arguments.end(),
+                   {{"--tokenizer", "FOLDER", "The tokenizer, or hf://org/repo (default: the one beside the model)",
+                     [&](const auto& text) { options.tokenizer = text; }},
+                    {"--allow-code", "", "Run the Python code that comes with a transformers model",
+                     [&](const auto&) { options.allow_code = true; }, Count::flag}});
+}
+
 void add_cache_arguments(Arguments& arguments, Settings& options) {
   arguments.insert(arguments.end(),
                    {{"--cache-dir", "FOLDER", "Where fetched and compiled models are kept (default: ~/.cache/twinrun)",
@@ -125,25 +152,28 @@ void add_cache_arguments(Arguments& arguments, Settings& options) {
 }
 
 void add_compare_arguments(Arguments& arguments, CompareOptions& options) {
-  arguments.insert(arguments.end(),
-                   {
-                       {"MODEL", "", "The original: .onnx, .pt2, .pt, file.py:function, .xml, .engine or .vmfb",
-                        [&](const auto& text) { options.model = text; }, Count::required},
-                       {"TEST_MODEL", "", "The deployed model, if it is another file",
-                        [&](const auto& text) { options.test_model = text; }},
-                       {"--ref", "BACKEND", "The reference back end (default for ONNX: onnxruntime:opt=none)",
-                        [&](const auto& text) { options.reference = text; }},
-                       {"--test", "BACKEND", "A back end to test; may be repeated (default for ONNX: onnxruntime)",
-                        [&](const auto& text) { options.tests.push_back(text); }, Count::repeated},
-                       {"--layers", "", "Show the error of every layer, and where it is made",
-                        [&](const auto&) { options.layers = true; }, Count::flag},
-                       {"--vary-shapes", "", "Also try other sizes on the dynamic axes",
-                        [&](const auto&) { options.vary_shapes = true; }, Count::flag},
-                       {"--quick", "", "Below fp32, judge only the outputs and not each node",
-                        [&](const auto&) { options.quick = true; }, Count::flag},
-                   });
+  arguments.insert(
+      arguments.end(),
+      {
+          {"MODEL", "", "The original: .onnx, .pt2, .pt, file.py:function, .xml, .engine, .vmfb or a folder",
+           [&](const auto& text) { options.model = text; }, Count::required},
+          {"TEST_MODEL", "", "The deployed model, if it is another file",
+           [&](const auto& text) { options.test_model = text; }},
+          {"--ref", "BACKEND", "The reference back end (default for ONNX: onnxruntime:opt=none)",
+           [&](const auto& text) { options.reference = text; }},
+          {"--test", "BACKEND", "A back end to test; may be repeated (default for ONNX: onnxruntime)",
+           [&](const auto& text) { options.tests.push_back(text); }, Count::repeated},
+          {"--layers", "", "Show the error of every layer, and where it is made",
+           [&](const auto&) { options.layers = true; }, Count::flag},
+          {"--vary-shapes", "", "Also try other sizes on the dynamic axes",
+           [&](const auto&) { options.vary_shapes = true; }, Count::flag},
+          {"--quick", "", "Below fp32, judge only the outputs and not each node",
+           [&](const auto&) { options.quick = true; }, Count::flag},
+      });
   add_criteria_arguments(arguments, options.criteria);
   add_input_arguments(arguments, options.inputs);
+  add_sequence_arguments(arguments, options.sequence);
+  add_text_model_arguments(arguments, options.settings);
   add_settings_arguments(arguments, options.settings);
 }
 

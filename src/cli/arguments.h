@@ -65,6 +65,7 @@ void add_compare_arguments(Arguments& arguments, CompareOptions& options);
 void add_input_arguments(Arguments& arguments, InputOptions& options);
 void add_criteria_arguments(Arguments& arguments, Criteria& options);
 void add_settings_arguments(Arguments& arguments, Settings& options);
+void add_text_model_arguments(Arguments& arguments, Settings& options);
 void add_cache_arguments(Arguments& arguments, Settings& options);
 void add_selection_arguments(Arguments& arguments, Selection& selection);
 void add_shard_arguments(Command& command, std::optional<Shard>& shard);

@@ -19,8 +19,8 @@ void merge_into(std::vector<std::string>& names, const std::vector<std::string>&
 }  // namespace
 
 std::string to_string(CheckKind kind) {
-  constexpr std::array names = {"as_configured", "full_precision", "export",      "other_shapes",
-                                "nodes",         "own_precision",  "other_inputs"};
+  constexpr std::array names = {"as_configured", "full_precision", "export",   "other_shapes", "nodes",
+                                "own_precision", "other_inputs",   "one_pass", "padded_batch"};
   return names.at(static_cast<size_t>(kind));
 }
 
@@ -34,8 +34,8 @@ void CheckAccumulator::set_nodes_verdict(std::optional<Verdict> verdict) {
   for (OutputAccumulator& output : outputs_) output.set_nodes_verdict(verdict);
 }
 
-void CheckAccumulator::add(size_t index, const Sample& sample, const Tensors& reference, const Tensors& test,
-                           Noise& noise) {
+SampleOutcome CheckAccumulator::add(size_t index, const Sample& sample, const Tensors& reference, const Tensors& test,
+                                    Noise& noise) {
   // A program or a folder of files may give other outputs on a later sample, so each is paired afresh.
   const Pairing pairing = pair_outputs(names_of(reference), names_of(test), rule_.criteria);
   if (pairing.pairs.empty() && pairing.unpaired_reference.empty())
@@ -72,18 +72,20 @@ void CheckAccumulator::add(size_t index, const Sample& sample, const Tensors& re
     const Judgement judgement = judge(expected, got, noise, rule_,
                                       outputs_[place].has_failed() ? policy::few_noise_runs : policy::most_noise_runs);
     outputs_[place].add(sample.name, new_inputs, expected.tensor, got, judgement);
-    scores_[place].add(expected.tensor, got, judgement, rule_);
+    if (!rule_.judges_logits) scores_[place].add(expected.tensor, got, judgement, rule_);
     outputs_[place].set_damage(scores_[place].damage());
     if (samples_ == 1 && judgement.passed) resolution_ = std::max(resolution_, resolution_of(expected, noise, rule_));
     if (!judgement.passed) found.failed.push_back(pair.reference);
     found.ratio = std::max(found.ratio, judgement.ratio);
   }
   if (found.ratio > worst_ratio_) std::tie(worst_ratio_, worst_index_) = std::tie(found.ratio, index);
-  if (found.failed.empty()) return;
+  const SampleOutcome outcome{found.failed.empty(), found.ratio};
+  if (outcome.passed) return outcome;
   found.noise = noise.measured();
   failures_.push_back(std::move(found));
   std::ranges::stable_sort(failures_, std::greater(), &FailedSample::ratio);
   if (failures_.size() > policy::most_failed_samples) failures_.pop_back();
+  return outcome;
 }
 
 Check CheckAccumulator::finish() const {

@@ -16,6 +16,8 @@ enum class CheckKind {
   nodes,           // Each step of the test model alone. It is no pass over the samples, and has no accumulator.
   own_precision,   // The outputs of a model below fp32 that are computed in fp32 throughout.
   other_inputs,    // The test side on what seeded inputs lack: padded masks, flags that are false, and large values.
+  one_pass,        // The test side's steps against its own single pass over the same tokens.
+  padded_batch,    // The test side on prompts alone against the same in a padded batch.
 };
 
 // The name in results.
@@ -32,6 +34,11 @@ struct FailedSample {
   double ratio = 0;  // The largest of any output.
 };
 
+struct SampleOutcome {
+  bool passed = true;
+  double ratio = 0;  // The largest of any output.
+};
+
 // Judges the samples of one check as they come, and keeps only sums and the worst few.
 class CheckAccumulator {
  public:
@@ -39,7 +46,7 @@ class CheckAccumulator {
       : kind_(kind), rule_(std::move(rule)), boxes_(rule_.criteria.box_outputs, rule_.shown_precision()) {}
 
   // `sample.tensors` are the inputs. They are empty where those are not known, as for saved outputs.
-  void add(size_t index, const Sample& sample, const Tensors& reference, const Tensors& test, Noise& noise);
+  SampleOutcome add(size_t index, const Sample& sample, const Tensors& reference, const Tensors& test, Noise& noise);
   Check finish() const;
   std::vector<std::string> notes() const;
 

@@ -10,57 +10,11 @@
 #include "core/fail.h"
 #include "core/progress.h"
 #include "core/text.h"
-#include "core/url.h"
 #include "data/provenance.h"
 #include "graph/facts.h"
-#include "graph/quantized.h"
 
 namespace twinrun {
 namespace {
-
-// A side while it is being opened and loaded. Bad input is thrown. A runtime's failure is kept in `error`, so that one
-// back end cannot spoil the answers of the others.
-struct PendingSide {
-  std::string label;
-  std::optional<ModelOnBackend> side;
-  std::shared_ptr<Runner> runner;
-  std::shared_ptr<Runner> rerun;         // A second load that keeps to the model's precision, if the first does not.
-  std::shared_ptr<Runner> on_reference;  // Its model, on the reference's back end.
-  std::optional<Failure> error;
-  std::vector<std::string> notes;
-
-  void attempt(const std::function<void()>& step) {
-    try {
-      step();
-    } catch (const Error& thrown) {
-      if (thrown.failure().kind == ErrorKind::input) throw;
-      error = thrown.failure();
-      if (error->backend.empty()) error->backend = label;
-    }
-  }
-
-  BackendReport report() const {
-    if (runner) return runner->report();
-    return {.name = label, .backend = side ? side->spec.name : "", .model = side ? side->model : ""};
-  }
-};
-
-PendingSide open_side(const fs::path& model, const std::string& spec, bool is_reference, const Settings& settings) {
-  PendingSide pending{.label = without_secrets(spec.empty() ? model.string() : spec)};
-  pending.attempt([&] {
-    pending.side = open_model(model, spec, is_reference, settings);
-    pending.label = pending.side->label;
-  });
-  return pending;
-}
-
-void load(PendingSide& pending) {
-  pending.attempt([&] {
-    if (!pending.side) return;
-    pending.runner = std::make_shared<Runner>(*pending.side);
-    pending.rerun = at_full_precision(*pending.runner);
-  });
-}
 
 void load_on_reference(PendingSide& test, const ModelOnBackend& reference) {
   if (!test.side || !test.side->graph || !reference.can_cut() || same_model(reference, *test.side)) return;
@@ -78,18 +32,6 @@ void load_on_reference(PendingSide& test, const ModelOnBackend& reference) {
   }
 }
 
-std::vector<Signature> signatures_of(const std::deque<PendingSide>& sides) {
-  std::vector<Signature> signatures;
-  for (const PendingSide& pending : sides) {
-    if (pending.side && pending.side->graph) {
-      signatures.push_back({pending.side->graph->inputs(), pending.side->graph});
-    } else if (const auto signature = pending.runner ? pending.runner->signature() : std::nullopt) {
-      signatures.push_back(*signature);
-    }
-  }
-  return signatures;
-}
-
 void note_input_changes(ComparisonRun& run, const Runner& reference, const Runner& test) {
   const auto ours = reference.signature();
   const auto theirs = test.signature();
@@ -104,22 +46,9 @@ void note_input_changes(ComparisonRun& run, const Runner& reference, const Runne
 void plan_checks(ComparisonRun& run, const PendingSide& reference, const PendingSide& test,
                  std::shared_ptr<Perturber> perturber, const CompareOptions& options) {
   const ModelOnBackend& side = test.runner->side();
-  Precisions& precisions =
-      run.precisions = {.reference = reference.runner->own_precision(),
-                        .test = test.runner->own_precision(),
-                        .same_model = run.precisions.same_model,
-                        .reference_lowered = reference.runner->lowered_precision(),
-                        .test_lowered = test.runner->lowered_precision(),
-                        .rerun_lowered = test.rerun ? test.rerun->lowered_precision() : std::nullopt,
-                        .has_rerun = test.rerun != nullptr,
-                        .lowering_asked = side.spec.option("precision").has_value()};
-  if (precisions.only_test_is_quantized() && side.graph && !graph::has_only_wide_activations(*side.graph)) {
+  Precisions& precisions = run.precisions = precisions_of(reference, test);
+  if (needs_noise_of_test_model(precisions, side))
     perturber = std::make_shared<Perturber>(reference.runner->side(), side, options.settings);
-  } else if (precisions.only_test_is_quantized()) {
-    // The steps of a model that is not ONNX cannot be read, and those of 16-bit activations are far finer than those of
-    // the weights. So rounding the weights is imitated on the reference instead.
-    precisions.test = {.weights = Precision::int8};
-  }
   const auto add = [&](CheckKind kind, const std::shared_ptr<Runner>& runner, const MatchRule& rule) {
     if (runner) run.check_runs.push_back({reference.runner, runner, perturber, CheckAccumulator(kind, rule)});
   };
@@ -188,8 +117,7 @@ void finish(ComparisonRun& run, const Samples& samples, const Criteria& criteria
   if (run.coverage) comparison.unreached = run.coverage->unreached();
   const auto uses_stated_bound = [](const CheckRun& each) { return each.accumulator.uses_stated_bound(); };
   if (std::ranges::any_of(run.check_runs, uses_stated_bound) && !run.check_runs.front().perturber->obstacle().empty()) {
-    comparison.notes.push_back("Noise could not be measured on the reference, so a stated bound is used: " +
-                               run.check_runs.front().perturber->obstacle());
+    comparison.notes.push_back(stated_bound_note(run.check_runs.front().perturber->obstacle()));
   }
   run.scope = scope_of(comparison, run.precisions.same_model, run.test_capabilities);
   conclude(comparison, run.scope, run.precisions, run.test_capabilities, criteria, samples.size());
@@ -197,13 +125,13 @@ void finish(ComparisonRun& run, const Samples& samples, const Criteria& criteria
 }
 
 // Loads all sides at the same time, since a load keeps only one core busy.
-std::shared_ptr<Perturber> load_all(std::deque<PendingSide>& sides, const CompareOptions& options) {
+std::shared_ptr<Perturber> load_all(Sides& sides, const CompareOptions& options) {
   const std::optional<ModelOnBackend>& reference = sides.front().side;
   if (!reference) return nullptr;
   const auto perturber = std::make_shared<Perturber>(*reference, *reference, options.settings);
   std::vector<std::future<void>> tasks;
   for (PendingSide& pending : sides) {
-    tasks.push_back(std::async(std::launch::async, [&pending] { load(pending); }));
+    tasks.push_back(std::async(std::launch::async, [&pending] { pending.load(); }));
     if (&pending != &sides.front())
       tasks.push_back(
           std::async(std::launch::async, [&pending, &side = *reference] { load_on_reference(pending, side); }));
@@ -243,49 +171,43 @@ void ComparisonRun::add_cause(const ProvedCause& cause) {
   cause_kinds.push_back(cause.kind);
 }
 
-ComparisonSet run_comparisons(const CompareOptions& options) {
+ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test) {
+  ComparisonRun run{.comparison = {.reference = reference.report(),
+                                   .test = test.report(),
+                                   .notes = reference.notes,
+                                   .error = reference.error ? reference.error : test.error}};
+  std::ranges::copy(test.notes, std::back_inserter(run.comparison.notes));
+  if (test.side) run.test_capabilities = test.side->backend->capabilities();
+  run.precisions.same_model = !reference.side || !test.side || same_model(*reference.side, *test.side);
+  return run;
+}
+
+ComparisonSet run_comparisons(Sides sides, const CompareOptions& options, const std::optional<Samples>& samples) {
   const Settings& settings = options.settings;
-  std::deque<PendingSide> sides = {open_side(options.model, options.reference, true, settings)};
-  for (const std::string& spec : options.tests.empty() ? std::vector<std::string>{""} : options.tests) {
-    sides.push_back(open_side(options.test_model.empty() ? options.model : options.test_model, spec, false, settings));
-  }
   ComparisonSet set;
   // ONNX files declare their inputs, so a mistake in the inputs can be reported without waiting for any runtime to
   // load.
   const bool all_onnx =
       std::ranges::all_of(sides, [](const PendingSide& each) { return each.side && each.side->graph; });
-  if (all_onnx) set.samples = open_inputs(options.inputs, signatures_of(sides), settings.seed);
+  const auto open_samples = [&] {
+    return samples ? *samples : open_inputs(options.inputs, signatures_of(sides), settings.seed);
+  };
+  if (all_onnx) set.samples = open_samples();
 
-  std::vector<fs::path> files;
-  for (const PendingSide& pending : sides) {
-    if (pending.side) std::ranges::copy(pending.side->files(), std::back_inserter(files));
-  }
-  auto hashes = std::async(std::launch::async, hash_files, files);
+  auto hashes = std::async(std::launch::async, hash_files, samples ? std::vector<fs::path>() : files_of(sides));
   report_progress(settings.progress, "Loading");
   const std::shared_ptr<Perturber> perturber = load_all(sides, options);
   PendingSide& reference = sides.front();
-  if (reference.rerun && !reference.runner->side().spec.option("precision")) {
-    reference.notes.push_back(
-        fmt::format("The reference would have lowered the precision by itself, so it runs as {}:precision=fp32.",
-                    reference.report().backend));
-    reference.runner = reference.rerun;
-  }
+  reference.prefer_full_precision();
 
   std::vector<CheckRun*> check_runs;
   for (size_t i = 1; i < sides.size(); ++i) {
     const PendingSide& test = sides[i];
-    ComparisonRun& run = set.runs.emplace_back();
-    run.comparison = {.reference = reference.report(),
-                      .test = test.report(),
-                      .notes = reference.notes,
-                      .error = reference.error ? reference.error : test.error};
-    std::ranges::copy(test.notes, std::back_inserter(run.comparison.notes));
-    if (test.side) run.test_capabilities = test.side->backend->capabilities();
-    run.precisions.same_model = !reference.side || !test.side || same_model(*reference.side, *test.side);
+    ComparisonRun& run = set.runs.emplace_back(begin_run(reference, test));
     if (!run.comparison.error) plan_checks(run, reference, test, perturber, options);
     for (CheckRun& check_run : run.check_runs) check_runs.push_back(&check_run);
   }
-  if (!all_onnx && !check_runs.empty()) set.samples = open_inputs(options.inputs, signatures_of(sides), settings.seed);
+  if (!all_onnx && !check_runs.empty()) set.samples = open_samples();
   run_checks(check_runs, set.samples, settings.progress, [&](const Sample& sample) {
     for (ComparisonRun& run : set.runs) {
       if (run.coverage) run.coverage->add(sample.tensors);

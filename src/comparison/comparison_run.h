@@ -6,10 +6,18 @@
 #include "comparison/check_run.h"
 #include "comparison/conclusion.h"
 #include "comparison/nodes_check.h"
+#include "comparison/sides.h"
 #include "comparison/unreached.h"
 #include "verdict/causes.h"
 
 namespace twinrun {
+
+// One pass of a sequence, with its state among the inputs. It can be looked into as any model without state can.
+struct SinglePass {
+  ModelOnBackend reference;
+  ModelOnBackend test;
+  Sample sample;
+};
 
 // The comparison of one test side with the reference: its result, and the loaded models behind it.
 struct ComparisonRun {
@@ -21,6 +29,10 @@ struct ComparisonRun {
   NodesCheck nodes;
   std::optional<CoverageTracker> coverage;
   std::vector<CauseKind> cause_kinds;  // Of the causes that were proved on tensors, best first.
+  // A comparison over steps has no check_runs. It has the passes that may show its first wrong step, likeliest first,
+  // and those that cover each file of the model, for the check of nodes and for --layers.
+  std::vector<SinglePass> wrong_passes;
+  std::vector<SinglePass> whole_passes;
 
   // Null if that check was not made.
   CheckRun* find_check(CheckKind kind);
@@ -37,7 +49,12 @@ struct ComparisonSet {
   std::vector<FileHash> files;
 };
 
+// A run with its reports, notes and load errors, and no checks yet.
+ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test);
+
 // Loads all sides, runs the samples and gives the verdicts. The models stay loaded, for the search for causes.
-ComparisonSet run_comparisons(const CompareOptions& options);
+// `samples` stand in for the inputs that the options describe.
+ComparisonSet run_comparisons(Sides sides, const CompareOptions& options,
+                              const std::optional<Samples>& samples = std::nullopt);
 
 }  // namespace twinrun

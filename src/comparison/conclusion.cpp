@@ -82,6 +82,11 @@ const Check* result_of(const Comparison& comparison, CheckKind kind) {
   return found == comparison.checks.end() ? nullptr : &*found;
 }
 
+std::string stated_bound_note(const std::string& obstacle) {
+  return "Noise could not be measured on the reference, so a stated bound is used" +
+         (obstacle.empty() ? "." : ": " + obstacle);
+}
+
 Scope scope_of(const Comparison& comparison, bool same_model, const Capabilities& test) {
   const auto runtime_of = [](const BackendReport& side) {
     return std::tuple(side.backend, side.version, side.device,
@@ -126,7 +131,8 @@ void conclude(Comparison& comparison, Scope scope, const Precisions& precisions,
   comparison.headline = fmt::format("{} against {}", side_text(comparison.test, with_models),
                                     side_text(comparison.reference, with_models));
   if (comparison.checks.empty()) return;
-  comparison.headline += ", " + counted(samples, "sample");
+  comparison.headline += ", " + counted(samples, comparison.sequence ? "sequence" : "sample");
+  if (comparison.sequence) comparison.headline += " of " + counted(comparison.sequence->steps, "step");
   comparison.precision_lowered = unasked(precisions.test_lowered);
   if (comparison.precision_lowered && precisions.test_lowered)
     comparison.headline += lowering_text(comparison, precisions, *precisions.test_lowered);

@@ -36,6 +36,8 @@ void add_check(Comparison& comparison, const CheckAccumulator& accumulator);
 // The result of a check that was added. Null if there is none of that kind.
 const Check* result_of(const Comparison& comparison, CheckKind kind);
 
+std::string stated_bound_note(const std::string& obstacle);
+
 // Sets the verdict, the scope and the headline from the checks and the error.
 void conclude(Comparison& comparison, Scope scope, const Precisions& precisions, const Capabilities& test,
               const Criteria& criteria, size_t samples);

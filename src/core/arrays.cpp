@@ -136,6 +136,15 @@ const Tensor& at(const Tensors& tensors, std::string_view name) {
   return *found;
 }
 
+void put(Tensors& tensors, const std::string& name, const Tensor& tensor) {
+  const auto found = std::ranges::find(tensors, name, &NamedTensor::name);
+  if (found == tensors.end()) {
+    tensors.push_back({name, tensor});
+  } else {
+    found->tensor = tensor;
+  }
+}
+
 Port port_of(const NamedTensor& named) {
   std::vector<Axis> axes;
   for (const int64_t size : named.tensor.shape()) axes.push_back({.size = size});

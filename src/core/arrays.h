@@ -38,6 +38,8 @@ AxisView axis_view(const Shape& shape, size_t axis);
 
 // Throws if no tensor has that name.
 const Tensor& at(const Tensors& tensors, std::string_view name);
+// Replaces the tensor of that name, or adds it at the end.
+void put(Tensors& tensors, const std::string& name, const Tensor& tensor);
 Port port_of(const NamedTensor& named);
 
 template <typename Range>

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <future>
 
+#include "core/arrays.h"
+#include "core/fail.h"
 #include "twinrun/backend.h"
 
 namespace twinrun {
@@ -52,5 +54,19 @@ Timing Session::time(const Tensors& inputs, const TimingRequest& request) {
 }
 
 std::vector<LayerTime> Session::profile(const Tensors& /*inputs*/, size_t /*runs*/) { return {}; }
+
+Tensors Session::step(const Tensors& inputs, const std::vector<StateLink>& links) {
+  for (const auto& [name, tensor] : inputs) put(held_inputs_, name, tensor);
+  Tensors outputs = run(held_inputs_);
+  for (const StateLink& link : links) {
+    const auto state = std::ranges::find(outputs, link.output, &NamedTensor::name);
+    if (state == outputs.end()) fail_runtime("the model gave no output '{}' for its next step", link.output);
+    if (state->tensor.size() > 0) put(held_inputs_, link.input, state->tensor);
+    outputs.erase(state);
+  }
+  return outputs;
+}
+
+void Session::reset() { held_inputs_.clear(); }
 
 }  // namespace twinrun

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "core/text.h"
+#include "describe/sequence.h"
 
 namespace twinrun {
 namespace {
@@ -28,7 +29,7 @@ void add_noise_bars(std::vector<Figure>& figures, const Comparison& comparison) 
   for (const Check& check : comparison.checks) {
     std::string pass = check.name;
     std::ranges::replace(pass, '_', ' ');
-    for (const OutputResult& output : check.outputs) {
+    for (const OutputResult& output : with_one_row_for_the_cache(check.outputs)) {
       if (!output.noise_ratio) continue;
       const double ratio = std::isnan(*output.noise_ratio) ? INFINITY : *output.noise_ratio;
       bars.bars.push_back({comparison.checks.size() > 1 ? fmt::format("{} ({})", output.name, pass) : output.name,
@@ -119,6 +120,8 @@ std::vector<Figure> figures_of(const Comparison& comparison) {
       figures.push_back({"The culprit among its neighbours", "Values flow downwards. The culprit has the bold frame.",
                          culprit.neighbours});
   }
+  if (comparison.sequence && !noise_zones(comparison).empty())
+    figures.push_back(error_by_step(*comparison.sequence, noise_zones(comparison)));
   add_layers(figures, comparison);
   add_noise_bars(figures, comparison);
   if (const OutputResult* output = worst_output(comparison)) add_errors(figures, *output);

@@ -4,6 +4,7 @@
 
 #include "describe/boxes.h"
 #include "describe/common_json.h"
+#include "describe/sequence.h"
 
 namespace twinrun {
 namespace {
@@ -119,6 +120,7 @@ Json comparison_json(const Comparison& comparison) {
           {"layers", list(comparison.layers, layer_json)},
           {"resolution", comparison.resolution ? json_number(*comparison.resolution) : Json()},
           {"unreached", list(comparison.unreached, unreached_json)},
+          {"sequence", comparison.sequence ? json_of(*comparison.sequence) : Json()},
           {"notes", comparison.notes},
           {"error", comparison.error ? json_of(*comparison.error) : Json()}};
 }

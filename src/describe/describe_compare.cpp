@@ -11,6 +11,7 @@
 #include "describe/compare_figures.h"
 #include "describe/compare_json.h"
 #include "describe/failure_facts.h"
+#include "describe/sequence.h"
 
 namespace twinrun {
 namespace {
@@ -32,7 +33,9 @@ std::string check_title(const Check& check, const Comparison& comparison) {
                                                      {"export", "Both models on " + comparison.reference.name},
                                                      {"other_shapes", "At other sizes"},
                                                      {"own_precision", "The outputs that are fp32 throughout"},
-                                                     {"other_inputs", "On other inputs"}};
+                                                     {"other_inputs", "On other inputs"},
+                                                     {"one_pass", "Its steps against its own single pass"},
+                                                     {"padded_batch", "In a padded batch, against each prompt alone"}};
   const auto has_bound = [&](std::string_view bound) {
     return std::ranges::count(check.outputs, bound, &OutputResult::bound) > 0;
   };
@@ -47,7 +50,7 @@ Table check_table(const Check& check, const Comparison& comparison) {
   Table table{.title = check_title(check, comparison),
               .columns = {"output", "shape", "error/noise", "largest error", "largest relative", "cosine", "SNR",
                           "out of bounds", "top-1 changes"}};
-  for (const OutputResult& output : check.outputs) {
+  for (const OutputResult& output : with_one_row_for_the_cache(check.outputs)) {
     const std::string name = output.name == output.test_name ? output.name : output.name + " = " + output.test_name;
     table.rows.push_back(
         {name, shape_text(output.shape), times(output.noise_ratio), extreme_text(output.max_abs),
@@ -93,9 +96,15 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
   };
   // One fault often fails several checks for the same reason, so only the last, most precise check is quoted.
   for (const Verdict verdict : {Verdict::mismatch, Verdict::inconclusive}) {
-    const auto last = std::ranges::find(comparison.checks.rbegin(), comparison.checks.rend(), verdict, &Check::verdict);
-    if (last != comparison.checks.rend()) add_once(verdict == Verdict::mismatch ? "Differs" : "Why", last->reason);
+    // A check of the test side against itself says less than one against the reference.
+    const auto rank = [&](const Check& check) {
+      return std::pair(check.verdict == verdict, check.name != "one_pass" && check.name != "padded_batch");
+    };
+    const auto last = std::ranges::max_element(comparison.checks.rbegin(), comparison.checks.rend(), {}, rank);
+    if (last != comparison.checks.rend() && last->verdict == verdict)
+      add_once(verdict == Verdict::mismatch ? "Differs" : "Why", last->reason);
   }
+  if (comparison.sequence) std::ranges::copy(sequence_facts(*comparison.sequence), std::back_inserter(facts));
   for (const Pattern& pattern : comparison.patterns) add_once("Where", pattern.text);
   for (const Culprit& culprit : comparison.culprits) add_culprit(facts, culprit);
   if (comparison.location) add_once("Locate", comparison.location->reason);

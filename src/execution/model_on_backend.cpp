@@ -4,7 +4,9 @@
 #include "core/url.h"
 #include "data/binding.h"
 #include "execution/derived_files.h"
+#include "formats/openvino_ir.h"
 #include "graph/classical.h"
+#include "model/folder.h"
 #include "model/format.h"
 #include "model/source.h"
 #include "runtime/built_ins.h"
@@ -14,10 +16,27 @@
 namespace twinrun {
 namespace {
 
-void fetch_into(ModelOnBackend& side, const Settings& settings) {
-  const store::Stored stored = fetch_model(side.model, settings);
-  if (stored.lease) side.source = without_secrets(side.model);
+// A folder may hold a model in several formats. The back end decides, or else the original is the reference.
+std::vector<FormatKind> wanted_formats(const ModelOnBackend& side, bool is_reference) {
+  if (!side.backend && is_reference) return {FormatKind::pytorch, FormatKind::onnx, FormatKind::openvino_ir};
+  if (!side.backend) return {FormatKind::onnx, FormatKind::openvino_ir, FormatKind::pytorch};
+  const Capabilities capabilities = side.backend->capabilities();
+  std::vector<FormatKind> wanted;
+  for (const ModelFormat& format : model_formats()) {
+    if (format.name == capabilities.own_format) wanted.push_back(format.kind);
+  }
+  // A user's program gets the folder itself.
+  if (capabilities.takes_onnx && capabilities.keeps_process) wanted.push_back(FormatKind::onnx);
+  return wanted;
+}
+
+void fetch_into(ModelOnBackend& side, bool is_reference, const Settings& settings) {
+  const std::vector<FormatKind> wanted = wanted_formats(side, is_reference);
+  const store::Stored stored = fetch_model(side.model, settings, wanted);
+  if (stored.lease || is_url(side.model.native())) side.source = without_secrets(side.model);
   std::tie(side.model, side.lease) = std::tie(stored.path, stored.lease);
+  if (fs::is_directory(side.model) && !wanted.empty()) side.model = main_file(side.model, wanted);
+  if (fs::is_directory(side.model) && settings.allow_code) side.overrides.emplace_back("allow_code", "on");
   if (!fs::exists(model_file(side.model)))
     fail_input("cannot read the model {}: there is no such file", model_file(side.model).string());
 }
@@ -62,6 +81,20 @@ ModelOnBackend ModelOnBackend::with_model_of(const ModelOnBackend& other) const 
   return side;
 }
 
+ModelOnBackend ModelOnBackend::with_part(const fs::path& file) const {
+  ModelOnBackend side = *this;
+  side.model = file;
+  side.derived = false;
+  side.derived_files = std::make_shared<DerivedFiles>();
+  if (graph) side.graph = graph::Model::load(file);
+  return side;
+}
+
+bool ModelOnBackend::holds_state() const {
+  return has_format(model, FormatKind::openvino_ir) && is_own_format(model, backend->capabilities()) &&
+         read_ir_summary(model).operators.contains("ReadValue");
+}
+
 const graph::Model& ModelOnBackend::onnx() const {
   if (!graph) fail_runtime("{} is not an ONNX model", model.string());
   return *graph;
@@ -87,7 +120,7 @@ ModelOnBackend open_model(const fs::path& model, std::string spec, bool is_refer
                       .derived_files = std::make_shared<DerivedFiles>()};
   side.model = side.spec.option("model").value_or(model);
   if (!spec.empty()) side.backend = backend_for(side.spec, settings);
-  if (spec.empty() || side.backend->capabilities().loads_file) fetch_into(side, settings);
+  if (spec.empty() || side.backend->capabilities().loads_file) fetch_into(side, is_reference, settings);
   if (spec.empty()) {
     spec = default_backend(side.model, is_reference);
     side.spec = parse_backend(spec);

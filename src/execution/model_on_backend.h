@@ -33,6 +33,10 @@ struct ModelOnBackend {
   const graph::Model& onnx() const;
   // Whether the model is ONNX and the back end can run any part of it.
   bool can_cut() const { return graph && backend->capabilities().takes_onnx; }
+  // Whether the model keeps state inside it from one step to the next, as a stateful IR does.
+  bool holds_state() const;
+  // Another file of the same model, such as its encoder, on this back end.
+  ModelOnBackend with_part(const fs::path& file) const;
   // The model's files, and those that the options name.
   std::vector<fs::path> files() const;
 };

@@ -49,6 +49,7 @@ Runner::Runner(ModelOnBackend side, bool new_process)
     : side_(std::move(side)), keeps_low_ranks_(side_.backend->capabilities().keeps_low_ranks) {
   LoadRequest request{
       .model = side_.model, .overrides = side_.overrides, .temporary = side_.derived, .new_process = new_process};
+  if (side_.holds_state()) request.overrides.emplace_back("stateful", "on");
   if (side_.graph) {
     request.input_names = names_of(side_.graph->inputs());
     request.output_names = names_of(side_.graph->outputs());
@@ -98,6 +99,16 @@ Tensors Runner::run(const Tensors& inputs, const std::optional<Rounding>& roundi
   Tensors outputs = explaining([&] { return session_->run(fed); });
   name_outputs(outputs);
   return outputs;
+}
+
+Tensors Runner::step(const Tensors& inputs, const std::vector<StateLink>& links) {
+  Tensors outputs = explaining([&] { return session_->step(inputs, links); });
+  name_outputs(outputs);
+  return outputs;
+}
+
+void Runner::reset() {
+  explaining([&] { session_->reset(); });
 }
 
 std::vector<Tensors> Runner::run_all(std::vector<Tensors> inputs) {

@@ -24,6 +24,12 @@ class Runner {
   // With `rounding`, the run is a perturbed one: the model must be one that Perturber prepared.
   Tensors run(const Tensors& inputs, const std::optional<Rounding>& rounding = std::nullopt);
 
+  // As Session::step and Session::reset. The inputs must have the model's own names and types.
+  Tensors step(const Tensors& inputs, const std::vector<StateLink>& links);
+  void reset();
+  // The inputs under the model's own names and in its types.
+  Tensors adapted(const Tensors& inputs) const;
+
   std::vector<Tensors> run_all(std::vector<Tensors> inputs);
   Timing time(const Tensors& inputs, const TimingRequest& request);
   std::vector<LayerTime> profile(const Tensors& inputs, size_t runs);
@@ -41,7 +47,6 @@ class Runner {
 
  private:
   void load(const LoadRequest& request);
-  Tensors adapted(const Tensors& inputs) const;
   void name_outputs(Tensors& outputs) const;
   template <typename Call>
   auto explaining(const Call& call) const;

@@ -9,6 +9,9 @@
 namespace twinrun {
 namespace {
 
+// Smaller constants of a narrow integer type are zero points or tables, not compressed weights.
+constexpr int64_t least_weight_bytes = 1024;
+
 Port read_port(const pugi::xml_node& port, const std::string& name) {
   static const std::map<std::string, DType> types = {
       {"FP64", DType::float64}, {"FP32", DType::float32}, {"FP16", DType::float16}, {"BF16", DType::bfloat16},
@@ -45,6 +48,9 @@ IrSummary read_ir_summary(const fs::path& path) {
       ++summary.operators[type];
     } else if (stored == "f16" || stored == "bf16") {
       summary.weights = std::max(summary.weights, stored == "f16" ? Precision::fp16 : Precision::bf16);
+    } else if (layer.child("data").attribute("size").as_llong() >= least_weight_bytes) {
+      if (stored == "u8" || stored == "i8") summary.weights = std::max(summary.weights, Precision::int8);
+      if (stored == "u4" || stored == "i4" || stored == "nf4") summary.weights = Precision::int4;
     }
   }
   return summary;

@@ -24,6 +24,20 @@ void visit_all_nodes(const Model& model, const std::function<void(const onnx::No
   for (const auto& function : model.storage().proto.functions()) visit_nodes(function.node(), visit);
 }
 
+// The operators inside If, Loop and Scan, with their bit widths only. A merged decoder has all its layers there.
+std::vector<Node> nodes_in_bodies(const Model& model) {
+  std::vector<Node> found;
+  const auto add = [&](const onnx::NodeProto& inner) {
+    Node& node = found.emplace_back(Node{.op = inner.op_type()});
+    for (const auto& attribute : inner.attribute()) {
+      if (attribute.name() == "bits") node.attributes["bits"] = std::to_string(attribute.i());
+    }
+  };
+  for (const onnx::NodeProto& node : model.storage().proto.graph().node())
+    for_each_subgraph(node, [&](const onnx::GraphProto& body) { visit_nodes(body.node(), add); });
+  return found;
+}
+
 void coarsen(std::optional<Precision>& precision, std::optional<DType> dtype) {
   if (dtype && is_float(*dtype)) precision = std::max(precision.value_or(Precision::fp64), precision_of(*dtype));
 }
@@ -72,17 +86,19 @@ Precision float_precision(const Model& model) {
 }
 
 bool is_quantized(const Model& model) {
-  return std::ranges::any_of(live_nodes(model), [&](size_t index) {
-    return quantizes(model.nodes()[index]) || requantizes(model.nodes()[index]);
-  });
+  const auto makes_integers = [](const Node& node) { return quantizes(node) || requantizes(node); };
+  return std::ranges::any_of(live_nodes(model), [&](size_t index) { return makes_integers(model.nodes()[index]); }) ||
+         std::ranges::any_of(nodes_in_bodies(model), makes_integers);
 }
 
 Precision weight_precision(const Model& model) {
   std::set<std::string> used;
   std::optional<Precision> precision;
   const auto raise_to = [&](Precision other) { precision = std::max(precision.value_or(other), other); };
-  for (const size_t index : boundary_between(model, {}, names_of(model.outputs())).nodes) {
-    const Node& node = model.nodes()[index];
+  std::vector<Node> nodes = nodes_in_bodies(model);
+  for (const size_t index : boundary_between(model, {}, names_of(model.outputs())).nodes)
+    nodes.push_back(model.nodes()[index]);
+  for (const Node& node : nodes) {
     if (node.op == "DequantizeLinear") raise_to(Precision::int8);
     if (node.op == "MatMulNBits" || node.op == "MatMulBnb4" || node.op == "GatherBlockQuantized") {
       const bool has_8_bits = node.attributes.contains("bits") && node.attributes.at("bits") == "8";

@@ -1,10 +1,8 @@
 // compare and locate.
-#include "comparison/other_shapes.h"
+#include "comparison/dispatch.h"
 #include "core/text.h"
 #include "data/provenance.h"
-#include "diagnosis/causes/explain.h"
-#include "diagnosis/locate/culprits.h"
-#include "diagnosis/locate/layers.h"
+#include "diagnosis/investigation.h"
 
 namespace twinrun {
 namespace {
@@ -25,41 +23,18 @@ CompareResult summarize(const std::string& job, ComparisonSet& set, const Compar
   return result;
 }
 
-ComparisonSet investigate(const CompareOptions& options) {
-  ComparisonSet set = run_comparisons(options);
-  for (ComparisonRun& run : set.runs) {
-    if (options.vary_shapes) {
-      check_other_shapes(run, set.samples, options.settings);
-    } else if (set.samples.seeded && options.inputs.shapes.empty()) {
-      check_larger_batch(run, set.samples, options.settings);
-    }
-    explain(run, set.samples, options);
-  }
-  // --layers and locate load models of their own, so these are closed to free their memory.
-  for (ComparisonRun& run : set.runs) {
-    for (const CheckRun& check_run : run.check_runs) {
-      check_run.reference->close();
-      check_run.test->close();
-      if (options.layers) check_run.perturber->close();
-    }
-  }
-  for (ComparisonRun& run : set.runs) {
-    if (options.layers) compare_layers(run, set.samples, options.settings);
-  }
-  return set;
-}
-
 }  // namespace
 
 CompareResult compare(const CompareOptions& options) {
-  ComparisonSet set = investigate(options);
+  ComparisonSet set = compare_sides(options);
+  investigate(set, options, {});
   return summarize("compare", set, options);
 }
 
 CompareResult locate(const LocateOptions& options) {
   const auto repro = options.repro.empty() ? nullptr : std::make_unique<ReproWriter>(options.repro);
-  ComparisonSet set = investigate(options.compare);
-  for (ComparisonRun& run : set.runs) find_culprits(run, repro.get(), options.compare.settings);
+  ComparisonSet set = compare_sides(options.compare);
+  investigate(set, options.compare, {.locates = true, .repro = repro.get()});
   if (repro) repro->publish();
   return summarize("locate", set, options.compare);
 }

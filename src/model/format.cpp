@@ -4,10 +4,28 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "core/text_file.h"
 #include "graph/model.h"
 #include "runtime/built_ins.h"
 
 namespace twinrun {
+namespace {
+
+std::vector<fs::path> transformers_files(const fs::path& folder) {
+  std::vector<fs::path> files = files_in(folder, {".safetensors", ".bin"});
+  std::erase_if(files, [](const fs::path& file) {
+    return file.extension() == ".bin" && !file.filename().native().starts_with("pytorch_model");
+  });
+  files.push_back(folder / "config.json");
+  return files;
+}
+
+}  // namespace
+
+bool is_transformers_folder(const fs::path& path) {
+  std::error_code no_path;
+  return fs::is_regular_file(path / "config.json", no_path) && transformers_files(path).size() > 1;
+}
 
 const std::vector<ModelFormat>& model_formats() {
   static const std::vector<ModelFormat> table = {
@@ -60,6 +78,7 @@ fs::path model_file(const fs::path& model) {
 const ModelFormat& format_of(FormatKind kind) { return *std::ranges::find(model_formats(), kind, &ModelFormat::kind); }
 
 const ModelFormat* format_of(const fs::path& model) {
+  if (is_transformers_folder(model)) return &format_of(FormatKind::pytorch);
   const std::string extension = extension_of(model_file(model));
   for (const ModelFormat& format : model_formats()) {
     if (std::ranges::count(format.extensions, extension) > 0) return &format;
@@ -78,6 +97,7 @@ bool is_own_format(const fs::path& model, const Capabilities& capabilities) {
 }
 
 std::vector<fs::path> model_files(const fs::path& model) {
+  if (is_transformers_folder(model)) return transformers_files(model);
   std::vector<fs::path> files = {model_file(model)};
   const ModelFormat* format = format_of(model);
   if (format == nullptr || format->companions == nullptr) return files;

@@ -34,6 +34,9 @@ bool has_format(const fs::path& model, FormatKind kind);
 // Whether the model is of the format that a back end with these capabilities is made for.
 bool is_own_format(const fs::path& model, const Capabilities& capabilities);
 
+// Whether the path is a folder with a configuration and weights, as transformers saves a model. Its format is PyTorch.
+bool is_transformers_folder(const fs::path& path);
+
 // A model can be named as "file.py:function". This gives the file of such a name, and any other path unchanged.
 fs::path model_file(const fs::path& model);
 

@@ -7,7 +7,7 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "core/url.h"
-#include "model/format.h"
+#include "model/folder.h"
 #include "store/sources.h"
 
 namespace twinrun {
@@ -48,7 +48,8 @@ fs::path model_in(const fs::path& folder, const std::string& source) {
   return folder / found.front();
 }
 
-store::Stored fetch_model(const std::string& source, const Settings& settings) {
+store::Stored fetch_model(const std::string& source, const Settings& settings, const std::vector<FormatKind>& wanted) {
+  if (is_hub_folder(source)) return {fetch_hub_folder(source, wanted, settings)};
   store::Stored stored = fetch_source(source, settings);
   if (stored.lease && fs::is_directory(stored.path)) stored.path = model_in(stored.path, source);
   return stored;

@@ -54,7 +54,27 @@ Message profile_request(const Tensors& inputs, size_t runs) {
   return {.type = "profile", .options = {{"runs", std::to_string(runs)}}, .tensors = inputs};
 }
 
+Message step_request(const Tensors& inputs, const std::vector<StateLink>& links) {
+  Message request{.type = "step", .tensors = inputs};
+  for (const StateLink& link : links) {
+    request.output_names.push_back(link.output);
+    request.input_names.push_back(link.input);
+  }
+  return request;
+}
+
 std::optional<Tensors> answer(Session& session, const Message& request) {
+  if (request.type == "reset") {
+    session.reset();
+    return Tensors{};
+  }
+  if (request.type == "step") {
+    std::vector<StateLink> links;
+    links.reserve(request.output_names.size());
+    for (const std::string& output : request.output_names)
+      links.push_back({output, request.input_names.at(links.size())});
+    return session.step(request.tensors, links);
+  }
   if (request.type != "run_all" && request.type != "time" && request.type != "profile") return std::nullopt;
   const auto count = [&](const char* key) { return std::max<size_t>(static_cast<size_t>(number_of(request, key)), 1); };
   if (request.type == "run_all") return joined(session.run_all(outputs_from(request.tensors, count("runs"))));

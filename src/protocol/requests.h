@@ -1,4 +1,5 @@
-// Builds, answers and reads the requests "run_all", "time" and "profile". docs/protocol.md describes them.
+// Builds, answers and reads the requests "run_all", "time", "profile", "step" and "reset". docs/protocol.md describes
+// them.
 #pragma once
 
 #include "protocol/channel.h"
@@ -8,6 +9,7 @@ namespace twinrun {
 Message run_all_request(const std::vector<Tensors>& inputs);
 Message time_request(const Tensors& inputs, const TimingRequest& request);
 Message profile_request(const Tensors& inputs, size_t runs);
+Message step_request(const Tensors& inputs, const std::vector<StateLink>& links);
 
 // Carries out the request and returns the tensors of the reply, or nullopt for a request of another type.
 std::optional<Tensors> answer(Session& session, const Message& request);

@@ -145,7 +145,10 @@ std::vector<fs::path> runtime_files(const BackendSpec& spec) {
 }
 
 std::shared_ptr<Backend> make_helper(Helper helper, double timeout_s) {
-  const BuiltIn built_in = helper == Helper::video ? BuiltIn{"video"} : BuiltIn{"function", {"numpy"}};
+  // In the order of Helper.
+  const std::vector<BuiltIn> helpers = {
+      {"video"}, {"function", {"numpy"}}, {"text", {"transformers"}}, {"hub", {"huggingface_hub"}}};
+  const BuiltIn& built_in = helpers.at(static_cast<size_t>(helper));
   return make_worker_backend([command = worker_command(built_in, {}),
                               timeout_s] { return std::make_unique<Worker>(command, WorkerLimits{timeout_s}); },
                              {}, {});

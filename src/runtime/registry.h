@@ -17,9 +17,9 @@ std::vector<fs::path> runtime_files(const BackendSpec& spec);
 // Starts each built-in runtime, to see that it really works and to learn its version.
 std::vector<BackendStatus> probe_backends(double timeout_s);
 
-// Workers that run no model: the video decoder, and a Python function of the user's. docs/protocol.md has their
-// messages.
-enum class Helper { video, function };
+// Workers that run no model: the video decoder, a Python function of the user's, a model's tokenizer, and Hugging
+// Face's downloader of whole repositories. docs/protocol.md has their messages.
+enum class Helper { video, function, text, hub };
 std::shared_ptr<Backend> make_helper(Helper helper, double timeout_s);
 
 }  // namespace twinrun

@@ -63,6 +63,10 @@ class WorkerSession : public Session {
   std::vector<LayerTime> profile(const Tensors& inputs, size_t runs) override {
     return layer_times_from(worker_->ask(profile_request(inputs, runs), "run").tensors);
   }
+  Tensors step(const Tensors& inputs, const std::vector<StateLink>& links) override {
+    return worker_->ask(step_request(inputs, links), "run").tensors;
+  }
+  void reset() override { worker_->ask({.type = "reset"}, "run"); }
 
  private:
   std::unique_ptr<Worker> worker_;

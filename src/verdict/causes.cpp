@@ -28,6 +28,7 @@ constexpr std::array cause_rows = {
     CauseRow{CauseKind::lossy, "lossy", CauseReach::nodes},
     CauseRow{CauseKind::padding, "padding", CauseReach::nodes},
     CauseRow{CauseKind::tree_threshold, "tree_threshold", CauseReach::nodes},
+    CauseRow{CauseKind::cache, "cache", CauseReach::nodes},
     CauseRow{CauseKind::xy_swapped, "xy_swapped", CauseReach::box_places},
     CauseRow{CauseKind::length_width_swapped, "length_width_swapped", CauseReach::box_places},
     CauseRow{CauseKind::scale_offset, "scale_offset", CauseReach::box_places},

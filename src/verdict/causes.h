@@ -28,6 +28,7 @@ enum class CauseKind {
   lossy,
   padding,
   tree_threshold,
+  cache,
   xy_swapped,
   length_width_swapped,
   scale_offset,

@@ -13,6 +13,7 @@ struct MatchRule {
   Precision precision = Precision::fp32;
   bool quantized = false;  // A model has quantization nodes. `precision` is then that of its float layers.
   Criteria criteria;
+  bool judges_logits = false;  // Their divergence, and not their relative error, says whether they are useless.
 
   // Whether quantization error is allowed, because a model is quantized or because the user allows int8 or int4.
   bool is_quantized() const { return quantized || is_integer(precision); }

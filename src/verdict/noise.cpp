@@ -4,7 +4,6 @@
 
 #include "core/arrays.h"
 #include "metrics/statistics.h"
-#include "verdict/perturber.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -31,7 +30,7 @@ const Tensor* counterpart(const Tensors& tensors, const Tensors& reference, size
 Noise::Noise(Precision precision, std::map<std::string, ErrorProfile> stored)
     : precision_(precision), profiles_(std::move(stored)) {}
 
-Noise::Noise(Precision precision, Perturber& perturber, const Tensors& inputs, Overflow overflow)
+Noise::Noise(Precision precision, NoiseSource& perturber, const Tensors& inputs, Overflow overflow)
     : precision_(precision), perturber_(&perturber), inputs_(&inputs), overflow_(overflow) {}
 
 std::optional<Tensors> Noise::run(bool with_noise) {

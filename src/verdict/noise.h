@@ -10,7 +10,19 @@
 
 namespace twinrun {
 
-class Perturber;
+// What makes the perturbed runs of a Noise.
+class NoiseSource {
+ public:
+  virtual ~NoiseSource() = default;
+  // Gives nothing if the model cannot be perturbed, or if this run failed.
+  virtual std::optional<Tensors> run(const Tensors& inputs, const Rounding& rounding) = 0;
+  // Whether a run without noise gives exactly the reference's outputs, so that no such run is needed.
+  virtual bool shares_baseline() const { return false; }
+  // Whether the model's random operators are replaced by zeros. Its runs then say nothing about outputs that depend on
+  // those operators.
+  virtual bool mutes_randomness() const { return false; }
+  virtual uint64_t seed() const = 0;
+};
 
 // An estimate of the noise that grows with each perturbed run. The runs are made only when a verdict needs them.
 class Noise {
@@ -18,7 +30,7 @@ class Noise {
   // From figures that were measured before. An output that has none gets the stated bound for its type.
   explicit Noise(Precision precision, std::map<std::string, ErrorProfile> stored = {});
   // Measured by running the perturber on these inputs. Both must outlive this object.
-  Noise(Precision precision, Perturber& perturber, const Tensors& inputs, Overflow overflow = Overflow::none);
+  Noise(Precision precision, NoiseSource& perturber, const Tensors& inputs, Overflow overflow = Overflow::none);
 
   // Makes the next perturbed run ahead of time. It does not need the reference's outputs, so it can overlap that run.
   void prefetch();
@@ -48,7 +60,7 @@ class Noise {
 
   Precision precision_;
   std::map<std::string, ErrorProfile> profiles_;
-  Perturber* perturber_ = nullptr;
+  NoiseSource* perturber_ = nullptr;
   const Tensors* inputs_ = nullptr;
   Overflow overflow_ = Overflow::none;
   Tensors reference_;

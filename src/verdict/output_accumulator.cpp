@@ -46,6 +46,7 @@ void keep_larger(Extreme& extreme, double error, size_t index, const std::string
 OutputAccumulator::OutputAccumulator(const Pair& pair, const MatchRule& rule)
     : precision_(rule.shown_precision()),
       limit_(rule.limit()),
+      judges_logits_(rule.judges_logits),
       result_{.name = pair.reference, .test_name = pair.test, .paired_by = to_string(pair.by)} {}
 
 void OutputAccumulator::track_variation(bool new_inputs, const Tensor& reference, const Statistics& found) {
@@ -101,7 +102,7 @@ void OutputAccumulator::add_padded(const std::string& mask, const Statistics& wh
 }
 
 std::optional<std::string> OutputAccumulator::ruinous_error() const {
-  if (bound_ == Bound::tolerance || is_negligible()) return std::nullopt;
+  if (bound_ == Bound::tolerance || is_negligible() || judges_logits_) return std::nullopt;
   if (total_.relative_l2() > policy::ruinous_relative_error)
     return fmt::format("the error is {} of the signal", percent_text(total_.relative_l2()));
   return damage_;
@@ -144,7 +145,7 @@ OutputResult OutputAccumulator::finish() const {
     result.reason = fmt::format(
         "the error is {} of the signal, but {} rounding moves it as much, as when TopK picks among equal scores",
         percent_text(result.relative_l2), to_string(precision_));
-  } else if (result.noise_ratio && result.relative_l2 > policy::ruinous_relative_error) {
+  } else if (result.noise_ratio && !judges_logits_ && result.relative_l2 > policy::ruinous_relative_error) {
     result.verdict = Verdict::inconclusive;
     result.informative = false;
     result.reason = fmt::format("its values are all below {:g}, and mostly rounding", policy::negligible_score);
@@ -167,7 +168,7 @@ std::vector<std::string> OutputAccumulator::notes() const {
         fmt::format("Output '{}' is {:.3g} times the size of the reference's, which the given tolerance lets pass.",
                     result_.name, scale));
   }
-  if (!has_failed() && !is_doubtful() && !is_negligible() && nodes_verdict_ != Verdict::mismatch &&
+  if (!has_failed() && !is_doubtful() && !is_negligible() && !judges_logits_ && nodes_verdict_ != Verdict::mismatch &&
       bound_ != Bound::tolerance && total_.relative_l2() > policy::notable_relative_error) {
     notes.push_back(
         fmt::format("Output '{}' is off by {} of its size. {} rounding explains that much{}.", result_.name,

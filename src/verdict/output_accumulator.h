@@ -38,6 +38,7 @@ class OutputAccumulator {
 
   Precision precision_;
   double limit_;
+  bool judges_logits_;
   OutputResult result_;
   Bound bound_ = Bound::none;
   std::optional<std::string> damage_;

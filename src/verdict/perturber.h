@@ -3,30 +3,28 @@
 #pragma once
 
 #include "execution/runner.h"
+#include "verdict/noise.h"
 
 namespace twinrun {
 
 // Used by one thread at a time. It loads its model when it is first run.
-class Perturber {
+class Perturber : public NoiseSource {
  public:
   // `subject` has the model to perturb. That is the reference itself, unless only the test model is quantized.
   Perturber(const ModelOnBackend& reference, const ModelOnBackend& subject, const Settings& settings);
 
   // Gives nothing if the model cannot be perturbed, or if this run failed. obstacle() then says why.
-  std::optional<Tensors> run(const Tensors& inputs, const Rounding& rounding);
+  std::optional<Tensors> run(const Tensors& inputs, const Rounding& rounding) override;
   // Loads the model for this precision now, so that the load can overlap other work.
   void open(Precision precision);
   // Frees the model until it is next run.
   void close() { runners_.clear(); }
 
-  // Whether a run without noise gives exactly the reference's outputs, so that no such run is needed.
-  bool shares_baseline() const { return shares_baseline_; }
-  // Whether the model's random operators are replaced by zeros. Its runs then say nothing about outputs that depend on
-  // those operators.
-  bool mutes_randomness() const { return mutes_randomness_; }
+  bool shares_baseline() const override { return shares_baseline_; }
+  bool mutes_randomness() const override { return mutes_randomness_; }
   // Why the noise cannot be measured. Empty as long as nothing has gone wrong.
   const std::string& obstacle() const { return obstacle_; }
-  uint64_t seed() const { return seed_; }
+  uint64_t seed() const override { return seed_; }
 
  private:
   Runner* runner_for(bool weights);

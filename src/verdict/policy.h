@@ -39,6 +39,18 @@ inline constexpr double hopeless_in_limits = 10;
 // nearly failing.
 inline constexpr double near_limit_share = 0.5;
 
+// ---- Sequences ----
+
+// How many steps a model with state runs, unless the user says otherwise.
+inline constexpr size_t default_steps = 32;
+// Prompts run together in padded batches of at most this many.
+inline constexpr size_t most_prompts_in_batch = 8;
+// The padding that every prompt gets in a batch whose prompts are equally long, so that it still has some.
+inline constexpr size_t least_padding = 3;
+// Logits are judged as distributions, so their relative error does not say whether a model is useless. This mean KL
+// divergence, in nats, does: the reference's tokens have then lost nearly two thirds of their probability.
+inline constexpr double ruinous_kl = 1;
+
 // ---- The figures of an error profile ----
 
 // The median is taken over about this many evenly spaced elements.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 
 #include "core/arrays.h"
 #include "core/fail.h"
@@ -12,14 +13,19 @@ namespace twinrun::ov {
 namespace {
 
 constexpr const char* precision_property = "INFERENCE_PRECISION_HINT";
-constexpr std::array<std::pair<Precision, std::string_view>, 3> precision_names = {
-    {{Precision::fp32, "f32"}, {Precision::fp16, "f16"}, {Precision::bf16, "bf16"}}};
+constexpr std::array<std::pair<Precision, std::string_view>, 6> precision_names = {{{Precision::fp32, "f32"},
+                                                                                    {Precision::fp16, "f16"},
+                                                                                    {Precision::bf16, "bf16"},
+                                                                                    {Precision::int8, "u8"},
+                                                                                    {Precision::int8, "i8"},
+                                                                                    {Precision::int4, "u4"}}};
 
 // The options of a load request.
 struct Config {
   std::string device = "CPU";
   std::vector<std::string> plugins;
   std::map<std::string, std::string> properties;
+  bool stateful = false;
 };
 
 // The options need no validation here, since twinrun checks them before it sends them.
@@ -28,11 +34,14 @@ Config read_config(const std::vector<Option>& options) {
   for (const auto& [key, value] : options) {
     if (key == "device") config.device = value;
     if (key == "plugin") config.plugins.push_back(value);
+    if (key == "stateful") config.stateful = true;
     if (key == "threads") config.properties["INFERENCE_NUM_THREADS"] = value;
     if (key.starts_with("config.")) config.properties[key.substr(7)] = value;
     for (const auto& [precision, name] : precision_names) {
       if (key == "precision" && value == to_string(precision)) config.properties[precision_property] = name;
     }
+    // The precision hint alone leaves the 8-bit cache and the dynamic quantization of activations on.
+    if (key == "precision" && value == "fp32") config.properties["EXECUTION_MODE_HINT"] = "ACCURACY";
   }
   return config;
 }
@@ -73,6 +82,7 @@ class OvModel : public Session {
   // Each model gets its own core, so that the plugins loaded for one model do not affect the next.
   OvModel(const Api& api, const Message& request) : api_(api), core_(make_core(api)) {
     const Config config = read_config(request.options);
+    stateful_ = config.stateful;
     compile(request.text, config);
     request_ = make_request();
     inputs_ =
@@ -86,17 +96,28 @@ class OvModel : public Session {
     info_ = {
         .version = api.version(), .device = property("EXECUTION_DEVICES").value_or(config.device), .inputs = inputs_};
     info_.settings["library"] = api.library().path();
-    for (const char* key : {precision_property, "INFERENCE_NUM_THREADS", "DYNAMIC_QUANTIZATION_GROUP_SIZE"}) {
+    for (const char* key : {"INFERENCE_NUM_THREADS", "DYNAMIC_QUANTIZATION_GROUP_SIZE"}) {
       if (const auto value = property(key)) info_.settings[key] = *value;
     }
-    for (const auto& [precision, name] : precision_names) {
-      if (property(precision_property) == name) info_.precision = precision;
-    }
+    report_precision(precision_property, config);
+    if (stateful_) report_precision("KV_CACHE_PRECISION", config);
   }
 
   const SessionInfo& info() const override { return info_; }
 
+  Tensors step(const Tensors& inputs, const std::vector<StateLink>& links) override {
+    is_stepping_ = true;
+    return Session::step(inputs, links);
+  }
+
+  // The C API cannot clear a request's state, and a new request has none.
+  void reset() override {
+    Session::reset();
+    if (stateful_) request_ = make_request();
+  }
+
   Tensors run(const Tensors& inputs) override {
+    if (!std::exchange(is_stepping_, false) && stateful_) request_ = make_request();
     set_inputs(request_.get(), inputs);
     api_.check(OV(api_, ov_infer_request_infer)(request_.get()));
     Tensors results;
@@ -168,6 +189,30 @@ class OvModel : public Session {
     return api_.take_string(value);
   }
 
+  // AUTO and HETERO do not answer for the devices that they hand the model to, so those are asked for their defaults.
+  std::vector<std::string> values_in_effect(const char* key, const Config& config) const {
+    if (const auto value = property(key)) return {*value};
+    if (config.properties.contains(key)) return {config.properties.at(key)};
+    std::vector<std::string> values;
+    if (config.properties.contains("EXECUTION_MODE_HINT") && config.properties.at("EXECUTION_MODE_HINT") == "ACCURACY")
+      return values;
+    for (const std::string& device : split(info_.device, " ,()")) {
+      char* value = nullptr;
+      if (!device.empty() && OV(api_, ov_core_get_property)(core_.get(), device.c_str(), key, &value) == OK)
+        values.push_back(api_.take_string(value));
+    }
+    return values;
+  }
+
+  void report_precision(const char* key, const Config& config) {
+    for (const std::string& value : values_in_effect(key, config)) {
+      info_.settings[key] = value;
+      for (const auto& [precision, name] : precision_names) {
+        if (value == name) info_.precision = std::max(info_.precision.value_or(precision), precision);
+      }
+    }
+  }
+
   // OpenVINO may merge several ONNX tensors into one that has all their names, and the C API returns an arbitrary one
   // of those. So the ports are named by position from the ONNX file where possible.
   std::vector<Port> ports(decltype(ov_compiled_model_inputs_size)* size_of,
@@ -193,6 +238,8 @@ class OvModel : public Session {
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   SessionInfo info_;
+  bool stateful_ = false;
+  bool is_stepping_ = false;
 };
 
 // The OpenVINO library, opened through its C API.

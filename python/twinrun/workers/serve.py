@@ -25,6 +25,8 @@ MODULES = {
     "opencv": "opencv_runtime",
     "video": "video",
     "function": "function",
+    "text": "text",
+    "hub": "hub",
 }
 
 
@@ -32,7 +34,8 @@ class Session(Protocol):
     """A loaded model.
 
     A session may also have a context manager `bind(inputs)`, which converts the inputs once and yields a function
-    that runs the model on them. Timing uses it to leave the conversions out.
+    that runs the model on them. Timing uses it to leave the conversions out. One that holds state inside has
+    `step(inputs)`, which keeps that state, and `reset()`.
     """
 
     info: dict[str, Any]
@@ -61,10 +64,27 @@ class Server:
         self._channel = Channel(connection)
         self._runtime = runtime
         self._session: Session | None = None
+        self._held_inputs: dict[str, Tensor] = {}
+
+    def _step(self, session: Session, request: Request) -> list[Tensor]:
+        self._held_inputs.update((each.name, each) for each in request.tensors)
+        outputs = getattr(session, "step", session.run)(list(self._held_inputs.values()))
+        links = dict(zip(request.output_names, request.input_names, strict=True))
+        if missing := set(links) - {each.name for each in outputs}:
+            raise RuntimeError(f"the model gave no output '{min(missing)}' for its next step")
+        for state in _copies([each for each in outputs if each.name in links and each.array.size > 0]):
+            self._held_inputs[links[state.name]] = Tensor(links[state.name], state.dtype, state.array)
+        return [each for each in outputs if each.name not in links]
 
     def _answer(self, request: Request) -> tuple[dict[str, Any], list[Tensor]]:
         if request.type == "run" and self._session is not None:
             return {}, self._session.run(request.tensors)
+        if request.type == "step" and self._session is not None:
+            return {}, self._step(self._session, request)
+        if request.type == "reset" and self._session is not None:
+            self._held_inputs = {}
+            getattr(self._session, "reset", lambda: None)()
+            return {}, []
         if request.type == "run_all" and self._session is not None:
             runs = int(request.option("runs"))
             each = len(request.tensors) // runs

@@ -1,4 +1,4 @@
-"""Loads a PyTorch model from an exported program, a TorchScript file or Python source, and loads its weights."""
+"""Loads a PyTorch model from an exported program, a TorchScript file, Python source or a transformers folder."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from twinrun.workers.sources import find_in_source
+from twinrun.workers.torch_transformers import load_folder
 from twinrun.workers.wire import InputError
 
 Model = Callable[..., Any]
@@ -121,8 +122,10 @@ def load_weights(model: Model, path: Path) -> None:
         model.eval()
 
 
-def load_model(path: str) -> tuple[Model, list[dict[str, Any]] | None]:
+def load_model(path: str, allow_code: bool = False) -> tuple[Model, list[dict[str, Any]] | None]:
     """Returns the model, and its inputs if the file declares them."""
+    if Path(path).is_dir():
+        return load_folder(Path(path), allow_code), None
     source, colon, function = path.rpartition(".py:")
     if colon:
         return build_from_source(Path(source + ".py"), function), None

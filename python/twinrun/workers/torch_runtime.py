@@ -6,14 +6,14 @@ import inspect
 import random
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from twinrun.workers import cuda, noise, torch_loading
+from twinrun.workers import cuda, noise, torch_loading, torch_transformers
 from twinrun.workers.torch_calls import CallRecorder
 from twinrun.workers.torch_noise import NoiseMode
 from twinrun.workers.trees import flatten, to_wire
@@ -125,6 +125,10 @@ class TorchSession:
         if modules and not isinstance(model, torch_loading.ExportedModel):
             training = any(getattr(module, "training", False) for module in modules)
             self.info["settings"]["mode"] = self._mode or ("train" if training else "eval")
+        self._decoder: torch_transformers.Decoder | None = None
+        if request.option("tokens") == "on":
+            self._decoder = self.call = torch_transformers.Decoder(model)
+            self.info["settings"].update(self._decoder.settings())
 
     def _prepare_inputs(self, inputs: list[Tensor]) -> Inputs:
         return {tensor.name: to_torch(tensor).to(self.device) for tensor in inputs}
@@ -213,6 +217,14 @@ class TorchSession:
         given = self.prepare_inputs([tensor for tensor in inputs if tensor.name != noise.NOISE_INPUT])
         return [to_wire(name, value) for name, value in self._run_model(given, roundings[0] if roundings else None)]
 
+    def step(self, inputs: list[Tensor]) -> list[Tensor]:
+        with self._decoder.stepping() if self._decoder is not None else nullcontext():
+            return self.run(inputs)
+
+    def reset(self) -> None:
+        if self._decoder is not None:
+            self._decoder.reset()
+
 
 def load(request: Request) -> TorchSession:
     for count in request.values("threads"):
@@ -220,7 +232,7 @@ def load(request: Request) -> TorchSession:
     for plugin in request.values("plugin"):
         torch.ops.load_library(plugin)  # type: ignore[no-untyped-call]
     with seeded():
-        model, ports = torch_loading.load_model(request.text)
+        model, ports = torch_loading.load_model(request.text, request.option("allow_code") == "on")
     if isinstance(model, torch_loading.ExportedModel) and request.option("mode"):
         raise InputError("mode= cannot change a .pt2 file: its mode was fixed at export")
     if request.option("weights"):

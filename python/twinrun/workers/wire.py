@@ -61,6 +61,7 @@ class Request:
     options: list[tuple[str, str]] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
     output_names: list[str] = field(default_factory=list)
+    input_names: list[str] = field(default_factory=list)
 
     def values(self, key: str) -> list[str]:
         return [value for name, value in self.options if name == key]
@@ -147,8 +148,8 @@ class Channel:
             memory = descriptors[0] if descriptors else None
             options = [(_text(key), _text(value)) for key, value in message.get("options", [])]
             tensors = [_read_tensor(entry, memory) for entry in message.get("tensors", [])]
-            output_names = [_text(name) for name in message.get("output_names", [])]
-            return Request(message["type"], _text(message.get("text", "")), options, tensors, output_names)
+            names = [[_text(name) for name in message.get(key, [])] for key in ("output_names", "input_names")]
+            return Request(message["type"], _text(message.get("text", "")), options, tensors, *names)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)

@@ -8,6 +8,7 @@
 #include "core/progress.h"
 #include "diagnosis/causes/patterns.h"
 #include "diagnosis/causes/reruns.h"
+#include "graph/classical.h"
 #include "graph/facts.h"
 
 namespace twinrun {
@@ -101,6 +102,12 @@ bool is_picture(const CheckRun& check_run, const std::string& output) {
   return has_picture_input(check_run.accumulator.failed_samples().front().sample.tensors);
 }
 
+// A tree's answer is the same over whole ranges of its inputs, so a scale that cures a wrong threshold proves nothing.
+bool has_trees(const CheckRun& check_run) {
+  const auto& model = check_run.test->side().graph;
+  return model && std::ranges::any_of(model->nodes(), graph::is_tree_ensemble);
+}
+
 std::vector<ProvedCause> find_causes(Comparison& comparison, CheckRun& check_run, const Samples& samples,
                                      const CompareOptions& options) {
   report_progress(options.settings.progress, "Looking for the cause");
@@ -136,7 +143,7 @@ std::vector<ProvedCause> find_causes(Comparison& comparison, CheckRun& check_run
     });
   });
   // If a setting of the runtime cures the mismatch, the inputs cannot be what is wrong.
-  if (!optimizer && !cured_by_full_precision(comparison))
+  if (!optimizer && !cured_by_full_precision(comparison) && !has_trees(check_run))
     cause_search.attempt_one([&] { return input_cause(check_run, options.inputs.pictures); });
   cause_search.attempt([&] { return shape_causes(failures, rule); });
   return cause_search.finish(optimizer);
@@ -163,6 +170,17 @@ void explain(ComparisonRun& run, const Samples& samples, const CompareOptions& o
         cause.kind == CauseKind::lossy ? causes.empty() : std::ranges::count(run.cause_kinds, cause.kind) == 0;
     if (is_new) run.add_cause(cause);
   }
+}
+
+void explain_step(ComparisonRun& run, const Samples& samples, const CompareOptions& options) {
+  CheckRun& failed = *run.most_isolating_failure();
+  const std::vector<FailedSample>& failures = failed.accumulator.failed_samples();
+  CauseSearch cause_search(run.comparison, failures);
+  cause_search.attempt_one([&] { return train_mode_cause(failed, options.settings); });
+  cause_search.attempt_one([&] { return stability_cause(failed, samples); });
+  cause_search.attempt_one([&] { return optimizer_cause(failed); });
+  cause_search.attempt_one([&] { return overflow_cause(failed); });
+  for (const ProvedCause& cause : cause_search.finish()) run.add_cause(cause);
 }
 
 void explain_saved(Comparison& comparison, const CheckAccumulator& accumulator, const NoiseAt& noise_at) {

@@ -1,0 +1,24 @@
+// What a model's config.json says about its tokens.
+#pragma once
+
+#include "execution/runner.h"
+
+namespace twinrun {
+
+struct ModelConfig {
+  std::optional<int64_t> vocabulary;
+  std::optional<int64_t> context;      // The most tokens that the decoder, or a model without one, has positions for.
+  std::optional<int64_t> start_token;  // What the decoder of an encoder-decoder reads first.
+  int64_t pad_token = 0;
+  std::vector<int64_t> end_tokens;
+  bool has_encoder = false;
+  bool generates = false;
+  std::string json = "{}";  // The whole file.
+};
+
+// The defaults if no config.json lies beside the model.
+ModelConfig read_model_config(const fs::path& model);
+// The same, but a PyTorch model is asked itself, since a live one has no file.
+ModelConfig model_config(const Runner& runner);
+
+}  // namespace twinrun

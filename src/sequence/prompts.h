@@ -1,0 +1,34 @@
+// The prompts that a model continues: read from the user's file, or made from a seed.
+#pragma once
+
+#include "sequence/model_config.h"
+#include "sequence/text_codec.h"
+
+namespace twinrun {
+
+struct PromptSource {
+  std::string name;  // As in "prompt 3", or the name of a WAV file.
+  std::string text;
+  fs::path wav;  // If set, there is no text.
+};
+
+// Reads lines of text, JSON Lines with the key "text" or "prompt", one WAV file, or a folder of those. Throws if there
+// is no prompt.
+std::vector<PromptSource> read_prompts(const fs::path& path);
+
+struct Prompt {
+  std::string name;
+  std::vector<int64_t> tokens;  // What the decoder reads in its first step.
+  Tensors source;               // The inputs of an encoder, as a batch of one. Empty if the model has none.
+};
+
+// What the tokenizer or the feature extractor makes of it.
+Tensors encode_prompt(const PromptSource& source, TextCodec& codec);
+// Throws if the prompt and that many further steps do not fit the model.
+Prompt make_prompt(const PromptSource& source, TextCodec& codec, const ModelConfig& config, size_t steps);
+
+// Prompts of different lengths. `encoder_ports` is empty for a model without an encoder.
+Prompt seeded_prompt(const ModelConfig& config, const std::vector<Port>& encoder_ports, size_t steps, uint64_t seed,
+                     size_t index);
+
+}  // namespace twinrun

@@ -1,0 +1,34 @@
+// A model's own tokenizer and feature extractor, which run in a Python worker.
+#pragma once
+
+#include <span>
+
+#include "core/file.h"
+#include "twinrun/jobs.h"
+
+namespace twinrun {
+
+// Used by one thread at a time.
+class TextCodec {
+ public:
+  // `source` is what find_tokenizer gave.
+  TextCodec(const std::string& source, const Settings& settings);
+
+  // Gives input_ids, attention_mask and whatever else the tokenizer makes, each as int64[1, length]. Nothing is cut
+  // off.
+  Tensors encode(const std::string& text, const std::optional<std::string>& second = std::nullopt);
+  // The model's inputs for a WAV file, which is mixed to one channel and brought to the model's sample rate.
+  Tensors features(const fs::path& wav);
+  std::string decode(std::span<const int64_t> tokens, bool with_special = false);
+
+ private:
+  std::shared_ptr<Backend> backend_;
+  std::unique_ptr<Session> session_;
+};
+
+// The tokenizer that the settings name, or else the one beside the first of these models that has one.
+std::optional<std::string> find_tokenizer(const std::vector<fs::path>& models, const Settings& settings);
+// The same, but throws if there is none.
+std::string require_tokenizer(const std::vector<fs::path>& models, const Settings& settings);
+
+}  // namespace twinrun

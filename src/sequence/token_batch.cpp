@@ -1,0 +1,90 @@
+#include "sequence/token_batch.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "core/arrays.h"
+#include "core/fail.h"
+
+namespace twinrun {
+namespace {
+
+// Stacks one input of every prompt. Tokens and their masks are padded; anything else must have one shape.
+Tensor stacked_source(const std::vector<Prompt>& prompts, const NamedTensor& like, int64_t pad_token, size_t extra) {
+  const bool is_padded = find(prompts.front().source, "input_ids") != nullptr;
+  size_t width = 0;
+  for (const Prompt& prompt : prompts)
+    width = std::max(width, at(prompt.source, like.name).size() + (is_padded ? extra : 0));
+  std::vector<double> values;
+  for (const Prompt& prompt : prompts) {
+    std::vector<double> row = to_doubles(at(prompt.source, like.name));
+    if (row.size() != width && !is_padded) fail_runtime("prompts of different lengths cannot share a batch");
+    row.resize(width, like.name == "input_ids" ? static_cast<double>(pad_token) : 0);
+    values.insert(values.end(), row.begin(), row.end());
+  }
+  Shape shape = like.tensor.shape();
+  shape.front() = std::ssize(prompts);
+  if (is_padded) shape.back() = static_cast<int64_t>(width);
+  return from_doubles(like.tensor.dtype(), shape, values);
+}
+
+std::vector<double> counting(size_t from, size_t to) {
+  std::vector<double> values(to - from);
+  std::iota(values.begin(), values.end(), static_cast<double>(from));
+  return values;
+}
+
+}  // namespace
+
+bool is_token_input(const std::string& name) {
+  constexpr std::array names = {"input_ids",        "attention_mask",        "position_ids",
+                                "token_type_ids",   "cache_position",        "beam_idx",
+                                "use_cache_branch", "encoder_hidden_states", "encoder_attention_mask"};
+  return std::ranges::count(names, name) > 0;
+}
+
+TokenBatch::TokenBatch(const std::vector<Prompt>& prompts, int64_t pad_token, size_t extra_padding) {
+  for (const NamedTensor& input : prompts.front().source)
+    source_.push_back({input.name, stacked_source(prompts, input, pad_token, extra_padding)});
+  size_t width = 0;
+  for (const Prompt& prompt : prompts)
+    width = std::max(width, prompt.tokens.size() + (source_.empty() ? extra_padding : 0));
+  for (const Prompt& prompt : prompts) {
+    padding_.push_back(width - prompt.tokens.size());
+    std::vector<int64_t>& row = tokens_.emplace_back(padding_.back(), pad_token);
+    row.insert(row.end(), prompt.tokens.begin(), prompt.tokens.end());
+  }
+}
+
+void TokenBatch::append(const std::vector<int64_t>& tokens) {
+  for (size_t row = 0; row < rows(); ++row) tokens_[row].push_back(tokens.at(row));
+}
+
+Tensors TokenBatch::decoder_inputs(size_t first) const {
+  std::vector<double> ids;
+  std::vector<double> positions;
+  std::vector<double> mask;
+  for (size_t row = 0; row < rows(); ++row) {
+    for (size_t i = 0; i < length(); ++i) {
+      mask.push_back(i < padding_[row] ? 0 : 1);
+      if (i < first) continue;
+      ids.push_back(static_cast<double>(tokens_[row][i]));
+      positions.push_back(static_cast<double>(i - std::min(i, padding_[row])));
+    }
+  }
+  const auto count = static_cast<int64_t>(rows());
+  const Shape shape = {count, static_cast<int64_t>(length() - first)};
+  Tensors inputs = {{"input_ids", from_doubles(DType::int64, shape, ids)},
+                    {"attention_mask", from_doubles(DType::int64, {count, static_cast<int64_t>(length())}, mask)},
+                    {"position_ids", from_doubles(DType::int64, shape, positions)},
+                    {"token_type_ids", from_doubles(DType::int64, shape, std::vector(ids.size(), 0.0))},
+                    {"cache_position", from_doubles(DType::int64, {shape[1]}, counting(first, length()))},
+                    {"beam_idx", from_doubles(DType::int32, {count}, counting(0, rows()))},
+                    {"use_cache_branch", from_doubles(DType::boolean, {1}, std::vector{first > 0 ? 1.0 : 0.0})}};
+  if (find(source_, "input_ids") != nullptr)
+    inputs.push_back({"encoder_attention_mask", at(source_, "attention_mask")});
+  return inputs;
+}
+
+}  // namespace twinrun

@@ -1,0 +1,33 @@
+// The tokens of some prompts so far, laid out as the inputs that decoders usually take.
+#pragma once
+
+#include "sequence/prompts.h"
+
+namespace twinrun {
+
+// Whether TokenBatch or an encoder makes an input of this name.
+bool is_token_input(const std::string& name);
+
+// A decoder's prompts are padded on the left, so that all rows end together. An encoder's are padded on the right.
+class TokenBatch {
+ public:
+  TokenBatch() = default;
+  // Every row gets `extra_padding` beyond what the longest one needs.
+  TokenBatch(const std::vector<Prompt>& prompts, int64_t pad_token, size_t extra_padding = 0);
+
+  // Adds one token to each row.
+  void append(const std::vector<int64_t>& tokens);
+  size_t rows() const { return tokens_.size(); }
+  size_t length() const { return tokens_.front().size(); }
+
+  const Tensors& encoder_inputs() const { return source_; }
+  // Every usual input, for a pass that reads the tokens from `first` on and has the earlier ones in its cache.
+  Tensors decoder_inputs(size_t first) const;
+
+ private:
+  std::vector<std::vector<int64_t>> tokens_;
+  std::vector<size_t> padding_;
+  Tensors source_;
+};
+
+}  // namespace twinrun

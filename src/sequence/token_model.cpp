@@ -1,0 +1,208 @@
+#include "sequence/token_model.h"
+
+#include <algorithm>
+
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "graph/facts.h"
+#include "model/folder.h"
+
+namespace twinrun {
+namespace {
+
+constexpr const char* hidden_states = "encoder_hidden_states";
+
+std::vector<Port> inputs_of(const Runner& runner) {
+  const auto signature = runner.signature();
+  return signature ? signature->ports : std::vector<Port>();
+}
+
+bool runs_pytorch(const ModelOnBackend& side) {
+  return side.backend->capabilities().perturbation == Perturbation::own_hooks;
+}
+
+std::optional<int64_t> vocabulary_of(const ModelOnBackend& side) {
+  for (const Port& port : declared_ports(side).outputs) {
+    if (port.name == "logits" && port.axes && !port.axes->empty() && port.axes->back().size > 0)
+      return port.axes->back().size;
+  }
+  return side.graph ? graph::input_limits(*side.graph, "input_ids").index_bound : std::nullopt;
+}
+
+}  // namespace
+
+ModelOnBackend for_tokens(const ModelOnBackend& side) {
+  return runs_pytorch(side) ? side.with(Option{"tokens", "on"}) : side;
+}
+
+TokenModel::TokenModel(std::shared_ptr<Runner> decoder, std::vector<StateLink> stated)
+    : decoder_(std::move(decoder)),
+      stated_(std::move(stated)),
+      config_(model_config(*decoder_)),
+      is_pytorch_(runs_pytorch(decoder_->side())),
+      holds_state_(decoder_->side().holds_state()),
+      has_cache_(is_pytorch_ || holds_state_) {
+  if (is_pytorch_) {
+    if (config_.has_encoder) encoder_ = decoder_;
+    return;
+  }
+  const ModelOnBackend& side = decoder_->side();
+  const auto later = later_decoder_beside(side.model);
+  if (later && !holds_state_ && links_of(*decoder_, *decoder_).empty())
+    later_decoder_ = std::make_shared<Runner>(side.with_part(*later));
+  const Runner& stepping = later_decoder_ ? *later_decoder_ : *decoder_;
+  links_ = links_of(stepping, stepping);
+  first_links_ = links_of(*decoder_, stepping);
+  has_cache_ = holds_state_ || !first_links_.empty();
+  for (const Port& port : inputs_of(stepping)) {
+    if (!is_token_input(port.name) && std::ranges::count(first_links_, port.name, &StateLink::input) == 0) {
+      fail_input(
+          "{} takes '{}', which is neither made of tokens nor fed by an output. Pair it with --state OUTPUT={}, "
+          "or give --inputs for one pass",
+          side.model.string(), port.name, port.name);
+    }
+  }
+  if (!takes("input_ids"))
+    fail_input("{} on {} declares no input 'input_ids', so it cannot be given tokens", side.model.string(), side.label);
+  config_.has_encoder = takes(hidden_states);
+  if (const auto file = encoder_beside(side.model); file && config_.has_encoder)
+    encoder_ = std::make_shared<Runner>(side.with_part(*file));
+  if (!config_.vocabulary) config_.vocabulary = vocabulary_of(side);
+}
+
+std::vector<StateLink> TokenModel::links_of(const Runner& from, const Runner& to) const {
+  return pair_state(names_of(declared_ports(from.side()).outputs), names_of(inputs_of(to)), stated_);
+}
+
+bool TokenModel::takes(const std::string& input) const {
+  return is_pytorch_ || std::ranges::count(inputs_of(*decoder_), input, &Port::name) > 0;
+}
+
+std::vector<Port> TokenModel::source_ports() const {
+  if (!config_.has_encoder) return {};
+  if (is_pytorch_) return {{.name = "input_ids"}};
+  if (encoder_) return inputs_of(*encoder_);
+  std::vector<Port> ports = inputs_of(*decoder_);
+  std::erase_if(ports, [](const Port& port) { return port.name != hidden_states; });
+  return ports;
+}
+
+TokenBatch TokenModel::batch_of(const Prompt& prompt, std::span<const int64_t> more) const {
+  TokenBatch batch({prompt}, config_.pad_token);
+  for (const int64_t token : more) batch.append({token});
+  return batch;
+}
+
+Tensors TokenModel::encoder_feed(const TokenBatch& batch) const {
+  Tensors feed = batch.encoder_inputs();
+  std::erase_if(feed, [](const NamedTensor& input) { return input.name == "token_type_ids"; });
+  for (const Port& port : inputs_of(*encoder_)) {
+    if (find(feed, port.name) == nullptr) {
+      fail_input(
+          "the encoder takes '{}', and the prompt gives {}. A model of speech needs WAV files, and one of text "
+          "needs text",
+          port.name, quoted_list(names_of(feed)));
+    }
+  }
+  return feed;
+}
+
+Tensors TokenModel::encode(const TokenBatch& batch) {
+  if (!config_.has_encoder) return {};
+  if (find(batch.encoder_inputs(), hidden_states) != nullptr) return batch.encoder_inputs();
+  if (!encoder_)
+    fail_input("{} is a decoder, and no encoder_model lies beside it. Put that there", decoder_->side().model.string());
+  return {{hidden_states, copy(encoder_->run(encoder_feed(batch)).front().tensor)}};
+}
+
+Tensors TokenModel::decoder_feed(const TokenBatch& batch, size_t first, const Tensors& carried) const {
+  Tensors known = batch.decoder_inputs(first);
+  known.insert(known.end(), carried.begin(), carried.end());
+  if (is_pytorch_) {
+    std::erase_if(known, [&](const NamedTensor& each) { return each.name == "position_ids" && !with_positions_; });
+    return known;
+  }
+  Tensors feed;
+  for (const Port& port : inputs_of(decoder(first))) {
+    if (const Tensor* tensor = find(known, port.name)) {
+      feed.push_back({port.name, astype(*tensor, port.dtype.value_or(tensor->dtype()))});
+    } else if (const Tensor* states = find(known, hidden_states);
+               port.name == "encoder_attention_mask" && states != nullptr) {
+      const Shape shape(states->shape().begin(), states->shape().begin() + 2);
+      feed.push_back(
+          {port.name, from_doubles(port.dtype.value_or(DType::int64), shape, std::vector(element_count(shape), 1.0))});
+    } else if (first == 0) {
+      feed.push_back({port.name, initial_state(port, batch.rows())});
+    }
+  }
+  return feed;
+}
+
+Tensors TokenModel::without_cache(Tensors outputs) const {
+  std::erase_if(outputs, [&](const NamedTensor& each) {
+    return is_cache_output(each.name) || std::ranges::count(stated_, each.name, &StateLink::output) > 0;
+  });
+  const auto named = std::ranges::find(outputs, "logits", &NamedTensor::name);
+  if (named != outputs.end()) std::iter_swap(outputs.begin(), named);
+  const size_t rank = outputs.empty() ? 0 : outputs.front().tensor.shape().size();
+  if ((rank != 2 && rank != 3) || outputs.front().tensor.size() == 0) {
+    throw Error(
+        {.kind = ErrorKind::runtime,
+         .message = "it gives no logits [batch, length, vocabulary]; its outputs are " + quoted_list(names_of(outputs)),
+         .backend = decoder_->side().label});
+  }
+  auto& [name, logits] = outputs.front();
+  name = "logits";
+  if (rank == 2) logits = logits.reshape({logits.shape()[0], 1, logits.shape()[1]});
+  return outputs;
+}
+
+void TokenModel::advance(const TokenBatch& batch, size_t first, Tensors& carried) {
+  const std::vector<StateLink>& links = first == 0 ? first_links_ : links_;
+  for (const auto& [name, tensor] : decoder(first).run(decoder_feed(batch, first, carried))) {
+    const auto link = std::ranges::find(links, name, &StateLink::output);
+    if (tensor.size() > 0 && (link != links.end() || (is_pytorch_ && is_cache_output(name))))
+      put(carried, is_pytorch_ ? usual_input_of(name) : link->input, copy(tensor));
+  }
+}
+
+Tensors TokenModel::step(size_t first) {
+  Tensors outputs;
+  const Tensors feed = decoder_feed(batch_, first, carried_);
+  if (!has_cache_ || (later_decoder_ && first == 0)) {
+    outputs = decoder_->run(feed);
+    for (const StateLink& link : first_links_) put(carried_, link.input, at(outputs, link.output));
+  } else {
+    if (!std::exchange(is_under_way_, true)) decoder(first).reset();
+    outputs = decoder(first).step(feed, links_);
+    carried_.clear();
+  }
+  outputs = without_cache(std::move(outputs));
+  const Shape logits = outputs.front().tensor.shape();
+  for (auto& [name, tensor] : outputs) {
+    if (tensor.shape().size() < 2 || tensor.shape()[0] != logits[0] || tensor.shape()[1] != logits[1]) continue;
+    tensor = take(tensor, 1, {logits[1] - 1});
+  }
+  return outputs;
+}
+
+Tensors TokenModel::start(const std::vector<Prompt>& prompts, size_t extra_padding, bool with_positions) {
+  with_positions_ = with_positions;
+  is_under_way_ = false;
+  batch_ = TokenBatch(prompts, config_.pad_token, extra_padding);
+  carried_ = encode(batch_);
+  return step(0);
+}
+
+Tensors TokenModel::next(const std::vector<int64_t>& tokens) {
+  batch_.append(tokens);
+  return step(has_cache_ ? batch_.length() - 1 : 0);
+}
+
+Tensors TokenModel::one_pass(const Prompt& prompt, std::span<const int64_t> more) {
+  const TokenBatch batch = batch_of(prompt, more);
+  return without_cache(decoder_->run(decoder_feed(batch, 0, encode(batch))));
+}
+
+}  // namespace twinrun
