@@ -56,7 +56,7 @@ Timing Session::time(const Tensors& inputs, const TimingRequest& request) {
 std::vector<LayerTime> Session::profile(const Tensors& /*inputs*/, size_t /*runs*/) { return {}; }
 
 Tensors Session::step(const Tensors& inputs, const std::vector<StateLink>& links) {
-  for (const auto& [name, tensor] : inputs) put(held_inputs_, name, tensor);
+  for (const auto& [name, tensor] : inputs) put(held_inputs_, name, copy(tensor));
   Tensors outputs = run(held_inputs_);
   for (const StateLink& link : links) {
     const auto state = std::ranges::find(outputs, link.output, &NamedTensor::name);

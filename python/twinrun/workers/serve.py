@@ -67,7 +67,7 @@ class Server:
         self._held_inputs: dict[str, Tensor] = {}
 
     def _step(self, session: Session, request: Request) -> list[Tensor]:
-        self._held_inputs.update((each.name, each) for each in request.tensors)
+        self._held_inputs.update((each.name, each) for each in _copies(request.tensors))
         outputs = getattr(session, "step", session.run)(list(self._held_inputs.values()))
         links = dict(zip(request.output_names, request.input_names, strict=True))
         if missing := set(links) - {each.name for each in outputs}:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -227,6 +228,10 @@ class TorchSession:
 
 
 def load(request: Request) -> TorchSession:
+    if request.option("tokens") == "on" and request.option("alone") != "on":
+        # A step is hundreds of small products, whose threads spin while they wait for each other. If one of them has
+        # to share its core with another side's worker, a step takes over ten times as long.
+        torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // 2))
     for count in request.values("threads"):
         torch.set_num_threads(int(count))
     for plugin in request.values("plugin"):
