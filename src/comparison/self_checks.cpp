@@ -11,10 +11,30 @@
 namespace twinrun {
 namespace {
 
-// Both runs read the same weights, so 4-bit ones allow nothing. Kernels for those may round activations to 8 bits.
-MatchRule rule_against_itself(const MatchRule& rule) {
-  MatchRule own{
-      .precision = std::min(rule.precision, Precision::int8), .quantized = rule.quantized, .judges_logits = true};
+// Kernels for integer weights may round the activations to 8 bits. MatMulNBits says whether it allows that, and
+// the runtimes that can run a graph as it is written keep to it.
+bool keeps_float_activations(const ModelOnBackend& side) {
+  if (!side.graph || side.backend->capabilities().perturbation != Perturbation::graph_operator) return false;
+  const auto may_round = [](const graph::Node& node) {
+    const auto level = node.attributes.find("accuracy_level");
+    return node.op == "DequantizeLinear" || node.op == "If" ||
+           (level != node.attributes.end() && level->second != "0" && level->second != "1");
+  };
+  return std::ranges::none_of(side.graph->nodes(), may_round);
+}
+
+// Both runs read the same weights, so the type that those are stored in allows nothing.
+MatchRule rule_against_itself(const MatchRule& rule, const Precisions& precisions, const TokenModel& test) {
+  Precision precision = std::max({precisions.reference.floats, precisions.test.floats,
+                                  precisions.reference_lowered.value_or(Precision::fp64),
+                                  test.decoder().lowered_precision().value_or(Precision::fp64),
+                                  rule.criteria.precision.value_or(Precision::fp64)});
+  const bool has_float_encoder = test.encoder() == nullptr || !is_integer(test.encoder()->own_precision().weights);
+  if (is_integer(precisions.test.weights) && !(has_float_encoder && keeps_float_activations(test.decoder().side())))
+    precision = Precision::int8;
+  MatchRule own{.precision = std::min({precision, rule.precision, Precision::int8}),
+                .quantized = rule.quantized,
+                .judges_logits = true};
   own.criteria.tolerance = rule.tolerance_for("logits").value_or(Tolerance{});
   return own;
 }
@@ -59,8 +79,8 @@ SelfChecks::SelfChecks(ComparisonRun& run, TokenModel& reference, TokenModel& te
       reference_(reference),
       test_(test),
       against_reference_(rule),
-      one_pass_(CheckKind::one_pass, rule_against_itself(rule)),
-      batch_(CheckKind::padded_batch, rule_against_itself(rule)),
+      one_pass_(CheckKind::one_pass, rule_against_itself(rule, run.precisions, test)),
+      batch_(CheckKind::padded_batch, rule_against_itself(rule, run.precisions, test)),
       keeps_one_pass_(test.has_cache()),
       keeps_batch_(test.takes(test.config().has_encoder ? "encoder_attention_mask" : "attention_mask")) {}
 

@@ -5,10 +5,14 @@
 #include <fmt/format.h>
 
 #include "comparison/other_shapes.h"
+#include "core/text_file.h"
 #include "diagnosis/causes/explain.h"
 #include "diagnosis/locate/culprits.h"
 #include "diagnosis/locate/layers.h"
 #include "execution/flattened.h"
+#include "formats/safetensors.h"
+#include "graph/facts.h"
+#include "graph/float_twin.h"
 #include "model/format.h"
 
 namespace twinrun {
@@ -110,11 +114,34 @@ class SequenceInvestigation {
     std::ranges::move(inner.comparison.layers, std::back_inserter(comparison_.layers));
   }
 
+  // The check of nodes needs a float ONNX model. The test model with the weights of a transformers folder is one, if it
+  // gives that folder's answers.
+  std::optional<ModelOnBackend> proved_twin(const SinglePass& pass) const {
+    if (!is_transformers_folder(pass.reference.model) ||
+        graph::count_operators(pass.test.onnx())["com.microsoft.MatMulNBits"] == 0)
+      return std::nullopt;
+    try {
+      Tensors weights;
+      for (const fs::path& file : files_in(pass.reference.model, {".safetensors"}))
+        std::ranges::move(read_safetensors(file), std::back_inserter(weights));
+      const auto model = graph::float_twin(pass.test.onnx(), weights);
+      if (!model || graph::is_quantized(*model) || is_integer(graph::weight_precision(*model))) return std::nullopt;
+      ModelOnBackend twin = on_plain_runtime(pass.test, options_.settings).with(*model);
+      ComparisonSet set =
+          compare_pass({pass.reference, twin, pass.sample}, {.settings = options_.settings, .quick = true});
+      twin.model = pass.reference.model;
+      return set.runs.front().most_isolating_failure() == nullptr ? std::optional(twin) : std::nullopt;
+    } catch (const Error&) {
+      return std::nullopt;  // The check of nodes then says what it lacks.
+    }
+  }
+
   void check_whole(SinglePass pass, bool with_layers) {
     // The nodes of a merged decoder all lie inside an If.
     for (ModelOnBackend* side : {&pass.reference, &pass.test}) {
       if (side->can_cut()) *side = flattened(*side, pass.sample.tensors).side;
     }
+    if (const auto twin = options_.quick ? std::nullopt : proved_twin(pass)) pass.reference = *twin;
     ComparisonSet set = compare_pass(pass, options_);
     ComparisonRun& inner = set.runs.front();
     for (const std::string& note : inner.nodes.notes) {

@@ -173,6 +173,19 @@ def test_sound_narrow_weights_match_and_a_doubled_scale_is_named(export, bits):
     assert layer in twinrun("locate", "sound", "sound/q.onnx", "--steps", 8, expect="mismatch").culprits[0]
 
 
+@slow
+def test_narrow_weights_do_not_hide_a_slightly_wrong_cache(export):
+    quantize(export("stored"), 4)
+    assert twinrun("compare", export(), "stored/q.onnx", "--steps", 4, "--quick", expect="mismatch").causes == ["cache"]
+
+
+@slow
+def test_a_doubled_scale_is_found_from_the_transformers_folder_too(export):
+    layer = quantize(export(), 4, doubled=True)
+    result = twinrun("locate", "original", "sound/q.onnx", "--steps", 8, expect="mismatch")
+    assert (verdicts(result)["nodes"], layer in result.culprits[0]) == ("mismatch", True)
+
+
 @pytest.fixture(scope="module")
 def whisper(tmp_path_factory):
     folder = tmp_path_factory.mktemp("whisper") / "original"

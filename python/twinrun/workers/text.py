@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
-import os
-import sys
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import transformers
 
 from twinrun.workers.wire import InputError, Request, Tensor, from_array
-
-
-def _library(allow_code: bool) -> Any:
-    # transformers imports PyTorch if it finds it, which takes longer than all else here. Only a model's own code may
-    # need it.
-    if not allow_code:
-        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
-        os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
-    return importlib.import_module("transformers")
 
 
 def _samples_of(path: str, rate: int) -> Any:
@@ -58,11 +47,11 @@ class Codec:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        return self._open(_library(self._allow_code).AutoTokenizer, "tokenizer")
+        return self._open(transformers.AutoTokenizer, "tokenizer")
 
     @cached_property
     def _extractor(self) -> Any:
-        return self._open(_library(self._allow_code).AutoFeatureExtractor, "feature extractor")
+        return self._open(transformers.AutoFeatureExtractor, "feature extractor")
 
     def _features(self, path: str) -> Any:
         rate = self._extractor.sampling_rate
@@ -88,7 +77,7 @@ class Codec:
 
 
 def describe() -> dict[str, Any]:
-    return {"version": _library(False).__version__}
+    return {"version": transformers.__version__}
 
 
 def load(request: Request) -> Codec:
