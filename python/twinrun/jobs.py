@@ -33,6 +33,8 @@ def _run_command(job: str, sides: Mapping[str, Model | None], inputs: Any, optio
         samples = None if inputs is None or _is_path(inputs) else Samples(inputs, scratch / "samples")
         flags["inputs"] = inputs if samples is None else scratch / "samples"
         if flags.get("prompts") is not None and not _is_path(flags["prompts"]):
+            if not flags["prompts"]:
+                raise InputError("prompts= is empty; give a list of texts, or the path of a file")
             lines = [json.dumps({"text": text}) + "\n" for text in flags["prompts"]]
             flags["prompts"] = scratch / "prompts.jsonl"
             flags["prompts"].write_text("".join(lines), encoding="utf-8")

@@ -11,9 +11,13 @@
 namespace twinrun {
 namespace {
 
-std::string side_text(const BackendReport& side, bool with_model) {
+std::string side_text(const BackendReport& side, const BackendReport& other, bool with_model) {
   std::string text = side.version.empty() ? side.name : side.name + " " + side.version;
-  return with_model ? fmt::format("{} on {}", fs::path(side.model).filename().string(), text) : text;
+  const fs::path model = side.model;
+  // Exports in folders all have the same name.
+  const bool needs_folder = model.filename() == fs::path(other.model).filename();
+  const fs::path name = needs_folder ? model.parent_path().filename() / model.filename() : model.filename();
+  return with_model ? fmt::format("{} on {}", name.string(), text) : text;
 }
 
 // A program that is not given {model} runs a model of its own, whatever file the command line names.
@@ -71,7 +75,8 @@ void add_check(Comparison& comparison, const CheckAccumulator& accumulator) {
   if (accumulator.is_empty()) return;
   comparison.checks.push_back(accumulator.finish());
   // Its notes would repeat those of the first check, with slightly other figures.
-  if (accumulator.kind() == CheckKind::export_only && comparison.checks.size() > 1) return;
+  const std::array repeating = {CheckKind::export_only, CheckKind::one_pass, CheckKind::padded_batch};
+  if (std::ranges::count(repeating, accumulator.kind()) > 0 && comparison.checks.size() > 1) return;
   for (const std::string& note : accumulator.notes()) {
     if (std::ranges::count(comparison.notes, note) == 0) comparison.notes.push_back(note);
   }
@@ -128,8 +133,8 @@ void conclude(Comparison& comparison, Scope scope, const Precisions& precisions,
 
   const bool with_models =
       !precisions.same_model && !comparison.test.model.empty() && !comparison.reference.model.empty();
-  comparison.headline = fmt::format("{} against {}", side_text(comparison.test, with_models),
-                                    side_text(comparison.reference, with_models));
+  comparison.headline = fmt::format("{} against {}", side_text(comparison.test, comparison.reference, with_models),
+                                    side_text(comparison.reference, comparison.test, with_models));
   if (comparison.checks.empty()) return;
   comparison.headline += ", " + counted(samples, comparison.sequence ? "sequence" : "sample");
   if (comparison.sequence) comparison.headline += " of " + counted(comparison.sequence->steps, "step");

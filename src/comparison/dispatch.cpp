@@ -37,6 +37,10 @@ ComparisonSet compare_sides(const CompareOptions& options) {
   const bool has_tensors = !inputs.paths.empty() || !inputs.samples.empty();
   const bool has_prompts = !sequence.prompts.empty();
   if (has_tensors && has_prompts) fail_input("both --inputs and --prompts came. Give one of them");
+  for (const StateLink& link : sequence.state) {
+    if (std::ranges::count(sequence.state, link.input, &StateLink::input) > 1)
+      fail_input("--state feeds the input '{}' twice. Give each input one output", link.input);
+  }
   const bool asks_for_steps = sequence.steps || sequence.max_kl || !sequence.state.empty();
   const bool describes_one_pass = has_tensors || !inputs.shapes.empty() || !inputs.fills.empty() || options.vary_shapes;
 

@@ -320,6 +320,10 @@ class NodesChecker {
 
 }  // namespace
 
+std::string unchecked_nodes_note(const std::string& why) {
+  return "The nodes could not be checked, and the outputs alone hide many faults below fp32: " + why;
+}
+
 NodesCheck check_nodes(const CheckRun& check_run, const Precisions& precisions, const Samples& samples,
                        const Settings& settings) {
   const MatchRule& rule = check_run.accumulator.rule();
@@ -327,10 +331,7 @@ NodesCheck check_nodes(const CheckRun& check_run, const Precisions& precisions, 
   if (rule.shown_precision() <= Precision::fp32 || rule.tolerance_for("") || check_run.error ||
       check_run.accumulator.is_empty())
     return {};
-  const auto unchecked = [](const std::string& why) {
-    return NodesCheck{
-        .notes = {"The nodes could not be checked, and the outputs alone hide many faults below fp32: " + why}};
-  };
+  const auto unchecked = [](const std::string& why) { return NodesCheck{.notes = {unchecked_nodes_note(why)}}; };
   const auto& model = check_run.test->side().graph;
   if (!model) return unchecked("the test model is not ONNX.");
   if (graph::has_randomness(*model)) return unchecked("the model draws random numbers.");

@@ -21,6 +21,8 @@ struct NodesCheck {
   Precision precision = Precision::fp16;
 };
 
+std::string unchecked_nodes_note(const std::string& why);
+
 // Uses the sample on which `check_run` did worst. Its runners must still be open.
 NodesCheck check_nodes(const CheckRun& check_run, const Precisions& precisions, const Samples& samples,
                        const Settings& settings);

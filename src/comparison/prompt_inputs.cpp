@@ -1,19 +1,28 @@
 #include "comparison/prompt_inputs.h"
 
+#include "core/arrays.h"
 #include "core/fail.h"
 #include "model/folder.h"
+#include "sequence/state.h"
+#include "sequence/token_batch.h"
 
 namespace twinrun {
 
 PromptInputs::PromptInputs(const Sides& sides, const CompareOptions& options) : options_(options) {
   for (const PendingSide& pending : sides) {
-    if (pending.side) models_.push_back(pending.side->model);
+    if (!pending.side) continue;
+    models_.push_back(pending.side->model);
+    takes_types_ |= std::ranges::count(declared_ports(*pending.side).inputs, "token_type_ids", &Port::name) > 0;
   }
   if (options.sequence.prompts.empty()) return;
   sources_ = read_prompts(options.sequence.prompts);
   if (const auto found = find_tokenizer(models_, options.settings)) {
     loading_ = std::async(std::launch::async, [this, source = *found] {
-      encode_prompt(sources_.front(), codec_.emplace(source, options_.settings));
+      try {
+        encode_prompt(sources_.front(), codec_.emplace(source, options_.settings));
+      } catch (const Error&) {
+        return;  // This only warms it up. The real call fails again, once more is known about the model.
+      }
     });
   }
 }
@@ -50,15 +59,22 @@ Samples PromptInputs::listed(const std::vector<Prompt>& prompts) const {
 
 std::vector<Tensors> PromptInputs::samples() {
   const ModelConfig config = read_model_config(models_.front());
+  const int64_t most = config.context.value_or(INT64_MAX);
   std::vector<Tensors> made;
-  made.reserve(sources_.size());
+  made.reserve(sources_.size() + 1);
   for (const PromptSource& source : sources_) {
-    const Tensor* ids = find(made.emplace_back(encode_prompt(source, codec())), "input_ids");
-    if (ids != nullptr && config.context && std::cmp_greater(ids->size(), *config.context)) {
-      fail_input("{} has {} tokens, and the model has {} positions. Shorten it", source.name, ids->size(),
-                 *config.context);
-    }
+    Tensors& sample = made.emplace_back(encode_prompt(source, codec()));
+    const Tensor* ids = find(sample, "input_ids");
+    if (ids != nullptr && std::cmp_greater(ids->size(), most))
+      fail_input("{} has {} tokens, and the model has {} positions. Shorten it", source.name, ids->size(), most);
+    if (ids != nullptr && takes_types_ && find(sample, "token_type_ids") == nullptr)
+      sample.push_back({"token_type_ids", from_doubles(DType::int64, ids->shape(), std::vector(ids->size(), 0.0))});
   }
+  // One more sample is the first with padding, so that a mask that is ignored shows.
+  const Tensor* ids = find(made.front(), "input_ids");
+  if (ids != nullptr && find(made.front(), "attention_mask") != nullptr &&
+      std::cmp_less(ids->size() + policy::least_padding, most))
+    made.push_back(TokenBatch({{.source = made.front()}}, config.pad_token, policy::least_padding).encoder_inputs());
   return made;
 }
 

@@ -28,6 +28,7 @@ class PromptInputs {
 
   const CompareOptions& options_;
   std::vector<fs::path> models_;
+  bool takes_types_ = false;  // A side takes token_type_ids, which some tokenizers leave out.
   std::vector<PromptSource> sources_;
   std::optional<TextCodec> codec_;
   std::future<void> loading_;

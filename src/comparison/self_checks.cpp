@@ -11,9 +11,13 @@
 namespace twinrun {
 namespace {
 
-// Kernels for integer weights may round the activations to 8 bits. MatMulNBits says whether it allows that, and
-// the runtimes that can run a graph as it is written keep to it.
-bool keeps_float_activations(const ModelOnBackend& side) {
+// Kernels for integer weights may round the activations to 8 bits. OpenVINO reports whether it does. MatMulNBits says
+// whether it allows that, and the runtimes that can run a graph as it is written keep to it.
+bool keeps_float_activations(const Runner& runner) {
+  const auto& settings = runner.info().settings;
+  if (const auto group = settings.find("DYNAMIC_QUANTIZATION_GROUP_SIZE"); group != settings.end())
+    return group->second == "0";
+  const ModelOnBackend& side = runner.side();
   if (!side.graph || side.backend->capabilities().perturbation != Perturbation::graph_operator) return false;
   const auto may_round = [](const graph::Node& node) {
     const auto level = node.attributes.find("accuracy_level");
@@ -30,11 +34,12 @@ MatchRule rule_against_itself(const MatchRule& rule, const Precisions& precision
                                   test.decoder().lowered_precision().value_or(Precision::fp64),
                                   rule.criteria.precision.value_or(Precision::fp64)});
   const bool has_float_encoder = test.encoder() == nullptr || !is_integer(test.encoder()->own_precision().weights);
-  if (is_integer(precisions.test.weights) && !(has_float_encoder && keeps_float_activations(test.decoder().side())))
-    precision = Precision::int8;
-  MatchRule own{.precision = std::min({precision, rule.precision, Precision::int8}),
-                .quantized = rule.quantized,
-                .judges_logits = true};
+  // Two decoders may have been converted each by itself.
+  if (&test.decoder(1) != &test.decoder() || (!test.is_pytorch() && test.takes("use_cache_branch")))
+    precision = std::max(precision, precisions.test.weights);
+  if (is_integer(precisions.test.weights) && !(has_float_encoder && keeps_float_activations(test.decoder())))
+    precision = std::max(precision, Precision::int8);
+  MatchRule own{.precision = std::min(precision, rule.precision), .quantized = rule.quantized, .judges_logits = true};
   own.criteria.tolerance = rule.tolerance_for("logits").value_or(Tolerance{});
   return own;
 }
@@ -112,7 +117,15 @@ void SelfChecks::check_one_pass(FollowedPrompt& prompt) {
     return;
   }
   const bool had_failed = one_pass_.first_wrong().has_value();
-  if (!add(one_pass_, prompt, in_one_pass) && !had_failed) explain_one_pass(prompt, in_one_pass);
+  const bool passed = add(one_pass_, prompt, in_one_pass);
+  if (!passed && !had_failed) explain_one_pass(prompt, in_one_pass);
+  if (passed && !prompt.matches && !std::exchange(has_doubted_reference_, true) &&
+      first_difference(prompt.generation->outputs, in_one_pass_of(reference_, *prompt.generation), *prompt.noise,
+                       against_reference_)) {
+    run_.comparison.notes.emplace_back(
+        "The reference answers otherwise in steps than in one pass, and the test side does not. The reference's cache "
+        "may be the wrong one.");
+  }
 }
 
 void SelfChecks::explain_one_pass(FollowedPrompt& prompt, const std::vector<Tensors>& in_one_pass) {
@@ -140,14 +153,11 @@ void SelfChecks::explain_one_pass(FollowedPrompt& prompt, const std::vector<Tens
         "causal.");
     return;
   }
-  const bool is_right =
-      !of_reference.empty() && !first_difference(of_reference, in_one_pass, noise, against_reference_);
-  // Then the steps are right, and it is the long pass that is wrong.
-  if (prompt.matches && !is_right) return;
-  std::string evidence =
-      fmt::format("from step {} on, the test side answers otherwise than for the same tokens in one pass", step + 1);
-  if (is_shared) evidence += ", and the reference has such a fault too";
-  if (is_right && !is_shared) evidence += ", which are right";
+  // A pass that is wrong itself proves nothing about the steps.
+  if (of_reference.empty() || first_difference(of_reference, in_one_pass, noise, against_reference_)) return;
+  const std::string evidence =
+      fmt::format("from step {} on, the test side answers otherwise than for the same tokens in one pass, {}", step + 1,
+                  is_shared ? "and the reference has such a fault too" : "which are right");
   run_.add_cause({CauseKind::cache, evidence,
                   "Look at what depends on the length of the past: the positions of new tokens, the mask, and what is "
                   "stored in the cache for which layer. Export with an example whose past is not empty."});

@@ -46,6 +46,7 @@ class SelfChecks {
   // A check is dropped where it cannot be made, or where it fails by the model's own design.
   bool keeps_one_pass_;
   bool keeps_batch_;
+  bool has_doubted_reference_ = false;
 };
 
 }  // namespace twinrun

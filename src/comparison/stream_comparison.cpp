@@ -90,6 +90,8 @@ Samples open_chunks(const Sides& sides, const CompareOptions& options) {
     for (const Axis& axis : *declared->axes) inputs.shapes[link.input].push_back(axis.size < 0 ? 1 : axis.size);
   }
   Samples chunks = open_inputs(inputs, signatures, options.settings.seed);
+  if (options.sequence.steps > chunks.size())
+    chunks.notes.push_back(fmt::format("There are {} only, and so that many steps.", counted(chunks.size(), "chunk")));
   chunks.sources.resize(std::min(chunks.size(), options.sequence.steps.value_or(chunks.size())));
   if (chunks.size() < 2)
     fail_input(

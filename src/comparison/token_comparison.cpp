@@ -17,10 +17,12 @@ namespace {
 // The logits of a batch's prompts stay in memory, for each side and each perturbed run.
 constexpr size_t most_batch_bytes = size_t{64} << 20;
 
-void include_encoder(OwnPrecision& own, const TokenModel& model) {
-  if (model.encoder() == nullptr) return;
-  const OwnPrecision& other = model.encoder()->own_precision();
-  own = {std::max(own.floats, other.floats), std::max(own.weights, other.weights), own.quantized || other.quantized};
+void include_other_files(OwnPrecision& own, const TokenModel& model) {
+  for (const Runner* part : {model.encoder(), &model.decoder(1)}) {
+    if (part == nullptr) continue;
+    const OwnPrecision& other = part->own_precision();
+    own = {std::max(own.floats, other.floats), std::max(own.weights, other.weights), own.quantized || other.quantized};
+  }
 }
 
 MatchRule for_logits(MatchRule rule) {
@@ -84,11 +86,33 @@ class TokenComparison {
     if (wrong_) wrong_passes_ = passes_for({.rows = {&wrong_->first}}, wrong_->second);
     run_.wrong_passes = std::move(wrong_passes_);
     const bool has_nodes = precise_check().rule().shown_precision() > Precision::fp32 && !options_.quick;
+    if (has_nodes && !test_.decoder().side().graph)
+      comparison.notes.push_back(unchecked_nodes_note("the test model is not ONNX."));
     if (first_ && (has_nodes || options_.layers)) run_.whole_passes = passes_for({.rows = {&*first_}}, steps - 1, true);
+    // What reads the cache, which may be a file or a branch of its own, is idle in one pass.
+    if (first_ && has_nodes && steps > 1 && test_.has_cache() && !run_.whole_passes.empty())
+      run_.whole_passes.push_back(decoder_pass({.rows = {&*first_}}, steps - 1, false));
+    add_limits();
   }
 
  private:
   StepCheck& precise_check() { return &precise_ == &test_ ? configured_ : again_; }
+
+  void add_limits() {
+    Comparison& comparison = run_.comparison;
+    if (test_.has_cache() && !test_.config().has_encoder)
+      comparison.unreached.push_back(
+          {"input_ids", "it never had several new tokens on top of a cache, as in a chat's second turn"});
+    if (!test_.is_pytorch() && test_.takes("beam_idx"))
+      comparison.unreached.push_back({"beam_idx", "it never reordered the rows, as beam search does"});
+    const auto& ours = reference_.config().start_token;
+    const auto& theirs = test_.config().start_token;
+    if (test_.config().has_encoder && ours && theirs && ours != theirs) {
+      comparison.notes.push_back(fmt::format(
+          "Both decoders started from the token {}, but the test side's config.json has {} as decoder_start_token_id.",
+          *ours, *theirs));
+    }
+  }
 
   FollowedPrompt add_prompt(const Generation& generation, size_t index) {
     FollowedPrompt prompt{.index = index,
@@ -118,23 +142,23 @@ class TokenComparison {
     }
   }
 
+  SinglePass decoder_pass(const GenerationBatch& batch, size_t step, bool in_one_pass) {
+    StepFeed feed = feed_of_step(reference_, test_, batch, step, in_one_pass);
+    const std::string name = in_one_pass ? batch.rows.front()->prompt.name : fmt::format("step {}", step + 1);
+    return {reference_.decoder(feed.first).side(), test_.decoder(feed.first).side(), {name, std::move(feed.inputs)}};
+  }
+
   // The encoder's pass, that of the step, and that of the step before, which wrote the cache that it reads.
   std::vector<SinglePass> passes_for(const GenerationBatch& batch, size_t step, bool in_one_pass = false) {
     std::vector<SinglePass> passes;
-    const auto side_of = [](const Runner& runner) { return runner.side(); };
     if (!test_.decoder().side().graph) return passes;
     if (reference_.encoder() != nullptr && test_.encoder() != nullptr) {
       const TokenBatch tokens(batch.prompts(), reference_.config().pad_token, batch.extra_padding);
       passes.push_back(
-          {side_of(*reference_.encoder()), side_of(*test_.encoder()), {"the encoder", test_.encoder_feed(tokens)}});
+          {reference_.encoder()->side(), test_.encoder()->side(), {"the encoder's pass", test_.encoder_feed(tokens)}});
     }
-    for (size_t back = 0; back <= (in_one_pass ? 0 : std::min<size_t>(step, 1)); ++back) {
-      StepFeed feed = feed_of_step(reference_, test_, batch, step - back, in_one_pass);
-      const std::string& prompt = batch.rows.front()->prompt.name;
-      passes.push_back({side_of(reference_.decoder(feed.first)),
-                        side_of(test_.decoder(feed.first)),
-                        {in_one_pass ? prompt : fmt::format("step {}", step - back + 1), std::move(feed.inputs)}});
-    }
+    passes.push_back(decoder_pass(batch, step, in_one_pass));
+    if (!in_one_pass && step > 0) passes.push_back(decoder_pass(batch, step - 1, false));
     return passes;
   }
 
@@ -239,8 +263,8 @@ ComparisonSet compare_tokens(Sides sides, const CompareOptions& options) {
       continue;
     }
     run.precisions = precisions_of(sides.front(), sides[i]);
-    include_encoder(run.precisions.reference, *reference);
-    include_encoder(run.precisions.test, *test);
+    include_other_files(run.precisions.reference, *reference);
+    include_other_files(run.precisions.test, *test);
     const bool perturbs_test = needs_noise_of_test_model(run.precisions, test->decoder().side());
     comparisons.emplace_back(
         run, *reference, *test, rerun ? &*rerun : nullptr,

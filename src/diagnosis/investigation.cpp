@@ -59,7 +59,12 @@ class SequenceInvestigation {
 
   void run() {
     const bool is_wrong = !run_.wrong_passes.empty();
-    for (const SinglePass& pass : run_.whole_passes) attempt([&] { check_whole(pass, options_.layers && !is_wrong); });
+    for (const SinglePass& pass : run_.whole_passes) {
+      if (run_.nodes.faults.empty() || options_.layers)
+        attempt([&] { check_whole(pass, options_.layers && !is_wrong); });
+    }
+    // Saturation depends on the range of a whole input, which is another in a step, in one pass and in a batch.
+    if (saturates()) comparison_.causes.clear();
     if (run_.nodes.check) {
       comparison_.checks.push_back(*run_.nodes.check);
       comparison_.verdict = std::max(comparison_.verdict, run_.nodes.check->verdict);
@@ -81,6 +86,10 @@ class SequenceInvestigation {
   }
 
  private:
+  bool saturates() const {
+    return std::ranges::count(run_.nodes.causes, CauseKind::int8_saturation, &ProvedCause::kind) > 0;
+  }
+
   std::string why_not_located() const {
     if (!run_.wrong_passes.empty())
       return "each step is right when it starts from the reference's state, so the error builds up in the test side's "

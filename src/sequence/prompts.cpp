@@ -60,7 +60,9 @@ std::vector<PromptSource> read_prompts(const fs::path& path) {
                          .text = extension == ".jsonl" ? text_in_json(line, path) : line.text});
     }
   }
-  if (prompts.empty()) fail_input("{} holds no prompt. Give one line of text for each, or WAV files", path.string());
+  if (prompts.empty())
+    fail_input("{} holds no prompt. Give a file with one line of text for each, or a folder of WAV files",
+               path.string());
   return prompts;
 }
 

@@ -55,6 +55,9 @@ TokenModel::TokenModel(std::shared_ptr<Runner> decoder, std::vector<StateLink> s
   links_ = links_of(stepping, stepping);
   first_links_ = links_of(*decoder_, stepping);
   has_cache_ = holds_state_ || !first_links_.empty();
+  if (side.model.stem().native().find("decoder_with_past") != std::string::npos && !takes(hidden_states) &&
+      config_.has_encoder)
+    fail_input("{} cannot make the first step. Name its folder, or the decoder_model beside it", side.model.string());
   for (const Port& port : inputs_of(stepping)) {
     if (!is_token_input(port.name) && std::ranges::count(first_links_, port.name, &StateLink::input) == 0) {
       fail_input(

@@ -47,6 +47,7 @@ def test_an_export_matches_its_folder(export):
     assert result.outputs[0]["samples"] == 36
 
 
+@slow
 @pytest.mark.parametrize(
     ("fault", "causes", "step"), [("restart", ["cache"], 2), ("stored", ["cache"], 2), ("mask", ["padding"], 1)]
 )
@@ -60,12 +61,19 @@ def test_a_wrong_cache_needs_no_reference(export):
     assert (result.causes, verdicts(result)["as_configured"]) == (["cache"], "match")
 
 
+@slow
 def test_a_late_fault_needs_enough_steps_and_is_no_fault_of_the_cache(export):
     twinrun("compare", export(), export("late"), "--steps", 8, expect="match")
     result = twinrun("locate", "sound", "late", "--samples", 1, expect="mismatch")
     # The first seeded prompt has five tokens, so position 21 is read in step 18.
     assert (result.causes, result.comparison["sequence"]["first_wrong_step"]) == ([], 18)
     assert any("Clip" in node for nodes in result.culprits for node in nodes)
+
+
+@slow
+def test_a_reference_with_a_wrong_cache_is_pointed_out(export):
+    result = twinrun("compare", export("stored"), export(), "--steps", 3, expect="mismatch")
+    assert (result.causes, "The reference's cache" in result.notes) == ([], True)
 
 
 def test_logits_are_judged_as_distributions(export):
@@ -210,8 +218,32 @@ def test_speech_matches_in_either_form_and_at_any_rate(whisper):
 def test_a_fault_in_either_branch_of_a_merged_decoder_is_located(whisper, branch, step):
     sides = [decoders.export_whisper(*whisper, name, True, fault) for name, fault in (("a", ""), ("b", branch))]
     result = twinrun("locate", *sides, "--steps", 4, expect="mismatch")
-    assert result.comparison["sequence"]["first_wrong_step"] == step
+    assert (result.comparison["sequence"]["first_wrong_step"], result.causes) == (step, ["cache"] * (step - 1))
     assert any(branch in node and "Clip" in node for node in result.culprits[0]), result.culprits
+
+
+@slow
+def test_the_nodes_of_the_decoder_with_past_are_checked(whisper):
+    decoders.export_whisper(*whisper, "a", False)
+    shutil.copytree("a", "b")
+    shutil.copy("a/decoder_with_past_model.onnx", "model.onnx")
+    layer = quantize(".", 8, doubled=True)
+    shutil.move("q.onnx", "b/decoder_with_past_model.onnx")
+    result = twinrun("locate", "a", "b", "--steps", 3, expect="mismatch")
+    assert (verdicts(result)["nodes"], layer in result.culprits[0]) == ("mismatch", True)
+
+
+@slow
+def test_a_classifier_takes_prompts_and_gets_a_padded_one(export):
+    for path, masks in (("original/a.onnx", True), ("original/b.onnx", False)):
+        net = nets.Net()
+        ids, mask, types = (net.input(n, [1, "n"], np.int64) for n in ("input_ids", "attention_mask", "token_type_ids"))
+        words = net.Gather(net.weight(64, 4), net.Add(ids, types))
+        weights = net.Cast(mask if masks else net.Max(mask, np.int64(1)), to=1)
+        net.ending(net.Reshape(net.MatMul(weights, words), np.int64([1, 4]), name="logits")).save(path)
+    Path("original/config.json").unlink()
+    result = twinrun("compare", "original/a.onnx", "original/b.onnx", "--prompts", "prompts.txt", expect="mismatch")
+    assert (result.outputs[0]["samples"], result.outputs[0]["failed_samples"]) == (4, 1)
 
 
 @slow
@@ -289,6 +321,7 @@ def test_a_stream_keeps_its_state():
         (["--state", "other=state"], "names the output 'other'"),
         (["--state", "stateN=state", "--steps", "1"], "one chunk"),
         (["--steps", "4"], "--state"),
+        (["--state", "stateN=state", "--state", "score=state"], "twice"),
     ],
 )
 def test_a_wrong_state_is_refused(arguments, words):
