@@ -11,7 +11,7 @@
 namespace twinrun {
 namespace {
 
-Json figure_json(const std::optional<double>& value) { return value ? json_number(*value) : Json(); }
+Json optional_figure(const std::optional<double>& value) { return value ? json_number(*value) : Json(); }
 
 // Quoted as in JSON, so that spaces and line breaks can be seen.
 std::string token_text(int64_t token, const std::string& text) {
@@ -41,9 +41,9 @@ Json json_of(const Sequence& sequence) {
           {"first_wrong_step", sequence.first_wrong_step ? Json(*sequence.first_wrong_step) : Json()},
           {"first_wrong_prompt", sequence.first_wrong_prompt},
           {"first_other_token", other},
-          {"kl_mean", figure_json(sequence.kl_mean)},
-          {"kl_p99", figure_json(sequence.kl_p99)},
-          {"top1_agreement", figure_json(sequence.top1_agreement)},
+          {"kl_mean", optional_figure(sequence.kl_mean)},
+          {"kl_p99", optional_figure(sequence.kl_p99)},
+          {"top1_agreement", optional_figure(sequence.top1_agreement)},
           {"perplexity", perplexity},
           {"noise_ratios", ratios}};
 }

@@ -157,7 +157,7 @@ class _WhisperDecoder(torch.nn.Module):
 
 
 def _as_branch(path, prefix, outputs):
-    """The file's graph as a branch that gives `outputs`. Those that it lacks are empty, as in optimum's merged files."""
+    """The file's graph as a branch that gives `outputs`. Those that it lacks are empty, as optimum has them."""
     graph = onnx.load(path).graph
     given = {each.name for each in graph.output}
     for name in sorted(set(outputs) - given):

@@ -9,7 +9,6 @@ import pytest
 from onnx import helper, numpy_helper
 
 import faults
-import nets
 from harness import fake, script, twinrun
 from nets import Net
 

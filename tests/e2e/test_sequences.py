@@ -128,7 +128,7 @@ def test_given_tensors_still_run_one_pass(export):
 
 def make_stateful(folder):
     openvino = pytest.importorskip("openvino")
-    from openvino._offline_transformations import apply_make_stateful_transformation  # noqa: PLC0415
+    from openvino._offline_transformations import apply_make_stateful_transformation
 
     model = openvino.Core().read_model(f"{folder}/model.onnx")
     model.reshape({port.any_name: [1, 2, -1, 16] if "past" in port.any_name else [1, -1] for port in model.inputs})
@@ -147,7 +147,7 @@ def test_a_stateful_ir_is_reset_between_prompts(export):
 
 
 def quantize(folder, bits, doubled=False):
-    from onnxruntime.quantization import matmul_nbits_quantizer as nbits  # noqa: PLC0415
+    from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 
     model = onnx.load(f"{folder}/model.onnx")
     # GPT-2's layers are Gemm nodes, which this quantizer leaves alone.

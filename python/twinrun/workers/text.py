@@ -13,8 +13,8 @@ from twinrun.workers.wire import InputError, Request, Tensor, from_array
 
 def _samples_of(path: str, rate: int) -> Any:
     """Reads a WAV file as mono samples between -1 and 1, at the given rate."""
-    from scipy.io import wavfile  # noqa: PLC0415 - only sound needs SciPy
-    from scipy.signal import resample_poly  # noqa: PLC0415
+    from scipy.io import wavfile
+    from scipy.signal import resample_poly
 
     try:
         own_rate, stored = wavfile.read(path)

@@ -58,7 +58,7 @@ def _arguments_text(function: Any, arguments: tuple[Any, ...], keywords: dict[st
 
 
 def _are_views(results: list[torch.Tensor], arguments: list[torch.Tensor]) -> bool:
-    return all(any(torch._C._is_alias_of(result, each) for each in arguments) for result in results)
+    return all(any(torch._C._is_alias_of(result, each) for each in arguments) for result in results)  # type: ignore[attr-defined]
 
 
 def _writes(function_name: str) -> bool:
@@ -115,7 +115,7 @@ class CallRecorder(TorchFunctionMode):
 
     def _changed_aliases(self, written: torch.Tensor) -> list[torch.Tensor]:
         """The other recorded tensors that a write has changed, as one through a slice or through `.data` does."""
-        aliases = [each for each in self._names if each is not written and torch._C._is_alias_of(each, written)]
+        aliases = [each for each in self._names if each is not written and torch._C._is_alias_of(each, written)]  # type: ignore[attr-defined]
         copies = dict(self.values) if aliases else {}
         return [each for each in aliases if not torch.equal(each, copies[self._names[each]])]
 
