@@ -27,6 +27,10 @@ struct BenchOptions {
   std::filesystem::path baseline;
   std::optional<double> max_slowdown;  // Relative to the baseline. The default is 0.1, which allows 10% longer.
   Settings settings;
+
+  // With prompts, a run is the generation of `steps` tokens after one of them.
+  std::filesystem::path prompts;
+  std::optional<size_t> steps;  // 32 if absent.
 };
 
 BenchResult bench(const BenchOptions& options);

@@ -27,6 +27,14 @@ struct LayerCost {
   double ms = 0;
 };
 
+// How fast a model writes after a prompt.
+struct GenerationSpeed {
+  size_t prompts = 0;
+  size_t steps = 0;
+  Estimate first_token_ms;  // From the prompt's tokens or features to the first new token.
+  Estimate tokens_per_s;    // Of the tokens after the first.
+};
+
 // The measurements of one model on one back end, at one batch size and number of threads.
 struct BenchEntry {
   std::string name;
@@ -48,7 +56,8 @@ struct BenchEntry {
   std::optional<Estimate> speed;  // Throughput relative to the first entry. Absent if their outputs disagree.
   bool differs = false;           // The speed differs significantly from the first entry's.
   std::vector<double> samples_ms;
-  std::vector<LayerCost> layers;  // The slowest first.
+  std::vector<LayerCost> layers;              // The slowest first.
+  std::optional<GenerationSpeed> generation;  // Present with BenchOptions::prompts.
 };
 
 struct BenchResult {

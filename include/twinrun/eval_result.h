@@ -13,7 +13,8 @@ struct Flip {
   std::optional<int64_t> label;
   std::optional<int64_t> first;
   std::optional<int64_t> predicted;
-  Scene thumbnail;  // For the HTML report. Only the first few flips in a dataset of pictures have one.
+  Scene thumbnail;   // For the HTML report. Only the first few flips in a dataset of pictures have one.
+  std::string text;  // The start of the sample's text; for a recording, both transcripts.
 };
 
 // McNemar's test of top-1 accuracy against the first back end.
@@ -29,11 +30,17 @@ struct Confusion {
   uint64_t count = 0;
 };
 
+struct Transcript {
+  std::string sample;
+  std::string text;
+};
+
 struct BackendRun {
   BackendReport backend;
   std::vector<Flip> flips;  // Sorted by agreement, lowest first.
   std::optional<McNemar> mcnemar;
-  std::vector<Confusion> confusion;  // The cells of the confusion matrix that are not zero.
+  std::vector<Confusion> confusion;     // The cells of the confusion matrix that are not zero.
+  std::vector<Transcript> transcripts;  // For speech.
 };
 
 struct SkippedSample {

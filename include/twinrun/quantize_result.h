@@ -54,6 +54,8 @@ struct QuantizeResult {
   std::vector<Gate> gates;
   std::vector<std::string> notes;
   Provenance provenance;
+  // If so, every drop is the metric's rise. That of perplexity is a share of the float model's.
+  bool lower_is_better = false;
 };
 
 Document describe(const QuantizeResult& result);

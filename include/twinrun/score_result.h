@@ -49,6 +49,7 @@ struct ScoreResult {
   std::vector<Gate> gates;
   std::vector<std::string> notes;
   Provenance provenance;
+  std::vector<std::string> lower_is_better;  // The metrics for which a rise is a loss, such as perplexity.
 };
 
 Document describe(const ScoreResult& result);

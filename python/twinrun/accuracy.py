@@ -13,7 +13,7 @@ import numpy as np
 
 from twinrun.jobs import Model
 from twinrun.live import LiveObjects
-from twinrun.options import EvalOptions, PathLike, QuantizeOptions, to_flags
+from twinrun.options import EvalOptions, PathLike, QuantizeOptions, texts_as_file, to_flags
 from twinrun.program import execute
 from twinrun.results import Result
 from twinrun.workers.trees import to_wire
@@ -43,6 +43,12 @@ def dataset_flags(config: Any, options: dict[str, Any], scratch: Path, live: Liv
     settings.update({key: options.pop(key) for key in ("preprocess", "decode") if key in options})
     settings.update(options.pop("set", {}))
     settings = {key: live.add(value, scratch) if callable(value) else value for key, value in settings.items()}
+    if isinstance(options.get("data"), (list, tuple)) and all(isinstance(each, str) for each in options["data"]):
+        options["data"] = texts_as_file(options["data"], scratch / "texts")
+        if not isinstance(options.get("labels"), (str, os.PathLike, type(None))):
+            labels = "".join(f"{label}\n" for label in np.asarray(options["labels"]).tolist())
+            options["labels"] = scratch / "labels.txt"
+            options["labels"].write_text(labels, encoding="utf-8")
     flags = to_flags({key: _as_file(options.pop(key, None), scratch / key) for key in ("data", "labels")})
     flags += [f"--set={json.dumps(settings, default=_to_json, ensure_ascii=False)}"] if settings else []
     return [*flags, *to_flags(options), *(["--", os.fspath(config)] if isinstance(config, (str, os.PathLike)) else [])]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypedDict
 
 PathLike = str | os.PathLike[str]
@@ -128,7 +130,14 @@ class ScoreOptions(_AccuracyDrop, total=False):
     loose: bool
 
 
-class DatasetOptions(_AccuracyDrop, _DownloadOptions, total=False):
+class _TextModel(TypedDict, total=False):
+    """Where a model's tokenizer is, and whether its own code may run."""
+
+    tokenizer: PathLike
+    allow_code: bool
+
+
+class DatasetOptions(_AccuracyDrop, _DownloadOptions, _TextModel, total=False):
     """The options that `eval` and `quantize` share."""
 
     model: PathLike
@@ -193,12 +202,14 @@ class _InputOptions(_DownloadOptions, total=False):
     seed: int
 
 
-class BenchOptions(Reports, _InputOptions, _CalibrationFiles, total=False):
+class BenchOptions(Reports, _InputOptions, _CalibrationFiles, _TextModel, total=False):
     """The options of `bench`."""
 
     config: PathLike
     batch: int | Sequence[int]
     threads: int | Sequence[int]
+    prompts: PathLike | Sequence[str]
+    steps: int
     in_flight: int
     iterations: int
     warmup: int
@@ -245,6 +256,15 @@ def _text(value: Any) -> str:
     if isinstance(value, (str, os.PathLike)):
         return os.fspath(value)
     return (",".join(map(str, value)) or "[]") if isinstance(value, Sequence) else str(value)
+
+
+def texts_as_file(texts: Any, stem: Path) -> PathLike:
+    """Saves strings as JSON Lines. A path stays as it is."""
+    if isinstance(texts, (str, os.PathLike)):
+        return texts
+    path = stem.with_suffix(".jsonl")
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts), encoding="utf-8")
+    return path
 
 
 def to_flags(options: Mapping[str, Any]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from twinrun.jobs import Model
 from twinrun.live import LiveObjects
-from twinrun.options import BenchOptions, to_flags
+from twinrun.options import BenchOptions, texts_as_file, to_flags
 from twinrun.program import execute
 from twinrun.results import Result
 from twinrun.samples import Samples
@@ -36,5 +36,7 @@ def bench(
         # An empty spec selects the default back end for each file's format.
         specs += [on] if isinstance(on, str) else list(on) or ([""] if specs and paths else [])
         flags = {**options, "on": specs, "inputs": inputs if is_saved else scratch / "samples", "no_check": not check}
+        if flags.get("prompts") is not None:
+            flags["prompts"] = texts_as_file(flags["prompts"], scratch / "prompts")
         words = [word for flag in to_flags(flags) for word in (["--on", ""] if flag == "--on=" else [flag])]
         return execute(["bench", *words, *(["--", *paths] if paths else [])], scratch, live)

@@ -34,6 +34,10 @@ Command bench_command() {
       {"--on", "BACKEND", "A back end; later entries are held against the first",
        [options](const auto& text) { options->backends.push_back(text); }, Count::repeated},
       {"--config", "FILE", "A configuration of eval, whose first sample is the input", take_config},
+      {"--prompts", "FILE", "Time generation after these: lines of text, JSON Lines, or WAV files",
+       [options](const auto& text) { options->prompts = text; }},
+      {"--steps", "N", "So many tokens after each prompt (default: 32)",
+       [options](const auto& text) { options->steps = count_from(text, "--steps", 2); }},
       {"--batch", "N,...", "Sizes of the inputs' first axis", sweep("--batch", options->batches), Count::repeated},
       {"--threads", "N,...", "Numbers of threads", sweep("--threads", options->threads), Count::repeated},
       {"--in-flight", "N", "Throughput: so many runs at once",
@@ -63,6 +67,7 @@ Command bench_command() {
   };
   add_level_arguments(command.arguments, options->levels);
   add_input_arguments(command.arguments, options->inputs);
+  add_text_model_arguments(command.arguments, options->settings);
   add_settings_arguments(command.arguments, options->settings);
   command.run = [options](const Progress& progress) {
     options->settings.progress = progress;

@@ -24,14 +24,17 @@ void add_dataset_arguments(Arguments& arguments, DatasetOptions& options) {
           {"CONFIG", "", "A configuration, twinrun's or Accuracy Checker's; or a model", take_first},
           {"--model", "FILE", "The model, in place of the configuration's",
            [&](const auto& text) { options.model = text; }},
-          {"--data", "PATH", "A folder of samples, or an array whose first axis counts them",
+          {"--data", "PATH", "A folder of samples, an array whose first axis counts them, or a file of texts",
            [&](const auto& text) { options.data = text; }},
           {"--labels", "PATH", "An array, a list, COCO's JSON, or a folder of label files",
            [&](const auto& text) { options.labels = text; }},
           {"--preset", "NAME",
            "imagenet, tsn, tsm, i3d, slowonly, slowfast, detr, yolov5, yolov8, yolox or pointpillars",
            setting("preset")},
-          {"--task", "TASK", "classification, multi_label, video, detection, lidar or segmentation", setting("task")},
+          {"--task", "TASK",
+           "classification, multi_label, video, detection, lidar, segmentation, language_model, text_classification, "
+           "embedding or speech",
+           setting("task")},
           {"--batch", "N", "The batch size of a model that leaves it free", setting("batch")},
           {"--limit", "N", "Only the first N samples", setting("limit")},
           {"--set", "'KEY: VALUE'", "Any line of a configuration",
@@ -61,7 +64,7 @@ Command eval_command() {
           {"--on", "BACKEND", "A back end; later ones are held against the first",
            [options](const auto& text) { options->backends.push_back(text); }, Count::repeated},
           {"--reference", "X", "Gate: a known value of the metric, to drop from",
-           [options](const auto& text) { options->reference = number_from(text, "--reference", 0, 1); }},
+           [options](const auto& text) { options->reference = number_from(text, "--reference", 0); }},
           {"--out", "FOLDER", "Save each prediction here; an interrupted run goes on from it",
            [options](const auto& text) { options->out = text; }},
           {"--dump-inputs", "FOLDER", "Save what the models get for the first samples",
@@ -71,6 +74,7 @@ Command eval_command() {
   add_contrast_arguments(command.arguments, options->contrast);
   add_shard_arguments(command, options->shard);
   command.cluster->check = [options] { make_plan(options->dataset); };
+  add_text_model_arguments(command.arguments, options->settings);
   add_settings_arguments(command.arguments, options->settings);
   command.run = [options](const Progress& progress) {
     options->settings.progress = progress;

@@ -53,6 +53,7 @@ Command quantize_command() {
       });
   add_level_arguments(command.arguments, options->levels);
   add_contrast_arguments(command.arguments, options->contrast);
+  add_text_model_arguments(command.arguments, options->settings);
   add_settings_arguments(command.arguments, options->settings);
   command.run = [options](const Progress& progress) {
     options->settings.progress = progress;

@@ -20,6 +20,17 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
+Json generation_json(const GenerationSpeed& speed) {
+  return {{"prompts", speed.prompts},
+          {"steps", speed.steps},
+          {"first_token_ms", json_of(speed.first_token_ms)},
+          {"tokens_per_s", json_of(speed.tokens_per_s)}};
+}
+
+std::string margin_text(const Estimate& estimate) {
+  return std::isnan(estimate.low) ? "" : fmt::format(" ±{:.1f}%", 100 * estimate.margin());
+}
+
 Json entry_json(const BenchEntry& entry) {
   const Latency& latency = entry.latency_ms;
   Json layers = Json::array();
@@ -50,6 +61,7 @@ Json entry_json(const BenchEntry& entry) {
           {"speed", entry.speed ? json_of(*entry.speed) : Json()},
           {"differs", entry.differs},
           {"layers", layers},
+          {"generation", entry.generation ? generation_json(*entry.generation) : Json()},
           {"samples_ms", entry.samples_ms}};
 }
 
@@ -57,13 +69,18 @@ std::vector<Table> time_tables(const BenchResult& result) {
   const auto optional_time = [](const std::optional<double>& ms) { return ms ? time_text(*ms) : "-"; };
   Table times{.columns = {"entry", "median", "mean", "p90", "p99", "samples/s", "speed (95% interval)"}};
   Table costs{.columns = {"entry", "precision", "device", "runs", "load", "first run", "peak memory"}};
+  if (result.results.front().generation)
+    times.columns = {"entry", "first token", "tokens/s", "all tokens", "speed (95% interval)"};
   if (result.results.size() == 1) times.columns.pop_back();
   for (const BenchEntry& entry : result.results) {
     const Latency& latency = entry.latency_ms;
-    const std::string margin =
-        std::isnan(latency.median.low) ? "" : fmt::format(" ±{:.1f}%", 100 * latency.median.margin());
+    const std::string margin = margin_text(latency.median);
     times.rows.push_back({entry.name, time_text(latency.median.value) + margin, time_text(latency.mean),
                           optional_time(latency.p90), optional_time(latency.p99), ratio_text(entry.samples_per_s)});
+    if (const auto& speed = entry.generation)
+      times.rows.back() = {entry.name, time_text(speed->first_token_ms.value) + margin_text(speed->first_token_ms),
+                           ratio_text(speed->tokens_per_s.value) + margin_text(speed->tokens_per_s),
+                           time_text(latency.median.value) + margin};
     if (result.results.size() > 1)
       times.rows.back().push_back(entry.speed ? speed_text(*entry.speed) : entry.agreement ? "not ranked" : "1");
     const std::string floats = entry.backend.precision ? std::string(to_string(*entry.backend.precision)) : "unknown";
@@ -118,6 +135,10 @@ std::string bench_summary(const BenchResult& result, const std::vector<Fact>& fa
     if (const auto found = std::ranges::find(facts, label, &Fact::label); found != facts.end()) return found->text;
   }
   const BenchEntry& first = result.results.front();
+  if (first.generation)
+    return fmt::format("{} gives its first token after {}, and then {} a second.", first.name,
+                       time_text(first.generation->first_token_ms.value),
+                       ratio_text(first.generation->tokens_per_s.value));
   return fmt::format("{} takes {} a run.", first.name, time_text(first.latency_ms.median.value));
 }
 

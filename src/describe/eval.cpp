@@ -30,7 +30,10 @@ void add_run(Json& entry, const BackendRun& run) {
                               {"label", optional_class(flip.label)},
                               {"first", optional_class(flip.first)},
                               {"predicted", optional_class(flip.predicted)}});
+    if (!flip.text.empty()) entry["flips"].back()["text"] = flip.text;
   }
+  for (const auto& [sample, text] : run.transcripts)
+    entry["transcripts"].push_back({{"sample", sample}, {"text", text}});
   for (const auto& [label, predicted, count] : run.confusion) entry["confusion"].push_back({label, predicted, count});
 }
 

@@ -41,6 +41,7 @@ Json result_json(const QuantizeResult& result) {
           {"precision", to_string(result.precision)},
           {"backend", json_of(result.backend)},
           {"metric", result.metric},
+          {"lower_is_better", result.lower_is_better},
           {"method", result.method},
           {"weight_bits", result.weight_bits},
           {"calibration_samples", result.calibration_samples},
@@ -66,8 +67,9 @@ std::string speed_clause(const std::optional<Estimate>& speed) {
 
 Table step_table(const QuantizeResult& result) {
   const size_t samples = result.all.samples - (result.held_out ? result.held_out->samples : 0);
+  const std::string change = result.lower_is_better ? "rise" : "drop";
   Table table{.title = "Steps, on " + counted(samples, "sample"),
-              .columns = {"step", "back in float", result.metric, "drop", "drop on all", "latency"}};
+              .columns = {"step", "back in float", result.metric, change, change + " on all", "latency"}};
   for (const QuantizeStep& step : result.steps) {
     table.rows.push_back({std::to_string(table.rows.size() + 1),
                           step.reverted.size() > 2 ? counted(step.reverted.size(), "layer")
@@ -101,10 +103,11 @@ Table layer_level_table(const QuantizeResult& result) {
   return table;
 }
 
-std::string accuracy_text(const std::string& metric, const Outcome& outcome) {
+std::string accuracy_text(const QuantizeResult& result, const Outcome& outcome) {
+  const char* change = !result.lower_is_better ? "drop" : result.metric == "perplexity" ? "relative rise" : "rise";
   const Estimate& drop = outcome.drop;
-  return fmt::format("{} {:.4f} -> {:.4f} on {}, a drop of {:.4f}{}", metric, outcome.before, outcome.after,
-                     counted(outcome.samples, "sample"), drop.value,
+  return fmt::format("{} {:.4f} -> {:.4f} on {}, a {} of {:.4f}{}", result.metric, outcome.before, outcome.after,
+                     counted(outcome.samples, "sample"), change, drop.value,
                      std::isnan(drop.low) ? "" : fmt::format(" ({:.4f} to {:.4f})", drop.low, drop.high));
 }
 
@@ -118,12 +121,12 @@ Document describe(const QuantizeResult& result) {
                   result.output.empty() ? "no model was written" : "written to " + result.output);
   if (result.steps.size() > 1) section.tables.insert(section.tables.begin(), step_table(result));
   std::erase_if(section.tables, [](const Table& table) { return table.rows.empty(); });
-  section.facts.push_back({"Accuracy", accuracy_text(result.metric, result.all)});
+  section.facts.push_back({"Accuracy", accuracy_text(result, result.all)});
   section.facts.push_back(
       {"Held out",
        !result.held_out
            ? "none: with fewer than 20 samples, all of them set the ranges"
-           : accuracy_text(result.metric, *result.held_out) +
+           : accuracy_text(result, *result.held_out) +
                  (result.held_out_was_used ? "; the search went on to use them, so check on new samples" : "")});
   if (result.calibration_samples > 0)
     section.facts.push_back(
@@ -146,7 +149,7 @@ Document describe(const QuantizeResult& result) {
                              result.all.before, result.all.after, speed_clause(result.speed))};
   if (result.gates.empty())
     document.cases.push_back(
-        {"quantize", result.metric, result.verdict.value_or(Verdict::match), accuracy_text(result.metric, result.all)});
+        {"quantize", result.metric, result.verdict.value_or(Verdict::match), accuracy_text(result, result.all)});
   add_gates_and_notes(document, "quantize", result.gates, result.notes);
   return document;
 }

@@ -21,9 +21,10 @@ void add_differences(std::vector<Figure>& figures, const ScoreResult& result, co
     if (std::isnan(change.value) ||
         (result.protocol == "kitti" && !change.metric.ends_with("R40/moderate") && change.metric != result.metric))
       continue;
-    const Bar bar{change.metric, change.value, fmt::format("{:+.4f}", change.value),
-                  change.significant && change.value < 0,
-                  std::isnan(change.low) ? std::vector<double>() : std::vector{change.low, change.high}};
+    const Bar bar{
+        change.metric, change.value, fmt::format("{:+.4f}", change.value),
+        change.significant && (change.value < 0) == (std::ranges::count(result.lower_is_better, change.metric) == 0),
+        std::isnan(change.low) ? std::vector<double>() : std::vector{change.low, change.high}};
     bars.bars.insert(change.metric == result.metric ? bars.bars.begin() : bars.bars.end(), bar);
   }
   bars.bars.resize(std::min(bars.bars.size(), most_class_bars));
@@ -120,9 +121,12 @@ std::string class_text(const Scores& scores, const std::optional<int64_t>& id) {
 }
 
 std::string flip_text(const Scores& scores, const Flip& flip) {
-  if (!flip.first && !flip.predicted) return fmt::format("{}: {} agrees", flip.sample, percent_text(flip.agreement));
-  return fmt::format("{}: {} -> {}{}", flip.sample, class_text(scores, flip.first), class_text(scores, flip.predicted),
-                     flip.label ? ", labelled " + class_text(scores, flip.label) : "");
+  const std::string text = flip.text.empty() ? "" : "; " + flip.text;
+  if (!flip.first && !flip.predicted)
+    return fmt::format("{}: {} agrees{}", flip.sample, percent_text(flip.agreement), text);
+  return fmt::format("{}: {} -> {}{}{}", flip.sample, class_text(scores, flip.first),
+                     class_text(scores, flip.predicted),
+                     flip.label ? ", labelled " + class_text(scores, flip.label) : "", text);
 }
 
 std::string change_text(const Difference& change) {

@@ -16,6 +16,7 @@ namespace twinrun {
 namespace {
 
 constexpr size_t most_terminal_classes = 10;
+constexpr double smallest_shown = 5e-5;
 
 Json metrics_json(const Metrics& metrics, const std::vector<std::string>& order) {
   Json json = Json::object();
@@ -27,7 +28,9 @@ Json metrics_json(const Metrics& metrics, const std::vector<std::string>& order)
 }
 
 std::string metric_text(const Metrics& metrics, const std::string& name) {
-  return metrics.contains(name) && metrics.at(name) >= 0 ? fmt::format("{:.4f}", metrics.at(name)) : "-";
+  // COCO's scores are -1 where they are undefined.
+  return metrics.contains(name) && (metrics.at(name) >= 0 || name == "cosine") ? fmt::format("{:.4f}", metrics.at(name))
+                                                                               : "-";
 }
 
 const Difference* difference_in(const Scores& scores, const std::string& metric) {
@@ -101,7 +104,11 @@ std::string change_sentence(const ScoreResult& result, const Scores& scores) {
                                           result.results.front().name, change_text(*change));
   if (std::isnan(change->low)) return opening + ".";
   if (change->low == 0 && change->high == 0) return opening + ". It is the same.";
+  if (!change->significant && (change->low > 0 || change->high < 0) && std::abs(change->value) < smallest_shown)
+    return opening + ". That is rounding.";
   if (!change->significant) return opening + ". Other samples could turn that round.";
+  if (std::ranges::count(result.lower_is_better, result.metric) > 0)
+    return opening + (change->low > 0 ? ". It is really worse." : ". It is really better.");
   return opening + (change->high < 0 ? ". The drop is real." : ". The gain is real.");
 }
 
@@ -113,7 +120,8 @@ std::string score_summary(const ScoreResult& result) {
     return fmt::format("{} of {} is {}.", result.metric, first.name, metric_text(first.metrics, result.metric));
   const auto change_of = [&](const Scores& scores) {
     const Difference* change = difference_in(scores, result.metric);
-    return change == nullptr || std::isnan(change->value) ? -INFINITY : change->value;
+    if (change == nullptr || std::isnan(change->value)) return -double{INFINITY};
+    return std::ranges::count(result.lower_is_better, result.metric) > 0 ? -change->value : change->value;
   };
   return change_sentence(result,
                          *std::ranges::min_element(result.results.begin() + 1, result.results.end(), {}, change_of));
@@ -124,6 +132,7 @@ std::string score_summary(const ScoreResult& result) {
 Json json_of(const ScoreResult& result) {
   Json json = {{"protocol", result.protocol}, {"samples", result.samples},      {"metric", result.metric},
                {"results", Json::array()},    {"gates", json_of(result.gates)}, {"notes", result.notes}};
+  if (!result.lower_is_better.empty()) json["lower_is_better"] = result.lower_is_better;
   for (const Scores& scores : result.results) {
     Json entry = {{"name", scores.name},
                   {"metrics", metrics_json(scores.metrics, result.metric_names)},

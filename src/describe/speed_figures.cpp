@@ -61,7 +61,8 @@ std::vector<Figure> figures_of(const QuantizeResult& result) {
   Series tried{"steps that were tried", "points"};
   for (const QuantizeStep& step : result.steps) {
     tried.x.push_back(step.latency_ms);
-    tried.y.push_back(result.all.before - step.drop_on_all);
+    const double scale = !result.lower_is_better ? -1 : result.metric == "perplexity" ? result.all.before : 1;
+    tried.y.push_back(result.all.before + scale * step.drop_on_all);
     tried.labels.push_back(
         label(fmt::format("step {}, {} in float", tried.x.size(), counted(step.reverted.size(), "layer")),
               tried.y.back(), step.latency_ms));
@@ -73,10 +74,12 @@ std::vector<Figure> figures_of(const QuantizeResult& result) {
   add_point("the float model", false, result.latency_ms_before, result.all.before);
   if (result.speed) add_point("the result", true, result.latency_ms_after, result.all.after);
   std::erase_if(chart.series, [](const Series& series) { return series.x.empty(); });
-  std::vector<Figure> figures = {{"Accuracy against latency",
-                                  "On all samples. The top left is best. A step is timed briefly; the result and the "
-                                  "float model are timed again, in turn.",
-                                  std::move(chart)}};
+  std::vector<Figure> figures = {
+      {"Accuracy against latency",
+       fmt::format("On all samples. The {} left is best. A step is timed briefly; the result and the "
+                   "float model are timed again, in turn.",
+                   result.lower_is_better ? "bottom" : "top"),
+       std::move(chart)}};
   Bars harms{.unit = "relative error"};
   for (const LayerLevel& layer : result.layers) {
     const bool is_kept = layer.level != result.precision;

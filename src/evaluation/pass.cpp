@@ -13,23 +13,10 @@
 namespace twinrun {
 namespace {
 
-// An input error affects all back ends, and the first back end is the one that the others are compared with, so both
-// kinds of failure end the run.
-void keep_or_throw(const Error& error, size_t backend, const std::string& label, std::vector<Failure>& failures) {
-  if (backend == 0 || error.failure().kind == ErrorKind::input) throw error;
-  failures.push_back(error.failure());
-  if (failures.back().backend.empty()) failures.back().backend = label;
-}
-
 std::vector<EvaluatedBackend> evaluated_backends(const std::vector<Predictor>& predictors) {
   std::vector<EvaluatedBackend> backends;
-  for (const Predictor& predictor : predictors) {
-    const Runner& runner = predictor.runner();
-    backends.push_back({runner.report()});
-    if (runner.lowered_precision() && !runner.side().spec.option("precision"))
-      backends.back().note = fmt::format("{} computes in {} by its own choice.", runner.side().label,
-                                         to_string(*runner.lowered_precision()));
-  }
+  for (const Predictor& predictor : predictors)
+    backends.push_back({predictor.runner().report(), lowered_precision_note(predictor.runner())});
   return backends;
 }
 
@@ -168,6 +155,18 @@ class Pass {
 };
 
 }  // namespace
+
+void keep_or_throw(const Error& error, size_t backend, const std::string& label, std::vector<Failure>& failures) {
+  if (backend == 0 || error.failure().kind == ErrorKind::input) throw error;
+  failures.push_back(error.failure());
+  if (failures.back().backend.empty()) failures.back().backend = label;
+}
+
+std::string lowered_precision_note(const Runner& runner) {
+  if (!runner.lowered_precision() || runner.side().spec.option("precision")) return "";
+  return fmt::format("{} computes in {} by its own choice.", runner.side().label,
+                     to_string(*runner.lowered_precision()));
+}
 
 std::vector<Predictor> load_predictors(const Plan& plan, const std::vector<ModelOnBackend>& sides,
                                        const Settings& settings, std::vector<Failure>& failures) {

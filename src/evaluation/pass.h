@@ -28,4 +28,11 @@ std::vector<ScoredSet> run_pass(const Plan& plan, const Preparer& preparer, std:
 void run_shard(const Plan& plan, const Preparer& preparer, std::vector<Predictor>& predictors, PassOptions options,
                const EvalOptions& eval_options, EvalResult& result);
 
+// An input error affects all back ends, and the first back end is the one that the others are compared with, so both
+// kinds of failure end the run.
+void keep_or_throw(const Error& error, size_t backend, const std::string& label, std::vector<Failure>& failures);
+
+// Empty unless the runtime lowered the precision by itself.
+std::string lowered_precision_note(const Runner& runner);
+
 }  // namespace twinrun

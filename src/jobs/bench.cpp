@@ -11,6 +11,7 @@
 #include "runtime/spec.h"
 #include "timing/baseline.h"
 #include "timing/entries.h"
+#include "timing/generation.h"
 #include "timing/loaded_candidates.h"
 #include "twinrun/jobs.h"
 
@@ -24,6 +25,7 @@ void check_bench_options(const BenchOptions& options) {
     fail_input("iterations, runs in flight and batch sizes are 1 or more");
   if (options.max_slowdown && options.baseline.empty())
     fail_input("--max-slowdown needs an earlier result to hold against. Give --baseline");
+  check_generation_options(options);
 }
 
 // Adds the int8 or fp16 version of each ONNX model. It is saved to a file, because compare() takes models by path.
@@ -61,6 +63,10 @@ void check_agreement(LoadedCandidate& loaded, const LoadedCandidate& first, cons
                        .criteria = {.precision = options.precision},
                        .settings = options.settings};
   asked.settings.progress = {};
+  if (!options.prompts.empty()) {
+    asked.inputs = {};
+    asked.sequence = {.prompts = options.prompts, .steps = options.steps.value_or(default_generation_steps)};
+  }
   // Seeded samples arrive there as if they were real ones, and would be taken to show that a range is too small.
   asked.quick = options.config.empty() && options.inputs.paths.empty() && options.inputs.samples.empty();
   const Comparison comparison = compare(asked).comparisons.front();
@@ -102,8 +108,11 @@ BenchResult bench(const BenchOptions& options) {
   if (has_level_files(options.levels)) add_converted_candidates(pairs, options, scratch.path(), result.notes);
   std::vector<LoadedCandidate> candidates = load_candidates(with_sweeps(pairs, options), options, result);
   if (candidates.empty()) throw Error(result.failures.front());
-  assign_samples(candidates, options, plan.get(), result);
-  std::vector<fs::path> files = {options.config, options.levels.statistics, options.levels.levels};
+  const auto generation =
+      options.prompts.empty() ? nullptr : std::make_unique<GenerationTimer>(candidates, options, result.notes);
+  if (!generation) assign_samples(candidates, options, plan.get(), result);
+  std::vector<fs::path> files = {options.config, fs::is_directory(options.prompts) ? fs::path() : options.prompts,
+                                 options.levels.statistics, options.levels.levels};
   for (const LoadedCandidate& each : candidates) {
     if (baseline) baseline->require(each.entry);
     if (each.candidate.model.parent_path() != scratch.path())
@@ -112,7 +121,12 @@ BenchResult bench(const BenchOptions& options) {
   result.provenance.files = hash_files(files);
   result.provenance.seed = options.settings.seed;
 
-  time_candidates(candidates, options, result);
+  if (generation) {
+    generation->time(candidates, options.settings.progress);
+  } else {
+    time_candidates(candidates, options);
+  }
+  summarize_candidates(candidates, result);
   if (candidates.empty()) throw Error(result.failures.front());
   check_and_rank(candidates, options, result);
   for (LoadedCandidate& each : candidates) {

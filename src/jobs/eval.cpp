@@ -13,6 +13,7 @@
 #include "evaluation/scoring/conclusion.h"
 #include "graph/facts.h"
 #include "quantization/mixed_precision.h"
+#include "text/evaluate_text.h"
 
 namespace twinrun {
 namespace {
@@ -29,6 +30,13 @@ void check_eval_options(const EvalOptions& options, const Plan& plan, size_t bac
     fail_input("--dump-inputs shows the first samples, and a shard may not have them. Leave one out");
   if (backends == 1 && options.contrast.max_drop && !options.reference)
     fail_input("--max-drop needs something to drop from: a second back end, or a --reference value");
+  const bool is_perplexity = plan.dataset.task == Task::language_model &&
+                             (options.contrast.metric.empty() || options.contrast.metric == "perplexity");
+  if (options.reference && (is_perplexity ? *options.reference < 1 : *options.reference > 1))
+    fail_input("--reference is {:g}; it takes {}", *options.reference,
+               is_perplexity ? "a perplexity, which is 1 or more" : "a number from 0 to 1, so 0.76 for 76%");
+  if (backends == 1 && plan.dataset.task == Task::embedding)
+    fail_input("embeddings are compared between back ends, and there is only one. Give another --on");
   if (options.reference && !plan.dataset.has_labels)
     fail_input(
         "--reference is a value on labelled data, and there are no labels. Give --labels, or gate the agreement with "
@@ -44,8 +52,12 @@ void check_eval_options(const EvalOptions& options, const Plan& plan, size_t bac
 
 EvalResult eval(const EvalOptions& options) {
   const Settings& settings = options.settings;
-  const Plan plan = make_plan(options.dataset);
-  const Recipe& recipe = plan.recipe;
+  const Plan given = make_plan(options.dataset);
+  const Recipe& recipe = given.recipe;
+  const bool is_text = takes_text_or_sound(given.dataset.task);
+  if (is_text && (options.shard || !options.out.empty()))
+    fail_input(
+        "--out, --shard and --slurm do not take text or sound. Leave them out; --json has each back end's scores");
   EvalResult result;
   result.notes = recipe.notes;
   std::vector<ModelOnBackend> sides = open_evaluated_models(recipe, options);
@@ -54,6 +66,8 @@ EvalResult eval(const EvalOptions& options) {
     for (const std::string& name : side.graph ? graph::unread_inputs(*side.graph) : std::vector<std::string>())
       result.notes.push_back(fmt::format("Unreached: {}: the model on {} never reads this input.", name, side.label));
   }
+  const auto text = is_text ? std::make_unique<TextTask>(given, sides, settings) : nullptr;
+  const Plan& plan = text ? text->plan() : given;
   const EvalOptions gated = with_gates_of(recipe, options);
   check_eval_options(gated, plan, sides.size());
 
@@ -66,11 +80,15 @@ EvalResult eval(const EvalOptions& options) {
   }
   auto hashes = std::async(std::launch::async, hash_files, files);
   report_progress(settings.progress, "Loading");
-  const Preparer preparer(plan, settings);
-  std::vector<Predictor> predictors = load_predictors(plan, sides, settings, result.failures);
-  result.provenance.files = hashes.get();
-
-  evaluate(plan, preparer, predictors, gated, result);
+  if (text) {
+    evaluate_text(*text, sides, gated, result);
+    result.provenance.files = hashes.get();
+  } else {
+    const Preparer preparer(plan, settings);
+    std::vector<Predictor> predictors = load_predictors(plan, sides, settings, result.failures);
+    result.provenance.files = hashes.get();
+    evaluate(plan, preparer, predictors, gated, result);
+  }
   if (!result.failures.empty()) result.verdict = std::max(result.verdict.value_or(Verdict::match), Verdict::error);
   result.provenance.seed = settings.seed;
   result.provenance.settings = {{"data", recipe.data},

@@ -10,28 +10,44 @@
 #include "core/text.h"
 #include "evaluation/preprocess/prefetch.h"
 #include "quantization/similarity.h"
+#include "text/text_feeder.h"
+#include "text/text_pass.h"
 
 namespace twinrun {
 
-AccuracyEvaluator::AccuracyEvaluator(const Plan& plan, const Preparer& preparer, const Feeder& feeder,
-                                     std::shared_ptr<Runner> runner, std::string metric, const Settings& settings)
-    : plan_(plan),
-      preparer_(preparer),
-      feeder_(feeder),
+SampleSource::SampleSource(const Plan& given, const ModelOnBackend& side, const Settings& settings)
+    : text(takes_text_or_sound(given.dataset.task) ? std::make_unique<TextTask>(given, std::vector{side}, settings)
+                                                   : nullptr),
+      plan(text ? text->plan() : given) {
+  if (text) {
+    feeder = std::make_unique<TextFeeder>(*text, side);
+  } else {
+    preparer = std::make_unique<Preparer>(plan, settings);
+    feeder = std::make_unique<PreparedFeeder>(plan, *preparer, side.onnx().inputs(), side.model);
+  }
+}
+
+AccuracyEvaluator::AccuracyEvaluator(const SampleSource& source, std::shared_ptr<Runner> runner, std::string metric,
+                                     double max_drop, const Settings& settings)
+    : plan_(source.plan),
+      source_(source),
+      feeder_(*source.feeder),
       float_runner_(std::move(runner)),
       metric_(std::move(metric)),
+      max_drop_(max_drop),
       progress_(settings.progress),
       seed_(settings.seed),
-      samples_(plan.dataset.items.size()) {
+      samples_(plan_.dataset.items.size()) {
   std::iota(samples_.begin(), samples_.end(), 0);
-  if (!plan.recipe.decode_function.empty())
-    decode_ = std::make_shared<PythonFunction>(plan.recipe.decode_function, "decode", settings);
-  if (metric_.empty())
-    metric_ = plan.dataset.has_labels || suits_task_metric() ? ScoreAccumulator(plan).usual_metric() : cosine_metric;
+  if (!plan_.recipe.decode_function.empty())
+    decode_ = std::make_shared<PythonFunction>(plan_.recipe.decode_function, "decode", settings);
+  if (source.text) float_text_model_ = make_text_model(*source.text, float_runner_);
+  if (metric_.empty() && !source.text)
+    metric_ = plan_.dataset.has_labels || suits_task_metric() ? ScoreAccumulator(plan_).usual_metric() : cosine_metric;
   float_scorer_ = score(float_runner_);
-  if (samples_.size() < plan.dataset.items.size())
+  if (samples_.size() < plan_.dataset.items.size())
     notes_.push_back(
-        fmt::format("{} could not be read.", counted(plan.dataset.items.size() - samples_.size(), "sample")));
+        fmt::format("{} could not be read.", counted(plan_.dataset.items.size() - samples_.size(), "sample")));
   split();
 }
 
@@ -49,7 +65,32 @@ bool AccuracyEvaluator::suits_task_metric() {
 }
 
 Scorer AccuracyEvaluator::score(const std::shared_ptr<Runner>& runner) {
-  return metric_ == cosine_metric ? score_cosine(*runner) : score_task(runner);
+  if (metric_ == cosine_metric && plan_.dataset.task != Task::embedding) return score_cosine(*runner);
+  return source_.text ? score_text(runner) : score_task(runner);
+}
+
+Scorer AccuracyEvaluator::score_text(const std::shared_ptr<Runner>& runner) {
+  const bool is_float_model = runner == float_runner_;
+  const auto changed = is_float_model ? nullptr : make_text_model(*source_.text, runner);
+  // The float model's logits are too large to keep, so it runs again for the metrics that need them.
+  const bool needs_float = !plan_.dataset.has_labels || metric_ == agreement_metric || metric_ == "kl";
+  std::vector<PassedModel> models;
+  if (is_float_model || needs_float) models.push_back({float_text_model_.get(), float_runner_->report()});
+  if (changed) models.push_back({changed.get(), runner->report()});
+  EvalResult pass;
+  const TextScores scores =
+      run_text_pass(*source_.text, models,
+                    {.samples = samples_, .is_paired = true, .max_drop = max_drop_, .progress = progress_}, pass);
+  if (!pass.failures.empty()) throw Error(pass.failures.front());
+  if (!is_float_model && scores.samples != samples_)
+    fail_input("the samples of {} were read once, and now are not", plan_.recipe.data.string());
+  if (is_float_model) {
+    if (metric_.empty()) metric_ = pass.metric;
+    direction_ = direction_of(metric_, pass.lower_is_better);
+    samples_ = scores.samples;
+    notes_ = pass.notes;
+  }
+  return chosen_metric_of(scores.sets.back(), is_float_model);
 }
 
 Scorer AccuracyEvaluator::score_task(const std::shared_ptr<Runner>& runner) {
@@ -57,7 +98,7 @@ Scorer AccuracyEvaluator::score_task(const std::shared_ptr<Runner>& runner) {
   const bool by_agreement = metric_ == agreement_metric;
   std::vector<Predictor> predictors = {Predictor(plan_, runner, nullptr, decode_)};
   const std::vector<Chunk> chunks = in_chunks(samples_, chunk_size(plan_.dataset, predictors));
-  Prefetch prefetch(preparer_, chunks);
+  Prefetch prefetch(*source_.preparer, chunks);
   ScoreAccumulator accumulator(plan_);
   std::vector<size_t> scored;
   for (size_t i = 0; i < chunks.size(); ++i) {
@@ -78,7 +119,10 @@ Scorer AccuracyEvaluator::score_task(const std::shared_ptr<Runner>& runner) {
   samples_ = scored;
   BackendRun run{runner->report()};
   std::vector<std::string> notes;
-  const ScoredSet set = accumulator.finish(run, by_agreement, is_float_model ? notes_ : notes);
+  return chosen_metric_of(accumulator.finish(run, by_agreement, is_float_model ? notes_ : notes), is_float_model);
+}
+
+Scorer AccuracyEvaluator::chosen_metric_of(const ScoredSet& set, bool is_float_model) {
   const auto place = static_cast<size_t>(std::ranges::find(set.scorer.names, metric_) - set.scorer.names.begin());
   if (place == set.scorer.names.size())
     fail_input("the metric is '{}'; there are {}, and 'agreement' and 'cosine' against the float model", metric_,
@@ -121,7 +165,9 @@ Outcome AccuracyEvaluator::outcome(const Scorer& after, const Subset& subset, si
   const Interval interval =
       paired_intervals({within(after), within(float_scorer_)}, places.size(), draws, seed_).front().front();
   Outcome outcome{places.size(), float_scorer_.values(subset).front(), after.values(subset).front()};
-  outcome.drop = {outcome.before - outcome.after, interval.low, interval.high};
+  const auto loss = [&](double fall) { return direction_.loss(-fall, outcome.before); };
+  outcome.drop = {loss(outcome.before - outcome.after), loss(interval.low), loss(interval.high)};
+  if (direction_.is_lower_better) std::swap(outcome.drop.low, outcome.drop.high);
   return outcome;
 }
 

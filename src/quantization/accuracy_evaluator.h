@@ -3,6 +3,7 @@
 
 #include "evaluation/preprocess/feeds.h"
 #include "evaluation/scoring/accumulators.h"
+#include "text/text_model.h"
 #include "twinrun/quantize_result.h"
 
 namespace twinrun {
@@ -11,18 +12,29 @@ namespace twinrun {
 inline constexpr const char* cosine_metric = "cosine";
 inline constexpr const char* agreement_metric = "agreement";
 
+// The samples, with what prepares them for a model: a preparer, or for text and sound a task.
+struct SampleSource {
+  SampleSource(const Plan& given, const ModelOnBackend& side, const Settings& settings);
+
+  std::unique_ptr<TextTask> text;
+  const Plan& plan;
+  std::unique_ptr<Preparer> preparer;
+  std::unique_ptr<Feeder> feeder;
+};
+
 // An AccuracyEvaluator scores models by one metric, and splits the samples into those that guide the search and those
-// that are held out. The plan, the preparer and the feeder must outlive it.
+// that are held out. The source must outlive it.
 class AccuracyEvaluator {
  public:
   // One weight for each sample that could be read: 1 if it belongs to the subset, and 0 if not.
   using Subset = std::vector<uint32_t>;
 
   // Scores the float model, which `runner` runs. An empty `metric` selects the task's default.
-  AccuracyEvaluator(const Plan& plan, const Preparer& preparer, const Feeder& feeder, std::shared_ptr<Runner> runner,
-                    std::string metric, const Settings& settings);
+  AccuracyEvaluator(const SampleSource& source, std::shared_ptr<Runner> runner, std::string metric, double max_drop,
+                    const Settings& settings);
 
   const std::string& metric() const { return metric_; }
+  const Direction& direction() const { return direction_; }
   // Why a gate on this metric would prove nothing. It is empty if a gate is meaningful.
   const std::string& inconclusive_reason() const { return inconclusive_reason_; }
   const std::vector<std::string>& notes() const { return notes_; }
@@ -43,13 +55,17 @@ class AccuracyEvaluator {
   bool suits_task_metric();
   Scorer score_task(const std::shared_ptr<Runner>& runner);
   Scorer score_cosine(Runner& runner);
+  Scorer score_text(const std::shared_ptr<Runner>& runner);
+  Scorer chosen_metric_of(const ScoredSet& set, bool is_float_model);
   void split();
 
   const Plan& plan_;
-  const Preparer& preparer_;
+  const SampleSource& source_;
   const Feeder& feeder_;
   std::shared_ptr<Runner> float_runner_;
   std::string metric_;
+  Direction direction_;
+  double max_drop_;
   Progress progress_;
   uint64_t seed_;
   std::shared_ptr<const PythonFunction> decode_;
@@ -57,6 +73,7 @@ class AccuracyEvaluator {
   std::vector<size_t> search_samples_;
   Subset search_subset_;
   std::vector<Tensor> float_predictions_;  // Only for the metric "agreement".
+  std::unique_ptr<TextModel> float_text_model_;
   Scorer float_scorer_;
   std::string inconclusive_reason_;
   std::vector<std::string> notes_;

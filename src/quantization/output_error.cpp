@@ -9,12 +9,12 @@ namespace {
 
 std::vector<Tensors> inputs_within(const Feeder& feeder, std::vector<size_t> samples, size_t input_bytes) {
   constexpr size_t fewest_samples = 4;
-  constexpr size_t most_samples = 128;
   size_t bytes = 1;
   feeder.for_each({samples.front()}, [&](const Feed& feed) {
     for (const NamedTensor& named : feed.inputs) bytes += named.tensor.nbytes();
   });
-  samples.resize(std::min(samples.size(), std::clamp<size_t>(input_bytes / bytes, fewest_samples, most_samples)));
+  samples.resize(
+      std::min(samples.size(), std::clamp<size_t>(input_bytes / bytes, fewest_samples, feeder.most_held_samples())));
   std::vector<Tensors> inputs;
   feeder.for_each(samples, [&](const Feed& feed) { inputs.push_back(feed.inputs); });
   return inputs;

@@ -11,7 +11,8 @@ namespace twinrun {
 class OutputErrorMeter {
  public:
   OutputErrorMeter(ModelOnBackend side, std::vector<Tensors> inputs);
-  // Uses as many of the first samples as fit into `input_bytes`, but at least 4 and at most 128.
+  // Uses as many of the first samples as fit into `input_bytes`, but at least 4 and at most as many as the feeder
+  // allows.
   OutputErrorMeter(ModelOnBackend side, const Feeder& feeder, std::vector<size_t> samples, size_t input_bytes);
 
   // The root mean square of the outputs' relative L2 errors, each capped at 1. An output that changes its shape or

@@ -11,7 +11,7 @@
 #include "graph/describe.h"
 #include "graph/facts.h"
 #include "graph/tidy.h"
-#include "model/format.h"
+#include "model/folder.h"
 #include "model/source.h"
 #include "quantization/calibrator.h"
 #include "quantization/output_error.h"
@@ -33,8 +33,9 @@ ModelOnBackend open_float_model(const Recipe& recipe, const QuantizeOptions& opt
   if (recipe.model.empty())
     fail_input("no model is given. Name it with --model, or under `model` in the configuration");
   const std::string spec = options.backend.empty() ? usual_runtime_spec : options.backend;
-  const store::Stored model = fetch_model(recipe.model, options.settings);
-  if (!has_format(model.path, FormatKind::onnx))
+  const store::Stored model = fetch_model(recipe.model, options.settings, {FormatKind::onnx});
+  if (!has_format(fs::is_directory(model.path) ? main_file(model.path, {FormatKind::onnx}) : model.path,
+                  FormatKind::onnx))
     fail_input("{} is not an ONNX model, and only those can be lowered. Export it first",
                without_secrets(recipe.model));
   if (parse_backend(spec).option("model"))
@@ -50,8 +51,8 @@ Quantizer::Quantizer(const QuantizeOptions& options, const Plan& plan, const Mod
       plan_(plan),
       original_(original),
       result_(result),
-      preparer_(plan, options.settings),
-      feeder_(plan, preparer_, original.onnx().inputs(), original.model),
+      source_(plan, original, options.settings),
+      feeder_(*source_.feeder),
       max_drop_(options.contrast.max_drop ? options.contrast.max_drop : plan.recipe.max_drop) {}
 
 // Calibration and ranking load many variants of the model, so they use the default runtime if the user's back end loads
@@ -98,11 +99,11 @@ void Quantizer::score_float_model() {
   // The runtime may take all cores only for arrays. With pictures, decoding needs the other cores.
   if (!plan_.dataset.arrays.empty()) mixed_.side = mixed_.side.alone();
   const auto runner = std::make_shared<Runner>(mixed_.side.with(original_.onnx()));
-  evaluator_.emplace(plan_, preparer_, feeder_, runner,
-                     options_.contrast.metric.empty() ? plan_.recipe.metric : options_.contrast.metric,
-                     options_.settings);
+  evaluator_.emplace(source_, runner, options_.contrast.metric.empty() ? plan_.recipe.metric : options_.contrast.metric,
+                     max_drop_.value_or(0), options_.settings);
   result_.backend = runner->report();
   result_.metric = evaluator_->metric();
+  result_.lower_is_better = evaluator_->direction().is_lower_better;
   std::ranges::copy(evaluator_->notes(), std::back_inserter(result_.notes));
 }
 
@@ -128,7 +129,9 @@ void Quantizer::choose_precisions() {
   timed_inputs_ = feeder_.first(1).front();
   Tuner tuner(mixed_, fast_side(), *evaluator_, timed_inputs_, options_.settings.progress);
   const double float_value = evaluator_->float_scorer().values(evaluator_->all()).front();
-  const bool can_fail = max_drop_ && float_value > *max_drop_ && evaluator_->inconclusive_reason().empty();
+  const bool can_fail = max_drop_ &&
+                        (result_.lower_is_better ? std::isfinite(float_value) : float_value > *max_drop_) &&
+                        evaluator_->inconclusive_reason().empty();
   const auto make_meter = [&] {
     return OutputErrorMeter(fast_side(), feeder_, evaluator_->search_samples(), ranking_input_bytes);
   };
@@ -166,13 +169,16 @@ void Quantizer::mark_gate_inconclusive(double float_value) {
 void Quantizer::record_gate(bool holds) {
   result_.verdict = holds ? Verdict::match : Verdict::mismatch;
   result_.gates.push_back(
-      {holds ? fmt::format("{} drops by {:.4f} on all {}, and {:g} is allowed{}", result_.metric,
-                           std::max(result_.all.drop.value, 0.0), counted(result_.all.samples, "sample"), *max_drop_,
+      {holds ? fmt::format("{} {} on all {}, and {:g} is allowed{}", result_.metric,
+                           evaluator_->direction().loss_text(result_.all.drop.value),
+                           counted(result_.all.samples, "sample"), *max_drop_,
                            interval_caveat(result_.all.drop.low, result_.all.drop.high, *max_drop_))
-             : fmt::format("a drop of {:g} in {} is out of reach: no step that keeps a layer in {} stays within it",
-                           *max_drop_, result_.metric, to_string(result_.precision)),
+             : fmt::format("a {} of {:g} in {} is out of reach: no step that keeps a layer in {} stays within it",
+                           result_.lower_is_better ? "rise" : "drop", *max_drop_, result_.metric,
+                           to_string(result_.precision)),
        holds});
-  if (*max_drop_ > 0 && static_cast<double>(result_.all.samples) * *max_drop_ < 1 && result_.metric != cosine_metric)
+  if (*max_drop_ > 0 && static_cast<double>(result_.all.samples) * *max_drop_ < 1 && result_.metric != cosine_metric &&
+      !result_.lower_is_better)
     result_.notes.push_back(fmt::format("With {}, one of them can weigh more than the drop that is allowed. Give more.",
                                         counted(result_.all.samples, "sample")));
 }

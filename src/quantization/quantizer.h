@@ -48,8 +48,8 @@ class Quantizer {
   const Plan& plan_;
   const ModelOnBackend& original_;
   QuantizeResult& result_;
-  Preparer preparer_;
-  Feeder feeder_;
+  SampleSource source_;
+  const Feeder& feeder_;
   std::optional<double> max_drop_;
   MixedPrecisionModel mixed_;
   std::optional<AccuracyEvaluator> evaluator_;

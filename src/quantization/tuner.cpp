@@ -1,6 +1,7 @@
 #include "quantization/tuner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <future>
 
 #include "core/median.h"
@@ -27,7 +28,9 @@ Scorer Tuner::score(const std::shared_ptr<Runner>& runner, graph::PrecisionPlan 
   precision_plan.simulates_fp16 = true;
   const Scorer simulated = evaluator_.score(std::make_shared<Runner>(
       fast_side_.with(graph::apply_precision_plan(mixed_.side.onnx(), precision_plan, mixed_.calibration.ranges))));
-  return simulated.values(evaluator_.all()) < real.values(evaluator_.all()) ? simulated : real;
+  const double change = simulated.values(evaluator_.all()).front() - real.values(evaluator_.all()).front();
+  // A NaN here is fp16's overflow.
+  return std::isnan(change) || evaluator_.direction().loss(change, 1) > 0 ? simulated : real;
 }
 
 const Scorer& Tuner::scorer_of(const Reverted& reverted) {
@@ -45,7 +48,8 @@ const Scorer& Tuner::scorer_of(const Reverted& reverted) {
 }
 
 double Tuner::drop(const Reverted& reverted, Weights subset) {
-  return evaluator_.float_scorer().values(subset).front() - scorer_of(reverted).values(subset).front();
+  const double before = evaluator_.float_scorer().values(subset).front();
+  return evaluator_.direction().loss(scorer_of(reverted).values(subset).front() - before, before);
 }
 
 std::vector<size_t> Tuner::rank(const OutputErrorMeter& meter) {

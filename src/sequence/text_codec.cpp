@@ -29,6 +29,19 @@ Tensors TextCodec::encode(const std::string& text, const std::optional<std::stri
   return owned(session_->run(texts));
 }
 
+Tensors TextCodec::encode_within(const std::vector<std::string>& texts, size_t most_tokens) {
+  const auto most = static_cast<int64_t>(std::min<size_t>(most_tokens, INT32_MAX));
+  Tensors question = {{"most_tokens", Tensor::copy_of(DType::int64, {1}, &most)}};
+  for (const std::string& text : texts) question.push_back({question.size() == 1 ? "text" : "second", bytes_of(text)});
+  return owned(session_->run(question));
+}
+
+std::string TextCodec::plain_words(const std::string& text) {
+  const Tensors reply = session_->run({{"words", bytes_of(text)}});
+  const auto plain = at(reply, "text").values<char>();
+  return {plain.begin(), plain.end()};
+}
+
 Tensors TextCodec::features(const fs::path& wav) { return owned(session_->run({{"sound", bytes_of(wav)}})); }
 
 std::string TextCodec::decode(std::span<const int64_t> tokens, bool with_special) {

@@ -17,6 +17,10 @@ class TextCodec {
   // Gives input_ids, attention_mask and whatever else the tokenizer makes, each as int64[1, length]. Nothing is cut
   // off.
   Tensors encode(const std::string& text, const std::optional<std::string>& second = std::nullopt);
+  // The same for a text or a pair, which the tokenizer cuts to `most_tokens` or to its own limit.
+  Tensors encode_within(const std::vector<std::string>& texts, size_t most_tokens);
+  // The text in lower case and without punctuation, as Unicode defines both.
+  std::string plain_words(const std::string& text);
   // The model's inputs for a WAV file, which is mixed to one channel and brought to the model's sample rate.
   Tensors features(const fs::path& wav);
   std::string decode(std::span<const int64_t> tokens, bool with_special = false);

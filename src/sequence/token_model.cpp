@@ -36,8 +36,9 @@ ModelOnBackend for_tokens(const ModelOnBackend& side) {
   return runs_pytorch(side) ? side.with(Option{"tokens", "on"}) : side;
 }
 
-TokenModel::TokenModel(std::shared_ptr<Runner> decoder, std::vector<StateLink> stated)
+TokenModel::TokenModel(std::shared_ptr<Runner> decoder, std::vector<StateLink> stated, std::shared_ptr<Runner> encoder)
     : decoder_(std::move(decoder)),
+      encoder_(std::move(encoder)),
       stated_(std::move(stated)),
       config_(model_config(*decoder_)),
       is_pytorch_(runs_pytorch(decoder_->side())),
@@ -66,7 +67,7 @@ TokenModel::TokenModel(std::shared_ptr<Runner> decoder, std::vector<StateLink> s
   if (!takes("input_ids"))
     fail_input("{} on {} declares no input 'input_ids', so it cannot be given tokens", side.model.string(), side.label);
   config_.has_encoder = takes(hidden_states);
-  if (const auto file = encoder_beside(side.model); file && config_.has_encoder)
+  if (const auto file = encoder_beside(side.model); file && config_.has_encoder && !encoder_)
     encoder_ = std::make_shared<Runner>(side.with_part(*file));
   if (!config_.vocabulary) config_.vocabulary = vocabulary_of(side);
 }

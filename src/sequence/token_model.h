@@ -13,8 +13,9 @@ ModelOnBackend for_tokens(const ModelOnBackend& side);
 // the name "logits". A step gives only the last position.
 class TokenModel {
  public:
-  // Loads the model's other files, if it has any, on the same back end.
-  explicit TokenModel(std::shared_ptr<Runner> decoder, std::vector<StateLink> stated = {});
+  // Loads the model's other files, if it has any, on the same back end. `encoder` replaces the one beside it.
+  explicit TokenModel(std::shared_ptr<Runner> decoder, std::vector<StateLink> stated = {},
+                      std::shared_ptr<Runner> encoder = nullptr);
 
   // Forgets all state, and runs the prompts. Without `with_positions`, a PyTorch model is given no position_ids.
   Tensors start(const std::vector<Prompt>& prompts, size_t extra_padding = 0, bool with_positions = true);

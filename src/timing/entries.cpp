@@ -33,7 +33,8 @@ std::vector<BenchCandidate> list_candidates(const BenchOptions& options, const P
       return other != model && other.filename() == model.filename();
     };
     const fs::path plain = without_secrets(model);
-    const std::string shown = std::ranges::any_of(models, is_namesake) ? plain : plain.filename();
+    const std::string shown =
+        std::ranges::any_of(models, is_namesake) || !plain.has_filename() ? plain : plain.filename();
     for (const std::string& spec : specs) {
       const auto own = spec.empty() ? std::nullopt : parse_backend(spec).option("model");
       if (!own && model.empty()) fail_input("no model is given. Name one, or give each back end a model=");
@@ -72,9 +73,11 @@ std::vector<Tensors> bench_samples(const BenchOptions& options, const Plan* plan
   if (plan != nullptr) {
     if (!options.inputs.paths.empty() || !options.inputs.samples.empty())
       fail_input("both a configuration and --inputs give the inputs. Leave one out");
+    if (takes_text_or_sound(plan->dataset.task))
+      fail_input("the configuration has text or sound, which bench takes with --prompts. Give the model and that");
     const Preparer preparer(*plan, options.settings);
-    return Feeder(*plan, preparer, signatures.empty() ? std::nullopt : std::optional(signatures.front().ports),
-                  "the model")
+    return PreparedFeeder(*plan, preparer, signatures.empty() ? std::nullopt : std::optional(signatures.front().ports),
+                          "the model")
         .first(most_samples);
   }
   const Samples samples = open_inputs(options.inputs, signatures, options.settings.seed);

@@ -9,6 +9,7 @@
 #include "core/progress.h"
 #include "core/text.h"
 #include "metrics/bootstrap.h"
+#include "sequence/token_model.h"
 #include "timing/layer_costs.h"
 
 namespace twinrun {
@@ -16,6 +17,7 @@ namespace {
 
 ModelOnBackend timed_side(const BenchCandidate& candidate, const BenchOptions& options) {
   ModelOnBackend side = open_model(candidate.model, candidate.spec, false, options.settings).alone();
+  if (!options.prompts.empty()) return for_tokens(side);
   if (options.in_flight == 1) return side;
   const Capabilities capabilities = side.backend->capabilities();
   if (!capabilities.runs_concurrently)
@@ -112,15 +114,18 @@ void assign_samples(std::vector<LoadedCandidate>& candidates, const BenchOptions
   }
 }
 
-void time_candidates(std::vector<LoadedCandidate>& candidates, const BenchOptions& options, BenchResult& result) {
+void time_candidates(std::vector<LoadedCandidate>& candidates, const BenchOptions& options) {
   std::vector<TimedModel> models;
   for (const LoadedCandidate& each : candidates) models.push_back({each.runner.get(), each.samples.front()});
   const std::vector<Measurements> measurements = time_interleaved(
       models, {options.in_flight, options.iterations, options.warmup, options.time_limit_s}, options.settings.progress);
-  for (size_t i = 0; i < measurements.size(); ++i) {
-    candidates[i].measurements = measurements[i];
-    candidates[i].runner->close();
-    if (measurements[i].error) record_bench_failure(*measurements[i].error, candidates[i].entry.name, result);
+  for (size_t i = 0; i < measurements.size(); ++i) candidates[i].measurements = measurements[i];
+}
+
+void summarize_candidates(std::vector<LoadedCandidate>& candidates, BenchResult& result) {
+  for (LoadedCandidate& each : candidates) {
+    each.runner->close();
+    if (each.measurements.error) record_bench_failure(*each.measurements.error, each.entry.name, result);
   }
   std::erase_if(candidates, [](const LoadedCandidate& each) { return each.measurements.error.has_value(); });
   std::ranges::for_each(candidates, summarize_times);

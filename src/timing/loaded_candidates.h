@@ -36,8 +36,11 @@ std::vector<LoadedCandidate> load_candidates(const std::vector<BenchCandidate>& 
 void assign_samples(std::vector<LoadedCandidate>& candidates, const BenchOptions& options, const Plan* plan,
                     BenchResult& result);
 
-// Times the candidates, closes their runners and fills in their entries. A candidate that fails is removed.
-void time_candidates(std::vector<LoadedCandidate>& candidates, const BenchOptions& options, BenchResult& result);
+// Times the candidates on their first sample, and fills in their measurements.
+void time_candidates(std::vector<LoadedCandidate>& candidates, const BenchOptions& options);
+
+// Closes the runners, and fills in the entries from the measurements. A candidate that failed is removed.
+void summarize_candidates(std::vector<LoadedCandidate>& candidates, BenchResult& result);
 
 // Sets the entry's speed, in samples a second, relative to that of `first`.
 void set_relative_speed(LoadedCandidate& loaded, const LoadedCandidate& first);

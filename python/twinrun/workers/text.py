@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +14,8 @@ from twinrun.workers.wire import InputError, Request, Tensor, from_array
 
 def _samples_of(path: str, rate: int) -> Any:
     """Reads a WAV file as mono samples between -1 and 1, at the given rate."""
-    from scipy.io import wavfile  # noqa: PLC0415 - only sound needs SciPy
-    from scipy.signal import resample_poly  # noqa: PLC0415
+    from scipy.io import wavfile
+    from scipy.signal import resample_poly
 
     try:
         own_rate, stored = wavfile.read(path)
@@ -28,6 +29,11 @@ def _samples_of(path: str, rate: int) -> Any:
         samples = (samples - (half if stored.dtype.kind == "u" else 0)) / half
     mono = samples.mean(axis=1) if samples.ndim > 1 else samples
     return resample_poly(mono, rate, own_rate).astype(np.float32)
+
+
+def _plain_words(text: str) -> str:
+    kept = (each for each in unicodedata.normalize("NFC", text).lower() if unicodedata.category(each)[0] != "P")
+    return " ".join("".join(kept).split())
 
 
 class Codec:
@@ -68,11 +74,18 @@ class Codec:
         if question in ("tokens", "all_tokens"):
             text = self._tokenizer.decode(inputs[0].array.tolist(), skip_special_tokens=question == "tokens")
             return [from_array("text", np.frombuffer(text.encode(), np.uint8))]
+        if question == "words":
+            text = _plain_words(inputs[0].array.tobytes().decode(errors="replace"))
+            return [from_array("text", np.frombuffer(text.encode(), np.uint8))]
         if question == "sound":
             arrays = self._features(inputs[0].array.tobytes().decode(errors="surrogateescape"))
         else:
+            limits = {}
+            if question == "most_tokens":
+                most = min(int(inputs[0].array[0]), self._tokenizer.model_max_length)
+                inputs, limits = inputs[1:], {"truncation": True, "max_length": most}
             texts = [each.array.tobytes().decode(errors="replace") for each in inputs]
-            arrays = {name: np.array([row], np.int64) for name, row in self._tokenizer(*texts).items()}
+            arrays = {name: np.array([row], np.int64) for name, row in self._tokenizer(*texts, **limits).items()}
         return [from_array(name, array) for name, array in arrays.items()]
 
 

@@ -135,6 +135,9 @@ class TorchSession:
         return {tensor.name: to_torch(tensor).to(self.device) for tensor in inputs}
 
     def _call(self, inputs: Inputs) -> Any:
+        # DistilBERT shares BERT's tokenizer, and has no use for its token types.
+        if hasattr(self.model, "main_input_name") and "token_type_ids" not in self._parameters:
+            inputs = {name: tensor for name, tensor in inputs.items() if name != "token_type_ids"}
         if inputs and set(inputs) <= set(self._parameters):
             return self.model(**inputs)
         named = [name for name in inputs if name in self._parameters]

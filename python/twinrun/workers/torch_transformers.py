@@ -45,10 +45,9 @@ def load_folder(folder: Path, allow_code: bool) -> torch.nn.Module:
     model, report = loader.from_pretrained(
         folder, dtype=torch.float32, trust_remote_code=allow_code, output_loading_info=True
     )
-    if report["missing_keys"]:
-        raise InputError(
-            f"{folder} lacks weights such as {min(report['missing_keys'])}, which would be random. Save the model again"
-        )
+    # Only training reads this weight of wav2vec 2.0, and the published checkpoints lack it.
+    if missing := [key for key in report["missing_keys"] if not key.endswith("masked_spec_embed")]:
+        raise InputError(f"{folder} lacks weights such as {min(missing)}, which would be random. Save the model again")
     model.config.use_cache = False
     loaded: torch.nn.Module = model.eval()
     return loaded

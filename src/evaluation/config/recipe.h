@@ -133,12 +133,29 @@ struct Reference {
   std::optional<double> relative;
 };
 
-enum class Task { classification, multi_label, video, detection, lidar, segmentation };
-inline const std::vector<std::string> task_names = {"classification", "multi_label", "video",
-                                                    "detection",      "lidar",       "segmentation"};
+enum class Task {
+  classification,
+  multi_label,
+  video,
+  detection,
+  lidar,
+  segmentation,
+  language_model,
+  text_classification,
+  embedding,
+  speech
+};
+inline const std::vector<std::string> task_names = {
+    "classification", "multi_label",         "video",     "detection", "lidar", "segmentation",
+    "language_model", "text_classification", "embedding", "speech"};
 
 // Whether the task predicts classes for a whole sample, as opposed to boxes or a class for each pixel.
 inline bool predicts_classes(Task task) { return task <= Task::video; }
+
+inline bool takes_text_or_sound(Task task) { return task >= Task::language_model; }
+
+// How the vectors of a text's tokens become one embedding.
+enum class Pooling { mean, first, last };
 
 // What a number among the labels means.
 enum class LabelKind { index, name };
@@ -170,6 +187,11 @@ struct Recipe {
   int64_t ignore_label = 255;
   size_t limit = SIZE_MAX;
   std::optional<ClipSet> clip_set;
+
+  std::vector<std::string> text_columns;  // One heading, or two for pairs of texts.
+  std::optional<size_t> max_tokens;
+  std::optional<Pooling> pooling;
+  std::string language;  // Of the recordings, as in "en".
 
   Colors colors = Colors::rgb;
   bool apply_exif = true;

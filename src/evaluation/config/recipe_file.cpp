@@ -165,6 +165,20 @@ Keys data_keys(Recipe& recipe) {
       integer_key("limit", recipe.limit, 1)};
 }
 
+Keys text_keys(Recipe& recipe) {
+  const auto take_columns = [&](const Setting& list) {
+    recipe.text_columns.clear();
+    for (const Setting& item : list.items()) recipe.text_columns.push_back(item.text());
+    if (recipe.text_columns.size() > 2) list.fail("names more than two columns. Give one, or two for pairs of texts");
+  };
+  return {
+      {"text_column", take_columns},
+      integer_key("max_tokens", recipe.max_tokens, 2),
+      {"pooling",
+       [&](const Setting& value) { recipe.pooling = static_cast<Pooling>(value.choice({"mean", "first", "last"})); }},
+      text_key("language", recipe.language)};
+}
+
 Keys pipeline_keys(Recipe& recipe) {
   const auto take_preprocess = [&](const Setting& value) {
     recipe.preprocess_function = value.is_scalar() ? function_in(value) : "";
@@ -214,8 +228,9 @@ void apply_layer(Recipe& recipe, const Setting& layer) {
                {"top_k", take_top_k},
                text_key("metric", recipe.metric),
                share_key("max_drop", recipe.max_drop),
-               share_key("reference", recipe.reference)};
-  for (const Keys& more : {data_keys(recipe), pipeline_keys(recipe)}) keys.insert(keys.end(), more.begin(), more.end());
+               {"reference", [&](const Setting& value) { recipe.reference = value.number(0, 1e9); }}};
+  for (const Keys& more : {data_keys(recipe), text_keys(recipe), pipeline_keys(recipe)})
+    keys.insert(keys.end(), more.begin(), more.end());
   layer.read(keys);
 }
 

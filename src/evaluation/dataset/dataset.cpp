@@ -9,6 +9,7 @@
 #include "evaluation/dataset/box_labels.h"
 #include "evaluation/dataset/class_lists.h"
 #include "evaluation/dataset/kitti.h"
+#include "evaluation/dataset/text_items.h"
 #include "formats/picture.h"
 #include "metrics/kitti_ap.h"
 
@@ -200,6 +201,7 @@ Dataset open_dataset(const Recipe& recipe) {
     fail_input("no data is given. Name a folder or an array with --data, or under `data` in the configuration");
   if (!fs::exists(recipe.data))
     fail_input("cannot read the data {}: there is no such file or folder", recipe.data.string());
+  if (has_text_or_sound(recipe)) return open_text_or_sound(recipe);
   Dataset dataset{.task = task_of(recipe), .has_labels = !recipe.labels.empty()};
   const bool of_classes = predicts_classes(dataset.task);
   if (!fs::is_directory(recipe.data)) {

@@ -17,7 +17,10 @@ struct Item {
   int64_t first_frame = 0;
   int64_t frame_count = 0;
   std::vector<int64_t> frames;
-  std::array<int64_t, 2> size{};  // The height and the width that its box labels state. Zero if they state none.
+  std::array<int64_t, 2> size{};   // The height and the width that its box labels state. Zero if they state none.
+  std::vector<std::string> texts;  // A text, or a pair of them.
+  std::string label_text;          // A text's label as it is written, or a recording's transcript.
+  fs::path sound;
 };
 
 struct Category {

@@ -66,6 +66,22 @@ void check_unused(const Recipe& recipe, const Dataset& dataset) {
             "label_offset", "classes and label maps; boxes take `decode: {first_class: N}`");
 }
 
+void check_keys_for_text(const Recipe& recipe, const Dataset& dataset) {
+  if (!takes_text_or_sound(dataset.task)) {
+    if (!recipe.text_columns.empty() || recipe.max_tokens || recipe.pooling || !recipe.language.empty())
+      fail_input(
+          "`text_column`, `max_tokens`, `pooling` and `language` are for text and sound, and the task is {}. Take them "
+          "out",
+          task_names[static_cast<size_t>(dataset.task)]);
+  } else if (recipe.steps || !recipe.preprocess_function.empty() || !recipe.decode_function.empty() ||
+             recipe.decoding.kind != Decoding::Kind::none || recipe.batch || !recipe.fills.empty() ||
+             !recipe.split.empty()) {
+    fail_input(
+        "text and sound go through the model's own tokenizer or feature extractor, one sample at a time. Take out any "
+        "preset, `preprocess`, kind of `decode`, `batch`, `fill` and `split`");
+  }
+}
+
 }  // namespace
 
 Plan make_plan(const DatasetOptions& options) {
@@ -95,6 +111,11 @@ Plan make_plan(const DatasetOptions& options) {
                                                               : "";
   if (!dataset_file.empty()) apply_ultralytics_file(recipe, dataset_file);
   plan.dataset = open_dataset(recipe);
+  check_keys_for_text(recipe, plan.dataset);
+  if (takes_text_or_sound(plan.dataset.task)) {
+    plan.files = {options.config, recipe.labels, fs::is_directory(recipe.data) ? fs::path() : recipe.data};
+    return plan;
+  }
   check_task(recipe, plan.dataset);
   if (recipe.metric_names.empty()) check_unused(recipe, plan.dataset);
   if (plan.dataset.task == Task::lidar && plan.dataset.has_labels && recipe.calibration.empty()) {
@@ -116,9 +137,11 @@ Plan make_plan(const DatasetOptions& options) {
 
 std::string samples_stamp(const Plan& plan) {
   std::vector<std::string> lines;
-  for (const Item& item : plan.dataset.items)
-    lines.push_back(fmt::format(
-        "{} {}", item.name, stamp_of(plan.dataset.arrays.empty() ? plan.recipe.data / item.name : plan.recipe.data)));
+  for (const Item& item : plan.dataset.items) {
+    const bool is_row = !plan.dataset.arrays.empty() || !item.texts.empty();
+    const fs::path file = is_row ? plan.recipe.data : item.sound.empty() ? plan.recipe.data / item.name : item.sound;
+    lines.push_back(fmt::format("{} {}{}", item.name, stamp_of(file), item.label_text));
+  }
   return join(lines, "\n");
 }
 

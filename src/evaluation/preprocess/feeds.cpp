@@ -5,11 +5,11 @@
 
 namespace twinrun {
 
-Feeder::Feeder(const Plan& plan, const Preparer& preparer, const std::optional<std::vector<Port>>& ports,
-               const std::string& model)
+PreparedFeeder::PreparedFeeder(const Plan& plan, const Preparer& preparer,
+                               const std::optional<std::vector<Port>>& ports, const std::string& model)
     : plan_(plan), preparer_(preparer), batcher_(plan, ports, model) {}
 
-void Feeder::feed(std::span<const Prepared> chunk, const std::function<void(const Feed&)>& take) const {
+void PreparedFeeder::feed(std::span<const Prepared> chunk, const std::function<void(const Feed&)>& take) const {
   std::vector<SampleWarnings> warnings(chunk.size());
   batcher_.for_each_batch(chunk, warnings, [&](const Batch& batch) {
     Feed made{.inputs = batch.inputs};
@@ -18,13 +18,13 @@ void Feeder::feed(std::span<const Prepared> chunk, const std::function<void(cons
   });
 }
 
-void Feeder::for_each(const std::vector<size_t>& samples, const std::function<void(const Feed&)>& take) const {
+void PreparedFeeder::for_each(const std::vector<size_t>& samples, const std::function<void(const Feed&)>& take) const {
   const std::vector<Chunk> chunks = in_chunks(samples, batcher_.has_fixed_batch() ? batcher_.samples_in_batch() : 1);
   Prefetch prefetch(preparer_, chunks);
   for (size_t i = 0; i < chunks.size(); ++i) feed(prefetch.next(), take);
 }
 
-std::vector<Tensors> Feeder::first(size_t most) const {
+std::vector<Tensors> PreparedFeeder::first(size_t most) const {
   const size_t size = batcher_.has_fixed_batch() || plan_.recipe.batch ? batcher_.samples_in_batch() : 1;
   std::vector<Tensors> inputs;
   for (size_t index = 0; index < plan_.dataset.items.size() && inputs.size() < most;) {

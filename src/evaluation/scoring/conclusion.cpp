@@ -41,11 +41,14 @@ void check_references(EvalResult& result, const Recipe& recipe, std::optional<do
       const double value = scores.metrics.at(result.metric);
       if (std::isnan(value) && &scores == &result.results.front())
         return mark_inconclusive(result, result.metric + " is undefined on these samples");
-      if (*reference <= max_drop.value_or(usual_drop))
+      const Direction direction = direction_of(result.metric, result.lower_is_better);
+      if (!direction.is_lower_better && *reference <= max_drop.value_or(usual_drop))
         mark_inconclusive(result, "the reference value is no more than the drop that is allowed");
-      add_gate(result, {fmt::format("{} of {} is {:.4f}, and may be {:g} below the reference value of {:g}",
-                                    result.metric, scores.name, value, max_drop.value_or(usual_drop), *reference),
-                        *reference - value <= max_drop.value_or(usual_drop) + gate_slack});
+      add_gate(result,
+               {fmt::format("{} of {} is {:.4f}, and may be {}{:g} {} the reference value of {:g}", result.metric,
+                            scores.name, value, direction.is_relative ? "a share of " : "",
+                            max_drop.value_or(usual_drop), direction.is_lower_better ? "above" : "below", *reference),
+                direction.loss(value - *reference, *reference) <= max_drop.value_or(usual_drop) + gate_slack});
     }
     for (const auto& [metric, expected, absolute, relative] :
          result.has_labels ? recipe.references : std::vector<Reference>()) {
@@ -97,6 +100,7 @@ void conclude(EvalResult& result, std::vector<ScoredSet> sets, const Plan& plan,
   apply_mcnemar_test(result, plan.recipe);
   check_references(result, plan.recipe, options.reference, contrast.max_drop);
   if (result.verdict && !inconclusive_reason.empty()) mark_inconclusive(result, inconclusive_reason);
+  if (takes_text_or_sound(plan.dataset.task)) return;
   if (result.has_labels && !predicts_classes(plan.dataset.task))
     replace_undefined(result, plan.dataset.task == Task::lidar ? 0 : -1);
   for (BackendRun& run : result.runs) add_thumbnails(run, plan);

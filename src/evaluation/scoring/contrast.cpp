@@ -16,10 +16,23 @@ constexpr double suspicious_gain = 0.1;
 }  // namespace
 
 std::string interval_caveat(double low_drop, double high_drop, double limit) {
-  if (!(low_drop <= limit + gate_slack && high_drop > limit + gate_slack)) return "";
+  const bool holds_limit = low_drop <= limit + gate_slack && high_drop > limit + gate_slack;
+  if (!holds_limit) return "";
   return fmt::format(
       ". Its 95% interval, {:.4f} to {:.4f}, reaches past that limit, so other samples could decide otherwise",
       low_drop + 0.0, high_drop);
+}
+
+std::string Direction::loss_text(double amount) const {
+  // A KL divergence is often far smaller than four places show.
+  if (is_lower_better && !is_relative) return fmt::format("rises by {:.4g}", std::max(amount, 0.0));
+  return fmt::format("{} by {}{:.4f}", is_lower_better ? "rises" : "drops", is_relative ? "a share of " : "",
+                     std::max(amount, 0.0));
+}
+
+Direction direction_of(const std::string& metric, const std::vector<std::string>& lower_is_better) {
+  const bool is_lower_better = std::ranges::count(lower_is_better, metric) > 0;
+  return {is_lower_better, is_lower_better && metric == "perplexity"};
 }
 
 Metrics metrics_of(const std::vector<std::string>& names, const std::vector<double>& values) {
@@ -68,13 +81,16 @@ void contrast_sets(ScoreResult& result, std::vector<ScoredSet> sets, const Contr
   if (!contrast.metric.empty()) result.metric = contrast.metric;
   if (!first.contains(result.metric))
     fail_input("the metric is '{}'; there are {}", result.metric, quoted_list(scorers.front().names));
-  if (contrast.max_drop && scorers.size() > 1 && !(first.at(result.metric) > *contrast.max_drop)) {
+  const Direction direction = direction_of(result.metric, result.lower_is_better);
+  const double base_value = first.at(result.metric);
+  if (contrast.max_drop && scorers.size() > 1 &&
+      !(direction.is_lower_better ? std::isfinite(base_value) : base_value > *contrast.max_drop)) {
     result.verdict = Verdict::inconclusive;
     result.notes.push_back(
         fmt::format("The gate cannot fail: {} of {} is {}. Check its classes and units, or choose another --metric.",
                     result.metric, result.results.front().name,
-                    std::isnan(first.at(result.metric)) ? "undefined on these samples"
-                                                        : fmt::format("only {:.4f}", first.at(result.metric))));
+                    !std::isfinite(base_value) ? "undefined on these samples"
+                                               : fmt::format("only {:.4f}", first.at(result.metric))));
   }
 
   const auto intervals = paired_intervals(scorers, result.samples, contrast.bootstrap, seed);
@@ -88,22 +104,23 @@ void contrast_sets(ScoreResult& result, std::vector<ScoredSet> sets, const Contr
     }
     const auto change = std::ranges::find(scores.differences, result.metric, &Difference::metric);
     const bool has_change = change != scores.differences.end();
-    if (has_change && change->value > suspicious_gain && !(change->low <= 0))
+    const double drop = has_change ? direction.loss(change->value, base_value) : NAN;
+    const double least =
+        has_change ? direction.loss(direction.is_lower_better ? change->low : change->high, base_value) : NAN;
+    const double most =
+        has_change ? direction.loss(direction.is_lower_better ? change->high : change->low, base_value) : NAN;
+    if (-drop > suspicious_gain && !(most >= 0))
       result.notes.push_back(
           fmt::format("{} beats {} by {:.4f} in {}. If both stand for one model, the labels may be misread, or the "
                       "first is the one "
                       "that is wrong.",
-                      scores.name, result.results.front().name, change->value, result.metric));
+                      scores.name, result.results.front().name, std::abs(change->value), result.metric));
     if (!contrast.max_drop || result.verdict == Verdict::inconclusive) continue;
-    const double drop =
-        scores.metrics.contains(result.metric) ? first.at(result.metric) - scores.metrics.at(result.metric) : NAN;
-    add_gate(result,
-             {std::isnan(drop)
-                  ? fmt::format("{} has no {}", scores.name, result.metric)
-                  : fmt::format("{} of {} drops by {:.4f}, and {:g} is allowed{}", result.metric, scores.name,
-                                std::max(drop, 0.0), *contrast.max_drop,
-                                has_change ? interval_caveat(-change->high, -change->low, *contrast.max_drop) : ""),
-              drop <= *contrast.max_drop + gate_slack});
+    add_gate(result, {std::isnan(drop) ? fmt::format("{} has no {}", scores.name, result.metric)
+                                       : fmt::format("{} of {} {}, and {:g} is allowed{}", result.metric, scores.name,
+                                                     direction.loss_text(drop), *contrast.max_drop,
+                                                     interval_caveat(least, most, *contrast.max_drop)),
+                      drop <= *contrast.max_drop + gate_slack});
   }
 }
 

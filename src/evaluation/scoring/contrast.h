@@ -18,6 +18,21 @@ struct ScoredSet {
   std::map<std::string, std::string> inconclusive_reasons;
 };
 
+// Which way a metric gets worse.
+struct Direction {
+  bool is_lower_better = false;
+  bool is_relative = false;  // A change counts as a share of the first value, since the metric has no scale of its own.
+
+  // How much worse a change from `first` makes the metric. --max-drop limits this.
+  double loss(double change, double first) const {
+    return (is_lower_better ? change : 0 - change) / (is_relative ? first : 1);
+  }
+  // As in "drops by 0.0120", or "rises by a share of 0.0120".
+  std::string loss_text(double amount) const;
+};
+
+Direction direction_of(const std::string& metric, const std::vector<std::string>& lower_is_better);
+
 Metrics metrics_of(const std::vector<std::string>& names, const std::vector<double>& values);
 
 void add_metric(ScoredSet& set, const std::string& name, size_t samples, const std::function<double(Weights)>& value);

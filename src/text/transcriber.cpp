@@ -1,0 +1,151 @@
+#include "text/transcriber.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <nlohmann/json.hpp>
+
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "core/json.h"
+#include "core/text.h"
+#include "core/text_file.h"
+#include "metrics/word_errors.h"
+#include "model/folder.h"
+#include "sequence/token_model.h"
+
+namespace twinrun {
+namespace {
+
+// For a model that states no context, since one that is broken may never end.
+constexpr int64_t longest_transcript = 448;
+
+// What generation_config.json says about the tokens of a transcript.
+struct TranscriptRules {
+  std::vector<int64_t> languages;  // The first token is the likeliest of these. Empty for a model of one language.
+  std::vector<int64_t> forced;     // The tokens that follow it: transcribe, and give no times.
+  std::vector<int64_t> suppressed;
+  std::vector<int64_t> suppressed_first;
+};
+
+std::vector<int64_t> tokens_under(const Json& object, const std::string& key) {
+  std::vector<int64_t> tokens;
+  if (!object.contains(key)) return tokens;
+  for (const Json& token : object.at(key)) {
+    if (token.is_number_unsigned()) tokens.push_back(token.get<int64_t>());
+  }
+  return tokens;
+}
+
+TranscriptRules transcript_rules(const TextTask& task) {
+  const Json stated =
+      parse_json(task.text_beside("generation_config.json").value_or(task.config().json), "generation_config.json");
+  TranscriptRules rules{.languages = tokens_under(stated, "lang_to_id"),
+                        .suppressed = tokens_under(stated, "suppress_tokens"),
+                        .suppressed_first = tokens_under(stated, "begin_suppress_tokens")};
+  if (const std::string& language = task.plan().recipe.language; !language.empty()) {
+    if (!rules.languages.empty())
+      rules.languages = tokens_under(stated.at("lang_to_id"), fmt::format("<|{}|>", language));
+    if (rules.languages.empty())
+      fail_input(
+          "`language` is '{}', which the model's generation_config.json does not list. Give a code such as en, or "
+          "leave it out",
+          language);
+  }
+  if (stated.contains("task_to_id")) rules.forced = tokens_under(stated.at("task_to_id"), "transcribe");
+  std::ranges::copy(tokens_under(stated, "no_timestamps_token_id"), std::back_inserter(rules.forced));
+  return rules;
+}
+
+bool is_encoder_part(const Runner& runner) {
+  const auto signature = runner.signature();
+  return signature && !signature->ports.empty() && std::ranges::count(signature->ports, "input_ids", &Port::name) == 0;
+}
+
+TokenModel whole_model(std::shared_ptr<Runner> part) {
+  if (!is_encoder_part(*part)) return TokenModel(std::move(part));
+  const ModelOnBackend& side = part->side();
+  const fs::path decoder =
+      main_file(fs::absolute(side.model).parent_path(), {side.graph ? FormatKind::onnx : FormatKind::openvino_ir});
+  if (!encoder_beside(decoder))
+    fail_input(
+        "{} is an encoder, and no decoder_model with its encoder_model lies beside it. Put it into the folder of the "
+        "export",
+        side.model.string());
+  auto loaded = std::make_shared<Runner>(side.with_part(decoder));
+  return TokenModel(std::move(loaded), {}, std::move(part));
+}
+
+class Transcriber : public TextModel {
+ public:
+  Transcriber(const TextTask& task, std::shared_ptr<Runner> runner)
+      : task_(task),
+        rules_(transcript_rules(task)),
+        holds_encoder_(is_encoder_part(*runner)),
+        model_(whole_model(std::move(runner))) {}
+
+  Answer answer(const Piece& piece) override {
+    const Written written = write(piece);
+    const std::string text(trimmed(task_.codec().decode(std::span(written.tokens).subspan(written.preamble))));
+    return {.transcript = text, .words = words_in(task_.codec().plain_words(text))};
+  }
+
+  Tensors feed(const Piece& piece) override {
+    if (holds_encoder_) return model_.encoder_feed(model_.batch_of(prompt_of(piece), {}));
+    const TokenBatch batch = model_.batch_of(prompt_of(piece), write(piece).tokens);
+    return model_.decoder_feed(batch, 0, model_.encode(batch));
+  }
+
+ private:
+  struct Written {
+    std::vector<int64_t> tokens;  // Without the start and the end.
+    size_t preamble = 0;          // So many first ones are no text.
+  };
+
+  Prompt prompt_of(const Piece& piece) const {
+    return {.tokens = {task_.config().start_token.value_or(0)}, .source = piece.inputs};
+  }
+
+  Written write(const Piece& piece) {
+    const ModelConfig& config = task_.config();
+    Written written;
+    std::vector<double> logits = to_doubles(model_.start({prompt_of(piece)}).front().tensor);
+    const auto go_on_with = [&](int64_t token) {
+      written.tokens.push_back(token);
+      logits = to_doubles(model_.next({token}).front().tensor);
+    };
+    const auto is_known = [&](int64_t token) { return token < std::ssize(logits); };
+    const auto score_of = [&](int64_t token) {
+      return is_known(token) ? logits[static_cast<size_t>(token)] : -double{INFINITY};
+    };
+    const auto suppress = [&](const std::vector<int64_t>& tokens) {
+      for (const int64_t token : tokens) {
+        if (is_known(token)) logits[static_cast<size_t>(token)] = -double{INFINITY};
+      }
+    };
+    if (!rules_.languages.empty()) go_on_with(std::ranges::max(rules_.languages, {}, score_of));
+    std::ranges::for_each(rules_.forced, go_on_with);
+    written.preamble = written.tokens.size();
+    suppress(rules_.suppressed_first);
+    while (std::ssize(written.tokens) + 1 < config.context.value_or(longest_transcript)) {
+      suppress(rules_.suppressed);
+      const int64_t token = std::ranges::max_element(logits) - logits.begin();
+      if (std::ranges::count(config.end_tokens, token) > 0) break;
+      go_on_with(token);
+    }
+    return written;
+  }
+
+  const TextTask& task_;
+  TranscriptRules rules_;
+  bool holds_encoder_;
+  TokenModel model_;
+};
+
+}  // namespace
+
+std::unique_ptr<TextModel> make_transcriber(const TextTask& task, std::shared_ptr<Runner> runner) {
+  return std::make_unique<Transcriber>(task, std::move(runner));
+}
+
+}  // namespace twinrun
