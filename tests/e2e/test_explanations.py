@@ -327,7 +327,8 @@ def stump(labels, threshold=0.5, zipped=None, mode="BRANCH_LEQ"):
     net = Net()
     kind = "classlabels_strings" if isinstance(labels[0], str) else "classlabels_int64s"
     trees = {
-        **dict.fromkeys(["nodes_treeids", "nodes_featureids"], [0, 0, 0]),
+        "nodes_treeids": [0, 0, 0],
+        "nodes_featureids": [0, 0, 0],
         "nodes_nodeids": [0, 1, 2],
         "nodes_modes": [mode, "LEAF", "LEAF"],
         "nodes_values": [threshold, 0.0, 0.0],
