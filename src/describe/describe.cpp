@@ -44,7 +44,8 @@ int exit_status(const Document& document) {
 
 std::vector<Fact> failure_facts(const Failure& failure) {
   std::vector<Fact> facts = {{"Error", last_lines(failure.message, 40)}};
-  if (!failure.stage.empty()) facts.push_back({"Stage", fmt::format("{}, on {}", failure.stage, failure.backend)});
+  if (!failure.stage.empty())
+    facts.push_back({"Stage", failure.stage + (failure.backend.empty() ? "" : ", on " + failure.backend)});
   if (!failure.node.empty()) facts.push_back({"Node", failure.node});
   if (const std::string log = last_lines(failure.log, 15); !log.empty()) facts.push_back({"Output", log});
   return facts;

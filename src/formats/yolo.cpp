@@ -38,7 +38,7 @@ YoloFile read_yolo(const fs::path& path, size_t classes) {
           "those it would be a prediction",
           path.string(), row.line, values.size());
     const auto most = static_cast<double>(classes > 0 ? classes : most_unnamed_classes);
-    if (!(values[0] >= 0 && values[0] < most) || values[0] != std::floor(values[0]))
+    if (values[0] < 0 || values[0] >= most || values[0] != std::floor(values[0]))
       fail_input("{}:{}: the class is {:?}; a whole number from 0 to {} was expected", path.string(), row.line,
                  row.cells[0], most - 1);
     const auto shares = std::span(values).subspan(1);

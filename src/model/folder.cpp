@@ -64,7 +64,7 @@ std::optional<fs::path> later_decoder_beside(const fs::path& decoder) {
 std::optional<fs::path> folder_with(const fs::path& model, const std::string& name) {
   std::error_code no_path;
   if (!fs::exists(model_file(model), no_path)) return std::nullopt;
-  const fs::path own = fs::is_directory(model) ? model : fs::absolute(model_file(model)).parent_path();
+  fs::path own = fs::is_directory(model) ? model : fs::absolute(model_file(model)).parent_path();
   if (fs::exists(own / name)) return own;
   if (own.filename() == "onnx" && fs::exists(own.parent_path() / name)) return own.parent_path();
   return std::nullopt;

@@ -46,7 +46,8 @@ class ThresholdSearch {
     const std::vector<double> reach = reach_of_rounding(features);
     for (size_t row = 0; std::cmp_less(row, features.shape()[0]); ++row) {
       if (rows_agree(failure, failure.reference, failure.test, row)) continue;
-      if ((open[row] = near_thresholds(features, row, reach)).empty()) return false;
+      open[row] = near_thresholds(features, row, reach);
+      if (open[row].empty()) return false;
       if (rows_++ == 0) example_ = {row, open[row].front()};
     }
     for (unsigned upward = 0; !open.empty() && upward < 1U << policy::most_features_on_thresholds; ++upward) {

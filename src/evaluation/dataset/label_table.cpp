@@ -87,7 +87,7 @@ class LabelTable {
 
   // Kinetics' downloaders name a clip by its video's id, and the seconds at which it starts and ends.
   std::string name_of(const Row& row, size_t column) const {
-    const std::string name = HeadedTable::cell(row, column);
+    std::string name = HeadedTable::cell(row, column);
     const auto start = table_.column("time_start");
     const auto end = table_.column("time_end");
     if (column != table_.column("youtube_id") || !start || !end) return name;

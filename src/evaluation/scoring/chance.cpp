@@ -48,7 +48,7 @@ std::string chance_note(const std::string& backend, const std::vector<Confusion>
 }
 
 std::string chance_note(const std::string& backend, double ap50) {
-  if (!(ap50 >= 0 && ap50 < narrowest_chance_margin)) return "";
+  if (std::isnan(ap50) || ap50 < 0 || ap50 >= narrowest_chance_margin) return "";
   return fmt::format(
       "The AP50 of {} is {:.4f}, which is no better than chance, so the labels may be misread. Check that both number "
       "their classes alike, and give their boxes in the same units.",
