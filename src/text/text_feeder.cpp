@@ -9,7 +9,7 @@ TextFeeder::TextFeeder(const TextTask& task, const ModelOnBackend& side)
 
 void TextFeeder::for_each(const std::vector<size_t>& samples, const std::function<void(const Feed&)>& take) const {
   for (const size_t index : samples) {
-    const Encoded encoded = task_.encode(index);
+    const EncodedItem encoded = task_.encode(index);
     if (!encoded.pieces.empty()) take({{index}, model_->feed(encoded.pieces.front())});
   }
 }

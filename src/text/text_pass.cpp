@@ -35,7 +35,7 @@ class TextPass {
  private:
   void add_sample(size_t index) {
     const std::string& name = task_.plan().dataset.items[index].name;
-    const Encoded encoded = task_.encode(index);
+    const EncodedItem encoded = task_.encode(index);
     if (!encoded.problem.empty()) return result_.skipped.push_back({name, encoded.problem});
     if (encoded.pieces.empty()) return too_short_.push_back(name);
     if (encoded.is_too_long) too_long_.push_back(name);

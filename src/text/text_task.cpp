@@ -126,7 +126,7 @@ std::optional<std::string> TextTask::text_beside(const std::string& name) const 
   return std::nullopt;
 }
 
-Encoded TextTask::encode_text(const Item& item) const {
+EncodedItem TextTask::encode_text(const Item& item) const {
   const auto second = item.texts.size() > 1 ? std::optional(item.texts[1]) : std::nullopt;
   const Tensors whole = codec_->encode(item.texts.front(), second);
   const auto tokens = at(whole, "input_ids").values<int64_t>();
@@ -138,7 +138,7 @@ Encoded TextTask::encode_text(const Item& item) const {
     const Tensors cut = codec_->encode_within(item.texts, most_tokens_);
     return {{Piece{cut}}, at(cut, "input_ids").size() < tokens.size()};
   }
-  Encoded encoded;
+  EncodedItem encoded;
   for (size_t start = 0; start + 1 < tokens.size(); start += most_tokens_) {
     const auto window = tokens.subspan(start, std::min(most_tokens_ + 1, tokens.size() - start));
     encoded.pieces.push_back(
@@ -148,7 +148,7 @@ Encoded TextTask::encode_text(const Item& item) const {
   return encoded;
 }
 
-Encoded TextTask::encode(size_t index) const {
+EncodedItem TextTask::encode(size_t index) const {
   const Item& item = plan_.dataset.items[index];
   if (task() != Task::speech) return encode_text(item);
   try {

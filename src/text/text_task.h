@@ -15,7 +15,7 @@ struct Piece {
   std::vector<int64_t> next_tokens;  // The token that follows each of them.
 };
 
-struct Encoded {
+struct EncodedItem {
   std::vector<Piece> pieces;  // None if a language model has nothing to predict.
   bool is_too_long = false;
   std::string problem;  // Why the sample could not be read, if the plan skips such ones.
@@ -39,14 +39,14 @@ class TextTask {
   std::optional<std::string> text_beside(const std::string& name) const;
   TextCodec& codec() const { return *codec_; }
 
-  Encoded encode(size_t index) const;
+  EncodedItem encode(size_t index) const;
   std::unique_ptr<Tally> make_tally(double max_drop) const;
 
  private:
   void settle_length(const std::vector<ModelOnBackend>& sides);
   void settle_pooling();
   void check_keys() const;
-  Encoded encode_text(const Item& item) const;
+  EncodedItem encode_text(const Item& item) const;
 
   Plan plan_;
   std::vector<fs::path> places_;
