@@ -58,6 +58,33 @@ dependencies:
       - openvino==2026.5.1
       - iree-base-compiler==3.14.0
       - iree-base-runtime==3.14.0
+      - ai-edge-litert==2.4.1
+      - executorch==1.1.0
+      - ncnn==1.0.20261020
+      # The runtime of the back end in examples/.
+      - mnn==3.6.1
+      # The converters and quantizers that make the tests' models, and what they import.
+      - onnx2tf==2.6.9
+      - sne4onnx==2.0.1
+      - sng4onnx==2.0.1
+      - h5py==3.16.0
+      - ai-edge-quantizer==0.10.0
+      - absl-py==2.5.1
+      - immutabledict==4.3.1
+      - pnnx==20261020
+      - torchao==0.15.0
+      - ruamel.yaml==0.19.1
+      - tabulate==0.10.0
+      - pandas==3.1.2
+      - nncf==3.4.0
+      - pydot==4.0.1
+      - scikit-learn==1.10.0
+      - joblib==1.6.0
+      - narwhals==2.31.0
+      - threadpoolctl==3.8.0
+      # What word error rates are checked against.
+      - jiwer==4.0.0
+      - rapidfuzz==4.0.1
       # What the TensorRT back end is checked against.
       - tensorrt-stubs==10.13.0.35.1
       # The peer in benchmarks/, and an independent writer of its JSON in the tests.

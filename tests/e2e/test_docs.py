@@ -25,7 +25,11 @@ def save_detections():
     Path("instances.json").write_text(json.dumps(labels))
     scenes.write_frames("label_2", objects)
     for side in ("torch", "tensorrt"):
-        Path(f"{side}.json").write_text(json.dumps(scenes.coco_detections(labels, 10)))
+        found = scenes.coco_detections(labels, 10)
+        for each in found:
+            x, y, width, height = each["bbox"]
+            each["segmentation"] = [[x, y, x + width, y, x + width, y + height, x, y + height]]
+        Path(f"{side}.json").write_text(json.dumps(found))
         scenes.write_frames(side, scenes.kitti_detections(objects))
 
 

@@ -109,10 +109,12 @@ def test_two_faults_in_resnet50_are_found():
     ]
     onnx.save(model, "net.onnx")
     result = twinrun("locate", "net.onnx", "--inputs", pretrained.save_samples(Path("samples"), 1), expect="mismatch")
-    assert sorted(result.culprits) == guilty
+    # Both places show the same faulty fusion, so they are one culprit.
+    [culprit] = result.comparison["culprits"]
+    assert sorted(culprit["nodes"]) == sorted(guilty[0] + guilty[1])
+    assert "alike in 2 places" in culprit["detail"]
     assert any(
-        each["descriptions"][1].startswith("layer3.2.conv3: MaxPool(Tensor[1,1024,16,16], kernel=3x3")
-        for each in result.comparison["culprits"]
+        each.startswith("layer3.2.conv3: MaxPool(Tensor[1,1024,16,16], kernel=3x3") for each in culprit["descriptions"]
     )
 
 
