@@ -62,6 +62,12 @@ struct Capabilities {
   // The passes of its optimiser that can be turned off by name, and the key that takes such names, joined by ';'.
   std::vector<std::string> optimizer_passes;
   std::string disabled_passes_option;
+  // The next four are about models of its own format.
+  std::optional<Option> trace_layers;  // The option that makes a run return its layers and their results too.
+  // The option with which a run takes rounding noise, and substitutes for the results of layers.
+  std::optional<Option> perturb_layers;
+  bool may_move_channels = false;  // Converters to the format may put the channels last, or drop the batch axis.
+  bool may_reorder_ports = false;  // They may also change the order of the inputs and outputs.
 };
 
 struct LoadRequest {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "comparison/adaptation.h"
 #include "comparison/classical_checks.h"
 #include "comparison/other_inputs.h"
 #include "comparison/own_precision.h"
@@ -35,6 +36,8 @@ void load_on_reference(PendingSide& test, const ModelOnBackend& reference) {
 void note_input_changes(ComparisonRun& run, const Runner& reference, const Runner& test) {
   const auto ours = reference.signature();
   const auto theirs = test.signature();
+  if (const auto& settings = test.info().settings; settings.contains("adapted"))
+    run.comparison.notes.push_back(fmt::format("On the test side, {}.", settings.at("adapted")));
   if (!ours || !theirs || ours->ports.size() < 2) return;
   if (!std::ranges::is_permutation(names_of(ours->ports), names_of(theirs->ports))) {
     run.comparison.notes.push_back(fmt::format(
@@ -189,16 +192,17 @@ ComparisonSet run_comparisons(Sides sides, const CompareOptions& options, const 
   // load.
   const bool all_onnx =
       std::ranges::all_of(sides, [](const PendingSide& each) { return each.side && each.side->graph; });
-  const auto open_samples = [&] {
-    return samples ? *samples : open_inputs(options.inputs, signatures_of(sides), settings.seed);
-  };
-  if (all_onnx) set.samples = open_samples();
+  if (samples || all_onnx)
+    set.samples = samples ? *samples : open_inputs(options.inputs, signatures_of(sides), settings.seed);
 
   auto hashes = std::async(std::launch::async, hash_files, samples ? std::vector<fs::path>() : files_of(sides));
   report_progress(settings.progress, "Loading");
   const std::shared_ptr<Perturber> perturber = load_all(sides, options);
   PendingSide& reference = sides.front();
   reference.prefer_full_precision();
+  const bool can_run = reference.runner && !reference.error &&
+                       std::any_of(sides.begin() + 1, sides.end(), [](const PendingSide& each) { return !each.error; });
+  if (!samples && !all_onnx && can_run) set.samples = open_and_adapt(sides, options);
 
   std::vector<CheckRun*> check_runs;
   for (size_t i = 1; i < sides.size(); ++i) {
@@ -207,7 +211,6 @@ ComparisonSet run_comparisons(Sides sides, const CompareOptions& options, const 
     if (!run.comparison.error) plan_checks(run, reference, test, perturber, options);
     for (CheckRun& check_run : run.check_runs) check_runs.push_back(&check_run);
   }
-  if (!all_onnx && !check_runs.empty()) set.samples = open_samples();
   run_checks(check_runs, set.samples, settings.progress, [&](const Sample& sample) {
     for (ComparisonRun& run : set.runs) {
       if (run.coverage) run.coverage->add(sample.tensors);

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "comparison/layers_check.h"
 #include "core/arrays.h"
 #include "core/progress.h"
 #include "core/text.h"
@@ -15,12 +16,6 @@
 
 namespace twinrun {
 namespace {
-
-// Without VNNI, x86 kernels add two products of uint8 and int8 in 16 bits, where large ones saturate.
-bool cpu_may_saturate() {
-  const std::string cpu = this_machine().cpu;
-  return cpu.find("avx2") != cpu.npos && cpu.find("vnni") == cpu.npos;
-}
 
 // The reference's own back end, if that runs a graph as it is written and can measure its noise.
 ModelOnBackend on_trusted_runtime(const ModelOnBackend& reference, const ModelOnBackend& side,
@@ -285,18 +280,15 @@ class NodesChecker {
   }
 
   void conclude() {
-    constexpr size_t most_lines = 3;
     Check& check =
         result_.check.emplace(Check{.name = to_string(CheckKind::nodes), .precision = rule_.shown_precision()});
     std::vector<std::string> lines;
-    for (const NodeFault& fault : result_.faults) {
-      if (lines.size() < most_lines) lines.push_back(fmt::format("{}: {}", node_of(fault.step), fault.detail));
-    }
-    if (result_.faults.size() > most_lines)
-      lines.push_back(fmt::format("and {} more", result_.faults.size() - most_lines));
+    lines.reserve(result_.faults.size());
+    for (const NodeFault& fault : result_.faults)
+      lines.push_back(fmt::format("{}: {}", node_of(fault.step), fault.detail));
     if (!lines.empty()) {
       check.verdict = Verdict::mismatch;
-      check.reason = join(lines, "\n");
+      check.reason = first_faults_text(lines);
       return;
     }
     const auto sound = static_cast<size_t>(std::ranges::count_if(result_.steps, std::not_fn(&GraphStep::fails)));
@@ -320,6 +312,20 @@ class NodesChecker {
 
 }  // namespace
 
+bool cpu_may_saturate() {
+  const std::string cpu = this_machine().cpu;
+  return cpu.find("avx2") != cpu.npos && cpu.find("vnni") == cpu.npos;
+}
+
+std::string first_faults_text(std::vector<std::string> lines) {
+  constexpr size_t most_lines = 3;
+  if (const size_t count = lines.size(); count > most_lines) {
+    lines.resize(most_lines);
+    lines.push_back(fmt::format("and {} more", count - most_lines));
+  }
+  return join(lines, "\n");
+}
+
 std::string unchecked_nodes_note(const std::string& why) {
   return "The nodes could not be checked, and the outputs alone hide many faults below fp32: " + why;
 }
@@ -333,10 +339,15 @@ NodesCheck check_nodes(const CheckRun& check_run, const Precisions& precisions, 
     return {};
   const auto unchecked = [](const std::string& why) { return NodesCheck{.notes = {unchecked_nodes_note(why)}}; };
   const auto& model = check_run.test->side().graph;
-  if (!model) return unchecked("the test model is not ONNX.");
-  if (graph::has_randomness(*model)) return unchecked("the model draws random numbers.");
+  const Runner& test = *check_run.test;
+  // A PyTorch test side shows its calls, which are not the kernels that it runs below fp32.
+  if (!model && !test.gives_layers() && test.side().backend->capabilities().trace_calls)
+    return unchecked("the test model is not ONNX.");
+  if (model && graph::has_randomness(*model)) return unchecked("the model draws random numbers.");
   report_progress(settings.progress, "Checking the nodes");
   try {
+    if (!model || (test.gives_layers() && !test.side().can_cut()))
+      return check_layers(check_run, precisions, samples, settings);
     return NodesChecker(check_run, precisions, samples, settings).run();
   } catch (const Error& error) {
     return unchecked(reason_of(error));

@@ -4,6 +4,7 @@
 #include "comparison/check_run.h"
 #include "comparison/conclusion.h"
 #include "nodes/faults.h"
+#include "traces/trace_report.h"
 #include "verdict/causes.h"
 
 namespace twinrun {
@@ -19,8 +20,15 @@ struct NodesCheck {
   ModelOnBackend trusted;  // The test model on a runtime that does not optimise.
   ModelOnBackend test;
   Precision precision = Precision::fp16;
+  // For a test side that only shows its layers, this holds the faults and the steps.
+  std::optional<TraceReport> traced;
+  std::string traced_sample;
 };
 
+// Without VNNI, x86 kernels add two products of uint8 and int8 in 16 bits, where large ones saturate.
+bool cpu_may_saturate();
+// The first few of the lines, and how many more there are.
+std::string first_faults_text(std::vector<std::string> lines);
 std::string unchecked_nodes_note(const std::string& why);
 
 // Uses the sample on which `check_run` did worst. Its runners must still be open.

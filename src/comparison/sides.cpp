@@ -95,7 +95,7 @@ bool needs_noise_of_test_model(Precisions& precisions, const ModelOnBackend& tes
   if (test.graph && !graph::has_only_wide_activations(*test.graph)) return true;
   // The steps of a model that is not ONNX cannot be read, and those of 16-bit activations are far finer than those of
   // the weights. So rounding the weights is imitated on the reference instead.
-  precisions.test = {.weights = Precision::int8};
+  precisions.test = {.weights = std::max(precisions.test.weights, Precision::int8)};
   return false;
 }
 

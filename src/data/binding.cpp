@@ -24,12 +24,6 @@ std::string given_text(const Tensors& tensors) {
   return parts.empty() ? "no tensors" : join(parts, ", ");
 }
 
-bool shape_fits(const Shape& shape, const Port& port) {
-  return !port.axes || std::ranges::equal(shape, *port.axes, [](int64_t size, const Axis& axis) {
-    return axis.size < 0 || axis.size == size;
-  });
-}
-
 std::string shape_advice(const Shape& shape, const Port& port) {
   Shape batched = shape;
   batched.insert(batched.begin(), 1);
@@ -55,6 +49,12 @@ bool can_cast(const Tensor& tensor, DType dtype) {
 }
 
 }  // namespace
+
+bool shape_fits(const Shape& shape, const Port& port) {
+  return !port.axes || std::ranges::equal(shape, *port.axes, [](int64_t size, const Axis& axis) {
+    return axis.size < 0 || axis.size == size;
+  });
+}
 
 Tensors bind_sample(const Sample& sample, const std::vector<Port>& ports) {
   const bool unnamed = std::ranges::all_of(sample.tensors, [](const NamedTensor& named) { return named.name.empty(); });

@@ -5,6 +5,8 @@
 
 namespace twinrun {
 
+bool shape_fits(const Shape& shape, const Port& port);
+
 // Returns the sample's tensors in the model's order, without those that the model does not take. Unnamed tensors are
 // paired by position. Nothing is converted: a wrong name, type or shape throws an error that says what was expected.
 Tensors bind_sample(const Sample& sample, const std::vector<Port>& ports);

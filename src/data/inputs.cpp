@@ -7,6 +7,7 @@
 #include "core/onnx_types.h"
 #include "core/text.h"
 #include "data/binding.h"
+#include "data/layout.h"
 #include "data/seeded.h"
 
 namespace twinrun {
@@ -208,9 +209,14 @@ Samples open_inputs(const InputOptions& options, const std::vector<Signature>& s
   std::vector<Signature> ordered = signatures;
   std::ranges::stable_sort(ordered, {},
                            [](const Signature& each) { return std::pair(count_dynamic_axes(each), !each.model); });
-  for (const Signature& signature : ordered) {
+  std::vector<std::optional<Signature>> tried(ordered.begin(), ordered.end());
+  for (const Signature& each : ordered) {
+    if (each.is_converted) tried.emplace_back(Signature{with_channels_first(each.ports)});
+  }
+  if (std::ranges::all_of(ordered, &Signature::is_converted)) tried.emplace_back();
+  for (const auto& signature : tried) {
     try {
-      return open_for(options, &signature, seed);
+      return open_for(options, signature ? &*signature : nullptr, seed);
     } catch (const Error&) {
       continue;  // If no signature fits, the call below throws the first side's error.
     }

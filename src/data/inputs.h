@@ -10,6 +10,7 @@ namespace twinrun {
 struct Signature {
   std::vector<Port> ports;
   std::optional<graph::Model> model;
+  bool is_converted = false;  // A converter may have changed the ports, so samples for the original are taken too.
 };
 
 // The samples are bound to the strictest signature that they fit, and get its input names. `signatures` may be empty.

@@ -8,7 +8,7 @@
 namespace twinrun {
 
 CallRecord read_call_record(const Tensors& outputs) {
-  const Tensor& text = at(outputs, "twinrun.calls");
+  const Tensor& text = at(outputs, calls_output);
   const Json trace = parse_json({reinterpret_cast<const char*>(text.data()), text.nbytes()}, "the record of calls");
   CallRecord record{.outputs = trace.at("outputs")};
   for (const Json& call : trace.at("calls")) {

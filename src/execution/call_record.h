@@ -5,6 +5,10 @@
 
 namespace twinrun {
 
+// Among the outputs of a recorded run, the calls' results have this prefix, and the record itself has this name.
+inline constexpr std::string_view call_prefix = "twinrun.call.";
+inline constexpr std::string_view calls_output = "twinrun.calls";
+
 struct Call {
   Source source;
   std::string function;  // As in "torch.nn.functional.linear".

@@ -90,6 +90,10 @@ ModelOnBackend ModelOnBackend::with_part(const fs::path& file) const {
   return side;
 }
 
+bool ModelOnBackend::is_converted() const {
+  return !graph && backend->capabilities().may_move_channels && is_own_format(model, backend->capabilities());
+}
+
 bool ModelOnBackend::holds_state() const {
   return has_format(model, FormatKind::openvino_ir) && is_own_format(model, backend->capabilities()) &&
          read_ir_summary(model).operators.contains("ReadValue");

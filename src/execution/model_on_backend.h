@@ -1,6 +1,7 @@
 // A model and the back end that is to run it. Nothing is loaded until a Runner is made from it.
 #pragma once
 
+#include "data/layout.h"
 #include "graph/model.h"
 #include "twinrun/jobs.h"
 
@@ -20,6 +21,7 @@ struct ModelOnBackend {
   std::string source;                           // Where the model was fetched from. Empty for a local file.
   std::shared_ptr<const Descriptor> lease;      // Keeps the cache from pruning the model while it is in use.
   std::shared_ptr<DerivedFiles> derived_files;  // Where the variants of this model are written.
+  std::optional<Adaptation> adaptation;         // Set once a converted model has been fitted to its original.
 
   // The same back end with another graph.
   ModelOnBackend with(const graph::Model& other) const;
@@ -33,6 +35,8 @@ struct ModelOnBackend {
   const graph::Model& onnx() const;
   // Whether the model is ONNX and the back end can run any part of it.
   bool can_cut() const { return graph && backend->capabilities().takes_onnx; }
+  // Whether the model is of a format whose converters change the layout of inputs and outputs.
+  bool is_converted() const;
   // Whether the model keeps state inside it from one step to the next, as a stateful IR does.
   bool holds_state() const;
   // Another file of the same model, such as its encoder, on this back end.

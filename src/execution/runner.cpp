@@ -39,14 +39,23 @@ OwnPrecision own_precision_of(const ModelOnBackend& side, const SessionInfo& inf
     const IrSummary summary = read_ir_summary(side.model);
     return {.weights = summary.weights, .quantized = summary.operators.contains("FakeQuantize")};
   }
-  const auto stored = info.settings.contains("weights") ? parse_precision(info.settings.at("weights")) : std::nullopt;
-  return {stored.value_or(Precision::fp32), stored.value_or(Precision::fp32)};
+  const auto reported = [&](const std::string& key) {
+    const auto stored = info.settings.contains(key) ? parse_precision(info.settings.at(key)) : std::nullopt;
+    return stored.value_or(Precision::fp32);
+  };
+  // A PyTorch model computes in the type of its weights. A file may store them in another type than it computes in.
+  const Precision activations = std::max(reported("weights"), reported("file.activations"));
+  return {.floats = is_integer(activations) ? Precision::fp32 : activations,
+          .weights = std::max(reported("weights"), reported("file.weights")),
+          .quantized = is_integer(activations)};
 }
 
 }  // namespace
 
 Runner::Runner(ModelOnBackend side, bool new_process)
-    : side_(std::move(side)), keeps_low_ranks_(side_.backend->capabilities().keeps_low_ranks) {
+    : side_(std::move(side)),
+      keeps_low_ranks_(side_.backend->capabilities().keeps_low_ranks),
+      is_converted_(side_.is_converted()) {
   LoadRequest request{
       .model = side_.model, .overrides = side_.overrides, .temporary = side_.derived, .new_process = new_process};
   if (side_.holds_state()) request.overrides.emplace_back("stateful", "on");
@@ -91,20 +100,31 @@ auto Runner::explaining(const Call& call) const {
   }
 }
 
-Tensors Runner::adapted(const Tensors& inputs) const { return ports_ ? adapt(inputs, *ports_, side_.model) : inputs; }
+Tensors Runner::adapted(const Tensors& inputs) const {
+  if (!ports_) return inputs;
+  if (!is_converted_) return adapt(inputs, *ports_, side_.model);
+  const std::vector<PortSources> ways =
+      side_.adaptation ? std::vector<PortSources>(1, side_.adaptation->inputs)
+                       : ways_to_feed(inputs, *ports_, side_.backend->capabilities().may_reorder_ports);
+  if (ways.empty()) return adapt(inputs, *ports_, side_.model);
+  Tensors fed = gathered(inputs, ways.front());
+  for (size_t i = 0; i < fed.size(); ++i) fed[i].name = ports_->at(i).name;
+  return adapt(fed, *ports_, side_.model);
+}
+
+TracedRun Runner::run_traced(const Tensors& inputs, const Tensors& extras, const std::optional<Rounding>& rounding) {
+  Tensors fed = adapted(inputs);
+  std::ranges::copy(extras, std::back_inserter(fed));
+  if (rounding) fed.push_back({noise_input, to_tensor(*rounding)});
+  return sorted_out(explaining([&] { return session_->run(fed); }));
+}
 
 Tensors Runner::run(const Tensors& inputs, const std::optional<Rounding>& rounding) {
-  Tensors fed = adapted(inputs);
-  if (rounding) fed.push_back({noise_input, to_tensor(*rounding)});
-  Tensors outputs = explaining([&] { return session_->run(fed); });
-  name_outputs(outputs);
-  return outputs;
+  return run_traced(inputs, {}, rounding).outputs;
 }
 
 Tensors Runner::step(const Tensors& inputs, const std::vector<StateLink>& links) {
-  Tensors outputs = explaining([&] { return session_->step(inputs, links); });
-  name_outputs(outputs);
-  return outputs;
+  return sorted_out(explaining([&] { return session_->step(inputs, links); })).outputs;
 }
 
 void Runner::reset() {
@@ -113,10 +133,10 @@ void Runner::reset() {
 
 std::vector<Tensors> Runner::run_all(std::vector<Tensors> inputs) {
   for (Tensors& each : inputs) {
-    if (ports_ && !need_no_adapting(each, *ports_)) each = adapted(each);
+    if (ports_ && (side_.adaptation || !need_no_adapting(each, *ports_))) each = adapted(each);
   }
   std::vector<Tensors> outputs = explaining([&] { return session_->run_all(inputs); });
-  for (Tensors& each : outputs) name_outputs(each);
+  for (Tensors& each : outputs) each = sorted_out(std::move(each)).outputs;
   return outputs;
 }
 
@@ -126,6 +146,19 @@ Timing Runner::time(const Tensors& inputs, const TimingRequest& request) {
 
 std::vector<LayerTime> Runner::profile(const Tensors& inputs, size_t runs) {
   return explaining([&, fed = adapted(inputs)] { return session_->profile(fed, runs); });
+}
+
+TracedRun Runner::sorted_out(Tensors results) {
+  TracedRun run;
+  for (NamedTensor& each : results) {
+    const bool is_inner = each.name.starts_with(layer_prefix) || each.name == layers_output;
+    (is_inner ? run.inner : run.outputs).push_back(std::move(each));
+  }
+  gives_layers_ = gives_layers_ || !run.inner.empty();
+  name_outputs(run.outputs);
+  if (side_.adaptation && side_.adaptation->outputs.size() == run.outputs.size())
+    run.outputs = gathered(run.outputs, side_.adaptation->outputs);
+  return run;
 }
 
 void Runner::name_outputs(Tensors& outputs) const {
@@ -141,7 +174,7 @@ void Runner::name_outputs(Tensors& outputs) const {
 
 std::optional<Signature> Runner::signature() const {
   if (!ports_) return std::nullopt;
-  return Signature{*ports_, side_.graph};
+  return Signature{*ports_, side_.graph, is_converted_};
 }
 
 std::optional<Precision> Runner::lowered_precision() const {

@@ -8,6 +8,16 @@
 
 namespace twinrun {
 
+// Outputs whose names begin so are inner tensors. Any back end or program may return them, in the order of the run.
+inline constexpr std::string_view layer_prefix = "twinrun.layer.";
+// With this output, as JSON, a worker says how those are connected.
+inline constexpr std::string_view layers_output = "twinrun.layers";
+
+struct TracedRun {
+  Tensors outputs;
+  Tensors inner;
+};
+
 // The precisions that the model's file prescribes, as opposed to those that a runtime chooses.
 struct OwnPrecision {
   Precision floats = Precision::fp32;
@@ -23,6 +33,11 @@ class Runner {
 
   // With `rounding`, the run is a perturbed one: the model must be one that Perturber prepared.
   Tensors run(const Tensors& inputs, const std::optional<Rounding>& rounding = std::nullopt);
+  // The same, with the inner tensors that run() leaves out. `extras` go to the session as they are.
+  TracedRun run_traced(const Tensors& inputs, const Tensors& extras, const std::optional<Rounding>& rounding);
+  // Whether a run has returned inner tensors.
+  bool gives_layers() const { return gives_layers_; }
+  void adapt_by(const std::optional<Adaptation>& adaptation) { side_.adaptation = adaptation; }
 
   // As Session::step and Session::reset. The inputs must have the model's own names and types.
   Tensors step(const Tensors& inputs, const std::vector<StateLink>& links);
@@ -47,6 +62,7 @@ class Runner {
 
  private:
   void load(const LoadRequest& request);
+  TracedRun sorted_out(Tensors results);
   void name_outputs(Tensors& outputs) const;
   template <typename Call>
   auto explaining(const Call& call) const;
@@ -54,6 +70,8 @@ class Runner {
 
   ModelOnBackend side_;
   bool keeps_low_ranks_;
+  bool is_converted_;
+  bool gives_layers_ = false;
   std::optional<Scratch> scratch_;
   std::unique_ptr<Session> session_;
   SessionInfo info_;

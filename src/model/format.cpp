@@ -20,6 +20,10 @@ std::vector<fs::path> transformers_files(const fs::path& folder) {
   return files;
 }
 
+std::vector<std::string> bin_file_beside(const fs::path&, const fs::path& name) {
+  return {fs::path(name).replace_extension(".bin")};
+}
+
 }  // namespace
 
 bool is_transformers_folder(const fs::path& path) {
@@ -52,9 +56,7 @@ const std::vector<ModelFormat>& model_formats() {
        .backend = "openvino",
        .reference_backend = "openvino",
        .holds_code = false,
-       .companions = [](const fs::path&, const fs::path& name) -> std::vector<std::string> {
-         return {fs::path(name).replace_extension(".bin")};
-       }},
+       .companions = bin_file_beside},
       {.kind = FormatKind::tensorrt_engine,
        .name = "TensorRT engine",
        .extensions = {".engine", ".trt", ".plan"},
@@ -65,6 +67,19 @@ const std::vector<ModelFormat>& model_formats() {
        .extensions = {".vmfb"},
        .backend = "iree",
        .reference_backend = "iree"},
+      {.kind = FormatKind::litert,
+       .name = "LiteRT",
+       .extensions = {".tflite", ".lite"},
+       .backend = "litert",
+       .reference_backend = "litert:opt=basic",
+       .holds_code = false},
+      {.kind = FormatKind::ncnn,
+       .name = "ncnn",
+       .extensions = {".param"},
+       .backend = "ncnn",
+       .reference_backend = "ncnn:opt=none",
+       .holds_code = false,
+       .companions = bin_file_beside},
   };
   return table;
 }

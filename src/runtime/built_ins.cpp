@@ -59,7 +59,31 @@ Capabilities openvino_capabilities(const BackendSpec&) {
           .profiles = Option{"config.PERF_COUNT", "YES"},
           .runs_concurrently = true,
           .streams_option = "config.NUM_STREAMS",
-          .own_format = "OpenVINO IR"};
+          .own_format = "OpenVINO IR",
+          .trace_layers = Option{"trace", "on"},
+          .perturb_layers = Option{"perturb", "on"},
+          .may_move_channels = true};
+}
+
+Capabilities litert_capabilities(const BackendSpec& spec) {
+  Capabilities capabilities{.own_format = "LiteRT",
+                            .trace_layers = Option{"trace", "on"},
+                            .may_move_channels = true,
+                            .may_reorder_ports = true};
+  const std::string level = spec.option("opt").value_or("all");
+  if (level == "all") capabilities.optimizer_levels.emplace_back("opt", "basic");
+  if (level != "none") capabilities.optimizer_levels.emplace_back("opt", "none");
+  return capabilities;
+}
+
+Capabilities ncnn_capabilities(const BackendSpec& spec) {
+  Capabilities capabilities{.full_precision = fp32_option(),
+                            .runs_alone = Option{"alone", "on"},
+                            .own_format = "ncnn",
+                            .trace_layers = Option{"trace", "on"},
+                            .may_move_channels = true};
+  if (spec.option("opt") != "none") capabilities.optimizer_levels = {{"opt", "none"}};
+  return capabilities;
 }
 
 Capabilities torch_capabilities(const BackendSpec&) {
@@ -137,7 +161,8 @@ std::vector<BuiltIn> make_built_ins() {
                    {"plugin"},
                    {"config.", safe}},
        .capabilities = openvino_capabilities,
-       .trust = safe},
+       .trust = safe,
+       .tracing_worker = "openvino-trace"},
       {.name = "torch",
        .place = {"torch"},
        .options = {{"weights"},
@@ -164,6 +189,21 @@ std::vector<BuiltIn> make_built_ins() {
        .place = {"iree.runtime"},
        .options = {{"target", safe}, {"device", safe}, {"flag", safe}, {"function", safe}, cache, {"python"}},
        .capabilities = iree_capabilities,
+       .trust = safe},
+      {.name = "litert",
+       .place = {"ai_edge_litert"},
+       .options =
+           {{"opt", safe, {"none", "basic", "all"}}, {"io", safe, {"real", "raw"}}, threads, {"plugin"}, {"python"}},
+       .capabilities = litert_capabilities,
+       .trust = safe},
+      {.name = "ncnn",
+       .place = {"ncnn"},
+       .options = {{"opt", safe, {"none", "all"}},
+                   {"precision", safe, {"fp32", "fp16", "bf16"}},
+                   threads,
+                   {"config.", safe},
+                   {"python"}},
+       .capabilities = ncnn_capabilities,
        .trust = safe},
       {.name = "opencv",
        .options = {{"opt", safe, {"none", "all"}}, threads},

@@ -35,6 +35,8 @@ struct BuiltIn {
   Capabilities (*capabilities)(const BackendSpec&) = nullptr;
   Trust trust = Trust::may_run_code;
   Launch launch = Launch::worker;
+  // The Python worker for the loads that trace or perturb layers, if the native worker cannot.
+  std::string tracing_worker;
 };
 
 const std::vector<BuiltIn>& built_ins();

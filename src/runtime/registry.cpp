@@ -81,6 +81,27 @@ std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSp
   return {worker, *library};
 }
 
+// Hands the loads that trace or perturb layers to a second back end.
+class TracingBackend : public Backend {
+ public:
+  TracingBackend(std::shared_ptr<Backend> usual, std::shared_ptr<Backend> tracing)
+      : usual_(std::move(usual)), tracing_(std::move(tracing)) {}
+
+  Capabilities capabilities() const override { return usual_->capabilities(); }
+
+  std::unique_ptr<Session> load(const LoadRequest& request) override {
+    const Capabilities own = capabilities();
+    const auto looks_inside = [&](const Option& each) {
+      return each == own.trace_layers || each == own.perturb_layers;
+    };
+    return (std::ranges::any_of(request.overrides, looks_inside) ? tracing_ : usual_)->load(request);
+  }
+
+ private:
+  std::shared_ptr<Backend> usual_;
+  std::shared_ptr<Backend> tracing_;
+};
+
 // The back ends that drive a runtime, which leaves out exec and live.
 std::vector<BuiltIn> runtimes() {
   std::vector<BuiltIn> found = built_ins();
@@ -116,13 +137,18 @@ std::shared_ptr<Backend> make_backend(const BackendSpec& spec, const WorkerLimit
     };
     return make_worker_backend(connect, spec.options, found->capabilities(spec));
   }
-  return make_worker_backend(
-      [&built_in = *found, spec, limits, cache] {
-        std::vector<std::string> command = worker_command(built_in, spec);
-        if (!cache.empty()) command.insert(command.begin(), {"env", "TWINRUN_CACHE=" + fs::absolute(cache).string()});
-        return std::make_unique<Worker>(command, limits);
-      },
-      worker_options(spec), found->capabilities(spec));
+  const auto backend_of = [&](const BuiltIn& built_in) {
+    return make_worker_backend(
+        [built_in, spec, limits, cache] {
+          std::vector<std::string> command = worker_command(built_in, spec);
+          if (!cache.empty()) command.insert(command.begin(), {"env", "TWINRUN_CACHE=" + fs::absolute(cache).string()});
+          return std::make_unique<Worker>(command, limits);
+        },
+        worker_options(spec), found->capabilities(spec));
+  };
+  if (found->tracing_worker.empty()) return backend_of(*found);
+  return std::make_shared<TracingBackend>(backend_of(*found),
+                                          backend_of({found->tracing_worker, {found->place.package}}));
 }
 
 std::vector<fs::path> runtime_files(const BackendSpec& spec) {

@@ -4,6 +4,7 @@
 #include "core/fail.h"
 #include "graph/facts.h"
 #include "graph/perturb.h"
+#include "model/format.h"
 #include "verdict/error_profile.h"
 
 namespace twinrun {
@@ -31,8 +32,10 @@ Perturber::Perturber(const ModelOnBackend& reference, const ModelOnBackend& subj
   const bool own_model = &reference == &subject;
   if (capabilities.perturbation == Perturbation::own_hooks && own_model) {
     side_ = reference;
+  } else if (capabilities.perturb_layers && own_model && is_own_format(reference.model, capabilities)) {
+    side_ = reference.with(*capabilities.perturb_layers);
   } else if (!subject.graph) {
-    obstacle_ = "it is neither an ONNX model nor PyTorch";
+    obstacle_ = "it is not ONNX, PyTorch or an IR";
   } else if (graph::has_randomness(*subject.graph)) {
     obstacle_ = "it draws random numbers";
     mutes_randomness_ =

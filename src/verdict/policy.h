@@ -184,6 +184,30 @@ inline constexpr double bias_scale_slack = 0.01;
 // A bias beyond this share of int32 leaves too little room for the sum of a few hundred products of 8-bit numbers.
 inline constexpr double fullest_int32_bias = 0.995;
 
+// ---- Converted models, whose layouts and layers are not the original's ----
+
+// Where names and shapes leave a choice of layouts or of orders, the likeliest stands unless another brings the outputs
+// within this relative error, and the second figure times closer. A faulty model is far off in every layout, and must
+// not get whichever happens to be least so.
+inline constexpr double largest_adapted_error = 0.5;
+inline constexpr double adaptation_margin = 2;
+// Tensors are held against each other on this many of their elements. One with fewer than the second figure could equal
+// another by chance.
+inline constexpr size_t trace_sample_size = 1024;
+inline constexpr size_t fewest_values_to_align = 4;
+// Aligning ends after this many rounds, or this many runs that try a counterpart for a layer that is far off.
+inline constexpr int most_trace_rounds = 40;
+inline constexpr size_t most_counterpart_trials = 64;
+// A trial succeeds if it brings a later tensor this many times closer to one of the reference's, and within the second
+// figure, where unrelated tensors are at 1.
+inline constexpr double counterpart_proof_factor = 4;
+inline constexpr double counterpart_proof_distance = 0.2;
+// The nodes count as checked only if this share of the layers with weights could be judged in steps of their own.
+inline constexpr double least_checked_layer_share = 0.5;
+// Exposing a model's tensors can change how it runs. Its layers say nothing of a run whose error is this many times
+// that of the exposed run.
+inline constexpr double most_unexposed_error = 3;
+
 // ---- The check `other_inputs` ----
 
 // A mask is padded over this fraction of its length.

@@ -20,6 +20,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from twinrun.workers.wire import TYPES
 
 CALLS_OUTPUT = "twinrun.calls"
+CALL_PREFIX = "twinrun.call."
 LIBRARY_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 # These take only a size, a type or a device from their first argument, and those from their second.
 SHAPED_BY_FIRST = re.compile(r"\.(new_\w+|new|(zeros|ones|empty|full|rand|randn|randint)_like|zero_)$")
@@ -83,10 +84,15 @@ def _source_location() -> tuple[str, int]:
 
 
 class CallRecorder(TorchFunctionMode):
-    """Records each PyTorch call that reads an input or an earlier recorded result, with a copy of what it returns."""
+    """Records each PyTorch call that reads an input or an earlier recorded result, with a copy of what it returns.
 
-    def __init__(self, inputs: dict[str, torch.Tensor]) -> None:
+    A result whose name is among the `substitutes` is recorded as it was computed, and later calls read the substitute.
+    """
+
+    def __init__(self, inputs: dict[str, torch.Tensor], substitutes: dict[str, torch.Tensor]) -> None:
         super().__init__()
+        self._substitutes = substitutes
+        self._result_count = 0
         self.values: list[tuple[str, torch.Tensor]] = []
         self._names = WeakIdKeyDictionary()
         self._calls: list[dict[str, Any]] = []
@@ -95,11 +101,17 @@ class CallRecorder(TorchFunctionMode):
         for tensor in inputs.values():
             self._record_tensor(tensor)
 
-    def _record_tensor(self, tensor: torch.Tensor) -> str:
-        # The tensor is copied, since a later operation may change it in place.
-        name = self._names[tensor] = f"twinrun.call.{len(self.values)}"
+    def _record_tensor(self, tensor: torch.Tensor, is_alias: bool = False) -> str:
+        # Whether a write changes an alias depends on the values, so aliases must not shift the numbers of other results.
+        self._result_count += not is_alias
+        name = f"{self._names[tensor]}.{self._result_count}" if is_alias else f"{CALL_PREFIX}{self._result_count - 1}"
+        self._names[tensor] = name
         with _without_recording():
+            # The tensor is copied, since a later operation may change it in place.
             self.values.append((name, tensor.detach().clone()))
+            substitute = self._substitutes.get(name)
+            if substitute is not None and substitute.shape == tensor.shape and 0 not in tensor.stride():
+                tensor.detach().copy_(substitute)
         return name
 
     def _recorded_names(self, arguments: Any) -> list[str]:
@@ -119,10 +131,12 @@ class CallRecorder(TorchFunctionMode):
         copies = dict(self.values) if aliases else {}
         return [each for each in aliases if not torch.equal(each, copies[self._names[each]])]
 
-    def _record_call(self, text: str, reads: list[str], result: Any, is_view: bool = False) -> None:
+    def _record_call(
+        self, text: str, reads: list[str], result: Any, is_view: bool = False, is_alias: bool = False
+    ) -> None:
         with _without_recording():
             results = [
-                self._record_tensor(tensor)
+                self._record_tensor(tensor, is_alias)
                 for tensor in _tensors(result)
                 if str(tensor.dtype).removeprefix("torch.") in TYPES
             ]
@@ -160,7 +174,7 @@ class CallRecorder(TorchFunctionMode):
             )
             for alias in self._changed_aliases(made) if is_in_place and _writes(name) else ():
                 reads = self._recorded_names((alias, made))
-                self._record_call(f"{name}({_arguments_text(func, args, keywords)})", reads, alias)
+                self._record_call(f"{name}({_arguments_text(func, args, keywords)})", reads, alias, is_alias=True)
         return result
 
     def _on_module_exit(self, module: torch.nn.Module, arguments: tuple[Any, ...], result: Any) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from twinrun.workers import cuda, noise, torch_loading, torch_transformers
-from twinrun.workers.torch_calls import CallRecorder
+from twinrun.workers.torch_calls import CALL_PREFIX, CallRecorder
 from twinrun.workers.torch_noise import NoiseMode
 from twinrun.workers.trees import flatten, to_wire
 from twinrun.workers.wire import InputError, Request, Tensor
@@ -163,7 +163,7 @@ class TorchSession:
                 stack.callback(setattr, flags, "allow_tf32", flags.allow_tf32)
                 setattr(flags, "allow_tf32", self._precision == "tf32")  # noqa: B010 - the two have no common type
 
-    def _run_model(self, given: Inputs, rounding: noise.Rounding | None) -> list[tuple[str, Any]]:
+    def _run_model(self, given: Inputs, rounding: noise.Rounding | None, substitutes: Inputs) -> list[tuple[str, Any]]:
         with ExitStack() as stack:
             stack.enter_context(seeded())
             stack.enter_context(torch.no_grad())
@@ -182,7 +182,7 @@ class TorchSession:
                 stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
                 for tensor in given.values():
                     mode.perturb_input(tensor)
-            recorder = CallRecorder(given) if self._records_calls else None
+            recorder = CallRecorder(given, substitutes) if self._records_calls else None
             with ExitStack() as modes:
                 if mode is not None:
                     modes.enter_context(mode)
@@ -218,8 +218,10 @@ class TorchSession:
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         roundings = [noise.Rounding(*tensor.array.tolist()) for tensor in inputs if tensor.name == noise.NOISE_INPUT]
-        given = self.prepare_inputs([tensor for tensor in inputs if tensor.name != noise.NOISE_INPUT])
-        return [to_wire(name, value) for name, value in self._run_model(given, roundings[0] if roundings else None)]
+        substitutes = {tensor.name: to_torch(tensor) for tensor in inputs if tensor.name.startswith(CALL_PREFIX)}
+        given = self.prepare_inputs([each for each in inputs if each.name not in (noise.NOISE_INPUT, *substitutes)])
+        results = self._run_model(given, roundings[0] if roundings else None, substitutes)
+        return [to_wire(name, value) for name, value in results]
 
     def step(self, inputs: list[Tensor]) -> list[Tensor]:
         with self._decoder.stepping() if self._decoder is not None else nullcontext():

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "comparison/layers_check.h"
 #include "core/progress.h"
 #include "core/text.h"
 #include "data/provenance.h"
@@ -14,6 +15,7 @@
 #include "diagnosis/locate/node_faults.h"
 #include "diagnosis/locate/runtime_search.h"
 #include "diagnosis/locate/third_opinion.h"
+#include "diagnosis/locate/traced.h"
 #include "diagnosis/locate/winograd.h"
 #include "verdict/causes.h"
 #include "verdict/policy.h"
@@ -36,10 +38,7 @@ Findings inconclusive(const std::string& why) { return {LocationAnswer::inconclu
 // Searches for the nodes that the test side's runtime gets wrong, and asks for a third opinion on them.
 Findings search_runtime(const ComparisonRun& run, const CheckRun& check_run, const Settings& settings) {
   const ModelOnBackend& test = check_run.test->side();
-  if (!test.can_cut()) {
-    return inconclusive(test.graph ? "the command has no {model}, so it cannot be given parts of a model."
-                                   : "only an ONNX model can be cut into parts, and the test side's is not one.");
-  }
+  if (!test.can_cut()) return inconclusive(why_no_layers(check_run));
   RuntimeSearchTask task{.reference = on_reference_runtime(check_run.reference->side(), test, settings),
                          .test = test,
                          .perturber = check_run.perturber,
@@ -98,6 +97,7 @@ Findings search(ComparisonRun& run, const Settings& settings) {
   if (std::ranges::count(run.cause_kinds, CauseKind::train_mode) > 0)
     return {LocationAnswer::none, "No node is blamed: the cause, train_mode, belongs to the whole run."};
   if (isolating == nullptr) return inconclusive("no sample differs by more than rounding explains, so no node does.");
+  if (goes_by_traces(*isolating) && !whole_model_cause(run)) return locate_by_traces(run, *isolating, settings);
   const bool two_graphs =
       !run.precisions.same_model && isolating->reference->side().can_cut() && isolating->test->side().graph;
   // Without a separate check of the export, both models already ran on one back end.
@@ -150,8 +150,12 @@ void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& setti
   }
   Findings findings;
   try {
-    findings =
-        run.nodes.faults.empty() || whole_model_cause(run) ? search(run, settings) : findings_of(run.nodes, settings);
+    if (const auto& traced = run.nodes.traced; traced && !traced->faults.empty() && !whole_model_cause(run)) {
+      findings = findings_of(*traced);
+    } else {
+      findings =
+          run.nodes.faults.empty() || whole_model_cause(run) ? search(run, settings) : findings_of(run.nodes, settings);
+    }
   } catch (const Error& error) {
     findings = inconclusive(fmt::format("the model could not be taken apart: {}", error.what()));
   }

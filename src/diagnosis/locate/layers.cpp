@@ -6,12 +6,14 @@
 
 #include <fmt/format.h>
 
+#include "comparison/layers_check.h"
 #include "core/arrays.h"
 #include "core/progress.h"
 #include "data/binding.h"
 #include "diagnosis/locate/alignment.h"
 #include "diagnosis/locate/calls.h"
 #include "diagnosis/locate/layer_status.h"
+#include "diagnosis/locate/traced.h"
 #include "execution/tensor_recorder.h"
 #include "graph/describe.h"
 #include "verdict/policy.h"
@@ -217,6 +219,7 @@ void add_layers(ComparisonRun& run, const Samples& samples, const Settings& sett
   const bool two_graphs =
       !run.precisions.same_model && check_run.reference->side().can_cut() && check_run.test->side().graph;
   const Sample sample = failed != nullptr ? failed->accumulator.failed_samples().front().sample : samples.at(0);
+  if (goes_by_traces(check_run)) return add_traced_layers(run, check_run, sample, settings);
   if (can_align_calls(check_run)) {
     comparison.layers = call_layers(check_run, sample.tensors, settings);
     comparison.notes.push_back(fmt::format(
@@ -230,8 +233,7 @@ void add_layers(ComparisonRun& run, const Samples& samples, const Settings& sett
     return;
   }
   if (!check_run.test->side().can_cut()) {
-    comparison.notes.emplace_back(
-        "--layers needs a test side that runs any ONNX model, so that inner tensors can be exposed.");
+    comparison.notes.push_back("The layers could not be compared: " + why_no_layers(check_run));
     return;
   }
   const ModelOnBackend reference = on_reference_runtime(check_run.reference->side(), check_run.test->side(), settings);

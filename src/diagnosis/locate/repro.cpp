@@ -77,6 +77,7 @@ bool is_repro_file(const std::string& name) {
 ReproWriter::ReproWriter(const fs::path& folder) : folder_(folder), staged_(folder, report_file, "--repro") {}
 
 std::optional<std::string> ReproWriter::add(Finding& finding, const Comparison& comparison, const Provenance& machine) {
+  if (!finding.side.graph) return "only an ONNX model can be cut into a smaller one";
   if (!finding.replay) return "there is no proved counterpart to take the expected values from";
   const Replay& replay = *finding.replay;
   const Scratch draft(staged_.path());

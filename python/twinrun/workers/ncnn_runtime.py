@@ -1,0 +1,201 @@
+"""The ncnn worker, which runs a .param file with the .bin file beside it."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+import ncnn
+import numpy as np
+
+from twinrun.workers import traces
+from twinrun.workers.wire import Array, InputError, Request, Tensor, from_array
+
+# A layer's weights in a .bin file begin with a tag that gives their type. No real weight has these bits.
+WEIGHT_TAGS = {0x01306B47: "fp16", 0x000D4B38: "int8"}
+WEIGHTED_LAYERS = re.compile(r"(De)?[cC]onvolution.*|InnerProduct|Gemm|LSTM|GRU|RNN|MultiHeadAttention")
+# The usual size of an int8 weight in steps. Only ncnn's own layers can find their weights in the file.
+INT8_WEIGHT_IN_STEPS = 25
+FP16_OPTIONS = ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic")
+OPTIMIZATIONS = ("use_winograd_convolution", "use_sgemm_convolution", "use_packing_layout")
+# A Mat has no batch axis in older releases, and each row of a batch then runs alone.
+HAS_BATCHES = hasattr(ncnn.Mat, "batch")
+
+
+def describe() -> dict[str, Any]:
+    return {"version": ncnn.__version__, "device": "CPU", "settings": {"python": sys.executable}}
+
+
+def _stored_precision(weights: Path) -> str:
+    words = np.fromfile(weights, np.uint32)
+    return ["fp32", *(name for tag, name in WEIGHT_TAGS.items() if (words == tag).any())][-1]
+
+
+def _by_number(names: list[str]) -> list[str]:
+    """pnnx numbers the inputs and outputs in the original's order, and ncnn lists them as the layers come."""
+    numbered = all(re.fullmatch(r"(in|out)\d+", name) for name in names)
+    return sorted(names, key=lambda name: (len(name), name)) if numbered else names
+
+
+def _configure(options: Any, request: Request) -> None:
+    is_plain = request.option("opt") == "none"
+    if is_plain or request.option("precision") == "fp32":
+        # Winograd's convolution is tens of times less exact than fp32 rounding.
+        for name in (*FP16_OPTIONS, "use_winograd_convolution", *(OPTIMIZATIONS if is_plain else ())):
+            setattr(options, name, False)
+    if request.option("precision") == "bf16":
+        options.use_bf16_storage = True
+    for count in request.values("threads"):
+        options.num_threads = int(count)
+    if request.option("alone") != "on":
+        options.openmp_blocktime = 0
+    options.lightmode = request.option("trace") != "on"
+    for key, value in request.options:
+        name = key[len("config.") :]
+        if key.startswith("config."):
+            if not name.startswith("use_") or not hasattr(options, name) or value not in ("0", "1"):
+                known = ", ".join(each for each in dir(options) if each.startswith("use_"))
+                raise InputError(f"ncnn has {key}={value}; config. takes 0 or 1 for one of {known}")
+            setattr(options, name, value == "1")
+
+
+class NcnnSession:
+    """A network in ncnn. The first axis of each tensor is the batch, which ncnn's layers do not see."""
+
+    def __init__(self, request: Request) -> None:
+        self._path = Path(request.text)
+        weights = self._path.with_suffix(".bin")
+        self._traces = request.option("trace") == "on"
+        self._net = ncnn.Net()
+        _configure(self._net.opt, request)
+        if self._net.load_param(str(self._path)) != 0 or not self._net.input_names():
+            other = self._path.name.endswith(".pnnx.param")
+            raise InputError(
+                f"ncnn cannot read {self._path}: "
+                + (
+                    "it is pnnx's own format. Give the .ncnn.param file beside it"
+                    if other
+                    else "it is cut short, is no .param file in plain text, or has a layer that this ncnn lacks"
+                )
+            )
+        if not weights.is_file():
+            raise InputError(f"{self._path} needs its weights in {weights}, and there is no such file")
+        if self._net.load_model(str(weights)) != 0:
+            raise InputError(
+                f"{weights} does not hold the weights of {self._path}: it is cut short, or is another model's"
+            )
+        self._outputs = _by_number(self._net.output_names())
+        self._weights = _stored_precision(weights)
+
+        options = self._net.opt
+        lowered = (
+            "bf16"
+            if options.use_bf16_storage
+            else "fp16"
+            if any(getattr(options, each) for each in FP16_OPTIONS)
+            else "fp32"
+        )
+        settings = {
+            **describe()["settings"],
+            **{name: str(int(getattr(options, name))) for name in (*FP16_OPTIONS, *OPTIMIZATIONS)},
+            "threads": str(options.num_threads),
+            "file.weights": self._weights,
+            "adapted": "the first axis of each input and output was taken as the batch, which ncnn's layers do not have",
+        }
+        self.info = {
+            **describe(),
+            "device": "Vulkan" if options.use_vulkan_compute else "CPU",
+            "precision": lowered,
+            "settings": settings,
+            "inputs": [{"name": name} for name in _by_number(self._net.input_names())],
+            "operators": dict(Counter(layer.type for layer in self._net.layers())),
+        }
+
+    def _settings_of_layers(self) -> dict[str, list[str]]:
+        """The key=value words of each layer, by the name of its first result."""
+        lines = [line.split() for line in self._path.read_text(errors="replace").splitlines()[2:]]
+        return {
+            words[4 + int(words[2])]: [each for each in words[4:] if "=" in each] for words in lines if len(words) > 4
+        }
+
+    def _mats(self, inputs: list[Tensor]) -> list[dict[str, Any]]:
+        """The inputs of each run that the batch needs."""
+        arrays = {
+            each.name: np.ascontiguousarray(
+                np.atleast_2d(each.array), np.int32 if each.array.dtype.kind in "iu" else np.float32
+            )
+            for each in inputs
+        }
+        if HAS_BATCHES:
+            return [{name: ncnn.Mat(array, batch_index=0).clone() for name, array in arrays.items()}]
+        rows = range(max(map(len, arrays.values())))
+        return [{name: ncnn.Mat(array[row % len(array)]).clone() for name, array in arrays.items()} for row in rows]
+
+    def _extract(self, mats: dict[str, Any], blobs: list[str]) -> list[Any]:
+        with self._net.create_extractor() as extractor:
+            for name, mat in mats.items():
+                extractor.input(name, mat)
+            results = [extractor.extract(blob) for blob in blobs]
+        for blob, (status, mat) in zip(blobs, results):
+            if status != 0 or mat.empty():
+                raise RuntimeError(
+                    f"ncnn could not compute '{blob}'. Its layers may not fit the shapes of these inputs"
+                )
+        return [mat for _, mat in results]
+
+    def _values(self, inputs: list[Tensor], blobs: list[str]) -> dict[str, Array]:
+        runs = [self._extract(mats, blobs) for mats in self._mats(inputs)]
+        if HAS_BATCHES:
+            return {blob: np.array(mat.numpy(batch_index=0)) for blob, mat in zip(blobs, runs[0])}
+        return {blob: np.stack([np.array(mats[place]) for mats in runs]) for place, blob in enumerate(blobs)}
+
+    def _trace(self, inputs: list[Tensor]) -> traces.LayerTrace:
+        trace = traces.LayerTrace()
+        names = [blob.name for blob in self._net.blobs()]
+        settings = self._settings_of_layers()
+        same: dict[str, str] = {}  # A Split only hands one blob to several readers.
+        live: list[str] = []
+        for layer in self._net.layers():
+            reads = [same.get(names[each], names[each]) for each in layer.bottoms]
+            results = [names[each] for each in layer.tops]
+            if layer.type == "Split":
+                same.update(dict.fromkeys(results, reads[0]))
+            elif layer.type == "Input" or set(reads) & set(live):
+                words = settings.get(results[0], [])
+                has_weights = WEIGHTED_LAYERS.fullmatch(layer.type) is not None
+                is_int8 = (
+                    has_weights
+                    and self._weights == "int8"
+                    and any(re.fullmatch(r"1?8=[1-9]\d*", each) for each in words)
+                )
+                description = f"{layer.type}({' '.join(words)})"
+                reads = [each for each in reads if each in live]
+                trace.add_layer(layer.name, description, reads, results, has_weights, INT8_WEIGHT_IN_STEPS * is_int8)
+                live += results
+        integers = {each.name for each in inputs if each.array.dtype.kind in "iu"}
+        for blob, value in self._values(inputs, [each for each in live if each not in integers]).items():
+            # Between two int8 layers a blob holds integers, whose scale only the layers know.
+            if value.dtype == np.float32:
+                trace.add_value(blob, value)
+        for name in self._outputs:
+            trace.add_output(name, same.get(name, name))
+        return trace
+
+    @contextmanager
+    def bind(self, inputs: list[Tensor]) -> Iterator[Callable[[], object]]:
+        runs = self._mats(inputs)
+        yield lambda: [self._extract(mats, self._outputs) for mats in runs]
+
+    def run(self, inputs: list[Tensor]) -> list[Tensor]:
+        outputs = [from_array(name, value) for name, value in self._values(inputs, self._outputs).items()]
+        return outputs + self._trace(inputs).tensors() if self._traces else outputs
+
+
+def load(request: Request) -> NcnnSession:
+    if Path(request.text).suffix.lower() != ".param":
+        raise InputError(f"ncnn runs .param files, and {request.text} came. Give the converted model second")
+    return NcnnSession(request)

@@ -1,0 +1,150 @@
+#include "comparison/layers_check.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/arrays.h"
+#include "core/progress.h"
+#include "core/text.h"
+
+namespace twinrun {
+namespace {
+
+// The largest relative error of an output, as the test side really runs.
+double configured_error(const CheckRun& check_run, const Tensors& inputs) {
+  const Tensors expected = check_run.reference->run(inputs);
+  const Tensors got = check_run.test->run(inputs);
+  const Padding padding(inputs, false);
+  double error = 0;
+  for (const Pair& pair : check_run.accumulator.pairing().pairs) {
+    const Tensor* ours = find(got, pair.test);
+    const Tensor* theirs = find(expected, pair.reference);
+    if (ours == nullptr || theirs == nullptr || ours->shape() != theirs->shape() || !is_float(theirs->dtype()))
+      continue;
+    const Statistics found = statistics(padding.removed_from(*theirs), padding.removed_from(*ours));
+    if (found.error_squares > 0) error = std::max(error, found.relative_l2());
+  }
+  return error;
+}
+
+// Many CPUs saturate a little in int8, which the user cannot mend in the runtime. That gets a note.
+void judge_saturation(NodesCheck& nodes, TraceReport& report) {
+  std::vector<std::string> slight;
+  std::erase_if(report.faults, [&](const LayerFault& fault) {
+    if (!fault.is_kernel || fault.effect >= policy::main_fault_share * report.output_error) return false;
+    slight.push_back(fault.culprit.nodes.front());
+    return true;
+  });
+  if (!slight.empty()) {
+    nodes.notes.push_back(
+        fmt::format("This CPU has no VNNI, and its int8 kernels are less exact than rounding in {}. That is the "
+                    "smaller part of the outputs' error.",
+                    quoted_list(slight)));
+  }
+  if (const auto first = std::ranges::find_if(report.faults, &LayerFault::is_kernel); first != report.faults.end()) {
+    nodes.causes.push_back(
+        {CauseKind::int8_saturation,
+         "this CPU has no VNNI, so sums of uint8 times int8 saturate at 16 bits: on plain kernels the layer is right",
+         "Quantize with 7-bit weights (in NNCF, overflow_fix=OverflowFix.ENABLE), or run on a CPU with VNNI.",
+         {},
+         first->culprit.nodes.front()});
+  }
+}
+
+}  // namespace
+
+bool goes_by_traces(const CheckRun& check_run) {
+  const Runner& reference = *check_run.reference;
+  const Runner& test = *check_run.test;
+  if (!can_trace(reference) || !can_trace(test)) return false;
+  const bool suits_cuts = reference.side().can_cut() || reference.side().backend->capabilities().trace_calls ||
+                          same_model(reference.side(), test.side());
+  return !test.side().can_cut() || !suits_cuts;
+}
+
+std::string why_no_layers(const CheckRun& check_run) {
+  const bool is_test = !can_trace(*check_run.test);
+  const ModelOnBackend& side = (is_test ? check_run.test : check_run.reference)->side();
+  const Capabilities capabilities = side.backend->capabilities();
+  const char* role = is_test ? "the test side" : "the reference";
+  if (!capabilities.keeps_process || !capabilities.loads_file) {
+    return fmt::format(
+        "{} shows no inner tensors{}. It may return them among its outputs, under names that begin with '{}'.", role,
+        side.graph && !capabilities.keeps_process
+            ? ", and its command has no {model}, so it cannot be given parts of a model"
+            : "",
+        layer_prefix);
+  }
+  return fmt::format(
+      "{}, {}, shows no inner tensors. Export the model with inner results as further outputs, or export its parts one "
+      "by one, and compare those.",
+      role, side.spec.name);
+}
+
+TraceReport trace_sample(const CheckRun& check_run, const Sample& sample, bool real_inputs, const Settings& settings) {
+  report_progress(settings.progress, "Aligning the layers");
+  return report_on_traces({*check_run.reference, *check_run.test, sample.tensors, check_run.accumulator.pairing().pairs,
+                           check_run.accumulator.rule().for_inner_tensors(), real_inputs, settings});
+}
+
+NodesCheck check_layers(const CheckRun& check_run, const Precisions& precisions, const Samples& samples,
+                        const Settings& settings) {
+  const auto unchecked = [](const std::string& why) { return NodesCheck{.notes = {unchecked_nodes_note(why)}}; };
+  if (!goes_by_traces(check_run)) return unchecked(why_no_layers(check_run));
+  if (!precisions.same_model && (precisions.reference.quantized || is_integer(precisions.reference.weights)))
+    return unchecked("that needs a float model as the reference.");
+  const Sample sample = samples.at(check_run.accumulator.worst_index());
+  NodesCheck nodes;
+  TraceReport& report = nodes.traced.emplace(trace_sample(check_run, sample, !samples.seeded, settings));
+  nodes.traced_sample = sample.name;
+  if (!report.is_proved) return unchecked("that needs PyTorch, an ONNX model or an IR as the reference.");
+  if (report.faults.size() >= policy::fewest_retrained_layers &&
+      static_cast<double>(report.faults.size()) >
+          policy::retrained_layer_share * static_cast<double>(report.weighted_layers) &&
+      report.weighted_layers > 0)
+    nodes.notes.emplace_back("Most layers differ from the reference's, so the two may have other weights.");
+  if (check_run.test->own_precision().quantized && cpu_may_saturate()) judge_saturation(nodes, report);
+
+  Check check{.name = to_string(CheckKind::nodes), .precision = check_run.accumulator.rule().shown_precision()};
+  if (!report.faults.empty()) {
+    std::vector<std::string> lines;
+    for (const LayerFault& fault : report.faults) lines.push_back(fault.culprit.nodes.front() + ": " + fault.summary);
+    check.verdict = Verdict::mismatch;
+    check.reason = first_faults_text(lines);
+    nodes.check = check;
+    return nodes;
+  }
+  if (report.steps == 0 || static_cast<double>(report.checked_layers) <
+                               policy::least_checked_layer_share * static_cast<double>(report.weighted_layers)) {
+    nodes.notes.push_back(
+        unchecked_nodes_note("too few of the test side's tensors have a counterpart in the reference."));
+    return nodes;
+  }
+  const double error = configured_error(check_run, sample.tensors);
+  if (error > policy::most_unexposed_error * std::max(report.output_error, rounding_unit(check.precision))) {
+    nodes.notes.push_back(unchecked_nodes_note("with its tensors exposed, the test side gives other outputs."));
+    return nodes;
+  }
+  if (report.checked_layers < report.weighted_layers) {
+    nodes.notes.push_back(
+        fmt::format("{} of the {} with weights had no counterpart nearby, and could not be checked alone.",
+                    report.weighted_layers - report.checked_layers, counted(report.weighted_layers, "layer")));
+  }
+  const bool is_complete = report.checked_layers == report.weighted_layers && report.weighted_layers > 0 &&
+                           report.sound_steps == report.steps;
+  if (is_complete && check_run.accumulator.is_ruined() && check_run.accumulator.failed_samples().empty() &&
+      error <= policy::lossy_error_margin * report.output_error) {
+    nodes.causes.push_back(
+        {CauseKind::lossy,
+         "every layer is right within its own rounding and range, and their errors add up. These lose most: " +
+             report.costliest,
+         "Keep them in a finer type, or calibrate on inputs like these."});
+  }
+  check.reason = fmt::format("On {}, {} of {} are within their own rounding.", sample.name, report.sound_steps,
+                             counted(report.steps, "step"));
+  nodes.check = check;
+  return nodes;
+}
+
+}  // namespace twinrun

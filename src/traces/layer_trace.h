@@ -1,0 +1,75 @@
+// The layers of one run and their results, whatever the model's format.
+#pragma once
+
+#include <unordered_map>
+
+#include "execution/runner.h"
+
+namespace twinrun {
+
+// A node, a PyTorch call, or a layer of a converted model. One that reads nothing is an input.
+struct TracedLayer {
+  std::string name;
+  std::string description;
+  std::vector<std::string> reads;
+  std::vector<std::string> results;
+  bool has_weights = false;
+  double weight_steps = 0;  // The size of its weights in quantization steps. Zero if they are floats.
+  std::optional<Source> source;
+  bool is_output = false;  // It stands for an output of the model, as the verdict saw it.
+};
+
+// The real values that a quantized tensor can hold: one range, or one for each place along the axis.
+struct QuantizedRange {
+  std::vector<double> low;
+  std::vector<double> high;
+  double steps = 0;
+  size_t axis = 0;
+
+  double mean_step() const;
+};
+
+class LayerTrace {
+ public:
+  // The layers must come in an order in which they can run.
+  void add_layer(TracedLayer layer);
+  // Only floats are kept, as float32.
+  void add_value(const std::string& name, const Tensor& value);
+  void add_range(const std::string& name, QuantizedRange range) { ranges_[name] = std::move(range); }
+  // `source` is the tensor that the output comes from.
+  void add_output(const NamedTensor& output, const std::string& source);
+  void forget_wiring() { has_wiring_ = false; }
+
+  const std::vector<TracedLayer>& layers() const { return layers_; }
+  // Both are null if the trace has none for the tensor.
+  const Tensor* find(const std::string& name) const;
+  const QuantizedRange* range_of(const std::string& name) const;
+  const Tensor& at(const std::string& name) const { return values_.at(name); }
+  size_t producer(const std::string& name) const { return producers_.at(name); }
+  // If not, only the order of the layers is known, and each is taken to read the one before it.
+  bool has_wiring() const { return has_wiring_; }
+  bool knows_quantization() const;
+
+  // The layers that compute `tensor` from the nearest tensors that are given, in order. Those go into `starts`.
+  std::vector<size_t> layers_behind(const std::string& tensor, const std::function<bool(const std::string&)>& is_given,
+                                    std::vector<std::string>* starts = nullptr) const;
+
+ private:
+  std::vector<TracedLayer> layers_;
+  std::unordered_map<std::string, Tensor> values_;
+  std::unordered_map<std::string, QuantizedRange> ranges_;
+  std::unordered_map<std::string, size_t> producers_;
+  bool has_wiring_ = true;
+};
+
+// The name in a trace of the model's output of that name.
+std::string traced_output(const std::string& name);
+
+// From a run that returned inner tensors, with or without a record of its layers.
+LayerTrace trace_of_layers(const TracedRun& run);
+// From the outputs of a PyTorch run that recorded its calls.
+LayerTrace trace_of_calls(const Tensors& results);
+// From the inputs and inner tensors of an ONNX model.
+LayerTrace trace_of_graph(const graph::Model& model, const Tensors& values, const Tensors& outputs);
+
+}  // namespace twinrun

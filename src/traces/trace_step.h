@@ -1,0 +1,54 @@
+// Holds one step of a converted model against the same step of the reference, and against its own rounding.
+#pragma once
+
+#include "traces/likeness.h"
+#include "verdict/judge.h"
+
+namespace twinrun {
+
+// The layers that compute one tensor with a counterpart from the nearest other such tensors, on both sides.
+struct TraceStep {
+  std::string tensor;
+  Likeness counterpart;
+  bool is_output = false;
+  std::vector<size_t> layers;
+  std::vector<size_t> reference_layers;
+  std::vector<std::string> reference_starts;  // The reference's tensors that the step starts from.
+  Tensor got;                                 // In the reference's layout.
+  Tensor expected;                            // Clipped to the range that the test side quantizes to.
+  double size = 0;                            // This and the next are L2 norms.
+  double error = 0;
+  double ratio = 0;  // The error as a multiple of what the step's own rounding explains.
+  double limit = 0;
+  double clipped_share = 0;  // Of the reference's values that are not zero, those outside the range.
+  double clipped_error = 0;  // What that clipping costs, relative to the values' norm.
+
+  bool fails() const { return !(ratio <= limit); }
+  // More than a quantizer would on purpose.
+  bool clips_much() const;
+};
+
+// How far a tensor moved in a perturbed run.
+struct Movement {
+  double l2 = 0;
+  double peak = 0;
+};
+using Movements = std::map<std::string, Movement>;
+
+// Widens the movements of those tensors to what lies between the two traces.
+void add_movements(Movements& movements, const LayerTrace& plain, const LayerTrace& moved,
+                   const std::vector<std::string>& tensors);
+
+// What explains a step's error. The movements are by the reference's names.
+struct StepNoise {
+  Precision precision = Precision::fp32;  // Of the perturbed runs.
+  Movements by_rounding;
+  Movements by_inputs;          // When each quantized input moves within its step.
+  bool shares_weights = false;  // Both sides read the same weights, so quantizing them explains nothing.
+};
+
+// Fills in the step's figures. Its names, its layers and `got` must be set.
+void measure_step(TraceStep& step, const LayerTrace& reference, const LayerTrace& test, const StepNoise& noise,
+                  const MatchRule& rule);
+
+}  // namespace twinrun
