@@ -98,6 +98,7 @@ struct DiffOptions {
   std::optional<Shape> shape;  // The shape of raw files. If absent, the other side's is used.
   std::optional<DType> dtype;
   Settings settings;
+  bool layers = false;  // Each side holds the inner tensors of one run, which are aligned by their values.
 };
 
 CompareResult diff(const DiffOptions& options);

@@ -8,6 +8,7 @@ from twinrun.options import Options
 from twinrun.results import BackendError, Cause, Comparison, Culprit, InputError, Layer, Result, Source, TwinrunError
 from twinrun.speed import bench
 from twinrun.suites import cache, report, suite
+from twinrun.workers.trees import WithLayers
 
 __all__ = [
     "BackendError",
@@ -20,6 +21,7 @@ __all__ = [
     "Result",
     "Source",
     "TwinrunError",
+    "WithLayers",
     "backends",
     "bench",
     "boxes",

@@ -8,7 +8,8 @@ Command diff_command() {
                   .summary = "Compare recorded runs or saved tensors",
                   .examples =
                       "  twinrun diff original/ deployed/\n"
-                      "  twinrun diff expected.npy board.bin --precision fp16"};
+                      "  twinrun diff expected.npy board.bin --precision fp16\n"
+                      "  twinrun diff torch_dump/ npu_dump/ --layers"};
   command.arguments = {
       {"REF", "", "The reference: a recording, a file of tensors, or a folder of them",
        [options](const auto& text) { options->reference = text; }, Count::required},
@@ -18,6 +19,8 @@ Command diff_command() {
        [options](const auto& text) { options->shape = shape_from(text, "--shape"); }},
       {"--dtype", "TYPE", "The type of raw files (default: the other side's, or float32)",
        [options](const auto& text) { options->dtype = dtype_from(text, "--dtype"); }},
+      {"--layers", "", "Both sides are dumps of one run's layers: align them, and find the first that differs",
+       [options](const auto&) { options->layers = true; }, Count::flag},
   };
   add_criteria_arguments(command.arguments, options->criteria);
   command.run = [options](const Progress& progress) {

@@ -150,6 +150,26 @@ Samples list_polygraphy(const fs::path& path, const Reading& reading) {
 
 }  // namespace
 
+Tensors read_dump(const fs::path& path, DType raw_type) {
+  const Reading reading{.outputs = true, .ports = {{.dtype = raw_type, .axes = std::vector<Axis>(1)}}};
+  if (!fs::is_directory(path)) return list_samples(path, reading).at(0).tensors;
+  std::map<int64_t, NamedTensor> numbered;
+  for (const NamedTensor& each : read_named_files(path, reading)) {
+    const std::string digits = each.name.substr(std::min(each.name.find_first_of("0123456789"), each.name.size()));
+    const auto number = parse_integer(digits.substr(0, digits.find_first_not_of("0123456789")));
+    if (!number || !numbered.emplace(*number, each).second) {
+      fail_input(
+          "the name '{}' in {} does not say when it was computed. Number the files in the order of the run, as in "
+          "000_conv1.npy, or save them all in that order with np.savez",
+          each.name, path.string());
+    }
+  }
+  if (numbered.empty()) fail_input("{} holds no tensors. The kinds read are {}", path.string(), known_kinds);
+  Tensors tensors;
+  for (const auto& [number, each] : numbered) tensors.push_back(each);
+  return tensors;
+}
+
 Samples list_samples(const fs::path& path, const Reading& reading) {
   if (!fs::exists(path)) fail_input("cannot read {}: there is no such file or folder", path.string());
   const auto shared = std::make_shared<const Reading>(reading);

@@ -36,6 +36,10 @@ struct Reading {
   PictureOptions pictures;
 };
 
+// The tensors of one run in the order in which they were computed: a file that holds them all, or a folder of numbered
+// files. Raw files become vectors of that type.
+Tensors read_dump(const fs::path& path, DType raw_type);
+
 // Lists the samples in a file or a folder, in any format of docs/inputs.md. Throws if there are none.
 Samples list_samples(const fs::path& path, const Reading& reading);
 

@@ -3,16 +3,32 @@
 
 #include <fmt/format.h>
 
+#include "comparison/adaptation.h"
 #include "comparison/saved_run.h"
 #include "core/arrays.h"
 #include "core/progress.h"
 #include "data/provenance.h"
 #include "diagnosis/causes/explain.h"
+#include "diagnosis/locate/dumps.h"
 #include "runtime/built_ins.h"
 
 namespace twinrun {
 
+namespace {
+
+CompareResult diff_dumps(const DiffOptions& options) {
+  CompareResult result{
+      .job = "diff", .samples = 1, .comparisons = {compare_dumps(options)}, .provenance = this_machine()};
+  result.verdict = result.comparisons.front().verdict;
+  result.provenance.files = hash_files({options.reference, options.test});
+  note_criteria(result.provenance, options.criteria);
+  return result;
+}
+
+}  // namespace
+
 CompareResult diff(const DiffOptions& options) {
+  if (options.layers) return diff_dumps(options);
   SavedRun reference = open_saved_run(options.reference, {.outputs = true, .ports = raw_ports(options, options.test)});
   const SavedRun test = open_saved_run(
       options.test, {.outputs = true, .last_runner = true, .ports = raw_ports(options, options.reference)});
@@ -41,6 +57,8 @@ CompareResult diff(const DiffOptions& options) {
   };
   const Samples inputs = inputs_of(reference);
   const Samples test_inputs = inputs_of(test);
+  const Capabilities capabilities = capabilities_by_name(test.report().backend);
+  std::optional<PortSources> layouts;
   for (size_t i = 0; i < order.size(); ++i) {
     report_progress(options.settings.progress, "Comparing", i, order.size());
     const Sample sample = reference.recording ? inputs.at(i) : Sample{.name = reference.outputs.sources[i].name};
@@ -48,7 +66,12 @@ CompareResult diff(const DiffOptions& options) {
       require_same_inputs(sample, test_inputs.at(order[i]).tensors, reference.path);
     const Tensors expected = with_default_names(reference.outputs.at(i).tensors);
     for (auto& [accumulator, outputs] : checks) {
-      const Tensors got = with_default_names(outputs->at(order[i]).tensors);
+      Tensors got = with_default_names(outputs->at(order[i]).tensors);
+      if (capabilities.may_reorder_ports && !precisions.same_model && !layouts) {
+        layouts = fit_outputs(expected, got, options.criteria, {.may_move = true, .may_reorder = true});
+        std::ranges::move(notes_on_outputs(got, *layouts), std::back_inserter(result.notes));
+      }
+      if (layouts && layouts->size() == got.size()) got = gathered(got, *layouts);
       Noise noise = precisions.only_test_is_quantized()
                         ? stored_noise(test, order[i], accumulator.rule(),
                                        pair_outputs(names_of(expected), names_of(got), options.criteria).pairs)
@@ -59,7 +82,6 @@ CompareResult diff(const DiffOptions& options) {
   }
 
   Comparison comparison{.reference = reference.report(), .test = test.report()};
-  const Capabilities capabilities = capabilities_by_name(comparison.test.backend);
   const Scope scope = reference.recording && test.recording ? scope_of(comparison, precisions.same_model, capabilities)
                                                             : Scope::tensors;
   for (const auto& [accumulator, outputs] : checks) add_check(comparison, accumulator);

@@ -23,6 +23,12 @@ Shape permuted(const Shape& shape, const std::vector<size_t>& axes) {
   return result;
 }
 
+std::vector<size_t> last_axis_first(size_t rank) {
+  std::vector<size_t> axes(rank);
+  for (size_t i = 0; i < rank; ++i) axes[i] = (i + rank - 1) % rank;
+  return axes;
+}
+
 // The same places of every tensor of one size, counted in the order that `how` gives.
 std::vector<float> sample_of(const Tensor& tensor, const AxisOrder& how) {
   const std::span<const float> values = tensor.values<float>();
@@ -81,8 +87,7 @@ std::vector<AxisOrder> axis_orders(const Shape& from, const Shape& to) {
   how.axes.resize(how.from.size());
   std::iota(how.axes.begin(), how.axes.end(), 0);
   const AxisOrder plain = how;
-  AxisOrder channels_first = plain;
-  for (size_t& axis : channels_first.axes) axis = (axis + plain.axes.size() - 1) % plain.axes.size();
+  const AxisOrder channels_first{plain.from, last_axis_first(plain.from.size()), to};
   std::vector<AxisOrder> found;
   const auto add = [&](const AxisOrder& each) {
     if (std::ranges::count(found, each.axes, &AxisOrder::axes) == 0) found.push_back(each);
@@ -96,6 +101,11 @@ std::vector<AxisOrder> axis_orders(const Shape& from, const Shape& to) {
   }
   add(plain);
   add(channels_first);
+  // A raw dump has no shape, and may hold the channels last.
+  if (Shape last = squeezed(to); plain.from.size() == 1 && last.size() > 1) {
+    std::rotate(last.begin(), last.begin() + 1, last.end());
+    add({last, last_axis_first(last.size()), to});
+  }
   return found;
 }
 

@@ -104,7 +104,7 @@ class NcnnSession:
             **{name: str(int(getattr(options, name))) for name in (*FP16_OPTIONS, *OPTIMIZATIONS)},
             "threads": str(options.num_threads),
             "file.weights": self._weights,
-            "adapted": "the first axis of each input and output was taken as the batch, which ncnn's layers do not have",
+            "adapted": "the first axis of each input and output was taken as the batch, which ncnn's layers lack",
         }
         self.info = {
             **describe(),

@@ -23,8 +23,8 @@ ov: Any = importlib.import_module("openvino")
 # These only move, select or compare values, so their results are not rounded.
 EXACT_OPERATORS = frozenset(
     "Reshape Squeeze Unsqueeze Transpose Concat Split VariadicSplit Slice StridedSlice Gather GatherElements GatherND "
-    "Pad Broadcast Tile Select Relu ReLU Clamp Abs Negative Sign Maximum Minimum MaxPool ReduceMax ReduceMin TopK Floor "
-    "Ceiling Round Roll DepthToSpace SpaceToDepth ShuffleChannels ScatterUpdate ScatterNDUpdate Convert Identity".split()
+    "Pad Broadcast Tile Select Relu Clamp Abs Negative Sign Maximum Minimum MaxPool ReduceMax ReduceMin TopK Floor "
+    "Ceiling Round Roll DepthToSpace SpaceToDepth ShuffleChannels ScatterUpdate ScatterNDUpdate Convert".split()
 )
 # The kernels of these are accurate to a number of decimal places, even where the result is near zero.
 ABSOLUTE_ERROR_OPERATORS = frozenset(

@@ -102,7 +102,7 @@ class CallRecorder(TorchFunctionMode):
             self._record_tensor(tensor)
 
     def _record_tensor(self, tensor: torch.Tensor, is_alias: bool = False) -> str:
-        # Whether a write changes an alias depends on the values, so aliases must not shift the numbers of other results.
+        # Whether a write changes an alias depends on the values, so aliases must not shift the other results' numbers.
         self._result_count += not is_alias
         name = f"{self._names[tensor]}.{self._result_count}" if is_alias else f"{CALL_PREFIX}{self._result_count - 1}"
         self._names[tensor] = name

@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from twinrun.workers.traces import LAYER_PREFIX
 from twinrun.workers.wire import InputError, Tensor, check_type, from_array
+
+
+@dataclasses.dataclass
+class WithLayers:
+    """A model's result together with its inner tensors, by name and in the order in which they were computed."""
+
+    outputs: Any
+    layers: Mapping[str, Any]
 
 
 def is_torch(value: Any) -> bool:
@@ -41,6 +50,10 @@ def flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """
     if is_tensor(value) or isinstance(value, (int, float)):
         yield path or "output_0", value
+        return
+    if isinstance(value, WithLayers):
+        yield from flatten(value.outputs, path)
+        yield from flatten(value.layers, LAYER_PREFIX.rstrip("."))
         return
     if isinstance(value, Mapping):
         items = list(value.items())
