@@ -104,6 +104,12 @@ NodesCheck check_layers(const CheckRun& check_run, const Precisions& precisions,
           policy::retrained_layer_share * static_cast<double>(report.weighted_layers) &&
       report.weighted_layers > 0)
     nodes.notes.emplace_back("Most layers differ from the reference's, so the two may have other weights.");
+  if (!report.overflowed.empty()) {
+    nodes.notes.push_back(fmt::format(
+        "In {}, the biases of channels with tiny weights did not fit an int32, and those channels are wrong. That is "
+        "the smaller part of the outputs' error. Setting such weights to zero before quantizing avoids it.",
+        quoted_list(report.overflowed)));
+  }
   if (check_run.test->own_precision().quantized && cpu_may_saturate()) judge_saturation(nodes, report);
 
   Check check{.name = to_string(CheckKind::nodes), .precision = check_run.accumulator.rule().shown_precision()};

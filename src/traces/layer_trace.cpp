@@ -113,7 +113,8 @@ LayerTrace trace_of_layers(const TracedRun& run) {
                        .reads = layer.at("reads"),
                        .results = layer.at("results"),
                        .has_weights = layer.at("has_weights"),
-                       .weight_steps = layer.at("weight_steps")});
+                       .weight_steps = layer.at("weight_steps"),
+                       .overflowed_biases = layer.value("overflowed_biases", std::vector<size_t>())});
     }
     for (const auto& [name, value] : run.inner) trace.add_value(name, value);
     for (const auto& [name, each] : record.at("ranges").items()) {

@@ -14,7 +14,8 @@ struct TracedLayer {
   std::vector<std::string> reads;
   std::vector<std::string> results;
   bool has_weights = false;
-  double weight_steps = 0;  // The size of its weights in quantization steps. Zero if they are floats.
+  double weight_steps = 0;                // The size of its weights in quantization steps. Zero if they are floats.
+  std::vector<size_t> overflowed_biases;  // The places along the result's last axis whose bias did not fit an int32.
   std::optional<Source> source;
   bool is_output = false;  // It stands for an output of the model, as the verdict saw it.
 };

@@ -55,8 +55,9 @@ bool is_masked(float value) { return value < -policy::least_masked_score; }
 double sampled_distance(const std::vector<float>& a, const std::vector<float>& b) {
   double count = 0;
   double error = 0;
+  double products = 0;
   std::array<double, 2> sums{};
-  double squares = 0;
+  std::array<double, 2> squares{};
   for (size_t i = 0; i < a.size(); ++i) {
     if (is_masked(a[i]) && is_masked(b[i])) continue;
     const double x = a[i];
@@ -64,10 +65,17 @@ double sampled_distance(const std::vector<float>& a, const std::vector<float>& b
     count += 1;
     error += (x - y) * (x - y);
     sums = {sums[0] + x, sums[1] + y};
-    squares += x * x + y * y;
+    squares = {squares[0] + x * x, squares[1] + y * y};
+    products += x * y;
   }
-  const double spread = squares - (sums[0] * sums[0] + sums[1] * sums[1]) / count;
-  return spread > 0 && std::isfinite(error) ? std::sqrt(error / spread) : INFINITY;
+  const double ours = squares[0] - sums[0] * sums[0] / count;
+  const double theirs = squares[1] - sums[1] * sums[1] / count;
+  if (!(ours > 0 && theirs > 0 && std::isfinite(error))) return INFINITY;
+  const double distance = std::sqrt(error / (ours + theirs));
+  // A tensor with a wrong scale must still find its own counterpart, and not a later one that happens to be as large.
+  const double correlation = (products - sums[0] * sums[1] / count) / std::sqrt(ours * theirs);
+  return std::min(
+      distance, std::sqrt(std::max(1 - correlation, 0.0)) + policy::unscaled_distance_weight * std::min(distance, 1.0));
 }
 
 }  // namespace

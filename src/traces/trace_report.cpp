@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "core/text.h"
+#include "traces/trace_effects.h"
 #include "traces/trace_symptoms.h"
 
 namespace twinrun {
@@ -14,12 +15,6 @@ namespace {
 
 // A step that could not be split may hold half of a model.
 constexpr size_t most_named_layers = 8;
-
-struct FaultyStep {
-  const TraceStep* step;
-  double effect = 0;
-  double output_ratio = 0;
-};
 
 // The step's layers without the stand-in for an output, unless that is all that it has.
 std::vector<size_t> real_layers(const LayerTrace& trace, std::vector<size_t> layers) {
@@ -41,7 +36,13 @@ std::string place_of(const TracedLayer& layer) {
                      layer.source->line);
 }
 
-std::string error_text(const TraceStep& step, const char* bound) {
+std::string summary_of(const FaultyStep& fault, const char* bound) {
+  const TraceStep& step = *fault.step;
+  if (fault.kind == StepFaultKind::overflowed)
+    return "the biases of some channels did not fit an int32, since their weights' scales are tiny";
+  if (fault.kind == StepFaultKind::clipping)
+    return fmt::format("its range clips {} of the values, which costs {} of their size",
+                       percent_text(fault.clipping.share), percent_text(fault.clipping.error));
   if (!std::isfinite(step.error)) return "its result has another shape, or NaN or infinity on one side only";
   if (!std::isfinite(step.ratio)) return "its integers differ";
   return fmt::format("its result is off by {}, which is {} x {}", percent_text(step.error / step.size),
@@ -68,9 +69,7 @@ class Reporter {
     report.sound_steps = static_cast<size_t>(std::ranges::count_if(inner, std::not_fn(&TraceStep::fails)));
     report.weighted_layers = static_cast<size_t>(std::ranges::count_if(test_.layers(), &TracedLayer::has_weights));
     report.checked_layers = count_weighted(test_, {checked.begin(), checked.end()});
-    const auto cost_of = [](const TraceStep* step) {
-      return std::hypot(step->error / step->size, step->clipped_error);
-    };
+    const auto cost_of = [](const TraceStep* step) { return step->error / step->size; };
     std::ranges::stable_sort(inner, std::greater(), cost_of);
     std::vector<std::string> costliest;
     for (const TraceStep* step : std::span(inner).first(std::min<size_t>(inner.size(), 3)))
@@ -94,14 +93,13 @@ class Reporter {
     const std::vector<size_t> theirs = real_layers(reference_, step.reference_layers);
     const bool is_narrow = is_proved_ && count_weighted(test_, ours) <= policy::most_layers_in_step &&
                            ours.size() <= 2 * policy::counterpart_search_depth;
-    const StepSymptom symptom = step.fails() ? symptom_of(step, reference_) : StepSymptom{theirs.front()};
+    const bool is_wrong = fault.kind == StepFaultKind::wrong;
+    const StepSymptom symptom = is_wrong ? symptom_of(step, reference_) : StepSymptom{theirs.front()};
     const TracedLayer& blamed = reference_.layers()[is_narrow ? symptom.reference_layer : theirs.front()];
     LayerFault result{.culprit = {.noise_ratio = step.ratio, .source = blamed.source},
                       .has_weights = blamed.has_weights,
                       .effect = fault.effect};
-    result.summary = step.fails() ? error_text(step, is_proved_ ? "its own rounding" : "the stated bound")
-                                  : fmt::format("its range clips {} of the values, which costs {} of their size",
-                                                percent_text(step.clipped_share), percent_text(step.clipped_error));
+    result.summary = summary_of(fault, is_proved_ ? "its own rounding" : "the stated bound");
     std::vector<std::string> lines;
     if (is_narrow) {
       lines.push_back(fmt::format("On the same inputs, {}. {}", result.summary, symptom.text));
@@ -115,7 +113,7 @@ class Reporter {
     } else {
       lines.push_back(fmt::format("What it reads agrees, and {}.", result.summary));
     }
-    if (is_proved_ && step.fails() && is_extra(step)) {
+    if (is_proved_ && is_wrong && is_extra(step)) {
       lines.push_back(fmt::format("The tensor before it is the result of {}, which the reference does not change so.",
                                   place_of(reference_.layers()[theirs.back()])));
       result.culprit.source = reference_.layers()[theirs.back()].source;
@@ -200,105 +198,17 @@ class Reporter {
   bool is_proved_;
 };
 
-// Measures what each step that is off does to the outputs, and keeps those that matter.
-class FaultScale {
- public:
-  FaultScale(const TraceTask& task, const AlignmentTask& aligned, Tracer& tracer)
-      : task_(task), aligned_(aligned), tracer_(tracer), padding_(task.inputs, false) {}
-
-  // The largest relative error among the outputs of a trace.
-  double error_of(const LayerTrace& trace, std::string Pair::* name) const {
-    double error = 0;
-    for (const Pair& pair : task_.outputs) {
-      if (const Tensor* got = trace.find(traced_output(pair.*name)))
-        error = std::max(error, error_against(traced_output(pair.reference), *got));
-    }
-    return error;
-  }
-
-  std::vector<FaultyStep> faults_among(const std::vector<TraceStep>& steps) {
-    std::vector<FaultyStep> faults;
-    for (const TraceStep& step : steps) {
-      if (step.fails() || (task_.real_inputs && step.clips_much())) faults.push_back({&step});
-    }
-    if (faults.empty()) return faults;
-    std::ranges::stable_sort(faults, std::greater(),
-                             [](const FaultyStep& each) { return each.step->ratio / each.step->limit; });
-    faults.resize(std::min(faults.size(), policy::most_measured_steps));
-    const Precision precision = std::max(task_.rule.shown_precision(), Precision::fp32);
-    const double noise = std::max(
-        error_of(tracer_.run(task_.inputs, {}, make_rounding(precision, task_.settings.seed)), &Pair::reference),
-        rounding_unit(precision));
-    const double whole = error_of(aligned_.test, &Pair::test);
-    double together = 0;
-    for (FaultyStep& fault : faults) {
-      fault.effect = effect_of(*fault.step);
-      fault.output_ratio = fault.effect / noise;
-      together = std::hypot(together, fault.effect);
-    }
-    std::erase_if(faults, [&](const FaultyStep& fault) {
-      if (precision == Precision::fp32)
-        return fault.output_ratio <= policy::harmless_culprit_share * policy::noise_limit;
-      const TraceStep& step = *fault.step;
-      const bool is_gross = step.ratio > policy::gross_step_error_in_limits * step.limit ||
-                            step.clipped_error > policy::gross_clipped_error;
-      // A class that changes says nothing of how large its cause was.
-      if (step.expected.dtype() != DType::float32) return true;
-      return fault.effect < policy::least_fault_share * whole ||
-             (together < policy::main_fault_share * whole && !is_gross);
-    });
-    std::ranges::stable_sort(faults, std::greater(), &FaultyStep::effect);
-    return faults;
-  }
-
- private:
-  double error_against(const std::string& output, const Tensor& got) const {
-    const Tensor* expected = aligned_.reference.find(output);
-    if (expected == nullptr || (task_.rule.shown_precision() > Precision::fp32 && expected->dtype() != DType::float32))
-      return 0;
-    if (expected->shape() != got.shape()) return INFINITY;
-    const Statistics found = statistics(padding_.removed_from(*expected), padding_.removed_from(got));
-    return found.nonfinite_unequal > 0 ? INFINITY : found.error_squares == 0 ? 0 : found.relative_l2();
-  }
-
-  // Runs the reference with this one step's error added to it.
-  double effect_of(const TraceStep& step) {
-    const std::string& name = step.counterpart.reference;
-    const Tensor* clean = aligned_.reference.find(name);
-    if (clean == nullptr || clean->shape() != step.got.shape() || step.expected.shape() != step.got.shape())
-      return INFINITY;
-    if (step.got.dtype() != DType::float32 || clean->dtype() != DType::float32) return error_against(name, step.got);
-    Tensor moved = copy(step.got);
-    const std::span<float> values = moved.mutable_values<float>();
-    // What a range clips is the difference between the two, so it stays in.
-    for (size_t i = 0; i < values.size() && !step.clips_much(); ++i) {
-      const float sum = clean->values<float>()[i] + (values[i] - step.expected.values<float>()[i]);
-      // A sum that changes its sign would turn a later Log or Sqrt into NaN.
-      if (std::isfinite(sum) && (sum >= 0 || std::min(values[i], clean->values<float>()[i]) < 0)) values[i] = sum;
-    }
-    if (step.is_output) return error_against(name, moved);
-    try {
-      return error_of(tracer_.run(task_.inputs, {{name, moved}}), &Pair::reference);
-    } catch (const Error&) {
-      return INFINITY;
-    }
-  }
-
-  const TraceTask& task_;
-  const AlignmentTask& aligned_;
-  Tracer& tracer_;
-  Padding padding_;
-};
-
 TraceReport report_on(const TraceTask& task, Tracer& tracer, const LayerTrace& reference, const LayerTrace& test) {
   const AlignmentTask aligned{
       reference,         test, task.outputs, task.rule, same_model(task.reference.side(), task.test.side()),
       task.settings.seed};
   if (!tracer.takes_substitutes()) return report_on_saved_traces(aligned);
   const TraceAlignment alignment = align_by_substitution(aligned, tracer, task.inputs);
-  FaultScale scale(task, aligned, tracer);
-  TraceReport report = Reporter(aligned, alignment, true).report(scale.faults_among(alignment.steps));
-  report.output_error = scale.error_of(test, &Pair::test);
+  const StepEffects effects = weigh_steps(alignment.steps, aligned, tracer, task.inputs, task.real_inputs);
+  TraceReport report = Reporter(aligned, alignment, true).report(effects.faults);
+  report.output_error = effects.output_error;
+  for (const FaultyStep& each : effects.slight_overflows)
+    report.overflowed.push_back(test.layers()[each.step->layers.back()].name);
   return report;
 }
 

@@ -15,7 +15,8 @@ struct LayerFault {
 
 struct TraceReport {
   std::vector<Layer> layers;
-  std::vector<LayerFault> faults;  // Those that cost the outputs most come first.
+  std::vector<LayerFault> faults;       // Those that cost the outputs most come first.
+  std::vector<std::string> overflowed;  // The layers whose biases overflowed, if that costs too little to be a fault.
   size_t steps = 0;
   size_t sound_steps = 0;
   // The layers with weights, and those of them that lie in steps small enough to be judged.

@@ -13,26 +13,26 @@ double rms_of(const Tensor& tensor) {
   return std::sqrt(statistics(tensor, tensor).reference_squares / static_cast<double>(tensor.size()));
 }
 
-// Quantizers clip rare large values on purpose, so clipping is measured apart from the step's other error.
-void clip_to_range(TraceStep& step, const QuantizedRange& range, const Shape& shape) {
-  const AxisView view =
-      range.low.size() == 1 ? AxisView{1, 1, step.got.size()} : step.counterpart.how.view_of(shape, range.axis);
-  Tensor within = copy(step.expected);
-  size_t clipped = 0;
-  size_t nonzero = 0;
+// A channel that training has left with tiny weights gets a tiny scale, and its bias may then not fit an int32. Like
+// clipping, that is measured apart from the step's other error.
+void excuse_overflowed_biases(TraceStep& step, const LayerTrace& test) {
+  const std::vector<size_t>& channels = test.layers()[test.producer(step.tensor)].overflowed_biases;
+  const Shape& shape = test.at(step.tensor).shape();
+  if (channels.empty() || shape.empty() || shape.back() == 1) return;
+  const AxisView view = step.counterpart.how.view_of(shape, shape.size() - 1);
+  Tensor excused = copy(step.expected);
+  Tensor overflow = copy(step.expected);
+  std::ranges::fill(overflow.mutable_values<float>(), 0.0F);
   for (size_t run = 0; run < view.outer * view.length; ++run) {
-    const auto low = static_cast<float>(range.low[run % view.length]);
-    const auto high = std::max(low, static_cast<float>(range.high[run % view.length]));
-    const float margin = (high - low) / static_cast<float>(range.steps);
-    for (float& value : within.mutable_values<float>().subspan(run * view.inner, view.inner)) {
-      clipped += value < low - margin || value > high + margin ? 1 : 0;
-      nonzero += value != 0 ? 1 : 0;
-      value = std::clamp(value, low, high);
+    if (!std::ranges::binary_search(channels, run % view.length)) continue;
+    for (size_t i = run * view.inner; i < (run + 1) * view.inner; ++i) {
+      excused.mutable_values<float>()[i] = step.got.values<float>()[i];
+      overflow.mutable_values<float>()[i] = step.got.values<float>()[i] - step.expected.values<float>()[i];
     }
   }
-  step.clipped_share = static_cast<double>(clipped) / static_cast<double>(std::max<size_t>(nonzero, 1));
-  step.clipped_error = statistics(step.expected, within).relative_l2();
-  step.expected = within;
+  if (statistics(overflow, overflow).reference_squares > statistics(excused, step.got).error_squares)
+    step.overflow = overflow;
+  step.expected = excused;
 }
 
 // Adds the errors of the step's quantized weights and tensors to the noise. Returns whether it has any.
@@ -79,8 +79,29 @@ bool add_quantization(Movement& noise, const TraceStep& step, const LayerTrace& 
 
 }  // namespace
 
-bool TraceStep::clips_much() const {
-  return clipped_share > policy::most_clipped_share && clipped_error > policy::most_clipped_error;
+bool Clipping::is_much() const { return share > policy::most_clipped_share && error > policy::most_clipped_error; }
+
+Clipping clipping_of(const TraceStep& step, const Tensor& values, const LayerTrace& test) {
+  const QuantizedRange* range = test.range_of(step.tensor);
+  if (range == nullptr || values.dtype() != DType::float32 || values.shape() != step.got.shape()) return {values};
+  const AxisView view = range->low.size() == 1
+                            ? AxisView{1, 1, values.size()}
+                            : step.counterpart.how.view_of(test.at(step.tensor).shape(), range->axis);
+  Tensor within = copy(values);
+  size_t clipped = 0;
+  size_t nonzero = 0;
+  for (size_t run = 0; run < view.outer * view.length; ++run) {
+    const auto low = static_cast<float>(range->low[run % view.length]);
+    const auto high = std::max(low, static_cast<float>(range->high[run % view.length]));
+    const float margin = (high - low) / static_cast<float>(range->steps);
+    for (float& value : within.mutable_values<float>().subspan(run * view.inner, view.inner)) {
+      clipped += value < low - margin || value > high + margin ? 1 : 0;
+      nonzero += value != 0 ? 1 : 0;
+      value = std::clamp(value, low, high);
+    }
+  }
+  return {within, static_cast<double>(clipped) / static_cast<double>(std::max<size_t>(nonzero, 1)),
+          statistics(values, within).relative_l2()};
 }
 
 void add_movements(Movements& movements, const LayerTrace& plain, const LayerTrace& moved,
@@ -104,8 +125,10 @@ void measure_step(TraceStep& step, const LayerTrace& reference, const LayerTrace
   step.expected = *expected;
   if (expected->shape() != step.got.shape()) return;
   const bool is_real = expected->dtype() == DType::float32 && step.got.dtype() == DType::float32;
-  if (const QuantizedRange* range = test.range_of(step.tensor); range != nullptr && is_real)
-    clip_to_range(step, *range, test.at(step.tensor).shape());
+  // Quantizers clip rare large values on purpose, so clipping is judged apart from the step's other error.
+  step.expected = clipping_of(step, *expected, test).within;
+  step.overflow.reset();
+  if (is_real) excuse_overflowed_biases(step, test);
   const Statistics found = statistics(step.expected, step.got);
   step.size = std::sqrt(found.reference_squares);
   if (found.nonfinite_unequal > 0) return;

@@ -20,13 +20,24 @@ struct TraceStep {
   double error = 0;
   double ratio = 0;  // The error as a multiple of what the step's own rounding explains.
   double limit = 0;
-  double clipped_share = 0;  // Of the reference's values that are not zero, those outside the range.
-  double clipped_error = 0;  // What that clipping costs, relative to the values' norm.
+  // What the channels whose bias overflowed are off by, which `expected` includes. Absent if that is within rounding.
+  std::optional<Tensor> overflow;
 
   bool fails() const { return !(ratio <= limit); }
-  // More than a quantizer would on purpose.
-  bool clips_much() const;
 };
+
+// What the range of a step's result does to some values.
+struct Clipping {
+  Tensor within;
+  double share = 0;  // Of the values that are not zero, those outside the range.
+  double error = 0;  // What that costs, relative to the values' norm.
+
+  // More than a quantizer would on purpose.
+  bool is_much() const;
+};
+
+// `values` are in the reference's layout. They stay as they are if the step's result is not quantized.
+Clipping clipping_of(const TraceStep& step, const Tensor& values, const LayerTrace& test);
 
 // How far a tensor moved in a perturbed run.
 struct Movement {

@@ -93,6 +93,19 @@ double distance_from_function(const Tensor& argument, const Tensor& result) {
   return std::sqrt(squares / static_cast<double>(points.size()));
 }
 
+// A channel whose values all lie apart from the others' looks like a function of them, whatever is wrong in it.
+bool is_in_few_channels(const TraceStep& step) {
+  const Shape& shape = step.got.shape();
+  const AxisView view = axis_view(shape, shape.size() > 3 ? 1 : shape.size() - 1);
+  std::vector<double> errors(view.length);
+  for (size_t i = 0; i < step.got.size(); ++i)
+    errors[i / view.inner % view.length] += std::pow(step.got.values<float>()[i] - step.expected.values<float>()[i], 2);
+  const double least =
+      step.error * step.error / static_cast<double>(view.length) / std::pow(policy::symptom_fit_factor, 2);
+  const auto wrong = std::ranges::count_if(errors, [&](double each) { return each > least; });
+  return static_cast<double>(wrong) < policy::least_activation_channel_share * static_cast<double>(view.length);
+}
+
 // Whether the layer changes a value, as opposed to a view or a dropout that is turned off.
 bool computes(const TracedLayer& layer, const LayerTrace& trace, const std::vector<std::string>& starts) {
   if (layer.is_output || layer.reads.empty()) return false;
@@ -133,7 +146,7 @@ StepSymptom symptom_of(const TraceStep& step, const LayerTrace& reference) {
     if (argument == nullptr || argument->size() != step.got.size() ||
         distance_from_function(*argument, step.expected) > most)
       break;
-    if (distance_from_function(*argument, step.got) <= most)
+    if (distance_from_function(*argument, step.got) <= most && !is_in_few_channels(step))
       return {computing[place], "What comes before this activation is right, and the activation is another function."};
   }
   return symptom;

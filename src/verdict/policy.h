@@ -195,6 +195,8 @@ inline constexpr double adaptation_margin = 2;
 // another by chance.
 inline constexpr size_t trace_sample_size = 1024;
 inline constexpr size_t fewest_values_to_align = 4;
+// Two tensors that differ by a factor alone are this share of their plain distance apart.
+inline constexpr double unscaled_distance_weight = 0.1;
 // Aligning ends after this many rounds, or this many runs that try a counterpart for a layer that is far off.
 inline constexpr int most_trace_rounds = 40;
 inline constexpr size_t most_counterpart_trials = 64;
@@ -202,6 +204,8 @@ inline constexpr size_t most_counterpart_trials = 64;
 // figure, where unrelated tensors are at 1.
 inline constexpr double counterpart_proof_factor = 4;
 inline constexpr double counterpart_proof_distance = 0.2;
+// A wrong activation shows in at least this share of the channels.
+inline constexpr double least_activation_channel_share = 0.2;
 // The nodes count as checked only if this share of the layers with weights could be judged in steps of their own.
 inline constexpr double least_checked_layer_share = 0.5;
 // Exposing a model's tensors can change how it runs. Its layers say nothing of a run whose error is this many times

@@ -78,6 +78,11 @@ class LiteRtFile:
             found["file.activations" if index in self._live else "file.weights"].append(_precision_of(tensor))
         return {key: max(each, key=COARSEST_LAST.index) for key, each in found.items()}
 
+    def _stored(self, tensor: Any) -> Array:
+        buffer = self._model.buffers[tensor.buffer]
+        data = buffer.data if buffer.data is not None else self._bytes[buffer.offset : buffer.offset + buffer.size]
+        return np.frombuffer(data, TYPES[tensor.type]).reshape(tensor.shape)
+
     def _weight_steps(self, index: int) -> float:
         while index in self._makers:  # A DEQUANTIZE may stand between the weights and their layer.
             index = self._makers[index].inputs[0]
@@ -85,10 +90,14 @@ class LiteRtFile:
         precision = _precision_of(tensor)
         if precision != "int8":
             return traces.INT4_WEIGHT_IN_STEPS if precision == "int4" else 0
-        stored = self._model.buffers[tensor.buffer]
-        data = stored.data if stored.data is not None else self._bytes[stored.offset : stored.offset + stored.size]
-        integers = np.frombuffer(data, TYPES[tensor.type]).reshape(tensor.shape)
-        return traces.weight_in_steps(integers, tensor.quantization.quantizedDimension)
+        return traces.weight_in_steps(self._stored(tensor), tensor.quantization.quantizedDimension)
+
+    def _overflowed_biases(self, operator: Any) -> list[int]:
+        index = operator.inputs[-1]
+        if index < 0 or index in self._live or index in self._makers or TYPES.get(self._tensors[index].type) != "int32":
+            return []
+        magnitudes = np.abs(self._stored(self._tensors[index]).astype(np.int64))
+        return [int(each) for each in np.flatnonzero(magnitudes >= np.iinfo(np.int32).max)]
 
     def _add_value(self, trace: traces.LayerTrace, index: int, read: Callable[[int], Array]) -> None:
         tensor = self._tensors[index]
@@ -125,6 +134,8 @@ class LiteRtFile:
                 has_weights,
                 self._weight_steps(weights[-1]) if has_weights else 0,
             )
+            if has_weights:
+                trace.add_overflowed_biases(self._overflowed_biases(operator))
             for index in operator.outputs:
                 self._add_value(trace, index, read)
         return trace

@@ -64,6 +64,10 @@ class LayerTrace:
         ends = [each.ravel().tolist() for each in np.broadcast_arrays(low, high)]
         self._record["ranges"][f"{LAYER_PREFIX}{key}"] = {"low": ends[0], "high": ends[1], "steps": steps, "axis": axis}
 
+    def add_overflowed_biases(self, channels: list[int]) -> None:
+        """Says that the last layer's bias did not fit its integer type at these places of its result's last axis."""
+        self._record["layers"][-1]["overflowed_biases"] = channels
+
     def add_output(self, name: str, key: object) -> None:
         self._record["outputs"][name] = f"{LAYER_PREFIX}{key}"
 
