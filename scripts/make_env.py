@@ -45,7 +45,7 @@ def install_with_rattler(packages: list[str], prefix: Path) -> None:
 
 def install(packages: list[str], prefix: Path) -> None:
     tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    print(f"Making the environment in {prefix} with {tool or RATTLER} (about 5 GB, once)", flush=True)
+    print(f"Making the environment in {prefix} with {tool or RATTLER} (once)", flush=True)
     if tool is None:
         install_with_rattler(packages, prefix)
     else:

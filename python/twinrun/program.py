@@ -15,6 +15,7 @@ from pathlib import Path
 from twinrun.live import LiveObjects, socket_name
 from twinrun.results import BackendError, InputError, Result, TwinrunError, read_result
 from twinrun.workers.serve import Server
+from twinrun.workers.wire import Channel
 from twinrun_program import own_program
 
 
@@ -39,7 +40,7 @@ def _serve(process: subprocess.Popen[bytes], listener: socket.socket, live: Live
         for key, _ in selector.select():
             if key.fileobj is listener:
                 connection = stack.enter_context(listener.accept()[0])
-                selector.register(connection, selectors.EVENT_READ, Server(connection, lambda: live))
+                selector.register(connection, selectors.EVENT_READ, Server(Channel(connection), lambda: live))
             elif key.fileobj is process.stdout:
                 if not (part := os.read(key.fd, 1 << 16)):
                     return bytes(printed)

@@ -17,9 +17,11 @@ namespace twinrun {
 namespace {
 
 // Without VNNI, x86 kernels add two products of uint8 and int8 in 16 bits, where large ones saturate.
-bool cpu_may_saturate() {
-  const std::string cpu = this_machine().cpu;
-  return cpu.find("avx2") != cpu.npos && cpu.find("vnni") == cpu.npos;
+bool may_saturate(const std::string& cpu) { return cpu.find("avx2") != cpu.npos && cpu.find("vnni") == cpu.npos; }
+
+std::string cpu_of(const Runner& runner) {
+  const auto& settings = runner.info().settings;
+  return settings.contains("host.cpu") ? settings.at("host.cpu") : this_machine().cpu;
 }
 
 // The reference's own back end, if that runs a graph as it is written and can measure its noise.
@@ -80,7 +82,7 @@ class NodesChecker {
     result_.precision = float_precision_of(precisions_);
     result_.trusted = on_trusted_runtime(result_.reference, result_.test, settings_);
     // Otherwise this CPU's fault would be laid on the file.
-    if (cpu_may_saturate())
+    if (may_saturate(this_machine().cpu))
       result_.trusted = result_.trusted.with(graph::with_unsigned_weights(result_.test.onnx(), false));
     const bool converts = !precisions_.same_model && has_float_original();
     auto original = std::async(converts ? std::launch::async : std::launch::deferred, [&] {
@@ -273,7 +275,7 @@ class NodesChecker {
       return found;
     };
     NodeFindings findings = check_on(result_.test);
-    if (precisions_.test.quantized && cpu_may_saturate()) {
+    if (precisions_.test.quantized && may_saturate(cpu_of(*check_run_.test))) {
       if (findings.faults.empty()) {
         if (result_.faults.empty() && is_cured_by_unsigned_weights(outputs, conversion_error))
           result_.causes.push_back(saturation_cause("the runtime adds nothing to the error of the conversion", ""));

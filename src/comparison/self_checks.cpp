@@ -6,6 +6,8 @@
 
 #include "core/arrays.h"
 #include "core/text.h"
+#include "runtime/built_ins.h"
+#include "runtime/remote.h"
 #include "sequence/distributions.h"
 
 namespace twinrun {
@@ -18,7 +20,10 @@ bool keeps_float_activations(const Runner& runner) {
   if (const auto group = settings.find("DYNAMIC_QUANTIZATION_GROUP_SIZE"); group != settings.end())
     return group->second == "0";
   const ModelOnBackend& side = runner.side();
-  if (!side.graph || side.backend->capabilities().perturbation != Perturbation::graph_operator) return false;
+  // On another machine the runtime adds no noise, and its kernels are still the same.
+  const Capabilities capabilities =
+      is_remote(side.spec) ? find_built_in(side.spec.name)->capabilities(side.spec) : side.backend->capabilities();
+  if (!side.graph || capabilities.perturbation != Perturbation::graph_operator) return false;
   const auto may_round = [](const graph::Node& node) {
     const auto level = node.attributes.find("accuracy_level");
     return node.op == "DequantizeLinear" || node.op == "If" ||

@@ -34,6 +34,10 @@ std::string predictions_fingerprint(const Plan& plan, const EvalOptions& options
     for (const std::string& word : split_words(spec.command)) {
       if (std::error_code no_path; fs::is_regular_file(word, no_path)) parts.push_back(content_stamp(word));
     }
+    // A file that lies on another machine is known only by the hash that its worker reports.
+    for (const auto& [key, value] : report.settings) {
+      if (key.starts_with("sha256:") || key == "host.cpu") parts.push_back(value);
+    }
     for (const auto& [key, value] : spec.options) parts.insert(parts.end(), {key, value});
   }
   parts.push_back(samples_stamp(plan));

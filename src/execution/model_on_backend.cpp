@@ -11,6 +11,7 @@
 #include "model/source.h"
 #include "runtime/built_ins.h"
 #include "runtime/registry.h"
+#include "runtime/remote.h"
 #include "runtime/spec.h"
 
 namespace twinrun {
@@ -39,6 +40,15 @@ void fetch_into(ModelOnBackend& side, bool is_reference, const Settings& setting
   if (fs::is_directory(side.model) && settings.allow_code) side.overrides.emplace_back("allow_code", "on");
   if (!fs::exists(model_file(side.model)))
     fail_input("cannot read the model {}: there is no such file", model_file(side.model).string());
+}
+
+// A model can stay on another machine only if its runtime alone reads it.
+void require_opaque_format(const ModelOnBackend& side) {
+  const Capabilities capabilities = side.backend->capabilities();
+  if (has_format(side.model, FormatKind::onnx) || has_format(side.model, FormatKind::openvino_ir) ||
+      (capabilities.assumes_onnx && !is_own_format(side.model, capabilities)))
+    fail_input("twinrun reads the graph of {}, so the file must be on this machine. Name a copy here",
+               side.model.string());
 }
 
 // The usual mistake is to give only the export, and to name the framework that it came from as the reference.
@@ -120,7 +130,11 @@ ModelOnBackend open_model(const fs::path& model, std::string spec, bool is_refer
                       .derived_files = std::make_shared<DerivedFiles>()};
   side.model = side.spec.option("model").value_or(model);
   if (!spec.empty()) side.backend = backend_for(side.spec, settings);
-  if (spec.empty() || side.backend->capabilities().loads_file) fetch_into(side, is_reference, settings);
+  if (path_on_host(side.spec, side.model)) {
+    require_opaque_format(side);
+  } else if (spec.empty() || side.backend->capabilities().loads_file) {
+    fetch_into(side, is_reference, settings);
+  }
   if (spec.empty()) {
     spec = default_backend(side.model, is_reference);
     side.spec = parse_backend(spec);

@@ -4,12 +4,14 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "core/text_file.h"
 #include "data/binding.h"
 #include "execution/derived_files.h"
 #include "formats/openvino_ir.h"
 #include "graph/cut.h"
 #include "graph/facts.h"
 #include "model/format.h"
+#include "runtime/remote.h"
 
 namespace twinrun {
 namespace {
@@ -21,6 +23,19 @@ bool can_share_weights(const ModelOnBackend& side) {
   if (!side.derived || !side.derived_files || !capabilities.maps_weight_files) return false;
   const std::vector<Option>& levels = capabilities.optimizer_levels;
   return capabilities.follows_graph || (!levels.empty() && std::ranges::count(side.overrides, levels.back()) > 0);
+}
+
+// A worker on another machine gets only the files that the request lists.
+LoadRequest with_files(LoadRequest request, const BackendSpec& spec) {
+  if (path_on_host(spec, request.model)) return request;
+  std::vector<fs::path> files = model_files(request.model);
+  if (fs::is_directory(request.model))
+    std::ranges::copy(files_in(request.model, {".json", ".py"}), std::back_inserter(files));
+  for (const fs::path& file : files) {
+    // An IR without weights has no file of them.
+    if (fs::exists(file)) request.overrides.emplace_back(model_file_option, file);
+  }
+  return request;
 }
 
 // Some runtimes return a scalar or a vector as a matrix. This gives it the rank that the model declares.
@@ -76,7 +91,7 @@ Runner::Runner(ModelOnBackend side, bool new_process)
 
 void Runner::load(const LoadRequest& request) {
   try {
-    session_ = side_.backend->load(request);
+    session_ = side_.backend->load(is_remote(side_.spec) ? with_files(request, side_.spec) : request);
   } catch (const std::exception& error) {
     throw explained(error, "load");
   }

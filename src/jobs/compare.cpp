@@ -3,9 +3,22 @@
 #include "core/text.h"
 #include "data/provenance.h"
 #include "diagnosis/investigation.h"
+#include "runtime/remote.h"
 
 namespace twinrun {
 namespace {
+
+ComparisonSet compare_and_investigate(const CompareOptions& options, const Depth& depth) {
+  const auto start = std::chrono::steady_clock::now();
+  ComparisonSet set = compare_sides(options);
+  investigate(set, options, depth);
+  for (const ComparisonRun& run : set.runs) {
+    if (run.comparison.error) continue;
+    check_host_held(run.comparison.reference, start);
+    check_host_held(run.comparison.test, start);
+  }
+  return set;
+}
 
 CompareResult summarize(const std::string& job, ComparisonSet& set, const CompareOptions& options) {
   CompareResult result{.job = job,
@@ -26,15 +39,13 @@ CompareResult summarize(const std::string& job, ComparisonSet& set, const Compar
 }  // namespace
 
 CompareResult compare(const CompareOptions& options) {
-  ComparisonSet set = compare_sides(options);
-  investigate(set, options, {});
+  ComparisonSet set = compare_and_investigate(options, {});
   return summarize("compare", set, options);
 }
 
 CompareResult locate(const LocateOptions& options) {
   const auto repro = options.repro.empty() ? nullptr : std::make_unique<ReproWriter>(options.repro);
-  ComparisonSet set = compare_sides(options.compare);
-  investigate(set, options.compare, {.locates = true, .repro = repro.get()});
+  ComparisonSet set = compare_and_investigate(options.compare, {.locates = true, .repro = repro.get()});
   if (repro) repro->publish();
   return summarize("locate", set, options.compare);
 }

@@ -9,6 +9,7 @@
 #include "data/provenance.h"
 #include "jobs/suite_case.h"
 #include "runtime/built_ins.h"
+#include "runtime/remote.h"
 #include "suite/conclusion.h"
 #include "suite/fingerprint.h"
 #include "suite/schedule.h"
@@ -50,6 +51,8 @@ SuiteResult suite(const SuiteOptions& options) {
   Journal journal(options, fmt::format("{}", std::tuple(resolved(options.suite).string(), result.backends, chosen.names,
                                                         chosen.tags, chosen.excluded, part.index, part.count)));
   run_cases(plan, options, run_case, journal, result);
+  for (const SuiteBackend& backend : plan.backends) note_host(provenance, parse_backend(backend.spec));
+  if (!plan.reference.empty()) note_host(provenance, parse_backend(plan.reference));
   for (SuiteCase& tested : result.cases) plan.expectations.judge(tested);
   conclude(result);
   if (baseline) baseline->mark_changes(result, plan.all_models);

@@ -57,7 +57,7 @@ class CaseRunner {
                                        failure.how};
     // A type that twinrun lacks skips the case. With an original it is an error, as the export may have introduced it.
     if (failure.how == "unsupported_type") ending.how = model_.original.empty() ? "twinrun_unsupported" : "error";
-    if (stage == "start") ending.how = "absent";
+    if (stage == "start" || failure.how == "host") ending.how = "absent";
     if (ending.how.empty())
       ending.how = failure.kind == ErrorKind::runtime && says_unsupported(failure.message) ? "unsupported" : "error";
     tested_.message = failure.message;

@@ -7,14 +7,10 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "core/fail.h"
 #include "protocol/encoding.h"
 
 namespace twinrun {
 namespace {
-
-constexpr std::string_view magic = "TWIN";
-constexpr uint32_t longest_json = 256U << 20;
 
 // The argument of sendmsg and recvmsg: a buffer, and room for one file descriptor.
 struct SocketMessage {
@@ -41,9 +37,7 @@ Channel::Channel(Descriptor socket, Wait wait)
 
 bool Channel::send(const Message& message) {
   const Encoded encoded = encode(message, may_repeat_);
-  const auto length = static_cast<uint32_t>(encoded.json.size());
-  std::string frame(magic);
-  frame.append(reinterpret_cast<const char*>(&length), sizeof length).append(encoded.json);
+  std::string frame = framed(encoded.json);
   for (size_t done = 0; done < frame.size();) {
     SocketMessage packet(frame.data() + done, frame.size() - done);
     if (done == 0 && encoded.memory.is_open()) {
@@ -89,15 +83,10 @@ bool Channel::read_exactly(char* out, size_t count, Descriptor& memory) {
 
 std::optional<Message> Channel::receive() {
   Encoded encoded;
-  std::array<char, 8> prefix{};
+  FramePrefix prefix{};
   if (!read_exactly(prefix.data(), prefix.size(), encoded.memory)) return std::nullopt;
-  uint32_t length = 0;
-  std::memcpy(&length, prefix.data() + magic.size(), sizeof length);
-  const std::string_view start(prefix.data(), prefix.size());
-  if (!start.starts_with(magic) || length > longest_json)
-    fail_runtime("the bytes {:?} came in place of a message", start);
-  encoded.json.resize(length);
-  if (!read_exactly(encoded.json.data(), length, encoded.memory)) return std::nullopt;
+  encoded.json.resize(framed_length(prefix));
+  if (!read_exactly(encoded.json.data(), encoded.json.size(), encoded.memory)) return std::nullopt;
   Message message = decode(encoded, any_file_);
   may_repeat_ = message.sender_reads_repeat;
   return message;

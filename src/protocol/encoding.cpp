@@ -1,5 +1,7 @@
 #include "protocol/encoding.h"
 
+#include <cstring>
+
 #include <nlohmann/json.hpp>
 
 #include "core/fail.h"
@@ -7,6 +9,9 @@
 
 namespace twinrun {
 namespace {
+
+constexpr std::string_view magic = "TWIN";
+constexpr uint32_t longest_json = 256U << 20;
 
 Json exact_texts(const std::vector<std::string>& texts) {
   Json list = Json::array();
@@ -62,7 +67,7 @@ SessionInfo info_from_json(const Json& json) {
 
 }  // namespace
 
-Encoded encode(const Message& message, bool may_repeat) {
+Json fields_of(const Message& message) {
   Json json = {{"protocol", protocol_version},
                {"type", message.type},
                {"text", exact_text(message.text)},
@@ -76,13 +81,17 @@ Encoded encode(const Message& message, bool may_repeat) {
                {"released", message.released},
                {"reads_repeat", true}};
   for (const auto& [key, value] : message.options) json["options"].push_back(exact_texts({key, value}));
+  return json;
+}
+
+Encoded encode(const Message& message, bool may_repeat) {
+  Json json = fields_of(message);
   Encoded encoded{.memory = put_tensors(message.tensors, may_repeat, json)};
   encoded.json = dump_json(json);
   return encoded;
 }
 
-Message decode(const Encoded& encoded, bool any_file) {
-  const Json json = parse_json(encoded.json, "a message");
+Message message_from(const Json& json) {
   try {
     if (json.at("protocol") != protocol_version) {
       fail_runtime("a message has protocol version {}, and {} was expected", json["protocol"].dump(), protocol_version);
@@ -99,7 +108,6 @@ Message decode(const Encoded& encoded, bool any_file) {
                     .input_names = texts_from_json(json.value("input_names", Json::array())),
                     .output_names = texts_from_json(json.value("output_names", Json::array())),
                     .info = info_from_json(json.value("info", Json::object())),
-                    .tensors = map_tensors(json, encoded.memory, any_file),
                     .released = json.value("released", false),
                     .sender_reads_repeat = json.value("reads_repeat", false)};
     for (const Json& option : json.value("options", Json::array())) {
@@ -109,6 +117,31 @@ Message decode(const Encoded& encoded, bool any_file) {
   } catch (const Json::exception& error) {
     fail_runtime("a message is malformed: {}", error.what());
   }
+}
+
+Message decode(const Encoded& encoded, bool any_file) {
+  const Json json = parse_json(encoded.json, "a message");
+  Message message = message_from(json);
+  try {
+    message.tensors = map_tensors(json, encoded.memory, any_file);
+  } catch (const Json::exception& error) {
+    fail_runtime("a message is malformed: {}", error.what());
+  }
+  return message;
+}
+
+std::string framed(const std::string& json) {
+  const auto length = static_cast<uint32_t>(json.size());
+  return std::string(magic).append(reinterpret_cast<const char*>(&length), sizeof length).append(json);
+}
+
+size_t framed_length(const FramePrefix& prefix) {
+  uint32_t length = 0;
+  std::memcpy(&length, prefix.data() + magic.size(), sizeof length);
+  const std::string_view start(prefix.data(), prefix.size());
+  if (!start.starts_with(magic) || length > longest_json)
+    fail_runtime("the bytes {:?} came in place of a message", start);
+  return length;
 }
 
 }  // namespace twinrun

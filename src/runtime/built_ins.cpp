@@ -166,7 +166,7 @@ std::vector<BuiltIn> make_built_ins() {
        .capabilities = iree_capabilities,
        .trust = safe},
       {.name = "opencv",
-       .options = {{"opt", safe, {"none", "all"}}, threads},
+       .options = {{"opt", safe, {"none", "all"}}, threads, {"python"}},
        .capabilities = opencv_capabilities,
        .trust = safe},
       {.name = "onnx-reference",
@@ -182,6 +182,10 @@ std::vector<BuiltIn> make_built_ins() {
   };
   // Every back end takes these two.
   for (BuiltIn& row : table) row.options.insert(row.options.end(), {{"model", safe}, {"name", safe}});
+  // Any worker can run on another machine. That logs in there as the user, so a manifest cannot ask for it by itself.
+  for (BuiltIn& row : table) {
+    if (row.launch == Launch::worker) row.options.push_back({"host"});
+  }
   return table;
 }
 

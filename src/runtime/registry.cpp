@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "runtime/built_ins.h"
 #include "runtime/exec.h"
+#include "runtime/remote.h"
 #include "runtime/spec.h"
 #include "runtime/worker.h"
 
@@ -31,7 +32,7 @@ void check_options(const BackendSpec& spec, const BuiltIn& built_in) {
     const int64_t threads = parse_integer(value).value_or(0);
     if (key == "threads" && (threads < 1 || threads > most_threads))
       fail_input("{} has threads={}; it takes 1 to {}", spec.name, value, most_threads);
-    if ((key == "plugin" || key == "weights") && !fs::is_regular_file(value))
+    if ((key == "plugin" || key == "weights") && !fs::is_regular_file(value) && !path_on_host(spec, value))
       fail_input("{} has {}={}, and there is no such file", spec.name, key, value);
   }
 }
@@ -52,7 +53,8 @@ std::vector<Option> worker_options(const BackendSpec& spec) {
 std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSpec& spec) {
   const fs::path worker = helper_folder() / (built_in.name + "-worker");
   // An installed twinrun lacks the workers that are linked against OpenCV, and uses Python's cv2 in their place.
-  const std::string package = built_in.place.package.empty() && !fs::exists(worker) ? "cv2" : built_in.place.package;
+  const std::string package =
+      built_in.place.package.empty() && (!fs::exists(worker) || spec.option("python")) ? "cv2" : built_in.place.package;
   const std::string install =
       "Run pip install " + (built_in.name == "iree" ? "iree-base-compiler[onnx] iree-base-runtime"
                             : package == "cv2"      ? "opencv-python-headless"
@@ -109,10 +111,11 @@ std::shared_ptr<Backend> make_backend(const BackendSpec& spec, const WorkerLimit
                nearest(spec.name, names_of(runtimes())), join(names_of(runtimes()), ", "));
   }
   check_options(spec, *found);
+  if (is_remote(spec)) return make_remote_backend(spec, limits);
   if (found->launch == Launch::command) return make_exec_backend(spec, limits);
   if (found->launch == Launch::socket) {
     const auto connect = [path = fs::path(spec.option("socket").value_or("")), timeout_s = limits.timeout_s] {
-      return std::make_unique<Worker>(path, timeout_s);
+      return std::make_unique<Worker>(connect_to_server(path), timeout_s);
     };
     return make_worker_backend(connect, spec.options, found->capabilities(spec));
   }

@@ -1,11 +1,6 @@
 #include "runtime/worker.h"
 
-#include <array>
 #include <mutex>
-
-#include <poll.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include "core/fail.h"
 #include "protocol/requests.h"
@@ -13,16 +8,12 @@
 namespace twinrun {
 namespace {
 
-// A worker that closes its socket is usually dying, and its exit status tells why.
-constexpr double exit_wait_s = 2;
-
-struct TimedOut : std::exception {};
-
 // The workers of one back end whose sessions have ended, and which can load another model.
 class IdleWorkers {
  public:
   std::unique_ptr<Worker> take() {
     const std::scoped_lock lock(mutex_);
+    std::erase_if(workers_, [](const auto& worker) { return !worker->is_alive(); });
     if (workers_.empty()) return nullptr;
     auto worker = std::move(workers_.back());
     workers_.pop_back();
@@ -87,7 +78,7 @@ class WorkerBackend : public Backend {
     std::unique_ptr<Worker> worker = request.new_process ? nullptr : idle_->take();
     if (!worker) worker = start();
     Message message{.type = "load",
-                    .text = fs::absolute(request.model),
+                    .text = request.model,
                     .options = options_,
                     .input_names = request.input_names,
                     .output_names = request.output_names};
@@ -95,7 +86,7 @@ class WorkerBackend : public Backend {
     if (request.temporary) message.options.emplace_back("cache", "off");
     SessionInfo info;
     try {
-      info = worker->ask(message, "load").info;
+      info = worker->load(message);
     } catch (const Error&) {
       idle_->put_back(std::move(worker));  // A worker that merely rejected this model can load the next.
       throw;
@@ -123,30 +114,11 @@ class WorkerBackend : public Backend {
 
 }  // namespace
 
-Worker::Worker(const std::vector<std::string>& command, const WorkerLimits& limits) : timeout_s_(limits.timeout_s) {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    fail_runtime("cannot make a socket: {}", system_reason());
-  Descriptor ours(ends[0]);
-  Process& process = process_.emplace(command, Descriptor(ends[1]), limits.memory_bytes);
-  channel_.emplace(std::move(ours), [this, &process](int fd, short events) {
-    if (!process.wait_for(fd, events, deadline_)) throw TimedOut();
-  });
-}
-
-Worker::Worker(const fs::path& socket_path, double timeout_s) : timeout_s_(timeout_s) {
-  Descriptor ours(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  socket_path.native().copy(address.sun_path, sizeof address.sun_path - 1);
-  if (connect(ours.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    fail_runtime("cannot reach the Python program at {}: {}", socket_path.string(), system_reason());
-  }
-  channel_.emplace(std::move(ours), [this](int fd, short events) {
-    pollfd watched{.fd = fd, .events = events};
-    while (poll(&watched, 1, 100) <= 0) {
-      if (std::chrono::steady_clock::now() >= deadline_) throw TimedOut();
-    }
-  });
+SessionInfo Worker::load(Message request) {
+  // What an earlier model printed says nothing about this one.
+  if (std::exchange(has_loaded_, true) && transport_->process() != nullptr) transport_->process()->forget_log();
+  transport_->deliver_files(request, [this](Message each) { return ask(std::move(each), "load"); });
+  return ask(std::move(request), "load").info;
 }
 
 Message Worker::ask(Message request, const std::string& stage) {
@@ -155,13 +127,8 @@ Message Worker::ask(Message request, const std::string& stage) {
     failure.message = "the worker has ended";
     throw Error(failure);
   }
-  // What an earlier model printed says nothing about this one.
-  if (process_ && request.type == "load" && std::exchange(has_loaded_, true)) process_->forget_log();
-  deadline_ = deadline_in(timeout_s_);
-  request.released = last_reply_.is_released();
   try {
-    auto reply = channel_->send(request) ? channel_->receive() : std::nullopt;
-    if (reply) last_reply_.watch(reply->tensors);
+    auto reply = transport_->exchange(std::move(request), deadline_in(timeout_s_));
     if (reply && reply->type == "ok") return std::move(*reply);
     if (reply && reply->type != "error") fail_runtime("a reply of type '{}' came", reply->type);
     alive_ = reply.has_value();
@@ -171,11 +138,8 @@ Message Worker::ask(Message request, const std::string& stage) {
       failure.log = reply->log;
       if (!reply->stage.empty()) failure.stage = reply->stage;
     } else {
-      const Failure exit_failure = process_ && process_->wait_for_exit(deadline_in(exit_wait_s))
-                                       ? process_->exit_failure()
-                                       : Failure{.message = "closed its socket"};
-      failure.message = "the worker " + exit_failure.message;
-      failure.how = exit_failure.how.empty() ? "crash" : exit_failure.how;
+      failure = transport_->loss();
+      failure.stage = stage;
     }
   } catch (const TimedOut&) {
     alive_ = false;
@@ -187,8 +151,10 @@ Message Worker::ask(Message request, const std::string& stage) {
     failure.how = "crash";
     failure.message = fmt::format("the worker sent garbage: {}", error.what());
   }
-  if (process_ && !alive_) process_->end();
-  if (process_) failure.log.insert(0, process_->log());
+  if (Process* process = transport_->process()) {
+    if (!alive_) process->end();
+    failure.log.insert(0, process->log());
+  }
   throw Error(failure);
 }
 

@@ -1,33 +1,32 @@
 // Talks to worker processes, and wraps them as a Backend.
 #pragma once
 
-#include "protocol/channel.h"
-#include "protocol/reply_memory.h"
-#include "runtime/process.h"
+#include "runtime/transport.h"
 
 namespace twinrun {
 
 // The connection to one worker, which answers one request at a time.
 class Worker {
  public:
-  Worker(const std::vector<std::string>& command, const WorkerLimits& limits);
-  // Connects to a server that is already running, such as the Python program that started twinrun.
-  Worker(const fs::path& socket_path, double timeout_s);
+  Worker(std::unique_ptr<Transport> transport, double timeout_s)
+      : transport_(std::move(transport)), timeout_s_(timeout_s) {}
+  // Starts a worker on this machine.
+  Worker(const std::vector<std::string>& command, const WorkerLimits& limits)
+      : Worker(start_local_worker(command, limits.memory_bytes), limits.timeout_s) {}
 
   // Sends a request and returns the reply. If the worker reports an error, crashes, times out or breaks the protocol,
   // this throws Error with `stage` and the tail of the worker's output.
   Message ask(Message request, const std::string& stage);
+  // Asks as above, after it has brought the model's files within the worker's reach.
+  SessionInfo load(Message request);
   // False after a crash, a timeout or a broken reply. A worker that reported an error is still alive.
-  bool is_alive() const { return alive_; }
+  bool is_alive() const { return alive_ && transport_->is_open(); }
 
  private:
+  std::unique_ptr<Transport> transport_;
   double timeout_s_;
-  Deadline deadline_;
   bool alive_ = true;
   bool has_loaded_ = false;
-  std::optional<Process> process_;
-  std::optional<Channel> channel_;
-  ReplyWatch last_reply_;
 };
 
 // A back end that keeps one worker for each open session, and reuses the idle ones.

@@ -13,6 +13,7 @@
 #include "model/format.h"
 #include "model/source.h"
 #include "runtime/registry.h"
+#include "runtime/remote.h"
 #include "suite/folder.h"
 
 namespace twinrun {
@@ -48,8 +49,10 @@ std::vector<fs::path> local_files(const SuiteModel& model) {
 
 }  // namespace
 
-std::string runtime_stamp(const std::string& spec) {
+std::string runtime_stamp(const std::string& spec, double timeout_s) {
   std::string text = spec;
+  if (const BackendSpec parsed = parse_backend(spec); is_remote(parsed))
+    text += remote_runtime_stamp(parsed, timeout_s);
   for (const fs::path& file : runtime_files(parse_backend(spec))) add_stamps(file, text);
   return text;
 }

@@ -7,7 +7,7 @@
 namespace twinrun {
 
 // A text that changes when the spec changes or its runtime is upgraded.
-std::string runtime_stamp(const std::string& spec);
+std::string runtime_stamp(const std::string& spec, double timeout_s);
 // The key of a case in the journal: a hash that changes with the case's files, its options and `runtime_stamps`. It is
 // empty if the files cannot be read.
 std::string case_stamp(const CaseSetup& setup, const std::string& runtime_stamps);

@@ -72,10 +72,11 @@ class Scheduler {
         models_(plan.models.size()),
         reference_(plan.reference.empty() ? plain_runtime_spec : plan.reference) {
     for (const PlannedCase& planned : plan.cases) ++models_[planned.model].cases_left;
-    const std::string shared = this_machine().version + this_machine().cpu + runtime_stamp(reference_) +
-                               runtime_stamp(format_of(FormatKind::pytorch).reference_backend);
+    const double timeout_s = options.settings.timeout_s;
+    const std::string shared = this_machine().version + this_machine().cpu + runtime_stamp(reference_, timeout_s) +
+                               runtime_stamp(format_of(FormatKind::pytorch).reference_backend, timeout_s);
     for (const SuiteBackend& backend : plan.backends)
-      runtime_stamps_.push_back(shared + backend.name + runtime_stamp(backend.spec));
+      runtime_stamps_.push_back(shared + backend.name + runtime_stamp(backend.spec, timeout_s));
   }
 
   // Runs either the cases that measure speed or all the others.

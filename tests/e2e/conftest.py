@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import nets
+import sshd
 
 # The tests run on all cores, so threads that spin while they wait would only take time from other tests.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -45,6 +46,21 @@ def _fake_runtime_server():
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TWINRUN_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(scope="session")
+def sshd_on_loopback():
+    if sshd.ABSENT:
+        pytest.skip(sshd.ABSENT)
+    with sshd.running() as server:
+        yield server
+
+
+@pytest.fixture
+def board(sshd_on_loopback, monkeypatch):
+    """Lets host=board reach a machine with Python 3.8, which is this one."""
+    monkeypatch.setenv("PATH", sshd_on_loopback.path)
+    return sshd_on_loopback
 
 
 @pytest.fixture

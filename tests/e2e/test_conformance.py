@@ -24,6 +24,11 @@ BACKENDS = {
     "opencv": "opencv",
     "exec": fake(),
 }
+# The same on another machine, for the runtimes that have a release for Python 3.8.
+BACKENDS |= {
+    f"{name}-ssh": BACKENDS[name] + ("," if ":" in BACKENDS[name] else ":") + "host=board"
+    for name in ("onnxruntime", "openvino", "onnx-reference", "torch", "opencv")
+}
 # TWINRUN_GPU_PYTHON names the interpreter that has them.
 PYTHON = f",python={os.environ['TWINRUN_GPU_PYTHON']}" if "TWINRUN_GPU_PYTHON" in os.environ else ""
 GPU_BACKENDS = {
@@ -35,8 +40,9 @@ TYPES = "float64 float32 float16 bfloat16 int8 int16 int32 int64 uint8 uint16 ui
 # Strict: one that passes fails the run.
 KNOWN_FAILURES = {
     ("exec", "bfloat16"): "the fake runtime's ONNX Runtime for Python takes no bfloat16 array",
-    ("opencv", "types"): "cv::dnn computes and answers in float32 alone",
-    ("opencv", "empty"): "a cv::Mat cannot be empty and have a shape",
+    ("onnxruntime-ssh", "bfloat16"): "ONNX Runtime for Python takes it from release 1.20, which needs Python 3.10",
+    **{(name, "types"): "cv::dnn computes and answers in float32 alone" for name in ("opencv", "opencv-ssh")},
+    **{(name, "empty"): "a cv::Mat cannot be empty and have a shape" for name in ("opencv", "opencv-ssh")},
     **{("tensorrt", name): "TensorRT has no such type" for name in ("float64", "int16", "uint16", "uint32", "uint64")},
 }
 
@@ -45,6 +51,8 @@ KNOWN_FAILURES = {
 def backend(request):
     if request.param in GPU_BACKENDS and not request.config.getoption("--gpu"):
         pytest.skip("it needs an NVIDIA GPU; run scripts/test --gpu on a machine that has one")
+    if request.param.endswith("-ssh"):
+        request.getfixturevalue("board")
     return request.param
 
 
@@ -123,18 +131,18 @@ def test_empty_tensors(backend, request):
     ("sent", "words"), [(signal.SIGABRT, "crashed (Aborted)"), (signal.SIGSTOP, "no answer in 4 s")]
 )
 @pytest.mark.slow
-def test_a_crash_or_a_hang_is_a_result(backend, sent, words):
+def test_a_crash_or_a_hang_is_a_result(backend, sent, words, request):
     net = Net()
     arguments = run_arguments(backend, net.ending(net.Neg(net.input("x", [2, 2]))), "lambda x: -x")
     command = [PROGRAM, *arguments, "--shape", "2x2", "--samples", "100000", "--timeout", "4"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
 
         def signal_its_worker():
-            for pid in descendants(process.pid):
+            for pid in descendants(request.getfixturevalue("board").pid if "-ssh" in backend else process.pid):
                 with suppress(OSError):
                     line = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
                     if line[0].endswith("-worker") or (
-                        "python" in line[0] and re.search(r"workers\.serve|fake_runtime", "".join(line))
+                        "python" in line[0] and re.search(r"workers\.(serve|remote)|fake_runtime", "".join(line))
                     ):
                         os.kill(pid, sent)
                         return True

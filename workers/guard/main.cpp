@@ -7,6 +7,8 @@
 //                                         when it exits, or when they use more than BYTES of memory (0 for no limit).
 //   guard remove FOLDER                   Removes the folder when the pipe closes.
 //   guard finally PROGRAM ARGUMENT...     Runs the program when the pipe closes.
+//   guard terminal GROUP PROGRAM ...      Becomes the program, which may ask the user questions in that process group.
+//                                         With the group 0 it has no terminal at all. `guard run` starts this.
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -18,6 +20,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -77,6 +80,7 @@ bool reap(idtype_t type, pid_t pid, int options) {
 // its own children when their parents die.
 void kill_descendants(pid_t child) {
   kill(-child, SIGKILL);
+  kill(child, SIGKILL);  // It may have joined another group.
   reap(P_PID, child, 0);
   while (reap(P_ALL, 0, WNOHANG)) {
     kill_children();
@@ -134,9 +138,23 @@ int remove_folder(const char* folder) {
   return 1;
 }
 
+// Outside the terminal's foreground group, a program that asks a question is stopped, and would wait for ever.
+int run_with_terminal(pid_t group, char** command) {
+  if (group > 0) {
+    setpgid(0, group);
+  } else {
+    ioctl(open("/dev/tty", O_RDONLY | O_CLOEXEC), TIOCNOTTY);
+  }
+  execvp(command[0], command);
+  std::perror(command[0]);
+  return status_cannot_run;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
+  if (argc > 3 && std::string_view(argv[1]) == "terminal")
+    return run_with_terminal(static_cast<pid_t>(std::strtol(argv[2], nullptr, 10)), argv + 3);
   if (argc < 3 || fcntl(parent_pipe_fd, F_SETFD, FD_CLOEXEC) != 0) {
     std::fputs("This program is started by twinrun, and is of no use alone.\n", stderr);
     return 2;

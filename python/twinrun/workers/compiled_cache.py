@@ -16,6 +16,8 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import Message
 
+from twinrun.workers.file_store import hash_file
+
 FORMAT_VERSION = 1
 
 
@@ -44,20 +46,12 @@ def model_files(path: Path) -> list[Path]:
     ]
 
 
-def _hash_file(path: Path) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
 def fetch(files: list[Path], build_settings: object, build: Callable[[], bytes]) -> tuple[bytes, bool]:
     """Returns the result of `build`, and whether it came from the cache.
 
     `build_settings` holds whatever else the result depends on besides `files`: the version, options and device.
     """
-    key = json.dumps([[_hash_file(file) for file in files], build_settings])
+    key = json.dumps([[hash_file(file) for file in files], build_settings])
     path = folder() / hashlib.sha256(key.encode()).hexdigest()
     with suppress(OSError):
         # An entry starts with its own hash, so that a damaged one is built again and never run.

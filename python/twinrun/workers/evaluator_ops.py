@@ -114,9 +114,9 @@ class CategoryMapper(OpRun):
 
     def _run(self, x: Array, cats_strings: Any, cats_int64s: Any, default_int64: int, default_string: str) -> Any:
         if x.dtype.kind == "i":
-            strings = dict(zip(cats_int64s, cats_strings, strict=True))
+            strings = dict(zip(cats_int64s, cats_strings))
             return (np.array([strings.get(each, default_string) for each in x.flat]).reshape(x.shape),)
-        numbers = dict(zip(cats_strings, cats_int64s, strict=True))
+        numbers = dict(zip(cats_strings, cats_int64s))
         return (np.array([numbers.get(each, default_int64) for each in x.flat], np.int64).reshape(x.shape),)
 
 

@@ -29,7 +29,7 @@ class FunctionSession:
         arrays = {each.name: np.array(to_array(each)) for each in inputs if not each.name.startswith(METADATA_PREFIX)}
         sample: dict[str, Any] = {}
         for each in (each for each in inputs if each.name.startswith(METADATA_PREFIX)):
-            key, text = each.name.removeprefix(METADATA_PREFIX), each.array.tobytes().decode(errors="surrogateescape")
+            key, text = each.name[len(METADATA_PREFIX) :], each.array.tobytes().decode(errors="surrogateescape")
             sample[key] = text if key in ("name", "path") else int(text)
         try:
             if self._role == "decode":

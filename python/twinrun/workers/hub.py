@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -38,7 +39,7 @@ def describe() -> dict[str, Any]:
 
 def load(request: Request) -> Download:
     source = request.option("source")
-    owner, name, *inner = source.removeprefix("hf://").removeprefix("models/").strip("/").split("/")
+    owner, name, *inner = re.sub("^(hf://)?(models/)?", "", source).strip("/").split("/")
     name, _, revision = name.partition("@")
     prefix = "".join(f"{part}/" for part in inner)
     small = SMALL_FILES + (["*.py"] if request.option("allow_code") == "on" else [])

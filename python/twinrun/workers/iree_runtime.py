@@ -89,7 +89,7 @@ class IreeSession:
         types = [value.type.tensor_type.elem_type for value in model.graph.output]
         self._outputs = [
             (value.name, onnx.helper.tensor_dtype_to_np_dtype(code or 1))
-            for value, code in zip(model.graph.output, types, strict=True)
+            for value, code in zip(model.graph.output, types)
         ]
         opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), OLDEST_OPSET)
         flags = compiler_flags(request)

@@ -50,7 +50,7 @@ class ReferenceSession:
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         with np.errstate(all="ignore"):
             values = self._evaluator.run(None, {tensor.name: to_array(tensor) for tensor in inputs})
-        return [from_array(name, value) for name, value in zip(self._evaluator.output_names, values, strict=True)]
+        return [from_array(name, value) for name, value in zip(self._evaluator.output_names, values)]
 
 
 def load(request: Request) -> ReferenceSession:

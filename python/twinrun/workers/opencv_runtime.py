@@ -43,7 +43,7 @@ class OpenCvSession:
         for tensor in inputs:
             self._net.setInput(_to_mat(tensor), tensor.name)
         results = self._net.forward(self._names)
-        return [from_array(name, np.array(each, np.float32)) for name, each in zip(self._names, results, strict=True)]
+        return [from_array(name, np.array(each, np.float32)) for name, each in zip(self._names, results)]
 
 
 def load(request: Request) -> OpenCvSession:

@@ -8,16 +8,21 @@ import os
 import socket
 import traceback
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+
+from twinrun.workers.stream import StreamChannel
 from twinrun.workers.timing import time_runs
-from twinrun.workers.wire import Channel, InputError, Request, StageError, Tensor
+from twinrun.workers.wire import Channel, InputError, Request, StageError, Tensor, from_array
 
 SOCKET_FD = 3
 # The module that implements each worker. Each one follows the Runtime protocol below.
 MODULES = {
+    "onnxruntime": "onnxruntime_runtime",
+    "openvino": "openvino_runtime",
     "torch": "torch_runtime",
     "onnx-reference": "onnx_reference",
     "iree": "iree_runtime",
@@ -59,9 +64,11 @@ def _copies(tensors: list[Tensor]) -> list[Tensor]:
 class Server:
     """Answers the requests on one connection, which has one model loaded at a time."""
 
-    def __init__(self, connection: socket.socket, runtime: Callable[[], Runtime], own_process: bool = False) -> None:
+    def __init__(
+        self, channel: Channel | StreamChannel, runtime: Callable[[], Runtime], own_process: bool = False
+    ) -> None:
         self._own_process = own_process
-        self._channel = Channel(connection)
+        self._channel = channel
         self._runtime = runtime
         self._session: Session | None = None
         self._held_inputs: dict[str, Tensor] = {}
@@ -69,7 +76,7 @@ class Server:
     def _step(self, session: Session, request: Request) -> list[Tensor]:
         self._held_inputs.update((each.name, each) for each in _copies(request.tensors))
         outputs = getattr(session, "step", session.run)(list(self._held_inputs.values()))
-        links = dict(zip(request.output_names, request.input_names, strict=True))
+        links = dict(zip(request.output_names, request.input_names))
         if missing := set(links) - {each.name for each in outputs}:
             raise RuntimeError(f"the model gave no output '{min(missing)}' for its next step")
         for state in _copies([each for each in outputs if each.name in links and each.array.size > 0]):
@@ -86,16 +93,21 @@ class Server:
             getattr(self._session, "reset", lambda: None)()
             return {}, []
         if request.type == "run_all" and self._session is not None:
-            runs = int(request.option("runs"))
-            each = len(request.tensors) // runs
-            outputs = [_copies(self._session.run(request.tensors[i * each : (i + 1) * each])) for i in range(runs)]
+            outputs = [_copies(self._session.run(inputs)) for inputs in request.runs()]
             if len({len(tensors) for tensors in outputs}) > 1:
                 raise RuntimeError("the model gives another number of outputs from one run to the next")
             return {}, [tensor for tensors in outputs for tensor in tensors]
         if request.type == "time" and self._session is not None:
             bind = getattr(self._session, "bind", None)
-            with bind(request.tensors) if bind else nullcontext(partial(self._session.run, request.tensors)) as step:
-                return {}, time_runs(step, request, self._own_process)
+            plain = nullcontext(partial(self._session.run, request.tensors))
+            with ExitStack() as stack:
+                in_flight = range(int(request.option("in_flight", "1")))
+                steps = [stack.enter_context(bind(request.tensors) if bind else plain) for _ in in_flight]
+                return {}, time_runs(steps, request, self._own_process)
+        if request.type == "profile" and self._session is not None:
+            profile = getattr(self._session, "profile", lambda *_: [])
+            layers = profile(request.tensors, int(request.option("runs")))
+            return {}, [from_array(f"{kernel}\n{name}", np.array([seconds])) for kernel, name, seconds in layers]
         if request.type == "hello":
             return {"info": self._runtime().describe()}, []
         if request.type != "load":
@@ -133,7 +145,7 @@ class Server:
         return True
 
 
-def _import(name: str) -> Any:
+def import_runtime(name: str) -> Any:
     try:
         return importlib.import_module(f"twinrun.workers.{MODULES[name]}")
     except (ImportError, OSError) as error:
@@ -143,6 +155,6 @@ def _import(name: str) -> Any:
 def main(name: str) -> None:
     faulthandler.enable()
     os.set_inheritable(SOCKET_FD, False)
-    server = Server(socket.socket(fileno=SOCKET_FD), partial(_import, name), own_process=True)
+    server = Server(Channel(socket.socket(fileno=SOCKET_FD)), partial(import_runtime, name), own_process=True)
     while server.serve_one():
         pass

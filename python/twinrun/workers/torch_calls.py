@@ -124,7 +124,7 @@ class CallRecorder(TorchFunctionMode):
             results = [
                 self._record_tensor(tensor)
                 for tensor in _tensors(result)
-                if str(tensor.dtype).removeprefix("torch.") in TYPES
+                if str(tensor.dtype).replace("torch.", "") in TYPES
             ]
         if results:
             file, line = _source_location()
@@ -149,7 +149,7 @@ class CallRecorder(TorchFunctionMode):
         keywords = kwargs or {}
         result = func(*args, **keywords)
         if self._recorded_names((args, keywords)) and (_tensors(result) or func is torch.Tensor.__setitem__):
-            name = (resolve_name(func) or getattr(func, "__name__", "call")).removesuffix(".__get__")
+            name = (resolve_name(func) or getattr(func, "__name__", "call")).replace(".__get__", "")
             made = args[0] if result is None else result
             is_in_place = bool(args) and made is args[0]
             self._record_call(

@@ -6,9 +6,9 @@ import importlib.util
 import pickle
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -34,12 +34,12 @@ def load_exported(path: Path) -> tuple[Model, list[dict[str, Any]]]:
         is_input = node.op == "placeholder" and node.name in program.graph_signature.user_inputs
         if is_input and isinstance(value, torch.Tensor):
             shape = [size if isinstance(size, int) else -1 for size in value.shape]
-            ports.append({"name": node.name, "dtype": str(value.dtype).removeprefix("torch."), "shape": shape})
+            ports.append({"name": node.name, "dtype": str(value.dtype).replace("torch.", ""), "shape": shape})
     module = program.module()
 
     def call(*tensors: torch.Tensor) -> Any:
         # Arguments that are not tensors were fixed at export, and the signature holds their values.
-        given = dict(zip((port["name"] for port in ports), tensors, strict=True))
+        given = dict(zip((port["name"] for port in ports), tensors))
         specs = (spec for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT")
         leaves = [given.get(spec.arg.name, getattr(spec.arg, "value", None)) for spec in specs]
         arguments, keywords = program.call_spec.in_spec.unflatten(leaves)
@@ -112,7 +112,7 @@ def load_weights(model: Model, path: Path) -> None:
         raise InputError(f"{path} holds {type(state).__name__}; a state dict was expected")
     for prefix in ("module.", "_orig_mod."):  # DataParallel and torch.compile add these prefixes.
         if all(key.startswith(prefix) for key in state) and not set(state) & set(model.state_dict()):
-            state = {key.removeprefix(prefix): value for key, value in state.items()}
+            state = {key[len(prefix) :]: value for key, value in state.items()}
     try:
         model.load_state_dict(state)
     except RuntimeError as error:

@@ -77,7 +77,7 @@ class NoiseMode(TorchDispatchMode):
         self._perturb(tensor, 0, False)
 
     def _perturb(self, tensor: torch.Tensor, terms: float, absolute: bool) -> None:
-        stored = str(tensor.dtype).removeprefix("torch.")
+        stored = str(tensor.dtype).replace("torch.", "")
         if stored not in noise.ROUNDING_OF_DTYPE or _storage_address(tensor) == 0 or 0 in tensor.stride():
             return
         self._site_count += 1

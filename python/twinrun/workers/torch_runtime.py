@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Dict
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from twinrun.workers.wire import InputError, Request, Tensor
 
 NARROW_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
-Inputs = dict[str, torch.Tensor]
+Inputs = Dict[str, torch.Tensor]
 
 
 def describe() -> dict[str, Any]:

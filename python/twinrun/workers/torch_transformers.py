@@ -9,13 +9,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Dict
 
 import torch
 
 from twinrun.workers.wire import InputError, StageError
 
-Named = dict[str, torch.Tensor]
+Named = Dict[str, torch.Tensor]
 PAST = re.compile(r"past_key_values\.(\d+)\.(decoder\.|encoder\.|)key")
 # What twinrun needs of a live model's configuration, which it cannot read from a file.
 FACTS = (

@@ -27,7 +27,7 @@ def to_wire(name: str, value: Any) -> Tensor:
     value = value.detach().cpu()
     if value.is_quantized:
         value = value.dequantize()
-    dtype = str(value.dtype).removeprefix("torch.")
+    dtype = str(value.dtype).replace("torch.", "")
     check_type(name, dtype)
     return Tensor(
         name, dtype, (value.view(sys.modules["torch"].int16) if dtype == "bfloat16" else value).numpy(force=True)
@@ -48,7 +48,7 @@ def flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         items = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     elif isinstance(value, (tuple, list)):
         keys = getattr(value, "_fields", [index if path else f"output_{index}" for index in range(len(value))])
-        items = list(zip(keys, value, strict=True))
+        items = list(zip(keys, value))
     elif hasattr(value, "layers") and type(value).__name__.endswith("Cache"):  # A Hugging Face key-value cache.
         items = [(index, {"key": layer.keys, "value": layer.values}) for index, layer in enumerate(value.layers)]
     elif value is None:

@@ -7,18 +7,18 @@ import fcntl
 import hashlib
 import importlib
 import json
-import math
 import os
 import socket
 import struct
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 PROTOCOL_VERSION = 1
 PREFIX = struct.Struct("=4sI")
+DESCRIPTOR = struct.Struct("=i")
 MAGIC = b"TWIN"
 ALIGNMENT = 64
 # These are Linux's constants. A Python that was built against an old C library, as conda's is, defines neither them
@@ -28,7 +28,10 @@ F_ADD_SEALS = 1033
 SEAL_SIZE_AND_CONTENT = 2 | 4 | 8
 TYPES = frozenset("float64 float32 float16 bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool".split())
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    Array = np.typing.NDArray[Any]
+else:
+    Array = np.ndarray  # The NumPy of older boards has no numpy.typing.
 
 
 class InputError(Exception):
@@ -68,6 +71,16 @@ class Request:
 
     def option(self, key: str, otherwise: str = "") -> str:
         return [otherwise, *self.values(key)][-1]
+
+    def runs(self) -> Iterator[list[Tensor]]:
+        """The inputs of each run of a "run_all"."""
+        runs = int(self.option("runs"))
+        each = len(self.tensors) // runs
+        return (self.tensors[i * each : (i + 1) * each] for i in range(runs))
+
+    def prefixed(self, prefix: str) -> dict[str, str]:
+        """The options whose keys start with the prefix, by the rest of the key."""
+        return {key[len(prefix) :]: value for key, value in self.options if key.startswith(prefix)}
 
 
 def check_type(name: str, dtype: str) -> None:
@@ -109,16 +122,40 @@ def _text(value: str | list[int]) -> str:
     return value if isinstance(value, str) else os.fsdecode(bytes(value))
 
 
+def read_message(prefix: bytes, read: Callable[[int], bytes]) -> dict[str, Any]:
+    magic, length = PREFIX.unpack(prefix)
+    message: dict[str, Any] = json.loads(read(length)) if magic == MAGIC else {}
+    if message.get("protocol") != PROTOCOL_VERSION:
+        raise RuntimeError("the twinrun program and its Python package are of different releases")
+    return message
+
+
+def request_from(message: dict[str, Any], tensors: list[Tensor]) -> Request:
+    options = [(_text(key), _text(value)) for key, value in message.get("options", [])]
+    names = [[_text(name) for name in message.get(key, [])] for key in ("output_names", "input_names")]
+    return Request(message["type"], _text(message.get("text", "")), options, tensors, *names)
+
+
+def frame(fields: dict[str, Any]) -> bytes:
+    text = json.dumps({"protocol": PROTOCOL_VERSION, **fields}, ensure_ascii=False).encode(errors="replace")
+    return PREFIX.pack(MAGIC, len(text)) + text
+
+
+def empty_tensor(entry: dict[str, Any]) -> Tensor:
+    stored = "uint16" if entry["dtype"] == "bfloat16" else entry["dtype"]
+    return Tensor(_text(entry["name"]), entry["dtype"], np.empty(entry["shape"], stored))
+
+
 def _read_tensor(entry: dict[str, Any], memory: int | None) -> Tensor:
     # The bytes are copied out of the shared file, since a model may write to its inputs.
-    array = np.empty(math.prod(entry["shape"]), "uint16" if entry["dtype"] == "bfloat16" else entry["dtype"])
-    rest, offset = array.view(np.uint8).data, entry["offset"]
+    tensor = empty_tensor(entry)
+    rest, offset = tensor.array.reshape(-1).view(np.uint8).data, entry["offset"]
     while memory is not None and len(rest):
         count = os.preadv(memory, [rest], offset)
         if count == 0:
             raise EOFError("a tensor lies outside its memory")
         rest, offset = rest[count:], offset + count
-    return Tensor(_text(entry["name"]), entry["dtype"], array.reshape(entry["shape"]))
+    return tensor
 
 
 class Channel:
@@ -130,26 +167,20 @@ class Channel:
     def _read(self, count: int, descriptors: list[int]) -> bytes:
         data = bytearray()
         while len(data) < count:
-            part, received, _, _ = socket.recv_fds(self._socket, count - len(data), 1)
+            part, control, _, _ = self._socket.recvmsg(count - len(data), socket.CMSG_LEN(DESCRIPTOR.size))
             if not part:
                 raise EOFError
             data += part
-            descriptors += received
+            descriptors += [DESCRIPTOR.unpack(rights)[0] for _, _, rights in control]
         return bytes(data)
 
     def receive(self) -> Request:
         """Waits for the next request. Raises EOFError if twinrun has closed the connection."""
         descriptors: list[int] = []
         try:
-            magic, length = PREFIX.unpack(self._read(PREFIX.size, descriptors))
-            message = json.loads(self._read(length, descriptors)) if magic == MAGIC else {}
-            if message.get("protocol") != PROTOCOL_VERSION:
-                raise RuntimeError("the twinrun program and its Python package are of different releases")
+            message = read_message(self._read(PREFIX.size, descriptors), lambda count: self._read(count, descriptors))
             memory = descriptors[0] if descriptors else None
-            options = [(_text(key), _text(value)) for key, value in message.get("options", [])]
-            tensors = [_read_tensor(entry, memory) for entry in message.get("tensors", [])]
-            names = [[_text(name) for name in message.get(key, [])] for key in ("output_names", "input_names")]
-            return Request(message["type"], _text(message.get("text", "")), options, tensors, *names)
+            return request_from(message, [_read_tensor(entry, memory) for entry in message.get("tensors", [])])
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -164,8 +195,7 @@ class Channel:
                 memory.write(np.ascontiguousarray(tensor.array).reshape(-1).view(np.uint8).data)
             memory.flush()
             fcntl.fcntl(memory, F_ADD_SEALS, SEAL_SIZE_AND_CONTENT)
-            message = {"protocol": PROTOCOL_VERSION, **fields, "tensors": entries}
-            text = json.dumps(message, ensure_ascii=False).encode(errors="replace")
-            descriptors = [memory.fileno()] if memory.tell() else []
-            socket.send_fds(self._socket, [PREFIX.pack(MAGIC, len(text))], descriptors)
-            self._socket.sendall(text)
+            message = frame({**fields, "tensors": entries})
+            rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, DESCRIPTOR.pack(memory.fileno()))
+            self._socket.sendmsg([message[: PREFIX.size]], [rights] if memory.tell() else [])
+            self._socket.sendall(message[PREFIX.size :])

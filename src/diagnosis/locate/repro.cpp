@@ -33,8 +33,12 @@ std::string report_text(const Finding& finding, const Replay& replay, const Comp
     if (!node.constant) ops.push_back(node.op);
   }
   const auto side_line = [](const BackendReport& side) {
-    return fmt::format("{} {} {}, model {}", side.name, side.version, side.device,
-                       fs::path(side.model).filename().string());
+    const std::string host =
+        side.settings.contains("host.cpu") && side.settings.contains("host.system")
+            ? fmt::format(", on {}, {}", side.settings.at("host.system"), side.settings.at("host.cpu"))
+            : "";
+    return fmt::format("{} {} {}, model {}{}", side.name, side.version, side.device,
+                       fs::path(side.model).filename().string(), host);
   };
   const std::string precision =
       replay.rule.precision > Precision::fp32 ? fmt::format(" --precision {}", to_string(replay.rule.precision)) : "";
