@@ -20,7 +20,7 @@ sys.path += [str(ROOT / "examples"), str(ROOT / "tests/e2e")]
 import pretrained
 import sshd
 
-ROUNDS = 15
+ROUNDS = 9
 
 
 def result_of(arguments: str) -> Any:
@@ -43,7 +43,7 @@ def in_turn(measure: Callable[[str], float], unit: str, target: str) -> None:
 
 def rate() -> None:
     export(pretrained.resnet(18), "arrays.onnx", 224)
-    save_arrays(128, 224)
+    save_arrays(96, 224)
     for batch in (1, 32):
 
         def samples_per_second(spec: str, batch: int = batch) -> float:

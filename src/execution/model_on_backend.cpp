@@ -39,7 +39,8 @@ void fetch_into(ModelOnBackend& side, bool is_reference, const Settings& setting
   if (fs::is_directory(side.model) && !wanted.empty()) side.model = main_file(side.model, wanted);
   if (fs::is_directory(side.model) && settings.allow_code) side.overrides.emplace_back("allow_code", "on");
   if (!fs::exists(model_file(side.model)))
-    fail_input("cannot read the model {}: there is no such file", model_file(side.model).string());
+    fail_input("cannot read the model {}: there is no such file{}", model_file(side.model).string(),
+               advice_on_missing_file(side.spec, side.model));
 }
 
 // A model can stay on another machine only if its runtime alone reads it.

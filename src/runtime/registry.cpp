@@ -33,7 +33,8 @@ void check_options(const BackendSpec& spec, const BuiltIn& built_in) {
     if (key == "threads" && (threads < 1 || threads > most_threads))
       fail_input("{} has threads={}; it takes 1 to {}", spec.name, value, most_threads);
     if ((key == "plugin" || key == "weights") && !fs::is_regular_file(value) && !path_on_host(spec, value))
-      fail_input("{} has {}={}, and there is no such file", spec.name, key, value);
+      fail_input("{} has {}={}, and there is no such file{}", spec.name, key, value,
+                 advice_on_missing_file(spec, value));
   }
 }
 

@@ -197,12 +197,18 @@ std::optional<std::string> path_on_host(const BackendSpec& spec, const std::stri
   return path.starts_with('/') || path.starts_with("./") ? path : "./" + path;
 }
 
+std::string advice_on_missing_file(const BackendSpec& spec, const std::string& name) {
+  if (!is_remote(spec)) return "";
+  return fmt::format(". If it lies on {0}, write {0}:{1}", spec.option("host").value_or(""), name);
+}
+
 std::shared_ptr<Backend> make_remote_backend(const BackendSpec& spec, const WorkerLimits& limits) {
   check_host_name(spec.option("host").value_or(""));
   if (spec.option("lib"))
     fail_input("with host=, {} is the Python package there, so it takes no lib=. Choose it with python=", spec.name);
   if (const std::string python = spec.option("python").value_or("python3"); python.empty() || python.starts_with('-'))
-    fail_input("python={:?} names no interpreter. Write its name or its path on {}", python, *spec.option("host"));
+    fail_input("python={:?} names no interpreter. Write its name or its path on {}", python,
+               spec.option("host").value_or(""));
   const BuiltIn& built_in = *find_built_in(spec.name);
   Capabilities capabilities = built_in.capabilities(spec);
   // The operator that adds noise is in the native worker. Without it, noise is measured here, on the plain runtime.

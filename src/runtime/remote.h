@@ -14,6 +14,8 @@ inline constexpr const char* model_file_option = "model_file";
 bool is_remote(const BackendSpec& spec);
 // If a model or an option's file is named where it lies, as HOST:PATH, this gives PATH.
 std::optional<std::string> path_on_host(const BackendSpec& spec, const std::string& name);
+// Advice for a file that is not on this machine, as a sentence to append. Empty without host=.
+std::string advice_on_missing_file(const BackendSpec& spec, const std::string& name);
 
 // The spec's other options must have been checked.
 std::shared_ptr<Backend> make_remote_backend(const BackendSpec& spec, const WorkerLimits& limits);

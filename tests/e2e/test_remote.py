@@ -120,6 +120,8 @@ def test_files_are_sent_or_named_where_they_lie(net):
     test = twinrun("compare", net[0], f"board:{there}", *net[1:], "--test", same, expect="match").comparison["test"]
     assert (test["model"], kept_files()) == (f"board:{there}", {})
     assert test["settings"][f"sha256:{there}"] == subprocess.check_output(["sha256sum", there], text=True).split()[0]
+    assert "write board:no.ort" in twinrun("compare", *net, "--test", f"{ORT},model=no.ort", expect=2).error["message"]
+    twinrun("run", f"board:{there}", "--on", same, "--save", "seeded", expect=0)
     assert "No such file" in twinrun("compare", *net, "--test", f"{ORT},model=board:no.ort", expect=2).error["message"]
     assert (
         "on this machine" in twinrun("compare", *net, "--test", f"{ORT},model=board:a.onnx", expect=2).error["message"]

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from twinrun.workers.wire import InputError, Request, Tensor, from_array
+from twinrun.workers.wire import InputError, Request, Tensor, check_type, from_array
 
 LEVELS = {
     "none": "ORT_DISABLE_ALL",
@@ -92,6 +92,13 @@ def _session_options(request: Request, provider: str) -> Any:
     return options
 
 
+def _describe_port(port: Any) -> dict[str, Any]:
+    element = re.sub(r"^tensor\((\w+)\)$", r"\1", port.type)
+    dtype = {"float": "float32", "double": "float64"}.get(element, element)
+    check_type(port.name, dtype)
+    return {"name": port.name, "dtype": dtype, "shape": [size if isinstance(size, int) else -1 for size in port.shape]}
+
+
 def _to_value(tensor: Tensor) -> Any:
     if tensor.dtype == "bfloat16":
         return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(tensor.array, ONNX_BFLOAT16)
@@ -139,6 +146,9 @@ class OrtSession:
             "precision": _precision(provider, options),
             "settings": settings,
         }
+        # twinrun reads the inputs of an ONNX model itself, and sends its names. It cannot read an .ort file.
+        if not request.output_names:
+            self.info["inputs"] = [_describe_port(port) for port in self._session.get_inputs()]
 
     def _device(self, provider: str) -> str:
         """Nodes that a provider does not support fall back to the CPU. Releases before 1.24 do not tell."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -9,9 +10,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import openvino as ov
 
 from twinrun.workers.wire import InputError, Request, Tensor
+
+# Importing the converter is slow, and reports the import to its makers.
+sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+ov: Any = importlib.import_module("openvino")
 
 PRECISION_HINT = "INFERENCE_PRECISION_HINT"
 # From the finest to the coarsest.

@@ -22,7 +22,7 @@ CPU_FEATURES = "avx2 avx512f avx_vnni avx512_vnni avx512_bf16 avx512_fp16 amx_bf
 def _cpu() -> str:
     first = Path("/proc/cpuinfo").read_text(errors="replace").partition("\n\n")[0]
     fields = dict(re.findall(r"^(.*?)\s*: (.*)$", first, re.MULTILINE))
-    flags = fields.get("flags", fields.get("Features", "")).split()
+    flags = (fields.get("flags", "") + fields.get("Features", "")).split()
     features = " ".join(each for each in CPU_FEATURES if each in flags)
     name: str = fields.get("model name", "unknown")
     return f"{name} ({features})" if features else name

@@ -105,7 +105,7 @@ class Server:
                 steps = [stack.enter_context(bind(request.tensors) if bind else plain) for _ in in_flight]
                 return {}, time_runs(steps, request, self._own_process)
         if request.type == "profile" and self._session is not None:
-            profile = getattr(self._session, "profile", lambda *_: [])
+            profile: Any = getattr(self._session, "profile", lambda *_: [])
             layers = profile(request.tensors, int(request.option("runs")))
             return {}, [from_array(f"{kernel}\n{name}", np.array([seconds])) for kernel, name, seconds in layers]
         if request.type == "hello":
