@@ -49,7 +49,7 @@ std::string orders_for(const std::string& worker, uint64_t memory_bytes) {
 // A Python worker on another machine, behind the standard input and output of ssh.
 class SshTransport : public Transport {
  public:
-  SshTransport(BackendSpec spec, const WorkerLimits& limits,
+  SshTransport(BackendSpec spec, const std::string& worker, const WorkerLimits& limits,
                std::pair<Descriptor, Descriptor> ends = make_socket_pair())
       : spec_(std::move(spec)),
         host_(SshHost::named(spec_.option("host").value_or(""))),
@@ -57,7 +57,7 @@ class SshTransport : public Transport {
           if (!ssh_->wait_for(fd, events, deadline_)) throw TimedOut();
         }) {
     try {
-      start(std::move(ends.second), limits);
+      start(worker, std::move(ends.second), limits);
     } catch (const Error& error) {
       Failure failure = error.failure();
       failure.stage = "start";
@@ -115,13 +115,13 @@ class SshTransport : public Transport {
   Process* process() override { return ssh_.get(); }
 
  private:
-  void start(Descriptor theirs, const WorkerLimits& limits) {
+  void start(const std::string& worker, Descriptor theirs, const WorkerLimits& limits) {
     const std::string python = without_tilde(spec_.option("python").value_or("python3"));
     ssh_ = host_.start(fmt::format("exec {} -c {}", shell_quoted(python), shell_quoted(bootstrap)), theirs, limits);
     theirs.close();
     deadline_ = deadline_in(limits.timeout_s);
     try {
-      if (channel_.write(orders_for(spec_.name, limits.memory_bytes)) && channel_.skip_past(ready_marker)) return;
+      if (channel_.write(orders_for(worker, limits.memory_bytes)) && channel_.skip_past(ready_marker)) return;
     } catch (const TimedOut&) {
       fail_runtime("{} on {} gave no answer in {:g} s", python, host_.name(), limits.timeout_s);
     }
@@ -178,8 +178,9 @@ class SshTransport : public Transport {
   Deadline deadline_;
 };
 
-std::unique_ptr<Worker> start_remote_worker(const BackendSpec& spec, const WorkerLimits& limits) {
-  return std::make_unique<Worker>(std::make_unique<SshTransport>(spec, limits), limits.timeout_s);
+std::unique_ptr<Worker> start_remote_worker(const BackendSpec& spec, const std::string& worker,
+                                            const WorkerLimits& limits) {
+  return std::make_unique<Worker>(std::make_unique<SshTransport>(spec, worker, limits), limits.timeout_s);
 }
 
 }  // namespace
@@ -202,7 +203,8 @@ std::string advice_on_missing_file(const BackendSpec& spec, const std::string& n
   return fmt::format(". If it lies on {0}, write {0}:{1}", spec.option("host").value_or(""), name);
 }
 
-std::shared_ptr<Backend> make_remote_backend(const BackendSpec& spec, const WorkerLimits& limits) {
+std::shared_ptr<Backend> make_remote_backend(const BackendSpec& spec, const std::string& worker,
+                                             const WorkerLimits& limits) {
   check_host_name(spec.option("host").value_or(""));
   if (spec.option("lib"))
     fail_input("with host=, {} is the Python package there, so it takes no lib=. Choose it with python=", spec.name);
@@ -215,7 +217,8 @@ std::shared_ptr<Backend> make_remote_backend(const BackendSpec& spec, const Work
   if (!built_in.place.stem.empty()) capabilities.perturbation = Perturbation::none;
   // Each variant of a model has to travel, and a file of weights that cuts share would travel with each of them.
   capabilities.loads_fast = capabilities.maps_weight_files = false;
-  return make_worker_backend([spec, limits] { return start_remote_worker(spec, limits); }, spec.options, capabilities);
+  return make_worker_backend([spec, worker, limits] { return start_remote_worker(spec, worker, limits); }, spec.options,
+                             capabilities);
 }
 
 std::string remote_runtime_stamp(const BackendSpec& spec, double timeout_s) {
@@ -225,7 +228,7 @@ std::string remote_runtime_stamp(const BackendSpec& spec, double timeout_s) {
       hello.options.emplace_back(in_place_option, *path);
   }
   try {
-    const SessionInfo info = start_remote_worker(spec, {timeout_s})->ask(hello, "start").info;
+    const SessionInfo info = start_remote_worker(spec, spec.name, {timeout_s})->ask(hello, "start").info;
     return fmt::format("{} {}", info.version, info.settings);
   } catch (const Error&) {
     return "";  // Each case will report the failure.

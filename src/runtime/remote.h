@@ -17,8 +17,9 @@ std::optional<std::string> path_on_host(const BackendSpec& spec, const std::stri
 // Advice for a file that is not on this machine, as a sentence to append. Empty without host=.
 std::string advice_on_missing_file(const BackendSpec& spec, const std::string& name);
 
-// The spec's other options must have been checked.
-std::shared_ptr<Backend> make_remote_backend(const BackendSpec& spec, const WorkerLimits& limits);
+// `worker` is a name in serve.py. The spec's other options must have been checked.
+std::shared_ptr<Backend> make_remote_backend(const BackendSpec& spec, const std::string& worker,
+                                             const WorkerLimits& limits);
 
 // Text that changes when the runtime on the spec's machine is upgraded, or a file that the spec names there changes.
 std::string remote_runtime_stamp(const BackendSpec& spec, double timeout_s);

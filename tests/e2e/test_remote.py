@@ -19,6 +19,7 @@ import pytest
 import safetensors.numpy
 import torch
 
+import converters
 import faults
 import nets
 import sshd
@@ -181,6 +182,33 @@ def test_pytorch_there_measures_its_own_noise_and_names_its_calls():
     result = twinrun("locate", "model.py:build", "net.onnx", "--ref", "torch:host=board,weights=weights.pth", expect=1)
     assert (result.outputs[0]["bound"], result.culprits) == ("measured", [["/0/Gemm"]])
     assert result.comparison["reference"]["version"].startswith("2.4")
+
+
+@slow
+@pytest.mark.parametrize("backend", ["openvino", "ncnn"])
+def test_the_layers_of_other_formats_are_traced_there(backend):
+    torch.manual_seed(0)
+    layers = [
+        torch.nn.Conv2d(3, 4, 3),
+        torch.nn.Tanh(),
+        torch.nn.Conv2d(4, 4, 3),
+        torch.nn.Tanh(),
+        torch.nn.Conv2d(4, 2, 1),
+    ]
+    module, x = torch.nn.Sequential(*layers).eval(), nets.image(batch=1)
+    np.save("x.npy", x)
+    convert = converters.to_ir if backend == "openvino" else converters.to_ncnn
+    original, sound = converters.to_onnx(module, [x], "original"), convert(module, [x], "sound")
+    module[2].weight.data = module[2].weight.data.flip(2)
+    # Only the newer environment has ncnn.
+    spec = f"{backend}:precision=fp32,host=board" + ("" if backend == "openvino" else f",python={sys.executable}")
+    arguments = [convert(module, [x], "faulty"), "--inputs", "x.npy", "--test"]
+    far = twinrun("locate", original, *arguments, spec, expect="mismatch")
+    near = twinrun("locate", original, *arguments, f"{backend}:precision=fp32", expect="mismatch")
+    assert (far.culprits, len(far.culprits)) == (near.culprits, 1)
+    if backend == "openvino":
+        result = twinrun("compare", sound, original, "--inputs", "x.npy", "--ref", spec, expect="match")
+        assert result.outputs[0]["bound"] == "measured"
 
 
 def test_onnxruntime_takes_bfloat16_from_release_1_20():
