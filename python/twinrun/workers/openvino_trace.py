@@ -46,7 +46,10 @@ class Hook(ov.Op):  # type: ignore[misc]
     """An operator that passes its input through a function."""
 
     def __init__(self, inputs: Any, change: Callable[[Array], Array]) -> None:
-        super().__init__(self, inputs)
+        # Release 2024.4, the last for Python 3.8, crashes if the constructor is given the inputs.
+        super().__init__(self)
+        self.set_arguments(inputs)
+        self.constructor_validate_and_infer_types()
         self._change = change
 
     def validate_and_infer_types(self) -> None:
