@@ -19,8 +19,8 @@ struct Failure {
   std::string stage;  // "fetch", "start", "load", "import", "compile" or "run".
   std::string node;   // The node that the runtime could not take, where that can be told.
   std::string log;    // The tail of what the runtime printed.
-  // "crash", "timeout" or "memory" if a runtime gave no answer at all, or "unsupported_type" if the model uses a type
-  // that a Tensor cannot hold. Otherwise it is empty.
+  // "crash", "timeout" or "memory" if a runtime gave no answer at all, "host" if another machine was lost or full, or
+  // "unsupported_type" if the model uses a type that a Tensor cannot hold. Otherwise it is empty.
   std::string how;
 };
 

@@ -25,8 +25,9 @@ struct NodesCheck {
   std::string traced_sample;
 };
 
-// Without VNNI, x86 kernels add two products of uint8 and int8 in 16 bits, where large ones saturate.
-bool cpu_may_saturate();
+// Without VNNI, x86 kernels add two products of uint8 and int8 in 16 bits, where large ones saturate. This asks
+// about the machine that the runner is on.
+bool cpu_may_saturate(const Runner& runner);
 // The first few of the lines, and how many more there are.
 std::string first_faults_text(std::vector<std::string> lines);
 std::string unchecked_nodes_note(const std::string& why);

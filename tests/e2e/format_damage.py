@@ -1,4 +1,4 @@
-"""Doubles one scale in a quantized .tflite file or IR, by changing its bytes. Each function returns the layer's name."""
+"""Doubles one scale in a quantized .tflite file or IR, in its bytes. Each function returns the layer's name."""
 
 from pathlib import Path
 from xml.etree import ElementTree

@@ -69,7 +69,7 @@ class LiteRtFile:
         code = self._model.operatorCodes[operator.opcodeIndex]
         if code.customCode:
             return str(code.customCode.decode(errors="replace"))
-        return OPERATORS.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
+        return str(OPERATORS.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN"))
 
     def precisions(self) -> dict[str, str]:
         """The coarsest type among the weights, and among the tensors that are computed."""

@@ -63,7 +63,7 @@ class LiteRtSession:
         self._interpreter.allocate_tensors()
         inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
         signatures = self._interpreter._get_full_signature_list()
-        first = next(iter(signatures.values()), {"inputs": {}, "outputs": {}})
+        first: Any = next(iter(signatures.values()), {"inputs": {}, "outputs": {}})
         self._inputs, self._outputs = _named(inputs, first["inputs"]), _named(outputs, first["outputs"])
 
         settings = {**describe()["settings"], "opt": level, "threads": str(threads), **self._file.precisions()}
