@@ -68,6 +68,7 @@ def main() -> None:
         ("This export has a softmax that the original lacks.", 1, "compare net.pt2 extra_softmax.onnx"),
         ("A converter flipped one kernel. Which?", 1, "locate net.onnx converted.onnx --layers"),
         ("This model is sound, and the runtime's optimiser gets it wrong.", 1, "locate pooled.onnx --repro repro"),
+        ("Repair it, and leave the optimiser on.", 0, "fix pooled.onnx -o fixed.onnx"),
     ]
     for number, (question, status, command) in enumerate(steps, 1):
         arguments = [*command.split(), *PICTURES, "--html", f"step{number}.html"]

@@ -34,6 +34,7 @@ struct SuiteOptions {
   bool resume = false;
   std::optional<Shard> shard;
   Settings settings;  // A manifest's limits win over these.
+  bool fix = false;   // Tries to repair each model that mismatches, into the folder `fixed` of `out`.
 };
 
 SuiteResult suite(const SuiteOptions& options);

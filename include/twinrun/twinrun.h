@@ -4,6 +4,7 @@
 #include "twinrun/bench.h"
 #include "twinrun/boxes.h"
 #include "twinrun/eval.h"
+#include "twinrun/fix.h"
 #include "twinrun/jobs.h"
 #include "twinrun/quantize.h"
 #include "twinrun/report.h"

@@ -3,7 +3,7 @@
 from twinrun import testing
 from twinrun.accuracy import eval, quantize
 from twinrun.detections import boxes, score
-from twinrun.jobs import backends, compare, diff, inspect, locate, run
+from twinrun.jobs import backends, compare, diff, fix, inspect, locate, run
 from twinrun.options import Options
 from twinrun.results import BackendError, Cause, Comparison, Culprit, InputError, Layer, Result, Source, TwinrunError
 from twinrun.speed import bench
@@ -29,6 +29,7 @@ __all__ = [
     "compare",
     "diff",
     "eval",
+    "fix",
     "inspect",
     "locate",
     "quantize",

@@ -86,6 +86,21 @@ def locate(
     return _run_command("locate", _two_sides(model, test_model, options), inputs, {**options, "repro": repro})
 
 
+def fix(
+    model: Model,
+    test_model: PathLike | None = None,
+    *,
+    output: PathLike,
+    inputs: Any = None,
+    repro: PathLike | None = None,
+    bench: bool = True,
+    **options: Unpack[Options],
+) -> Result:
+    """Repairs an ONNX model, and writes it to `output` if the repair is proved."""
+    flags = {**options, "output": output, "repro": repro, "no_bench": not bench}
+    return _run_command("fix", _two_sides(model, test_model, options), inputs, flags)
+
+
 def run(
     model: Model,
     *,

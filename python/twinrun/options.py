@@ -72,6 +72,7 @@ class SuiteOptions(Reports, _DownloadOptions, _CaseFilter, _ShardOptions, total=
     update_expectations: bool
     baseline: PathLike
     locate: bool
+    fix: bool
     jobs: int
     memory: str
     out: PathLike
@@ -221,7 +222,7 @@ class BenchOptions(Reports, _InputOptions, _CalibrationFiles, _TextModel, total=
 
 
 class Options(_BoxMatching, _InputOptions, total=False):
-    """The options of `compare`, `locate`, `run` and `diff`.
+    """The options of `compare`, `locate`, `fix`, `run` and `diff`.
 
     Each becomes the flag of the same name, with dashes for underscores. A mapping becomes one NAME=VALUE for each item.
     """

@@ -47,6 +47,7 @@ struct Command {
 
 Command compare_command();
 Command locate_command();
+Command fix_command();
 Command run_command();
 Command diff_command();
 Command boxes_command();
@@ -62,6 +63,7 @@ Command backends_command();
 
 // Each of these adds arguments that write to the given options, which must outlive the arguments.
 void add_compare_arguments(Arguments& arguments, CompareOptions& options);
+void add_locate_arguments(Arguments& arguments, LocateOptions& options);
 void add_input_arguments(Arguments& arguments, InputOptions& options);
 void add_criteria_arguments(Arguments& arguments, Criteria& options);
 void add_settings_arguments(Arguments& arguments, Settings& options);

@@ -45,6 +45,7 @@ Command suite_command() {
       flag("--update-expectations", "Rewrite them to what happens", options->update_expectations),
       path("--baseline", "FILE", "An earlier run's JSON, to show what has changed", options->baseline),
       flag("--locate", "Find the culprit of each mismatch, and write its reproducer", options->locate),
+      flag("--fix", "Try to repair each model that mismatches", options->fix),
       {"--jobs", "N", "Cases at once (default: one for each core)",
        [options](const auto& text) { options->jobs = count_from(text, "--jobs", 1); }},
       {"--memory", "SIZE", "The most that one worker may hold, as in 4G",

@@ -172,6 +172,7 @@ CheckRun* ComparisonRun::most_isolating_failure() {
 void ComparisonRun::add_cause(const ProvedCause& cause) {
   comparison.causes.push_back(to_result(cause));
   cause_kinds.push_back(cause.kind);
+  causes.push_back(cause);
 }
 
 ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test) {

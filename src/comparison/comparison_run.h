@@ -29,6 +29,7 @@ struct ComparisonRun {
   NodesCheck nodes;
   std::optional<CoverageTracker> coverage;
   std::vector<CauseKind> cause_kinds;  // Of the causes that were proved on tensors, best first.
+  std::vector<ProvedCause> causes;     // Those causes themselves.
   // A comparison over steps has no check_runs. It has the passes that may show its first wrong step, likeliest first,
   // and those that cover each file of the model, for the check of nodes and for --layers.
   std::vector<SinglePass> wrong_passes;

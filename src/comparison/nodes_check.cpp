@@ -51,12 +51,16 @@ ProvedCause saturation_cause(const std::string& proof, const std::string& node) 
           node};
 }
 
-ProvedCause lossy_cause(const std::string& costliest) {
+ProvedCause lossy_cause(const std::vector<StepCost>& costs) {
+  constexpr size_t most_named = 3;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < std::min(costs.size(), most_named); ++i)
+    names.push_back(fmt::format("'{}' ({})", costs[i].counterpart, percent_text(costs[i].effect)));
   return {CauseKind::lossy,
           "every node of the file is right within its own rounding and range, and their errors add up. These tensors "
           "cost the "
           "outputs most: " +
-              costliest,
+              join(names, ", "),
           "Keep them in a finer type, or give values of different sizes a tensor and a range each. twinrun quantize "
           "--max-drop finds the layers to keep."};
 }
@@ -142,6 +146,7 @@ class NodesChecker {
     std::ranges::move(findings.notes, std::back_inserter(result_.notes));
     for (const GraphStep& step : findings.steps)
       result_.steps.push_back({.tensor = step.tensor,
+                               .counterpart = step.counterpart,
                                .nodes = step.nodes,
                                .is_quantized = step.is_quantized,
                                .is_conversion = step.is_conversion,
@@ -244,8 +249,10 @@ class NodesChecker {
     }
     const double error = error_of(trace.values());
     if (findings.is_complete && findings.faults.empty() && result_.faults.empty() &&
-        std::ranges::none_of(findings.steps, &GraphStep::fails) && fails_by_conversion(error))
-      result_.causes.push_back(lossy_cause(costliest_steps(original, findings.steps, outputs)));
+        std::ranges::none_of(findings.steps, &GraphStep::fails) && fails_by_conversion(error)) {
+      result_.costs = costliest_steps(original, findings.steps, outputs);
+      result_.causes.push_back(lossy_cause(result_.costs));
+    }
     add(std::move(findings));
     return error;
   }

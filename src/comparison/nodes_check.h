@@ -23,6 +23,7 @@ struct NodesCheck {
   // For a test side that only shows its layers, this holds the faults and the steps.
   std::optional<TraceReport> traced;
   std::string traced_sample;
+  std::vector<StepCost> costs;  // For the cause `lossy`.
 };
 
 // Without VNNI, x86 kernels add two products of uint8 and int8 in 16 bits, where large ones saturate. This asks

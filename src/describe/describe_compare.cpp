@@ -89,6 +89,21 @@ void add_culprit(std::vector<Fact>& facts, const Culprit& culprit) {
   if (!culprit.repro.empty()) facts.push_back({"Repro", culprit.repro});
 }
 
+// Whether fix has a repair to try. A mistake in the PyTorch source, or one that shows only over steps, has none.
+bool may_be_repaired(const Comparison& comparison) {
+  constexpr std::array causes = {"activation",          "output_scale", "output_layout", "output_order",
+                                 "input_channel_order", "input_scale",  "input_layout",  "input_order",
+                                 "int8_saturation",     "lossy"};
+  if (comparison.verdict != Verdict::mismatch || comparison.sequence ||
+      !lowercase(comparison.test.model).ends_with(".onnx"))
+    return false;
+  return std::ranges::any_of(
+             comparison.culprits,
+             [](const Culprit& each) { return !each.source && each.kind != "call" && each.kind != "drift"; }) ||
+         std::ranges::any_of(comparison.causes,
+                             [&](const Cause& each) { return std::ranges::count(causes, each.kind) > 0; });
+}
+
 std::vector<Fact> findings(const Comparison& comparison, const std::string& job) {
   std::vector<Fact> facts;
   const auto add_once = [&](const std::string& label, const std::string& text) {
@@ -138,6 +153,8 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
   }
   add_once("Unreached", join(unreached, "\n"));
   for (const std::string& note : comparison.notes) add_once("Note", note);
+  if (job == "locate" && may_be_repaired(comparison))
+    facts.push_back({"Next", "`twinrun fix`, with the same arguments and -o FIXED.onnx, tries to repair the model."});
   return facts;
 }
 

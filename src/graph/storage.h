@@ -26,6 +26,8 @@ struct Storage {
 
 Storage read_storage(const fs::path& path);
 void write_storage(const Storage& storage, const fs::path& path);
+// The large weights go to a file beside the model, whose name is the model's and ".data".
+void write_with_second_file(const Storage& storage, const fs::path& path);
 // Copies a weight and pads it to whole pages, because runtimes can map a weight that starts on a page. Returns the
 // padded size.
 uint64_t write_weight(const Extent& extent, OutputFile& file);

@@ -56,17 +56,6 @@ onnx::ModelProto with_weights_in(const Storage& storage, const std::string& loca
   return model;
 }
 
-void write_with_second_file(const Storage& storage, const fs::path& path) {
-  const fs::path second = path.string() + ".data";
-  std::string structure;
-  write_file(second, [&](OutputFile& file) {
-    uint64_t end = 0;
-    const auto append = [&](const Extent& extent) { return std::exchange(end, end + write_weight(extent, file)); };
-    structure = serialize(with_weights_in(storage, second.filename(), append), path);
-  });
-  write_file(path, structure);
-}
-
 void write_single_file(const Storage& storage, const fs::path& path) {
   onnx::ModelProto model = storage.proto;
   const std::unique_ptr<onnx::GraphProto> graph(model.release_graph());
@@ -108,6 +97,17 @@ uint64_t write_weight(const Extent& extent, OutputFile& file) {
 void write_structure(const Storage& storage, const fs::path& path, const std::string& location,
                      const PlaceWeight& place) {
   write_file(path, serialize(with_weights_in(storage, location, place), path));
+}
+
+void write_with_second_file(const Storage& storage, const fs::path& path) {
+  const fs::path second = path.string() + ".data";
+  std::string structure;
+  write_file(second, [&](OutputFile& file) {
+    uint64_t end = 0;
+    const auto append = [&](const Extent& extent) { return std::exchange(end, end + write_weight(extent, file)); };
+    structure = serialize(with_weights_in(storage, second.filename(), append), path);
+  });
+  write_file(path, structure);
 }
 
 void write_storage(const Storage& storage, const fs::path& path) {

@@ -1,4 +1,6 @@
 // compare and locate.
+#include "jobs/compare.h"
+
 #include "comparison/dispatch.h"
 #include "core/text.h"
 #include "data/provenance.h"
@@ -20,13 +22,15 @@ ComparisonSet compare_and_investigate(const CompareOptions& options, const Depth
   return set;
 }
 
-CompareResult summarize(const std::string& job, ComparisonSet& set, const CompareOptions& options) {
+}  // namespace
+
+CompareResult summarize(const std::string& job, const ComparisonSet& set, const CompareOptions& options) {
   CompareResult result{.job = job,
                        .samples = set.samples.size(),
                        .seeded_inputs = set.samples.seeded,
                        .notes = set.samples.notes,
                        .provenance = this_machine()};
-  for (ComparisonRun& run : set.runs) result.comparisons.push_back(std::move(run.comparison));
+  for (const ComparisonRun& run : set.runs) result.comparisons.push_back(run.comparison);
   result.verdict = overall_verdict(result.comparisons);
   Provenance& provenance = result.provenance;
   provenance.seed = options.settings.seed;
@@ -35,8 +39,6 @@ CompareResult summarize(const std::string& job, ComparisonSet& set, const Compar
   note_criteria(provenance, options.criteria);
   return result;
 }
-
-}  // namespace
 
 CompareResult compare(const CompareOptions& options) {
   ComparisonSet set = compare_and_investigate(options, {});

@@ -10,6 +10,7 @@
 #include "model/format.h"
 #include "runtime/spec.h"
 #include "suite/test_data.h"
+#include "twinrun/fix.h"
 
 namespace twinrun {
 namespace {
@@ -121,6 +122,22 @@ class CaseRunner {
     std::ranges::copy(caveats_of(found), std::back_inserter(lines));
     tested_.culprits = found.culprits;
     end_with(found.verdict, lines);
+    if (found.verdict == Verdict::mismatch) try_to_fix(options);
+  }
+
+  // The case has failed whatever comes of this, so that only adds to its message.
+  void try_to_fix(const CompareOptions& options) {
+    if (setup_.fixed.empty()) return;
+    try {
+      fs::create_directories(setup_.fixed.parent_path());
+      fs::remove(setup_.fixed);
+      const FixResult result = fix({.locate = {options}, .output = setup_.fixed, .bench = false});
+      tested_.message += "\nFix: " + describe(result).summary;
+      for (const Repair& repair : result.output.empty() ? std::vector<Repair>() : result.repairs)
+        tested_.message += "\n" + repair.detail;
+    } catch (const std::exception& error) {
+      tested_.message += fmt::format("\nFix: {}", error.what());
+    }
   }
 
   void run_data_sets(const ModelOnBackend& given) {
@@ -143,15 +160,21 @@ class CaseRunner {
       end_with(Verdict::mismatch, {fmt::format("{}: {}", folder.filename().string(), problem)});
       runner.reset();
       if (!setup_.repro.empty()) locate_on(set);
+      try_to_fix(options_for(set));
       return;
     }
     end_with(Verdict::match, {});
   }
 
-  void locate_on(const DataSet& set) {
+  CompareOptions options_for(const DataSet& set) const {
     CompareOptions options = compare_options();
     options.inputs = {.samples = {set.inputs}};
     options.criteria.tolerance = {};
+    return options;
+  }
+
+  void locate_on(const DataSet& set) {
+    const CompareOptions options = options_for(set);
     std::string finding;
     try {
       const Comparison found = locate({options, setup_.repro}).comparisons.front();

@@ -325,21 +325,19 @@ std::vector<NodeFault> find_hidden_overflows(const Trace& trace, const std::vect
   return faults;
 }
 
-std::string costliest_steps(const Trace& reference, std::vector<GraphStep> steps,
-                            const std::vector<std::string>& outputs) {
-  constexpr size_t most_named = 3;
+std::vector<StepCost> costliest_steps(const Trace& reference, std::vector<GraphStep> steps,
+                                      const std::vector<std::string>& outputs) {
   const auto local_cost = [](const GraphStep& step) {
     return step.size > 0 ? std::hypot(step.error / step.size, step.clipped_error) : 0;
   };
   std::ranges::stable_sort(steps, std::greater(), local_cost);
   steps.resize(std::min(steps.size(), policy::most_measured_steps));
-  std::multimap<double, std::string, std::greater<>> costs;
+  std::vector<StepCost> costs;
   for (const GraphStep& step : steps)
-    costs.emplace(std::ranges::max(effects_of(reference, step.counterpart, step.got, outputs)), step.counterpart);
-  std::vector<std::string> names;
-  for (auto cost = costs.begin(); cost != costs.end() && names.size() < most_named; ++cost)
-    names.push_back(fmt::format("'{}' ({})", cost->second, percent_text(cost->first)));
-  return join(names, ", ");
+    costs.push_back(
+        {step.tensor, step.counterpart, std::ranges::max(effects_of(reference, step.counterpart, step.got, outputs))});
+  std::ranges::stable_sort(costs, std::greater(), &StepCost::effect);
+  return costs;
 }
 
 }  // namespace twinrun

@@ -47,8 +47,14 @@ NodeFindings check_kernels(const Trace& trusted, const ModelOnBackend& runtime, 
 // compute fp16 nodes in fp32 and pass the results on unrounded.
 std::vector<NodeFault> find_hidden_overflows(const Trace& trace, const std::vector<std::string>& outputs);
 
-// Names the sound steps whose rounding costs the outputs most, as in "'boxes' (31%), 'x' (4%)".
-std::string costliest_steps(const Trace& reference, std::vector<GraphStep> steps,
-                            const std::vector<std::string>& outputs);
+struct StepCost {
+  std::string tensor;
+  std::string counterpart;
+  double effect = 0;  // The relative error that this step's rounding alone gives an output.
+};
+
+// The sound steps whose rounding costs the outputs most, costliest first.
+std::vector<StepCost> costliest_steps(const Trace& reference, std::vector<GraphStep> steps,
+                                      const std::vector<std::string>& outputs);
 
 }  // namespace twinrun

@@ -12,6 +12,7 @@ struct CaseSetup {
   std::string reference;  // The reference's spec. If it is empty, the model's format decides.
   fs::path repro;         // If this is set, a mismatch is located and its reproducer is written here.
   Settings settings;
+  fs::path fixed;  // If this is set, a model that mismatches is repaired into this file.
 };
 // Runs one case. The suite job supplies this function, because it calls other jobs, which lie above this layer.
 using RunCase = void (*)(const CaseSetup& setup, SuiteCase& tested);

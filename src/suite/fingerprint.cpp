@@ -61,11 +61,12 @@ std::string case_stamp(const CaseSetup& setup, const std::string& runtime_stamps
   const SuiteModel& model = setup.model;
   const Criteria& criteria = model.criteria;
   const Settings& settings = setup.settings;
-  std::string text = fmt::format(
-      "{}\n", std::tuple(model.name, runtime_stamps, setup.repro.string(), settings.seed, settings.timeout_s,
-                         settings.memory_bytes, model.inputs.shapes, model.inputs.fills, model.inputs.seeded_samples,
-                         criteria.ignored_outputs, to_string(criteria.precision.value_or(Precision::fp64)),
-                         criteria.tolerance.atol, criteria.tolerance.rtol));
+  std::string text =
+      fmt::format("{}\n", std::tuple(model.name, runtime_stamps, setup.repro.string() + setup.fixed.string(),
+                                     settings.seed, settings.timeout_s, settings.memory_bytes, model.inputs.shapes,
+                                     model.inputs.fills, model.inputs.seeded_samples, criteria.ignored_outputs,
+                                     to_string(criteria.precision.value_or(Precision::fp64)), criteria.tolerance.atol,
+                                     criteria.tolerance.rtol));
   try {
     // A cached file (one with a lease) has its hash in its path, so the path alone identifies it.
     for (const store::Stored* file : {&setup.local.model, &setup.local.original}) {
@@ -98,6 +99,7 @@ std::string suite_fingerprint(const SuitePlan& plan, const SuiteOptions& options
   std::string text =
       fmt::format("{}", std::tuple(provenance.version, names_of(plan.models), plan.reference, options.locate,
                                    settings.seed, settings.timeout_s, settings.memory_bytes));
+  if (options.fix) text += "fix";
   for (const SuiteBackend& backend : plan.backends) text += fmt::format("{}", std::tie(backend.name, backend.spec));
   for (const FileHash& file : provenance.files) text += file.sha256;
   for (const SuiteModel& model : plan.models) {

@@ -20,7 +20,7 @@ constexpr int journal_format_version = 1;
 }  // namespace
 
 Journal::Journal(const SuiteOptions& options, const std::string& identity) {
-  const bool is_asked_for = !options.out.empty() || options.resume || options.locate;
+  const bool is_asked_for = !options.out.empty() || options.resume || options.locate || options.fix;
   try {
     const fs::path folder = options.out.empty() ? store::runs_folder(store::cache_root(options.settings.cache_folder)) /
                                                       sha256_of_text(identity)

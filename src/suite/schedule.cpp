@@ -136,7 +136,8 @@ class Scheduler {
                           backend.spec,
                           plan_.reference,
                           options_.locate ? journal_.folder() / "repro" / repro_name(tested) : "",
-                          pool.pooled_settings(settings, {backend.spec, reference_})};
+                          pool.pooled_settings(settings, {backend.spec, reference_}),
+                          options_.fix ? journal_.folder() / "fixed" / (repro_name(tested) + ".onnx") : ""};
     const std::string stamp = case_stamp(setup, runtime_stamps_[planned.backend]);
     if (auto earlier = journal_.find_finished(stamp)) {
       std::tie(earlier->place, earlier->tags) = std::tie(tested.place, tested.tags);

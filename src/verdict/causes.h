@@ -2,7 +2,9 @@
 // them.
 #pragma once
 
+#include "twinrun/backend.h"
 #include "twinrun/result.h"
+#include "verdict/port_correction.h"
 
 namespace twinrun {
 
@@ -62,13 +64,15 @@ struct CauseRow {
 std::span<const CauseRow> cause_table();
 const CauseRow& row_of(CauseKind kind);
 
-// A cause inside twinrun. Its fields are those of the public Cause.
+// A cause inside twinrun. Its first fields are those of the public Cause.
 struct ProvedCause {
   CauseKind kind;
   std::string evidence;
   std::string advice;
   std::vector<std::string> outputs;  // Those that it explains. Empty if it explains all.
   std::string node;
+  std::vector<PortCorrection> corrections;  // Together they undo it. Empty if it is not at an input or an output.
+  std::vector<Option> settings;             // Options of the test side's back end. Each cures it alone.
 };
 
 inline constexpr const char* frozen_shape_advice =

@@ -41,6 +41,13 @@ def run(faults, model_path, inputs_path, outputs_path):
     hidden = {
         node.name for node in model.graph.node if node.output[0] not in [each.name for each in model.graph.output]
     }
+    for name, condition in faults.get("while", {}).items():
+        # A kernel that is wrong only in some forms. `maker` is the operator that gives the node its first input.
+        makers = {output: node.op_type for node in model.graph.node for output in node.output}
+        for node in [node for node in model.graph.node if node.name == name]:
+            scope = {"node": node, "has": [each.name for each in node.attribute], "maker": makers.get(node.input[0])}
+            if eval(condition, scope):
+                damage(model, name, "scale")
     for name, kind in faults.get("nodes", {}).items():
         if name not in faults.get("fused", {}) or faults["fused"][name] in hidden:
             damage(model, name, kind)

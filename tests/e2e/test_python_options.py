@@ -18,6 +18,7 @@ SHARES_OPTIONS_WITH = {"run": "compare", "diff": "compare"}
 POSITIONALS = {
     "compare": ["a.onnx"],
     "locate": ["a.onnx"],
+    "fix": ["a.onnx"],
     "run": ["a.onnx"],
     "inspect": ["a.onnx"],
     "bench": ["a.onnx"],

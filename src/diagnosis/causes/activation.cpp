@@ -12,6 +12,7 @@ namespace {
 
 struct Activation {
   std::string name;
+  WrongActivation mistake;
   Transform apply;
   double low = 0;  // The range of its results.
   double high = 1;
@@ -44,12 +45,16 @@ std::vector<Activation> activations_for(const Shape& shape) {
   std::vector<Activation> activations;
   for (size_t axis = shape.size(); axis-- > 0;) {
     if (shape[axis] < 2) continue;
-    activations.push_back({fmt::format("softmax over axis {}", axis),
-                           [axis](const Tensor& tensor) { return softmax(tensor, axis, false); }});
+    activations.push_back({fmt::format("softmax over axis {}", axis), {"Softmax", axis}, [axis](const Tensor& tensor) {
+                             return softmax(tensor, axis, false);
+                           }});
     activations.push_back({fmt::format("log-softmax over axis {}", axis),
-                           [axis](const Tensor& tensor) { return softmax(tensor, axis, true); }, -INFINITY, 0});
+                           {"LogSoftmax", axis},
+                           [axis](const Tensor& tensor) { return softmax(tensor, axis, true); },
+                           -INFINITY,
+                           0});
   }
-  activations.push_back({"sigmoid", sigmoid});
+  activations.push_back({"sigmoid", {"Sigmoid"}, sigmoid});
   return activations;
 }
 
@@ -60,15 +65,23 @@ bool is_within(const Tensor& tensor, const Activation& activation) {
 }
 
 std::optional<ProvedCause> try_activations(const Observations& observations, const std::string& where,
-                                           const MatchRule& rule) {
+                                           const MatchRule& rule, const std::vector<int64_t>& channels = {},
+                                           size_t channel_axis = 0) {
   const Observation& first = observations.front();
   for (const Activation& activation : activations_for(first.reference.shape())) {
+    const auto undone = [&](bool is_extra) -> std::vector<PortCorrection> {
+      return {{.mistake =
+                   WrongActivation{activation.mistake.op, activation.mistake.axis, is_extra, channels, channel_axis}}};
+    };
     if (is_within(first.reference, activation)) {
       if (const auto ratio = cure_by_changing_test(observations, activation.apply, rule)) {
         return ProvedCause{CauseKind::activation,
                            fmt::format("the test side lacks a {}{}: applying one gives the reference's values {}",
                                        activation.name, where, cure_text(*ratio)),
-                           fmt::format("Export the model with its {}, or apply it to the results.", activation.name)};
+                           fmt::format("Export the model with its {}, or apply it to the results.", activation.name),
+                           {},
+                           "",
+                           undone(false)};
       }
     }
     if (is_within(first.test, activation)) {
@@ -80,7 +93,10 @@ std::optional<ProvedCause> try_activations(const Observations& observations, con
                 is_within(first.reference, activation) ? "a second" : "an extra", activation.name, where,
                 cure_text(*ratio)),
             fmt::format("Remove that {} from the export or the post-processing, or apply it on both sides.",
-                        activation.name)};
+                        activation.name),
+            {},
+            "",
+            undone(true)};
       }
     }
   }
@@ -132,8 +148,8 @@ std::optional<ProvedCause> activation_cause(const Observations& observations, co
     Observations slices;
     for (const auto& [reference, test, noise] : observations)
       slices.push_back({take(reference, axis, indices), take(test, axis, indices), noise});
-    if (auto cause =
-            try_activations(slices, fmt::format(" on channels {} of axis {}", ranges_text(indices), axis), rule))
+    if (auto cause = try_activations(slices, fmt::format(" on channels {} of axis {}", ranges_text(indices), axis),
+                                     rule, indices, axis))
       return cause;
   }
   return std::nullopt;

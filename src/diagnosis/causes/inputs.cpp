@@ -17,6 +17,7 @@ struct Mistake {
   std::string text;  // Completes "the test side acts as if ...".
   std::string advice;
   std::function<void(Tensors&)> make;
+  std::vector<PortCorrection> corrections;
 };
 
 std::optional<size_t> colour_axis(const Shape& shape) {
@@ -77,32 +78,42 @@ std::vector<Affine> scalings(const Shape& shape, const PictureOptions& pictures)
 
 void add_mistakes(std::vector<Mistake>& mistakes, const Tensors& inputs, size_t index, const PictureOptions& pictures) {
   const auto& [name, tensor] = inputs[index];
-  const auto add = [&](CauseKind kind, const std::string& text, const char* advice, const Transform& change) {
-    mistakes.push_back({kind, fmt::format("input '{}' were {}", inputs[index].name, text), advice,
-                        [index, change](Tensors& changed) { changed[index].tensor = change(changed[index].tensor); }});
+  const auto add = [&](CauseKind kind, const std::string& text, const char* advice, const Transform& change,
+                       const decltype(PortCorrection::mistake)& mistake) {
+    mistakes.push_back({kind,
+                        fmt::format("input '{}' were {}", inputs[index].name, text),
+                        advice,
+                        [index, change](Tensors& changed) { changed[index].tensor = change(changed[index].tensor); },
+                        {{inputs[index].name, inputs[index].tensor.shape(), mistake}}});
   };
   if (const auto axis = colour_axis(tensor.shape())) {
-    add(CauseKind::input_channel_order, "in BGR order in place of RGB, or the reverse",
+    add(
+        CauseKind::input_channel_order, "in BGR order in place of RGB, or the reverse",
         "Swap the channels in the preprocessing of one side.",
-        [axis = *axis](const Tensor& value) { return take(value, axis, {2, 1, 0}); });
+        [axis = *axis](const Tensor& value) { return take(value, axis, {2, 1, 0}); }, WrongColours{*axis});
   }
   if (is_float(tensor.dtype())) {
     for (const Affine& affine : scalings(tensor.shape(), pictures)) {
-      add(CauseKind::input_scale, affine.text,
+      add(
+          CauseKind::input_scale, affine.text,
           "Scale and normalise once: either in the model or before it, alike on both sides.",
-          [affine](const Tensor& value) { return scaled(affine, value); });
+          [affine](const Tensor& value) { return scaled(affine, value); },
+          WrongScale{affine.scale, affine.offset, colour_axis(tensor.shape()).value_or(0)});
     }
   }
   for (const Rearrangement& way : rearrangements(tensor.shape(), tensor.shape(), tensor.shape().size() > 3)) {
     add(CauseKind::input_layout, way.text,
-        "Hand over contiguous memory in the model's layout: np.ascontiguousarray(x), or x.contiguous().", way.apply);
+        "Hand over contiguous memory in the model's layout: np.ascontiguousarray(x), or x.contiguous().", way.apply,
+        way.layout);
   }
   for (size_t other = index + 1; other < inputs.size(); ++other) {
     if (type_text(inputs[other].tensor) != type_text(tensor)) continue;
     mistakes.push_back({CauseKind::input_order,
                         fmt::format("inputs '{}' and '{}' were swapped", name, inputs[other].name),
                         "Bind the inputs by name, not by position.",
-                        [index, other](Tensors& changed) { std::swap(changed[index].tensor, changed[other].tensor); }});
+                        [index, other](Tensors& changed) { std::swap(changed[index].tensor, changed[other].tensor); },
+                        {{.port = name, .mistake = WrongPort{inputs[other].name}},
+                         {.port = inputs[other].name, .mistake = WrongPort{name}}}});
   }
 }
 
@@ -178,7 +189,10 @@ std::optional<ProvedCause> input_cause(CheckRun& check_run, const PictureOptions
         return ProvedCause{mistake.kind,
                            fmt::format("the test side acts as if {}: the reference then gives its answer {}",
                                        mistake.text, cure_text(*ratio)),
-                           mistake.advice, failed_outputs(check_run.accumulator.failed_samples())};
+                           mistake.advice,
+                           failed_outputs(check_run.accumulator.failed_samples()),
+                           "",
+                           mistake.corrections};
       }
     } catch (const Error&) {
       continue;  // The reference refuses such inputs, so they explain nothing.

@@ -59,9 +59,11 @@ std::optional<ProvedCause> layout_cause(Observations observations, const MatchRu
       if (cured) worst = std::max(worst, error_ratio(moved[i]));
     }
     if (!cured) continue;
-    return ProvedCause{CauseKind::output_layout,
-                       fmt::format("the test side's result is the reference's, {} {}", way.text, cure_text(worst)),
-                       "Transpose it back, or make the result contiguous before its memory is read."};
+    return ProvedCause{
+        .kind = CauseKind::output_layout,
+        .evidence = fmt::format("the test side's result is the reference's, {} {}", way.text, cure_text(worst)),
+        .advice = "Transpose it back, or make the result contiguous before its memory is read.",
+        .corrections = {{.mistake = way.layout}}};
   }
   return std::nullopt;
 }
@@ -115,9 +117,11 @@ std::optional<ProvedCause> scale_cause(const Observations& observations, const M
     const std::string formula =
         (line.scale == 1 ? "" : fmt::format(" x {:.6g}", line.scale)) +
         (line.offset == 0 ? "" : fmt::format(" {} {:.6g}", line.offset < 0 ? '-' : '+', std::abs(line.offset)));
-    return ProvedCause{CauseKind::output_scale,
-                       fmt::format("the test side's result is the reference's{} {}", formula, cure_text(*ratio)),
-                       "Look for a scaling that only one side does: to pixels, to 0-255, or from quantized values."};
+    return ProvedCause{
+        .kind = CauseKind::output_scale,
+        .evidence = fmt::format("the test side's result is the reference's{} {}", formula, cure_text(*ratio)),
+        .advice = "Look for a scaling that only one side does: to pixels, to 0-255, or from quantized values.",
+        .corrections = {{.mistake = WrongScale{{line.scale}, {line.offset}}}}};
   }
   return std::nullopt;
 }
@@ -184,10 +188,12 @@ std::vector<ProvedCause> output_causes(const std::vector<FailedSample>& failures
   std::vector<ProvedCause> causes;
   std::vector<std::string> moves;
   std::vector<std::string> moved;
+  std::vector<PortCorrection> returns;
   for (const std::string& output : failed_outputs(failures)) {
     if (const auto place = found_elsewhere(failures, output, rule)) {
       moves.push_back(fmt::format("'{}' is in the place of '{}'", output, *place));
       moved.push_back(output);
+      returns.push_back({.port = output, .mistake = WrongPort{*place}});
       continue;
     }
     const Observations observations = observe(failures, output, rule);
@@ -198,12 +204,16 @@ std::vector<ProvedCause> output_causes(const std::vector<FailedSample>& failures
     if (!cause) continue;
     cause->evidence = fmt::format("in '{}', {}", output, cause->evidence);
     cause->outputs = {output};
+    for (PortCorrection& correction : cause->corrections) {
+      correction.port = output;
+      correction.shape = observations.front().reference.shape();
+    }
     causes.push_back(*cause);
   }
   if (!moved.empty()) {
     causes.insert(causes.begin(),
                   {CauseKind::output_order, "the values are right, but on the test side " + join(moves, ", "),
-                   "Bind the outputs by name, or pair them with --map.", moved});
+                   "Bind the outputs by name, or pair them with --map.", moved, "", returns});
   }
   return causes;
 }

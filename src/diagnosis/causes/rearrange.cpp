@@ -35,10 +35,12 @@ std::vector<Rearrangement> rearrangements(const Shape& from, const Shape& to, bo
     const std::string order = fmt::format("({})", fmt::join(axes, ","));
     found.push_back({reshaped ? fmt::format("transposed {}, with its memory then read as {}", order, shape_text(to))
                               : "transposed " + order,
-                     [=](const Tensor& tensor) { return transpose(tensor, axes).reshape(to); }});
+                     [=](const Tensor& tensor) { return transpose(tensor, axes).reshape(to); },
+                     {reshaped ? WrongLayout::Way::transposed_then_reshaped : WrongLayout::Way::transposed, axes}});
     if (!reshaped || from != to) continue;
     found.push_back({fmt::format("read as if its memory held {}, axes in the order {}", shape_text(permuted), order),
-                     [=](const Tensor& tensor) { return transpose(tensor.reshape(permuted), inverse); }});
+                     [=](const Tensor& tensor) { return transpose(tensor.reshape(permuted), inverse); },
+                     {WrongLayout::Way::reshaped_then_transposed_back, axes}});
   }
   return found;
 }

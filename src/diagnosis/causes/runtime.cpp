@@ -207,10 +207,12 @@ std::optional<ProvedCause> optimizer_cause(CheckRun& check_run) {
         fmt::format("--test {}:{} cures it. Ship with that setting, and report the fault to the runtime.",
                     side.spec.name, option),
         failed_outputs(check_run.accumulator.failed_samples())};
+    cause->settings = {levels[i]};
   }
   if (const auto pass = cause ? faulty_pass(check_run) : std::nullopt) {
     cause->evidence += fmt::format(". The pass {} does it", split(pass->second, ";").back());
     cause->advice += fmt::format(" To keep the other passes, use {}:{}={}.", side.spec.name, pass->first, pass->second);
+    cause->settings.push_back(*pass);
   }
   return cause;
 }

@@ -142,11 +142,11 @@ Findings search(ComparisonRun& run, const Settings& settings) {
 
 }  // namespace
 
-void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& settings) {
+std::vector<Finding> find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& settings) {
   Comparison& comparison = run.comparison;
   if (comparison.verdict != Verdict::mismatch) {
     if (comparison.verdict == Verdict::match) comparison.location = to_result(Findings{LocationAnswer::none});
-    return;
+    return {};
   }
   Findings findings;
   try {
@@ -169,6 +169,7 @@ void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& setti
       finding.culprit.neighbours = among_neighbours(*model, finding.culprit.nodes);
     comparison.culprits.push_back(to_result(finding));
   }
+  return std::move(findings.found);
 }
 
 }  // namespace twinrun

@@ -6,7 +6,7 @@
 
 namespace twinrun {
 
-// Each culprit's reproducer is added to `repro`, unless that is null.
-void find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& settings);
+// Each culprit's reproducer is added to `repro`, unless that is null. Returns what is behind the culprits.
+std::vector<Finding> find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& settings);
 
 }  // namespace twinrun

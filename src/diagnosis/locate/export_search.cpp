@@ -181,6 +181,31 @@ class ExportSearch {
     return Cut{graph::cut(reference(), part.nodes, ports, {open_port({counterpart, at(values, counterpart)})}), inputs};
   }
 
+  // Where several tensors have one value, as before and after a Clip that the sample never reaches, the name and the
+  // operator decide. Sizes and indices are often equal by chance, so those need the same name.
+  std::map<std::string, std::string> agreed_tensors() const {
+    const auto op_of = [](const graph::Model& graph, const std::string& tensor) {
+      const auto producer = graph.producer(tensor);
+      return producer ? graph.nodes()[*producer].op : "";
+    };
+    std::map<std::string, std::string> agreed;
+    const auto likeness = [&](const std::string& ours, const std::string& theirs) {
+      return std::pair(ours == theirs, op_of(model(), ours) == op_of(reference(), theirs));
+    };
+    for (const auto& [ours, counterpart] : alignment().counterparts) {
+      const auto producer = model().producer(ours);
+      const Tensor& value = at(alignment().values, ours);
+      for (const std::string& theirs : counterpart.equals) {
+        if (value.shape() != at(aligner().reference_values(), theirs).shape() ||
+            (producer && !is_float(value.dtype()) && ours != theirs))
+          continue;
+        std::string& known = agreed.try_emplace(theirs, ours).first->second;
+        if (likeness(ours, theirs) > likeness(known, theirs)) known = ours;
+      }
+    }
+    return agreed;
+  }
+
   Finding proved(const Substitution& substitution) {
     const NodeSet group = substituter_.group_of(substitution.node);
     const NodeSet step = reference_step(group, substitution.counterpart);
@@ -193,6 +218,7 @@ class ExportSearch {
                     .side = aligner().test(),
                     .expects_other_model = true,
                     .reference_step = reference_cut(step, substitution.counterpart)};
+    finding.replacements = {{substitution.replaced.name, substitution.counterpart, agreed_tensors()}};
     finding.culprit.noise_ratio = replay.ratio;
     finding.culprit.output_noise_ratio = effect(substitution);
     std::vector<std::string> reference_nodes;

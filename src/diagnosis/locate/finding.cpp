@@ -16,6 +16,7 @@ void add_finding(std::vector<Finding>& found, Finding finding) {
   });
   if (same == found.end()) return found.push_back(std::move(finding));
   if (finding.culprit.output_noise_ratio > same->culprit.output_noise_ratio) std::swap(*same, finding);
+  std::ranges::move(finding.replacements, std::back_inserter(same->replacements));
   const size_t nodes = same->culprit.nodes.size();
   const auto extend = [](std::vector<std::string>& list, const std::vector<std::string>& more) {
     for (const std::string& each : more) {

@@ -31,6 +31,14 @@ struct Cut {
   Tensors inputs;
 };
 
+// A wrong tensor of the test model, and the reference's that is proved to cure it.
+struct Replacement {
+  std::string tensor;
+  std::string counterpart;
+  // From the reference's tensors to the test model's that have their values.
+  std::map<std::string, std::string> agreed;
+};
+
 // A culprit inside twinrun, with what is needed to run it again.
 struct Finding {
   CulpritKind kind = CulpritKind::node;
@@ -42,6 +50,7 @@ struct Finding {
   std::optional<Cut> reference_step;    // The nodes of that other model that gave them, if it is ONNX.
   std::vector<std::string> fault_keys;  // Findings that share a key, or a node, are places of one fault.
   size_t places = 1;
+  std::vector<Replacement> replacements;  // One for each place, where two ONNX models differ.
 };
 
 // The outcome of a search. Its first three fields are those of the public Location.

@@ -1,0 +1,318 @@
+#include "repair/conversion_repairs.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/arrays.h"
+#include "core/rounding.h"
+#include "core/text.h"
+#include "diagnosis/locate/linear_map.h"
+#include "execution/tensor_recorder.h"
+#include "graph/describe.h"
+#include "graph/editing/requantize.h"
+#include "graph/editing/rewrites.h"
+#include "graph/operators.h"
+#include "metrics/statistics.h"
+#include "repair/restoring.h"
+
+namespace twinrun::repair {
+namespace {
+
+// Ranges are measured on at most this many samples.
+constexpr size_t most_range_samples = 64;
+// A few samples do not show the largest values that will come. A new range is this much wider than theirs, which costs
+// a third of a bit, and a tensor goes back to fp16 only where it is this many times below the limit.
+constexpr double range_headroom = 1.25;
+constexpr double fp16_headroom = 4;
+// More steps than this in float would be another conversion, which is the job of quantize.
+constexpr size_t most_lossy_steps = 8;
+
+struct Interval {
+  double low = 0;
+  double high = 0;
+};
+
+// An infinity counts as a value.
+std::map<std::string, Interval> intervals_of(const ModelOnBackend& side, const std::vector<std::string>& tensors,
+                                             const Samples& samples) {
+  TensorRecorder recorder(side);
+  std::map<std::string, Interval> intervals;
+  for (size_t i = 0; i < std::min(samples.size(), most_range_samples); ++i) {
+    for (const auto& [name, value] : recorder.run(samples.at(i).tensors)) {
+      if (std::ranges::count(tensors, name) == 0) continue;
+      const Statistics own = statistics(value, value);
+      Interval& interval = intervals[name];
+      interval = {std::min(interval.low, own.reference_min),
+                  own.nonfinite_equal > 0 ? INFINITY : std::max(interval.high, own.reference_max)};
+    }
+  }
+  return intervals;
+}
+
+// The node that quantized the step's result, or the values that it dequantizes.
+std::optional<size_t> quantizer_in(const graph::Model& model, const GraphStep& step) {
+  const auto quantizer = graph::quantizer_of(model, step.tensor);
+  return quantizer && graph::quantization_written_by(model, *quantizer) ? quantizer : std::nullopt;
+}
+
+std::string parameters_text(const graph::Quantization& parameters) {
+  return fmt::format("the scale {:.6g} and the zero point {}", parameters.scale, parameters.zero_point);
+}
+
+// Where a DequantizeLinear of the step contradicts its quantizer, one of the two gets the other's parameters.
+std::optional<Change> reconcile_pair(graph::Draft& draft, const GraphStep& step, bool trusts_quantizer) {
+  const graph::Model& model = draft.model();
+  for (const size_t index : step.nodes) {
+    const graph::Node& reader = draft.node(index);
+    const auto read = graph::quantization_read_by(model, index, reader.inputs.at(0));
+    const auto writer = read ? graph::quantizer_of(model, reader.inputs[0]) : std::nullopt;
+    const auto written = writer ? graph::quantization_written_by(model, *writer) : std::nullopt;
+    if (!written || (written->scale == read->scale && written->zero_point == read->zero_point)) continue;
+    const graph::Quantization& right = trusts_quantizer ? *written : *read;
+    draft.name_after(reader.name);
+    if (!graph::set_quantization(draft, *writer, right)) continue;
+    const std::string& other = draft.node(*writer).name;
+    return Change{RepairKind::requantize,
+                  fmt::format("Gave '{}' {}, which '{}' has.", trusts_quantizer ? reader.name : other,
+                              parameters_text(right), trusts_quantizer ? other : reader.name)};
+  }
+  return std::nullopt;
+}
+
+std::optional<Change> measure_range(graph::Draft& draft, const NodesCheck& check, const GraphStep& step,
+                                    const Samples& samples) {
+  const auto quantizer = quantizer_in(draft.model(), step);
+  if (!quantizer) return std::nullopt;
+  const graph::Model& original = check.reference.onnx();
+  const auto [low, high] =
+      intervals_of(check.trusted.with_model_of(check.reference), {step.counterpart}, samples)[step.counterpart];
+  if (!std::isfinite(high - low) || high == low) return std::nullopt;
+  // The range may stand for a Clip that the converter removed.
+  const auto producer = original.producer(step.counterpart);
+  const double headroom = producer && original.nodes()[*producer].op == "Clip" ? 1 : range_headroom;
+  const graph::Quantization present = *graph::quantization_written_by(draft.model(), *quantizer);
+  const graph::Quantization wanted = graph::covering(present, low * headroom, high * headroom);
+  draft.name_after(draft.node(*quantizer).name);
+  if (!graph::set_quantization(draft, *quantizer, wanted)) return std::nullopt;
+  return Change{
+      RepairKind::range,
+      fmt::format("Gave '{}' the range {:.3g} to {:.3g}, from the original's values. It was {:.3g} to {:.3g}.",
+                  step.counterpart, wanted.lowest(), wanted.highest(), present.lowest(), present.highest())};
+}
+
+// Gives each node of a step the operator, the attributes and the constants of the original's node in its place.
+class StepRestorer {
+ public:
+  StepRestorer(graph::Draft& draft, const NodesCheck& check, const NodeFault& fault)
+      : draft_(draft), reference_(check.reference), original_(check.reference.onnx()), fault_(fault) {}
+
+  std::optional<Change> run() {
+    const auto layers = [](const graph::Model& model, graph::NodeSet nodes, bool wanted) {
+      std::erase_if(nodes, [&](size_t index) {
+        return graph::applies_weights(model, index) != wanted || (!wanted && only_converts(model.nodes()[index]));
+      });
+      return nodes;
+    };
+    for (const bool are_layers : {true, false}) {
+      const graph::NodeSet ours = layers(draft_.model(), fault_.step.nodes, are_layers);
+      graph::NodeSet theirs = layers(original_, fault_.reference_nodes, are_layers);
+      if (theirs.size() > ours.size()) std::erase_if(theirs, [&](size_t index) { return was_folded(index); });
+      for (size_t i = 0; ours.size() == theirs.size() && i < ours.size(); ++i) {
+        draft_.name_after(draft_.node(ours[i]).name);
+        restore_operator(ours[i], theirs[i]);
+        are_layers ? restore_weights(ours[i], theirs[i]) : restore_constants(ours[i], theirs[i]);
+      }
+    }
+    if (clauses_.empty()) return std::nullopt;
+    return Change{kind_, fmt::format("Gave {}.", join(clauses_, ", and "))};
+  }
+
+ private:
+  static bool only_converts(const graph::Node& node) {
+    return node.op == "Cast" || node.op == "Identity" || node.op.ends_with("uantizeLinear");
+  }
+
+  // Converters fold these into the layer before them, or into the range of its result.
+  bool was_folded(size_t theirs) const {
+    const std::string& op = original_.nodes()[theirs].op;
+    return (op == "Relu" || op == "Clip" || op == "BatchNormalization") &&
+           std::ranges::none_of(fault_.step.nodes, [&](size_t ours) { return draft_.node(ours).op == op; });
+  }
+
+  void note(size_t node, const std::string& what) {
+    clauses_.push_back(fmt::format("'{}' the original's {}", draft_.node(node).name, what));
+  }
+
+  void restore_operator(size_t ours, size_t theirs) {
+    const graph::Node& node = draft_.node(ours);
+    const graph::Node& right = original_.nodes()[theirs];
+    if (graph::uses_quantization(node)) return;
+    if (node.op != right.op) {
+      if (node.inputs.size() != right.inputs.size()) return;
+      draft_.copy_operator(ours, original_, theirs);
+      return note(ours, fmt::format("operator, {} in place of {}", right.op, node.op));
+    }
+    auto present = graph::effective_attributes(draft_.model(), ours);
+    auto wanted = graph::effective_attributes(original_, theirs);
+    for (const auto& entry : present) wanted.try_emplace(entry.first, "absent");
+    std::vector<std::string> differences;
+    for (const auto& [name, value] : wanted) {
+      if (present[name] != value) differences.push_back(fmt::format("{} ({})", name, value));
+    }
+    if (differences.empty()) return;
+    draft_.copy_operator(ours, original_, theirs);
+    note(ours, join(differences, " and "));
+  }
+
+  void restore_constants(size_t ours, size_t theirs) {
+    const graph::Node& node = draft_.node(ours);
+    const graph::Node& right = original_.nodes()[theirs];
+    for (size_t i = 0; node.op == right.op && i < std::min(node.inputs.size(), right.inputs.size()); ++i) {
+      const auto value =
+          draft_.model().is_constant(node.inputs[i]) ? constant_value(reference_, right.inputs[i]) : std::nullopt;
+      if (value && graph::restore_constant(draft_, {ours, i}, *value))
+        note(ours, fmt::format("constant '{}'", right.inputs[i]));
+    }
+  }
+
+  void restore_weights(size_t ours, size_t theirs) {
+    const graph::Node& right = original_.nodes()[theirs];
+    auto weights = constant_value(reference_, right.inputs.at(1));
+    auto bias = right.inputs.size() > 2 ? constant_value(reference_, right.inputs[2]) : std::nullopt;
+    if (!weights) return;
+    if (right.attributes.contains("transB") && right.attributes.at("transB") != "0")
+      weights = transpose(*weights, {1, 0});
+    // A transB that was wrong has just been restored, and the stored weights may well be right.
+    const auto flag = [](const graph::Node& node) {
+      return node.attributes.contains("transB") && node.attributes.at("transB") != "0";
+    };
+    if (draft_.node(ours).op == right.op && flag(draft_.node(ours)) != flag(right)) return;
+    graph::NodeSet folded = fault_.reference_nodes;
+    std::erase_if(folded, [&](size_t index) { return !was_folded(index); });
+    if (const auto map = right.op == "Conv" ? linear_map(reference_, theirs, folded) : std::nullopt;
+        map && map->nodes.size() > 1) {
+      weights = map->weight;
+      bias = from_doubles(DType::float32, {std::ssize(map->bias)}, map->bias);
+    }
+    const std::vector<std::string> changed = graph::restore_layer(draft_, ours, *weights, bias);
+    if (changed.empty()) return;
+    if (fault_.step.is_quantized) kind_ = RepairKind::requantize;
+    note(ours, join(changed, " and ") + (fault_.step.is_quantized ? ", quantized anew" : ""));
+  }
+
+  graph::Draft& draft_;
+  const ModelOnBackend& reference_;
+  const graph::Model& original_;
+  const NodeFault& fault_;
+  RepairKind kind_ = RepairKind::restore;
+  std::vector<std::string> clauses_;
+};
+
+// The float tensors from which `tensor` can be computed as the original does. Of those that stand for its own
+// counterpart the first is taken, which is not rounded yet, and of others the last, which their layers have finished.
+graph::Renames float_tensors_before(const NodesCheck& check, const std::string& tensor,
+                                    const std::string& counterpart) {
+  const graph::Model& model = check.test.onnx();
+  const graph::Model& original = check.reference.onnx();
+  graph::Renames agreed;
+  for (size_t i = 0; i < model.inputs().size() && model.inputs().size() == original.inputs().size(); ++i) {
+    const std::string& name = model.inputs()[i].name;
+    agreed[std::ranges::count(original.inputs(), name, &Port::name) > 0 ? name : original.inputs()[i].name] = name;
+  }
+  const graph::NodeSet before = graph::boundary_between(model, {}, {tensor}).nodes;
+  for (const GraphStep& step : check.steps) {
+    if (!step.is_conversion || step.tensor == tensor || !std::ranges::binary_search(before, step.nodes.back()) ||
+        !is_float(model.port(step.tensor).dtype.value_or(DType::float32)))
+      continue;
+    if (step.counterpart != counterpart || !agreed.contains(counterpart)) agreed[step.counterpart] = step.tensor;
+  }
+  return agreed;
+}
+
+// Returns false if the step has no float tensors near it, as among integer operators.
+bool put_in_float(graph::Draft& draft, const NodesCheck& check, const std::string& tensor,
+                  const std::string& counterpart) {
+  const graph::Model& model = draft.model();
+  std::vector<std::string> results = {tensor};
+  if (!is_float(model.port(tensor).dtype.value_or(DType::float32))) {
+    results.clear();
+    for (const size_t reader : model.consumers(tensor)) {
+      if (draft.node(reader).op != "DequantizeLinear") return false;
+      results.push_back(draft.node(reader).outputs.at(0));
+    }
+  }
+  const graph::Model& original = check.reference.onnx();
+  return !results.empty() && std::ranges::all_of(results, [&](const std::string& result) {
+    const auto taken =
+        restore(draft, original, {result, counterpart, float_tensors_before(check, result, counterpart)});
+    return taken &&
+           std::cmp_less_equal(
+               std::ranges::count_if(*taken, [&](size_t index) { return graph::applies_weights(original, index); }),
+               policy::most_layers_in_step);
+  });
+}
+
+}  // namespace
+
+Candidates conversion_repairs(const NodesCheck& check, const NodeFault& fault, const Samples& samples) {
+  const GraphStep& step = fault.step;
+  Candidates candidates;
+  if (fault.kind == NodeFaultKind::conversion) {
+    candidates = {[&](graph::Draft& draft) { return reconcile_pair(draft, step, true); },
+                  [&](graph::Draft& draft) { return reconcile_pair(draft, step, false); },
+                  [&](graph::Draft& draft) { return StepRestorer(draft, check, fault).run(); }};
+  }
+  candidates.emplace_back([&](graph::Draft& draft) { return measure_range(draft, check, step, samples); });
+  candidates.emplace_back([&](graph::Draft& draft) -> std::optional<Change> {
+    if (!put_in_float(draft, check, step.tensor, step.counterpart)) return std::nullopt;
+    return Change{RepairKind::full_precision,
+                  fmt::format("Computed '{}' in float, as the original does, in place of {}.", step.counterpart,
+                              nodes_text(draft.model(), step.nodes))};
+  });
+  return candidates;
+}
+
+Candidate overflow_repair(const NodesCheck& check, const NodeFault& fault, const Samples& samples) {
+  return [&](graph::Draft& draft) -> std::optional<Change> {
+    const graph::Model& model = draft.model();
+    graph::NodeSet nodes = fault.step.nodes;
+    // The readers of a large result join the set, until all that leaves it fits.
+    for (size_t known = 0; std::exchange(known, nodes.size()) < nodes.size();) {
+      graph::Draft trial(model);
+      graph::widen(trial, nodes, DType::float16, DType::float32);
+      std::vector<std::string> results;
+      for (const size_t index : nodes) std::ranges::copy(model.nodes()[index].outputs, std::back_inserter(results));
+      std::set<size_t> grown(nodes.begin(), nodes.end());
+      for (const auto& [name, interval] : intervals_of(check.trusted.with(trial.finish()), results, samples)) {
+        if (model.port(name).dtype == DType::float16 &&
+            std::max(-interval.low, interval.high) > largest_fp16 / fp16_headroom)
+          grown.insert(model.consumers(name).begin(), model.consumers(name).end());
+      }
+      nodes = {grown.begin(), grown.end()};
+    }
+    graph::widen(draft, nodes, DType::float16, DType::float32);
+    return Change{
+        RepairKind::full_precision,
+        fmt::format("Put {} in fp32. Their values pass the limit of fp16, or come near it.", nodes_text(model, nodes))};
+  };
+}
+
+Candidates lossy_repairs(const NodesCheck& check) {
+  Candidates candidates;
+  for (size_t count = 1; count <= std::min(check.costs.size(), most_lossy_steps); ++count) {
+    candidates.emplace_back([&check, count](graph::Draft& draft) -> std::optional<Change> {
+      std::vector<std::string> names;
+      for (const StepCost& cost : std::span(check.costs).first(count)) {
+        if (std::ranges::count(names, cost.counterpart) > 0) continue;
+        if (!put_in_float(draft, check, cost.tensor, cost.counterpart)) return std::nullopt;
+        names.push_back(cost.counterpart);
+      }
+      return Change{RepairKind::full_precision,
+                    fmt::format("Kept {} in float, where rounding cost the outputs most.", quoted_list(names))};
+    });
+  }
+  return candidates;
+}
+
+}  // namespace twinrun::repair

@@ -1,0 +1,69 @@
+#include "repair/examination.h"
+
+#include <algorithm>
+
+#include "comparison/dispatch.h"
+#include "diagnosis/investigation.h"
+#include "diagnosis/locate/culprits.h"
+#include "repair/faults.h"
+#include "runtime/remote.h"
+
+namespace twinrun::repair {
+namespace {
+
+std::unique_ptr<Examination> diagnosed(const std::function<ComparisonSet()>& compare, const CompareOptions& options,
+                                       ReproWriter* repro) {
+  const auto start = std::chrono::steady_clock::now();
+  auto examination = std::make_unique<Examination>(compare());
+  ComparisonSet& set = examination->set;
+  const bool has_steps =
+      std::ranges::any_of(set.runs, [](const auto& run) { return run.comparison.sequence.has_value(); });
+  investigate(set, options, {.locates = has_steps, .repro = repro});
+  for (size_t side = 0; side < set.runs.size() && !has_steps; ++side) {
+    ComparisonRun& run = set.runs[side];
+    for (Fault& fault : faults_of(run, find_culprits(run, repro, options.settings), set.samples)) {
+      fault.side = side;
+      examination->faults.push_back(std::move(fault));
+    }
+  }
+  for (const ComparisonRun& run : set.runs) {
+    for (const BackendReport* side : {&run.comparison.reference, &run.comparison.test}) {
+      if (!run.comparison.error) check_host_held(*side, start);
+    }
+  }
+  return examination;
+}
+
+}  // namespace
+
+Verdict Examination::verdict() const {
+  Verdict worst = Verdict::match;
+  for (const ComparisonRun& run : set.runs) worst = std::max(worst, run.comparison.verdict);
+  return worst;
+}
+
+bool Examination::has_error() const {
+  return std::ranges::any_of(set.runs, [](const ComparisonRun& run) { return run.comparison.error.has_value(); });
+}
+
+std::unique_ptr<Examination> examine(const CompareOptions& options, ReproWriter* repro) {
+  return diagnosed([&] { return compare_sides(options); }, options, repro);
+}
+
+std::unique_ptr<Examination> examine(const fs::path& file, CompareOptions options, const Samples& samples,
+                                     bool is_own_reference) {
+  options.test_model = file;
+  options.layers = false;
+  const auto compare = [&] { return run_comparisons(open_sides(options), options, samples); };
+  auto examination = diagnosed(compare, options, nullptr);
+  const OwnPrecision own = examination->set.runs.front().precisions.test;
+  if (!is_own_reference || examination->verdict() != Verdict::match ||
+      (!own.quantized && std::max(own.floats, own.weights) <= Precision::fp32))
+    return examination;
+  // Below fp32, two files are allowed the rounding of a conversion, and the runtime alone is not.
+  options.model = file;
+  auto alone = diagnosed(compare, options, nullptr);
+  return std::move(alone->verdict() == Verdict::match ? examination : alone);
+}
+
+}  // namespace twinrun::repair

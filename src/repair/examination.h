@@ -1,0 +1,26 @@
+// Compares one version of the test model with the reference, from its file, and finds its faults.
+#pragma once
+
+#include "comparison/comparison_run.h"
+#include "diagnosis/locate/repro.h"
+#include "repair/fault.h"
+
+namespace twinrun::repair {
+
+// The faults refer to the set, so an examination stays where it was made.
+struct Examination {
+  ComparisonSet set;
+  std::vector<Fault> faults;
+
+  Verdict verdict() const;
+  // Whether a back end gave no answer.
+  bool has_error() const;
+};
+
+// All that locate does.
+std::unique_ptr<Examination> examine(const CompareOptions& options, ReproWriter* repro);
+// The same with `file` as the test model. `is_own_reference` says that it is a version of the reference's model.
+std::unique_ptr<Examination> examine(const fs::path& file, CompareOptions options, const Samples& samples,
+                                     bool is_own_reference);
+
+}  // namespace twinrun::repair

@@ -1,0 +1,108 @@
+#include "repair/faults.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "graph/weight_variants.h"
+#include "repair/conversion_repairs.h"
+#include "repair/port_repairs.h"
+#include "repair/restoring.h"
+#include "repair/runtime_repairs.h"
+
+namespace twinrun::repair {
+namespace {
+
+Fault fault_at(FaultPlace place, const Culprit& culprit, Candidates candidates) {
+  std::string detail = join(culprit.descriptions, "\n") + "\n" + culprit.detail;
+  if (culprit.source)
+    detail += "\nThe mistake is in the PyTorch source or in the export. Change it there, and export again.";
+  return {.place = place,
+          .nodes = culprit.nodes,
+          .detail = detail,
+          .source = culprit.source,
+          .candidates = std::move(candidates)};
+}
+
+Fault fault_of(const ComparisonRun& run, const Finding& finding) {
+  const Culprit& culprit = finding.culprit;
+  switch (finding.kind) {
+    case CulpritKind::fused: return fault_at(FaultPlace::fusion, culprit, fusion_repairs(culprit.nodes));
+    case CulpritKind::group: return fault_at(FaultPlace::kernel, culprit, fusion_repairs(culprit.nodes));
+    case CulpritKind::node: return fault_at(FaultPlace::kernel, culprit, kernel_repairs(culprit.nodes));
+    case CulpritKind::drift: return fault_at(FaultPlace::kernel, culprit, {});
+    default: break;
+  }
+  if (finding.replacements.empty()) return fault_at(FaultPlace::model, culprit, {});
+  return fault_at(FaultPlace::model, culprit,
+                  {restoring(run.check_runs.front().reference->side().onnx(), finding.replacements)});
+}
+
+Fault fault_of(const ComparisonRun& run, const NodeFault& fault, const Culprit& culprit, const Samples& samples) {
+  switch (fault.kind) {
+    case NodeFaultKind::kernel: {
+      const bool saturates = std::ranges::count(run.cause_kinds, CauseKind::int8_saturation) > 0;
+      return fault_at(FaultPlace::kernel, culprit, saturates ? Candidates{} : fusion_repairs(culprit.nodes));
+    }
+    case NodeFaultKind::overflow:
+      return fault_at(FaultPlace::model, culprit, {overflow_repair(run.nodes, fault, samples)});
+    default: return fault_at(FaultPlace::model, culprit, conversion_repairs(run.nodes, fault, samples));
+  }
+}
+
+// The nodes keep their indices in the variant, and only read other constants.
+std::optional<Change> store_weights_unsigned(graph::Draft& draft) {
+  const graph::Model variant = graph::with_unsigned_weights(draft.model(), true);
+  bool changed = false;
+  for (size_t node = 0; node < variant.nodes().size(); ++node) {
+    const std::vector<std::string>& inputs = variant.nodes()[node].inputs;
+    for (size_t input = 0; input < inputs.size(); ++input) {
+      if (inputs[input] == draft.node(node).inputs[input]) continue;
+      draft.name_after(inputs[input].empty() ? "unsigned" : draft.node(node).inputs[input]);
+      draft.set_input({node, input}, draft.constant(*variant.constant(inputs[input])));
+      draft.forget_shape(draft.node(node).outputs.at(0));
+      changed = true;
+    }
+  }
+  if (!changed) return std::nullopt;
+  return Change{RepairKind::unsigned_weights, "Stored the int8 weights as uint8, whose kernels do not saturate."};
+}
+
+bool is_at_inputs(CauseKind kind) {
+  return kind == CauseKind::input_channel_order || kind == CauseKind::input_scale || kind == CauseKind::input_layout ||
+         kind == CauseKind::input_order;
+}
+
+Fault fault_of(const ComparisonRun& run, const ProvedCause& cause) {
+  const std::string name(row_of(cause.kind).name);
+  Fault fault{.place = FaultPlace::whole,
+              .key = name + (cause.corrections.empty() ? "" : " " + cause.corrections.front().port),
+              .detail = fmt::format("{}: {}. {}", name, cause.evidence, cause.advice),
+              .candidates = port_repairs(cause.corrections, run.comparison, is_at_inputs(cause.kind))};
+  if (cause.kind == CauseKind::int8_saturation) fault.candidates = {store_weights_unsigned};
+  if (cause.kind == CauseKind::lossy) fault.candidates = lossy_repairs(run.nodes);
+  return fault;
+}
+
+// Where these are proved, the culprits are only where they show.
+bool goes_before_culprits(CauseKind kind) {
+  return kind == CauseKind::output_order || kind == CauseKind::input_order || kind == CauseKind::int8_saturation;
+}
+
+}  // namespace
+
+std::vector<Fault> faults_of(const ComparisonRun& run, const std::vector<Finding>& findings, const Samples& samples) {
+  std::vector<Fault> faults;
+  for (const Finding& finding : findings) {
+    // The check of nodes gives one finding for each of its faults, in their order.
+    const bool is_step = findings.size() == run.nodes.faults.size() && run.nodes.test.graph &&
+                         finding.culprit.nodes.back() ==
+                             run.nodes.test.onnx().nodes()[run.nodes.faults[faults.size()].step.nodes.back()].name;
+    faults.push_back(is_step ? fault_of(run, run.nodes.faults[faults.size()], finding.culprit, samples)
+                             : fault_of(run, finding));
+  }
+  for (const ProvedCause& cause : run.causes)
+    faults.insert(goes_before_culprits(cause.kind) ? faults.begin() : faults.end(), fault_of(run, cause));
+  return faults;
+}
+
+}  // namespace twinrun::repair

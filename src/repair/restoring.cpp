@@ -1,0 +1,93 @@
+#include "repair/restoring.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include <fmt/format.h>
+
+#include "core/text.h"
+
+namespace twinrun::repair {
+namespace {
+
+bool has_tensor(const graph::Model& model, const std::string& tensor) {
+  return model.producer(tensor) || std::ranges::count(model.inputs(), tensor, &Port::name) > 0;
+}
+
+std::set<std::string> computed_from(const graph::Model& model, const std::string& tensor) {
+  std::set<std::string> later = {tensor};
+  for (const graph::Node& node : model.nodes()) {
+    if (std::ranges::any_of(node.reads, [&](const std::string& read) { return later.contains(read); }))
+      later.insert(node.outputs.begin(), node.outputs.end());
+  }
+  return later;
+}
+
+// Whether some fixed size, or the rank, is not the same.
+bool contradict(const std::optional<std::vector<Axis>>& a, const std::optional<std::vector<Axis>>& b) {
+  return a && b && !std::ranges::equal(*a, *b, [](const Axis& x, const Axis& y) {
+           return x.size == y.size || x.size < 0 || y.size < 0;
+         });
+}
+
+}  // namespace
+
+std::optional<graph::NodeSet> restore(graph::Draft& draft, const graph::Model& original,
+                                      const Replacement& replacement) {
+  const graph::Model& model = draft.model();
+  const auto& [tensor, counterpart, agreed] = replacement;
+  if (!model.producer(tensor) || !has_tensor(original, counterpart)) return std::nullopt;
+  const std::set<std::string> later = computed_from(model, tensor);
+  graph::Renames given;
+  for (const auto& [theirs, ours] : agreed) {
+    if (has_tensor(model, ours) && !later.contains(ours)) given[theirs] = ours;
+  }
+  const auto known = std::views::keys(given);
+  graph::Boundary part = graph::boundary_between(original, {known.begin(), known.end()}, {counterpart});
+  draft.name_after(draft.node(*model.producer(tensor)).name);
+  const auto converted = [&](const std::string& value, std::optional<DType> from, std::optional<DType> to) {
+    return from && to && from != to ? draft.cast(value, *to) : value;
+  };
+  graph::Renames inputs;
+  for (const std::string& input : part.inputs) {
+    if (!given.contains(input)) return std::nullopt;
+    inputs[input] = converted(given.at(input), model.port(given.at(input)).dtype, original.port(input).dtype);
+  }
+  const std::string value = draft.copy_from(original, counterpart, inputs);
+  const Port ours = model.port(tensor);
+  const Port theirs = original.port(counterpart);
+  draft.detach(tensor);
+  draft.define(tensor, converted(value, theirs.dtype, ours.dtype));
+  if (contradict(ours.axes, theirs.axes)) draft.forget_shape(tensor, theirs.axes);
+  std::erase_if(part.nodes, [&](size_t index) { return original.nodes()[index].constant; });
+  return part.nodes;
+}
+
+Candidate restoring(const graph::Model& original, const std::vector<Replacement>& replacements) {
+  return [=](graph::Draft& draft) -> std::optional<Change> {
+    graph::NodeSet taken;
+    graph::NodeSet wrong;
+    for (const Replacement& replacement : replacements) {
+      const auto nodes = restore(draft, original, replacement);
+      if (!nodes) return std::nullopt;
+      taken.insert(taken.end(), nodes->begin(), nodes->end());
+      wrong.push_back(*draft.model().producer(replacement.tensor));
+    }
+    const std::string place = nodes_text(draft.model(), wrong);
+    return Change{RepairKind::restore,
+                  taken.empty() ? fmt::format("Removed the step that ends in {}, which the original lacks.", place)
+                                : fmt::format("Computed the result of {} as the original does: with the attributes, "
+                                              "weights and inputs of its {}.",
+                                              place, nodes_text(original, taken))};
+  };
+}
+
+std::string nodes_text(const graph::Model& model, const graph::NodeSet& nodes) {
+  constexpr size_t most_named = 4;
+  std::vector<std::string> parts;
+  for (const size_t index : nodes | std::views::take(most_named))
+    parts.push_back(fmt::format("{} '{}'", model.nodes()[index].op, model.nodes()[index].name));
+  return join(parts, ", ") + (nodes.size() > most_named ? fmt::format(" and {} more", nodes.size() - most_named) : "");
+}
+
+}  // namespace twinrun::repair

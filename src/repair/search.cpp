@@ -1,0 +1,181 @@
+#include "repair/search.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/fail.h"
+#include "core/progress.h"
+#include "core/text.h"
+#include "diagnosis/locate/neighbours.h"
+
+namespace twinrun::repair {
+namespace {
+
+// Each trial costs as much as one locate.
+constexpr size_t most_trials = 64;
+// A proof that fails hands its samples to the search, and the next one makes others.
+constexpr size_t most_proofs = 3;
+
+bool share_a_name(const std::vector<std::string>& a, const std::vector<std::string>& b) {
+  return std::ranges::find_first_of(a, b) != a.end();
+}
+
+std::string identity_of(const Fault& fault) {
+  return fmt::format("{} {} {} {}", fault.side, static_cast<int>(fault.place), fault.key, join(fault.nodes, " "));
+}
+
+// Whether `later` shows that a change at these nodes has not cured `fault`, or has done harm.
+bool undoes(const Fault& later, const Fault& fault, const std::vector<std::string>& touched,
+            const std::vector<Fault>& earlier) {
+  if (identity_of(later) == identity_of(fault)) return true;
+  if (later.place == FaultPlace::whole ||
+      (!share_a_name(later.nodes, touched) && !share_a_name(later.nodes, fault.nodes)))
+    return false;
+  // A runtime may fuse the nodes of a rewrite, or of the original, in a faulty way. That has a repair of its own.
+  if (later.place != FaultPlace::model && fault.place == FaultPlace::model) return false;
+  if (later.place == FaultPlace::fusion && fault.place == FaultPlace::kernel) return false;
+  return std::ranges::none_of(earlier, [&](const Fault& each) { return identity_of(each) == identity_of(later); });
+}
+
+}  // namespace
+
+RepairSearch::RepairSearch(const Examination& found, CompareOptions options, fs::path output)
+    : found_(found),
+      options_(std::move(options)),
+      output_(std::move(output)),
+      is_own_reference_(found.set.runs.front().precisions.same_model),
+      model_(graph::Model::load(found.set.runs.front().check_runs.front().test->side().model)),
+      samples_(found.set.samples) {}
+
+bool RepairSearch::run() {
+  while (true) {
+    const Verdict verdict = examination().verdict();
+    if (verdict == Verdict::match) {
+      if (prove()) return true;
+      if (proofs_ == most_proofs || examination().has_error() || proof_samples_.samples.empty()) return false;
+    } else if (verdict != Verdict::mismatch || (!repair_together() && !repair_one())) {
+      break;
+    }
+  }
+  if (trials_ >= most_trials) notes_.push_back(fmt::format("The search stopped after {} trials.", trials_));
+  return false;
+}
+
+std::optional<RepairSearch::Attempt> RepairSearch::attempt(const Fault& fault, const Candidate& candidate) const {
+  try {
+    graph::Draft draft(model_);
+    const auto change = candidate(draft);
+    if (!change) return std::nullopt;
+    const graph::Model changed = draft.finish();
+    const std::vector<std::string> added = graph::nodes_not_in(changed, model_);
+    std::vector<std::string> nodes = fault.nodes.empty() ? graph::nodes_not_in(model_, changed) : fault.nodes;
+    if (nodes.empty()) nodes = added;
+    std::vector<std::string> shown = added;
+    if (added.empty()) shown = nodes;
+    return Attempt{&fault,
+                   &candidate,
+                   changed,
+                   {to_string(change->kind), nodes, change->detail, among_neighbours(model_, nodes),
+                    among_neighbours(changed, shown)}};
+  } catch (const Error&) {
+    return std::nullopt;  // The change cannot be made to this model.
+  }
+}
+
+// Many faults of one model are usually alike, and one trial of all their first candidates saves one for each.
+bool RepairSearch::repair_together() {
+  std::vector<Attempt> attempts;
+  std::vector<std::string> nodes;
+  const std::vector<Fault>& faults = examination().faults;
+  const auto is_open = [&](const Fault& fault) {
+    return !fault.nodes.empty() && !hopeless_.contains(identity_of(fault));
+  };
+  if (trials_ >= most_trials || std::ranges::count_if(faults, is_open) < 2 || faults.front().place == FaultPlace::whole)
+    return false;
+  for (const Fault& fault : faults) {
+    if (!is_open(fault) || share_a_name(fault.nodes, nodes)) continue;
+    for (const Candidate& candidate : fault.candidates) {
+      auto made = attempt(fault, candidate);
+      if (!made) continue;
+      if (attempts.empty() || made->repair.kind == attempts.front().repair.kind) attempts.push_back(std::move(*made));
+      nodes.insert(nodes.end(), fault.nodes.begin(), fault.nodes.end());
+      break;
+    }
+  }
+  if (attempts.size() < 2) return false;
+  try {
+    graph::Draft draft(model_);
+    for (const Attempt& each : attempts) (*each.candidate)(draft);
+    return keep_if_cured(draft.finish(), attempts);
+  } catch (const Error&) {
+    return false;  // The changes get in each other's way.
+  }
+}
+
+bool RepairSearch::repair_one() {
+  for (const Fault& fault : examination().faults) {
+    if (hopeless_.contains(identity_of(fault))) continue;
+    for (const Candidate& candidate : fault.candidates) {
+      if (trials_ >= most_trials) return false;
+      const auto made = attempt(fault, candidate);
+      if (made && keep_if_cured(made->model, {*made})) return true;
+    }
+    hopeless_.insert(identity_of(fault));
+  }
+  return false;
+}
+
+bool RepairSearch::keep_if_cured(const graph::Model& model, const std::vector<Attempt>& attempts) {
+  report_progress(options_.settings.progress, "Trying a repair", ++trials_);
+  auto folder = std::make_unique<Scratch>();
+  const fs::path file = graph::save_as_read(model, folder->path() / output_.filename()).back();
+  std::unique_ptr<Examination> after;
+  try {
+    after = examine(file, options_, samples_, is_own_reference_);
+  } catch (const Error&) {
+    return false;  // The changed model does not take the samples.
+  }
+  // A mismatch that nothing explains may be the same fault still.
+  const auto is_lead = [](const Fault& fault) { return fault.place != FaultPlace::whole || !fault.candidates.empty(); };
+  if (after->has_error() || (after->verdict() != Verdict::match && std::ranges::none_of(after->faults, is_lead)))
+    return false;
+  for (const Attempt& each : attempts) {
+    const std::vector<std::string> touched = graph::nodes_not_in(each.model, model_);
+    if (std::ranges::any_of(after->faults, [&](const Fault& later) {
+          return undoes(later, *each.fault, touched, examination().faults);
+        }))
+      return false;
+  }
+  for (const Attempt& each : attempts) repairs_.push_back(each.repair);
+  model_ = model;
+  latest_ = std::move(after);
+  folder_ = std::move(folder);
+  return true;
+}
+
+bool RepairSearch::prove() {
+  report_progress(options_.settings.progress, "Proving the repair");
+  proof_samples_ =
+      new_samples(examination().set.runs.front().check_runs.front(), found_.set.samples, options_, proofs_++);
+  if (proof_samples_.samples.empty()) {
+    notes_.emplace_back("The reference refuses every sample that was made from the given ones, so nothing is proved.");
+    return false;
+  }
+  for (const Sample& sample : proof_samples_.samples)
+    samples_.sources.push_back({sample.name, [tensors = sample.tensors] { return tensors; }});
+  // The files are proved beside the output, so that what appears there is the very file that was run.
+  auto folder = std::make_unique<Scratch>(fs::absolute(output_).parent_path());
+  const std::vector<fs::path> files = graph::save_as_read(model_, folder->path() / output_.filename());
+  latest_ = examine(files.back(), options_, samples_, is_own_reference_);
+  folder_ = std::move(folder);
+  if (latest_->verdict() != Verdict::match) return false;
+  for (const fs::path& file : files) {
+    std::error_code error;
+    fs::rename(file, fs::absolute(output_).parent_path() / file.filename(), error);
+    if (error) fail_input("cannot write {}: {}", output_.string(), error.message());
+  }
+  return true;
+}
+
+}  // namespace twinrun::repair

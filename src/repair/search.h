@@ -1,0 +1,55 @@
+// Repairs the faults of a test model in turn, and proves the result. docs/fix.md gives the method.
+#pragma once
+
+#include "repair/examination.h"
+#include "repair/new_samples.h"
+#include "runtime/process.h"
+#include "twinrun/fix.h"
+
+namespace twinrun::repair {
+
+class RepairSearch {
+ public:
+  // `found` is the examination of the test model, which must mismatch and outlive the search.
+  RepairSearch(const Examination& found, CompareOptions options, fs::path output);
+
+  // Writes the output if it is proved, and returns whether it was.
+  bool run();
+
+  const std::vector<Repair>& repairs() const { return repairs_; }
+  // Of the model with those repairs.
+  const Examination& examination() const { return latest_ ? *latest_ : found_; }
+  const NewSamples& proof_samples() const { return proof_samples_; }
+  const std::vector<std::string>& notes() const { return notes_; }
+
+ private:
+  struct Attempt {
+    const Fault* fault;
+    const Candidate* candidate;
+    graph::Model model;
+    Repair repair;
+  };
+
+  std::optional<Attempt> attempt(const Fault& fault, const Candidate& candidate) const;
+  bool repair_together();
+  bool repair_one();
+  bool keep_if_cured(const graph::Model& model, const std::vector<Attempt>& attempts);
+  bool prove();
+
+  const Examination& found_;
+  CompareOptions options_;
+  fs::path output_;
+  bool is_own_reference_;
+  graph::Model model_;
+  Samples samples_;
+  std::unique_ptr<Scratch> folder_;  // It holds the file that `latest_` examined.
+  std::unique_ptr<Examination> latest_;
+  std::vector<Repair> repairs_;
+  std::set<std::string> hopeless_;  // The faults on which every candidate has failed.
+  size_t trials_ = 0;
+  size_t proofs_ = 0;
+  NewSamples proof_samples_;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace twinrun::repair
