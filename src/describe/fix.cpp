@@ -99,7 +99,7 @@ Document describe(const FixResult& result) {
   for (Case& each : document.cases) {
     if (result.verdict == Verdict::inconclusive) each.verdict = std::max(each.verdict, result.verdict);
   }
-  if (result.before.verdict == Verdict::mismatch) document.sections.push_back(repairs_section(result));
+  document.sections.push_back(repairs_section(result));
   document.verdict = result.verdict;
   document.summary = fix_summary(result);
   document.fields = fix_fields(result);

@@ -12,7 +12,7 @@ namespace twinrun::repair {
 namespace {
 
 // For each model. Timing stops earlier once its interval is narrow.
-constexpr double longest_timing_s = 5;
+constexpr double longest_timing_s = 2;
 
 }  // namespace
 

@@ -32,9 +32,11 @@ Fault fault_of(const ComparisonRun& run, const Finding& finding) {
     case CulpritKind::drift: return fault_at(FaultPlace::kernel, culprit, {});
     default: break;
   }
-  if (finding.replacements.empty()) return fault_at(FaultPlace::model, culprit, {});
-  return fault_at(FaultPlace::model, culprit,
-                  {restoring(run.check_runs.front().reference->side().onnx(), finding.replacements)});
+  const auto& original = run.check_runs.front().reference->side().graph;
+  Candidates candidates;
+  if (original && !finding.replacements.empty()) candidates.push_back(restoring(*original, finding.replacements));
+  if (original) candidates.push_back(restoring_bodies(*original));
+  return fault_at(FaultPlace::model, culprit, candidates);
 }
 
 Fault fault_of(const ComparisonRun& run, const NodeFault& fault, const Culprit& culprit, const Samples& samples) {

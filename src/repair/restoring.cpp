@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "core/text.h"
+#include "graph/control_flow.h"
 
 namespace twinrun::repair {
 namespace {
@@ -35,7 +36,7 @@ bool contradict(const std::optional<std::vector<Axis>>& a, const std::optional<s
 std::optional<graph::NodeSet> restore(graph::Draft& draft, const graph::Model& original,
                                       const Replacement& replacement) {
   const graph::Model& model = draft.model();
-  const auto& [tensor, counterpart, agreed] = replacement;
+  const auto& [tensor, counterpart, agreed, reshaped] = replacement;
   if (!model.producer(tensor) || !has_tensor(original, counterpart)) return std::nullopt;
   const std::set<std::string> later = computed_from(model, tensor);
   graph::Renames given;
@@ -53,12 +54,17 @@ std::optional<graph::NodeSet> restore(graph::Draft& draft, const graph::Model& o
     if (!given.contains(input)) return std::nullopt;
     inputs[input] = converted(given.at(input), model.port(given.at(input)).dtype, original.port(input).dtype);
   }
-  const std::string value = draft.copy_from(original, counterpart, inputs);
+  std::string value = draft.copy_from(original, counterpart, inputs);
+  if (reshaped) {
+    graph::Integers sizes = *reshaped;
+    if (!sizes.empty()) sizes.front() = -1;
+    value = draft.add("Reshape", {value, draft.constant(sizes)});
+  }
   const Port ours = model.port(tensor);
   const Port theirs = original.port(counterpart);
   draft.detach(tensor);
   draft.define(tensor, converted(value, theirs.dtype, ours.dtype));
-  if (contradict(ours.axes, theirs.axes)) draft.forget_shape(tensor, theirs.axes);
+  if (!reshaped && contradict(ours.axes, theirs.axes)) draft.forget_shape(tensor, theirs.axes);
   std::erase_if(part.nodes, [&](size_t index) { return original.nodes()[index].constant; });
   return part.nodes;
 }
@@ -79,6 +85,23 @@ Candidate restoring(const graph::Model& original, const std::vector<Replacement>
                                 : fmt::format("Computed the result of {} as the original does: with the attributes, "
                                               "weights and inputs of its {}.",
                                               place, nodes_text(original, taken))};
+  };
+}
+
+Candidate restoring_bodies(const graph::Model& original) {
+  return [=](graph::Draft& draft) -> std::optional<Change> {
+    const std::vector<std::string> differing = graph::nodes_not_in(draft.model(), original);
+    graph::NodeSet changed;
+    for (size_t index = 0; index < draft.model().nodes().size(); ++index) {
+      const graph::Node& node = draft.node(index);
+      const auto theirs = graph::has_body(node) ? original.producer(node.outputs.at(0)) : std::nullopt;
+      if (!theirs || original.nodes()[*theirs].op != node.op || std::ranges::count(differing, node.name) == 0) continue;
+      draft.copy_operator(index, original, *theirs);
+      changed.push_back(index);
+    }
+    if (changed.empty()) return std::nullopt;
+    return Change{RepairKind::restore,
+                  fmt::format("Gave {} the original's bodies.", nodes_text(draft.model(), changed))};
   };
 }
 

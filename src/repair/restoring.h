@@ -12,6 +12,8 @@ std::optional<graph::NodeSet> restore(graph::Draft& draft, const graph::Model& o
                                       const Replacement& replacement);
 
 Candidate restoring(const graph::Model& original, const std::vector<Replacement>& replacements);
+// For a fault inside an If or a Loop. Each that differs gets the bodies of the original's with the same result name.
+Candidate restoring_bodies(const graph::Model& original);
 
 // As in "Conv 'conv1' and Relu 'relu1'".
 std::string nodes_text(const graph::Model& model, const graph::NodeSet& nodes);

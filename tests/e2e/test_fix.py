@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 import faults
 import low_precision_faults
@@ -31,10 +32,10 @@ def answers(path, images, optimised=True):
     return session.run(names, {"image": images})
 
 
-def error_of(path, original="net.onnx", images=None):
-    """The worst relative error of the model as it would be shipped."""
+def error_of(path, original="net.onnx", images=None, optimised=True):
+    """The worst relative error of the model, by default as it would be shipped."""
     images = nets.image(seed=99, batch=5) if images is None else images
-    pairs = zip(answers(original, images, optimised=False), answers(path, images), strict=True)
+    pairs = zip(answers(original, images, optimised=False), answers(path, images, optimised), strict=True)
     return max(np.linalg.norm(b - a) / np.linalg.norm(a) if a.shape == b.shape else np.inf for a, b in pairs)
 
 
@@ -82,7 +83,9 @@ def test_a_fusion_is_kept_apart_and_its_cost_is_measured():
         old.graph.output,
         old.metadata_props,
     )
-    assert {entry.value for each in new.graph.initializer for entry in each.external_data[:1]} == {FIXED + ".data"}
+    assert {
+        entry.value for each in new.graph.initializer for entry in each.external_data if entry.key == "location"
+    } == {FIXED + ".data"}
     assert "onnxruntime:opt=none" in result.json["settings"]
     assert {each["cure"] for each in result.json["speeds"]} == {"repair", "setting"}
     assert all(0 < each["speed"]["value"] < 100 for each in result.json["speeds"])
@@ -173,6 +176,28 @@ def test_a_fault_that_only_the_proof_finds_is_repaired_too():
     assert error_of(FIXED) < 1e-5
 
 
+def test_a_fusion_is_found_where_two_models_agree():
+    nodes = save_pooled()
+    Path("copy.onnx").write_bytes(Path("net.onnx").read_bytes())
+    assert twinrun("locate", "net.onnx", "copy.onnx", expect="mismatch").culprits == [nodes]
+
+
+def test_a_mistake_inside_a_branch():
+    def branch(op):
+        result = onnx.helper.make_tensor_value_info(op, onnx.TensorProto.FLOAT, ["batch", 10])
+        return onnx.helper.make_graph([onnx.helper.make_node(op, ["logits"], [op], op)], op, [], [result])
+
+    def finish(net, y):
+        is_large = net.Greater(net.ReduceMax(net.Abs(y), keepdims=0), 0.0)
+        return net.If(is_large, then_branch=branch("Tanh"), else_branch=branch("Neg"))
+
+    model = onnx.load(nets.classifier(finish).save("net.onnx"))
+    damage(model, "Tanh", "lookalike")
+    onnx.save(model, "wrong.onnx")
+    assert kinds(fix("net.onnx", "wrong.onnx")) == ["restore"]
+    assert error_of(FIXED) < 1e-5
+
+
 def heads(net):
     """For each name, a node and the form in which a runtime gets it wrong."""
     x = net.conv(net.input("image", ["batch", 3, 12, 12]), 3, 4)
@@ -199,18 +224,23 @@ def heads(net):
             net.Gemm(rows, net.weight(5, 576), net.weight(5), transB=1, alpha=0.5, beta=2.0): "True",
         },
         "Einsum": {net.MatMul(x, net.weight(12, 5)): "True", net.MatMul(x, x): "True"},
-        "formula": dict.fromkeys(
+        # With faults in five kinds of operator, locate would speak of drift.
+        "formula/softmax": dict.fromkeys(
+            [net.Softmax(x, axis=1), net.LogSoftmax(x), net.Sigmoid(x), net.HardSigmoid(x, alpha=0.9, beta=0.4)], "True"
+        ),
+        "formula/norm": dict.fromkeys(
             [
-                net.Softmax(x, axis=1),
-                net.LogSoftmax(x),
                 net.LayerNormalization(x, net.weight(12, 12), net.weight(12, 12), axis=2, epsilon=0.01),
                 net.InstanceNormalization(x, *gains, epsilon=0.02),
                 net.norm(x, 4),
+            ],
+            "True",
+        ),
+        "formula/relu": dict.fromkeys(
+            [
                 net.Relu(x),
                 net.LeakyRelu(x, alpha=0.3),
                 net.PRelu(x, net.weight(4, 1, 1)),
-                net.Sigmoid(x),
-                net.HardSigmoid(x, alpha=0.9, beta=0.4),
                 net.HardSwish(net.Mul(x, 5.0)),
             ],
             "True",
@@ -232,7 +262,7 @@ def test_rewrites_mean_what_the_specification_says(way, opset):
         "net.onnx",
     )
     result = fix("net.onnx", "--test", fake(**{"while": wrong}))
-    assert all(each["kind"] == "rewrite" and way in each["detail"] for each in result.json["repairs"])
+    assert all(each["kind"] == "rewrite" and way.partition("/")[0] in each["detail"] for each in result.json["repairs"])
     assert {node for each in result.json["repairs"] for node in each["nodes"]} == set(wrong)
     images = nets.image(seed=99, batch=3)
     specified = ReferenceEvaluator(FIXED).run(sorted(wrong), {"image": images})
@@ -317,7 +347,9 @@ def test_a_mistake_in_the_source_gets_its_line_and_no_file():
 def convert(form):
     """Returns the path of a sound conversion of net.onnx."""
     if form == "fp16":
-        onnx.save(nets.convert_float_to_float16(onnx.load("net.onnx"), keep_io_types=True), "sound.onnx")
+        converted = OnnxModel(nets.convert_float_to_float16(onnx.load("net.onnx"), keep_io_types=True))
+        converted.topological_sort(is_deterministic=True)
+        onnx.save(converted.model, "sound.onnx")
     elif form == "dynamic":
         quantization.quantize_dynamic("net.onnx", "sound.onnx", op_types_to_quantize=["MatMul"], reduce_range=True)
     elif form == "4 bits":
@@ -371,7 +403,9 @@ def test_a_conversion_is_repaired_in_its_own_form(form, fault, kind):
     np.savez("many.npz", image=nets.image(batch=8))
     result = fix("net.onnx", "wrong.onnx", "--inputs", "many.npz")
     assert set(kinds(result)) == {kind}
-    assert error_of(FIXED) < 2 * error_of("sound.onnx") < error_of("wrong.onnx")
+    assert error_of(FIXED) < 2 * error_of("sound.onnx")
+    # An integer kernel does not read the scale of a bias.
+    assert error_of(FIXED, optimised=False) < 2 * error_of("sound.onnx") < error_of("wrong.onnx", optimised=False)
     assert [node.op_type for node in onnx.load(FIXED).graph.node] == [node.op_type for node in model.graph.node]
 
 

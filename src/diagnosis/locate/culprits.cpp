@@ -102,10 +102,13 @@ Findings search(ComparisonRun& run, const Settings& settings) {
       !run.precisions.same_model && isolating->reference->side().can_cut() && isolating->test->side().graph;
   // Without a separate check of the export, both models already ran on one back end.
   const CheckKind kind = isolating->accumulator.kind();
-  const bool export_fails = two_graphs && (kind == CheckKind::export_only || run.scope == Scope::export_only);
+  const bool export_fails =
+      two_graphs && (kind == CheckKind::export_only ||
+                     (run.scope == Scope::export_only && run.find_check(CheckKind::export_only) == nullptr));
   // Other sizes and inputs are tried on the test side only, so either the export or the runtime may fail on them.
   const bool export_may_fail = can_align_calls(*isolating) ||
-                               (two_graphs && (kind == CheckKind::other_shapes || kind == CheckKind::other_inputs));
+                               (two_graphs && (kind == CheckKind::other_shapes || kind == CheckKind::other_inputs ||
+                                               run.scope == Scope::export_only));
   Findings findings = export_fails || export_may_fail ? search_export(*isolating, settings) : Findings{};
   const bool is_in_export = export_fails || !findings.found.empty();
 

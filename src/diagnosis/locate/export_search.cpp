@@ -206,6 +206,22 @@ class ExportSearch {
     return agreed;
   }
 
+  // The substituted values may be those of several of the reference's tensors, as before and after a Flatten.
+  Replacement replacement_of(const Substitution& substitution) const {
+    const std::string& name = substitution.replaced.name;
+    const Tensor& value = substitution.replaced.tensor;
+    const auto likeness = [&](const std::string& theirs) {
+      return std::pair(at(aligner().reference_values(), theirs).shape() == value.shape(), theirs == name);
+    };
+    std::string best = substitution.counterpart;
+    for (const auto& [theirs, other] : aligner().reference_values()) {
+      if (other.size() == value.size() && identical(other.reshape(value.shape()), value) &&
+          likeness(theirs) > likeness(best))
+        best = theirs;
+    }
+    return {name, best, agreed_tensors(), likeness(best).first ? std::nullopt : std::optional(value.shape())};
+  }
+
   Finding proved(const Substitution& substitution) {
     const NodeSet group = substituter_.group_of(substitution.node);
     const NodeSet step = reference_step(group, substitution.counterpart);
@@ -218,7 +234,7 @@ class ExportSearch {
                     .side = aligner().test(),
                     .expects_other_model = true,
                     .reference_step = reference_cut(step, substitution.counterpart)};
-    finding.replacements = {{substitution.replaced.name, substitution.counterpart, agreed_tensors()}};
+    finding.replacements = {replacement_of(substitution)};
     finding.culprit.noise_ratio = replay.ratio;
     finding.culprit.output_noise_ratio = effect(substitution);
     std::vector<std::string> reference_nodes;

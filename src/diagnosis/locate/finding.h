@@ -37,6 +37,7 @@ struct Replacement {
   std::string counterpart;
   // From the reference's tensors to the test model's that have their values.
   std::map<std::string, std::string> agreed;
+  std::optional<Shape> reshaped;  // The tensor's shape on the sample, if the counterpart cures it only in that shape.
 };
 
 // A culprit inside twinrun, with what is needed to run it again.
