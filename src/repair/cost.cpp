@@ -13,6 +13,8 @@ namespace {
 
 // For each model. Timing stops earlier once its interval is narrow.
 constexpr double longest_timing_s = 2;
+// An interval needs about this many turns, however slow the model is.
+constexpr size_t fewest_timed_turns = 10;
 
 }  // namespace
 
@@ -44,13 +46,17 @@ void add_speeds(FixResult& result, const ComparisonRun& run, const std::string& 
     add("setting", "the faulty model on " + without_secrets(other), test.model, other);
   if (reference.graph && !run.precisions.same_model) add("original", "the original model", reference.model, spec);
 
-  const BenchOptions options{
-      .inputs = {.samples = {sample.tensors}}, .time_limit_s = longest_timing_s, .settings = settings};
+  BenchOptions options{.inputs = {.samples = {sample.tensors}}, .time_limit_s = longest_timing_s, .settings = settings};
   BenchResult timed;
   try {
     std::vector<LoadedCandidate> loaded = load_candidates(candidates, options, timed);
     for (LoadedCandidate& each : loaded) each.samples = {sample.tensors};
     time_candidates(loaded, options);
+    if (!loaded.empty() && loaded.front().measurements.blocks.size() < fewest_timed_turns) {
+      options.iterations = fewest_timed_turns;
+      options.warmup = 0;
+      time_candidates(loaded, options);
+    }
     summarize_candidates(loaded, timed);
     for (size_t i = 1; i < loaded.size() && loaded.front().candidate.name == "faulty"; ++i) {
       set_relative_speed(loaded[i], loaded.front());

@@ -112,6 +112,7 @@ Candidates fusion_repairs(const std::vector<std::string>& nodes) {
   Candidates candidates;
   add_barriers(candidates, nodes, false);
   add_rewrites(candidates, nodes);
+  add_barriers(candidates, nodes, true);
   return candidates;
 }
 

@@ -213,6 +213,7 @@ def heads(net):
             net.LpPool(x, auto_pad="SAME_UPPER", **window): "'auto_pad' in has",
         },
         "Pad node": {
+            net.LpPool(x, pads=[1, 0, 0, 1], **window): "'pads' in has",
             net.Conv(x, kernel, pads=[1, 2, 0, 1]): "'pads' in has",
             net.MaxPool(x, pads=[1, 0, 1, 0], ceil_mode=1, **window): "'pads' in has",
             net.AveragePool(x, pads=[1, 0, 1, 0], ceil_mode=1, **window): "'pads' in has",

@@ -114,12 +114,17 @@ std::optional<Window> window_of(const Draft& draft, size_t index) {
   return window;
 }
 
+// With it, ceil_mode does not change the number of windows.
+bool has_auto_pad(const Node& node) {
+  return node.attributes.contains("auto_pad") && node.attributes.at("auto_pad") != "NOTSET";
+}
+
 // The pads with which rounding down gives the windows of ceil_mode, at any size. No window starts in the padding at
 // the end.
 Integers pads_for_ceiling(const Draft& draft, size_t node, const Window& window) {
   Integers pads = window.pads;
   const size_t rank = window.extents.size();
-  for (size_t i = 0; i < rank && draft.number(node, "ceil_mode", 0) != 0; ++i)
+  for (size_t i = 0; i < rank && draft.number(node, "ceil_mode", 0) != 0 && !has_auto_pad(draft.node(node)); ++i)
     pads[rank + i] = std::min(pads[rank + i] + window.strides[i] - 1, window.extents[i] - 1);
   return pads;
 }
@@ -139,9 +144,7 @@ void read_padded(Draft& draft, size_t node, const std::string& tensor) {
 
 bool with_explicit_pads(Draft& draft, size_t node) {
   const auto window = window_of(draft, node);
-  const auto& attributes = draft.node(node).attributes;
-  if (!window || !attributes.contains("auto_pad") || attributes.at("auto_pad") == "NOTSET") return false;
-  // With auto_pad, ceil_mode does not change the number of windows.
+  if (!window || !has_auto_pad(draft.node(node))) return false;
   for (const char* name : {"auto_pad", "ceil_mode"}) draft.remove_attribute(node, name);
   draft.set_attribute(node, "pads", window->pads);
   return true;
@@ -151,12 +154,12 @@ bool with_pad_node(Draft& draft, size_t node) {
   const Formula f(draft, node);
   const auto window = window_of(draft, node);
   if (!window || draft.opset() < pad_inputs_since || draft.node(node).outputs.size() != 1) return false;
-  const bool is_conv = draft.node(node).op == "Conv";
+  const std::string& op = draft.node(node).op;
   const std::string input =
-      padded(draft, f.x(), pads_for_ceiling(draft, node, *window), f.number(is_conv ? 0 : -INFINITY));
+      padded(draft, f.x(), pads_for_ceiling(draft, node, *window), f.number(op == "MaxPool" ? -INFINITY : 0));
   if (input == f.x()) return false;
   // An optimiser would fold zeros back into the convolution.
-  read_padded(draft, node, is_conv ? f("Max", input) : input);
+  read_padded(draft, node, op == "Conv" ? f("Max", input) : input);
   return true;
 }
 
@@ -274,7 +277,7 @@ bool in_wider_type(Draft& draft, size_t node) {
 std::span<const Rewrite> rewrite_table() {
   static const std::vector<Rewrite> table = {
       {{"Conv", "MaxPool", "AveragePool", "LpPool"}, "with explicit pads in place of auto_pad", with_explicit_pads},
-      {{"Conv", "MaxPool"}, "with its padding in a Pad node", with_pad_node},
+      {{"Conv", "MaxPool", "LpPool"}, "with its padding in a Pad node", with_pad_node},
       {{"AveragePool"}, "with its padding in a Pad node, and a divisor that counts each window", with_counted_divisor},
       {{"Conv", "ConvTranspose"}, "with its bias in an Add node", with_bias_apart},
       {{"Gemm"}, "as a MatMul and an Add", gemm_as_matmul},
