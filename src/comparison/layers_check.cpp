@@ -30,13 +30,15 @@ double configured_error(const CheckRun& check_run, const Tensors& inputs) {
 
 // Many CPUs saturate a little in int8, which the user cannot mend in the runtime. That gets a note.
 void judge_saturation(NodesCheck& nodes, TraceReport& report) {
+  // A fault in the file can drive later layers into saturation, which is then no fault of theirs.
+  const bool is_sound = std::ranges::all_of(report.faults, &LayerFault::is_kernel);
   std::vector<std::string> slight;
   std::erase_if(report.faults, [&](const LayerFault& fault) {
-    if (!fault.is_kernel || fault.effect >= policy::main_fault_share * report.output_error) return false;
+    if (!fault.is_kernel || (is_sound && fault.effect >= policy::main_fault_share * report.output_error)) return false;
     slight.push_back(fault.culprit.nodes.front());
     return true;
   });
-  if (!slight.empty()) {
+  if (is_sound && !slight.empty()) {
     nodes.notes.push_back(
         fmt::format("This CPU has no VNNI, and its int8 kernels are less exact than rounding in {}. That is the "
                     "smaller part of the outputs' error.",

@@ -39,7 +39,9 @@ void delimit(std::vector<TraceStep>& steps, const LayerTrace& reference, const L
     theirs.insert(step.counterpart.reference);
   }
   for (TraceStep& step : steps) {
-    step.layers = test.layers_behind(step.tensor, [&](const std::string& name) { return ours.contains(name); });
+    step.starts.clear();
+    step.layers =
+        test.layers_behind(step.tensor, [&](const std::string& name) { return ours.contains(name); }, &step.starts);
     step.reference_starts.clear();
     step.reference_layers = reference.layers_behind(
         step.counterpart.reference, [&](const std::string& name) { return theirs.contains(name); },
@@ -207,6 +209,17 @@ class SubstitutionAligner {
         if (!(likeness.distance < policy::farthest_counterpart))
           likeness = {name, likeliest_layout(test_.at(ours[i]).shape(), expected.shape()), 1};
         guesses.emplace_back(ours[i], likeness);
+      }
+    }
+    // The test side may lack the first layer of the step. Its input then stands for its result too.
+    for (const TraceStep& before : result_.steps) {
+      const std::vector<std::string> input = {before.counterpart.reference};
+      for (const std::string& name :
+           std::ranges::count(step.starts, before.tensor) > 0 ? theirs : std::vector<std::string>()) {
+        const TracedLayer& layer = result_.reference.layers()[result_.reference.producer(name)];
+        if (layer.reads == input && !layer.has_weights && result_.reference.at(name).shape() == before.got.shape() &&
+            !tried_.contains({before.tensor, name}))
+          guesses.emplace(guesses.begin(), before.tensor, Likeness{name, before.counterpart.how, 1});
       }
     }
     return guesses;

@@ -102,11 +102,11 @@ StepEffects weigh_steps(const std::vector<TraceStep>& steps, const AlignmentTask
   for (const TraceStep& step : steps) {
     if (step.overflow) effects.slight_overflows.push_back({&step, StepFaultKind::overflowed});
     if (step.fails()) effects.faults.push_back({&step});
-    // A fault takes the tensors after it out of their ranges, so a range is held against the reference's own values.
+    // After a fault, one side's values may leave a range that is sound. So it must clip those of both.
     const Tensor* clean =
         real_inputs && !step.fails() && !step.is_output ? task.reference.find(step.counterpart.reference) : nullptr;
     if (const Clipping clipping = clean != nullptr ? clipping_of(step, *clean, task.test) : Clipping();
-        clipping.is_much())
+        clipping.is_much() && step.clips_much)
       effects.faults.push_back({&step, StepFaultKind::clipping, clipping});
   }
   meter.measure(effects.faults);

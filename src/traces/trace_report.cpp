@@ -87,6 +87,12 @@ class Reporter {
     });
   }
 
+  // Whether the step's tensor already stands, rightly, for an earlier one of the reference.
+  bool is_lacking(const TraceStep& step) const {
+    return std::ranges::any_of(alignment_.steps,
+                               [&](const TraceStep& each) { return each.tensor == step.tensor && !each.fails(); });
+  }
+
   LayerFault fault_of(const FaultyStep& fault) const {
     const TraceStep& step = *fault.step;
     std::vector<size_t> ours = real_layers(test_, step.layers);
@@ -101,7 +107,10 @@ class Reporter {
                       .effect = fault.effect};
     result.summary = summary_of(fault, is_proved_ ? "its own rounding" : "the stated bound");
     std::vector<std::string> lines;
-    if (is_narrow) {
+    if (is_wrong && is_lacking(step)) {
+      result.summary = "the step after it is missing";
+      lines.emplace_back("Its result is right, and the test side goes on without the reference's next step.");
+    } else if (is_narrow) {
       lines.push_back(fmt::format("On the same inputs, {}. {}", result.summary, symptom.text));
       if (symptom.text.empty()) lines.back().pop_back();
     } else if (ours.size() > 1) {
@@ -169,7 +178,8 @@ class Reporter {
           (is_proved_ ? row.relative_l2 * step->size <=
                             step->limit * std::max(step->error, rounding_unit(Precision::fp32) * step->size)
                       : !step->fails());
-      row.status = made.contains(index)                  ? "made"
+      const bool differs = !is_proved_ && step != nullptr && step->fails() && !affected.contains(index);
+      row.status = made.contains(index) || differs       ? "made"
                    : affected.contains(index) && !agrees ? "inherited"
                    : step == nullptr                     ? "no_counterpart"
                                                          : "ok";

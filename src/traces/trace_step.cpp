@@ -126,7 +126,9 @@ void measure_step(TraceStep& step, const LayerTrace& reference, const LayerTrace
   if (expected->shape() != step.got.shape()) return;
   const bool is_real = expected->dtype() == DType::float32 && step.got.dtype() == DType::float32;
   // Quantizers clip rare large values on purpose, so clipping is judged apart from the step's other error.
-  step.expected = clipping_of(step, *expected, test).within;
+  const Clipping clipping = clipping_of(step, *expected, test);
+  step.expected = clipping.within;
+  step.clips_much = clipping.is_much();
   step.overflow.reset();
   if (is_real) excuse_overflowed_biases(step, test);
   const Statistics found = statistics(step.expected, step.got);

@@ -13,13 +13,16 @@ struct TraceStep {
   bool is_output = false;
   std::vector<size_t> layers;
   std::vector<size_t> reference_layers;
-  std::vector<std::string> reference_starts;  // The reference's tensors that the step starts from.
-  Tensor got;                                 // In the reference's layout.
-  Tensor expected;                            // Clipped to the range that the test side quantizes to.
-  double size = 0;                            // This and the next are L2 norms.
+  // The paired tensors that it starts from, on each side.
+  std::vector<std::string> starts;
+  std::vector<std::string> reference_starts;
+  Tensor got;       // In the reference's layout.
+  Tensor expected;  // Clipped to the range that the test side quantizes to.
+  double size = 0;  // This and the next are L2 norms.
   double error = 0;
   double ratio = 0;  // The error as a multiple of what the step's own rounding explains.
   double limit = 0;
+  bool clips_much = false;  // Its range does, on what the reference computes from the test side's tensors.
   // What the channels whose bias overflowed are off by, which `expected` includes. Absent if that is within rounding.
   std::optional<Tensor> overflow;
 

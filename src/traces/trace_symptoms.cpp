@@ -123,7 +123,12 @@ StepSymptom symptom_of(const TraceStep& step, const LayerTrace& reference) {
   std::vector<size_t> computing = step.reference_layers;
   std::erase_if(computing,
                 [&](size_t index) { return !computes(reference.layers()[index], reference, step.reference_starts); });
-  StepSymptom symptom{computing.empty() ? step.reference_layers.front() : computing.front()};
+  // The weights are the likeliest place, unless the result shows another.
+  const auto weighted =
+      std::ranges::find_if(computing, [&](size_t index) { return reference.layers()[index].has_weights; });
+  StepSymptom symptom{weighted != computing.end() ? *weighted
+                      : computing.empty()         ? step.reference_layers.front()
+                                                  : computing.front()};
   const Shape& shape = step.got.shape();
   if (step.expected.shape() != shape) {
     symptom.text = fmt::format("Its shape is {}, and the reference's is {}.", shape_text(shape),

@@ -44,6 +44,16 @@ def other_slope():
     return sound(slope=0.3)
 
 
+def near_slope():
+    return sound(slope=0.16)
+
+
+def clamped():
+    net = sound()
+    net.pointwise.register_forward_pre_hook(lambda _, inputs: inputs[0].clamp(max=1))
+    return net
+
+
 def flipped():
     net = sound()
     net.depthwise.weight.data = net.depthwise.weight.data.flip(-1, -2)

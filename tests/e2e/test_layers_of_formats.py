@@ -40,7 +40,7 @@ def converted(tmp_path_factory):
         converters.to_ir(module, samples[:1], "ir8", calibration=samples)
         converters.to_ncnn(module, samples[:1], "net")
         converters.to_ncnn(module, samples[:1], "net16", fp16=True)
-        converters.to_litert(module, samples[:1], "lite16", fp16=True)
+        converters.to_litert(format_nets.cube(), pictures(1, (1, 6, 6, 6)), "cube16", fp16=True)
         converters.to_litert(module, samples[:1], "lite")
         converters.quantize_litert("lite.tflite", "lite8", samples)
         converters.quantize_litert("lite.tflite", "dynamic8")
@@ -85,12 +85,22 @@ def test_locate_names_each_line_that_differs(files, model, variant, places):
     assert lines_of(result) == sorted(map(line_of, places))
 
 
-@pytest.mark.parametrize(
-    "model", ["ir16.xml", "lite16.tflite", "net16.ncnn.param", "ir8.xml", "lite8.tflite", "dynamic8.tflite"]
-)
+@pytest.mark.parametrize("model", ["ir16.xml", "net16.ncnn.param", "ir8.xml", "lite8.tflite", "dynamic8.tflite"])
 def test_a_sound_conversion_below_fp32_passes_the_check_of_nodes(files, model):
     result = twinrun("compare", "lite.onnx", model, *files, expect="match")
     assert check_of(result, "nodes")["verdict"] == "match"
+
+
+def test_a_file_that_takes_fp16_gets_its_inputs_converted(files):
+    result = twinrun("compare", "cube16.onnx", "cube16.tflite", expect="match")
+    assert "(float16)" in result.notes
+    assert check_of(result, "nodes")["precision"] == "fp16"
+
+
+def test_a_call_that_the_converted_model_lacks_is_named(files):
+    result = twinrun("locate", net("clamped"), "lite.tflite", *files, expect="mismatch")
+    [culprit] = result.comparison["culprits"]
+    assert "clamp" in culprit["source"]["call"]
 
 
 @pytest.mark.parametrize("reference", [net("sound"), "lite.onnx", "ir.xml"])
@@ -111,8 +121,8 @@ def test_a_doubled_scale_in_an_ir_is_named(files, of):
 
 
 def test_a_fault_that_int8_noise_hides_in_the_outputs_shows_in_its_step(files):
-    twinrun("compare", net("other_slope"), "lite8.tflite", *files, "--quick", expect="match")
-    result = twinrun("locate", net("other_slope"), "lite8.tflite", *files, expect="mismatch")
+    twinrun("compare", net("near_slope"), "lite8.tflite", *files, "--quick", expect="match")
+    result = twinrun("locate", net("near_slope"), "lite8.tflite", *files, expect="mismatch")
     assert lines_of(result) == [line_of("leaky_relu")]
 
 

@@ -190,6 +190,11 @@ class IrSession:
             self._floats.update((_key(each), each) for each in node.outputs() if each.get_element_type().is_real())
             if _applies_weights(node) and _key(node.input_value(1)) not in live:
                 self._weights[node.get_name()] = _weight_steps(node.input_value(1))
+        if not self._has_hooks:
+            # Quantizers correct a bias for the error of the weights, so a layer is right only together with its bias.
+            for node, reads in self._layers:
+                if node.get_type_name() == "Add" and len(reads) == 1 and self._weights.get(reads[0].rpartition(".")[0]):
+                    self._floats.pop(reads[0], None)
         self._descriptions = [_description(node) for node, _ in self._layers] if self._traces else []
         self._ranges = {_key(node.output(0)): grid for node, _ in self._layers for grid in [_range_of(node)] if grid}
 
