@@ -20,6 +20,14 @@ std::vector<fs::path> transformers_files(const fs::path& folder) {
   return files;
 }
 
+// Only some programs keep their weights outside. The worker, which can tell, looks under the same two names.
+std::vector<std::string> executorch_data_file(const fs::path& file, const fs::path& name) {
+  for (const fs::path& data : {fs::path(name).replace_extension(".ptd"), fs::path("_default_external_constant.ptd")}) {
+    if (fs::exists(file.parent_path() / data)) return {data};
+  }
+  return {};
+}
+
 }  // namespace
 
 bool is_transformers_folder(const fs::path& path) {
@@ -40,7 +48,15 @@ const std::vector<ModelFormat>& model_formats() {
        .name = "ORT",
        .extensions = {".ort"},
        .backend = usual_runtime_spec,
-       .reference_backend = plain_runtime_spec},
+       .reference_backend = plain_runtime_spec,
+       .holds_code = false},
+      {.kind = FormatKind::executorch,
+       .name = "ExecuTorch",
+       .extensions = {".pte"},
+       .backend = "executorch",
+       .reference_backend = "executorch",
+       .holds_code = false,
+       .companions = executorch_data_file},
       {.kind = FormatKind::pytorch,
        .name = "PyTorch",
        .extensions = {".pt2", ".pt", ".pth", ".ts", ".torchscript", ".py"},
@@ -110,8 +126,14 @@ std::string default_backend(const fs::path& model, bool as_reference) {
   if (const ModelFormat* format = format_of(model)) return as_reference ? format->reference_backend : format->backend;
   std::vector<std::string> kinds;
   for (const ModelFormat& format : model_formats()) kinds.push_back(format.extensions.front());
-  fail_input("no back end is known for {}: the kinds are {} and file.py:function. Name one with --ref, --test or --on",
-             model.string(), join(kinds, ", "));
+  fail_input(
+      "no back end is known for {}: the kinds are {} and file.py:function. The ways in for any other are:\n"
+      "  - name a back end that reads it, with --ref, --test or --on; twinrun backends lists them\n"
+      "  - install or write a Python package that adds one, by an entry point of the group twinrun.backends\n"
+      "  - have any program run it: --test 'exec:PROGRAM {{inputs}} {{outputs}}'\n"
+      "  - give twinrun.compare() in Python a callable that runs it\n"
+      "  - dump each side's tensors into a folder, and align them: twinrun diff --layers FOLDER FOLDER",
+      model.string(), join(kinds, ", "));
 }
 
 }  // namespace twinrun

@@ -9,7 +9,7 @@
 
 namespace twinrun {
 
-enum class FormatKind { onnx, ort, pytorch, openvino_ir, tensorrt_engine, iree_module };
+enum class FormatKind { onnx, ort, pytorch, openvino_ir, tensorrt_engine, iree_module, executorch };
 
 struct ModelFormat {
   FormatKind kind;

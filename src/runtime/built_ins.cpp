@@ -62,10 +62,11 @@ Capabilities openvino_capabilities(const BackendSpec&) {
           .own_format = "OpenVINO IR"};
 }
 
-Capabilities torch_capabilities(const BackendSpec&) {
+Capabilities torch_capabilities(const BackendSpec& spec) {
   return {.perturbation = Perturbation::own_hooks,
           .full_precision = fp32_option(),
           .trace_calls = Option{"trace", "on"},
+          .optimizer_levels = spec.option("compile") == "on" ? std::vector<Option>{{"compile", "off"}} : std::vector<Option>{},
           .runs_alone = Option{"alone", "on"},
           .own_format = "PyTorch"};
 }
@@ -87,6 +88,8 @@ Capabilities opencv_capabilities(const BackendSpec& spec) {
   if (spec.option("opt") != "none") capabilities.optimizer_levels = {{"opt", "none"}};
   return capabilities;
 }
+
+Capabilities executorch_capabilities(const BackendSpec&) { return {.own_format = "ExecuTorch"}; }
 
 Capabilities evaluator_capabilities(const BackendSpec&) {
   return {.takes_onnx = true,
@@ -142,6 +145,7 @@ std::vector<BuiltIn> make_built_ins() {
        .place = {"torch"},
        .options = {{"weights"},
                    {"mode", safe, {"eval", "train"}},
+                   {"compile", safe, {"on", "off"}},
                    {"device", safe},
                    {"precision", safe, {"fp32", "tf32", "fp16", "bf16"}},
                    {"python"},
@@ -168,6 +172,11 @@ std::vector<BuiltIn> make_built_ins() {
       {.name = "opencv",
        .options = {{"opt", safe, {"none", "all"}}, threads},
        .capabilities = opencv_capabilities,
+       .trust = safe},
+      {.name = "executorch",
+       .place = {"executorch.runtime"},
+       .options = {{"method", safe}, {"weights"}, {"delegate", safe, {"on", "off"}}, threads, {"plugin"}, {"python"}},
+       .capabilities = executorch_capabilities,
        .trust = safe},
       {.name = "onnx-reference",
        .place = {"onnx"},

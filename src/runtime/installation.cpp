@@ -130,6 +130,19 @@ std::optional<fs::path> find_python(const BackendSpec& spec, const std::string& 
       spec, package, [](const Package& found) { return found.python; }, [](const fs::path&) { return std::nullopt; });
 }
 
+std::vector<std::string> interpreters(const BackendSpec& spec) {
+  if (const auto python = spec.option("python")) return {*python};
+  std::vector<std::string> found;
+  const auto add_prefix = [&](const fs::path& prefix) {
+    if (!prefix.empty()) found.push_back(prefix / "bin" / "python3");
+  };
+  if (const auto caller = from_environment("TWINRUN_PYTHON")) found.push_back(*caller);
+  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) add_prefix(from_environment(variable).value_or(""));
+  found.emplace_back("python3");
+  add_prefix(build_environment);
+  return found;
+}
+
 std::optional<fs::path> find_library(const BackendSpec& spec, const LibraryPlace& place) {
   if (const auto named = spec.option("lib")) {
     const fs::path path = fs::absolute(*named);

@@ -15,6 +15,9 @@ fs::path helper_folder();
 // environment's, else the one on PATH, else that of the environment twinrun was built in.
 std::optional<fs::path> find_python(const BackendSpec& spec, const std::string& package);
 
+// Those interpreters, in that order, whatever they can import. Some may not exist.
+std::vector<std::string> interpreters(const BackendSpec& spec);
+
 // Where a runtime's shared library lies inside a Python installation.
 struct LibraryPlace {
   std::string package;  // The Python package that ships the library.

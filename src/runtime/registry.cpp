@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "runtime/built_ins.h"
 #include "runtime/exec.h"
+#include "runtime/plugins.h"
 #include "runtime/spec.h"
 #include "runtime/worker.h"
 
@@ -56,7 +57,7 @@ std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSp
   const std::string install =
       "Run pip install " + (built_in.name == "iree" ? "iree-base-compiler[onnx] iree-base-runtime"
                             : package == "cv2"      ? "opencv-python-headless"
-                                                    : package);
+                                                    : package.substr(0, package.find('.')));
   const std::string absent =
       spec.option("python")
           ? fmt::format("python={} cannot be run, or has no {}. {} there", *spec.option("python"), package, install)
@@ -100,14 +101,33 @@ BackendStatus probe(const BuiltIn& built_in, double timeout_s) {
   }
 }
 
+BackendStatus probe_plugin(const EntryPoint& entry, double timeout_s) {
+  try {
+    return {entry.name, true, load_plugin(entry, {timeout_s}).version, "from the package " + entry.source};
+  } catch (const Error& error) {
+    return {entry.name, false, "", error.what()};
+  }
+}
+
+std::shared_ptr<Backend> make_plugin_backend(const BackendSpec& spec, const WorkerLimits& limits) {
+  const auto entry = find_entry_point(spec);
+  if (!entry) {
+    std::vector<std::string> names = names_of(runtimes());
+    for (const EntryPoint& each : entry_points(spec)) names.push_back(each.name);
+    fail_input("there is no back end '{}', and the nearest is {}; there are {} and exec:COMMAND", spec.name,
+               nearest(spec.name, names), join(names, ", "));
+  }
+  const Plugin plugin = load_plugin(*entry, limits);
+  check_options(spec, plugin.row);
+  return make_worker_backend([command = plugin.command, limits] { return std::make_unique<Worker>(command, limits); },
+                             worker_options(spec), plugin.capabilities(spec));
+}
+
 }  // namespace
 
 std::shared_ptr<Backend> make_backend(const BackendSpec& spec, const WorkerLimits& limits, const fs::path& cache) {
   const BuiltIn* found = find_built_in(spec.name);
-  if (found == nullptr) {
-    fail_input("there is no back end '{}', and the nearest is {}; there are {} and exec:COMMAND", spec.name,
-               nearest(spec.name, names_of(runtimes())), join(names_of(runtimes()), ", "));
-  }
+  if (found == nullptr) return make_plugin_backend(spec, limits);
   check_options(spec, *found);
   if (found->launch == Launch::command) return make_exec_backend(spec, limits);
   if (found->launch == Launch::socket) {
@@ -139,6 +159,11 @@ std::vector<fs::path> runtime_files(const BackendSpec& spec) {
       return {};
     }
   }
+  try {
+    if (const auto entry = find_entry_point(spec)) files.push_back(load_plugin(*entry, {}).file);
+  } catch (const Error&) {
+    return {};
+  }
   std::error_code no_path;
   std::erase_if(files, [&](const fs::path& file) { return !fs::is_regular_file(file, no_path); });
   return files;
@@ -158,6 +183,8 @@ std::vector<BackendStatus> probe_backends(double timeout_s) {
   std::vector<std::future<BackendStatus>> pending;
   for (const BuiltIn& built_in : runtimes())
     pending.push_back(std::async(std::launch::async, probe, built_in, timeout_s));
+  for (const EntryPoint& entry : entry_points({}))
+    pending.push_back(std::async(std::launch::async, probe_plugin, entry, timeout_s));
   std::vector<BackendStatus> statuses;
   statuses.reserve(pending.size() + 1);
   for (auto& status : pending) statuses.push_back(status.get());

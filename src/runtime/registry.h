@@ -7,14 +7,14 @@
 
 namespace twinrun {
 
-// Checks the spec's options. Nothing is started until a model is loaded. Compiled models go to `cache`, unless it is
-// empty.
+// Checks the spec's options. No built-in runtime is started until a model is loaded. Compiled models go to `cache`,
+// unless it is empty.
 std::shared_ptr<Backend> make_backend(const BackendSpec& spec, const WorkerLimits& limits, const fs::path& cache = {});
 
 // Files that change whenever the runtime is upgraded. Empty if the runtime is not installed.
 std::vector<fs::path> runtime_files(const BackendSpec& spec);
 
-// Starts each built-in runtime, to see that it really works and to learn its version.
+// Starts each runtime, to see that it really works and to learn its version.
 std::vector<BackendStatus> probe_backends(double timeout_s);
 
 // Workers that run no model: the video decoder, a Python function of the user's, a model's tokenizer, and Hugging

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "core/text.h"
+#include "runtime/plugins.h"
 
 namespace twinrun {
 namespace {
@@ -37,6 +38,9 @@ std::optional<std::string> code_in_spec(const std::string& text, const BuiltIn* 
     if ((rule != nullptr && rule->trust != Trust::safe) || may_name_code(option))
       return fmt::format("{}={} of {} may name a program or a library", option.first, option.second, spec.name);
   }
+  // This comes last, because it starts the interpreter that python= names.
+  if (const auto entry = find_entry_point(spec))
+    return fmt::format("the back end {}, from the package {}", spec.name, entry->source);
   return std::nullopt;
 }
 

@@ -65,6 +65,36 @@ std::shared_ptr<OrtSessionOptions> session_options(const Api& api, const Config&
   return owned;
 }
 
+std::vector<Port> declared_inputs(const Api& api, const OrtSession* session) {
+  OrtAllocator* allocator = nullptr;
+  size_t count = 0;
+  api.check(api->GetAllocatorWithDefaultOptions(&allocator));
+  api.check(api->SessionGetInputCount(session, &count));
+  std::vector<Port> ports(count);
+  for (size_t i = 0; i < count; ++i) {
+    char* name = nullptr;
+    api.check(api->SessionGetInputName(session, i, allocator, &name));
+    ports[i].name = name;
+    allocator->Free(allocator, name);
+    OrtTypeInfo* type = nullptr;
+    api.check(api->SessionGetInputTypeInfo(session, i, &type));
+    const std::shared_ptr<OrtTypeInfo> owned(type, api->ReleaseTypeInfo);
+    const OrtTensorTypeAndShapeInfo* tensor = nullptr;
+    api.check(api->CastTypeInfoToTensorInfo(type, &tensor));
+    ONNXTensorElementDataType element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    if (tensor != nullptr) api.check(api->GetTensorElementType(tensor, &element));
+    ports[i].dtype = from_onnx_type(element);
+    if (!ports[i].dtype) fail_input("input '{}' is no tensor of {}", ports[i].name, supported_types);
+    size_t rank = 0;
+    api.check(api->GetDimensionsCount(tensor, &rank));
+    Shape shape(rank);
+    api.check(api->GetDimensions(tensor, shape.data(), rank));
+    std::vector<Axis>& axes = ports[i].axes.emplace();
+    for (const int64_t size : shape) axes.push_back({.size = size});
+  }
+  return ports;
+}
+
 // A model that is loaded in an ONNX Runtime session.
 class OrtModel : public Session {
  public:
@@ -77,6 +107,8 @@ class OrtModel : public Session {
     api.check(api->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &memory));
     memory_.reset(memory, api->ReleaseMemoryInfo);
     read_output_names();
+    // twinrun reads the inputs of an ONNX model itself, and sends its names. It cannot read an .ort file.
+    if (request.output_names.empty()) info_.inputs = declared_inputs(api, session);
     info_.device = config.provider;
     info_.precision = provider_precision(config.provider, config.provider_options);
     info_.settings.erase("providers");

@@ -23,6 +23,7 @@ MODULES = {
     "iree": "iree_runtime",
     "tensorrt": "tensorrt_runtime",
     "opencv": "opencv_runtime",
+    "executorch": "executorch_runtime",
     "video": "video",
     "function": "function",
     "text": "text",
@@ -141,8 +142,12 @@ def _import(name: str) -> Any:
 
 
 def main(name: str) -> None:
+    serve(partial(_import, name))
+
+
+def serve(runtime: Callable[[], Runtime]) -> None:
     faulthandler.enable()
     os.set_inheritable(SOCKET_FD, False)
-    server = Server(socket.socket(fileno=SOCKET_FD), partial(_import, name), own_process=True)
+    server = Server(socket.socket(fileno=SOCKET_FD), runtime, own_process=True)
     while server.serve_one():
         pass

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from twinrun.workers import cuda, noise, torch_loading, torch_transformers
+from twinrun.workers import cuda, noise, torch_compiled, torch_loading, torch_transformers
 from twinrun.workers.torch_calls import CallRecorder
 from twinrun.workers.torch_noise import NoiseMode
 from twinrun.workers.trees import flatten, to_wire
-from twinrun.workers.wire import InputError, Request, Tensor
+from twinrun.workers.wire import InputError, Request, StageError, Tensor
 
 NARROW_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -97,6 +97,7 @@ class TorchSession:
         modules = list(self._owner.modules()) if isinstance(self._owner, torch.nn.Module) else []
         weights = list(modules[0].parameters()) if modules else []
         self.device = torch.device(request.option("device") or (weights[0].device if weights else "cpu"))
+        self.compilation: torch_compiled.Compilation | None = None
         self._precision = request.option("precision")
         self._mode = request.option("mode")
         self._records_calls = request.option("trace") == "on"
@@ -126,6 +127,9 @@ class TorchSession:
         if modules and not isinstance(model, torch_loading.ExportedModel):
             training = any(getattr(module, "training", False) for module in modules)
             self.info["settings"]["mode"] = self._mode or ("train" if training else "eval")
+        if isinstance(model, torch_compiled.Package):
+            self.call, self.device = model.run, torch.device(model.device)
+            self.info["device"], self.info["settings"]["compiled"] = model.device.upper(), "AOTInductor"
         self._decoder: torch_transformers.Decoder | None = None
         if request.option("tokens") == "on":
             self._decoder = self.call = torch_transformers.Decoder(model)
@@ -164,10 +168,16 @@ class TorchSession:
                 setattr(flags, "allow_tf32", self._precision == "tf32")  # noqa: B010 - the two have no common type
 
     def _run_model(self, given: Inputs, rounding: noise.Rounding | None) -> list[tuple[str, Any]]:
+        # A compiler fuses the calls, so its model would show neither their rounding nor their results.
+        needs_eager = rounding is not None or self._records_calls
+        if needs_eager and isinstance(self.model, torch_compiled.Package):
+            raise StageError("run", "AOTInductor's package shows none of its calls; the exported program does")
         with ExitStack() as stack:
             stack.enter_context(seeded())
             stack.enter_context(torch.no_grad())
             self._configure_numerics(stack)
+            if needs_eager:
+                stack.enter_context(torch_compiled.eager())
             # A plain run in eval mode keeps its changes to the model's state, so that twinrun can detect a model whose
             # results depend on earlier runs. Every other kind of run must leave the state as it was.
             if (
@@ -189,6 +199,8 @@ class TorchSession:
                 if recorder is not None:
                     modes.enter_context(recorder.recording(self._owner))
                 result = self.call(given)
+            if self.compilation is not None and not needs_eager:
+                self.compilation.check_compiled()
             if mode is not None and not mode.saw_arithmetic:
                 raise RuntimeError("it computes outside PyTorch, where no noise can be added")
             outputs = list(flatten(result))
@@ -215,6 +227,8 @@ class TorchSession:
             # Comparisons turn fused attention off, but timing should measure the path that a user's own runs take.
             torch.backends.mha.set_fastpath_enabled(True)
             yield step
+        if self.compilation is not None:
+            self.compilation.check_compiled()
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         roundings = [noise.Rounding(*tensor.array.tolist()) for tensor in inputs if tensor.name == noise.NOISE_INPUT]
@@ -230,6 +244,13 @@ class TorchSession:
             self._decoder.reset()
 
 
+def _load_package(request: Request) -> TorchSession:
+    for key in ("mode", "weights", "device", "precision"):
+        if request.option(key):
+            raise InputError(f"{key}= cannot change {request.text}: that was fixed when AOTInductor compiled it")
+    return TorchSession(torch_compiled.Package(Path(request.text)), request)
+
+
 def load(request: Request) -> TorchSession:
     if request.option("tokens") == "on" and request.option("alone") != "on":
         # A step is hundreds of small products, whose threads spin while they wait for each other. If one of them has
@@ -239,6 +260,9 @@ def load(request: Request) -> TorchSession:
         torch.set_num_threads(int(count))
     for plugin in request.values("plugin"):
         torch.ops.load_library(plugin)  # type: ignore[no-untyped-call]
+    compiles = request.option("compile") == "on"
+    if request.text.endswith(".pt2") and torch_compiled.holds_package(Path(request.text), compiles):
+        return _load_package(request)
     with seeded():
         model, ports = torch_loading.load_model(request.text, request.option("allow_code") == "on")
     if isinstance(model, torch_loading.ExportedModel) and request.option("mode"):
@@ -247,7 +271,14 @@ def load(request: Request) -> TorchSession:
         torch_loading.load_weights(model, Path(request.option("weights")))
     if request.option("device") and isinstance(model, torch.nn.Module):
         model.to(request.option("device"))
+    compilation = torch_compiled.Compilation() if compiles else None
+    if compilation is not None and isinstance(model, torch_loading.ExportedModel):
+        compilation.apply(model.module)
+    elif compilation is not None:
+        model = compilation.apply(model)
     session = TorchSession(model, request)
+    if compilation is not None:
+        session.compilation, session.info["settings"]["compiled"] = compilation, "torch.compile"
     if ports is not None:
         session.info["inputs"] = ports
     return session
