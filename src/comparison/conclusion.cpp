@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "core/text.h"
+#include "model/format.h"
 #include "runtime/built_ins.h"
 
 namespace twinrun {
@@ -142,8 +143,10 @@ void conclude(Comparison& comparison, Scope scope, const Precisions& precisions,
   if (comparison.precision_lowered && precisions.test_lowered)
     comparison.headline += lowering_text(comparison, precisions, *precisions.test_lowered);
   if (scope == Scope::optimizer) {
-    comparison.headline += fmt::format(". This checks its optimiser only; for an independent runtime try {}",
-                                       independent_runtime_flag(comparison.test.backend));
+    comparison.headline += ". This checks its optimiser only";
+    // No second runtime reads the other formats.
+    if (has_format(comparison.test.model, FormatKind::onnx))
+      comparison.headline += "; for an independent runtime try " + independent_runtime_flag(comparison.test.backend);
   }
 }
 

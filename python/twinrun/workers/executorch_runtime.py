@@ -54,7 +54,7 @@ def _check_runnable(path: Path, method: Method, request: Request) -> None:
         raise StageError(
             "load",
             f"{path} was lowered to {', '.join(missing)}, and this executorch has only {', '.join(present)}. Name a "
-            "build that has it with python=, run the file on its device with exec:, or export it for XNNPACK"
+            "build that has it with python=, run the file on its device with exec:, or export it for XNNPACK",
         )
     if any(kernel.startswith("quantized_decomposed::") for kernel in method.kernels):
         importlib.import_module("executorch.kernels.quantized")
@@ -62,7 +62,7 @@ def _check_runnable(path: Path, method: Method, request: Request) -> None:
         raise StageError(
             "load",
             f"this executorch has no kernel for {', '.join(missing)}, which {path} calls. Load a library that "
-            "registers it with plugin=, name another build with python=, or decompose or delegate it at export"
+            "registers it with plugin=, name another build with python=, or decompose or delegate it at export",
         )
 
 
