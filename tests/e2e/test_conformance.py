@@ -22,6 +22,9 @@ BACKENDS = {
     "torch": "torch:model=model.py:build",
     "iree": "iree",
     "opencv": "opencv",
+    "litert": "litert:model=model.tflite",
+    "executorch": "executorch:model=model.pte",
+    "ncnn": "ncnn:model=model.ncnn.param,precision=fp32",
     "exec": fake(),
 }
 # TWINRUN_GPU_PYTHON names the interpreter that has them.

@@ -14,7 +14,8 @@ Tensor decode_classes(const std::vector<Tensors>& runs, const Recipe& recipe, co
                       SampleWarnings& warnings);
 Tensor decode_detections(const Tensors& outputs, const Decoding& decoding, const Placement& placement);
 Tensor decode_lidar(const Tensors& outputs, const Recipe& recipe);
-Tensor decode_label_scores(const Tensors& outputs, const Recipe& recipe, const Placement& placement,
+// `channels_last` is the layout of the model's input.
+Tensor decode_label_scores(const Tensors& outputs, const Recipe& recipe, const Placement& placement, bool channels_last,
                            SampleWarnings& warnings);
 
 // Finds an output by its name, or by its index counted from 0. An empty name selects the first. `key` is the

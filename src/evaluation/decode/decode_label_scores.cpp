@@ -34,7 +34,7 @@ std::vector<Tap> taps_along(const Placement& at, size_t axis, int64_t cells) {
 }
 
 // Returns the output as float32 [classes, height, width]. A label map has a single plane.
-Tensor planes_of(const Tensor& output, const Placement& at) {
+Tensor planes_of(const Tensor& output, const Placement& at, bool channels_last) {
   Shape shape = output.shape();
   while (shape.size() > 2 && shape.front() == 1) shape.erase(shape.begin());
   if (shape.size() == 2) shape.insert(shape.begin(), 1);
@@ -44,15 +44,15 @@ Tensor planes_of(const Tensor& output, const Placement& at) {
         "labels",
         type_text(output));
   // The spatial axes are the pair whose aspect ratio is closer to the input's. On a tie, the classes are the smaller of
-  // the first and the last axis.
+  // the first and the last axis. If those are equal too, the output is laid out as the input is.
   const auto distortion = [&](size_t first) {
     return at.input[0] == 0 ? 0
                             : std::abs(std::log(static_cast<double>(shape[first] * at.input[1]) /
                                                 static_cast<double>(shape[first + 1] * at.input[0])));
   };
-  const bool classes_last =
-      shape[0] > 1 && (shape[2] == 1 || (std::abs(distortion(0) - distortion(1)) > 1e-9 ? distortion(0) < distortion(1)
-                                                                                        : shape[2] < shape[0]));
+  const bool last_on_tie = shape[2] == shape[0] ? channels_last : shape[2] < shape[0];
+  const bool is_tie = std::abs(distortion(0) - distortion(1)) <= 1e-9;
+  const bool classes_last = shape[0] > 1 && (shape[2] == 1 || (is_tie ? last_on_tie : distortion(0) < distortion(1)));
   const Tensor planes = astype(output, DType::float32).reshape(shape);
   return classes_last ? transpose(planes, {2, 0, 1}) : planes;
 }
@@ -72,9 +72,9 @@ int16_t label_from(float value) {
 
 }  // namespace
 
-Tensor decode_label_scores(const Tensors& outputs, const Recipe& recipe, const Placement& placement,
+Tensor decode_label_scores(const Tensors& outputs, const Recipe& recipe, const Placement& placement, bool channels_last,
                            SampleWarnings& warnings) {
-  const Tensor planes = planes_of(main_output(outputs, recipe, warnings), placement);
+  const Tensor planes = planes_of(main_output(outputs, recipe, warnings), placement, channels_last);
   const Shape& shape = planes.shape();
   Placement at = placement;
   if (at.input[0] == 0) at.input = {shape[1], shape[2]};

@@ -21,6 +21,14 @@ bool fits(const Shape& view, const std::vector<Axis>& axes) {
 
 Shape without_first(const Shape& shape) { return {shape.begin() + 1, shape.end()}; }
 
+bool wants_channels_last(const Shape& views, const Port& port, const Recipe& recipe) {
+  Shape last = without_first(views);
+  std::ranges::rotate(last, last.begin() + 1);
+  const bool first_fits = !port.axes || fits(without_first(views), *port.axes);
+  const bool last_fits = !port.axes || fits(last, *port.axes);
+  return last_fits && (!first_fits || recipe.channels_last == true);
+}
+
 Tensor channels_last(const Tensor& views) {
   std::vector<size_t> axes(views.shape().size());
   std::iota(axes.begin(), axes.end(), 0);
@@ -68,15 +76,14 @@ size_t Batcher::samples_in_batch() const {
 
 bool Batcher::takes_as_stored(const ArrayFile& array) const { return ports_ && ports_->front().dtype == array.dtype; }
 
+bool Batcher::feeds_channels_last(const Prepared& sample) const {
+  return sample.of_pixels && !sample.views.empty() &&
+         wants_channels_last(sample.views.front().tensor.shape(), ports_ ? ports_->front() : Port(), plan_.recipe);
+}
+
 Tensor Batcher::as_rows(const Prepared& sample, Tensor views, const Port& port) const {
   const Recipe& recipe = plan_.recipe;
-  if (sample.of_pixels) {
-    Shape last = without_first(views.shape());
-    std::ranges::rotate(last, last.begin() + 1);
-    const bool first_fits = !port.axes || fits(without_first(views.shape()), *port.axes);
-    const bool last_fits = !port.axes || fits(last, *port.axes);
-    if (last_fits && (!first_fits || recipe.channels_last == true)) views = channels_last(views);
-  }
+  if (sample.of_pixels && wants_channels_last(views.shape(), port, recipe)) views = channels_last(views);
   Shape shape = views.shape();
   const bool of_video = sample.of_pixels && (recipe.frames || recipe.clip_set);
   // A video model that declares no shape is assumed to follow mmaction2, which has an extra axis for a sample's views.

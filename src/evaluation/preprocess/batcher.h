@@ -34,6 +34,8 @@ class Batcher {
   size_t samples_in_batch() const;
   // Whether whole batches of this array reach the model without being converted.
   bool takes_as_stored(const ArrayFile& array) const;
+  // Whether the model gets this sample's pixels with the channels last.
+  bool feeds_channels_last(const Prepared& sample) const;
   // Calls `take` with each batch of the chunk, leaving out skipped samples. `warnings` has one entry for each sample.
   void for_each_batch(std::span<const Prepared> chunk, std::span<SampleWarnings> warnings,
                       const std::function<void(Batch)>& take) const;
