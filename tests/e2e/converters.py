@@ -36,10 +36,13 @@ def to_ir(module, inputs, stem, fp16=False, calibration=None):
 
 def to_litert(module, inputs, stem, fp16=False, **options):
     """Goes through ONNX and onnx2tf, which puts the channels last."""
+    return onnx_to_litert(to_onnx(module, inputs, stem, **options), stem, fp16)
+
+
+def onnx_to_litert(source, stem, fp16=False, **options):
     import onnx2tf
 
-    source = to_onnx(module, inputs, stem, **options)
-    onnx2tf.convert(input_onnx_file_path=source, output_folder_path=stem, not_use_onnxsim=True, non_verbose=True)
+    onnx2tf.convert(source, output_folder_path=stem, not_use_onnxsim=True, non_verbose=True, **options)
     return str(Path(stem, f"{Path(stem).name}_float{16 if fp16 else 32}.tflite").rename(f"{stem}.tflite"))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 
@@ -56,9 +57,40 @@ def expect_known_failure(request, backend, case):
         request.applymarker(pytest.mark.xfail(reason=KNOWN_FAILURES[backend, case], strict=True))
 
 
+def convert(backend, torch_code):
+    """Makes the file of a back end that reads neither model.onnx nor model.py."""
+    if backend not in ("litert", "executorch", "ncnn"):
+        return
+    import torch
+
+    import converters
+
+    ports = {each.name: each.type.tensor_type for each in onnx.load("model.onnx").graph.input}
+    if backend == "litert":
+        converters.onnx_to_litert("model.onnx", "model", keep_shape_absolutely_input_names=list(ports))
+        return
+
+    class Model(torch.nn.Module):
+        def forward(self, *inputs):
+            return eval(torch_code)(*inputs)
+
+    examples, dynamic = [], []
+    for port in ports.values():
+        dtype = getattr(torch, onnx.helper.tensor_dtype_to_np_dtype(port.elem_type).name)
+        examples.append(torch.ones([axis.dim_value or 3 for axis in port.shape.dim], dtype=dtype))
+        free = [index for index, axis in enumerate(port.shape.dim) if axis.dim_param]
+        dynamic.append({index: torch.export.Dim("rows", max=8) for index in free})
+    if backend == "executorch":
+        converters.to_executorch(Model(), examples, "model", delegate=False, dynamic_shapes=(tuple(dynamic),))
+    else:
+        converters.to_ncnn(Model(), [each.numpy() for each in examples], "model")
+
+
 def run_arguments(backend, net, torch_code):
     Path("model.py").write_text(f"import torch\ndef build():\n    return {torch_code}\n")
-    return ["run", net.save("model.onnx"), "--on", {**BACKENDS, **GPU_BACKENDS}[backend], "--no-noise", "--save", "run"]
+    model = net.save("model.onnx")
+    convert(backend, torch_code)
+    return ["run", model, "--on", {**BACKENDS, **GPU_BACKENDS}[backend], "--no-noise", "--save", "run"]
 
 
 def record(backend, net, torch_code, inputs="x.npz"):
