@@ -66,7 +66,8 @@ Capabilities torch_capabilities(const BackendSpec& spec) {
   return {.perturbation = Perturbation::own_hooks,
           .full_precision = fp32_option(),
           .trace_calls = Option{"trace", "on"},
-          .optimizer_levels = spec.option("compile") == "on" ? std::vector<Option>{{"compile", "off"}} : std::vector<Option>{},
+          .optimizer_levels =
+              spec.option("compile") == "on" ? std::vector<Option>{{"compile", "off"}} : std::vector<Option>{},
           .runs_alone = Option{"alone", "on"},
           .own_format = "PyTorch"};
 }

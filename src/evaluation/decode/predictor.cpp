@@ -112,7 +112,9 @@ Tensor Predictor::decode(std::vector<Tensors> runs, const Prepared& sample, Samp
   }
   if (predicts_classes(task)) return decode_classes(runs, recipe, sample, warnings);
   if (task == Task::lidar) return decode_lidar(runs.front(), recipe);
-  if (task == Task::segmentation) return decode_label_scores(runs.front(), recipe, sample.placement, !decode_ && batcher_.feeds_channels_last(sample), warnings);
+  if (task == Task::segmentation)
+    return decode_label_scores(runs.front(), recipe, sample.placement, !decode_ && batcher_.feeds_channels_last(sample),
+                               warnings);
   if (!decode_) return decode_detections(runs.front(), recipe.decoding, sample.placement);
   // If the user's functions do both the preprocessing and the decoding, only they know how the picture was transformed,
   // so the boxes are taken as they are.
