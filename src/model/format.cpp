@@ -28,6 +28,10 @@ std::vector<std::string> executorch_data_file(const fs::path& file, const fs::pa
   return {};
 }
 
+std::vector<std::string> bin_file_beside(const fs::path&, const fs::path& name) {
+  return {fs::path(name).replace_extension(".bin")};
+}
+
 }  // namespace
 
 bool is_transformers_folder(const fs::path& path) {
@@ -50,13 +54,6 @@ const std::vector<ModelFormat>& model_formats() {
        .backend = usual_runtime_spec,
        .reference_backend = plain_runtime_spec,
        .holds_code = false},
-      {.kind = FormatKind::executorch,
-       .name = "ExecuTorch",
-       .extensions = {".pte"},
-       .backend = "executorch",
-       .reference_backend = "executorch",
-       .holds_code = false,
-       .companions = executorch_data_file},
       {.kind = FormatKind::pytorch,
        .name = "PyTorch",
        .extensions = {".pt2", ".pt", ".pth", ".ts", ".torchscript", ".py"},
@@ -68,9 +65,7 @@ const std::vector<ModelFormat>& model_formats() {
        .backend = "openvino",
        .reference_backend = "openvino",
        .holds_code = false,
-       .companions = [](const fs::path&, const fs::path& name) -> std::vector<std::string> {
-         return {fs::path(name).replace_extension(".bin")};
-       }},
+       .companions = bin_file_beside},
       {.kind = FormatKind::tensorrt_engine,
        .name = "TensorRT engine",
        .extensions = {".engine", ".trt", ".plan"},
@@ -81,6 +76,26 @@ const std::vector<ModelFormat>& model_formats() {
        .extensions = {".vmfb"},
        .backend = "iree",
        .reference_backend = "iree"},
+      {.kind = FormatKind::litert,
+       .name = "LiteRT",
+       .extensions = {".tflite", ".lite"},
+       .backend = "litert",
+       .reference_backend = "litert:opt=basic",
+       .holds_code = false},
+      {.kind = FormatKind::ncnn,
+       .name = "ncnn",
+       .extensions = {".param"},
+       .backend = "ncnn",
+       .reference_backend = "ncnn:opt=none",
+       .holds_code = false,
+       .companions = bin_file_beside},
+      {.kind = FormatKind::executorch,
+       .name = "ExecuTorch",
+       .extensions = {".pte"},
+       .backend = "executorch",
+       .reference_backend = "executorch",
+       .holds_code = false,
+       .companions = executorch_data_file},
   };
   return table;
 }

@@ -41,6 +41,7 @@ KNOWN_FAILURES = {
     ("exec", "bfloat16"): "the fake runtime's ONNX Runtime for Python takes no bfloat16 array",
     ("opencv", "types"): "cv::dnn computes and answers in float32 alone",
     ("opencv", "empty"): "a cv::Mat cannot be empty and have a shape",
+    **{("executorch", name): "its exporter has no such type" for name in ("uint32", "uint64")},
     **{("tensorrt", name): "TensorRT has no such type" for name in ("float64", "int16", "uint16", "uint32", "uint64")},
 }
 

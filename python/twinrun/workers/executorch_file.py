@@ -23,7 +23,7 @@ SCALAR_TYPES = {
     **dict(enumerate("uint8 int8 int16 int32 int64 float16 float32 float64".split())),
     **{11: "bool", 15: "bfloat16", 27: "uint16", 28: "uint32", 29: "uint64"},
 }
-XNNPACK_TYPES = {2: "float16", 14: "bfloat16"}
+XNNPACK_TYPES = {2: "float16", 8: "int4", 10: "int4", 14: "bfloat16"}
 # The members of the unions KernelTypes, InstructionArguments and XValueUnion that are read here.
 NUMBER_FORMATS = {2: "q", 3: "?", 4: "d"}
 TENSOR, STRING = 5, 6
@@ -154,10 +154,10 @@ class _Program:
             start += struct.unpack_from("<I", self._data, start + 10)[0]
         graph = _Fields(self._data, start)
         for value in graph.tables(2):
-            if value.number(0, "B") == QUANTIZED_VALUE:
-                method.is_quantized = True
-            else:
-                method.types.add(XNNPACK_TYPES.get(value.table(1).number(0, "h"), "float32"))
+            is_quantized = value.number(0, "B") == QUANTIZED_VALUE
+            tensor = value.table(1).table(0) if is_quantized else value.table(1)
+            method.types.add(XNNPACK_TYPES.get(tensor.number(0, "h"), ""))
+            method.is_quantized |= is_quantized
         if {each.text(2) for each in graph.tables(8)} - self._own_keys - {""}:
             method.needs_data_file = True
 

@@ -114,17 +114,15 @@ class ExecuTorchSession:
             "delegates": ", ".join(method.delegates) or "none",
             "threads": str(portable_lib._threadpool_get_thread_count()),
         }
-        for dtype, precision in (("float16", "fp16"), ("bfloat16", "bf16")):
-            if dtype in method.types:
-                settings["weights"] = precision
-        if method.is_quantized:
-            settings["weights"] = "int8"
+        floats = "bf16" if "bfloat16" in method.types else "fp16" if "float16" in method.types else "fp32"
+        settings["file.activations"] = "int8" if method.is_quantized else floats
+        settings["file.weights"] = "int4" if "int4" in method.types else settings["file.activations"]
         if self._data:
             settings["data"] = str(self._data)
         scaled = [method.inputs[i].name for i in self._input_scales]
         scaled += [method.outputs[i].name for i in self._output_scales]
         if scaled:
-            settings["converted by their scales"] = ", ".join(scaled)
+            settings["adapted"] = f"{', '.join(scaled)}: converted from and to float32, by the file's own scales"
         return settings
 
     def _argument(self, index: int, value: Value, tensor: Tensor) -> torch.Tensor:
