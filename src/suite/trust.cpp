@@ -21,7 +21,7 @@ void refuse_unless_graph(const std::string& source) {
   const std::string name = store::file_name_of(source);
   const ModelFormat* format = format_of(name);
   const bool is_safe = format != nullptr ? !format->holds_code : !store::archive_extension(name).empty();
-  if (!source.empty() && !is_safe) refuse(source + " is no ONNX model, OpenVINO IR or archive");
+  if (!source.empty() && !is_safe) refuse(source + " is of no format that is known to hold none");
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ BACKENDS = {
     "torch": "torch:model=model.py:build",
     "iree": "iree",
     "opencv": "opencv",
-    "litert": "litert:model=model.tflite",
+    "litert": "litert:model=model.tflite,io=raw",
     "executorch": "executorch:model=model.pte",
     "ncnn": "ncnn:model=model.ncnn.param,precision=fp32",
     "exec": fake(),
@@ -41,8 +41,16 @@ KNOWN_FAILURES = {
     ("exec", "bfloat16"): "the fake runtime's ONNX Runtime for Python takes no bfloat16 array",
     ("opencv", "types"): "cv::dnn computes and answers in float32 alone",
     ("opencv", "empty"): "a cv::Mat cannot be empty and have a shape",
-    **{("executorch", name): "its exporter has no such type" for name in ("uint32", "uint64")},
+    **{("executorch", name): "its portable kernels have no such type" for name in ("uint16", "uint32", "uint64")},
+    ("litert", "bfloat16"): "onnx2tf has no such type",
+    ("ncnn", "types"): "ncnn answers in float32 alone",
     **{("tensorrt", name): "TensorRT has no such type" for name in ("float64", "int16", "uint16", "uint32", "uint64")},
+}
+# These get a vector of one element in place of a scalar.
+NO_SCALARS = {
+    "litert": "onnx2tf turns a scalar into a vector",
+    "executorch": "its Python binding aborts on an input of no axes",
+    "ncnn": "pnnx refuses an input of no axes",
 }
 
 
@@ -84,7 +92,8 @@ def convert(backend, torch_code):
     if backend == "executorch":
         converters.to_executorch(Model(), examples, "model", delegate=False, dynamic_shapes=(tuple(dynamic),))
     else:
-        converters.to_ncnn(Model(), [each.numpy() for each in examples], "model")
+        # pnnx takes the first axis for the batch only if its size is 1.
+        converters.to_ncnn(Model(), [each[:1].numpy() for each in examples], "model")
 
 
 def run_arguments(backend, net, torch_code):
@@ -132,13 +141,15 @@ def test_a_strided_or_fortran_array_gives_what_its_contiguous_copy_gives(backend
 
 def scale_rows(backend, counts):
     Path("samples").mkdir()
+    scalar = [1] if backend in NO_SCALARS else []
     for rows in counts:
-        np.savez(f"samples/{rows}.npz", x=np.ones((rows, 2), np.float32), factor=np.float32(rows + 2))
+        np.savez(f"samples/{rows}.npz", x=np.ones((rows, 2), np.float32), factor=np.full(scalar, rows + 2, np.float32))
     net = Net()
-    x, factor = net.input("x", ["rows", 2]), net.input("factor", [])
+    x, factor = net.input("x", ["rows", 2]), net.input("factor", scalar)
     net.ending(net.Mul(x, factor), net.Neg(factor))
     result, outputs = record(backend, net, "lambda x, factor: (x * factor, -factor)", "samples")
-    return result, [(scaled.shape, scaled.sum(), negated.tolist()) for scaled, negated in outputs]
+    assert scalar or [negated.shape for _, negated in outputs] == [()] * len(counts)
+    return result, [(scaled.shape, scaled.sum(), negated.item()) for scaled, negated in outputs]
 
 
 @pytest.mark.slow
