@@ -205,6 +205,7 @@ std::vector<BuiltIn> make_built_ins() {
        .place = {"ncnn"},
        .options = {{"opt", safe, {"none", "all"}},
                    {"precision", safe, {"fp32", "fp16", "bf16"}},
+                   {"batch", safe, {"on", "off"}},
                    threads,
                    {"config.", safe},
                    {"python"}},

@@ -23,9 +23,9 @@ BACKENDS = {
     "torch": "torch:model=model.py:build",
     "iree": "iree",
     "opencv": "opencv",
-    "litert": "litert:model=model.tflite,io=raw",
+    "litert": "litert:model=model.tflite",
     "executorch": "executorch:model=model.pte",
-    "ncnn": "ncnn:model=model.ncnn.param,precision=fp32",
+    "ncnn": "ncnn:model=model.ncnn.param,precision=fp32,batch=off",
     "exec": fake(),
 }
 # TWINRUN_GPU_PYTHON names the interpreter that has them.
@@ -42,7 +42,8 @@ KNOWN_FAILURES = {
     ("opencv", "types"): "cv::dnn computes and answers in float32 alone",
     ("opencv", "empty"): "a cv::Mat cannot be empty and have a shape",
     **{("executorch", name): "its portable kernels have no such type" for name in ("uint16", "uint32", "uint64")},
-    ("litert", "bfloat16"): "onnx2tf has no such type",
+    **{("litert", name): "onnx2tf does not keep this type" for name in ("float16", "bfloat16")},
+    ("ncnn", "empty"): "an empty Mat is ncnn's sign of a failure",
     ("ncnn", "types"): "ncnn answers in float32 alone",
     **{("tensorrt", name): "TensorRT has no such type" for name in ("float64", "int16", "uint16", "uint32", "uint64")},
 }
@@ -92,8 +93,7 @@ def convert(backend, torch_code):
     if backend == "executorch":
         converters.to_executorch(Model(), examples, "model", delegate=False, dynamic_shapes=(tuple(dynamic),))
     else:
-        # pnnx takes the first axis for the batch only if its size is 1.
-        converters.to_ncnn(Model(), [each[:1].numpy() for each in examples], "model")
+        converters.to_ncnn(Model(), [each.numpy() for each in examples], "model")
 
 
 def run_arguments(backend, net, torch_code):

@@ -108,7 +108,7 @@ def test_bench_checks_and_times_them_side_by_side(converted):
     original = converters.to_onnx(classifier(), IMAGES[:1], "original")
     arguments = [original, "--on", "onnxruntime", *sides(converted), "--inputs", "x.npy", "--iterations", "20"]
     results = twinrun("bench", *arguments, "--threads", "1", expect=0).json["results"]
-    assert [(each["runs"], each["latency_ms"]["median"] > 0) for each in results] == [(20, True)] * 5
+    assert [(each["agreement"], each["latency_ms"]["median"] > 0) for each in results[1:]] == [("match", True)] * 4
     assert [each["backend"]["settings"]["threads"] for each in results] == ["1"] * 5
 
 

@@ -70,6 +70,8 @@ class NcnnSession:
         self._path = Path(request.text)
         weights = self._path.with_suffix(".bin")
         self._traces = request.option("trace") == "on"
+        # pnnx keeps every axis of a model in which no layer shows which one is the batch. The file does not say so.
+        self._keeps_first_axis = request.option("batch") == "off"
         self._net = ncnn.Net()
         _configure(self._net.opt, request)
         if self._net.load_param(str(self._path)) != 0 or not self._net.input_names():
@@ -114,6 +116,8 @@ class NcnnSession:
             "inputs": [{"name": name} for name in _by_number(self._net.input_names())],
             "operators": dict(Counter(layer.type for layer in self._net.layers())),
         }
+        if self._keeps_first_axis:
+            del settings["adapted"]
 
     def _settings_of_layers(self) -> dict[str, list[str]]:
         """The key=value words of each layer, by the name of its first result."""
@@ -126,7 +130,8 @@ class NcnnSession:
         """The inputs of each run that the batch needs."""
         arrays = {
             each.name: np.ascontiguousarray(
-                np.atleast_2d(each.array), np.int32 if each.array.dtype.kind in "iu" else np.float32
+                np.atleast_2d(each.array[None] if self._keeps_first_axis else each.array),
+                np.int32 if each.array.dtype.kind in "iu" else np.float32,
             )
             for each in inputs
         }
@@ -150,8 +155,10 @@ class NcnnSession:
     def _values(self, inputs: list[Tensor], blobs: list[str]) -> dict[str, Array]:
         runs = [self._extract(mats, blobs) for mats in self._mats(inputs)]
         if HAS_BATCHES:
-            return {blob: np.array(mat.numpy(batch_index=0)) for blob, mat in zip(blobs, runs[0])}
-        return {blob: np.stack([np.array(mats[place]) for mats in runs]) for place, blob in enumerate(blobs)}
+            values = {blob: np.array(mat.numpy(batch_index=0)) for blob, mat in zip(blobs, runs[0])}
+        else:
+            values = {blob: np.stack([np.array(mats[place]) for mats in runs]) for place, blob in enumerate(blobs)}
+        return {blob: value[0] for blob, value in values.items()} if self._keeps_first_axis else values
 
     def _trace(self, inputs: list[Tensor]) -> traces.LayerTrace:
         trace = traces.LayerTrace()
