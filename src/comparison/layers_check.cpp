@@ -112,7 +112,8 @@ NodesCheck check_layers(const CheckRun& check_run, const Precisions& precisions,
         "the smaller part of the outputs' error. Setting such weights to zero before quantizing avoids it.",
         quoted_list(report.overflowed)));
   }
-  if (check_run.test->own_precision().quantized && cpu_may_saturate(*check_run.test)) judge_saturation(nodes, report);
+  const Runner& test = *check_run.test;
+ if (test.own_precision().quantized && test.side().backend->capabilities().may_saturate && cpu_may_saturate(test)) judge_saturation(nodes, report);
 
   Check check{.name = to_string(CheckKind::nodes), .precision = check_run.accumulator.rule().shown_precision()};
   if (!report.faults.empty()) {

@@ -35,7 +35,7 @@ std::vector<size_t> order_of_values(Shape shape, const LayoutChange& change) {
 std::vector<LayoutChange> changes_for(const Tensor& tensor, const Port& port) {
   if (port.axes) return changes_that_fit(tensor.shape(), port);
   std::vector<LayoutChange> changes = {{}};
-  if (tensor.shape().size() < 4) changes.push_back({.batch = 1});
+  if (tensor.shape().size() <= 4) changes.push_back({.batch = 1});
   if (tensor.shape().size() == 4) changes.push_back({.move = ChannelMove::to_first});
   return changes;
 }

@@ -62,7 +62,7 @@ Capabilities openvino_capabilities(const BackendSpec&) {
           .own_format = "OpenVINO IR",
           .trace_layers = Option{"trace", "on"},
           .perturb_layers = Option{"perturb", "on"},
-          .may_move_channels = true};
+          .may_move_channels = true, .may_saturate = true};
 }
 
 Capabilities litert_capabilities(const BackendSpec& spec) {
@@ -86,10 +86,12 @@ Capabilities ncnn_capabilities(const BackendSpec& spec) {
   return capabilities;
 }
 
-Capabilities torch_capabilities(const BackendSpec&) {
+Capabilities torch_capabilities(const BackendSpec& spec) {
   return {.perturbation = Perturbation::own_hooks,
           .full_precision = fp32_option(),
           .trace_calls = Option{"trace", "on"},
+          .optimizer_levels =
+              spec.option("compile") == "on" ? std::vector<Option>{{"compile", "off"}} : std::vector<Option>{},
           .runs_alone = Option{"alone", "on"},
           .own_format = "PyTorch"};
 }
@@ -111,6 +113,8 @@ Capabilities opencv_capabilities(const BackendSpec& spec) {
   if (spec.option("opt") != "none") capabilities.optimizer_levels = {{"opt", "none"}};
   return capabilities;
 }
+
+Capabilities executorch_capabilities(const BackendSpec&) { return {.own_format = "ExecuTorch"}; }
 
 Capabilities evaluator_capabilities(const BackendSpec&) {
   return {.takes_onnx = true,
@@ -167,6 +171,7 @@ std::vector<BuiltIn> make_built_ins() {
        .place = {"torch"},
        .options = {{"weights"},
                    {"mode", safe, {"eval", "train"}},
+                   {"compile", safe, {"on", "off"}},
                    {"device", safe},
                    {"precision", safe, {"fp32", "tf32", "fp16", "bf16"}},
                    {"python"},
@@ -200,6 +205,7 @@ std::vector<BuiltIn> make_built_ins() {
        .place = {"ncnn"},
        .options = {{"opt", safe, {"none", "all"}},
                    {"precision", safe, {"fp32", "fp16", "bf16"}},
+                   {"batch", safe, {"on", "off"}},
                    threads,
                    {"config.", safe},
                    {"python"}},
@@ -208,6 +214,11 @@ std::vector<BuiltIn> make_built_ins() {
       {.name = "opencv",
        .options = {{"opt", safe, {"none", "all"}}, threads, {"python"}},
        .capabilities = opencv_capabilities,
+       .trust = safe},
+      {.name = "executorch",
+       .place = {"executorch.runtime"},
+       .options = {{"method", safe}, {"weights"}, {"delegate", safe, {"on", "off"}}, threads, {"plugin"}, {"python"}},
+       .capabilities = executorch_capabilities,
        .trust = safe},
       {.name = "onnx-reference",
        .place = {"onnx"},

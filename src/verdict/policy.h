@@ -191,6 +191,8 @@ inline constexpr double fullest_int32_bias = 0.995;
 // not get whichever happens to be least so.
 inline constexpr double largest_adapted_error = 0.5;
 inline constexpr double adaptation_margin = 2;
+// Where a file declares no shapes, other layouts are tried only if the likeliest is off by more than this.
+inline constexpr double largest_unquestioned_error = 0.01;
 // Tensors are held against each other on this many of their elements. One with fewer than the second figure could equal
 // another by chance.
 inline constexpr size_t trace_sample_size = 1024;

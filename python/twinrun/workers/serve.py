@@ -28,6 +28,7 @@ MODULES = {
     "iree": "iree_runtime",
     "tensorrt": "tensorrt_runtime",
     "opencv": "opencv_runtime",
+    "executorch": "executorch_runtime",
     "litert": "litert_runtime",
     "ncnn": "ncnn_runtime",
     "openvino-trace": "openvino_trace",
@@ -156,8 +157,12 @@ def import_runtime(name: str) -> Any:
 
 
 def main(name: str) -> None:
+    serve(partial(import_runtime, name))
+
+
+def serve(runtime: Callable[[], Runtime]) -> None:
     faulthandler.enable()
     os.set_inheritable(SOCKET_FD, False)
-    server = Server(Channel(socket.socket(fileno=SOCKET_FD)), partial(import_runtime, name), own_process=True)
+    server = Server(Channel(socket.socket(fileno=SOCKET_FD)), runtime, own_process=True)
     while server.serve_one():
         pass
