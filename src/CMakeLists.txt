@@ -36,7 +36,8 @@ twinrun_layer(text USES evaluation)
 twinrun_layer(timing USES evaluation)
 twinrun_layer(quantization USES timing text)
 twinrun_layer(suite USES evaluation)
-twinrun_layer(jobs USES suite quantization diagnosis)
+twinrun_layer(selftest USES verdict)
+twinrun_layer(jobs USES suite selftest quantization diagnosis)
 twinrun_layer(render USES describe)
 
 target_include_directories(twinrun_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
@@ -78,7 +79,7 @@ if(OpenCV_FOUND)
 endif()
 
 # These targets spend their time waiting for workers, files and networks. -O1 compiles them a third faster.
-foreach(target describe runtime store model sequence comparison text timing quantization suite jobs render)
+foreach(target describe runtime store model sequence comparison text timing quantization suite selftest jobs render)
   target_compile_options(twinrun_${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 target_compile_options(twinrun PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -18,11 +18,15 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   add_dependencies(fuzz guard)
 endif()
 
-# A custom operator for each native runtime, for the tests of plugin=.
+# A custom operator for each native runtime and an execution provider, for the tests of plugin=; and an ONNX Runtime that
+# pretends to have the providers for NVIDIA's GPUs.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/plugins)
 if(ONNXRUNTIME_INCLUDE)
-  add_library(onnxruntime_plugin MODULE plugins/onnxruntime_plugin.cpp)
-  target_include_directories(onnxruntime_plugin SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+  foreach(name onnxruntime_plugin onnxruntime_provider onnxruntime_gpu)
+    add_library(${name} MODULE plugins/${name}.cpp)
+    target_include_directories(${name} SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+    target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  endforeach()
 endif()
 file(GLOB openvino_library ${OPENVINO_INCLUDE}/../libs/libopenvino.so.* ${OPENVINO_INCLUDE}/../libs/libopenvino_onnx_frontend.so.*)
 if(openvino_library)

@@ -62,6 +62,8 @@ struct Capabilities {
   // The passes of its optimiser that can be turned off by name, and the key that takes such names, joined by ';'.
   std::vector<std::string> optimizer_passes;
   std::string disabled_passes_option;
+  bool needs_symmetric_int8 = false;  // It takes Q/DQ only as int8 without a zero point.
+  bool takes_empty_tensors = true;
 };
 
 struct LoadRequest {

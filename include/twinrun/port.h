@@ -10,9 +10,17 @@
 
 namespace twinrun {
 
+// The sizes that a compiled model takes on a dynamic axis, and the one that it was tuned for.
+struct SizeRange {
+  int64_t min = 0;
+  int64_t opt = 0;
+  int64_t max = 0;
+};
+
 struct Axis {
   int64_t size = -1;  // Negative on a dynamic axis.
   std::string name;
+  std::optional<SizeRange> range;
 };
 
 struct Port {

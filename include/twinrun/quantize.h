@@ -22,6 +22,7 @@ struct QuantizeOptions {
   std::filesystem::path save_levels;
   std::filesystem::path tensorrt_cache;
   Settings settings;
+  std::string tensorrt_release;  // The one that is to read the cache, as in "8.6.2". Empty: that of the back end.
 };
 
 QuantizeResult quantize(const QuantizeOptions& options);

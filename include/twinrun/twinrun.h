@@ -8,4 +8,5 @@
 #include "twinrun/quantize.h"
 #include "twinrun/report.h"
 #include "twinrun/score.h"
+#include "twinrun/selftest.h"
 #include "twinrun/suite.h"

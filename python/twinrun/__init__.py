@@ -7,7 +7,7 @@ from twinrun.jobs import backends, compare, diff, inspect, locate, run
 from twinrun.options import Options
 from twinrun.results import BackendError, Cause, Comparison, Culprit, InputError, Layer, Result, Source, TwinrunError
 from twinrun.speed import bench
-from twinrun.suites import cache, report, suite
+from twinrun.suites import cache, report, selftest, suite
 
 __all__ = [
     "BackendError",
@@ -33,6 +33,7 @@ __all__ = [
     "report",
     "run",
     "score",
+    "selftest",
     "suite",
     "testing",
 ]

@@ -86,7 +86,9 @@ class LiveObjects:
             session = _torch_runtime().TorchSession(model, request)
             if samples is not None:
                 device = session.device if is_module(model) else None
-                session.prepare_inputs = lambda inputs: samples.restore(inputs, device, contiguous)
+                # An engine would read a tensor on the CPU as if it were on the GPU, where a module would raise.
+                moves = _torch_runtime().torch_devices.holds_engine(getattr(model, "__self__", model))
+                session.prepare_inputs = lambda inputs: samples.restore(inputs, device, contiguous, moves)
                 session.call = lambda values: samples.call(model, values)
         if not is_module(model):
             # A plain callable may use any library, so PyTorch's version would be misleading.

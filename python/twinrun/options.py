@@ -176,6 +176,14 @@ class QuantizeOptions(DatasetOptions, _CalibrationFiles, total=False):
     save_statistics: PathLike
     save_levels: PathLike
     tensorrt_cache: PathLike
+    tensorrt_release: str
+
+
+class SelftestOptions(Reports, total=False):
+    """The options of `selftest`."""
+
+    on: str | Sequence[str]
+    timeout: float
 
 
 class EvalOptions(DatasetOptions, _CalibrationFiles, _ShardOptions, total=False):

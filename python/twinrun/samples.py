@@ -115,14 +115,17 @@ class Samples:
             )
         return [by_name[leaf.name] for leaf in self.leaves] if isinstance(self.template, Mapping) else tensors
 
-    def restore(self, tensors: list[wire.Tensor], module_device: Any, contiguous: bool) -> dict[str, Any]:
+    def restore(
+        self, tensors: list[wire.Tensor], module_device: Any, contiguous: bool, moves: bool = False
+    ) -> dict[str, Any]:
         """Gives each tensor back the type (NumPy or PyTorch), device and strides that it had in the caller's sample.
 
-        If `module_device` is set, NumPy arrays become PyTorch tensors on it, since a module cannot take arrays.
+        If `module_device` is set, NumPy arrays become PyTorch tensors on it, since a module cannot take arrays. With
+        `moves`, tensors on the CPU go there too.
         """
         restored = {}
         for index, (leaf, tensor) in enumerate(zip(self.leaves, self.in_order(tensors), strict=True)):
-            device = module_device if leaf.device is None else leaf.device
+            device = module_device if leaf.device is None or (moves and leaf.device.type == "cpu") else leaf.device
             value = (
                 wire.to_array(tensor)
                 if device is None

@@ -1,4 +1,4 @@
-"""The functions suite, cache and report. docs/suite.md, docs/cache.md and docs/reports.md give their options."""
+"""The functions suite, selftest, cache and report. Each has a page in the docs that gives its options."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from twinrun.live import LiveObjects
-from twinrun.options import CacheOptions, PathLike, Reports, SuiteOptions, to_flags
+from twinrun.options import CacheOptions, PathLike, Reports, SelftestOptions, SuiteOptions, to_flags
 from twinrun.program import execute
 from twinrun.results import Result
 
@@ -28,6 +28,11 @@ def _run_command(job: str, words: Sequence[PathLike], options: Mapping[str, Any]
 def suite(manifest: PathLike, **options: Unpack[SuiteOptions]) -> Result:
     """Runs the cases of a manifest, or of a folder in ONNX's test layout. Their results are in the result's `json`."""
     return _run_command("suite", [manifest], options)
+
+
+def selftest(**options: Unpack[SelftestOptions]) -> Result:
+    """Checks the back ends in `on`, or all that are installed. Each case's outcome is in the result's `json`."""
+    return _run_command("selftest", [], options)
 
 
 def cache(action: str, *sources: PathLike, **options: Unpack[CacheOptions]) -> Result:

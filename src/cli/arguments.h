@@ -59,6 +59,7 @@ Command report_command();
 Command cache_command();
 Command inspect_command();
 Command backends_command();
+Command selftest_command();
 
 // Each of these adds arguments that write to the given options, which must outlive the arguments.
 void add_compare_arguments(Arguments& arguments, CompareOptions& options);

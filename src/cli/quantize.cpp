@@ -48,8 +48,10 @@ Command quantize_command() {
            [options](const auto& text) { options->save_statistics = text; }},
           {"--save-levels", "FILE", "Write the level of each layer, likewise",
            [options](const auto& text) { options->save_levels = text; }},
-          {"--tensorrt-cache", "FILE", "Write the ranges as a calibration cache of TensorRT 10",
+          {"--tensorrt-cache", "FILE", "Write the ranges as a calibration cache of TensorRT 8 or 10",
            [options](const auto& text) { options->tensorrt_cache = text; }},
+          {"--tensorrt-release", "X.Y.Z", "The release that is to read it (default: that of --on tensorrt)",
+           [options](const auto& text) { options->tensorrt_release = text; }},
       });
   add_level_arguments(command.arguments, options->levels);
   add_contrast_arguments(command.arguments, options->contrast);

@@ -11,6 +11,12 @@
 namespace twinrun {
 namespace {
 
+std::vector<DynamicAxis> variable_axes(ComparisonRun& run, const Sample& sample) {
+  std::vector<DynamicAxis> axes = dynamic_axes(run.most_precise_run(), sample.tensors);
+  std::erase_if(axes, [&](const DynamicAxis& axis) { return !axis.other_size(sample.tensors); });
+  return axes;
+}
+
 void try_sizes(ComparisonRun& run, const Sample& first, const std::vector<DynamicAxis>& axes, bool is_asked,
                const Settings& settings) {
   Comparison& comparison = run.comparison;
@@ -22,9 +28,10 @@ void try_sizes(ComparisonRun& run, const Sample& first, const std::vector<Dynami
   bool is_frozen = false;
   for (const DynamicAxis& axis : axes) {
     report_progress(settings.progress, "Trying other sizes");
-    // Doubling keeps a size divisible by whatever stride divided it.
-    const Sample sample{fmt::format("{} with {} doubled", first.name, axis.label),
-                        resized(first.tensors, axis, 2 * axis.size_in(first.tensors))};
+    const int64_t size = axis.other_size(first.tensors).value_or(0);
+    const std::string change =
+        axis.label + (size == 2 * axis.size_in(first.tensors) ? " doubled" : fmt::format(" at {}", size));
+    const Sample sample{fmt::format("{} with {}", first.name, change), resized(first.tensors, axis, size)};
     bool reference_ran = false;
     try {
       const Tensors expected = check_run.reference->run(sample.tensors);
@@ -33,7 +40,7 @@ void try_sizes(ComparisonRun& run, const Sample& first, const std::vector<Dynami
       noise.set_reference(expected);
       check_run.accumulator.add(0, sample, expected, check_run.test->run(sample.tensors), noise);
     } catch (const Error& error) {
-      const std::string text = fmt::format("it fails with {} doubled: {}", axis.label, error.what());
+      const std::string text = fmt::format("it fails with {}: {}", change, error.what());
       // A runtime may take only the sizes that it was prepared for, which is no fault of a model that both sides share.
       if (!is_asked && reference_ran && run.precisions.same_model) {
         comparison.notes.push_back("The test side was checked with a batch of 1 only, as " + text);
@@ -69,7 +76,7 @@ void try_sizes(ComparisonRun& run, const Sample& first, const std::vector<Dynami
 void check_other_shapes(ComparisonRun& run, const Samples& samples, const Settings& settings) {
   if (run.comparison.verdict != Verdict::match) return;
   const Sample first = samples.at(0);
-  const std::vector<DynamicAxis> axes = dynamic_axes(run.most_precise_run(), first.tensors);
+  const std::vector<DynamicAxis> axes = variable_axes(run, first);
   if (axes.empty()) {
     run.comparison.notes.emplace_back(
         "--vary-shapes found no dynamic axis on the test side, so no other size was tried.");
@@ -81,7 +88,7 @@ void check_other_shapes(ComparisonRun& run, const Samples& samples, const Settin
 void check_larger_batch(ComparisonRun& run, const Samples& samples, const Settings& settings) {
   if (run.comparison.verdict != Verdict::match) return;
   const Sample first = samples.at(0);
-  std::vector<DynamicAxis> axes = dynamic_axes(run.most_precise_run(), first.tensors);
+  std::vector<DynamicAxis> axes = variable_axes(run, first);
   std::erase_if(axes, [&](const DynamicAxis& axis) { return !axis.is_batch() || axis.size_in(first.tensors) != 1; });
   if (!axes.empty()) try_sizes(run, first, axes, false, settings);
 }

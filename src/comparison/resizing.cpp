@@ -35,6 +35,14 @@ int64_t DynamicAxis::size_in(const Tensors& sample) const {
   return sample.at(places.front().first).tensor.shape().at(places.front().second);
 }
 
+std::optional<int64_t> DynamicAxis::other_size(const Tensors& sample) const {
+  const int64_t size = size_in(sample);
+  if (!range) return 2 * size;
+  // A sample outside the range runs in another of the model's profiles, whose limits are not known.
+  if (size < range->min || size > range->max || range->min >= range->max) return std::nullopt;
+  return size < range->max ? std::min(2 * size, range->max) : range->min;
+}
+
 bool DynamicAxis::is_batch() const {
   return std::ranges::any_of(places, [](const auto& place) { return place.second == 0; });
 }
@@ -56,7 +64,12 @@ std::vector<DynamicAxis> dynamic_axes(const CheckRun& check_run, const Tensors& 
     for (size_t axis = 0; axis < std::min(axes.size(), sample[input].tensor.shape().size()); ++axis) {
       if (axes[axis].size >= 0) continue;
       const std::string label = axes[axis].name.empty() ? fmt::format("axis {}", axis) : "'" + axes[axis].name + "'";
-      groups.try_emplace(label, label).first->second.places.emplace_back(input, axis);
+      DynamicAxis& group = groups.try_emplace(label, label).first->second;
+      group.places.emplace_back(input, axis);
+      if (const auto& range = axes[axis].range) {
+        const SizeRange known = group.range.value_or(*range);
+        group.range = SizeRange{std::max(known.min, range->min), known.opt, std::min(known.max, range->max)};
+      }
     }
   }
   std::vector<DynamicAxis> found;

@@ -9,8 +9,11 @@ namespace twinrun {
 struct DynamicAxis {
   std::string label;                              // As in "'batch'" or "axis 0".
   std::vector<std::pair<size_t, size_t>> places;  // An index into the sample's tensors, and an axis of that tensor.
+  std::optional<SizeRange> range;                 // The sizes that all those places take, if the model limits them.
 
   int64_t size_in(const Tensors& sample) const;
+  // Twice the sample's size, which keeps it divisible by whatever stride divided it; or else an end of the range.
+  std::optional<int64_t> other_size(const Tensors& sample) const;
   bool is_batch() const;
 };
 

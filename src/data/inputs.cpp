@@ -199,6 +199,20 @@ size_t count_dynamic_axes(const Signature& signature) {
   return count;
 }
 
+// A sample must suit every side, so the dynamic axes of one take the ranges that another gives to them. Inputs are
+// paired by name, or else by position.
+void take_ranges(std::vector<Port>& ports, const std::vector<Port>& others) {
+  for (size_t i = 0; i < ports.size(); ++i) {
+    auto other = std::ranges::find(others, ports[i].name, &Port::name);
+    if (other == others.end() && others.size() == ports.size()) other = others.begin() + static_cast<ptrdiff_t>(i);
+    auto& axes = ports[i].axes;
+    if (other == others.end() || !axes || !other->axes || other->axes->size() != axes->size()) continue;
+    for (size_t axis = 0; axis < axes->size(); ++axis) {
+      if (!(*axes)[axis].range) (*axes)[axis].range = (*other->axes)[axis].range;
+    }
+  }
+}
+
 }  // namespace
 
 Samples open_inputs(const InputOptions& options, const std::vector<Signature>& signatures, uint64_t seed) {
@@ -206,6 +220,9 @@ Samples open_inputs(const InputOptions& options, const std::vector<Signature>& s
   // Signatures with fewer dynamic axes are tried first, because seeded inputs and resized pictures must fit the
   // stricter model. On a tie, a signature with a graph goes first, as the graph tells which values are valid.
   std::vector<Signature> ordered = signatures;
+  for (Signature& each : ordered) {
+    for (const Signature& other : signatures) take_ranges(each.ports, other.ports);
+  }
   std::ranges::stable_sort(ordered, {},
                            [](const Signature& each) { return std::pair(count_dynamic_axes(each), !each.model); });
   for (const Signature& signature : ordered) {

@@ -45,7 +45,10 @@ Tensors read_sample_file(const fs::path& path, const Reading& reading) {
   if (kind == ".npz") return read_npz(path);
   if (kind == ".pb") return {{"", read_pb(path).tensor}};
   if (kind == ".safetensors") return read_safetensors(path);
-  if (const auto dump = parse_trtexec_name(path)) return {{dump->name, read_raw(path, dump->dtype, dump->shape)}};
+  if (const auto dump = parse_trtexec_name(path)) {
+    return {{name_dumped_as(dump->name, names_of(reading.ports)).value_or(dump->name),
+             read_raw(path, dump->dtype, dump->shape)}};
+  }
   const Port port = port_for(path, reading);
   if (is_picture(path)) return {{"", read_picture(path, reading.pictures, port)}};
   if (!port.axes) fail_input("{} is raw bytes, and its shape is not known; state it with --shape", path.string());

@@ -70,6 +70,12 @@ std::vector<Port> with_default_sizes(std::vector<Port> ports) {
   const auto size_of = [&](const std::string& name, int64_t usual) {
     return name.empty() ? usual : parse_integer(name).value_or(by_name.try_emplace(name, usual).first->second);
   };
+  for (Port& port : ports) {
+    for (size_t i = 0; port.axes && i < port.axes->size(); ++i) {
+      Axis& axis = (*port.axes)[i];
+      if (axis.size < 0 && axis.range) axis.size = size_of(axis.name, axis.range->opt);
+    }
+  }
   // An axis named as a sum, such as "past_length + length", comes last, when its terms have their sizes.
   for (const bool takes_sums : {false, true}) {
     for (Port& port : ports) {

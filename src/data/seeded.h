@@ -6,7 +6,8 @@
 
 namespace twinrun {
 
-// Gives every dynamic axis a size: 1 for the batch, and a typical size for the others.
+// Gives every dynamic axis a size: the one that the model was tuned for, or else 1 for the batch and a typical size
+// for the others.
 std::vector<Port> with_default_sizes(std::vector<Port> ports);
 
 // Every port must have a full shape. The graph, if there is one, limits the values, such as indexes into a table.

@@ -1,5 +1,8 @@
 #include "formats/trtexec.h"
 
+#include <algorithm>
+#include <cctype>
+
 #include <nlohmann/json.hpp>
 
 #include "core/arrays.h"
@@ -67,7 +70,8 @@ std::optional<Tensors> read_trtexec_json(const fs::path& path) {
 std::optional<TrtexecDump> parse_trtexec_name(const fs::path& path) {
   const std::string typed = path.stem().extension();
   const auto dtype = typed.empty() ? std::nullopt : parse_dtype(lowercase(typed.substr(1)));
-  const std::string rest = path.stem().stem().string() + ".";
+  std::string rest = path.stem().stem();
+  if (!rest.ends_with('.')) rest += '.';
   for (const std::string_view role : {".output.", ".input."}) {
     const size_t at = rest.rfind(role);
     const auto shape =
@@ -76,6 +80,22 @@ std::optional<TrtexecDump> parse_trtexec_name(const fs::path& path) {
       return TrtexecDump{rest.substr(0, at), role == ".output.", *dtype, *shape};
   }
   return std::nullopt;
+}
+
+std::optional<std::string> name_dumped_as(const std::string& dumped, const std::vector<std::string>& names) {
+  // trtexec keeps this much of the start of a file name that it shortens.
+  constexpr size_t kept = 73;
+  const bool is_shortened = dumped.size() >= kept + 3 && dumped.compare(kept, 3, "...") == 0;
+  const auto is_rewritten = [](unsigned char letter) {
+    return std::isalnum(letter) == 0 && std::string_view("._-,").find(static_cast<char>(letter)) == std::string::npos;
+  };
+  std::vector<std::string> found = names;
+  std::erase_if(found, [&](std::string name) {
+    std::ranges::replace_if(name, is_rewritten, '_');
+    return is_shortened ? !name.starts_with(dumped.substr(0, kept)) || !name.ends_with(dumped.substr(kept + 3))
+                        : name != dumped;
+  });
+  return found.size() == 1 ? std::optional(found.front()) : std::nullopt;
 }
 
 }  // namespace twinrun

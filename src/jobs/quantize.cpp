@@ -26,6 +26,8 @@ void check_quantize_options(const QuantizeOptions& options, const std::vector<fs
     fail_input("--percentile does nothing for the method {}. Leave one out", options.method);
   if (options.weight_bits && options.weight_bits != 7 && options.weight_bits != 8)
     fail_input("weights have 7 or 8 bits, not {}", *options.weight_bits);
+  if (!options.tensorrt_release.empty() && options.tensorrt_cache.empty())
+    fail_input("--tensorrt-release names the reader of a calibration cache. Give --tensorrt-cache too");
   std::vector<fs::path> written = {options.output, options.save_statistics, options.save_levels,
                                    options.tensorrt_cache};
   std::erase(written, fs::path());
@@ -71,8 +73,9 @@ QuantizeResult quantize(const QuantizeOptions& options) {
   }
 
   result.provenance.seed = options.settings.seed;
-  result.provenance.settings = {
-      {"data", plan.recipe.data}, {"method", options.method}, {"symmetric", options.levels.symmetric ? "yes" : "no"}};
+  result.provenance.settings = {{"data", plan.recipe.data},
+                                {"method", options.method},
+                                {"symmetric", is_symmetric(original, options.levels) ? "yes" : "no"}};
   return result;
 }
 

@@ -52,6 +52,10 @@ SessionInfo info_from_json(const Json& json) {
     if (entry.contains("shape")) {
       std::vector<Axis> axes;
       for (const Json& size : entry["shape"]) axes.push_back({.size = size});
+      for (size_t i = 0; entry.contains("ranges") && i < axes.size(); ++i) {
+        const Json& range = entry["ranges"].at(i);
+        if (axes[i].size < 0) axes[i].range = SizeRange{range.at(0), range.at(1), range.at(2)};
+      }
       port.axes = axes;
     }
     ports.push_back(port);

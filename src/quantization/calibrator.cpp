@@ -123,7 +123,8 @@ Calibration Calibrator::calibration_by(CalibrationMethod method, int weight_bits
 
 void Calibrator::try_alternatives(MixedPrecisionModel& mixed, CalibrationMethod first_method,
                                   const std::vector<size_t>& samples) const {
-  const bool tries_bits = !options_.weight_bits;
+  // Seven bits only cure an overflow of some CPUs. A symmetric model is made for a GPU, wherever it is measured.
+  const bool tries_bits = !options_.weight_bits && !mixed.symmetric;
   if (!tries_bits && !options_.method.empty()) return;
   report_progress(options_.settings.progress, "Choosing ranges");
   const OutputErrorMeter meter(mixed.side, feeder_, samples, method_choice_input_bytes);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cfloat>
 
 #include "core/arrays.h"
@@ -134,16 +133,6 @@ void write_levels(const fs::path& path, const LevelChoices& choices, const graph
   write_file(path,
              fmt::format("version: {}\ndefault: {}\nlayers:{}\n", version,
                          to_string(choices.default_level.value_or(Precision::fp32)), lines.empty() ? " {}" : lines));
-}
-
-void write_tensorrt_cache(const fs::path& path, const Calibration& calibration) {
-  // TensorRT checks the algorithm's name against the calibrator that reads the file, so this names its default one.
-  std::string text = "TRT-100000-EntropyCalibration2\n";
-  for (const auto& [name, range] : calibration.ranges) {
-    const double peak = std::max(-range.low, range.high);
-    text += fmt::format("{}: {:08x}\n", name, std::bit_cast<uint32_t>(static_cast<float>((peak > 0 ? peak : 1) / 127)));
-  }
-  write_file(path, text);
 }
 
 }  // namespace twinrun

@@ -1,5 +1,4 @@
-// Reads and writes the statistics and levels files, and writes TensorRT's calibration cache. docs/quantize.md has their
-// formats.
+// Reads and writes the statistics and levels files. docs/quantize.md has their formats.
 #pragma once
 
 #include "graph/precision_plan.h"
@@ -26,7 +25,5 @@ struct LevelChoices {
 
 LevelChoices read_levels(const fs::path& path, const graph::Model& model);
 void write_levels(const fs::path& path, const LevelChoices& choices, const graph::Model& model);
-
-void write_tensorrt_cache(const fs::path& path, const Calibration& calibration);
 
 }  // namespace twinrun

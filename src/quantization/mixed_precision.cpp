@@ -12,6 +12,10 @@
 
 namespace twinrun {
 
+bool is_symmetric(const ModelOnBackend& side, const LevelFiles& files) {
+  return files.symmetric || side.backend->capabilities().needs_symmetric_int8;
+}
+
 MixedPrecisionModel prepare_mixed_precision(const ModelOnBackend& side, const LevelFiles& files) {
   const graph::Model flat = graph::inlined(side.onnx()).value_or(side.onnx());
   if (graph::is_quantized(flat) || is_integer(graph::weight_precision(flat)))
@@ -23,7 +27,7 @@ MixedPrecisionModel prepare_mixed_precision(const ModelOnBackend& side, const Le
   const Scratch scratch;
   graph::prepare_for_quantization(flat).save(scratch.path() / "model.onnx");
   MixedPrecisionModel mixed{.side = side.with(graph::Model::load(scratch.path() / "model.onnx")),
-                            .symmetric = files.symmetric};
+                            .symmetric = is_symmetric(side, files)};
   if (!files.levels.empty()) mixed.choices = read_levels(files.levels, mixed.side.onnx());
   if (!files.statistics.empty()) mixed.calibration = read_statistics(files.statistics, mixed.side.onnx());
   return mixed;
@@ -104,8 +108,9 @@ std::pair<graph::Model, Precision> ModelConverter::make(const ModelOnBackend& si
 
 std::optional<ModelOnBackend> ModelConverter::convert(const ModelOnBackend& side) {
   if (!side.can_cut()) return std::nullopt;
-  if (!converted_.contains(side.model)) converted_.emplace(side.model, make(side));
-  const auto& [model, level] = converted_.at(side.model);
+  const std::pair key(side.model, is_symmetric(side, files_));
+  if (!converted_.contains(key)) converted_.emplace(key, make(side));
+  const auto& [model, level] = converted_.at(key);
   ModelOnBackend converted = side.with(model);
   converted.label += fmt::format(" {}", to_string(level));
   return converted;

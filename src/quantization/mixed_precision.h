@@ -25,6 +25,9 @@ struct MixedPrecisionModel {
   bool converts_any() const;
 };
 
+// Whether int8 is to be symmetric: because the user says so, or because the back end takes no other.
+bool is_symmetric(const ModelOnBackend& side, const LevelFiles& files);
+
 // Prepares the side's graph for conversion, and reads the files. Throws if the model is quantized already.
 MixedPrecisionModel prepare_mixed_precision(const ModelOnBackend& side, const LevelFiles& files);
 
@@ -52,7 +55,8 @@ class ModelConverter {
 
   const LevelFiles& files_;
   std::vector<std::string>& notes_;
-  std::map<fs::path, std::pair<graph::Model, Precision>> converted_;
+  // By the model's file, and by whether its int8 is symmetric.
+  std::map<std::pair<fs::path, bool>, std::pair<graph::Model, Precision>> converted_;
 };
 
 // Appends the converted version of each ONNX model among `sides`. Throws if there is none.

@@ -12,9 +12,11 @@
 #include "graph/facts.h"
 #include "graph/tidy.h"
 #include "model/folder.h"
+#include "model/format.h"
 #include "model/source.h"
 #include "quantization/calibrator.h"
 #include "quantization/output_error.h"
+#include "quantization/tensorrt_cache.h"
 #include "runtime/built_ins.h"
 #include "runtime/spec.h"
 #include "timing/timed_runs.h"
@@ -107,7 +109,18 @@ void Quantizer::score_float_model() {
   std::ranges::copy(evaluator_->notes(), std::back_inserter(result_.notes));
 }
 
+int64_t Quantizer::cache_release() {
+  if (!options_.tensorrt_release.empty()) return tensorrt_release_number(options_.tensorrt_release);
+  if (original_.backend->capabilities().own_format == format_of(FormatKind::tensorrt_engine).name)
+    return tensorrt_release_number(result_.backend.version);
+  result_.notes.emplace_back(
+      "The calibration cache names TensorRT 10.0.0, and another release may ignore it. Name yours with "
+      "--tensorrt-release.");
+  return tensorrt_release_number("10.0.0");
+}
+
 void Quantizer::calibrate(const std::string& model_sha256) {
+  const auto release = options_.tensorrt_cache.empty() ? std::nullopt : std::optional(cache_release());
   if (options_.levels.statistics.empty()) {
     mixed_.calibration = Calibrator(options_, plan_, feeder_)
                              .calibrate(mixed_, fast_side(), evaluator_->search_samples(), result_.notes);
@@ -116,7 +129,7 @@ void Quantizer::calibrate(const std::string& model_sha256) {
   check_statistics(mixed_.calibration, original_, graph::quantized_tensors(model(), mixed_.precision_plan()),
                    result_.notes);
   if (!options_.save_statistics.empty()) write_statistics(options_.save_statistics, mixed_.calibration, model());
-  if (!options_.tensorrt_cache.empty()) write_tensorrt_cache(options_.tensorrt_cache, mixed_.calibration);
+  if (release) write_tensorrt_cache(options_.tensorrt_cache, mixed_.calibration, *release);
   result_.method = mixed_.calibration.method;
   result_.weight_bits = mixed_.calibration.weight_bits;
   result_.calibration_samples = mixed_.calibration.samples;

@@ -38,6 +38,7 @@ class Quantizer {
   const graph::Model& model() const { return mixed_.side.onnx(); }
   ModelOnBackend fast_side() const;
   void check_new_opset() const;
+  int64_t cache_release();
   void record_outcomes(Tuner& tuner);
   void mark_gate_inconclusive(double float_value);
   void record_gate(bool holds);

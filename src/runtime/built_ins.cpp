@@ -71,7 +71,11 @@ Capabilities torch_capabilities(const BackendSpec&) {
 }
 
 Capabilities tensorrt_capabilities(const BackendSpec&) {
-  return {.takes_onnx = true, .full_precision = fp32_option(), .own_format = "TensorRT engine"};
+  return {.takes_onnx = true,
+          .full_precision = fp32_option(),
+          .profiles = Option{"layer_times", "on"},
+          .own_format = "TensorRT engine",
+          .needs_symmetric_int8 = true};
 }
 
 Capabilities iree_capabilities(const BackendSpec&) {
@@ -83,7 +87,8 @@ Capabilities opencv_capabilities(const BackendSpec& spec) {
                             .takes_functions = false,
                             .keeps_low_ranks = false,
                             .keeps_types = false,
-                            .assumes_onnx = true};
+                            .assumes_onnx = true,
+                            .takes_empty_tensors = false};
   if (spec.option("opt") != "none") capabilities.optimizer_levels = {{"opt", "none"}};
   return capabilities;
 }
@@ -180,6 +185,12 @@ std::vector<BuiltIn> make_built_ins() {
        .capabilities = live_capabilities,
        .launch = Launch::socket},
   };
+  // TensorRT-RTX is a package of its own, with the same interface.
+  const auto tensorrt = std::ranges::find(table, "tensorrt", &BuiltIn::name);
+  BuiltIn rtx = *tensorrt;
+  rtx.name = "tensorrt-rtx";
+  rtx.place = {"tensorrt_rtx"};
+  table.insert(tensorrt + 1, rtx);
   // Every back end takes these two.
   for (BuiltIn& row : table) row.options.insert(row.options.end(), {{"model", safe}, {"name", safe}});
   return table;

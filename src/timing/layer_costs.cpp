@@ -1,10 +1,12 @@
 #include "timing/layer_costs.h"
 
 #include <algorithm>
+#include <span>
 
 #include "graph/cut.h"
 #include "graph/describe.h"
 #include "graph/operators.h"
+#include "graph/scope.h"
 #include "graph/tidy.h"
 
 namespace twinrun {
@@ -43,6 +45,18 @@ bool is_matmul_or_conv_kernel(const std::string& kernel) {
                              [&](const char* word) { return kernel.find(word) != kernel.npos; });
 }
 
+// TensorRT fuses a convolution with the nodes that quantize its weights, and lists those first. The nodes of one such
+// kernel follow its entry, with the same kernel and no time.
+std::optional<size_t> fused_matmul_or_conv(const graph::Model& model, const std::map<std::string, size_t>& nodes,
+                                           std::span<const LayerTime> layers) {
+  for (const LayerTime& layer : layers) {
+    if (layer.kernel != layers.front().kernel || (&layer != layers.data() && layer.seconds != 0)) break;
+    const auto node = nodes.find(layer.name);
+    if (node != nodes.end() && graph::is_matmul_or_conv(model.nodes()[node->second])) return node->second;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<LayerCost> layer_costs(const ModelOnBackend& side, const Tensors& inputs, size_t runs) {
@@ -55,9 +69,12 @@ std::vector<LayerCost> layer_costs(const ModelOnBackend& side, const Tensors& in
   for (size_t i = 0; i < layers.size(); ++i) {
     const LayerTime& layer = layers[i];
     if (layer.seconds == 0) continue;
-    LayerCost cost{.node = layer.name, .description = layer.name + ": " + layer.kernel};
+    // A compiled model has no graph, but its layers keep the names that the exporter gave to the nodes.
+    const std::string scope = graph::scope_from_name(layer.name);
+    LayerCost cost{.node = layer.name, .description = (scope.empty() ? layer.name : scope) + ": " + layer.kernel};
     if (named.graph) {
       auto node = layer.kernel.starts_with("Reorder") ? std::nullopt : node_named(*named.graph, nodes, layer.name);
+      if (const auto fused = fused_matmul_or_conv(*named.graph, nodes, std::span(layers).subspan(i))) node = fused;
       // OpenVINO invents a name for a Conv with a folded batch norm. The next entry, which has no time, is a node that
       // was fused into it and so identifies it.
       const bool has_fused =

@@ -141,7 +141,8 @@ void set_relative_speed(LoadedCandidate& loaded, const LoadedCandidate& first) {
 void profile_layers(LoadedCandidate& loaded, BenchResult& result) {
   const ModelOnBackend& side = loaded.runner->side();
   if (!side.backend->capabilities().profiles)
-    return result.notes.push_back(loaded.entry.name + " gives no time for each layer; onnxruntime and openvino do.");
+    return result.notes.push_back(loaded.entry.name +
+                                  " gives no time for each layer; onnxruntime, openvino and tensorrt do.");
   // The profile covers about one second of runs, within these bounds.
   constexpr double fewest_runs = 3;
   constexpr double most_runs = 100;

@@ -7,6 +7,7 @@
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "formats/trtexec.h"
 
 namespace twinrun {
 namespace {
@@ -54,6 +55,16 @@ Pairing pair_outputs(const Names& reference, const Names& test, const Criteria& 
   for (const auto& [from, to] : criteria.output_map) add({from, to, PairedBy::map});
   for (const std::string& name : reference) {
     if (!found.contains(name) && !taken.contains(name) && has(test, name)) add({name, name, PairedBy::name});
+  }
+  // Either side may be a dump of trtexec, which rewrites names, and whose files are not in the model's order.
+  const auto add_if_free = [&](const std::optional<std::string>& ours, const std::optional<std::string>& theirs) {
+    if (ours && theirs && !found.contains(*ours) && !taken.contains(*theirs)) add({*ours, *theirs, PairedBy::name});
+  };
+  for (const std::string& name : test) {
+    if (!taken.contains(name)) add_if_free(name_dumped_as(name, reference), name);
+  }
+  for (const std::string& name : reference) {
+    if (!found.contains(name)) add_if_free(name, name_dumped_as(name, test));
   }
   Names left = reference;
   Names right = test;

@@ -478,4 +478,10 @@ inline constexpr size_t moved_pairs_percent = 10;
 // This many of the pairs that do not agree must have clearly moved, or else the cause leaves too much unexplained.
 inline constexpr size_t moved_of_differing_pairs_percent = 25;
 
+// ---- selftest ----
+
+// Its answers are small whole numbers, which every precision holds exactly. This leaves room for a kernel that works in
+// another basis, as Winograd's does.
+inline constexpr double selftest_tolerance = 1e-4;
+
 }  // namespace twinrun::policy

@@ -123,6 +123,21 @@ def test_many_kinds_of_nodes(images, flags, limit):
         assert 1e-5 < error(outputs("low.onnx", images, optimize), outputs(model, images)) < limit
 
 
+@pytest.mark.parametrize(("release", "number"), [("8.5.2", 8502), ("10.3.0.30", 100300), (None, 100000)])
+def test_the_calibration_cache_names_its_readers_release(images, release, number):
+    flags = ["--tensorrt-cache", "cache", "--method", "minmax", *(["--tensorrt-release", release] if release else [])]
+    result = twinrun("quantize", resnet().save("net.onnx"), *DATA, "--symmetric", *flags, expect=0)
+    assert Path("cache").read_text().startswith(f"TRT-{number}-EntropyCalibration2\n")
+    assert ("--tensorrt-release" in result.notes) == (release is None)
+    assert result.json["weight_bits"] == 8
+
+
+@pytest.mark.parametrize(("release", "words"), [("11.0.0", "have no calibrator"), ("8.6", "three numbers")])
+def test_a_release_that_reads_no_cache_is_refused(images, release, words):
+    flags = ["--tensorrt-cache", "cache", "--tensorrt-release", release]
+    assert words in twinrun("quantize", resnet().save("net.onnx"), *DATA, *flags, expect=2).error["message"]
+
+
 @pytest.mark.slow
 def test_the_symmetric_mode_and_the_cache_are_as_tensorrt_takes_them(images):
     flags = ["--symmetric", "--method", "minmax", "--tensorrt-cache", "cache", "--save-statistics", "s.yaml"]

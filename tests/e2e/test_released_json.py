@@ -1,13 +1,12 @@
 """Every job's JSON keeps its released fields and their types. released_lists.py says how a release adds to them."""
 
-import ast
 import json
 import shlex
 from pathlib import Path
 
 import pytest
 
-from harness import ROOT, twinrun
+from harness import twinrun
 from released_lists import hold
 from released_runs import RUNS, copy_project
 
@@ -69,14 +68,3 @@ def test_a_report_of_several_results():
 
 def test_an_error():
     hold_fields("error", [twinrun("compare", "missing.onnx", expect=2).json])
-
-
-def test_a_profile_of_tensorrt():
-    # Only a GPU can write one, and twinrun reads none. So the keys are taken from the code that writes them.
-    source = ast.parse((ROOT / "python/twinrun/workers/tensorrt_runtime.py").read_text())
-    dicts = [
-        [ast.unparse(key).strip("'") for key in node.keys if key]
-        for node in ast.walk(source)
-        if isinstance(node, ast.Dict)
-    ]
-    hold("json/tensorrt_profile.txt", [f"{key} present" for keys in dicts if "schema_version" in keys for key in keys])

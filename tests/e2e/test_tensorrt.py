@@ -1,9 +1,7 @@
-"""What can be tested of TensorRT without a GPU. test_conformance.py holds the tests that need one."""
+"""What can be tested of TensorRT without any of it. test_tensorrt_worker.py has the rest."""
 
-import ast
 import json
 import re
-import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +9,10 @@ import onnx
 import onnxruntime
 import pytest
 
-from harness import ROOT, twinrun
+from harness import twinrun
+from nets import Net
 from twinrun.workers.cuda import precision_in_effect
+from twinrun.workers.tensorrt_layers import source_nodes
 from twinrun.workers.tensorrt_plans import Layout, explain_refusal, to_half, without_prefix
 
 X = np.arange(2 * 5 * 3 * 4, dtype=np.float32).reshape(2, 5, 3, 4)
@@ -46,6 +46,30 @@ def test_a_version_mismatch_is_explained():
     assert "built by another release than 11.1" in explain_refusal([said], "11.1")
 
 
+@pytest.mark.parametrize(
+    "said",
+    [
+        "IPluginRegistry::getCreator: Error Code 4: Cannot find plugin: PPScatterPlugin, version: 1, namespace:.",
+        "3: getPluginCreator could not find plugin: PPScatterPlugin version: 1",
+    ],
+)
+def test_a_missing_plugin_is_not_taken_for_another_release(said):
+    assert "engine: it needs the plugin PPScatterPlugin; name" in explain_refusal([said], "10.3")
+
+
+@pytest.mark.parametrize(
+    ("name", "metadata", "nodes"),
+    [
+        ("__myl_MulAdd_0", "[ONNX Layer: /a/Mul]\x1e[ONNX Layer: b[0]]\x1f[ONNX Layer: c]", ["/a/Mul", "b[0]", "c"]),
+        ("/conv/Conv + PWN(PWN(/act/Sigmoid), /act/Mul)", "", ["/conv/Conv", "/act/Sigmoid", "/act/Mul"]),
+        ("{ForeignNode[/attn/MatMul.../attn/Softmax]}", "", ["/attn/MatMul", "/attn/Softmax"]),
+        ("left || right", "", ["left", "right"]),
+    ],
+)
+def test_a_layer_is_traced_to_its_nodes(name, metadata, nodes):
+    assert source_nodes(name, metadata) == nodes
+
+
 def test_an_engine_with_host_code_is_explained():
     said = "Cannot deserialize engine with lean runtime since IRuntime::getEngineHostCodeAllowed() is false."
     assert "host_code=on" in explain_refusal([said], "11.1")
@@ -62,21 +86,6 @@ def test_the_half_precision_graph_matches_at_fp16(net):
     half = to_half(Path("net.onnx"), Path("half.onnx"))
     assert onnx.load(half).graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
     assert twinrun("compare", net[0], half, *net[1:], expect="match").comparison["checks"][0]["precision"] == "fp16"
-
-
-def test_every_call_is_in_the_published_stubs():
-    stubs = Path(sysconfig.get_path("purelib"), "tensorrt_bindings/tensorrt.pyi").read_text()
-    source = ast.parse((ROOT / "python/twinrun/workers/tensorrt_runtime.py").read_text())
-    theirs = r"trt\b|builder$|network$|parser$|config$|profile$|self\._(engine|context|runtime)\b"
-    used = {
-        node.attr
-        for node in ast.walk(source)
-        if isinstance(node, ast.Attribute) and re.match(theirs, ast.unparse(node.value))
-    }
-    assert len(used) > 40
-    assert {
-        name for name in used - {"__version__"} if not re.search(rf"^\s*(def |class )?{name}[(:]", stubs, re.MULTILINE)
-    } == set()
 
 
 @pytest.mark.slow
@@ -107,3 +116,25 @@ def test_diff_reads_what_trtexec_writes(net):
     assert twinrun("diff", "ref", "dump", expect="match").outputs[0]["paired_by"] == "name"
     np.savez("odd.npz", info=np.float32([1, 2, 3, np.nan, -np.inf]))
     twinrun("diff", "odd.npz", exported(info=np.load("odd.npz")["info"]), expect="match")
+
+
+@pytest.mark.parametrize("names", [("z/boxes:0", "a/scores:0"), ("z" * 80 + "/boxes" * 20, "a/count")])
+def test_a_dump_of_trtexec_has_rewritten_names_and_may_hold_scalars(names):
+    def dump(name, role, array):
+        # As genFilenameSafeString and dumpRawBindingToFiles in TensorRT's samples/common name it.
+        file = re.sub(r"[^\w.,-]", "_", f"{name}.{role}.{'.'.join(map(str, array.shape))}.FP32.raw")
+        array.tofile(Path("dump", file if len(file) <= 150 else f"{file[:73]}...{file[-73:]}"))
+
+    net, x, factor = Net(), np.float32([[1, 2, 3]]), np.float32(2)
+    inputs = net.input("in/x:0", [1, 3]), net.input("in/factor:0", [])
+    net.ending(net.Mul(*inputs, name=names[0]), net.Neg(inputs[1], name=names[1])).save("net.onnx")
+    Path("dump").mkdir()
+    for name, role, array in zip(
+        [*inputs, *names], ["input"] * 2 + ["output"] * 2, [x, factor, x * 2, -factor], strict=True
+    ):
+        dump(name, role, array)
+    twinrun("run", "net.onnx", "--inputs", "dump", "--save", "ref", expect=0)
+    for sides in (["ref", "dump"], ["dump", "ref"]):
+        assert [each["paired_by"] for each in twinrun("diff", *sides, expect="match").outputs] == ["name", "name"]
+    dump(names[1], "output", factor)
+    twinrun("diff", "ref", "dump", expect="mismatch")

@@ -6,6 +6,7 @@
 #include "core/onnx_types.h"
 #include "core/text.h"
 #include "onnxruntime/perturb_op.h"
+#include "onnxruntime/pip_libraries.h"
 #include "onnxruntime/profile.h"
 #include "onnxruntime/providers.h"
 
@@ -22,18 +23,19 @@ struct Config {
   bool full_precision = false;
   bool profile = false;
   std::vector<std::string> plugins;
+  const OrtEpDevice* plugin_device = nullptr;  // Set if the provider comes from a plugin.
   ProviderOptions provider_options;
   std::map<std::string, std::string> entries;
 };
 
 // The options need no validation here, since twinrun checks them before it sends them.
-Config read_config(const Api& api, const std::vector<Option>& options) {
+Config read_config(const Api& api, OrtEnv* env, const std::vector<Option>& options) {
   Config config;
   // Several workers share the cores, and a spinning thread would slow the others.
   config.entries["session.intra_op.allow_spinning"] = "0";
   for (const auto& [key, value] : options) {
     if (key == "opt") config.opt = value;
-    if (key == "provider") config.provider = find_provider(api, value);
+    if (key == "provider") config.provider = value;
     if (key == "threads") config.threads = std::stoi(value);
     if (key == "precision") config.full_precision = true;
     if (key == "profile") config.profile = true;
@@ -41,12 +43,15 @@ Config read_config(const Api& api, const std::vector<Option>& options) {
     if (key.starts_with("ep.")) config.provider_options[key.substr(3)] = value;
     if (key.starts_with("config.")) config.entries[key.substr(7)] = value;
   }
+  const auto plugin = take_provider_plugin(api, env, config.plugins, config.provider);
+  config.plugin_device = plugin ? plugin->device : nullptr;
+  config.provider = plugin ? plugin->name : find_provider(api, config.provider);
   if (config.full_precision) keep_full_precision(config.provider, config.provider_options);
   if (config.provider != "CPU") config.entries["session.record_ep_graph_assignment_info"] = "1";
   return config;
 }
 
-std::shared_ptr<OrtSessionOptions> session_options(const Api& api, const Config& config) {
+std::shared_ptr<OrtSessionOptions> session_options(const Api& api, OrtEnv* env, const Config& config) {
   const std::map<std::string, GraphOptimizationLevel> levels = {{"none", ORT_DISABLE_ALL},
                                                                 {"basic", ORT_ENABLE_BASIC},
                                                                 {"extended", ORT_ENABLE_EXTENDED},
@@ -61,7 +66,11 @@ std::shared_ptr<OrtSessionOptions> session_options(const Api& api, const Config&
   for (const std::string& plugin : config.plugins) api.check(api->RegisterCustomOpsLibrary_V2(options, plugin.c_str()));
   if (config.profile) start_profile(api, options);
   add_perturb_operator(api, options);
-  append_provider(api, options, config.provider, config.provider_options);
+  if (config.plugin_device != nullptr) {
+    append_device(api, env, options, config.plugin_device, config.provider_options);
+  } else {
+    append_provider(api, options, config.provider, config.provider_options);
+  }
   return owned;
 }
 
@@ -69,9 +78,10 @@ std::shared_ptr<OrtSessionOptions> session_options(const Api& api, const Config&
 class OrtModel : public Session {
  public:
   OrtModel(Api api, OrtEnv* env, const Message& request, SessionInfo info) : api_(api), info_(std::move(info)) {
-    const Config config = read_config(api, request.options);
+    const Config config = read_config(api, env, request.options);
+    if (config.provider != "CPU") preload_pip_libraries(info_.settings.at("library"), config.provider);
     OrtSession* session = nullptr;
-    api.check(api->CreateSession(env, request.text.c_str(), session_options(api, config).get(), &session));
+    api.check(api->CreateSession(env, request.text.c_str(), session_options(api, env, config).get(), &session));
     session_.reset(session, api->ReleaseSession);
     OrtMemoryInfo* memory = nullptr;
     api.check(api->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &memory));
@@ -152,16 +162,20 @@ class OrtModel : public Session {
     }
   }
 
-  // Nodes that a provider does not support fall back to the CPU. If all of them do, the provider is not being tested.
+  // Nodes that a provider does not support fall back to the next one. If all of them do, the provider is not being
+  // tested.
   void check_placement(const std::string& provider) {
     const auto placement = node_placement(api_, session_.get());
     if (placement.empty()) return;
     if (!placement.contains(provider)) {
-      fail_runtime("the {} provider took none of the model's nodes, so all of it would run on the CPU", provider);
+      fail_runtime("the {} provider took none of the model's nodes, so all of it would run on {}", provider,
+                   placement.contains("CUDA") ? "the CUDA provider" : "the CPU");
     }
-    if (const auto cpu = placement.find("CPU"); cpu != placement.end()) {
-      info_.device = fmt::format("{} with {} on CPU", provider, counted(cpu->second, "node"));
+    std::vector<std::string> others;
+    for (const auto& [name, count] : placement) {
+      if (name != provider) others.push_back(fmt::format("{} on {}", counted(count, "node"), name));
     }
+    if (!others.empty()) info_.device = fmt::format("{} with {}", provider, join(others, " and "));
   }
 
   Api api_;

@@ -1,5 +1,11 @@
 #include "onnxruntime/providers.h"
 
+#include <algorithm>
+#include <functional>
+#include <set>
+
+#include <dlfcn.h>
+
 #include "core/environment.h"
 #include "core/text.h"
 
@@ -16,6 +22,13 @@ std::string short_name(std::string name) {
 
 // A provider's options as the parallel arrays that the C API takes.
 struct OptionLists {
+  explicit OptionLists(const ProviderOptions& options) {
+    for (const auto& [key, value] : options) {
+      keys.push_back(key.c_str());
+      values.push_back(value.c_str());
+    }
+  }
+
   std::vector<const char*> keys;
   std::vector<const char*> values;
 };
@@ -30,6 +43,12 @@ void append_typed(const Api& api, OrtSessionOptions* session_options, const Opti
   const std::shared_ptr<Options> owned(options, release);
   api.check(update(options, lists.keys.data(), lists.values.data(), lists.keys.size()));
   api.check(append(session_options, options));
+}
+
+// A library that cannot be loaded is none, and ONNX Runtime then says what is wrong with it.
+bool is_provider_library(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  return library != nullptr && dlsym(library, "CreateEpFactories") != nullptr;
 }
 
 }  // namespace
@@ -51,17 +70,13 @@ std::string find_provider(const Api& api, const std::string& asked) {
   }
   fail_runtime(
       "this ONNX Runtime has no execution provider '{}'; it has {}. Install a build with that provider "
-      "(onnxruntime-gpu for CUDA and TensorRT), or name its library with lib=",
+      "(onnxruntime-gpu for CUDA and TensorRT), name that build's library with lib=, or give the provider as plugin=",
       asked, quoted_list(providers));
 }
 
 void append_provider(const Api& api, OrtSessionOptions* session_options, const std::string& name,
                      const ProviderOptions& options) {
-  OptionLists lists;
-  for (const auto& [key, value] : options) {
-    lists.keys.push_back(key.c_str());
-    lists.values.push_back(value.c_str());
-  }
+  const OptionLists lists(options);
   if (name == "CPU") {
     if (!options.empty()) fail_input("the CPU provider takes no ep.* options; name another with provider=");
   } else if (name == "CUDA") {
@@ -70,6 +85,10 @@ void append_provider(const Api& api, OrtSessionOptions* session_options, const s
   } else if (name == "Tensorrt") {
     append_typed(api, session_options, lists, api->CreateTensorRTProviderOptions, api->UpdateTensorRTProviderOptions,
                  api->SessionOptionsAppendExecutionProvider_TensorRT_V2, api->ReleaseTensorRTProviderOptions);
+    // Applications put CUDA behind TensorRT, as ONNX Runtime tells them to, for the nodes that TensorRT leaves.
+    ProviderOptions same_device = options;
+    std::erase_if(same_device, [](const auto& option) { return option.first != "device_id"; });
+    append_provider(api, session_options, "CUDA", same_device);
   } else if (name == "Dnnl") {
     append_typed(api, session_options, lists, api->CreateDnnlProviderOptions, api->UpdateDnnlProviderOptions,
                  api->SessionOptionsAppendExecutionProvider_Dnnl, api->ReleaseDnnlProviderOptions);
@@ -79,6 +98,47 @@ void append_provider(const Api& api, OrtSessionOptions* session_options, const s
     api.check(api->SessionOptionsAppendExecutionProvider(session_options, spelled.c_str(), lists.keys.data(),
                                                          lists.values.data(), lists.keys.size()));
   }
+}
+
+std::optional<PluginProvider> take_provider_plugin([[maybe_unused]] const Api& api, [[maybe_unused]] OrtEnv* env,
+                                                   std::vector<std::string>& plugins, const std::string& asked) {
+  const auto found = std::ranges::stable_partition(plugins, std::not_fn(is_provider_library));
+  const std::vector<std::string> libraries(found.begin(), found.end());
+  plugins.erase(found.begin(), found.end());
+  if (libraries.empty()) return std::nullopt;
+  if (libraries.size() > 1 || lowercase(short_name(asked)) == "cpu")
+    fail_input("{} is an execution provider. Give one such plugin, and its name with provider=", libraries.back());
+#if ORT_API_VERSION >= 23
+  if (api.version >= 23) {
+    // A worker loads many models, and a library can be registered only once. Some take this name as their own.
+    static std::set<std::string> registered;
+    const std::string name = short_name(asked) + "ExecutionProvider";
+    if (!registered.contains(name))
+      api.check(api->RegisterExecutionProviderLibrary(env, name.c_str(), libraries[0].c_str()));
+    registered.insert(name);
+    const OrtEpDevice* const* devices = nullptr;
+    size_t count = 0;
+    api.check(api->GetEpDevices(env, &devices, &count));
+    std::vector<std::string> offered;
+    for (const OrtEpDevice* device : std::span(devices, count)) {
+      offered.push_back(short_name(api->EpDevice_EpName(device)));
+      if (lowercase(offered.back()) == lowercase(short_name(asked))) return PluginProvider{offered.back(), device};
+    }
+    fail_runtime("{} offers no provider '{}' for a device of this machine; there are {}", libraries[0], asked,
+                 quoted_list(offered));
+  }
+#endif
+  fail_runtime("a provider in a plugin needs ONNX Runtime 1.23 or later");
+}
+
+void append_device([[maybe_unused]] const Api& api, [[maybe_unused]] OrtEnv* env,
+                   [[maybe_unused]] OrtSessionOptions* session_options, [[maybe_unused]] const OrtEpDevice* device,
+                   [[maybe_unused]] const ProviderOptions& options) {
+#if ORT_API_VERSION >= 23
+  const OptionLists lists(options);
+  api.check(api->SessionOptionsAppendExecutionProvider_V2(session_options, env, &device, 1, lists.keys.data(),
+                                                          lists.values.data(), lists.keys.size()));
+#endif
 }
 
 std::optional<Precision> provider_precision(const std::string& name, const ProviderOptions& options) {

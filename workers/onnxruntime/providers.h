@@ -7,6 +7,8 @@
 
 #include "onnxruntime/api.h"
 
+struct OrtEpDevice;  // Headers before release 1.22 lack it.
+
 namespace twinrun::ort {
 
 using ProviderOptions = std::map<std::string, std::string>;
@@ -17,6 +19,18 @@ std::vector<std::string> available_providers(const Api& api);
 std::string find_provider(const Api& api, const std::string& asked);
 void append_provider(const Api& api, OrtSessionOptions* session_options, const std::string& name,
                      const ProviderOptions& options);
+
+struct PluginProvider {
+  std::string name;
+  const OrtEpDevice* device = nullptr;
+};
+// Registers those of the plugins that are execution providers, and takes them out of the list. If there are any, gives
+// the first device of the provider that the user named, and throws if there is none.
+std::optional<PluginProvider> take_provider_plugin(const Api& api, OrtEnv* env, std::vector<std::string>& plugins,
+                                                   const std::string& asked);
+void append_device(const Api& api, OrtEnv* env, OrtSessionOptions* session_options, const OrtEpDevice* device,
+                   const ProviderOptions& options);
+
 // The precision that the provider computes in, or nothing if it keeps the model's own.
 std::optional<Precision> provider_precision(const std::string& name, const ProviderOptions& options);
 // Turns off the settings with which the provider would compute below the model's precision.

@@ -30,15 +30,21 @@ class Device:
                 "start", "TensorRT needs an NVIDIA GPU, and its driver (libcuda.so.1) was not found"
             ) from error
         device, context, name = ctypes.c_int(), ctypes.c_void_p(), ctypes.create_string_buffer(256)
-        self.stream = ctypes.c_void_p()
-        self.call("cuInit", 0)
-        self.call("cuDeviceGet", ctypes.byref(device), index)
+        stream, version = ctypes.c_void_p(), ctypes.c_int()
+        try:
+            self.call("cuInit", 0)
+            self.call("cuDeviceGet", ctypes.byref(device), index)
+        except RuntimeError as error:
+            raise StageError("start", f"the NVIDIA driver gives no GPU number {index}: {error}") from error
+        self.call("cuDriverGetVersion", ctypes.byref(version))
         self.call("cuDeviceGetName", name, len(name), device)
         # The primary context is the one that TensorRT's own CUDA calls use.
         self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
         self.call("cuCtxSetCurrent", context)
-        self.call("cuStreamCreate", ctypes.byref(self.stream), 0)
-        self.name = name.value.decode()
+        self.call("cuStreamCreate", ctypes.byref(stream), 0)
+        weakref.finalize(self, self._driver.cuStreamDestroy_v2, stream)
+        self.name, self.stream = name.value.decode(), stream.value
+        self.driver_version = f"{version.value // 1000}.{version.value % 1000 // 10}"
 
     def call(self, function: str, *arguments: object) -> None:
         if status := getattr(self._driver, function)(*arguments):
@@ -47,7 +53,7 @@ class Device:
             raise RuntimeError(f"{function} failed: {(text.value or b'').decode() or status}")
 
     def synchronize(self) -> None:
-        self.call("cuStreamSynchronize", self.stream)
+        self.call("cuStreamSynchronize", ctypes.c_void_p(self.stream))
 
 
 class Memory:
@@ -68,12 +74,26 @@ class Memory:
             ctypes.c_size_t(array.nbytes),
         )
 
-    def read(self) -> Array:
-        array = np.empty(self.size, np.uint8)
+    def read_into(self, array: Array) -> None:
         self._device.call(
             "cuMemcpyDtoH_v2",
             ctypes.c_void_p(array.ctypes.data),
             ctypes.c_uint64(self.address),
-            ctypes.c_size_t(self.size),
+            ctypes.c_size_t(array.nbytes),
         )
-        return array
+
+
+class HostMemory:
+    """A block of the host's memory that is used as Memory is, and is aligned as that is."""
+
+    ALIGNMENT = 256
+
+    def __init__(self, size: int) -> None:
+        self._bytes = np.zeros(size + self.ALIGNMENT, np.uint8)
+        self.address, self.size = self._bytes.ctypes.data + -self._bytes.ctypes.data % self.ALIGNMENT, size
+
+    def write(self, array: Array) -> None:
+        ctypes.memmove(self.address, array.ctypes.data, array.nbytes)
+
+    def read_into(self, array: Array) -> None:
+        ctypes.memmove(array.ctypes.data, self.address, array.nbytes)

@@ -12,8 +12,10 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+
 from twinrun.workers.timing import time_runs
-from twinrun.workers.wire import Channel, InputError, Request, StageError, Tensor
+from twinrun.workers.wire import Channel, InputError, Request, StageError, Tensor, from_array
 
 SOCKET_FD = 3
 # The module that implements each worker. Each one follows the Runtime protocol below.
@@ -22,6 +24,7 @@ MODULES = {
     "onnx-reference": "onnx_reference",
     "iree": "iree_runtime",
     "tensorrt": "tensorrt_runtime",
+    "tensorrt-rtx": "tensorrt_rtx_runtime",
     "opencv": "opencv_runtime",
     "video": "video",
     "function": "function",
@@ -96,6 +99,10 @@ class Server:
             bind = getattr(self._session, "bind", None)
             with bind(request.tensors) if bind else nullcontext(partial(self._session.run, request.tensors)) as step:
                 return {}, time_runs(step, request, self._own_process)
+        if request.type == "profile" and self._session is not None:
+            profile = getattr(self._session, "profile", lambda *_: [])
+            layers = profile(request.tensors, int(request.option("runs")))
+            return {}, [from_array(f"{kernel}\n{name}", np.array([seconds])) for kernel, name, seconds in layers]
         if request.type == "hello":
             return {"info": self._runtime().describe()}, []
         if request.type != "load":

@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 
+from twinrun.workers import torch2trt_files
 from twinrun.workers.sources import find_in_source
 from twinrun.workers.torch_transformers import load_folder
-from twinrun.workers.wire import InputError
+from twinrun.workers.wire import InputError, StageError
 
 Model = Callable[..., Any]
 
@@ -25,9 +26,12 @@ CHECKPOINT_ADVICE = (
 )
 
 
-def load_exported(path: Path) -> tuple[Model, list[dict[str, Any]]]:
+def load_exported(path: Path, device: str = "") -> tuple[Model, list[dict[str, Any]]]:
     """Loads a .pt2 file. Returns it as a module, with the name, type and shape of each tensor input."""
     program = torch.export.load(path)
+    if device:
+        # Export writes the device into each call that makes a tensor, where Module.to does not reach.
+        program = importlib.import_module("torch.export.passes").move_to_device_pass(program, device)
     ports = []
     for node in program.graph.nodes:
         value = node.meta.get("val")
@@ -63,12 +67,25 @@ class ExportedModel(torch.nn.Module):
         return self._call(*tensors)
 
 
+def load_torch2trt(path: Path, state: dict[str, Any]) -> Model:
+    try:
+        module: torch.nn.Module = importlib.import_module("torch2trt").TRTModule()
+    except ImportError as error:
+        raise StageError(
+            "start", f"{path} is a saved torch2trt module, and {error}. The tensorrt back end runs it without torch2trt"
+        ) from error
+    module.load_state_dict(state)
+    return module.eval()
+
+
 def load_script(path: Path) -> Model:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                 model: Model = torch.jit.load(str(path), map_location="cpu")  # type: ignore[no-untyped-call]
                 return model
+    if state := torch2trt_files.read_state(path):
+        return load_torch2trt(path, state)
     raise InputError(f"{path} is not TorchScript. If it is a checkpoint, it holds no code. {CHECKPOINT_ADVICE}")
 
 
@@ -93,7 +110,7 @@ def _read_checkpoint(path: Path) -> Any:
     if path.suffix == ".safetensors":
         return importlib.import_module("safetensors.torch").load_file(path)
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return torch2trt_files.read_state(path) or torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
         raise InputError(
             f"{path} is damaged, or holds more than weights; loading such a file could run code, so it is refused. "
@@ -122,7 +139,7 @@ def load_weights(model: Model, path: Path) -> None:
         model.eval()
 
 
-def load_model(path: str, allow_code: bool = False) -> tuple[Model, list[dict[str, Any]] | None]:
+def load_model(path: str, allow_code: bool = False, device: str = "") -> tuple[Model, list[dict[str, Any]] | None]:
     """Returns the model, and its inputs if the file declares them."""
     if Path(path).is_dir():
         return load_folder(Path(path), allow_code), None
@@ -131,4 +148,4 @@ def load_model(path: str, allow_code: bool = False) -> tuple[Model, list[dict[st
         return build_from_source(Path(source + ".py"), function), None
     if path.endswith(".py"):
         return build_from_source(Path(path), ""), None
-    return load_exported(Path(path)) if path.endswith(".pt2") else (load_script(Path(path)), None)
+    return load_exported(Path(path), device) if path.endswith(".pt2") else (load_script(Path(path)), None)

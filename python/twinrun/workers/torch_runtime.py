@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from twinrun.workers import cuda, noise, torch_loading, torch_transformers
+from twinrun.workers import cuda, noise, torch_devices, torch_loading, torch_transformers
 from twinrun.workers.torch_calls import CallRecorder
 from twinrun.workers.torch_noise import NoiseMode
 from twinrun.workers.trees import flatten, to_wire
@@ -96,7 +96,7 @@ class TorchSession:
         self._owner = getattr(model, "__self__", model)  # The module, if the model is one of its methods.
         modules = list(self._owner.modules()) if isinstance(self._owner, torch.nn.Module) else []
         weights = list(modules[0].parameters()) if modules else []
-        self.device = torch.device(request.option("device") or (weights[0].device if weights else "cpu"))
+        self.device = torch.device(request.option("device") or torch_devices.device_of(self._owner))
         self._precision = request.option("precision")
         self._mode = request.option("mode")
         self._records_calls = request.option("trace") == "on"
@@ -114,11 +114,9 @@ class TorchSession:
         for name, dtype in NARROW_TYPES.items():
             if any(weight.dtype == dtype for weight in weights):
                 self.info["settings"]["weights"] = name
-        tf32 = (
-            self._precision == "tf32"
-            if self._precision
-            else torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32
-        )
+        # PyTorch's settings do not reach into an engine, whose precision the user must state.
+        follows_settings = bool(weights) or not torch_devices.holds_engine(self._owner)
+        tf32 = follows_settings and (self._precision == "tf32" if self._precision else torch_devices.uses_tf32())
         if self._precision in NARROW_TYPES:
             self.info["precision"] = self._precision
         elif self.device.type == "cuda" and tf32:
@@ -159,9 +157,7 @@ class TorchSession:
         if self._precision in NARROW_TYPES:
             stack.enter_context(torch.autocast(self.device.type, NARROW_TYPES[self._precision]))
         elif self._precision and self.device.type == "cuda":
-            for flags in (torch.backends.cuda.matmul, torch.backends.cudnn):
-                stack.callback(setattr, flags, "allow_tf32", flags.allow_tf32)
-                setattr(flags, "allow_tf32", self._precision == "tf32")  # noqa: B010 - the two have no common type
+            stack.enter_context(torch_devices.tf32(self._precision == "tf32"))
 
     def _run_model(self, given: Inputs, rounding: noise.Rounding | None) -> list[tuple[str, Any]]:
         with ExitStack() as stack:
@@ -201,11 +197,11 @@ class TorchSession:
     @contextmanager
     def bind(self, inputs: list[Tensor]) -> Iterator[Callable[[], None]]:
         given = self.prepare_inputs(inputs)
+        devices = {self.device, *(value.device for value in given.values() if isinstance(value, torch.Tensor))}
 
         def step() -> None:
             self.call(given)
-            if self.device.type != "cpu":
-                torch.accelerator.synchronize(self.device)
+            torch_devices.wait_for(devices)
 
         with ExitStack() as stack:
             stack.enter_context(seeded())
@@ -240,7 +236,9 @@ def load(request: Request) -> TorchSession:
     for plugin in request.values("plugin"):
         torch.ops.load_library(plugin)  # type: ignore[no-untyped-call]
     with seeded():
-        model, ports = torch_loading.load_model(request.text, request.option("allow_code") == "on")
+        model, ports = torch_loading.load_model(
+            request.text, request.option("allow_code") == "on", request.option("device")
+        )
     if isinstance(model, torch_loading.ExportedModel) and request.option("mode"):
         raise InputError("mode= cannot change a .pt2 file: its mode was fixed at export")
     if request.option("weights"):

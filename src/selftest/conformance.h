@@ -1,0 +1,15 @@
+// Runs the conformance cases on a back end, and judges what it answers.
+#pragma once
+
+#include "execution/model_on_backend.h"
+#include "twinrun/selftest.h"
+
+namespace twinrun {
+
+// Whether the back end takes one of the formats that the cases are written in.
+bool has_conformance_cases(const Capabilities& capabilities);
+
+// `side` needs no model. If the runtime does not start, the result holds the first case only.
+BackendSelftest check_conformance(ModelOnBackend side, const Progress& progress);
+
+}  // namespace twinrun
