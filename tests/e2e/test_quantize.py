@@ -129,7 +129,18 @@ def test_the_calibration_cache_names_its_readers_release(images, release, number
     result = twinrun("quantize", resnet().save("net.onnx"), *DATA, "--symmetric", *flags, expect=0)
     assert Path("cache").read_text().startswith(f"TRT-{number}-EntropyCalibration2\n")
     assert ("--tensorrt-release" in result.notes) == (release is None)
-    assert result.json["weight_bits"] == 8
+
+
+def test_a_symmetric_model_keeps_8_bits_where_7_do_better_here():
+    net = nets.Net()
+    weights = net.random.integers(-63, 64, (432, 10)).astype(np.float32)
+    weights[0] = 63  # Seven bits now hold each weight exactly, and eight do not.
+    model = net.ending(net.MatMul(net.Flatten(net.input("image", SHAPE)), weights)).save("net.onnx")
+    np.save("x.npy", net.random.integers(0, 2, (40, 3, 12, 12)).astype(np.float32))
+    results = [
+        twinrun("quantize", model, *DATA, *flags, "-o", "int8.onnx", expect=0) for flags in ([], ["--symmetric"])
+    ]
+    assert [result.json["weight_bits"] for result in results] == [7, 8]
 
 
 @pytest.mark.parametrize(("release", "words"), [("11.0.0", "have no calibrator"), ("8.6", "three numbers")])

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 
@@ -61,13 +62,12 @@ def test_the_conformance_cases(double):
     [result] = twinrun("selftest", "--on", f"{double.name}:precision=fp32", expect="match").json["results"]
     assert (result["backend"]["version"], result["backend"]["settings"]["cuda_driver"]) == (double.version, "11.4")
     lacking = {case["name"] for case in result["cases"] if case["outcome"] != "passed"}
-    # The double has no bfloat16, for want of it in ONNX Runtime's Python API.
-    expected = {f"type {name}" for name in ("float64", "bfloat16", "int16", "uint16", "uint32", "uint64")}
+    expected = {f"type {name}" for name in ("float64", "int16", "uint16", "uint32", "uint64")}
     if double.release == "rtx":
         expected |= {"shape that depends on data", "type uint8"}
         assert len(double.events("real build")) >= len(result["cases"]) - len(expected)
     if double.release.startswith("8"):
-        expected |= {"type int64", "shape as an output", "shape that depends on data"}
+        expected |= {"type bfloat16", "type int64", "shape as an output", "shape that depends on data"}
         assert all(
             "int32" in case["detail"]
             for case in result["cases"]
@@ -142,7 +142,9 @@ def test_an_engine_is_freed_when_the_next_is_built(double):
     for size in range(1000, 1010):
         np.save(f"samples/{size}.npy", np.ones(size, np.float32))
     model = net.ending(net.Neg(net.input("x", ["size"]))).save("net.onnx")
-    twinrun("run", model, "--on", "tensorrt", "--inputs", "samples", "--no-noise", "--save", "run", expect=0)
+    twinrun(
+        "run", model, "--on", "tensorrt:precision=fp32", "--inputs", "samples", "--no-noise", "--save", "run", expect=0
+    )
     assert len(double.events("build")) == 10
     assert max(event["bytes"] for event in double.events("memory")) < 8100
 
@@ -278,7 +280,24 @@ def test_a_weakly_typed_network_with_qdq_gets_the_int8_flag(net, double, precisi
     arguments = ["--on", f"tensorrt:precision={precision}", *net[1:], "--no-noise"]
     twinrun("run", nets.convert("net.onnx", "int8"), *arguments, "--save", "int8", expect=0)
     twinrun("run", "net.onnx", *arguments, "--save", "float", expect=0)
-    assert [event["flags"] for event in double.events("build")] == [flags, [x for x in flags if x != "INT8"]]
+    built = [event["flags"] for event in double.events("build")]  # A lowered precision is followed by a run at fp32.
+    assert (built[0], built[len(built) // 2]) == (flags, [flag for flag in flags if flag != "INT8"])
+
+
+@on("8.6")
+def test_a_model_that_computes_in_fp16_gets_the_flag_in_tensorrt_8(images, double):
+    twinrun("quantize", "net.onnx", *DATA[:-2], "--to", "fp16", "-o", "fp16.onnx", expect=0)
+    twinrun("run", "fp16.onnx", "--on", "tensorrt", "--inputs", "sample.npz", "--no-noise", "--save", "run", expect=0)
+    assert "FP16" in double.events("build")[0]["flags"]
+
+
+@pytest.mark.parametrize("least", [1, 3])
+def test_eval_takes_batches_that_the_profile_holds(images, double, least):
+    engine = double.engine(nets.classifier(), {"image": [[rows, 3, 12, 12] for rows in (least, 3, 3 + least // 3)]})
+    np.save(
+        "labels.npy", onnxruntime.InferenceSession("net.onnx").run(None, {"image": np.load("images.npy")})[0].argmax(1)
+    )
+    assert twinrun("eval", engine, *DATA[:-2], expect=0).metrics["top1"] == 1
 
 
 @on("8.6", "11")
@@ -309,8 +328,11 @@ def test_the_real_builder_takes_what_quantize_writes(images, double):
 @pytest.mark.parametrize("model", ["net.onnx", "int8.onnx"])
 def test_the_real_builder_takes_the_graph_that_stands_for_the_fp16_flag(images, double, model):
     twinrun("quantize", "net.onnx", *DATA, "--symmetric", "-o", "int8.onnx", expect=0)
-    spec = f"{double.name}:precision=fp16"
-    twinrun("run", model, "--on", spec, "--inputs", "sample.npz", "--no-noise", "--save", "run", expect=0)
+    python(f"""
+import numpy as np, pathlib
+from twinrun.workers import tensorrt_rtx_runtime
+from twinrun.workers.tensorrt_builder import build
+build(pathlib.Path("{model}"), dict(np.load("sample.npz")), "fp16")""")
     assert "CAST" in double.events("real build")[0]["types"]
 
 
@@ -325,6 +347,21 @@ def test_the_real_builder_takes_the_cuts_of_locate(net, double):
     result = twinrun("compare", *net, "--test", spec, "--layers", expect="match")
     assert len(result.comparison["layers"]) > 5
     assert len(double.events("real build")) > before + 1
+
+
+@on("rtx")
+def test_the_double_names_and_places_inputs_as_the_real_parser_does(double):
+    net = nets.Net()
+    x, size = net.input("x", [2, 3]), net.input("size", [2], np.int64)
+    net.ending(net.Reshape(x, size), x).save("net.onnx")
+    code = """
+import onnx, tensorrt_rtx as trt, graph_double
+logger = trt.Logger()
+network = trt.Builder(logger).create_network(0)
+assert trt.OnnxParser(network, logger).parse_from_file("net.onnx")
+print([(each.name, each.is_shape_tensor) for each in map(network.get_input, range(2))])
+print([(each.name, each.is_shape) for each in graph_double.ports_of(onnx.load("net.onnx").graph)[:2]])"""
+    assert python(code).splitlines()[-2:] == ["[('__x', False), ('size', True)]"] * 2
 
 
 @on("rtx")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import tensorrt as trt
 from twinrun.workers import tensorrt_plans
@@ -32,20 +33,25 @@ class Network:
         # The inputs whose values, and not only their shapes, an engine is built for.
         self.shape_inputs = [name for name, each in self._inputs.items() if each.is_shape_tensor]
 
-    def _is_quantized(self) -> bool:
-        layers = (self._network.get_layer(index) for index in range(self._network.num_layers))
-        return any(layer.type in (trt.LayerType.QUANTIZE, trt.LayerType.DEQUANTIZE) for layer in layers)
+    def _type_flags(self, precision: str) -> set[Any]:
+        """A weakly typed network may use only the types that a flag allows, even where its nodes ask for another."""
+        flags = {trt.BuilderFlag.FP16} if precision == "fp16" else set()
+        for layer in map(self._network.get_layer, range(self._network.num_layers)):
+            if layer.type in (trt.LayerType.QUANTIZE, trt.LayerType.DEQUANTIZE):
+                flags.add(trt.BuilderFlag.INT8)
+            # Weights that are only stored in fp16 are no reason to compute in it.
+            types = [layer.get_output(index).dtype for index in range(layer.num_outputs)]
+            if layer.type != trt.LayerType.CONSTANT and trt.DataType.HALF in types:
+                flags.add(trt.BuilderFlag.FP16)
+        return flags
 
     def build(self, inputs: dict[str, Array], precision: str) -> bytes:
         config, profile = self._builder.create_builder_config(), self._builder.create_optimization_profile()
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         if precision == "fp32":
             config.clear_flag(trt.BuilderFlag.TF32)
-        if self._weakly_typed and precision == "fp16":
-            config.set_flag(trt.BuilderFlag.FP16)
-        # A weakly typed network may use only the types that a flag allows, even where Q/DQ nodes ask for another.
-        if self._weakly_typed and self._is_quantized():
-            config.set_flag(trt.BuilderFlag.INT8)
+        for flag in self._type_flags(precision) if self._weakly_typed else ():
+            config.set_flag(flag)
         for name, tensor in self._inputs.items():
             if tensor.is_shape_tensor:
                 profile.set_shape_input(tensor.name, *[inputs[name].ravel().tolist()] * 3)

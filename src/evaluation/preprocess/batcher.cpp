@@ -52,6 +52,12 @@ Batcher::Batcher(const Plan& plan, std::optional<std::vector<Port>> ports, std::
   std::erase_if(*ports_, is_filled);
   if (ports_->empty())
     fail_input("{} has no input left for the samples; its inputs are {}", model_, quoted_list(order_));
+  // A model that takes no single row would refuse the last batch, so its batches are padded as those of a fixed size
+  // are.
+  for (Port& port : *ports_) {
+    if (plan.dataset.task == Task::lidar || !port.axes || port.axes->empty()) continue;
+    if (Axis& first = port.axes->front(); first.range && first.range->min > 1) first.size = first.range->opt;
+  }
 }
 
 bool Batcher::has_fixed_batch() const {
@@ -63,7 +69,10 @@ size_t Batcher::samples_in_batch() const {
   const Task task = plan_.dataset.task;
   if (task == Task::lidar || plan_.recipe.frames || plan_.recipe.clip_set) return 1;
   if (has_fixed_batch()) return static_cast<size_t>(ports_->front().axes->front().size);
-  return plan_.recipe.batch.value_or(predicts_classes(task) ? usual_batch : 1);
+  const auto& axes = ports_ ? ports_->front().axes : std::nullopt;
+  const auto range = axes && !axes->empty() ? axes->front().range : std::nullopt;
+  const size_t most = range ? static_cast<size_t>(std::max<int64_t>(range->max, 1)) : usual_batch;
+  return plan_.recipe.batch.value_or(predicts_classes(task) ? std::min(usual_batch, most) : 1);
 }
 
 bool Batcher::takes_as_stored(const ArrayFile& array) const { return ports_ && ports_->front().dtype == array.dtype; }

@@ -31,7 +31,7 @@ def _fits(kind, value):
     plain = {"str": str, "int": int, "SupportsInt": int, "buffer": (bytes, bytearray), "Buffer": (bytes, bytearray)}
     if kind in plain:
         return isinstance(value, plain[kind])
-    return kind == "capsule" or any(base.__name__ == kind for base in type(value).__mro__)
+    return kind in ("capsule", "CapsuleType") or any(base.__name__ == kind for base in type(value).__mro__)
 
 
 def checked(described, function, skipped=0):

@@ -11,18 +11,23 @@ LAYER_TYPES = {"QuantizeLinear": "QUANTIZE", "DequantizeLinear": "DEQUANTIZE"}
 
 @like
 class ITensor:
-    name = is_shape_tensor = None
+    name = dtype = is_shape_tensor = None
 
-    def __init__(self, port):
-        self.name, self.is_shape_tensor = port.name, port.is_shape
+    def __init__(self, name, dtype, is_shape):
+        self.name, self.dtype, self.is_shape_tensor = name, dtype, is_shape
 
 
 @like
 class ILayer:
     type = None
+    num_outputs = 1
 
     def __init__(self, node):
         self.type = getattr(trt.LayerType, LAYER_TYPES.get(node.op_type, "IDENTITY"))
+        self._is_half = node.op_type == "Cast" and node.attribute[0].i == onnx.TensorProto.FLOAT16
+
+    def get_output(self, index):
+        return ITensor("", trt.DataType.HALF if self._is_half else trt.DataType.FLOAT, False)
 
 
 @like
@@ -66,8 +71,8 @@ class OnnxParser:
             self._errors.append(f"Unsupported ONNX data type: {error}")
             return False
         network._path, network._layers = path, [ILayer(node) for node in graph.node]
-        network._inputs = [ITensor(port) for port in ports if port.is_input]
-        network._outputs = [ITensor(port) for port in ports if not port.is_input]
+        network._inputs = [ITensor(port.name, port.dtype, port.is_shape) for port in ports if port.is_input]
+        network._outputs = [ITensor(port.name, port.dtype, port.is_shape) for port in ports if not port.is_input]
         return not self._errors
 
 
@@ -121,5 +126,7 @@ class Builder:
             return log_error(self._logger, "Precision flags cannot be set for a strongly typed network")
         if not is_typed and "INT8" not in config._flags and any("QUANT" in each.type.name for each in network._layers):
             return log_error(self._logger, "Int8 precision has been set, but int8 is not configured in the builder")
+        if not is_typed and "FP16" not in config._flags and any(each._is_half for each in network._layers):
+            return log_error(self._logger, "fp16 precision has been set, but fp16 is not configured in the builder")
         detailed = config.profiling_verbosity == trt.ProfilingVerbosity.DETAILED
         return make_plan(network._path, config._profiles, detailed=detailed)

@@ -61,13 +61,13 @@ class ICudaEngine:
 
     def __init__(self, plan, logger):
         self._plan, self._logger = plan, logger
-        model = base64.b64decode(plan["model"])
-        self._graph = onnx.load_from_string(model).graph
+        model = onnx.load_from_string(base64.b64decode(plan["model"]))
+        self._graph = model.graph
         self._ports = {port.name: port for port in ports_of(self._graph)}
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._session = onnxruntime.InferenceSession(model, options)
+        self._session = onnxruntime.InferenceSession(model.SerializeToString(), options)
 
     def _range(self, name, index):
         return [tuple(each) for each in self._plan["profiles"][index][name]]

@@ -7,7 +7,10 @@ from bindings_double import IS_8, trt
 
 TYPES = {"float32": "FLOAT", "float16": "HALF", "int8": "INT8", "int32": "INT32", "uint8": "UINT8", "bool": "BOOL"}
 TYPES.update(int64="INT32" if IS_8 else "INT64", float64="FLOAT")
+if not IS_8:
+    TYPES["bfloat16"] = "BF16"
 STORED_AS = {"FLOAT": "f4", "HALF": "f2", "INT8": "i1", "INT32": "i4", "INT64": "i8", "UINT8": "u1", "BOOL": "?"}
+STORED_AS["BF16"] = "u2"
 
 
 class Port:
@@ -18,6 +21,9 @@ class Port:
         self.onnx_type = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
         self.dtype = getattr(trt.DataType, TYPES[self.onnx_type.name])
         self.stored = np.dtype(STORED_AS[self.dtype.name])
+        if self.dtype.name == "BF16":
+            # ONNX Runtime's Python API takes no such array, so the double can only move the bits about.
+            self.onnx_type, value.type.tensor_type.elem_type = self.stored, onnx.TensorProto.UINT16
         self.shape = tuple(each.dim_value or -1 for each in value.type.tensor_type.shape.dim)
         makers = [node.op_type for node in graph.node if value.name in node.output]
         self.is_shape = makers == ["Shape"] or (
