@@ -100,7 +100,7 @@ class Server:
             with bind(request.tensors) if bind else nullcontext(partial(self._session.run, request.tensors)) as step:
                 return {}, time_runs(step, request, self._own_process)
         if request.type == "profile" and self._session is not None:
-            profile: Callable[..., list[tuple[str, str, float]]] = getattr(self._session, "profile", lambda *_: [])
+            profile: Any = getattr(self._session, "profile", lambda *_: [])
             layers = profile(request.tensors, int(request.option("runs")))
             return {}, [from_array(f"{kernel}\n{name}", np.array([seconds])) for kernel, name, seconds in layers]
         if request.type == "hello":
