@@ -49,8 +49,8 @@ SelftestResult selftest(const SelftestOptions& options) {
                  sides.back().label);
   }
   for (ModelOnBackend& side : sides) {
-    // Moving it ends a back end's workers before the next one starts.
-    result.results.push_back(check_conformance(std::move(side), options.settings.progress));
+    result.results.push_back(check_conformance(side, options.settings.progress));
+    side.backend.reset();  // This ends its idle workers, which may hold a device that the next one needs.
   }
   if (!result.results.empty()) result.verdict = std::ranges::max(result.results, {}, &BackendSelftest::verdict).verdict;
   return result;

@@ -119,18 +119,17 @@ bool has_conformance_cases(const Capabilities& capabilities) {
   return capabilities.takes_onnx || capabilities.own_format == format_of(FormatKind::pytorch).name;
 }
 
-BackendSelftest check_conformance(ModelOnBackend side, const Progress& progress) {
-  const ModelOnBackend bare = std::move(side);
+BackendSelftest check_conformance(const ModelOnBackend& side, const Progress& progress) {
   const Scratch scratch;
   const std::vector<ConformanceCase> cases = conformance_cases();
-  BackendSelftest result{.backend = {.name = bare.label, .backend = bare.spec.name}};
+  BackendSelftest result{.backend = {.name = side.label, .backend = side.spec.name}};
   for (const ConformanceCase& each : cases) {
-    report_progress(progress, "Checking " + bare.label, result.cases.size(), cases.size());
+    report_progress(progress, "Checking " + side.label, result.cases.size(), cases.size());
     const auto start = std::chrono::steady_clock::now();
-    Ending ending{unsupported, known_limit(each, bare.backend->capabilities())};
+    Ending ending{unsupported, known_limit(each, side.backend->capabilities())};
     try {
       if (ending.detail.empty()) {
-        Runner runner(with_case(bare, each, scratch.path()));
+        Runner runner(with_case(side, each, scratch.path()));
         if (result.backend.version.empty()) result.backend = runner.report();
         ending = run_case(each, runner);
       }

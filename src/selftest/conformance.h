@@ -10,6 +10,6 @@ namespace twinrun {
 bool has_conformance_cases(const Capabilities& capabilities);
 
 // `side` needs no model. If the runtime does not start, the result holds the first case only.
-BackendSelftest check_conformance(ModelOnBackend side, const Progress& progress);
+BackendSelftest check_conformance(const ModelOnBackend& side, const Progress& progress);
 
 }  // namespace twinrun
