@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "runtime/built_ins.h"
 #include "runtime/exec.h"
+#include "runtime/remote.h"
 #include "runtime/spec.h"
 #include "runtime/worker.h"
 
@@ -31,8 +32,9 @@ void check_options(const BackendSpec& spec, const BuiltIn& built_in) {
     const int64_t threads = parse_integer(value).value_or(0);
     if (key == "threads" && (threads < 1 || threads > most_threads))
       fail_input("{} has threads={}; it takes 1 to {}", spec.name, value, most_threads);
-    if ((key == "plugin" || key == "weights") && !fs::is_regular_file(value))
-      fail_input("{} has {}={}, and there is no such file", spec.name, key, value);
+    if ((key == "plugin" || key == "weights") && !fs::is_regular_file(value) && !path_on_host(spec, value))
+      fail_input("{} has {}={}, and there is no such file{}", spec.name, key, value,
+                 advice_on_missing_file(spec, value));
   }
 }
 
@@ -52,7 +54,8 @@ std::vector<Option> worker_options(const BackendSpec& spec) {
 std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSpec& spec) {
   const fs::path worker = helper_folder() / (built_in.name + "-worker");
   // An installed twinrun lacks the workers that are linked against OpenCV, and uses Python's cv2 in their place.
-  const std::string package = built_in.place.package.empty() && !fs::exists(worker) ? "cv2" : built_in.place.package;
+  const std::string package =
+      built_in.place.package.empty() && (!fs::exists(worker) || spec.option("python")) ? "cv2" : built_in.place.package;
   const std::string install =
       "Run pip install " + (built_in.name == "iree" ? "iree-base-compiler[onnx] iree-base-runtime"
                             : package == "cv2"      ? "opencv-python-headless"
@@ -133,11 +136,12 @@ std::shared_ptr<Backend> make_backend(const BackendSpec& spec, const WorkerLimit
   if (found->launch == Launch::command) return make_exec_backend(spec, limits);
   if (found->launch == Launch::socket) {
     const auto connect = [path = fs::path(spec.option("socket").value_or("")), timeout_s = limits.timeout_s] {
-      return std::make_unique<Worker>(path, timeout_s);
+      return std::make_unique<Worker>(connect_to_server(path), timeout_s);
     };
     return make_worker_backend(connect, spec.options, found->capabilities(spec));
   }
   const auto backend_of = [&](const BuiltIn& built_in) {
+    if (is_remote(spec)) return make_remote_backend(spec, built_in.name, limits);
     return make_worker_backend(
         [built_in, spec, limits, cache] {
           std::vector<std::string> command = worker_command(built_in, spec);

@@ -139,7 +139,7 @@ BackendSelftest check_conformance(const ModelOnBackend& side, const Progress& pr
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     result.cases.push_back({each.name, std::string(ending.outcome.name), ending.detail, ending.error, taken.count()});
     result.verdict = std::max(result.verdict, ending.outcome.verdict);
-    if (ending.error && ending.error->stage == "start") break;
+    if (ending.error && (ending.error->stage == "start" || ending.error->how == "host")) break;
   }
   result.backend.model.clear();
   return result;

@@ -9,7 +9,7 @@ namespace twinrun {
 // Whether the back end takes one of the formats that the cases are written in.
 bool has_conformance_cases(const Capabilities& capabilities);
 
-// `side` needs no model. If the runtime does not start, the result holds the first case only.
+// `side` needs no model. If the runtime does not start or its machine is lost, the later cases are left out.
 BackendSelftest check_conformance(const ModelOnBackend& side, const Progress& progress);
 
 }  // namespace twinrun

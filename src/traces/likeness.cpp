@@ -23,6 +23,12 @@ Shape permuted(const Shape& shape, const std::vector<size_t>& axes) {
   return result;
 }
 
+std::vector<size_t> last_axis_first(size_t rank) {
+  std::vector<size_t> axes(rank);
+  for (size_t i = 0; i < rank; ++i) axes[i] = (i + rank - 1) % rank;
+  return axes;
+}
+
 // The same places of every tensor of one size, counted in the order that `how` gives.
 std::vector<float> sample_of(const Tensor& tensor, const AxisOrder& how) {
   const std::span<const float> values = tensor.values<float>();
@@ -49,8 +55,9 @@ bool is_masked(float value) { return value < -policy::least_masked_score; }
 double sampled_distance(const std::vector<float>& a, const std::vector<float>& b) {
   double count = 0;
   double error = 0;
+  double products = 0;
   std::array<double, 2> sums{};
-  double squares = 0;
+  std::array<double, 2> squares{};
   for (size_t i = 0; i < a.size(); ++i) {
     if (is_masked(a[i]) && is_masked(b[i])) continue;
     const double x = a[i];
@@ -58,10 +65,17 @@ double sampled_distance(const std::vector<float>& a, const std::vector<float>& b
     count += 1;
     error += (x - y) * (x - y);
     sums = {sums[0] + x, sums[1] + y};
-    squares += x * x + y * y;
+    squares = {squares[0] + x * x, squares[1] + y * y};
+    products += x * y;
   }
-  const double spread = squares - (sums[0] * sums[0] + sums[1] * sums[1]) / count;
-  return spread > 0 && std::isfinite(error) ? std::sqrt(error / spread) : INFINITY;
+  const double ours = squares[0] - sums[0] * sums[0] / count;
+  const double theirs = squares[1] - sums[1] * sums[1] / count;
+  if (!(ours > 0 && theirs > 0 && std::isfinite(error))) return INFINITY;
+  const double distance = std::sqrt(error / (ours + theirs));
+  // A tensor with a wrong scale must still find its own counterpart, and not a later one that happens to be as large.
+  const double correlation = (products - sums[0] * sums[1] / count) / std::sqrt(ours * theirs);
+  return std::min(
+      distance, std::sqrt(std::max(1 - correlation, 0.0)) + policy::unscaled_distance_weight * std::min(distance, 1.0));
 }
 
 }  // namespace
@@ -81,8 +95,7 @@ std::vector<AxisOrder> axis_orders(const Shape& from, const Shape& to) {
   how.axes.resize(how.from.size());
   std::iota(how.axes.begin(), how.axes.end(), 0);
   const AxisOrder plain = how;
-  AxisOrder channels_first = plain;
-  for (size_t& axis : channels_first.axes) axis = (axis + plain.axes.size() - 1) % plain.axes.size();
+  const AxisOrder channels_first{plain.from, last_axis_first(plain.from.size()), to};
   std::vector<AxisOrder> found;
   const auto add = [&](const AxisOrder& each) {
     if (std::ranges::count(found, each.axes, &AxisOrder::axes) == 0) found.push_back(each);
@@ -96,6 +109,11 @@ std::vector<AxisOrder> axis_orders(const Shape& from, const Shape& to) {
   }
   add(plain);
   add(channels_first);
+  // A raw dump has no shape, and may hold the channels last.
+  if (Shape last = squeezed(to); plain.from.size() == 1 && last.size() > 1) {
+    std::rotate(last.begin(), last.begin() + 1, last.end());
+    add({last, last_axis_first(last.size()), to});
+  }
   return found;
 }
 

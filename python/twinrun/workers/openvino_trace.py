@@ -23,8 +23,8 @@ ov: Any = importlib.import_module("openvino")
 # These only move, select or compare values, so their results are not rounded.
 EXACT_OPERATORS = frozenset(
     "Reshape Squeeze Unsqueeze Transpose Concat Split VariadicSplit Slice StridedSlice Gather GatherElements GatherND "
-    "Pad Broadcast Tile Select Relu ReLU Clamp Abs Negative Sign Maximum Minimum MaxPool ReduceMax ReduceMin TopK Floor "
-    "Ceiling Round Roll DepthToSpace SpaceToDepth ShuffleChannels ScatterUpdate ScatterNDUpdate Convert Identity".split()
+    "Pad Broadcast Tile Select Relu Clamp Abs Negative Sign Maximum Minimum MaxPool ReduceMax ReduceMin TopK Floor "
+    "Ceiling Round Roll DepthToSpace SpaceToDepth ShuffleChannels ScatterUpdate ScatterNDUpdate Convert".split()
 )
 # The kernels of these are accurate to a number of decimal places, even where the result is near zero.
 ABSOLUTE_ERROR_OPERATORS = frozenset(
@@ -46,7 +46,10 @@ class Hook(ov.Op):  # type: ignore[misc]
     """An operator that passes its input through a function."""
 
     def __init__(self, inputs: Any, change: Callable[[Array], Array]) -> None:
-        super().__init__(self, inputs)
+        # Release 2024.4, the last for Python 3.8, crashes if the constructor is given the inputs.
+        super().__init__(self)
+        self.set_arguments(inputs)
+        self.constructor_validate_and_infer_types()
         self._change = change
 
     def validate_and_infer_types(self) -> None:
@@ -150,8 +153,7 @@ class IrSession:
             self._add_hooks()
             device, config = "CPU", {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_PRECISION_HINT": "f32"}
         else:
-            results = [ov.op.Result(output) for output in self._floats.values()]
-            model = ov.Model([*model.get_results(), *results], model.get_parameters())
+            model = ov.Model([*model.outputs, *self._floats.values()], model.get_parameters())
             device, config = request.option("device", "CPU"), self._config_of(request)
         self._request = core.compile_model(model, device, config).create_infer_request()
         self.info = {**describe(), "inputs": [{"name": name, "dtype": dtype} for name, dtype in self._inputs.items()]}
@@ -216,8 +218,11 @@ class IrSession:
             return change
 
         def on_weights(site: noise.NoiseSite) -> Callable[[Array], Array]:
-            rounds = lambda: self._rounding is not None and self._rounding.unit > noise.FP32_UNIT  # noqa: E731
-            return lambda values: self._perturbed(values, site if rounds() else None)
+            def change(values: Array) -> Array:
+                is_below_fp32 = self._rounding is not None and self._rounding.unit > noise.FP32_UNIT
+                return self._perturbed(values, site if is_below_fp32 else None)
+
+            return change
 
         self._hooks = []
         for key, output in self._floats.items():

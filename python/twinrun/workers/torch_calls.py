@@ -102,7 +102,7 @@ class CallRecorder(TorchFunctionMode):
             self._record_tensor(tensor)
 
     def _record_tensor(self, tensor: torch.Tensor, is_alias: bool = False) -> str:
-        # Whether a write changes an alias depends on the values, so aliases must not shift the numbers of other results.
+        # Whether a write changes an alias depends on the values, so aliases must not shift the other results' numbers.
         self._result_count += not is_alias
         name = f"{self._names[tensor]}.{self._result_count}" if is_alias else f"{CALL_PREFIX}{self._result_count - 1}"
         self._names[tensor] = name
@@ -138,7 +138,7 @@ class CallRecorder(TorchFunctionMode):
             results = [
                 self._record_tensor(tensor, is_alias)
                 for tensor in _tensors(result)
-                if str(tensor.dtype).removeprefix("torch.") in TYPES
+                if str(tensor.dtype).replace("torch.", "") in TYPES
             ]
         if results:
             file, line = _source_location()
@@ -163,7 +163,7 @@ class CallRecorder(TorchFunctionMode):
         keywords = kwargs or {}
         result = func(*args, **keywords)
         if self._recorded_names((args, keywords)) and (_tensors(result) or func is torch.Tensor.__setitem__):
-            name = (resolve_name(func) or getattr(func, "__name__", "call")).removesuffix(".__get__")
+            name = (resolve_name(func) or getattr(func, "__name__", "call")).replace(".__get__", "")
             made = args[0] if result is None else result
             is_in_place = bool(args) and made is args[0]
             self._record_call(

@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from twinrun.workers.traces import LAYER_PREFIX
 from twinrun.workers.wire import InputError, Tensor, check_type, from_array
+
+
+@dataclasses.dataclass
+class WithLayers:
+    """A model's result together with its inner tensors, by name and in the order in which they were computed."""
+
+    outputs: Any
+    layers: Mapping[str, Any]
 
 
 def is_torch(value: Any) -> bool:
@@ -27,7 +36,7 @@ def to_wire(name: str, value: Any) -> Tensor:
     value = value.detach().cpu()
     if value.is_quantized:
         value = value.dequantize()
-    dtype = str(value.dtype).removeprefix("torch.")
+    dtype = str(value.dtype).replace("torch.", "")
     check_type(name, dtype)
     return Tensor(
         name, dtype, (value.view(sys.modules["torch"].int16) if dtype == "bfloat16" else value).numpy(force=True)
@@ -42,13 +51,17 @@ def flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     if is_tensor(value) or isinstance(value, (int, float)):
         yield path or "output_0", value
         return
+    if isinstance(value, WithLayers):
+        yield from flatten(value.outputs, path)
+        yield from flatten(value.layers, LAYER_PREFIX.rstrip("."))
+        return
     if isinstance(value, Mapping):
         items = list(value.items())
     elif dataclasses.is_dataclass(value):
         items = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     elif isinstance(value, (tuple, list)):
         keys = getattr(value, "_fields", [index if path else f"output_{index}" for index in range(len(value))])
-        items = list(zip(keys, value, strict=True))
+        items = list(zip(keys, value))
     elif hasattr(value, "layers") and type(value).__name__.endswith("Cache"):  # A Hugging Face key-value cache.
         items = [(index, {"key": layer.keys, "value": layer.values}) for index, layer in enumerate(value.layers)]
     elif value is None:
