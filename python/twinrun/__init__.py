@@ -7,7 +7,7 @@ from twinrun.jobs import backends, compare, diff, inspect, locate, run
 from twinrun.options import Options
 from twinrun.results import BackendError, Cause, Comparison, Culprit, InputError, Layer, Result, Source, TwinrunError
 from twinrun.speed import bench
-from twinrun.suites import cache, report, suite
+from twinrun.suites import cache, report, selftest, suite
 from twinrun.workers.trees import WithLayers
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "report",
     "run",
     "score",
+    "selftest",
     "suite",
     "testing",
 ]

@@ -27,6 +27,7 @@ MODULES = {
     "onnx-reference": "onnx_reference",
     "iree": "iree_runtime",
     "tensorrt": "tensorrt_runtime",
+    "tensorrt-rtx": "tensorrt_rtx_runtime",
     "opencv": "opencv_runtime",
     "executorch": "executorch_runtime",
     "litert": "litert_runtime",
