@@ -66,9 +66,9 @@ struct Capabilities {
   std::optional<Option> trace_layers;  // The option that makes a run return its layers and their results too.
   // The option with which a run takes rounding noise, and substitutes for the results of layers.
   std::optional<Option> perturb_layers;
-  bool may_move_channels = false;  // Converters to the format may put the channels last, or drop the batch axis.
-  bool may_reorder_ports = false;  // They may also change the order of the inputs and outputs.
-  bool may_saturate = false;  // Its int8 kernels add products in 16 bits on an x86 CPU without VNNI.
+  bool may_move_channels = false;     // Converters to the format may put the channels last, or drop the batch axis.
+  bool may_reorder_ports = false;     // They may also change the order of the inputs and outputs.
+  bool may_saturate = false;          // Its int8 kernels add products in 16 bits on an x86 CPU without VNNI.
   bool needs_symmetric_int8 = false;  // It takes Q/DQ only as int8 without a zero point.
   bool takes_empty_tensors = true;
 };

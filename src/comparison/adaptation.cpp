@@ -93,8 +93,8 @@ class Adapter {
     if (!may_reorder_ && is_declared() && !moves(ways_.front())) ways_.resize(1);
     std::optional<Trial> best = attempt(ways_.front(), *test_.runner);
     const bool needs_reload = !best;
-    for (size_t i = 1; i < ways_.size() && (is_declared() || !best || best->distance > policy::largest_unquestioned_error);
-         ++i) {
+    for (size_t i = 1;
+         i < ways_.size() && (is_declared() || !best || best->distance > policy::largest_unquestioned_error); ++i) {
       // A runtime may crash on inputs of a wrong shape, so the side's own session is spared.
       std::optional<Runner> spare;
       const auto trial = attempt(ways_[i], is_declared() && !needs_reload ? *test_.runner : spare.emplace(side_));

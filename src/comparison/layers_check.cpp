@@ -113,7 +113,8 @@ NodesCheck check_layers(const CheckRun& check_run, const Precisions& precisions,
         quoted_list(report.overflowed)));
   }
   const Runner& test = *check_run.test;
- if (test.own_precision().quantized && test.side().backend->capabilities().may_saturate && cpu_may_saturate(test)) judge_saturation(nodes, report);
+  if (test.own_precision().quantized && test.side().backend->capabilities().may_saturate && cpu_may_saturate(test))
+    judge_saturation(nodes, report);
 
   Check check{.name = to_string(CheckKind::nodes), .precision = check_run.accumulator.rule().shown_precision()};
   if (!report.faults.empty()) {

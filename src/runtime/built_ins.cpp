@@ -62,7 +62,8 @@ Capabilities openvino_capabilities(const BackendSpec&) {
           .own_format = "OpenVINO IR",
           .trace_layers = Option{"trace", "on"},
           .perturb_layers = Option{"perturb", "on"},
-          .may_move_channels = true, .may_saturate = true};
+          .may_move_channels = true,
+          .may_saturate = true};
 }
 
 Capabilities litert_capabilities(const BackendSpec& spec) {
