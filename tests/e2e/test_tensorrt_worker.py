@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -100,17 +101,17 @@ print("refused")"""
     assert python(code) == "refused\n"
 
 
-@on("8.5", "8.6")
-def test_the_worker_runs_on_the_python_of_a_jetson(net, double):
-    code = """
-import numpy as np
-from twinrun.workers import tensorrt_runtime, wire
-session = tensorrt_runtime.load(wire.Request("load", "net.onnx", [("layer_times", "on")]))
-inputs = [wire.from_array("image", np.random.default_rng(0).standard_normal((1, 3, 12, 12), np.float32))]
-np.save("y.npy", session.run(inputs)[0].array)
-print(sys.version_info[:2], len(session.profile(inputs, 1)) > 5)"""
-    assert python(code, python_for(double.release)) == "(3, 8) True\n"
-    np.testing.assert_allclose(np.load("y.npy"), nets.answer("net.onnx"), atol=1e-5)
+@on("8.5")
+def test_an_engine_that_lies_on_a_board_with_python_3_8(net, double, board):
+    variables = [f"{name}={value}" for name, value in os.environ.items() if name.startswith("DOUBLE_")]
+    Path("python").write_text(f'#!/bin/sh\nexec env PYTHONPATH={DOUBLE} {shlex.join(variables)} {board.python} "$@"\n')
+    Path("python").chmod(0o755)
+    spec = f"tensorrt:host=board,python={Path('python').absolute()}"
+    [result] = twinrun("selftest", "--on", spec, expect="match").json["results"]
+    assert result["backend"]["settings"]["host.python"].startswith("3.8")
+    engine = Path(double.engine(nets.classifier(), BATCHES)).absolute()
+    result = twinrun("compare", net[0], "--test", f"{spec},model=board:{engine}", expect="match")
+    assert "was made as float32[2,3,12,12]" in result.notes
 
 
 @pytest.mark.parametrize("release", ["8.5", "8.6", "10", "11"])
