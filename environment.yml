@@ -80,13 +80,12 @@ dependencies:
       - pydot==4.0.1
       - scikit-learn==1.10.0
       - joblib==1.6.0
+      - cloudpickle==3.1.3
       - narwhals==2.31.0
       - threadpoolctl==3.8.0
       # What word error rates are checked against.
       - jiwer==4.0.0
       - rapidfuzz==4.0.1
-      # What the TensorRT back end is checked against.
-      - tensorrt-stubs==10.13.0.35.1
       # The peer in benchmarks/, and an independent writer of its JSON in the tests.
       - polygraphy==0.53.6
       - onnx_graphsurgeon==0.6.1

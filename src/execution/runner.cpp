@@ -189,7 +189,8 @@ void Runner::name_outputs(Tensors& outputs) const {
 
 std::optional<Signature> Runner::signature() const {
   if (!ports_) return std::nullopt;
-  return Signature{*ports_, side_.graph, is_converted_};
+  // A file that only numbers its inputs has lost the original's names, which the samples may still have.
+  return Signature{*ports_, side_.graph, is_converted_ || (!side_.graph && are_numbered(names_of(*ports_)))};
 }
 
 std::optional<Precision> Runner::lowered_precision() const {
