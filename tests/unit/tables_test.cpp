@@ -47,7 +47,7 @@ TEST(Trust, OnlyRuntimesOfGraphsAreSafe) {
     if (built_in.trust == Trust::safe) safe.push_back(built_in.name);
   }
   EXPECT_THAT(safe, testing::UnorderedElementsAre("onnxruntime", "openvino", "tensorrt", "tensorrt-rtx", "iree",
-                                                  "opencv", "onnx-reference"));
+                                                  "litert", "executorch", "ncnn", "opencv", "onnx-reference"));
 }
 
 TEST(Causes, EachHasItsOwnNameAndIsInTheDocs) {
