@@ -30,6 +30,14 @@ void note_single_pass(ComparisonSet& set) {
 
 }  // namespace
 
+void check_hosts_held(const ComparisonSet& set, Deadline start) {
+  for (const ComparisonRun& run : set.runs) {
+    if (run.comparison.error) continue;
+    check_host_held(run.comparison.reference, start);
+    check_host_held(run.comparison.test, start);
+  }
+}
+
 ComparisonSet compare_sides(const CompareOptions& options) {
   Sides sides = open_sides(options);
   const SequenceOptions& sequence = options.sequence;

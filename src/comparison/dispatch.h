@@ -2,9 +2,13 @@
 #pragma once
 
 #include "comparison/comparison_run.h"
+#include "runtime/remote.h"
 
 namespace twinrun {
 
 ComparisonSet compare_sides(const CompareOptions& options);
+
+// check_host_held() for both sides of each comparison that has an answer.
+void check_hosts_held(const ComparisonSet& set, Deadline start);
 
 }  // namespace twinrun

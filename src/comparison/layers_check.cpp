@@ -30,13 +30,15 @@ double configured_error(const CheckRun& check_run, const Tensors& inputs) {
 
 // Many CPUs saturate a little in int8, which the user cannot mend in the runtime. That gets a note.
 void judge_saturation(NodesCheck& nodes, TraceReport& report) {
+  // A fault in the file can drive later layers into saturation, which is then no fault of theirs.
+  const bool is_sound = std::ranges::all_of(report.faults, &LayerFault::is_kernel);
   std::vector<std::string> slight;
   std::erase_if(report.faults, [&](const LayerFault& fault) {
-    if (!fault.is_kernel || fault.effect >= policy::main_fault_share * report.output_error) return false;
+    if (!fault.is_kernel || (is_sound && fault.effect >= policy::main_fault_share * report.output_error)) return false;
     slight.push_back(fault.culprit.nodes.front());
     return true;
   });
-  if (!slight.empty()) {
+  if (is_sound && !slight.empty()) {
     nodes.notes.push_back(
         fmt::format("This CPU has no VNNI, and its int8 kernels are less exact than rounding in {}. That is the "
                     "smaller part of the outputs' error.",
@@ -110,7 +112,9 @@ NodesCheck check_layers(const CheckRun& check_run, const Precisions& precisions,
         "the smaller part of the outputs' error. Setting such weights to zero before quantizing avoids it.",
         quoted_list(report.overflowed)));
   }
-  if (check_run.test->own_precision().quantized && cpu_may_saturate(*check_run.test)) judge_saturation(nodes, report);
+  const Runner& test = *check_run.test;
+  if (test.own_precision().quantized && test.side().backend->capabilities().may_saturate && cpu_may_saturate(test))
+    judge_saturation(nodes, report);
 
   Check check{.name = to_string(CheckKind::nodes), .precision = check_run.accumulator.rule().shown_precision()};
   if (!report.faults.empty()) {

@@ -19,18 +19,8 @@ void keep_if(List& list, Predicate is_kept) {
 }  // namespace
 
 Editor::Editor(Model model) : model_(std::move(model)), storage_(model_.storage()) {
-  note_names(storage_.proto.graph());
+  collect_names(storage_.proto.graph(), names_);
   storage_.proto.mutable_graph()->clear_node();
-}
-
-void Editor::note_names(const onnx::GraphProto& graph) {
-  for (const auto& input : graph.input()) names_.insert(input.name());
-  for (const auto& tensor : graph.initializer()) names_.insert(tensor.name());
-  for (const onnx::NodeProto& node : graph.node()) {
-    names_.insert(node.name());
-    names_.insert(node.output().begin(), node.output().end());
-    for_each_subgraph(node, [&](const onnx::GraphProto& subgraph) { note_names(subgraph); });
-  }
 }
 
 onnx::NodeProto Editor::original(size_t node) const {
@@ -64,11 +54,7 @@ void Editor::declare_output(const Port& port) {
   }
 }
 
-std::string Editor::fresh(const std::string& stem) {
-  std::string name = stem;
-  for (int serial = 2; !names_.insert(name).second; ++serial) name = fmt::format("{}_{}", stem, serial);
-  return name;
-}
+std::string Editor::fresh(const std::string& stem) { return reserve_name(stem, names_); }
 
 Model Editor::finish() {
   onnx::GraphProto& graph = *storage_.proto.mutable_graph();

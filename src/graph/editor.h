@@ -27,8 +27,6 @@ class Editor {
   Model finish();
 
  private:
-  void note_names(const onnx::GraphProto& graph);
-
   Model model_;
   Storage storage_;
   std::set<std::string> names_;

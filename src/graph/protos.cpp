@@ -69,6 +69,22 @@ void for_each_subgraph(onnx::NodeProto& node, const std::function<void(onnx::Gra
   }
 }
 
+void collect_names(const onnx::GraphProto& graph, std::set<std::string>& names) {
+  for (const auto& input : graph.input()) names.insert(input.name());
+  for (const auto& tensor : graph.initializer()) names.insert(tensor.name());
+  for (const onnx::NodeProto& node : graph.node()) {
+    names.insert(node.name());
+    names.insert(node.output().begin(), node.output().end());
+    for_each_subgraph(node, [&](const onnx::GraphProto& subgraph) { collect_names(subgraph, names); });
+  }
+}
+
+std::string reserve_name(const std::string& stem, std::set<std::string>& names) {
+  std::string name = stem;
+  for (int serial = 2; !names.insert(name).second; ++serial) name = fmt::format("{}_{}", stem, serial);
+  return name;
+}
+
 Node read_node(const onnx::NodeProto& proto) {
   Node node{.name = proto.name(),
             .op = proto.op_type(),

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 
 #include <onnx/onnx_pb.h>
 
@@ -41,6 +42,11 @@ void write_structure(const Storage& storage, const fs::path& path, const std::st
 // Calls `visit` on the graphs in a node's attributes.
 void for_each_subgraph(const onnx::NodeProto& node, const std::function<void(const onnx::GraphProto&)>& visit);
 void for_each_subgraph(onnx::NodeProto& node, const std::function<void(onnx::GraphProto&)>& visit);
+
+// Adds the names of all tensors and nodes, those of subgraphs too.
+void collect_names(const onnx::GraphProto& graph, std::set<std::string>& names);
+// Adds and returns a name that is not among them yet.
+std::string reserve_name(const std::string& stem, std::set<std::string>& names);
 
 Node read_node(const onnx::NodeProto& proto);
 // Records the name and the place that read_node() gives to a node which is taken out of a body.

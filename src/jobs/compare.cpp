@@ -5,7 +5,6 @@
 #include "core/text.h"
 #include "data/provenance.h"
 #include "diagnosis/investigation.h"
-#include "runtime/remote.h"
 
 namespace twinrun {
 namespace {
@@ -14,11 +13,7 @@ ComparisonSet compare_and_investigate(const CompareOptions& options, const Depth
   const auto start = std::chrono::steady_clock::now();
   ComparisonSet set = compare_sides(options);
   investigate(set, options, depth);
-  for (const ComparisonRun& run : set.runs) {
-    if (run.comparison.error) continue;
-    check_host_held(run.comparison.reference, start);
-    check_host_held(run.comparison.test, start);
-  }
+  check_hosts_held(set, start);
   return set;
 }
 

@@ -6,7 +6,6 @@
 #include "diagnosis/investigation.h"
 #include "diagnosis/locate/culprits.h"
 #include "repair/faults.h"
-#include "runtime/remote.h"
 
 namespace twinrun::repair {
 namespace {
@@ -26,11 +25,7 @@ std::unique_ptr<Examination> diagnosed(const std::function<ComparisonSet()>& com
       examination->faults.push_back(std::move(fault));
     }
   }
-  for (const ComparisonRun& run : set.runs) {
-    for (const BackendReport* side : {&run.comparison.reference, &run.comparison.test}) {
-      if (!run.comparison.error) check_host_held(*side, start);
-    }
-  }
+  check_hosts_held(set, start);
   return examination;
 }
 

@@ -97,6 +97,7 @@ std::vector<Fault> faults_of(const ComparisonRun& run, const std::vector<Finding
   for (const Finding& finding : findings) {
     // The check of nodes gives one finding for each of its faults, in their order.
     const bool is_step = findings.size() == run.nodes.faults.size() && run.nodes.test.graph &&
+                         !run.nodes.test.derived && !finding.culprit.nodes.empty() &&
                          finding.culprit.nodes.back() ==
                              run.nodes.test.onnx().nodes()[run.nodes.faults[faults.size()].step.nodes.back()].name;
     faults.push_back(is_step ? fault_of(run, run.nodes.faults[faults.size()], finding.culprit, samples)

@@ -15,15 +15,6 @@ bool has_tensor(const graph::Model& model, const std::string& tensor) {
   return model.producer(tensor) || std::ranges::count(model.inputs(), tensor, &Port::name) > 0;
 }
 
-std::set<std::string> computed_from(const graph::Model& model, const std::string& tensor) {
-  std::set<std::string> later = {tensor};
-  for (const graph::Node& node : model.nodes()) {
-    if (std::ranges::any_of(node.reads, [&](const std::string& read) { return later.contains(read); }))
-      later.insert(node.outputs.begin(), node.outputs.end());
-  }
-  return later;
-}
-
 // Whether some fixed size, or the rank, is not the same.
 bool contradict(const std::optional<std::vector<Axis>>& a, const std::optional<std::vector<Axis>>& b) {
   return a && b && !std::ranges::equal(*a, *b, [](const Axis& x, const Axis& y) {
@@ -38,7 +29,7 @@ std::optional<graph::NodeSet> restore(graph::Draft& draft, const graph::Model& o
   const graph::Model& model = draft.model();
   const auto& [tensor, counterpart, agreed, reshaped] = replacement;
   if (!model.producer(tensor) || !has_tensor(original, counterpart)) return std::nullopt;
-  const std::set<std::string> later = computed_from(model, tensor);
+  const std::set<std::string> later = graph::computed_from(model, tensor);
   graph::Renames given;
   for (const auto& [theirs, ours] : agreed) {
     if (has_tensor(model, ours) && !later.contains(ours)) given[theirs] = ours;

@@ -78,7 +78,7 @@ std::optional<RepairSearch::Attempt> RepairSearch::attempt(const Fault& fault, c
                    changed,
                    {to_string(change->kind), nodes, change->detail, among_neighbours(model_, nodes),
                     among_neighbours(changed, shown)}};
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     return std::nullopt;  // The change cannot be made to this model.
   }
 }
@@ -108,7 +108,7 @@ bool RepairSearch::repair_together() {
     graph::Draft draft(model_);
     for (const Attempt& each : attempts) (*each.candidate)(draft);
     return keep_if_cured(draft.finish(), attempts);
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     return false;  // The changes get in each other's way.
   }
 }
@@ -159,7 +159,8 @@ bool RepairSearch::prove() {
   proof_samples_ =
       new_samples(examination().set.runs.front().check_runs.front(), found_.set.samples, options_, proofs_++);
   if (proof_samples_.samples.empty()) {
-    notes_.emplace_back("The reference refuses every sample that was made from the given ones, so nothing is proved.");
+    notes_.emplace_back(
+        "No new sample that the reference takes could be made from the given ones, so nothing is proved.");
     return false;
   }
   for (const Sample& sample : proof_samples_.samples)

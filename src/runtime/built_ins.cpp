@@ -62,7 +62,8 @@ Capabilities openvino_capabilities(const BackendSpec&) {
           .own_format = "OpenVINO IR",
           .trace_layers = Option{"trace", "on"},
           .perturb_layers = Option{"perturb", "on"},
-          .may_move_channels = true};
+          .may_move_channels = true,
+          .may_saturate = true};
 }
 
 Capabilities litert_capabilities(const BackendSpec& spec) {
@@ -86,16 +87,22 @@ Capabilities ncnn_capabilities(const BackendSpec& spec) {
   return capabilities;
 }
 
-Capabilities torch_capabilities(const BackendSpec&) {
+Capabilities torch_capabilities(const BackendSpec& spec) {
   return {.perturbation = Perturbation::own_hooks,
           .full_precision = fp32_option(),
           .trace_calls = Option{"trace", "on"},
+          .optimizer_levels =
+              spec.option("compile") == "on" ? std::vector<Option>{{"compile", "off"}} : std::vector<Option>{},
           .runs_alone = Option{"alone", "on"},
           .own_format = "PyTorch"};
 }
 
 Capabilities tensorrt_capabilities(const BackendSpec&) {
-  return {.takes_onnx = true, .full_precision = fp32_option(), .own_format = "TensorRT engine"};
+  return {.takes_onnx = true,
+          .full_precision = fp32_option(),
+          .profiles = Option{"layer_times", "on"},
+          .own_format = "TensorRT engine",
+          .needs_symmetric_int8 = true};
 }
 
 Capabilities iree_capabilities(const BackendSpec&) {
@@ -107,10 +114,13 @@ Capabilities opencv_capabilities(const BackendSpec& spec) {
                             .takes_functions = false,
                             .keeps_low_ranks = false,
                             .keeps_types = false,
-                            .assumes_onnx = true};
+                            .assumes_onnx = true,
+                            .takes_empty_tensors = false};
   if (spec.option("opt") != "none") capabilities.optimizer_levels = {{"opt", "none"}};
   return capabilities;
 }
+
+Capabilities executorch_capabilities(const BackendSpec&) { return {.own_format = "ExecuTorch"}; }
 
 Capabilities evaluator_capabilities(const BackendSpec&) {
   return {.takes_onnx = true,
@@ -167,6 +177,7 @@ std::vector<BuiltIn> make_built_ins() {
        .place = {"torch"},
        .options = {{"weights"},
                    {"mode", safe, {"eval", "train"}},
+                   {"compile", safe, {"on", "off"}},
                    {"device", safe},
                    {"precision", safe, {"fp32", "tf32", "fp16", "bf16"}},
                    {"python"},
@@ -200,6 +211,7 @@ std::vector<BuiltIn> make_built_ins() {
        .place = {"ncnn"},
        .options = {{"opt", safe, {"none", "all"}},
                    {"precision", safe, {"fp32", "fp16", "bf16"}},
+                   {"batch", safe, {"on", "off"}},
                    threads,
                    {"config.", safe},
                    {"python"}},
@@ -208,6 +220,11 @@ std::vector<BuiltIn> make_built_ins() {
       {.name = "opencv",
        .options = {{"opt", safe, {"none", "all"}}, threads, {"python"}},
        .capabilities = opencv_capabilities,
+       .trust = safe},
+      {.name = "executorch",
+       .place = {"executorch.runtime"},
+       .options = {{"method", safe}, {"weights"}, {"delegate", safe, {"on", "off"}}, threads, {"plugin"}, {"python"}},
+       .capabilities = executorch_capabilities,
        .trust = safe},
       {.name = "onnx-reference",
        .place = {"onnx"},
@@ -220,6 +237,12 @@ std::vector<BuiltIn> make_built_ins() {
        .capabilities = live_capabilities,
        .launch = Launch::socket},
   };
+  // TensorRT-RTX is a package of its own, with the same interface.
+  const auto tensorrt = std::ranges::find(table, "tensorrt", &BuiltIn::name);
+  BuiltIn rtx = *tensorrt;
+  rtx.name = "tensorrt-rtx";
+  rtx.place = {"tensorrt_rtx"};
+  table.insert(tensorrt + 1, rtx);
   // Every back end takes these two.
   for (BuiltIn& row : table) row.options.insert(row.options.end(), {{"model", safe}, {"name", safe}});
   // Any worker can run on another machine. That logs in there as the user, so a manifest cannot ask for it by itself.

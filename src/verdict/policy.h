@@ -191,6 +191,8 @@ inline constexpr double fullest_int32_bias = 0.995;
 // not get whichever happens to be least so.
 inline constexpr double largest_adapted_error = 0.5;
 inline constexpr double adaptation_margin = 2;
+// Where a file declares no shapes, other layouts are tried only if the likeliest is off by more than this.
+inline constexpr double largest_unquestioned_error = 0.01;
 // Tensors are held against each other on this many of their elements. One with fewer than the second figure could equal
 // another by chance.
 inline constexpr size_t trace_sample_size = 1024;
@@ -505,5 +507,11 @@ inline constexpr size_t agreeing_pairs_percent = 5;
 inline constexpr size_t moved_pairs_percent = 10;
 // This many of the pairs that do not agree must have clearly moved, or else the cause leaves too much unexplained.
 inline constexpr size_t moved_of_differing_pairs_percent = 25;
+
+// ---- selftest ----
+
+// Its answers are small whole numbers, which every precision holds exactly. This leaves room for a kernel that works in
+// another basis, as Winograd's does.
+inline constexpr double selftest_tolerance = 1e-4;
 
 }  // namespace twinrun::policy

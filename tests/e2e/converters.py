@@ -36,10 +36,13 @@ def to_ir(module, inputs, stem, fp16=False, calibration=None):
 
 def to_litert(module, inputs, stem, fp16=False, **options):
     """Goes through ONNX and onnx2tf, which puts the channels last."""
+    return onnx_to_litert(to_onnx(module, inputs, stem, **options), stem, fp16)
+
+
+def onnx_to_litert(source, stem, fp16=False, **options):
     import onnx2tf
 
-    source = to_onnx(module, inputs, stem, **options)
-    onnx2tf.convert(input_onnx_file_path=source, output_folder_path=stem, not_use_onnxsim=True, non_verbose=True)
+    onnx2tf.convert(source, output_folder_path=stem, not_use_onnxsim=True, non_verbose=True, **options)
     return str(Path(stem, f"{Path(stem).name}_float{16 if fp16 else 32}.tflite").rename(f"{stem}.tflite"))
 
 
@@ -63,3 +66,37 @@ def to_ncnn(module, inputs, stem, fp16=False):
     command = [pnnx.EXEC_PATH, f"{stem}.pt", f"inputshape={shapes}", f"fp16={int(fp16)}"]
     subprocess.run(command, capture_output=True, check=True)
     return f"{stem}.ncnn.param"
+
+
+def to_executorch(module, inputs, stem, delegate=True, calibration=None, integer_io=False, data_file=False, **options):
+    """`calibration` is a list of inputs, to quantize with. `options` are those of torch.export."""
+    from executorch import exir
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir.passes.external_constants_pass import delegate_external_constants_pass_unlifted
+    from executorch.exir.passes.quantize_io_pass import QuantizeInputs, QuantizeOutputs
+
+    example = tuple(torch.from_numpy(each) if isinstance(each, np.ndarray) else each for each in inputs)
+    if calibration:
+        from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
+        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+        quantizer = xnnpack.XNNPACKQuantizer().set_global(xnnpack.get_symmetric_quantization_config(True))
+        module = prepare_pt2e(torch.export.export(module, example).module(), quantizer)
+        for each in calibration:
+            module(torch.from_numpy(each))
+        module = convert_pt2e(module)
+    if data_file and delegate:
+        module = torch.export.export(module, example).module()
+        delegate_external_constants_pass_unlifted(module=module, gen_tag_fn=lambda _: Path(stem).name)
+    program = torch.export.export(module, example, **options)
+    config = exir.EdgeCompileConfig(_check_ir_validity=False)
+    if integer_io:
+        edge = exir.to_edge(program, compile_config=config)
+        edge = edge.transform([QuantizeInputs(edge, [0]), QuantizeOutputs(edge, [0])]).to_backend(XnnpackPartitioner())
+    else:
+        partitioners = [XnnpackPartitioner()] if delegate else []
+        edge = exir.to_edge_transform_and_lower(program, partitioner=partitioners, compile_config=config)
+    lowered = edge.to_executorch(exir.ExecutorchBackendConfig(external_constants=data_file and not delegate))
+    Path(f"{stem}.pte").write_bytes(lowered.buffer)
+    lowered.write_tensor_data_to_file(str(Path(stem).parent))
+    return f"{stem}.pte"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 
@@ -22,6 +23,9 @@ BACKENDS = {
     "torch": "torch:model=model.py:build",
     "iree": "iree",
     "opencv": "opencv",
+    "litert": "litert:model=model.tflite",
+    "executorch": "executorch:model=model.pte",
+    "ncnn": "ncnn:model=model.ncnn.param,precision=fp32,batch=off",
     "exec": fake(),
 }
 # The same on another machine, for the runtimes that have a release for Python 3.8.
@@ -43,7 +47,17 @@ KNOWN_FAILURES = {
     ("onnxruntime-ssh", "bfloat16"): "ONNX Runtime for Python takes it from release 1.20, which needs Python 3.10",
     **{(name, "types"): "cv::dnn computes and answers in float32 alone" for name in ("opencv", "opencv-ssh")},
     **{(name, "empty"): "a cv::Mat cannot be empty and have a shape" for name in ("opencv", "opencv-ssh")},
+    **{("executorch", name): "its portable kernels have no such type" for name in ("uint16", "uint32", "uint64")},
+    **{("litert", name): "onnx2tf does not keep this type" for name in ("float16", "bfloat16")},
+    ("ncnn", "empty"): "an empty Mat is ncnn's sign of a failure",
+    ("ncnn", "types"): "ncnn answers in float32 alone",
     **{("tensorrt", name): "TensorRT has no such type" for name in ("float64", "int16", "uint16", "uint32", "uint64")},
+}
+# These get a vector of one element in place of a scalar.
+NO_SCALARS = {
+    "litert": "onnx2tf turns a scalar into a vector",
+    "executorch": "its Python binding aborts on an input of no axes",
+    "ncnn": "pnnx refuses an input of no axes",
 }
 
 
@@ -61,9 +75,40 @@ def expect_known_failure(request, backend, case):
         request.applymarker(pytest.mark.xfail(reason=KNOWN_FAILURES[backend, case], strict=True))
 
 
+def convert(backend, torch_code):
+    """Makes the file of a back end that reads neither model.onnx nor model.py."""
+    if backend not in ("litert", "executorch", "ncnn"):
+        return
+    import torch
+
+    import converters
+
+    ports = {each.name: each.type.tensor_type for each in onnx.load("model.onnx").graph.input}
+    if backend == "litert":
+        converters.onnx_to_litert("model.onnx", "model", keep_shape_absolutely_input_names=list(ports))
+        return
+
+    class Model(torch.nn.Module):
+        def forward(self, *inputs):
+            return eval(torch_code)(*inputs)
+
+    examples, dynamic = [], []
+    for port in ports.values():
+        dtype = getattr(torch, onnx.helper.tensor_dtype_to_np_dtype(port.elem_type).name)
+        examples.append(torch.ones([axis.dim_value or 3 for axis in port.shape.dim], dtype=dtype))
+        free = [index for index, axis in enumerate(port.shape.dim) if axis.dim_param]
+        dynamic.append({index: torch.export.Dim("rows", max=8) for index in free})
+    if backend == "executorch":
+        converters.to_executorch(Model(), examples, "model", delegate=False, dynamic_shapes=(tuple(dynamic),))
+    else:
+        converters.to_ncnn(Model(), [each.numpy() for each in examples], "model")
+
+
 def run_arguments(backend, net, torch_code):
     Path("model.py").write_text(f"import torch\ndef build():\n    return {torch_code}\n")
-    return ["run", net.save("model.onnx"), "--on", {**BACKENDS, **GPU_BACKENDS}[backend], "--no-noise", "--save", "run"]
+    model = net.save("model.onnx")
+    convert(backend, torch_code)
+    return ["run", model, "--on", {**BACKENDS, **GPU_BACKENDS}[backend], "--no-noise", "--save", "run"]
 
 
 def record(backend, net, torch_code, inputs="x.npz"):
@@ -104,13 +149,15 @@ def test_a_strided_or_fortran_array_gives_what_its_contiguous_copy_gives(backend
 
 def scale_rows(backend, counts):
     Path("samples").mkdir()
+    scalar = [1] if backend in NO_SCALARS else []
     for rows in counts:
-        np.savez(f"samples/{rows}.npz", x=np.ones((rows, 2), np.float32), factor=np.float32(rows + 2))
+        np.savez(f"samples/{rows}.npz", x=np.ones((rows, 2), np.float32), factor=np.full(scalar, rows + 2, np.float32))
     net = Net()
-    x, factor = net.input("x", ["rows", 2]), net.input("factor", [])
+    x, factor = net.input("x", ["rows", 2]), net.input("factor", scalar)
     net.ending(net.Mul(x, factor), net.Neg(factor))
     result, outputs = record(backend, net, "lambda x, factor: (x * factor, -factor)", "samples")
-    return result, [(scaled.shape, scaled.sum(), negated.tolist()) for scaled, negated in outputs]
+    assert scalar or [negated.shape for _, negated in outputs] == [()] * len(counts)
+    return result, [(scaled.shape, scaled.sum(), negated.item()) for scaled, negated in outputs]
 
 
 @pytest.mark.slow

@@ -123,6 +123,32 @@ def test_many_kinds_of_nodes(images, flags, limit):
         assert 1e-5 < error(outputs("low.onnx", images, optimize), outputs(model, images)) < limit
 
 
+@pytest.mark.parametrize(("release", "number"), [("8.5.2", 8502), ("10.3.0.30", 100300), (None, 100000)])
+def test_the_calibration_cache_names_its_readers_release(images, release, number):
+    flags = ["--tensorrt-cache", "cache", "--method", "minmax", *(["--tensorrt-release", release] if release else [])]
+    result = twinrun("quantize", resnet().save("net.onnx"), *DATA, "--symmetric", *flags, expect=0)
+    assert Path("cache").read_text().startswith(f"TRT-{number}-EntropyCalibration2\n")
+    assert ("--tensorrt-release" in result.notes) == (release is None)
+
+
+def test_a_symmetric_model_keeps_8_bits_where_7_do_better_here():
+    net = nets.Net()
+    weights = net.random.integers(-63, 64, (432, 10)).astype(np.float32)
+    weights[0] = 63  # Seven bits now hold each weight exactly, and eight do not.
+    model = net.ending(net.MatMul(net.Flatten(net.input("image", SHAPE)), weights)).save("net.onnx")
+    np.save("x.npy", net.random.integers(0, 2, (40, 3, 12, 12)).astype(np.float32))
+    results = [
+        twinrun("quantize", model, *DATA, *flags, "-o", "int8.onnx", expect=0) for flags in ([], ["--symmetric"])
+    ]
+    assert [result.json["weight_bits"] for result in results] == [7, 8]
+
+
+@pytest.mark.parametrize(("release", "words"), [("11.0.0", "have no calibrator"), ("8.6", "three numbers")])
+def test_a_release_that_reads_no_cache_is_refused(images, release, words):
+    flags = ["--tensorrt-cache", "cache", "--tensorrt-release", release]
+    assert words in twinrun("quantize", resnet().save("net.onnx"), *DATA, *flags, expect=2).error["message"]
+
+
 @pytest.mark.slow
 def test_the_symmetric_mode_and_the_cache_are_as_tensorrt_takes_them(images):
     flags = ["--symmetric", "--method", "minmax", "--tensorrt-cache", "cache", "--save-statistics", "s.yaml"]

@@ -21,6 +21,14 @@ bool fits(const Shape& view, const std::vector<Axis>& axes) {
 
 Shape without_first(const Shape& shape) { return {shape.begin() + 1, shape.end()}; }
 
+bool wants_channels_last(const Shape& views, const Port& port, const Recipe& recipe) {
+  Shape last = without_first(views);
+  std::ranges::rotate(last, last.begin() + 1);
+  const bool first_fits = !port.axes || fits(without_first(views), *port.axes);
+  const bool last_fits = !port.axes || fits(last, *port.axes);
+  return last_fits && (!first_fits || recipe.channels_last == true);
+}
+
 Tensor channels_last(const Tensor& views) {
   std::vector<size_t> axes(views.shape().size());
   std::iota(axes.begin(), axes.end(), 0);
@@ -52,6 +60,12 @@ Batcher::Batcher(const Plan& plan, std::optional<std::vector<Port>> ports, std::
   std::erase_if(*ports_, is_filled);
   if (ports_->empty())
     fail_input("{} has no input left for the samples; its inputs are {}", model_, quoted_list(order_));
+  // A model that takes no single row would refuse the last batch, so its batches are padded as those of a fixed size
+  // are.
+  for (Port& port : *ports_) {
+    if (plan.dataset.task == Task::lidar || !port.axes || port.axes->empty()) continue;
+    if (Axis& first = port.axes->front(); first.range && first.range->min > 1) first.size = first.range->opt;
+  }
 }
 
 bool Batcher::has_fixed_batch() const {
@@ -63,20 +77,22 @@ size_t Batcher::samples_in_batch() const {
   const Task task = plan_.dataset.task;
   if (task == Task::lidar || plan_.recipe.frames || plan_.recipe.clip_set) return 1;
   if (has_fixed_batch()) return static_cast<size_t>(ports_->front().axes->front().size);
-  return plan_.recipe.batch.value_or(predicts_classes(task) ? usual_batch : 1);
+  const auto& axes = ports_ ? ports_->front().axes : std::nullopt;
+  const auto range = axes && !axes->empty() ? axes->front().range : std::nullopt;
+  const size_t most = range ? static_cast<size_t>(std::max<int64_t>(range->max, 1)) : usual_batch;
+  return plan_.recipe.batch.value_or(predicts_classes(task) ? std::min(usual_batch, most) : 1);
 }
 
 bool Batcher::takes_as_stored(const ArrayFile& array) const { return ports_ && ports_->front().dtype == array.dtype; }
 
+bool Batcher::feeds_channels_last(const Prepared& sample) const {
+  return sample.of_pixels && !sample.views.empty() &&
+         wants_channels_last(sample.views.front().tensor.shape(), ports_ ? ports_->front() : Port(), plan_.recipe);
+}
+
 Tensor Batcher::as_rows(const Prepared& sample, Tensor views, const Port& port) const {
   const Recipe& recipe = plan_.recipe;
-  if (sample.of_pixels) {
-    Shape last = without_first(views.shape());
-    std::ranges::rotate(last, last.begin() + 1);
-    const bool first_fits = !port.axes || fits(without_first(views.shape()), *port.axes);
-    const bool last_fits = !port.axes || fits(last, *port.axes);
-    if (last_fits && (!first_fits || recipe.channels_last == true)) views = channels_last(views);
-  }
+  if (sample.of_pixels && wants_channels_last(views.shape(), port, recipe)) views = channels_last(views);
   Shape shape = views.shape();
   const bool of_video = sample.of_pixels && (recipe.frames || recipe.clip_set);
   // A video model that declares no shape is assumed to follow mmaction2, which has an extra axis for a sample's views.

@@ -15,16 +15,6 @@ namespace {
 
 using Names = std::set<std::string>;
 
-void collect_names(const onnx::GraphProto& graph, Names& names) {
-  for (const auto& input : graph.input()) names.insert(input.name());
-  for (const auto& tensor : graph.initializer()) names.insert(tensor.name());
-  for (const onnx::NodeProto& node : graph.node()) {
-    names.insert(node.name());
-    names.insert(node.output().begin(), node.output().end());
-    for_each_subgraph(node, [&](const onnx::GraphProto& subgraph) { collect_names(subgraph, names); });
-  }
-}
-
 void rename_inputs(onnx::NodeProto& node, const Renames& renames) {
   for (std::string& input : *node.mutable_input()) {
     if (renames.contains(input)) input = renames.at(input);
@@ -103,11 +93,7 @@ Integers Draft::integers(size_t node, const std::string& attribute, Integers oth
   return found == nullptr ? std::move(otherwise) : Integers(found->ints().begin(), found->ints().end());
 }
 
-std::string Draft::fresh(const std::string& stem) {
-  std::string name = stem;
-  for (int serial = 2; !names_.insert(name).second; ++serial) name = fmt::format("{}_{}", stem, serial);
-  return name;
-}
+std::string Draft::fresh(const std::string& stem) { return reserve_name(stem, names_); }
 
 std::string Draft::add(const std::string& op, const std::vector<std::string>& inputs, const Attributes& attributes) {
   onnx::GraphProto& graph = *storage_->proto.mutable_graph();
@@ -234,11 +220,7 @@ void Draft::define(const std::string& tensor, const std::string& value) {
 
 void Draft::forget_shape(const std::string& tensor, const std::optional<std::vector<Axis>>& axes) {
   onnx::GraphProto& graph = *storage_->proto.mutable_graph();
-  Names later = {tensor};
-  for (const Node& each : model_.nodes()) {
-    if (std::ranges::any_of(each.reads, [&](const std::string& read) { return later.contains(read); }))
-      later.insert(each.outputs.begin(), each.outputs.end());
-  }
+  const Names later = computed_from(model_, tensor);
   remove_where(*graph.mutable_value_info(), [&](const auto& value) { return later.contains(value.name()); });
   for (onnx::ValueInfoProto& output : *graph.mutable_output()) {
     if (output.name() != tensor || !axes) continue;
@@ -295,6 +277,15 @@ Model Draft::finish() const {
   remove_where(*graph.mutable_input(),
                [&](const auto& input) { return whole.is_constant(input.name()) && is_gone(input); });
   return Model(std::move(result));
+}
+
+std::set<std::string> computed_from(const Model& model, const std::string& tensor) {
+  std::set<std::string> later = {tensor};
+  for (const Node& node : model.nodes()) {
+    if (std::ranges::any_of(node.reads, [&](const std::string& read) { return later.contains(read); }))
+      later.insert(node.outputs.begin(), node.outputs.end());
+  }
+  return later;
 }
 
 std::vector<std::string> nodes_not_in(const Model& model, const Model& other) {
