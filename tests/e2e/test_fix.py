@@ -127,6 +127,7 @@ def test_bad_usage(net, arguments, says):
     assert says in twinrun("fix", *arguments, expect=2).error["message"]
 
 
+@pytest.mark.slow
 def test_several_faults_are_repaired_in_turn_for_every_back_end():
     save_pooled()
     model = onnx.load("net.onnx")
@@ -140,24 +141,33 @@ def test_several_faults_are_repaired_in_turn_for_every_back_end():
     assert error_of(FIXED) < 1e-5
 
 
-def test_nothing_is_written_while_a_fault_remains(net):
-    model = onnx.load("net.onnx")
-    damage(model, "leaky", "attribute")
-    onnx.save(model, "wrong.onnx")
-    result = fix("net.onnx", "wrong.onnx", "--test", fake(nodes={"flat": "scale"}), expect="mismatch")
+def save_small_pair():
+    """Two small models, one with a wrong slope, and a sample, as arguments of a command."""
+    for path, slope in {"net.onnx": 0.1, "wrong.onnx": 0.3}.items():
+        net = nets.Net()
+        x = net.LeakyRelu(net.input("x", ["batch", 8]), alpha=slope, name="leaky")
+        net.ending(net.Mul(x, x, name="square")).save(path)
+    np.savez("rows.npz", x=np.random.default_rng(0).standard_normal((2, 8), np.float32))
+    return ["net.onnx", "wrong.onnx", "--inputs", "rows.npz"]
+
+
+@pytest.mark.slow
+def test_nothing_is_written_while_a_fault_remains():
+    result = fix(*save_small_pair(), "--test", fake(nodes={"square": "clamp"}), expect="mismatch")
     assert kinds(result) == ["restore"]
-    assert [each["nodes"] for each in result.json["remaining"]] == [["flat"]]
+    assert [each["nodes"] for each in result.json["remaining"]] == [["square"]]
     assert result.json["output"] is None
 
 
+@pytest.mark.slow
 def test_a_repair_that_holds_only_at_the_given_size_is_not_written():
-    save_pooled()
     Path(FIXED).write_text("earlier")
-    np.savez("sample.npz", image=nets.image())
-    wrong_later = fake(after="y['logits'][2:] += 1")
-    arguments = ["net.onnx", "--inputs", "sample.npz", "--test", "onnxruntime", "--test", wrong_later, "-o", FIXED]
-    result = twinrun("fix", *arguments, expect="mismatch")
-    assert [each["verdict"] for each in result.json["before"]] == ["mismatch", "match"]
+    wrong_later = fake(after="if 'square' in y: y['square'][2:] += 1")
+    result = twinrun(
+        "fix", *save_small_pair(), "--test", "onnxruntime", "--test", wrong_later, "-o", FIXED, expect="mismatch"
+    )
+    assert kinds(result) == ["restore"]
+    assert result.json["other_sizes"] > 0
     assert [each["verdict"] for each in result.json["comparisons"]] == ["match", "mismatch"]
     assert Path(FIXED).read_text() == "earlier"
     assert [path.name for path in Path().iterdir() if path.is_dir() and path.name != ".cache"] == []

@@ -182,15 +182,17 @@ class ExportSearch {
   }
 
   // Where several tensors have one value, as before and after a Clip that the sample never reaches, the name and the
-  // operator decide. Sizes and indices are often equal by chance, so those need the same name.
-  std::map<std::string, std::string> agreed_tensors() const {
+  // operator decide, and then which is nearest before `node`. Sizes and indices are often equal by chance, so those
+  // need the same name.
+  std::map<std::string, std::string> agreed_tensors(size_t node) const {
     const auto op_of = [](const graph::Model& graph, const std::string& tensor) {
       const auto producer = graph.producer(tensor);
       return producer ? graph.nodes()[*producer].op : "";
     };
     std::map<std::string, std::string> agreed;
     const auto likeness = [&](const std::string& ours, const std::string& theirs) {
-      return std::pair(ours == theirs, op_of(model(), ours) == op_of(reference(), theirs));
+      const size_t place = model().producer(ours).value_or(0);
+      return std::tuple(ours == theirs, op_of(model(), ours) == op_of(reference(), theirs), place < node ? place : 0);
     };
     for (const auto& [ours, counterpart] : alignment().counterparts) {
       const auto producer = model().producer(ours);
@@ -219,7 +221,8 @@ class ExportSearch {
           likeness(theirs) > likeness(best))
         best = theirs;
     }
-    return {name, best, agreed_tensors(), likeness(best).first ? std::nullopt : std::optional(value.shape())};
+    return {name, best, agreed_tensors(substitution.node),
+            likeness(best).first ? std::nullopt : std::optional(value.shape())};
   }
 
   Finding proved(const Substitution& substitution) {
