@@ -91,6 +91,8 @@ class Adapter {
     if (ways_.empty()) return;
     // OpenVINO's converter changes no layout unless it is asked to, so an IR whose inputs fit is taken as it is.
     if (!may_reorder_ && is_declared() && !moves(ways_.front())) ways_.resize(1);
+    // A faulty model is far off in every layout, so the values cannot always tell. The file's own layers can.
+    if (test_.runner->info().settings.contains("file.layout")) std::ranges::stable_partition(ways_, moves);
     std::optional<Trial> best = attempt(ways_.front(), *test_.runner);
     const bool needs_reload = !best;
     for (size_t i = 1;

@@ -112,6 +112,13 @@ NodesCheck check_layers(const CheckRun& check_run, const Precisions& precisions,
         "the smaller part of the outputs' error. Setting such weights to zero before quantizing avoids it.",
         quoted_list(report.overflowed)));
   }
+  if (!report.lesser.empty()) {
+    nodes.notes.push_back(fmt::format(
+        "Some steps are off by more than their own rounding, but give the smaller part of the outputs' error of {} on "
+        "{}. Alone, each moves an output by: {}. A quantizer may change a layer on purpose, and a small fault looks "
+        "the same.",
+        percent_text(report.output_error), sample.name, join(report.lesser, ", ")));
+  }
   const Runner& test = *check_run.test;
   if (test.own_precision().quantized && test.side().backend->capabilities().may_saturate && cpu_may_saturate(test))
     judge_saturation(nodes, report);
@@ -125,8 +132,7 @@ NodesCheck check_layers(const CheckRun& check_run, const Precisions& precisions,
     nodes.check = check;
     return nodes;
   }
-  if (report.steps == 0 || static_cast<double>(report.checked_layers) <
-                               policy::least_checked_layer_share * static_cast<double>(report.weighted_layers)) {
+  if (!report.has_checked_most()) {
     nodes.notes.push_back(
         unchecked_nodes_note("too few of the test side's tensors have a counterpart in the reference."));
     return nodes;

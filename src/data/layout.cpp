@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
+#include <regex>
 
 #include "core/arrays.h"
-#include "core/text.h"
 #include "data/binding.h"
 
 namespace twinrun {
@@ -13,6 +13,8 @@ namespace {
 // Each way may cost a run of the model.
 constexpr size_t most_ways_to_feed = 24;
 constexpr size_t most_reordered_inputs = 5;
+// std::regex recurses on each digit, so a longer name is not given to it.
+constexpr size_t longest_numbered_name = 64;
 
 template <typename T>
 std::vector<T> with_channels_moved(std::vector<T> axes, ChannelMove move) {
@@ -110,10 +112,11 @@ Tensors gathered(const Tensors& tensors, const PortSources& sources) {
 }
 
 bool are_numbered(const std::vector<std::string>& names) {
+  // The LiteRT worker sorts ports by the same names.
+  static const std::regex numbered(
+      R"((serving_default_)?((args|inputs?|in|outputs?|out)_?\d+|Identity(_\d+)?)(_output)?(:0)?)");
   return std::ranges::all_of(names, [](const std::string& name) {
-    const std::vector<std::string> parts = split(name, "_");
-    return parts.size() == 2 && (parts[0] == "args" || parts[0] == "input" || parts[0] == "output") &&
-           parse_integer(parts[1]).has_value();
+    return name.size() <= longest_numbered_name && std::regex_match(name, numbered);
   });
 }
 

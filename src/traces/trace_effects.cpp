@@ -120,7 +120,11 @@ StepEffects weigh_steps(const std::vector<TraceStep>& steps, const AlignmentTask
       return fault.output_ratio <= policy::harmless_culprit_share * policy::noise_limit;
     const bool is_gross = fault.step->ratio > policy::gross_step_error_in_limits * fault.step->limit ||
                           fault.clipping.error > policy::gross_clipped_error;
-    return fault.effect == 0 || fault.effect < policy::least_fault_share * whole || (!is_main && !is_gross);
+    const bool is_slight = fault.effect < policy::least_fault_share * whole;
+    const bool is_fault = fault.effect > 0 && !is_slight && (is_main || is_gross);
+    // A step that is far off may cost little on this sample, and much on another.
+    if (!is_fault && fault.effect > 0 && (is_gross || !is_slight)) effects.lesser.push_back(fault);
+    return !is_fault;
   });
   std::ranges::stable_sort(effects.faults, std::greater(), &FaultyStep::effect);
   return effects;

@@ -22,7 +22,8 @@ struct FaultyStep {
 struct StepEffects {
   std::vector<FaultyStep> faults;            // Those that cost the outputs most come first.
   std::vector<FaultyStep> slight_overflows;  // Together they give the smaller part of the outputs' error.
-  double output_error = 0;                   // The largest relative error of an output, in the test side's trace.
+  std::vector<FaultyStep> lesser;  // These are off too, and move an output, but by less than the conversion does.
+  double output_error = 0;         // The largest relative error of an output, in the test side's trace.
 };
 
 // Clipping is a fault only with `real_inputs`, since random ones need not lie within any calibrated range.

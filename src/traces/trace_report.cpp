@@ -15,6 +15,7 @@ namespace {
 
 // A step that could not be split may hold half of a model.
 constexpr size_t most_named_layers = 8;
+constexpr size_t most_noted_steps = 3;
 
 // The step's layers without the stand-in for an output, unless that is all that it has.
 std::vector<size_t> real_layers(const LayerTrace& trace, std::vector<size_t> layers) {
@@ -219,6 +220,10 @@ TraceReport report_on(const TraceTask& task, Tracer& tracer, const LayerTrace& r
   report.output_error = effects.output_error;
   for (const FaultyStep& each : effects.slight_overflows)
     report.overflowed.push_back(test.layers()[each.step->layers.back()].name);
+  for (const FaultyStep& each : std::span(effects.lesser).first(std::min(effects.lesser.size(), most_noted_steps))) {
+    report.lesser.push_back(fmt::format("'{}' ({})", test.layers()[real_layers(test, each.step->layers).back()].name,
+                                        percent_text(each.effect)));
+  }
   return report;
 }
 
@@ -230,6 +235,11 @@ std::optional<Option> plain_option(const Runner& test) {
 }
 
 }  // namespace
+
+bool TraceReport::has_checked_most() const {
+  return steps > 0 && static_cast<double>(checked_layers) >=
+                          policy::least_checked_layer_share * static_cast<double>(weighted_layers);
+}
 
 TraceReport report_on_traces(const TraceTask& task) {
   const auto trace_test = [&](const std::vector<Option>& overrides) {

@@ -17,6 +17,7 @@ struct TraceReport {
   std::vector<Layer> layers;
   std::vector<LayerFault> faults;       // Those that cost the outputs most come first.
   std::vector<std::string> overflowed;  // The layers whose biases overflowed, if that costs too little to be a fault.
+  std::vector<std::string> lesser;      // Steps that are off, and cost too little to be a fault, as in "'a' (3%)".
   size_t steps = 0;
   size_t sound_steps = 0;
   // The layers with weights, and those of them that lie in steps small enough to be judged.
@@ -26,6 +27,8 @@ struct TraceReport {
   std::string costliest;    // The layers whose own error is largest, as in "'a' (3%), 'b' (1%)".
   bool is_proved = false;   // Each step was run alone. If not, only the first place that differs is known.
   size_t runs = 0;
+
+  bool has_checked_most() const;
 };
 
 struct TraceTask {

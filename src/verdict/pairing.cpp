@@ -21,6 +21,14 @@ bool is_under(const std::string& name, const std::string& parent) {
   return name == parent || name.starts_with(parent + ".");
 }
 
+// An exporter that is given no names uses the numbers of its tensors, which shift with any change to the model. One
+// that both sides have is then a coincidence.
+bool are_renumbered(const Names& reference, const Names& test) {
+  const auto is_number = [](const std::string& name) { return parse_integer(name).has_value(); };
+  return reference.size() == test.size() && std::ranges::all_of(reference, is_number) &&
+         std::ranges::all_of(test, is_number) && !std::ranges::is_permutation(reference, test);
+}
+
 void check_names(const Names& reference, const Names& test, const Criteria& criteria) {
   const auto require = [](const Names& names, const std::string& name, std::string_view flag, std::string_view side) {
     if (!has(names, name)) fail_input("{} names output '{}', and the {} has {}", flag, name, side, quoted_list(names));
@@ -53,12 +61,15 @@ Pairing pair_outputs(const Names& reference, const Names& test, const Criteria& 
     taken.insert(pair.test);
   };
   for (const auto& [from, to] : criteria.output_map) add({from, to, PairedBy::map});
+  const bool has_names = !are_renumbered(reference, test);
   for (const std::string& name : reference) {
-    if (!found.contains(name) && !taken.contains(name) && has(test, name)) add({name, name, PairedBy::name});
+    if (has_names && !found.contains(name) && !taken.contains(name) && has(test, name))
+      add({name, name, PairedBy::name});
   }
   // Either side may be a dump of trtexec, which rewrites names, and whose files are not in the model's order.
   const auto add_if_free = [&](const std::optional<std::string>& ours, const std::optional<std::string>& theirs) {
-    if (ours && theirs && !found.contains(*ours) && !taken.contains(*theirs)) add({*ours, *theirs, PairedBy::name});
+    if (has_names && ours && theirs && !found.contains(*ours) && !taken.contains(*theirs))
+      add({*ours, *theirs, PairedBy::name});
   };
   for (const std::string& name : test) {
     if (!taken.contains(name)) add_if_free(name_dumped_as(name, reference), name);

@@ -87,6 +87,12 @@ def cube_in_other_order():
     return lambda x: net(x)[::-1]
 
 
+def cube_with_other_weights():
+    net = cube()
+    net.first.weight.data.neg_()
+    return net
+
+
 def cube_transposed():
     net = cube()
     return lambda x: [each.transpose(2, 3) for each in net(x)]

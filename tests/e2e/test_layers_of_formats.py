@@ -44,7 +44,8 @@ def converted(tmp_path_factory):
         converters.to_litert(module, samples[:1], "lite")
         converters.quantize_litert("lite.tflite", "lite8", samples)
         converters.quantize_litert("lite.tflite", "dynamic8")
-        converters.to_litert(format_nets.cube(), pictures(1, (1, 6, 6, 6)), "cube", output_names=["a", "b"])
+        for stem, names in {"cube": ["a", "b"], "numbered": ["Identity", "Identity_1"]}.items():
+            converters.to_litert(format_nets.cube(), pictures(1, (1, 6, 6, 6)), stem, output_names=names)
     finally:
         os.chdir(before)
     return folder
@@ -151,6 +152,17 @@ def test_the_values_decide_where_shapes_cannot(files, variant):
     result = twinrun("compare", net(variant), "cube.tflite", expect="match")
     assert "values decided" in result.notes
     assert ("moved from place 2 to 1" in result.notes) == (variant != "cube")
+
+
+def test_numbered_outputs_keep_their_order(files):
+    twinrun("compare", net("cube"), "numbered.tflite", expect="match")
+    twinrun("compare", net("cube_in_other_order"), "numbered.tflite", expect="mismatch")
+
+
+def test_a_fault_is_located_where_neither_shapes_nor_values_tell_the_layout(files):
+    result = twinrun("locate", net("cube_with_other_weights"), "cube.tflite", expect="mismatch")
+    [culprit] = result.comparison["culprits"]
+    assert "first" in culprit["source"]["call"]
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,8 @@ TEST(Pairing, ByNameThenPositionAndNeverSilently) {
   };
   EXPECT_EQ(pairs(pair_outputs({"a", "b"}, {"b", "c"}, {})), "a=c:position b=b:name ");
   EXPECT_EQ(pairs(pair_outputs({"a", "b"}, {"a", "b"}, {.output_map = {{"a", "b"}}})), "a=b:map b=a:position ");
+  EXPECT_EQ(pairs(pair_outputs({"15", "16"}, {"16", "17"}, {})), "15=16:position 16=17:position ");
+  EXPECT_EQ(pairs(pair_outputs({"15", "16"}, {"16", "15"}, {})), "15=15:name 16=16:name ");
   EXPECT_THAT(pair_outputs({"a", "b"}, {"c"}, {}).unpaired_reference, ElementsAre("a", "b"));
   EXPECT_EQ(pairs(pair_outputs({"a", "b"}, {"c"}, {.ignored_outputs = {"a"}})), "b=c:position ");
   EXPECT_THAT(error_of([] { pair_outputs({"a"}, {"a"}, {.output_tolerances = {{"typo", {}}}}); }), HasSubstr("'typo'"));

@@ -78,6 +78,18 @@ class LiteRtFile:
             found["file.activations" if index in self._live else "file.weights"].append(_precision_of(tensor))
         return {key: max(each, key=COARSEST_LAST.index) for key, each in found.items()}
 
+    def convolves_an_input(self) -> bool:
+        """Whether an input reaches a convolution with its axes as they came. It then has its channels last."""
+        unmoved = set(self._inputs)
+        for operator in self._operators:
+            kind = self._name_of(operator)
+            if unmoved.isdisjoint(operator.inputs) or kind == "TRANSPOSE":
+                continue
+            if "CONV" in kind:
+                return True
+            unmoved.update(operator.outputs)
+        return False
+
     def _stored(self, tensor: Any) -> Array:
         buffer = self._model.buffers[tensor.buffer]
         data = buffer.data if buffer.data is not None else self._bytes[buffer.offset : buffer.offset + buffer.size]

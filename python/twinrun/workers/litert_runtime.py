@@ -23,6 +23,8 @@ KERNELS = {
     "none": OpResolverType.BUILTIN_REF,
 }
 
+NUMBERED = re.compile(r"(?:serving_default_)?(?:args|inputs?|in|outputs?|out|Identity)_?(\d*)(?:_output)?(?::0)?")
+
 # What the interpreter says of an input or an output.
 Port = Any
 
@@ -36,7 +38,7 @@ def _named(ports: list[Port], signature: dict[str, int]) -> list[Port]:
     names = {index: name for name, index in signature.items()}
     named = [{**port, "name": names.get(port["index"], port["name"])} for port in ports]
     # A converter that numbers the ports may store them in any order.
-    numbers = [re.fullmatch(r"(?:args|input|output|Identity)_?(\d*)", port["name"]) for port in named]
+    numbers = [NUMBERED.fullmatch(port["name"]) for port in named]
     places = [int(number[1] or 0) for number in numbers if number]
     return [named[i] for i in np.argsort(places, kind="stable")] if len(places) == len(named) else named
 
@@ -67,6 +69,8 @@ class LiteRtSession:
         self._inputs, self._outputs = _named(inputs, first["inputs"]), _named(outputs, first["outputs"])
 
         settings = {**describe()["settings"], "opt": level, "threads": str(threads), **self._file.precisions()}
+        if self._file.convolves_an_input():
+            settings["file.layout"] = "channels_last"
         if len(signatures) > 1:
             settings["signature"] = next(iter(signatures))
         if converted := [port for port in self._inputs + self._outputs if self._is_converted(port)]:

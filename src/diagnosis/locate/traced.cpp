@@ -37,6 +37,9 @@ Findings locate_by_traces(ComparisonRun& run, const CheckRun& check_run, const S
   const TraceReport& report =
       report_for(run.nodes, check_run, check_run.accumulator.failed_samples().front().sample, settings);
   if (!report.faults.empty()) return findings_of(report);
+  if (!report.has_checked_most())
+    return {LocationAnswer::inconclusive,
+            "Inconclusive: too few of the test side's tensors have a counterpart in the reference.", report.runs};
   return {LocationAnswer::inconclusive,
           "Inconclusive: no layer differs by more than its own rounding explains. Either small errors add up, or the "
           "runtime "
