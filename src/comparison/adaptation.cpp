@@ -34,7 +34,11 @@ OutputFit fit_output(const Tensor& reference, const Tensors& test, size_t index,
   const auto stays = [](const LayoutChange& change) { return change.move == ChannelMove::none; };
   if (!freedom.may_move || (!freedom.may_guess && std::ranges::any_of(changes, stays)))
     std::erase_if(changes, std::not_fn(stays));
-  if (freedom.prefers_moved) std::ranges::stable_partition(changes, std::not_fn(stays));
+  if (freedom.prefers_moved) {
+    std::ranges::stable_partition(changes, std::not_fn(stays));
+    // Converters move the channels last, so an output's go back first.
+    std::ranges::stable_partition(changes, [](const LayoutChange& each) { return each.move == ChannelMove::to_first; });
+  }
   OutputFit best{{index}};
   for (const LayoutChange& change : changes) {
     const double distance = distance_of(reference, change.applied_to(tensor));

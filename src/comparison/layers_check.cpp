@@ -54,6 +54,34 @@ void judge_saturation(NodesCheck& nodes, TraceReport& report) {
   }
 }
 
+// The worst sample may be the worst because it leaves the calibrated ranges. A fault then gives a small share of its
+// error, and the main share of another's.
+void try_other_samples(NodesCheck& nodes, const CheckRun& check_run, const Samples& samples, const Settings& settings) {
+  const size_t count = std::min(samples.size(), policy::most_traced_samples);
+  for (size_t i = 1; i < count; ++i) {
+    const Sample sample =
+        samples.at((check_run.accumulator.worst_index() + i * samples.size() / count) % samples.size());
+    // Clipping has been judged on the worst sample.
+    TraceReport report = trace_sample(check_run, sample, false, settings);
+    const auto counts = [](const LayerFault& fault) { return fault.is_harmful && !fault.is_kernel; };
+    if (report.faults.empty() || !std::ranges::all_of(report.faults, counts)) continue;
+    *nodes.traced = std::move(report);
+    nodes.traced_sample = sample.name;
+    return;
+  }
+}
+
+// Whether the outputs mismatch, and by no more than the layers that were checked explain.
+bool fails_by_conversion(const CheckRun& check_run, double error, const TraceReport& report) {
+  if (error > policy::lossy_error_margin * report.output_error) return false;
+  const std::vector<FailedSample>& failures = check_run.accumulator.failed_samples();
+  if (failures.empty()) return check_run.accumulator.is_ruined();
+  const MatchRule& rule = check_run.accumulator.rule();
+  return rule.is_quantized() && std::isfinite(failures.front().ratio) &&
+         std::ranges::none_of(failures.front().failed,
+                              [&](const std::string& name) { return rule.tolerance_for(name).has_value(); });
+}
+
 }  // namespace
 
 bool goes_by_traces(const CheckRun& check_run) {
@@ -101,9 +129,10 @@ NodesCheck check_layers(const CheckRun& check_run, const Precisions& precisions,
   TraceReport& report = nodes.traced.emplace(trace_sample(check_run, sample, !samples.seeded, settings));
   nodes.traced_sample = sample.name;
   if (!report.is_proved) return unchecked("that needs PyTorch, an ONNX model or an IR as the reference.");
-  if (report.faults.size() >= policy::fewest_retrained_layers &&
-      static_cast<double>(report.faults.size()) >
-          policy::retrained_layer_share * static_cast<double>(report.weighted_layers) &&
+  if (report.faults.empty() && !report.lesser.empty()) try_other_samples(nodes, check_run, samples, settings);
+  const auto in_file = static_cast<size_t>(std::ranges::count(report.faults, false, &LayerFault::is_kernel));
+  if (in_file >= policy::fewest_retrained_layers &&
+      static_cast<double>(in_file) > policy::retrained_layer_share * static_cast<double>(report.weighted_layers) &&
       report.weighted_layers > 0)
     nodes.notes.emplace_back("Most layers differ from the reference's, so the two may have other weights.");
   if (!report.overflowed.empty()) {
@@ -117,7 +146,7 @@ NodesCheck check_layers(const CheckRun& check_run, const Precisions& precisions,
         "Some steps are off by more than their own rounding, but give the smaller part of the outputs' error of {} on "
         "{}. Alone, each moves an output by: {}. A quantizer may change a layer on purpose, and a small fault looks "
         "the same.",
-        percent_text(report.output_error), sample.name, join(report.lesser, ", ")));
+        percent_text(report.output_error), nodes.traced_sample, join(report.lesser, ", ")));
   }
   const Runner& test = *check_run.test;
   if (test.own_precision().quantized && test.side().backend->capabilities().may_saturate && cpu_may_saturate(test))
@@ -149,8 +178,7 @@ NodesCheck check_layers(const CheckRun& check_run, const Precisions& precisions,
   }
   const bool is_complete = report.checked_layers == report.weighted_layers && report.weighted_layers > 0 &&
                            report.sound_steps == report.steps;
-  if (is_complete && check_run.accumulator.is_ruined() && check_run.accumulator.failed_samples().empty() &&
-      error <= policy::lossy_error_margin * report.output_error) {
+  if (is_complete && fails_by_conversion(check_run, error, report)) {
     nodes.causes.push_back(
         {CauseKind::lossy,
          "every layer is right within its own rounding and range, and their errors add up. These lose most: " +

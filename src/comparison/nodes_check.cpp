@@ -134,10 +134,13 @@ class NodesChecker {
     return paired.empty() ? names : paired;
   }
 
-  // A kernel may read a layer whose scales contradict each other in its own way. The fault is still the file's.
-  bool is_blamed(const graph::NodeSet& nodes) const {
+  // A kernel may read a layer whose scales contradict each other in its own way. The fault is still the file's. And
+  // after an overflow, a step reads other values when it runs alone than the CPU had kept for it.
+  bool is_blamed(const GraphStep& step) const {
     return std::ranges::any_of(result_.faults, [&](const NodeFault& fault) {
-      return std::ranges::find_first_of(nodes, fault.step.nodes) != nodes.end();
+      return std::ranges::find_first_of(step.nodes, fault.step.nodes) != step.nodes.end() ||
+             (fault.kind == NodeFaultKind::overflow &&
+              graph::computed_from(model(), fault.step.tensor).contains(step.tensor));
     });
   }
 
@@ -187,7 +190,7 @@ class NodesChecker {
         {CauseKind::overflow,
          fmt::format("at {}, {}. A CPU runtime keeps them in fp32 between nodes, but a GPU does not", node,
                      faults.front().detail),
-         fmt::format("Keep {} and the nodes that read its result in fp32, or scale its input down.", node),
+         fmt::format("Keep {} and the nodes that read its result in fp32, or rescale its input.", node),
          {},
          node});
     add({.faults = std::move(faults)});
@@ -273,7 +276,7 @@ class NodesChecker {
                                           rule_.criteria.precision.value_or(Precision::fp16)});
     const auto check_on = [&](const ModelOnBackend& runtime) {
       NodeFindings found = check_kernels(trace, runtime, outputs, conversion_error, precision, settings_);
-      std::erase_if(found.faults, [&](const NodeFault& fault) { return is_blamed(fault.step.nodes); });
+      std::erase_if(found.faults, [&](const NodeFault& fault) { return is_blamed(fault.step); });
       return found;
     };
     NodeFindings findings = check_on(result_.test);

@@ -1,6 +1,7 @@
 #include "comparison/resizing.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <fmt/format.h>
 
@@ -9,8 +10,15 @@
 namespace twinrun {
 namespace {
 
-// The added part mirrors the old one, and is shifted by one element. If it only repeated the old one, rows that are
-// mixed up would still look right.
+// Whole numbers may be ids, sizes or a mask, which cannot be scaled.
+bool holds_fractions(const Tensor& tensor) {
+  return is_float(tensor.dtype()) && std::ranges::any_of(to_doubles(tensor), [](double value) {
+           return std::isfinite(value) && value != std::round(value);
+         });
+}
+
+// The added part mirrors the old one, is shifted by one element, and is half as large. If it only repeated the old one,
+// rows that are mixed up would still look right, and so would a mean that wrongly covers them all.
 Tensor resized_along(const Tensor& tensor, size_t axis, int64_t size, int64_t first) {
   const int64_t length = tensor.shape()[axis];
   if (length == 0) return tensor;
@@ -26,7 +34,10 @@ Tensor resized_along(const Tensor& tensor, size_t axis, int64_t size, int64_t fi
     std::byte* start = result.mutable_data() + outer * whole;
     std::rotate(start + kept, start + kept + bytes, start + whole);
   }
-  return result;
+  if (kept == whole || !holds_fractions(tensor)) return result;
+  std::vector<double> values = to_doubles(result);
+  for (size_t i = 0; i < values.size(); ++i) values[i] *= i * bytes % whole < kept ? 1 : 0.5;
+  return from_doubles(result.dtype(), result.shape(), values);
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ std::string fix_summary(const FixResult& result) {
   if (!result.output.empty()) {
     std::vector<std::string> names;
     for (const Comparison& comparison : result.after->comparisons) names.push_back(comparison.test.name);
-    return fmt::format("Wrote {}, which is right on {} after {}.", result.output, join(names, " and "),
+    return fmt::format("Wrote {}, which matches on {} after {}.", result.output, join(names, " and "),
                        counted(result.repairs.size(), "repair"));
   }
   if (result.verdict == Verdict::match) return "The model matches already, so nothing was written.";
@@ -59,11 +59,12 @@ Section repairs_section(const FixResult& result) {
     if (!repair.after.nodes.empty()) section.figures.push_back({"After the repair", repair.detail, repair.after});
   }
   for (const RemainingFault& fault : result.remaining) section.facts.push_back({"Remains", fault.detail});
-  if (!result.output.empty()) {
+  if (result.verdict == Verdict::match && result.new_samples > 0) {
     section.facts.push_back(
         {"Proof",
-         fmt::format("The written file matches on the given samples, and on {} that the search did not use{}.",
-                     result.new_samples,
+         fmt::format("The {} matches on the given samples, and on {} {}{}.",
+                     result.output.empty() ? "model" : "written file", result.new_samples,
+                     result.output.empty() ? "more" : "that the search did not use",
                      result.other_sizes == 0 ? "" : fmt::format(", {} of them of other sizes", result.other_sizes))});
   }
   if (!result.settings.empty())
@@ -84,6 +85,7 @@ Document describe(const FixResult& result) {
   CompareResult before = result.before;
   before.job = "fix";
   Document document = describe(before);
+  std::vector<Fact> blind_spots;
   if (result.after) {
     CompareResult after = *result.after;
     after.job = "fix";
@@ -94,12 +96,19 @@ Document describe(const FixResult& result) {
     for (const Section& section : repaired.sections) {
       if (section.verdict != Verdict::match && section.verdict != Verdict::mismatch)
         document.sections.push_back(section);
+      // What the proof could not have seen belongs beside it.
+      for (const Fact& fact : result.output.empty() ? std::vector<Fact>() : section.facts) {
+        if ((fact.label == "Sees" || fact.label == "Unreached") &&
+            std::ranges::count(blind_spots, fact.text, &Fact::text) == 0)
+          blind_spots.push_back(fact);
+      }
     }
   }
   for (Case& each : document.cases) {
     if (result.verdict == Verdict::inconclusive) each.verdict = std::max(each.verdict, result.verdict);
   }
   document.sections.push_back(repairs_section(result));
+  std::ranges::move(blind_spots, std::back_inserter(document.sections.back().facts));
   document.verdict = result.verdict;
   document.summary = fix_summary(result);
   document.fields = fix_fields(result);

@@ -224,4 +224,13 @@ Model isolated(const Model& model, const NodeSet& nodes, const Tensors& fed, con
   return Model(std::move(part));
 }
 
+std::set<std::string> computed_from(const Model& model, const std::string& tensor) {
+  std::set<std::string> later = {tensor};
+  for (const Node& node : model.nodes()) {
+    if (std::ranges::any_of(node.reads, [&](const std::string& read) { return later.contains(read); }))
+      later.insert(node.outputs.begin(), node.outputs.end());
+  }
+  return later;
+}
+
 }  // namespace twinrun::graph

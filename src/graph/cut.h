@@ -2,6 +2,8 @@
 // version.
 #pragma once
 
+#include <set>
+
 #include "graph/model.h"
 
 namespace twinrun::graph {
@@ -45,5 +47,8 @@ Model resized(const Model& model, const Tensors& inputs);
 Model isolated(const Model& model, const NodeSet& nodes, const Tensors& fed,
                const std::vector<std::string>& exposed = {});
 std::string fed_name(const std::string& tensor);
+
+// The tensor, and all that depend on it.
+std::set<std::string> computed_from(const Model& model, const std::string& tensor);
 
 }  // namespace twinrun::graph

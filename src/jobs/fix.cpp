@@ -62,8 +62,36 @@ std::vector<RemainingFault> remaining_faults(const repair::Examination& examinat
   return remaining;
 }
 
-void search_for_repairs(FixResult& result, const repair::Examination& found, const FixOptions& options) {
-  repair::RepairSearch search(found, options.locate.compare, options.output);
+FixResult result_before(const repair::Examination& found, const CompareOptions& asked) {
+  FixResult result{.verdict = found.verdict(),
+                   .remaining = remaining_faults(found),
+                   .before = summarize("locate", found.set, asked)};
+  result.provenance = result.before.provenance;
+  return result;
+}
+
+// A model that is left alone must pass what a repaired one would. Returns the examination in which it does not.
+std::unique_ptr<repair::Examination> mismatch_on_new_samples(FixResult& result, repair::RepairSearch& search,
+                                                             const FixOptions& options) {
+  auto further = search.examine_unchanged();
+  if (further && further->verdict() == Verdict::mismatch && !further->has_error()) {
+    const Provenance provenance = result.provenance;
+    result = result_before(*further, options.locate.compare);
+    result.provenance = result.before.provenance = provenance;
+    result.notes.emplace_back("The model matches on the given samples, and not on those that a proof adds.");
+    return further;
+  }
+  if (further && further->verdict() == Verdict::match) {
+    result.new_samples = search.proof_samples().samples.size();
+    result.other_sizes = search.proof_samples().other_sizes;
+  } else if (further) {
+    result.notes.emplace_back(
+        "It matches on the given samples only: others gave no verdict. twinrun compare --vary-shapes may say why.");
+  }
+  return nullptr;
+}
+
+void search_for_repairs(FixResult& result, repair::RepairSearch& search, const FixOptions& options) {
   const bool is_proved = search.run();
   const repair::Examination& last = search.examination();
   result.verdict = !is_proved && last.verdict() == Verdict::match ? Verdict::inconclusive : last.verdict();
@@ -72,7 +100,7 @@ void search_for_repairs(FixResult& result, const repair::Examination& found, con
   result.remaining = remaining_faults(last);
   result.new_samples = search.proof_samples().samples.size();
   result.other_sizes = search.proof_samples().other_sizes;
-  result.notes = search.notes();
+  std::ranges::copy(search.notes(), std::back_inserter(result.notes));
   if (result.repairs.empty()) return;
   result.after = summarize("locate", last.set, options.locate.compare);
   for (Comparison& comparison : result.after->comparisons) comparison.test.model = options.output;
@@ -86,18 +114,23 @@ FixResult fix(const FixOptions& options) {
   const auto repro = options.locate.repro.empty() ? nullptr : std::make_unique<ReproWriter>(options.locate.repro);
   const auto found = repair::examine(asked, repro.get());
   if (repro) repro->publish();
-  FixResult result{.verdict = found->verdict(),
-                   .remaining = remaining_faults(*found),
-                   .before = summarize("locate", found->set, asked)};
-  result.provenance = result.before.provenance;
-  if (result.verdict != Verdict::mismatch || found->set.runs.front().comparison.sequence) return result;
+  FixResult result = result_before(*found, asked);
+  if ((result.verdict != Verdict::mismatch && result.verdict != Verdict::match) ||
+      found->set.runs.front().comparison.sequence)
+    return result;
   if (found->has_error()) {
     result.notes.emplace_back("No repair was tried, since a back end gave no answer and could not have proved it.");
     return result;
   }
-  search_for_repairs(result, *found, options);
-  for (size_t side = 0; side < found->set.runs.size(); ++side) {
-    const ComparisonRun& run = found->set.runs[side];
+  repair::RepairSearch search(*found, asked, options.output);
+  const auto further = result.verdict == Verdict::match ? mismatch_on_new_samples(result, search, options) : nullptr;
+  if (further) search.start_from(*further);
+  if (result.verdict == Verdict::mismatch) search_for_repairs(result, search, options);
+  if (result.output.empty() && fs::exists(options.output))
+    result.notes.push_back(fmt::format("{} was there before, and is not from this run.", options.output.string()));
+  const ComparisonSet& faulty = (further ? further : found)->set;
+  for (size_t side = 0; side < faulty.runs.size() && result.before.verdict == Verdict::mismatch; ++side) {
+    const ComparisonRun& run = faulty.runs[side];
     const bool is_named = side < asked.tests.size() && !asked.tests[side].empty();
     const std::string spec =
         is_named ? asked.tests[side] : default_backend(run.check_runs.front().test->side().model, false);

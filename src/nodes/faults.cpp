@@ -151,7 +151,22 @@ class FaultFinder {
     if (!given.contains(step.counterpart))
       fault.reference_nodes = nodes_behind(task_.reference.model(), step.counterpart,
                                            [&](const std::string& read) { return given.contains(read); });
+    if (kind == NodeFaultKind::conversion) fault.lacking = lacking_activation(fault);
     return fault;
+  }
+
+  // Quantizers fold a Relu or a Clip into the range before it, and some then make that range symmetric.
+  std::optional<size_t> lacking_activation(const NodeFault& fault) const {
+    if (fault.reference_nodes.empty()) return std::nullopt;
+    const std::string& op = task_.reference.model().nodes()[fault.reference_nodes.front()].op;
+    const auto count_in = [&](const graph::Model& model, const graph::NodeSet& nodes) {
+      return std::ranges::count_if(nodes, [&](size_t index) { return model.nodes()[index].op == op; });
+    };
+    const bool is_lacking =
+        (op == "Relu" || op == "Clip") && fault.reference_nodes.size() > 1 &&
+        count_in(task_.test.model(), fault.step.nodes) < count_in(task_.reference.model(), fault.reference_nodes) &&
+        task_.test.model().nodes()[fault.step.nodes.front()].op != op;
+    return is_lacking ? std::optional(fault.reference_nodes.front()) : std::nullopt;
   }
 
   std::vector<std::string> fed_but(const GraphStep& step) const {
@@ -296,33 +311,6 @@ NodeFindings check_kernels(const Trace& trusted, const ModelOnBackend& runtime, 
   sort_by_effect(findings.faults);
   findings.steps = std::move(results.steps);
   return findings;
-}
-
-std::vector<NodeFault> find_hidden_overflows(const Trace& trace, const std::vector<std::string>& outputs) {
-  const auto count_infinite = [&](const std::string& name) {
-    const Tensor* value = trace.find(name);
-    return value != nullptr && is_float(value->dtype()) ? statistics(*value, *value).nonfinite_equal : 0;
-  };
-  std::vector<NodeFault> faults;
-  size_t measured = 0;
-  for (const auto& [name, value] : trace.values()) {
-    const auto producer = trace.model().producer(name);
-    if (value.dtype() != DType::float16 || !producer || count_infinite(name) == 0 ||
-        std::ranges::any_of(trace.model().nodes()[*producer].reads, count_infinite) ||
-        measured++ >= policy::most_measured_steps)
-      continue;
-    // An infinity that is meant, as in an attention mask, changes no output.
-    const double effect = std::ranges::max(effects_of(trace, name, value, outputs));
-    if (!(effect > policy::least_overflow_effect)) continue;
-    faults.push_back(
-        {.kind = NodeFaultKind::overflow,
-         .step = {.tensor = name, .nodes = {*producer}, .error = INFINITY, .noise = 1},
-         .detail = fmt::format("{} of its results pass 65,504, the largest number in fp16", count_infinite(name)),
-         .has_symptom = true,
-         .effect = effect,
-         .share = effect});
-  }
-  return faults;
 }
 
 std::vector<StepCost> costliest_steps(const Trace& reference, std::vector<GraphStep> steps,

@@ -18,11 +18,13 @@ struct NodeFault {
   NodeFaultKind kind = NodeFaultKind::conversion;
   GraphStep step;
   std::string detail;              // What is wrong, as a sentence without its full stop.
+  bool is_underflow = false;       // For the kind `overflow`: the values are too small, not too large.
   bool has_symptom = false;        // `detail` says what is wrong, and not only by how much.
   double effect = 0;               // The relative error that this fault alone gives an output.
   double share = 0;                // That error as a share of the output's whole error.
   Tensors inputs;                  // What the step was run on.
   graph::NodeSet reference_nodes;  // The same step in the reference model.
+  std::optional<size_t> lacking;   // The activation that this begins with, if the test model has none there.
 };
 
 struct NodeFindings {
@@ -43,7 +45,7 @@ NodeFindings check_conversion(const Trace& reference, const Trace& test, const s
 NodeFindings check_kernels(const Trace& trusted, const ModelOnBackend& runtime, const Tensors& outputs,
                            double conversion_error, Precision precision, const Settings& settings);
 
-// Finds the fp16 tensors that overflow, and whose infinity would change an output. CPU runtimes hide that, because they
+// Finds the fp16 tensors that overflow or underflow so that an output changes. CPU runtimes hide that, because they
 // compute fp16 nodes in fp32 and pass the results on unrounded.
 std::vector<NodeFault> find_hidden_overflows(const Trace& trace, const std::vector<std::string>& outputs);
 

@@ -31,7 +31,17 @@ constexpr size_t most_lossy_steps = 8;
 struct Interval {
   double low = 0;
   double high = 0;
+  bool has_tiny = false;  // Many of its values are, or would soon be, too small for fp16.
 };
+
+bool has_tiny_values(const Tensor& tensor) {
+  const auto count = std::ranges::count_if(to_doubles(tensor), [&](double value) {
+    // In fp16, a zero may be all that is left of one.
+    return (value != 0 || tensor.dtype() == DType::float16) &&
+           std::abs(value) < smallest_normal(Precision::fp16) * fp16_headroom;
+  });
+  return static_cast<double>(count) >= policy::least_underflowed_share * static_cast<double>(tensor.size());
+}
 
 // An infinity counts as a value.
 std::map<std::string, Interval> intervals_of(const ModelOnBackend& side, const std::vector<std::string>& tensors,
@@ -44,7 +54,8 @@ std::map<std::string, Interval> intervals_of(const ModelOnBackend& side, const s
       const Statistics own = statistics(value, value);
       Interval& interval = intervals[name];
       interval = {std::min(interval.low, own.reference_min),
-                  own.nonfinite_equal > 0 ? INFINITY : std::max(interval.high, own.reference_max)};
+                  own.nonfinite_equal > 0 ? INFINITY : std::max(interval.high, own.reference_max),
+                  interval.has_tiny || has_tiny_values(value)};
     }
   }
   return intervals;
@@ -85,7 +96,7 @@ std::optional<Change> measure_range(graph::Draft& draft, const NodesCheck& check
   const auto quantizer = quantizer_in(draft.model(), step);
   if (!quantizer) return std::nullopt;
   const graph::Model& original = check.reference.onnx();
-  const auto [low, high] =
+  const auto [low, high, has_tiny] =
       intervals_of(check.trusted.with_model_of(check.reference), {step.counterpart}, samples)[step.counterpart];
   if (!std::isfinite(high - low) || high == low) return std::nullopt;
   // The range may stand for a Clip that the converter removed.
@@ -230,7 +241,23 @@ graph::Renames float_tensors_before(const NodesCheck& check, const std::string& 
   return agreed;
 }
 
-// Returns false if the step has no float tensors near it, as among integer operators.
+std::optional<Change> put_back(graph::Draft& draft, const NodesCheck& check, const NodeFault& fault) {
+  if (!fault.lacking) return std::nullopt;
+  const graph::Node& theirs = check.reference.onnx().nodes()[*fault.lacking];
+  const graph::Renames agreed = float_tensors_before(check, fault.step.tensor, fault.step.counterpart);
+  if (!agreed.contains(theirs.inputs.at(0))) return std::nullopt;
+  const std::string& input = agreed.at(theirs.inputs[0]);
+  const std::string result = draft.copy_from(check.reference.onnx(), theirs.outputs.at(0), {{theirs.inputs[0], input}});
+  for (const size_t index : fault.step.nodes) {
+    for (size_t place = 0; place < draft.node(index).inputs.size(); ++place) {
+      if (draft.node(index).inputs[place] == input) draft.set_input({index, place}, result);
+    }
+  }
+  return Change{RepairKind::restore, fmt::format("Put back the original's {} '{}'.", theirs.op, theirs.name)};
+}
+
+// Returns false if that would take other layers than the step's own with it, as among integer operators, where no float
+// tensor is near.
 bool put_in_float(graph::Draft& draft, const NodesCheck& check, const std::string& tensor,
                   const std::string& counterpart) {
   const graph::Model& model = draft.model();
@@ -243,14 +270,41 @@ bool put_in_float(graph::Draft& draft, const NodesCheck& check, const std::strin
     }
   }
   const graph::Model& original = check.reference.onnx();
+  const auto count_layers = [](const graph::Model& graph, const graph::NodeSet& nodes) {
+    return std::ranges::count_if(nodes, [&](size_t index) { return graph::applies_weights(graph, index); });
+  };
+  ptrdiff_t most_layers = 1;
+  for (const GraphStep& step : check.steps) {
+    if (step.tensor == tensor) most_layers = std::max(most_layers, count_layers(model, step.nodes));
+  }
   return !results.empty() && std::ranges::all_of(results, [&](const std::string& result) {
     const auto taken =
         restore(draft, original, {result, counterpart, float_tensors_before(check, result, counterpart)});
-    return taken &&
-           std::cmp_less_equal(
-               std::ranges::count_if(*taken, [&](size_t index) { return graph::applies_weights(original, index); }),
-               policy::most_layers_in_step);
+    return taken && count_layers(original, *taken) <= most_layers;
   });
+}
+
+// Where the original's values are too small for fp16, one step in float would only hand them on to the next. So all
+// from the last tensors that fit to the first that does again are computed in float.
+std::optional<Change> bridge_tiny_values(graph::Draft& draft, const NodesCheck& check, const GraphStep& step,
+                                         const Samples& samples) {
+  if (draft.model().port(step.tensor).dtype != DType::float16) return std::nullopt;
+  std::vector<std::string> counterparts;
+  for (const GraphStep& each : check.steps) counterparts.push_back(each.counterpart);
+  auto intervals = intervals_of(check.trusted.with_model_of(check.reference), counterparts, samples);
+  if (!intervals[step.counterpart].has_tiny) return std::nullopt;
+  const std::set<std::string> later = graph::computed_from(draft.model(), step.tensor);
+  const auto end = std::ranges::find_if(check.steps, [&](const GraphStep& each) {
+    return each.is_conversion && later.contains(each.tensor) && !intervals[each.counterpart].has_tiny;
+  });
+  if (end == check.steps.end()) return std::nullopt;
+  graph::Renames agreed = float_tensors_before(check, end->tensor, end->counterpart);
+  std::erase_if(agreed, [&](const auto& entry) { return intervals[entry.first].has_tiny; });
+  const auto taken = restore(draft, check.reference.onnx(), {end->tensor, end->counterpart, agreed});
+  if (!taken) return std::nullopt;
+  return Change{RepairKind::full_precision,
+                fmt::format("Computed {} in float, as the original does. Their values are too small for fp16.",
+                            nodes_text(check.reference.onnx(), *taken))};
 }
 
 }  // namespace
@@ -259,8 +313,10 @@ Candidates conversion_repairs(const NodesCheck& check, const NodeFault& fault, c
   const GraphStep& step = fault.step;
   Candidates candidates;
   if (fault.kind == NodeFaultKind::conversion) {
-    candidates = {[&](graph::Draft& draft) { return reconcile_pair(draft, step, true); },
+    candidates = {[&](graph::Draft& draft) { return bridge_tiny_values(draft, check, step, samples); },
+                  [&](graph::Draft& draft) { return reconcile_pair(draft, step, true); },
                   [&](graph::Draft& draft) { return reconcile_pair(draft, step, false); },
+                  [&](graph::Draft& draft) { return put_back(draft, check, fault); },
                   [&](graph::Draft& draft) { return StepRestorer(draft, check, fault).run(); }};
   }
   candidates.emplace_back([&](graph::Draft& draft) { return measure_range(draft, check, step, samples); });
@@ -277,7 +333,7 @@ Candidate overflow_repair(const NodesCheck& check, const NodeFault& fault, const
   return [&](graph::Draft& draft) -> std::optional<Change> {
     const graph::Model& model = draft.model();
     graph::NodeSet nodes = fault.step.nodes;
-    // The readers of a large result join the set, until all that leaves it fits.
+    // The readers of a result that is too large or too small join the set, until all that leaves it fits.
     for (size_t known = 0; std::exchange(known, nodes.size()) < nodes.size();) {
       graph::Draft trial(model);
       graph::widen(trial, nodes, DType::float16, DType::float32);
@@ -285,21 +341,29 @@ Candidate overflow_repair(const NodesCheck& check, const NodeFault& fault, const
       for (const size_t index : nodes) std::ranges::copy(model.nodes()[index].outputs, std::back_inserter(results));
       std::set<size_t> grown(nodes.begin(), nodes.end());
       for (const auto& [name, interval] : intervals_of(check.trusted.with(trial.finish()), results, samples)) {
+        const double peak = std::max(-interval.low, interval.high);
         if (model.port(name).dtype == DType::float16 &&
-            std::max(-interval.low, interval.high) > largest_fp16 / fp16_headroom)
+            (peak > largest_fp16 / fp16_headroom || (fault.is_underflow && interval.has_tiny)))
           grown.insert(model.consumers(name).begin(), model.consumers(name).end());
       }
       nodes = {grown.begin(), grown.end()};
     }
     graph::widen(draft, nodes, DType::float16, DType::float32);
-    return Change{
-        RepairKind::full_precision,
-        fmt::format("Put {} in fp32. Their values pass the limit of fp16, or come near it.", nodes_text(model, nodes))};
+    return Change{RepairKind::full_precision,
+                  fmt::format("Put {} in fp32. Their values leave the range of fp16, or come near that.",
+                              nodes_text(model, nodes))};
   };
 }
 
-Candidates lossy_repairs(const NodesCheck& check) {
+Candidates lossy_repairs(const NodesCheck& check, const Samples& samples) {
   Candidates candidates;
+  // What clipping costs, a wider range cures with no step in float.
+  if (!check.costs.empty() && !samples.seeded) {
+    candidates.emplace_back([&](graph::Draft& draft) {
+      const auto step = std::ranges::find(check.steps, check.costs.front().tensor, &GraphStep::tensor);
+      return step == check.steps.end() ? std::nullopt : measure_range(draft, check, *step, samples);
+    });
+  }
   for (size_t count = 1; count <= std::min(check.costs.size(), most_lossy_steps); ++count) {
     candidates.emplace_back([&check, count](graph::Draft& draft) -> std::optional<Change> {
       std::vector<std::string> names;

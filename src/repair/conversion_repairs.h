@@ -10,6 +10,6 @@ namespace twinrun::repair {
 Candidates conversion_repairs(const NodesCheck& check, const NodeFault& fault, const Samples& samples);
 Candidate overflow_repair(const NodesCheck& check, const NodeFault& fault, const Samples& samples);
 // They put the costliest step back in float, then the two costliest, and so on.
-Candidates lossy_repairs(const NodesCheck& check);
+Candidates lossy_repairs(const NodesCheck& check, const Samples& samples);
 
 }  // namespace twinrun::repair

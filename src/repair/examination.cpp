@@ -29,6 +29,22 @@ std::unique_ptr<Examination> diagnosed(const std::function<ComparisonSet()>& com
   return examination;
 }
 
+std::unique_ptr<Examination> examine_on(const fs::path& file, CompareOptions options, const Samples& samples,
+                                        bool is_own_reference) {
+  options.test_model = file;
+  options.layers = false;
+  const auto compare = [&] { return run_comparisons(open_sides(options), options, samples); };
+  auto examination = diagnosed(compare, options, nullptr);
+  const OwnPrecision own = examination->set.runs.front().precisions.test;
+  if (!is_own_reference || examination->verdict() != Verdict::match ||
+      (!own.quantized && std::max(own.floats, own.weights) <= Precision::fp32))
+    return examination;
+  // Below fp32, two files are allowed the rounding of a conversion, and the runtime alone is not.
+  options.model = file;
+  auto alone = diagnosed(compare, options, nullptr);
+  return std::move(alone->verdict() == Verdict::match ? examination : alone);
+}
+
 }  // namespace
 
 Verdict Examination::verdict() const {
@@ -45,20 +61,19 @@ std::unique_ptr<Examination> examine(const CompareOptions& options, ReproWriter*
   return diagnosed([&] { return compare_sides(options); }, options, repro);
 }
 
-std::unique_ptr<Examination> examine(const fs::path& file, CompareOptions options, const Samples& samples,
-                                     bool is_own_reference) {
-  options.test_model = file;
-  options.layers = false;
-  const auto compare = [&] { return run_comparisons(open_sides(options), options, samples); };
-  auto examination = diagnosed(compare, options, nullptr);
-  const OwnPrecision own = examination->set.runs.front().precisions.test;
-  if (!is_own_reference || examination->verdict() != Verdict::match ||
-      (!own.quantized && std::max(own.floats, own.weights) <= Precision::fp32))
+std::unique_ptr<Examination> examine(const fs::path& file, const CompareOptions& options, const Samples& samples,
+                                     const std::vector<Sample>& resized, bool is_own_reference) {
+  auto examination = examine_on(file, options, samples, is_own_reference);
+  const auto has_nodes = [](const ComparisonRun& run) { return run.nodes.check.has_value(); };
+  if (examination->verdict() != Verdict::match || std::ranges::none_of(examination->set.runs, has_nodes))
     return examination;
-  // Below fp32, two files are allowed the rounding of a conversion, and the runtime alone is not.
-  options.model = file;
-  auto alone = diagnosed(compare, options, nullptr);
-  return std::move(alone->verdict() == Verdict::match ? examination : alone);
+  for (const Sample& sample : resized) {
+    Samples one = samples;
+    one.sources = {{sample.name, [tensors = sample.tensors] { return tensors; }}};
+    if (auto alone = examine_on(file, options, one, is_own_reference); alone->verdict() == Verdict::mismatch)
+      return alone;
+  }
+  return examination;
 }
 
 }  // namespace twinrun::repair

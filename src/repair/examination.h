@@ -19,8 +19,9 @@ struct Examination {
 
 // All that locate does.
 std::unique_ptr<Examination> examine(const CompareOptions& options, ReproWriter* repro);
-// The same with `file` as the test model. `is_own_reference` says that it is a version of the reference's model.
-std::unique_ptr<Examination> examine(const fs::path& file, CompareOptions options, const Samples& samples,
-                                     bool is_own_reference);
+// The same with `file` as the test model. `is_own_reference` says that it is a version of the reference's model. The
+// check `nodes` looks at one sample, so below fp32 each of `resized` is examined alone too.
+std::unique_ptr<Examination> examine(const fs::path& file, const CompareOptions& options, const Samples& samples,
+                                     const std::vector<Sample>& resized, bool is_own_reference);
 
 }  // namespace twinrun::repair

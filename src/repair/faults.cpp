@@ -74,14 +74,14 @@ bool is_at_inputs(CauseKind kind) {
          kind == CauseKind::input_order;
 }
 
-Fault fault_of(const ComparisonRun& run, const ProvedCause& cause) {
+Fault fault_of(const ComparisonRun& run, const ProvedCause& cause, const Samples& samples) {
   const std::string name(row_of(cause.kind).name);
   Fault fault{.place = FaultPlace::whole,
               .key = name + (cause.corrections.empty() ? "" : " " + cause.corrections.front().port),
               .detail = fmt::format("{}: {}. {}", name, cause.evidence, cause.advice),
               .candidates = port_repairs(cause.corrections, run.comparison, is_at_inputs(cause.kind))};
   if (cause.kind == CauseKind::int8_saturation) fault.candidates = {store_weights_unsigned};
-  if (cause.kind == CauseKind::lossy) fault.candidates = lossy_repairs(run.nodes);
+  if (cause.kind == CauseKind::lossy) fault.candidates = lossy_repairs(run.nodes, samples);
   return fault;
 }
 
@@ -104,7 +104,7 @@ std::vector<Fault> faults_of(const ComparisonRun& run, const std::vector<Finding
                              : fault_of(run, finding));
   }
   for (const ProvedCause& cause : run.causes)
-    faults.insert(goes_before_culprits(cause.kind) ? faults.begin() : faults.end(), fault_of(run, cause));
+    faults.insert(goes_before_culprits(cause.kind) ? faults.begin() : faults.end(), fault_of(run, cause, samples));
   return faults;
 }
 

@@ -10,6 +10,8 @@
 #include "core/arrays.h"
 #include "core/random.h"
 #include "data/seeded.h"
+#include "metrics/statistics.h"
+#include "verdict/policy.h"
 
 namespace twinrun::repair {
 namespace {
@@ -42,6 +44,10 @@ Tensor varied(const Tensor& tensor, bool rolls, Random& random) {
   return from_doubles(tensor.dtype(), tensor.shape(), values);
 }
 
+bool is_fixed(const std::string& input, const CompareOptions& options) {
+  return options.inputs.fills.contains(input) || options.inputs.fills.contains("") || is_mask_name(input);
+}
+
 // Gives nothing if the sample came out as it was.
 std::optional<Sample> new_sample(const Samples& given, size_t index, const graph::Model& model,
                                  const CompareOptions& options, Random& random) {
@@ -53,7 +59,7 @@ std::optional<Sample> new_sample(const Samples& given, size_t index, const graph
   Tensors tensors = given.seeded ? seeded_sample(ports, model, random.next(), index) : base.tensors;
   for (size_t i = 0; i < tensors.size(); ++i) {
     const auto& [name, tensor] = base.tensors[i];
-    if (options.inputs.fills.contains(name) || options.inputs.fills.contains("") || is_mask_name(name)) {
+    if (is_fixed(name, options)) {
       tensors[i].tensor = tensor;
     } else if (!given.seeded) {
       tensors[i].tensor = varied(tensor, tensor.size() >= std::min(smallest_rolled_tensor, largest), random);
@@ -64,15 +70,37 @@ std::optional<Sample> new_sample(const Samples& given, size_t index, const graph
   return Sample{fmt::format("new sample {}, after {}", index + 1, base.name), tensors};
 }
 
+Sample scaled(const Sample& base, double factor, const CompareOptions& options) {
+  Sample sample{fmt::format("{} times {:g}", base.name, factor), base.tensors};
+  for (auto& [name, tensor] : sample.tensors) {
+    if (!is_float(tensor.dtype()) || tensor.size() < smallest_rolled_tensor || is_fixed(name, options)) continue;
+    std::vector<double> values = to_doubles(tensor);
+    for (double& value : values) value *= factor;
+    tensor = from_doubles(tensor.dtype(), tensor.shape(), values);
+  }
+  return sample;
+}
+
+bool is_finite(const NamedTensor& each) {
+  return !is_float(each.tensor.dtype()) || statistics(each.tensor, each.tensor).nonfinite_equal == 0;
+}
+
 }  // namespace
 
-NewSamples new_samples(const CheckRun& check_run, const Samples& given, const CompareOptions& options, size_t round) {
+void NewSamples::add_to(Samples& given) const {
+  for (const Sample& sample : samples)
+    given.sources.push_back({sample.name, [tensors = sample.tensors] { return tensors; }});
+}
+
+NewSamples new_samples(const ComparisonSet& set, const Samples& given, const CompareOptions& options, size_t round) {
+  const CheckRun& check_run = set.runs.front().check_runs.front();
   Random random(Random(options.settings.seed).next() + round);
   Runner reference(check_run.reference->side());
   NewSamples found;
-  const auto add = [&](const Sample& sample) {
+  const auto add = [&](const Sample& sample, bool must_be_finite = false) {
     try {
-      reference.run(sample.tensors);
+      const Tensors outputs = reference.run(sample.tensors);
+      if (must_be_finite && !std::ranges::all_of(outputs, is_finite)) return false;
     } catch (const Error&) {
       return false;
     }
@@ -83,6 +111,19 @@ NewSamples new_samples(const CheckRun& check_run, const Samples& given, const Co
     if (const auto sample = new_sample(given, i, check_run.test->side().onnx(), options, random)) add(*sample);
   }
   const Sample first = found.samples.empty() ? given.at(0) : found.samples.front();
+  // A second fault of the same kind may show only on values that the samples lack. Below fp32 those would leave the
+  // ranges, and a tolerance is meant for the usual sizes.
+  const auto is_fp32 = [](const ComparisonRun& run) {
+    const MatchRule& rule = run.check_runs.front().accumulator.rule();
+    return rule.shown_precision() <= Precision::fp32 && !rule.tolerance_for("") &&
+           rule.criteria.output_tolerances.empty();
+  };
+  for (const double factor : {policy::large_input_factor, -policy::large_input_factor}) {
+    const Sample far = scaled(first, factor, options);
+    if (std::ranges::all_of(set.runs, is_fp32) &&
+        !std::ranges::equal(far.tensors, first.tensors, identical, &NamedTensor::tensor, &NamedTensor::tensor))
+      add(far, true);
+  }
   for (const DynamicAxis& axis : dynamic_axes(check_run, first.tensors)) {
     // Twice the size stays divisible by any stride, and one more shows how the windows at an edge are rounded.
     const int64_t size = axis.size_in(first.tensors);

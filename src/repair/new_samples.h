@@ -7,11 +7,14 @@ namespace twinrun::repair {
 
 struct NewSamples {
   std::vector<Sample> samples;
-  size_t other_sizes = 0;  // How many of them have another size on a dynamic axis.
+  size_t other_sizes = 0;  // That many of them, at the end, have another size on a dynamic axis.
+
+  std::span<const Sample> resized() const { return std::span(samples).last(other_sizes); }
+  void add_to(Samples& given) const;
 };
 
-// Seeded samples get another seed, and real ones are changed a little, so that they stay within calibrated ranges. What
-// the reference refuses is left out. Each `round` gives others.
-NewSamples new_samples(const CheckRun& check_run, const Samples& given, const CompareOptions& options, size_t round);
+// Seeded samples get another seed, and real ones are changed a little, so that they stay within calibrated ranges.
+// In fp32, two more are far larger. What the reference refuses is left out. Each `round` gives others.
+NewSamples new_samples(const ComparisonSet& set, const Samples& given, const CompareOptions& options, size_t round);
 
 }  // namespace twinrun::repair

@@ -22,18 +22,34 @@ bool contradict(const std::optional<std::vector<Axis>>& a, const std::optional<s
          });
 }
 
+// A clamp that had nothing to do on the sample makes its result look like its input, and would be left out. This takes
+// such results out of `given`, and returns the counterpart after its own idle clamp, if it has one.
+std::string keep_idle_clamps(const graph::Model& original, graph::Renames& given, std::string counterpart) {
+  const graph::Renames agreed = given;
+  for (const graph::Node& node : original.nodes()) {
+    const bool clamps = node.op == "Relu" || node.op == "Clip" || node.op == "LeakyRelu" || node.op == "Abs";
+    if (!clamps || !agreed.contains(node.inputs.at(0)) || !agreed.contains(node.outputs.at(0)) ||
+        agreed.at(node.inputs[0]) != agreed.at(node.outputs[0]))
+      continue;
+    given.erase(node.outputs[0]);
+    if (node.inputs[0] == counterpart && original.consumers(counterpart).size() == 1) counterpart = node.outputs[0];
+  }
+  return counterpart;
+}
+
 }  // namespace
 
 std::optional<graph::NodeSet> restore(graph::Draft& draft, const graph::Model& original,
                                       const Replacement& replacement) {
   const graph::Model& model = draft.model();
-  const auto& [tensor, counterpart, agreed, reshaped] = replacement;
-  if (!model.producer(tensor) || !has_tensor(original, counterpart)) return std::nullopt;
+  const auto& [tensor, paired, agreed, reshaped] = replacement;
+  if (!model.producer(tensor) || !has_tensor(original, paired)) return std::nullopt;
   const std::set<std::string> later = graph::computed_from(model, tensor);
   graph::Renames given;
   for (const auto& [theirs, ours] : agreed) {
     if (has_tensor(model, ours) && !later.contains(ours)) given[theirs] = ours;
   }
+  const std::string counterpart = keep_idle_clamps(original, given, paired);
   const auto known = std::views::keys(given);
   graph::Boundary part = graph::boundary_between(original, {known.begin(), known.end()}, {counterpart});
   draft.name_after(draft.node(*model.producer(tensor)).name);
@@ -71,11 +87,14 @@ Candidate restoring(const graph::Model& original, const std::vector<Replacement>
       wrong.push_back(*draft.model().producer(replacement.tensor));
     }
     const std::string place = nodes_text(draft.model(), wrong);
-    return Change{RepairKind::restore,
-                  taken.empty() ? fmt::format("Removed the step that ends in {}, which the original lacks.", place)
-                                : fmt::format("Computed the result of {} as the original does: with the attributes, "
-                                              "weights and inputs of its {}.",
-                                              place, nodes_text(original, taken))};
+    return Change{
+        RepairKind::restore,
+        taken.empty()
+            ? fmt::format("Removed the step that ends in {}: an earlier tensor is the original's result already.",
+                          place)
+            : fmt::format("Computed the result of {} as the original does: with the attributes, "
+                          "weights and inputs of its {}.",
+                          place, nodes_text(original, taken))};
   };
 }
 

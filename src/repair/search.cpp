@@ -54,7 +54,7 @@ bool RepairSearch::run() {
     if (verdict == Verdict::match) {
       if (prove()) return true;
       if (proofs_ == most_proofs || examination().has_error() || proof_samples_.samples.empty()) return false;
-    } else if (verdict != Verdict::mismatch || (!repair_together() && !repair_one())) {
+    } else if (verdict != Verdict::mismatch || (!repair_together() && !repair_one() && !start_again())) {
       break;
     }
   }
@@ -132,7 +132,7 @@ bool RepairSearch::keep_if_cured(const graph::Model& model, const std::vector<At
   const fs::path file = graph::save_as_read(model, folder->path() / output_.filename()).back();
   std::unique_ptr<Examination> after;
   try {
-    after = examine(file, options_, samples_, is_own_reference_);
+    after = examine(file, options_, samples_, resized_, is_own_reference_);
   } catch (const Error&) {
     return false;  // The changed model does not take the samples.
   }
@@ -147,28 +147,61 @@ bool RepairSearch::keep_if_cured(const graph::Model& model, const std::vector<At
         }))
       return false;
   }
-  for (const Attempt& each : attempts) repairs_.push_back(each.repair);
+  for (const Attempt& each : attempts) {
+    // One change may cure several faults.
+    const auto same = std::ranges::find(repairs_, each.repair.detail, &Repair::detail);
+    if (same == repairs_.end()) {
+      repairs_.push_back(each.repair);
+    } else {
+      std::ranges::copy(each.repair.nodes, std::back_inserter(same->nodes));
+    }
+  }
   model_ = model;
   latest_ = std::move(after);
   folder_ = std::move(folder);
   return true;
 }
 
+// A repair that was chosen on too few samples may stand in the way, as when a Relu had nothing to do on them.
+bool RepairSearch::start_again() {
+  if (proofs_ == 0 || trials_ >= most_trials || std::exchange(has_started_again_, true)) return false;
+  const fs::path& file = found_.set.runs.front().check_runs.front().test->side().model;
+  auto again = examine(file, options_, samples_, resized_, is_own_reference_);
+  if (again->verdict() != Verdict::mismatch || again->has_error()) return false;
+  latest_ = std::move(again);
+  model_ = graph::Model::load(file);
+  repairs_.clear();
+  hopeless_.clear();
+  return true;
+}
+
+bool RepairSearch::add_new_samples() {
+  proof_samples_ = new_samples(examination().set, found_.set.samples, options_, rounds_++);
+  proof_samples_.add_to(samples_);
+  // Each round has the same sizes.
+  resized_.assign(proof_samples_.resized().begin(), proof_samples_.resized().end());
+  return !proof_samples_.samples.empty();
+}
+
+std::unique_ptr<Examination> RepairSearch::examine_unchanged() {
+  if (!add_new_samples()) return nullptr;
+  return examine(found_.set.runs.front().check_runs.front().test->side().model, options_, samples_, resized_, false);
+}
+
+void RepairSearch::start_from(const Examination& examination) { first_ = &examination; }
+
 bool RepairSearch::prove() {
   report_progress(options_.settings.progress, "Proving the repair");
-  proof_samples_ =
-      new_samples(examination().set.runs.front().check_runs.front(), found_.set.samples, options_, proofs_++);
-  if (proof_samples_.samples.empty()) {
+  ++proofs_;
+  if (!add_new_samples()) {
     notes_.emplace_back(
         "No new sample that the reference takes could be made from the given ones, so nothing is proved.");
     return false;
   }
-  for (const Sample& sample : proof_samples_.samples)
-    samples_.sources.push_back({sample.name, [tensors = sample.tensors] { return tensors; }});
   // The files are proved beside the output, so that what appears there is the very file that was run.
   auto folder = std::make_unique<Scratch>(fs::absolute(output_).parent_path());
   const std::vector<fs::path> files = graph::save_as_read(model_, folder->path() / output_.filename());
-  latest_ = examine(files.back(), options_, samples_, is_own_reference_);
+  latest_ = examine(files.back(), options_, samples_, resized_, is_own_reference_);
   folder_ = std::move(folder);
   if (latest_->verdict() != Verdict::match) return false;
   for (const fs::path& file : files) {

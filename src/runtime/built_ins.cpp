@@ -143,11 +143,11 @@ Capabilities live_capabilities(const BackendSpec& spec) {
   return capabilities;
 }
 
-std::vector<BuiltIn> make_built_ins() {
+std::vector<BuiltIn> runtime_rows() {
   constexpr Trust safe = Trust::safe;
   const OptionRule threads = {"threads", safe};
   const OptionRule cache = {"cache", safe, {"on", "off"}};
-  std::vector<BuiltIn> table = {
+  return {
       {.name = "onnxruntime",
        .place = {"onnxruntime", "capi", "libonnxruntime.so"},
        .options = {{"opt", safe, {"none", "basic", "extended", "all"}},
@@ -231,12 +231,16 @@ std::vector<BuiltIn> make_built_ins() {
        .options = {{"python"}},
        .capabilities = evaluator_capabilities,
        .trust = safe},
-      {.name = "exec", .capabilities = exec_capabilities, .launch = Launch::command},
-      {.name = "live",
-       .options = {{"socket"}, {"object"}, {"torch"}},
-       .capabilities = live_capabilities,
-       .launch = Launch::socket},
   };
+}
+
+std::vector<BuiltIn> make_built_ins() {
+  std::vector<BuiltIn> table = runtime_rows();
+  table.push_back({.name = "exec", .capabilities = exec_capabilities, .launch = Launch::command});
+  table.push_back({.name = "live",
+                   .options = {{"socket"}, {"object"}, {"torch"}},
+                   .capabilities = live_capabilities,
+                   .launch = Launch::socket});
   // TensorRT-RTX is a package of its own, with the same interface.
   const auto tensorrt = std::ranges::find(table, "tensorrt", &BuiltIn::name);
   BuiltIn rtx = *tensorrt;
@@ -244,7 +248,7 @@ std::vector<BuiltIn> make_built_ins() {
   rtx.place = {"tensorrt_rtx"};
   table.insert(tensorrt + 1, rtx);
   // Every back end takes these two.
-  for (BuiltIn& row : table) row.options.insert(row.options.end(), {{"model", safe}, {"name", safe}});
+  for (BuiltIn& row : table) row.options.insert(row.options.end(), {{"model", Trust::safe}, {"name", Trust::safe}});
   // Any worker can run on another machine. That logs in there as the user, so a manifest cannot ask for it by itself.
   for (BuiltIn& row : table) {
     if (row.launch == Launch::worker) row.options.push_back({"host"});

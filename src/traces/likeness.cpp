@@ -70,7 +70,7 @@ double sampled_distance(const std::vector<float>& a, const std::vector<float>& b
   }
   const double ours = squares[0] - sums[0] * sums[0] / count;
   const double theirs = squares[1] - sums[1] * sums[1] / count;
-  if (!(ours > 0 && theirs > 0 && std::isfinite(error))) return INFINITY;
+  if (!std::isfinite(error) || count == 0 || ours <= 0 || theirs <= 0) return INFINITY;
   const double distance = std::sqrt(error / (ours + theirs));
   // A tensor with a wrong scale must still find its own counterpart, and not a later one that happens to be as large.
   const double correlation = (products - sums[0] * sums[1] / count) / std::sqrt(ours * theirs);

@@ -1,6 +1,7 @@
 // Finds the tensor of one trace that is most like a tensor of another, in whichever layout.
 #pragma once
 
+#include <cmath>
 #include <map>
 
 #include "core/arrays.h"

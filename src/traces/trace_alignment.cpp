@@ -61,6 +61,24 @@ std::vector<std::string> inner_results(const LayerTrace& trace, const std::vecto
   return names;
 }
 
+// The tensors of the trace that hold the same values in any order, as far as their size and their extremes tell.
+std::set<std::string> rearrangements_of(const Tensor& tensor, const LayerTrace& trace) {
+  const auto extremes = [](const Tensor& each) {
+    const auto found = std::ranges::minmax(each.values<float>());
+    return std::pair(found.min, found.max);
+  };
+  std::set<std::string> names;
+  for (const TracedLayer& layer : trace.layers()) {
+    for (const std::string& name : layer.results) {
+      const Tensor* value = trace.find(name);
+      if (value != nullptr && !layer.is_output && value->size() == tensor.size() &&
+          extremes(*value) == extremes(tensor))
+        names.insert(name);
+    }
+  }
+  return names;
+}
+
 // The rounds of align_by_substitution. Each takes any pair of tensors that are alike, runs the reference on them, and
 // drops the pairs that turn out to be different things. A layer that is far off is like nothing, so its counterpart is
 // guessed, and is proved by the layers after it.
@@ -149,8 +167,21 @@ class SubstitutionAligner {
                     names);
       if (test_.knows_quantization())
         add_movements(noise_.by_inputs, result_.reference, run_reference(dithered(given, seed)), names);
-      for (TraceStep& step : steps()) measure_step(step, result_.reference, test_, noise_, task_.rule);
+      for (TraceStep& step : steps()) judge(step, result_.reference);
     }
+  }
+
+  // A view, or a second quantization, inherits the error and the clipping of the tensor that it repeats.
+  void judge(TraceStep& step, const LayerTrace& reference) const {
+    step.is_copy = false;
+    measure_step(step, reference.find(step.counterpart.reference), reference, test_, noise_, task_.rule);
+    const TraceStep* before = same_tensor_before(step, result_.steps);
+    if (before == nullptr || (!step.fails() && !before->fails())) return;
+    TraceStep as_copy = step;
+    measure_step(as_copy, &before->got, reference, test_, noise_, task_.rule);
+    as_copy.is_copy = true;
+    // Its own coarse grid may hide an error that the tensor before it shows.
+    if (!as_copy.fails() && (step.fails() || as_copy.error * policy::copy_margin < step.error)) step = as_copy;
   }
 
   bool add_alike() {
@@ -179,7 +210,7 @@ class SubstitutionAligner {
     std::map<std::string, std::string> last_partner;
     for (const TraceStep& step : steps()) {
       if (step.fails()) before_failure.insert(step.reference_starts.begin(), step.reference_starts.end());
-      last_partner[step.counterpart.reference] = step.tensor;
+      if (!step.is_copy) last_partner[step.counterpart.reference] = step.tensor;
     }
     return std::erase_if(steps(), [&](const TraceStep& step) {
              const std::string& theirs = step.counterpart.reference;
@@ -250,17 +281,15 @@ class SubstitutionAligner {
       return false;
     }
     TraceStep again = step;
-    measure_step(again, reference, test_, noise_, task_.rule);
+    judge(again, reference);
     if (!again.fails()) return true;
     index_.set_reference(reference);
+    const std::set<std::string> repeats = rearrangements_of(guess.got, reference);
     const bool is_closer = std::ranges::any_of(distances, [&](const auto& entry) {
       const auto& [name, before] = entry;
       if (test_.producer(name) <= test_.producer(guess.tensor)) return false;
       // A tensor that only repeats the guess proves nothing.
-      const Likeness nearest = index_.nearest(name, [&](const std::string& each) {
-        return reference.at(each).size() != guess.got.size() ||
-               !identical(reference.at(each).reshape(guess.got.shape()), guess.got);
-      });
+      const Likeness nearest = index_.nearest(name, [&](const std::string& each) { return !repeats.contains(each); });
       return nearest.distance < std::min(policy::counterpart_proof_distance, before / policy::counterpart_proof_factor);
     });
     return is_closer;

@@ -44,8 +44,21 @@ class EffectMeter {
   }
 
  private:
+  // The largest relative error of the test side's outputs against those of a run of the reference.
+  double test_error_against(const LayerTrace& reference) const {
+    double error = 0;
+    for (const Pair& pair : task_.outputs) {
+      if (const Tensor* got = task_.test.find(traced_output(pair.test)))
+        error = std::max(error, error_between(reference.find(traced_output(pair.reference)), *got));
+    }
+    return error;
+  }
+
   double error_against(const std::string& output, const Tensor& got) const {
-    const Tensor* expected = task_.reference.find(output);
+    return error_between(task_.reference.find(output), got);
+  }
+
+  double error_between(const Tensor* expected, const Tensor& got) const {
     // Below fp32, a class that changes says nothing of how large its cause was.
     if (expected == nullptr || (precision_ > Precision::fp32 && expected->dtype() != DType::float32)) return 0;
     if (expected->shape() != got.shape()) return INFINITY;
@@ -70,7 +83,7 @@ class EffectMeter {
     return moved;
   }
 
-  double effect_of(const FaultyStep& fault) {
+  double effect_of(FaultyStep& fault) {
     const TraceStep& step = *fault.step;
     const std::string& name = step.counterpart.reference;
     const Tensor* clean = task_.reference.find(name);
@@ -79,7 +92,9 @@ class EffectMeter {
     if (step.got.dtype() != DType::float32 || clean->dtype() != DType::float32) return error_against(name, step.got);
     if (step.is_output) return error_against(name, with_error(fault, *clean));
     try {
-      return error_of(tracer_.run(inputs_, {{name, with_error(fault, *clean)}}), &Pair::reference);
+      const LayerTrace with_fault = tracer_.run(inputs_, {{name, with_error(fault, *clean)}});
+      fault.is_harmful = test_error_against(with_fault) < test_error_against(task_.reference);
+      return error_of(with_fault, &Pair::reference);
     } catch (const Error&) {
       return INFINITY;
     }

@@ -17,6 +17,7 @@ struct FaultyStep {
   Clipping clipping;
   double effect = 0;        // The relative error that this fault alone gives an output.
   double output_ratio = 0;  // That error as a multiple of the output's noise.
+  bool is_harmful = true;   // With it, the reference's outputs come closer to the test side's.
 };
 
 struct StepEffects {

@@ -70,12 +70,15 @@ class Reporter {
     report.sound_steps = static_cast<size_t>(std::ranges::count_if(inner, std::not_fn(&TraceStep::fails)));
     report.weighted_layers = static_cast<size_t>(std::ranges::count_if(test_.layers(), &TracedLayer::has_weights));
     report.checked_layers = count_weighted(test_, {checked.begin(), checked.end()});
-    const auto cost_of = [](const TraceStep* step) { return step->error / step->size; };
+    const auto cost_of = [](const TraceStep* step) {
+      return std::hypot(step->error / step->size, step->clipped_error);
+    };
     std::ranges::stable_sort(inner, std::greater(), cost_of);
     std::vector<std::string> costliest;
     for (const TraceStep* step : std::span(inner).first(std::min<size_t>(inner.size(), 3)))
-      costliest.push_back(
-          fmt::format("'{}' ({})", test_.layers()[step->layers.back()].name, percent_text(cost_of(step))));
+      costliest.push_back(fmt::format("'{}' ({}{})", test_.layers()[step->layers.back()].name,
+                                      percent_text(cost_of(step)),
+                                      step->clipped_error * step->size > step->error ? ", by clipping" : ""));
     report.costliest = join(costliest, ", ");
     return report;
   }
@@ -86,6 +89,21 @@ class Reporter {
     return std::ranges::any_of(alignment_.steps.data(), &step, [&](const TraceStep& each) {
       return each.counterpart.reference == step.counterpart.reference && !each.fails();
     });
+  }
+
+  // Tensors are paired in any order of their axes. So a transposition that keeps the shape agrees with the reference
+  // whether it is wanted or not, and shows only in the step after it.
+  const TraceStep* transposition_before(const TraceStep& step) const {
+    const auto found = std::ranges::find_if(alignment_.steps, [&](const TraceStep& each) {
+      const TraceStep* before =
+          std::ranges::count(step.starts, each.tensor) > 0 ? same_tensor_before(each, alignment_.steps) : nullptr;
+      return before != nullptr && before->counterpart.how.axes != each.counterpart.how.axes &&
+             std::ranges::is_sorted(before->counterpart.how.axes) &&
+             test_.at(before->tensor).shape() == test_.at(each.tensor).shape() &&
+             std::ranges::count(alignment_.steps, each.counterpart.how.axes,
+                                [](const TraceStep& other) { return other.counterpart.how.axes; }) == 1;
+    });
+    return found == alignment_.steps.end() ? nullptr : &*found;
   }
 
   // Whether the step's tensor already stands, rightly, for an earlier one of the reference.
@@ -105,7 +123,8 @@ class Reporter {
     const TracedLayer& blamed = reference_.layers()[is_narrow ? symptom.reference_layer : theirs.front()];
     LayerFault result{.culprit = {.noise_ratio = step.ratio, .source = blamed.source},
                       .has_weights = blamed.has_weights,
-                      .effect = fault.effect};
+                      .effect = fault.effect,
+                      .is_harmful = fault.is_harmful};
     result.summary = summary_of(fault, is_proved_ ? "its own rounding" : "the stated bound");
     std::vector<std::string> lines;
     if (is_wrong && is_lacking(step)) {
@@ -122,6 +141,11 @@ class Reporter {
       ours.resize(1);
     } else {
       lines.push_back(fmt::format("What it reads agrees, and {}.", result.summary));
+    }
+    if (const TraceStep* swap = is_wrong && is_narrow ? transposition_before(step) : nullptr) {
+      ours.insert(ours.begin(), swap->layers.back());
+      lines.push_back(fmt::format("It reads a tensor whose axes '{}' has swapped, and the reference's step does not.",
+                                  test_.layers()[ours.front()].name));
     }
     if (is_proved_ && is_wrong && is_extra(step)) {
       lines.push_back(fmt::format("The tensor before it is the result of {}, which the reference does not change so.",

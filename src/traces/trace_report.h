@@ -11,6 +11,7 @@ struct LayerFault {
   bool is_kernel = false;    // The layer is right when the runtime does not optimise.
   bool has_weights = false;  // Its fault is then its own, even if other layers come from the same line of the source.
   double effect = 0;         // The relative error that this fault alone gives an output.
+  bool is_harmful = true;    // Without it the outputs would be closer, which is not so with a corrected bias.
 };
 
 struct TraceReport {

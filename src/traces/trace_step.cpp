@@ -35,6 +35,37 @@ void excuse_overflowed_biases(TraceStep& step, const LayerTrace& test) {
   step.expected = excused;
 }
 
+Clipping clipped_to(const QuantizedRange& range, const Tensor& values, const AxisView& view) {
+  Tensor within = copy(values);
+  size_t clipped = 0;
+  size_t nonzero = 0;
+  for (size_t run = 0; run < view.outer * view.length; ++run) {
+    const auto low = static_cast<float>(range.low[run % view.length]);
+    const auto high = std::max(low, static_cast<float>(range.high[run % view.length]));
+    const float margin = (high - low) / static_cast<float>(range.steps);
+    for (float& value : within.mutable_values<float>().subspan(run * view.inner, view.inner)) {
+      clipped += value < low - margin || value > high + margin ? 1 : 0;
+      nonzero += value != 0 ? 1 : 0;
+      value = std::clamp(value, low, high);
+    }
+  }
+  const Statistics found = statistics(values, within);
+  return {within, static_cast<double>(clipped) / static_cast<double>(std::max<size_t>(nonzero, 1)), found.relative_l2(),
+          found.max_abs_error};
+}
+
+// What a layer that only quantizes cuts off. SmoothQuant puts one behind a scale that the reference does not have.
+Clipping inner_clipping(const TracedLayer& layer, const QuantizedRange& range, const LayerTrace& test) {
+  const Tensor* read = layer.reads.size() == 1 && !layer.has_weights ? test.find(layer.reads.front()) : nullptr;
+  const Tensor* result = test.find(layer.results.front());
+  if (read == nullptr || result == nullptr || read->shape() != result->shape()) return {};
+  Clipping clipping = clipped_to(
+      range, *read, range.low.size() == 1 ? AxisView{1, 1, read->size()} : axis_view(read->shape(), range.axis));
+  const double error =
+      std::sqrt(statistics(clipping.within, *result).error_squares / static_cast<double>(read->size()));
+  return error <= range.mean_step() ? clipping : Clipping();
+}
+
 // Adds the errors of the step's quantized weights and tensors to the noise. Returns whether it has any.
 bool add_quantization(Movement& noise, const TraceStep& step, const LayerTrace& test, const StepNoise& measured) {
   const Movement rounding = noise;
@@ -65,6 +96,8 @@ bool add_quantization(Movement& noise, const TraceStep& step, const LayerTrace& 
         // A tensor that only the test side has cannot be perturbed, so the result may be off by as much as it is.
         const double share = own_step / rms;
         add(share * uniform_rms * step.size, share * rms_of(step.expected));
+        if (const Clipping clipping = inner_clipping(layer, *range, test); clipping.share > 0 && !clipping.is_much())
+          add(clipping.error * step.size, clipping.largest_cut / rms * rms_of(step.expected));
       }
     }
   }
@@ -87,21 +120,7 @@ Clipping clipping_of(const TraceStep& step, const Tensor& values, const LayerTra
   const AxisView view = range->low.size() == 1
                             ? AxisView{1, 1, values.size()}
                             : step.counterpart.how.view_of(test.at(step.tensor).shape(), range->axis);
-  Tensor within = copy(values);
-  size_t clipped = 0;
-  size_t nonzero = 0;
-  for (size_t run = 0; run < view.outer * view.length; ++run) {
-    const auto low = static_cast<float>(range->low[run % view.length]);
-    const auto high = std::max(low, static_cast<float>(range->high[run % view.length]));
-    const float margin = (high - low) / static_cast<float>(range->steps);
-    for (float& value : within.mutable_values<float>().subspan(run * view.inner, view.inner)) {
-      clipped += value < low - margin || value > high + margin ? 1 : 0;
-      nonzero += value != 0 ? 1 : 0;
-      value = std::clamp(value, low, high);
-    }
-  }
-  return {within, static_cast<double>(clipped) / static_cast<double>(std::max<size_t>(nonzero, 1)),
-          statistics(values, within).relative_l2()};
+  return clipped_to(*range, values, view);
 }
 
 void add_movements(Movements& movements, const LayerTrace& plain, const LayerTrace& moved,
@@ -116,11 +135,18 @@ void add_movements(Movements& movements, const LayerTrace& plain, const LayerTra
   }
 }
 
-void measure_step(TraceStep& step, const LayerTrace& reference, const LayerTrace& test, const StepNoise& noise,
-                  const MatchRule& rule) {
+const TraceStep* same_tensor_before(const TraceStep& step, const std::vector<TraceStep>& steps) {
+  if (step.starts.size() != 1) return nullptr;
+  const auto found = std::ranges::find_if(steps, [&](const TraceStep& each) {
+    return each.tensor == step.starts.front() && each.counterpart.reference == step.counterpart.reference;
+  });
+  return found == steps.end() ? nullptr : &*found;
+}
+
+void measure_step(TraceStep& step, const Tensor* expected, const LayerTrace& reference, const LayerTrace& test,
+                  const StepNoise& noise, const MatchRule& rule) {
   step.limit = noise.precision <= Precision::fp32 ? policy::noise_limit : policy::float_step_limit;
   step.error = step.ratio = INFINITY;
-  const Tensor* expected = reference.find(step.counterpart.reference);
   if (expected == nullptr) return;
   step.expected = *expected;
   if (expected->shape() != step.got.shape()) return;
@@ -129,6 +155,7 @@ void measure_step(TraceStep& step, const LayerTrace& reference, const LayerTrace
   const Clipping clipping = clipping_of(step, *expected, test);
   step.expected = clipping.within;
   step.clips_much = clipping.is_much();
+  step.clipped_error = clipping.share > 0 ? clipping.error : 0;
   step.overflow.reset();
   if (is_real) excuse_overflowed_biases(step, test);
   const Statistics found = statistics(step.expected, step.got);

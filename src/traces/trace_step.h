@@ -22,7 +22,9 @@ struct TraceStep {
   double error = 0;
   double ratio = 0;  // The error as a multiple of what the step's own rounding explains.
   double limit = 0;
-  bool clips_much = false;  // Its range does, on what the reference computes from the test side's tensors.
+  double clipped_error = 0;  // What its range costs, relative to its size.
+  bool is_copy = false;      // It only repeats an earlier tensor that is off, in another shape or on another grid.
+  bool clips_much = false;   // Its range does, on what the reference computes from the test side's tensors.
   // What the channels whose bias overflowed are off by, which `expected` includes. Absent if that is within rounding.
   std::optional<Tensor> overflow;
 
@@ -34,6 +36,7 @@ struct Clipping {
   Tensor within;
   double share = 0;  // Of the values that are not zero, those outside the range.
   double error = 0;  // What that costs, relative to the values' norm.
+  double largest_cut = 0;
 
   // More than a quantizer would on purpose.
   bool is_much() const;
@@ -61,8 +64,12 @@ struct StepNoise {
   bool shares_weights = false;  // Both sides read the same weights, so quantizing them explains nothing.
 };
 
-// Fills in the step's figures. Its names, its layers and `got` must be set.
-void measure_step(TraceStep& step, const LayerTrace& reference, const LayerTrace& test, const StepNoise& noise,
-                  const MatchRule& rule);
+// Fills in the step's figures. Its names, its layers and `got` must be set. `expected` is null if the reference has no
+// such tensor.
+void measure_step(TraceStep& step, const Tensor* expected, const LayerTrace& reference, const LayerTrace& test,
+                  const StepNoise& noise, const MatchRule& rule);
+
+// The step that this one starts from, if that is its only start and stands for the same tensor of the reference.
+const TraceStep* same_tensor_before(const TraceStep& step, const std::vector<TraceStep>& steps);
 
 }  // namespace twinrun

@@ -154,6 +154,10 @@ inline constexpr double most_clipped_error = 0.1;
 inline constexpr double gross_clipped_error = 0.25;
 // An infinity in fp16 is a fault if it moves an output by more than this, which is several roundings.
 inline constexpr double least_overflow_effect = 0.005;
+// An underflow loses digits by degrees, so it must move an output by more than any sound fp16 conversion does. That
+// is measured where at least the second share of a tensor has underflowed.
+inline constexpr double least_underflow_effect = 0.05;
+inline constexpr double least_underflowed_share = 0.2;
 // An overflow does not show in a CPU's outputs, so it is looked for on every sample, up to this many.
 inline constexpr size_t most_overflow_samples = 64;
 // A step with more layers than this has too much noise to be judged alone.
@@ -197,6 +201,10 @@ inline constexpr double largest_unquestioned_error = 0.01;
 // another by chance.
 inline constexpr size_t trace_sample_size = 1024;
 inline constexpr size_t fewest_values_to_align = 4;
+// A tensor is a copy of the one before it if it is this many times closer to that than to the reference's.
+inline constexpr double copy_margin = 1.5;
+// A step that is off, and costs little on the worst sample, is looked at on this many samples in all.
+inline constexpr size_t most_traced_samples = 3;
 // Two tensors that differ by a factor alone are this share of their plain distance apart.
 inline constexpr double unscaled_distance_weight = 0.1;
 // Aligning ends after this many rounds, or this many runs that try a counterpart for a layer that is far off.

@@ -21,15 +21,15 @@ def to_onnx(module, inputs, stem, **options):
     return f"{stem}.onnx"
 
 
-def to_ir(module, inputs, stem, fp16=False, calibration=None):
-    """With `calibration`, a list of samples, NNCF quantizes the model."""
+def to_ir(module, inputs, stem, fp16=False, calibration=None, **quantizing):
+    """With `calibration`, a list of samples, NNCF quantizes the model, with the options in `quantizing`."""
     import openvino as ov
 
     model = ov.convert_model(module, example_input=_tensors(inputs), input=[list(each.shape) for each in inputs])
     if calibration:
         import nncf
 
-        model = nncf.quantize(model, nncf.Dataset(calibration), subset_size=len(calibration))
+        model = nncf.quantize(model, nncf.Dataset(calibration), subset_size=len(calibration), **quantizing)
     ov.save_model(model, f"{stem}.xml", compress_to_fp16=fp16)
     return f"{stem}.xml"
 

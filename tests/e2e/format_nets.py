@@ -66,6 +66,21 @@ def two_faults():
     return net
 
 
+class Attention(nn.Module):
+    def __init__(self, eps=1e-5, is_transposed=False):
+        super().__init__()
+        torch.manual_seed(0)
+        self.is_transposed, self.norm = is_transposed, nn.LayerNorm(32, eps)
+        self.query, self.key, self.value, self.out = (nn.Linear(32, 32) for _ in range(4))
+
+    def forward(self, x):
+        h = self.norm(x)
+        q, k, v = (layer(h).view(1, 12, 4, 8).transpose(1, 2) for layer in (self.query, self.key, self.value))
+        scores = q @ k.transpose(2, 3) * 0.7
+        weights = (scores.transpose(2, 3) if self.is_transposed else scores).softmax(-1)
+        return self.out((weights @ v).transpose(1, 2).reshape(1, 12, 32))
+
+
 class Cube(nn.Module):
     """Its shapes are the same with the channels first or last, and so are those of its two outputs."""
 

@@ -292,6 +292,11 @@ def by_length(net, x):
 SIZE_FAULTS = {
     "a length that is a constant": (lambda net, x: net.Div(x, 14.0), ["frozen_shape"], "'length' = 14"),
     "a fault from some length on": (lambda net, x: net.Div(x, net.Min(by_length(net, x), 14.0)), [], "on the size"),
+    "a fault at even lengths": (
+        lambda net, x: net.Div(x, net.Add(by_length(net, x), net.Mod(net.Add(by_length(net, x), 1.0), 2.0, fmod=1))),
+        [],
+        "on the size",
+    ),
     "one rare value": (lambda net, x: net.Div(net.Min(x, 5.0), by_length(net, x)), [], ""),
     "a sum over the batch": (
         lambda net, x: net.Div(net.Expand(net.ReduceSum(x, np.int64([0])), net.Shape(x)), by_length(net, x)),
@@ -314,6 +319,28 @@ def test_frozen_shape_is_named_only_where_a_size_is_frozen(fault):
     result = locate_pair(build, x=x)
     assert (result.causes, words in str(result.comparison["causes"]) + result.notes) == (causes, True)
     assert words or "on the size" not in result.notes
+
+
+def test_a_softmax_in_place_of_a_log_softmax_is_not_called_extra():
+    result = locate_pair(lambda net, wrong: (net.Softmax if wrong else net.LogSoftmax)(net.input("x", [3, 5])))
+    [cause] = result.comparison["causes"]
+    assert "their logarithms" in cause["evidence"]
+
+
+def test_other_opsets_are_named_where_nothing_else_differs():
+    for path, opset in (("a.onnx", 11), ("b.onnx", 13)):
+        net = Net(opset=opset)
+        net.ending(net.Softmax(net.input("x", [2, 3, 4]), axis=1)).save(path)
+    assert "The opsets do" in only_culprit(twinrun("locate", "a.onnx", "b.onnx", expect="mismatch"))["detail"]
+
+
+def test_a_mean_that_covers_the_batch_shows_from_a_batch_of_one():
+    for path, axes in (("a.onnx", [1]), ("b.onnx", [0, 1])):
+        net = Net()
+        x = net.input("x", ["batch", 8])
+        net.ending(net.Sub(x, net.ReduceMean(x, axes=axes))).save(path)
+    np.save("x.npy", np.random.default_rng(0).random((1, 8), np.float32))
+    twinrun("compare", "a.onnx", "b.onnx", "--inputs", "x.npy", "--vary-shapes", expect="mismatch")
 
 
 def test_nothing_is_frozen_in_a_model_that_both_sides_run(net):

@@ -186,6 +186,30 @@ def test_a_fault_that_only_the_proof_finds_is_repaired_too():
     assert error_of(FIXED) < 1e-5
 
 
+def test_a_twin_of_a_fault_that_the_samples_do_not_reach_is_repaired_too():
+    for path, is_capped in {"net.onnx": False, "wrong.onnx": True}.items():
+        net = nets.Net()
+        x = net.input("image", ["batch", 3, 12, 12])
+        branches = [net.Mul(x, 20.0), net.Mul(x, 1.0)]
+        net.ending(net.Add(*(net.Clip(each, 0.0, 6.0) if is_capped else net.Relu(each) for each in branches))).save(
+            path
+        )
+    assert set(kinds(fix("net.onnx", "wrong.onnx"))) == {"restore"}
+    assert error_of(FIXED, images=100 * nets.image() - 50) < 1e-6
+
+
+def test_a_model_is_left_alone_only_if_it_passes_the_proof():
+    for path, axes in {"net.onnx": [1, 2, 3], "wrong.onnx": [0, 1, 2, 3]}.items():
+        net = nets.Net()
+        x = net.input("image", ["batch", 3, 12, 12])
+        net.ending(net.Sub(x, net.ReduceMean(x, axes=axes))).save(path)
+    # Both rows are the same, so their mean is that of each.
+    np.savez("same.npz", image=np.repeat(nets.image(batch=1), 2, 0))
+    twinrun("compare", "net.onnx", "wrong.onnx", "--inputs", "same.npz", expect="match")
+    assert kinds(fix("net.onnx", "wrong.onnx", "--inputs", "same.npz")) == ["restore"]
+    assert error_of(FIXED) < 1e-5
+
+
 def test_a_fusion_is_found_where_two_models_agree():
     nodes = save_pooled()
     Path("copy.onnx").write_bytes(Path("net.onnx").read_bytes())
@@ -418,6 +442,50 @@ def test_a_conversion_is_repaired_in_its_own_form(form, fault, kind):
     # An integer kernel does not read the scale of a bias.
     assert error_of(FIXED, optimised=False) < 2 * error_of("sound.onnx") < error_of("wrong.onnx", optimised=False)
     assert [node.op_type for node in onnx.load(FIXED).graph.node] == [node.op_type for node in model.graph.node]
+
+
+def test_a_relu_that_a_quantizer_dropped_is_named_and_put_back():
+    save_plain_net()
+    options = {"activation_type": quantization.QuantType.QInt8, "extra_options": {"ActivationSymmetric": True}}
+    quantization.quantize_static("net.onnx", "sound.onnx", nets.Calibration(), reduce_range=True, **options)
+    model = onnx.load("sound.onnx")
+    relu = next(node for node in model.graph.node if node.op_type == "Relu")
+    relu.op_type = "Identity"
+    onnx.save(model, "wrong.onnx")
+    np.savez("many.npz", image=nets.image(batch=8))
+    result = fix("net.onnx", "wrong.onnx", "--inputs", "many.npz")
+    assert "Relu" in result.json["before"][0]["culprits"][0]["detail"]
+    assert kinds(result) == ["restore"]
+    assert error_of(FIXED) < 2 * error_of("sound.onnx")
+
+
+def test_an_epsilon_that_fp16_cannot_hold_comes_back_in_fp32():
+    net = nets.Net()
+    x = net.Mul(net.input("image", ["batch", 3, 12, 12]), 1e-4)
+    size = net.Sqrt(net.Add(net.ReduceMean(net.Mul(x, x, name="square"), axes=[1, 2, 3]), 1e-12))
+    net.ending(net.Div(x, size)).save("net.onnx")
+    result = fix("net.onnx", convert("fp16"))
+    assert kinds(result) == ["full_precision"]
+    # ONNX's evaluator rounds every fp16 tensor, as a GPU does.
+    images = nets.image(seed=99, batch=3)
+    images[0] = 0
+    wanted, after = (ReferenceEvaluator(path).run(None, {"image": images})[0] for path in ("net.onnx", FIXED))
+    assert np.linalg.norm(after - wanted) < 0.01 * np.linalg.norm(wanted)
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+def test_an_underflow_that_a_cpu_hides_is_a_mismatch_and_is_repaired():
+    net = nets.Net()
+    x = net.Mul(net.input("image", ["batch", 3, 12, 12]), 1e-4)
+    net.ending(net.Div(x, net.Sqrt(net.ReduceMean(net.Mul(x, x, name="square"), axes=[1, 2, 3])))).save("net.onnx")
+    result = fix("net.onnx", convert("fp16"))
+    [before] = result.json["before"]
+    assert "overflow" in [cause["kind"] for cause in before["causes"]]
+    assert ["square"] in [culprit["nodes"] for culprit in before["culprits"]]
+    feed = {"image": nets.image(seed=99)}
+    wanted, faulty, after = (ReferenceEvaluator(path).run(None, feed)[0] for path in ("net.onnx", "sound.onnx", FIXED))
+    assert np.linalg.norm(after - wanted) < 0.01 * np.linalg.norm(wanted)
+    assert not np.linalg.norm(faulty - wanted) < 0.1 * np.linalg.norm(wanted)
 
 
 def test_an_overflow_takes_few_nodes_back_to_fp32():

@@ -127,6 +127,47 @@ def test_a_fault_that_int8_noise_hides_in_the_outputs_shows_in_its_step(files):
     assert lines_of(result) == [line_of("leaky_relu")]
 
 
+def test_a_fault_that_clipping_drowns_on_the_worst_sample_is_noted_and_found_on_another(files):
+    Path("two").mkdir()
+    for index in (11, 14):
+        np.save(f"two/{index}.npy", pictures(16)[index])
+    original = converters.to_onnx(format_nets.sound(slope=0.13), pictures(1), "original")
+    result = twinrun("compare", original, "lite8.tflite", "--inputs", "two/14.npy", expect="match")
+    assert "off by more than their own rounding" in result.notes
+    [culprit] = twinrun("locate", original, "lite8.tflite", "--inputs", "two", expect="mismatch").comparison["culprits"]
+    assert "LeakyRelu" in culprit["detail"]
+
+
+def test_a_sound_model_whose_ranges_clip_a_sample_is_lossy(files):
+    np.save("wide.npy", pictures(16)[9])
+    result = twinrun("locate", "lite.onnx", "lite8.tflite", "--inputs", "wide.npy", expect="mismatch")
+    assert ([cause["kind"] for cause in result.comparison["causes"]], result.culprits) == (["lossy"], [])
+    assert "by clipping" in result.comparison["causes"][0]["evidence"]
+
+
+def test_smoothed_attention_is_blamed_only_where_it_is_wrong():
+    import nncf
+
+    samples = pictures(17, (1, 12, 32))
+    np.save("x.npy", samples.pop())
+    converters.to_onnx(format_nets.Attention(), samples[:1], "original")
+    seven_bits = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE)
+    options = {"calibration": samples, "model_type": nncf.ModelType.TRANSFORMER, "advanced_parameters": seven_bits}
+    sound = converters.to_ir(format_nets.Attention(), samples[:1], "sound", **options)
+    twinrun("compare", "original.onnx", sound, "--inputs", "x.npy", expect="match")
+    wrong = converters.to_ir(format_nets.Attention(eps=0.3), samples[:1], "wrong", **options)
+    [nodes] = twinrun("locate", "original.onnx", wrong, "--inputs", "x.npy", expect="mismatch").culprits
+    assert "layer_norm" in nodes[0]
+
+
+def test_a_transposition_that_keeps_the_shape_is_named():
+    inputs = pictures(1, (1, 12, 32))
+    original = converters.to_onnx(format_nets.Attention(), inputs, "original")
+    wrong = converters.to_ir(format_nets.Attention(is_transposed=True), inputs, "wrong")
+    [nodes] = twinrun("locate", original, wrong, expect="mismatch").culprits
+    assert [node.rpartition("/")[2].partition("_")[0] for node in nodes] == ["Transpose", "Softmax"]
+
+
 def test_noise_is_measured_on_an_ir_reference(files):
     for model in ("ir8.xml", "lite.onnx"):
         result = twinrun("compare", "ir.xml", model, *files, expect="match")

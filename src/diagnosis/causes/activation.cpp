@@ -24,6 +24,12 @@ Tensor sigmoid(const Tensor& tensor) {
   return from_doubles(DType::float64, tensor.shape(), values);
 }
 
+Tensor exponential(const Tensor& tensor) {
+  std::vector<double> values = to_doubles(tensor);
+  for (double& value : values) value = std::exp(value);
+  return from_doubles(DType::float64, tensor.shape(), values);
+}
+
 Tensor softmax(const Tensor& tensor, size_t axis, bool logarithm) {
   std::vector<double> values = to_doubles(tensor);
   const AxisView view = axis_view(tensor.shape(), axis);
@@ -86,6 +92,13 @@ std::optional<ProvedCause> try_activations(const Observations& observations, con
     }
     if (is_within(first.test, activation)) {
       if (const auto ratio = cure_by_changing_reference(observations, activation.apply, rule)) {
+        // A softmax of log-probabilities gives the probabilities, so it is not extra: it stands for the log-softmax.
+        if (activation.mistake.op == "Softmax" && cure_by_changing_reference(observations, exponential, rule)) {
+          return ProvedCause{CauseKind::activation,
+                             fmt::format("the test side gives probabilities{}, and the reference their logarithms {}",
+                                         where, cure_text(*ratio)),
+                             "End the export with a log-softmax, or take the logarithm of its results."};
+        }
         return ProvedCause{
             CauseKind::activation,
             fmt::format(

@@ -106,9 +106,10 @@ class SizeSearch {
   }
 
   // A fault that begins at some size, or shows at odd sizes only, is no frozen size. So the next smaller size that the
-  // reference takes must be wrong, and so must twice the size.
+  // reference takes must be wrong, and so must twice the size and the one after that.
   bool is_isolated(int64_t size) {
-    if (outcome_at(2 * size) == VariantOutcome::right) return false;
+    if (outcome_at(2 * size) == VariantOutcome::right || outcome_at(2 * size + 1) == VariantOutcome::right)
+      return false;
     if (size == 1) return outcome_at(2) == VariantOutcome::refused || keeps_rows_apart();
     for (int64_t smaller = size - 1; smaller >= std::max<int64_t>(size - policy::every_size_tried_up_to, 1);
          --smaller) {

@@ -225,6 +225,17 @@ class ExportSearch {
             likeness(best).first ? std::nullopt : std::optional(value.shape())};
   }
 
+  std::string unexplained_text() const {
+    const std::string ours = aligner().test().onnx().properties()["opsets"];
+    const std::string theirs = reference().properties()["opsets"];
+    if (ours == theirs)
+      return "No attribute, weight or input differs, so the fault may lie earlier and pass the limit only here.";
+    return fmt::format(
+        "No attribute, weight or input differs. The opsets do ({}, and the reference has {}), so the operator may mean "
+        "something else in each. If it does not, the fault lies earlier.",
+        ours, theirs);
+  }
+
   Finding proved(const Substitution& substitution) {
     const NodeSet group = substituter_.group_of(substitution.node);
     const NodeSet step = reference_step(group, substitution.counterpart);
@@ -246,9 +257,7 @@ class ExportSearch {
     std::vector<std::string> lines = {
         fmt::format("Its result is not the reference's: {}.", join(replay.symptoms(), "; "))};
     if (!blamed.differences.empty()) lines.push_back(fmt::format("What differs: {}.", join(blamed.differences, "; ")));
-    if (blamed.is_unexplained)
-      lines.emplace_back(
-          "No attribute, weight or input differs, so the fault may lie earlier and pass the limit only here.");
+    if (blamed.is_unexplained) lines.push_back(unexplained_text());
     if (reference_nodes.empty()) lines.emplace_back("The reference has no such step.");
     if (!reference_nodes.empty() && reference_nodes.size() <= most_shown_reference_nodes)
       lines.push_back("The reference has here: " + join(reference_nodes, " -> "));

@@ -50,6 +50,11 @@ Finding finding_of(const NodesCheck& nodes, const NodeFault& fault) {
           node_differences({nodes.reference, fault.reference_nodes}, {nodes.trusted, fault.step.nodes}, index),
           std::back_inserter(differences));
   }
+  if (fault.lacking) {
+    const graph::Node& theirs = nodes.reference.onnx().nodes()[*fault.lacking];
+    differences.insert(differences.begin(),
+                       fmt::format("the reference's {} '{}' is missing before this step", theirs.op, theirs.name));
+  }
   std::vector<std::string> lines = {fmt::format("Run alone, {}.", fault.detail)};
   if (!differences.empty()) lines.push_back(fmt::format("What differs: {}.", join(differences, "; ")));
   lines.push_back(std::isfinite(fault.effect)

@@ -279,15 +279,6 @@ Model Draft::finish() const {
   return Model(std::move(result));
 }
 
-std::set<std::string> computed_from(const Model& model, const std::string& tensor) {
-  std::set<std::string> later = {tensor};
-  for (const Node& node : model.nodes()) {
-    if (std::ranges::any_of(node.reads, [&](const std::string& read) { return later.contains(read); }))
-      later.insert(node.outputs.begin(), node.outputs.end());
-  }
-  return later;
-}
-
 std::vector<std::string> nodes_not_in(const Model& model, const Model& other) {
   std::set<std::string> known;
   // A result that only has a new name is no change to its node.

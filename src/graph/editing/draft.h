@@ -75,9 +75,6 @@ class Draft {
   std::string stem_ = "twinrun";
 };
 
-// The tensor, and all that depend on it.
-std::set<std::string> computed_from(const Model& model, const std::string& tensor);
-
 // The names of the nodes of `model` that `other` lacks, or has with another operator, attribute or input.
 std::vector<std::string> nodes_not_in(const Model& model, const Model& other);
 

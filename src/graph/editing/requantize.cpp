@@ -298,11 +298,22 @@ size_t weight_input(const Node& layer) { return requantizes(layer) ? 3 : 1; }
 bool restore_constant(Draft& draft, Operand operand, const Tensor& values) {
   if (const auto stored = integers_at(draft, operand))
     return requantize(draft, *stored, values).value_or(Requantized{}).changed;
+  const Operand reader = operand;
   while (const auto cast = producer_at(draft, operand, "Cast")) operand = {*cast, 0};
   const auto present = value_at(draft, operand);
   if (!present || present->shape() != values.shape() || is_float(present->dtype()) != is_float(values.dtype()))
     return false;
   const Tensor wanted = astype(values, present->dtype());
+  const auto is_zero = [](const Tensor& tensor) {
+    return std::ranges::all_of(to_doubles(tensor), [](double value) { return value == 0; });
+  };
+  if (is_zero(wanted) && !is_zero(values)) {
+    // An epsilon that fp16 turns into zero would give NaN. Only a node that computes in the original's type can have
+    // it.
+    if (draft.model().port(draft.node(reader.node).inputs[reader.input]).dtype != values.dtype()) return false;
+    draft.set_input(reader, draft.constant(values));
+    return true;
+  }
   double error = 0;
   double size = 0;
   for (size_t i = 0; i < wanted.size(); ++i) {
