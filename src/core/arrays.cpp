@@ -151,4 +151,28 @@ Port port_of(const NamedTensor& named) {
   return {.name = named.name, .dtype = named.tensor.dtype(), .axes = axes};
 }
 
+void for_each_block(const Tensor& tensor, const std::function<void(size_t, std::span<const double>)>& use) {
+  constexpr size_t block = 4096;
+  std::vector<double> values;
+  for (size_t first = 0; first < tensor.size(); first += block) {
+    values.resize(std::min(block, tensor.size() - first));
+    read_doubles(tensor, first, values);
+    use(first, values);
+  }
+}
+
+TensorIndex::TensorIndex(const Tensors& tensors) : tensors_(tensors) {
+  for (const auto& [name, tensor] : tensors) by_name_.try_emplace(name, &tensor);
+}
+
+const Tensor* TensorIndex::find(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? nullptr : found->second;
+}
+
+const Tensor& TensorIndex::at(std::string_view name) const {
+  const Tensor* found = find(name);
+  return found != nullptr ? *found : twinrun::at(tensors_, name);
+}
+
 }  // namespace twinrun

@@ -1,8 +1,10 @@
 // Small operations on tensors, named as NumPy names them.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "twinrun/port.h"
@@ -49,5 +51,21 @@ std::vector<std::string> names_of(const Range& items) {
   for (const auto& named : items) names.push_back(named.name);
   return names;
 }
+
+// Calls `use(first, values)` for each block of the elements in turn, so that a large tensor needs no copy.
+void for_each_block(const Tensor& tensor, const std::function<void(size_t, std::span<const double>)>& use);
+
+// Finds tensors by name at once, where there may be thousands. The list must outlive it, and must not change.
+class TensorIndex {
+ public:
+  explicit TensorIndex(const Tensors& tensors);
+
+  const Tensor* find(std::string_view name) const;
+  const Tensor& at(std::string_view name) const;
+
+ private:
+  const Tensors& tensors_;
+  std::unordered_map<std::string_view, const Tensor*> by_name_;
+};
 
 }  // namespace twinrun

@@ -13,15 +13,16 @@ namespace {
 // The channels may lie along the second axis or the last, so both are tried.
 Statistics score_statistics(const Tensor& reference, const Tensor& test) {
   Statistics found;
-  const std::vector<double> values = to_doubles(reference);
   for (const size_t axis : {size_t{1}, reference.shape().size() - 1}) {
     const AxisView view = axis_view(reference.shape(), axis);
     std::vector<std::pair<double, double>> ranges(view.length, {INFINITY, -INFINITY});
-    for (size_t i = 0; i < values.size(); ++i) {
-      auto& [low, high] = ranges[i / view.inner % view.length];
-      low = std::min(low, values[i]);
-      high = std::max(high, values[i]);
-    }
+    for_each_block(reference, [&](size_t first, std::span<const double> values) {
+      for (size_t i = 0; i < values.size(); ++i) {
+        auto& [low, high] = ranges[(first + i) / view.inner % view.length];
+        low = std::min(low, values[i]);
+        high = std::max(high, values[i]);
+      }
+    });
     std::vector<int64_t> channels;
     for (size_t i = 0; i < ranges.size(); ++i) {
       if (ranges[i].first >= 0 && ranges[i].second >= policy::lowest_top_score && ranges[i].second <= 1)

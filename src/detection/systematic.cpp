@@ -59,6 +59,18 @@ Agreeing count_agreeing(const Matching& matching, const std::vector<MatchedFrame
   return total;
 }
 
+// A wrong correction may make the boxes of a crowded frame so large that each is near all others. So it is first tried
+// on a few boxes of the side that has fewer, and must bring half of the share that it needs to agree.
+bool is_promising(const Matching& matching, MatchedFrame frame, const std::vector<Field>& fields) {
+  Boxes& fewer = frame.boxes[frame.boxes[0].size() <= frame.boxes[1].size() ? 0 : 1];
+  const size_t step = fewer.size() / policy::screened_boxes;
+  if (step < 2) return true;
+  size_t place = 0;
+  std::erase_if(fewer, [&](const Box&) { return place++ % step != 0; });
+  return !is_below_percent(2 * count_agreeing(matching, frame, fields)[1], fewer.size(),
+                           policy::corrected_boxes_percent);
+}
+
 // A correction that works, with the frames as it leaves them.
 struct Proof {
   ProvedCause cause;
@@ -74,6 +86,9 @@ std::optional<Proof> prove(const Matching& matching, const std::vector<MatchedFr
     possible += std::min(frames[i].boxes[0].size(), frames[i].boxes[1].size());
     for (Box& box : proof.corrected[i].boxes[1]) correction.apply(box, i);
   }
+  if (std::ranges::none_of(proof.corrected,
+                           [&](const MatchedFrame& each) { return is_promising(matching, each, correction.fields); }))
+    return std::nullopt;
   const Agreeing after = count_agreeing(matching, proof.corrected, correction.fields);
   if (is_below_percent(after[1], possible, policy::corrected_boxes_percent)) return std::nullopt;
   const Agreeing before = count_agreeing(matching, frames, correction.fields);

@@ -12,6 +12,7 @@ Port open_port(const NamedTensor& named) {
 
 Tensors run_from(const ModelOnBackend& side, const Tensors& given, const Tensors& values,
                  const std::vector<std::string>& outputs) {
+  const TensorIndex recorded(values);
   Tensors results;
   std::vector<std::string> wanted;
   for (const std::string& name : outputs) {
@@ -28,11 +29,11 @@ Tensors run_from(const ModelOnBackend& side, const Tensors& given, const Tensors
   std::vector<Port> input_ports;
   for (const std::string& name : part.inputs) {
     const Tensor* known = find(given, name);
-    input_ports.push_back(port_of(inputs.emplace_back(name, known != nullptr ? *known : at(values, name))));
+    input_ports.push_back(port_of(inputs.emplace_back(name, known != nullptr ? *known : recorded.at(name))));
   }
   std::vector<Port> output_ports;
   output_ports.reserve(wanted.size());
-  for (const std::string& name : wanted) output_ports.push_back(open_port({name, at(values, name)}));
+  for (const std::string& name : wanted) output_ports.push_back(open_port({name, recorded.at(name)}));
   for (NamedTensor& result : Runner(side.with(graph::cut(model, part.nodes, input_ports, output_ports))).run(inputs))
     results.push_back(std::move(result));
   return results;

@@ -14,6 +14,8 @@ namespace twinrun::store {
 namespace {
 
 constexpr size_t most_entries = 100'000;
+// Making a file takes far longer than reading its header. So after this many, the rest are counted first.
+constexpr size_t entries_before_counting = 1000;
 // An archive may expand by this factor, which stops decompression bombs. Weights hardly compress, but masks and padding
 // compress a thousandfold, so a fixed size is always allowed.
 constexpr uint64_t most_growth = 100;
@@ -23,7 +25,7 @@ constexpr uint64_t always_allowed = uint64_t{256} << 20;
 class Unpacker {
  public:
   Unpacker(const fs::path& file, const std::string& shown)
-      : shown_(shown), allowed_(std::max(always_allowed, most_growth * fs::file_size(file))) {
+      : file_(file), shown_(shown), allowed_(std::max(always_allowed, most_growth * fs::file_size(file))) {
     // The formats are enabled one by one, because libarchive starts external programs for some others.
     for (const auto support :
          {archive_read_support_filter_gzip, archive_read_support_filter_bzip2, archive_read_support_filter_xz,
@@ -34,7 +36,7 @@ class Unpacker {
 
   void into(const fs::path& folder) {
     for (size_t count = 1; archive_entry* entry = next(); ++count) {
-      if (count > most_entries) fail_fetch(shown_, fmt::format("it holds more than {} entries", most_entries));
+      if (count == entries_before_counting) Unpacker(file_, shown_).check_count();
       const fs::path target = folder / inside(archive_entry_pathname(entry));
       if (archive_entry_symlink(entry) != nullptr ||
           (archive_entry_filetype(entry) != AE_IFREG && archive_entry_filetype(entry) != AE_IFDIR &&
@@ -54,6 +56,13 @@ class Unpacker {
   }
 
  private:
+  void check_count() {
+    for (size_t count = 1; archive_entry* entry = next(); ++count) {
+      if (count > most_entries) fail_fetch(shown_, fmt::format("it holds more than {} entries", most_entries));
+      count_bytes(static_cast<uint64_t>(std::max<la_int64_t>(archive_entry_size(entry), 0)));
+    }
+  }
+
   archive_entry* next() {
     archive_entry* entry = nullptr;
     const int status = archive_read_next_header(archive_.get(), &entry);
@@ -92,6 +101,7 @@ class Unpacker {
                fmt::format("it is not a whole tar or zip archive: {}", reason != nullptr ? reason : "it is damaged"));
   }
 
+  const fs::path& file_;
   const std::string& shown_;
   uint64_t allowed_;
   uint64_t written_ = 0;

@@ -100,6 +100,11 @@ const Band& covering(const ErrorProfile& profile, int level) {
   return found == profile.bands.end() ? profile.bands.back() : *found;
 }
 
+double peak_at(double value, double typical, const ErrorProfile& noise) {
+  if (noise.bands.empty() || !std::isfinite(value)) return 0;
+  return covering(noise, level_of(band_of(value == 0 ? typical : std::abs(value)))).peak;
+}
+
 }  // namespace
 
 ErrorProfile error_profile(const Tensor& reference, const Tensor& from, const Tensor& to) {
@@ -154,11 +159,22 @@ double noise_ratio_of(const ErrorProfile& error, const ErrorProfile& noise) {
 std::vector<double> peak_of_each(const Tensor& reference, const ErrorProfile& noise) {
   const double typical = typical_magnitude(reference, sampled_positions(reference));
   std::vector<double> peaks = to_doubles(reference);
-  for (double& value : peaks) {
-    const bool known = !noise.bands.empty() && std::isfinite(value);
-    value = known ? covering(noise, level_of(band_of(value == 0 ? typical : std::abs(value)))).peak : 0;
-  }
+  for (double& value : peaks) value = peak_at(value, typical, noise);
   return peaks;
+}
+
+void for_each_beyond(const Tensor& reference, const Tensor& test, const ErrorProfile& noise, double limit,
+                     const std::function<void(size_t)>& use) {
+  const double typical = typical_magnitude(reference, sampled_positions(reference));
+  std::vector<double> got;
+  for_each_block(reference, [&](size_t first, std::span<const double> expected) {
+    got.resize(expected.size());
+    read_doubles(test, first, got);
+    for (size_t i = 0; i < got.size(); ++i) {
+      const bool equal = got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i]));
+      if (!equal && !(std::abs(got[i] - expected[i]) <= limit * peak_at(expected[i], typical, noise))) use(first + i);
+    }
+  });
 }
 
 }  // namespace twinrun

@@ -1,6 +1,8 @@
 // Computes error profiles, and compares that of an error with that of the noise.
 #pragma once
 
+#include <functional>
+
 #include "core/error_profile.h"
 #include "twinrun/tensor.h"
 
@@ -25,5 +27,9 @@ double noise_ratio_of(const ErrorProfile& error, const ErrorProfile& noise);
 
 // For each element of the reference, the peak of the noise in its band.
 std::vector<double> peak_of_each(const Tensor& reference, const ErrorProfile& noise);
+
+// Calls `use` with each position where the two differ by more than `limit` times that, or only one is finite.
+void for_each_beyond(const Tensor& reference, const Tensor& test, const ErrorProfile& noise, double limit,
+                     const std::function<void(size_t)>& use);
 
 }  // namespace twinrun

@@ -31,11 +31,8 @@ void judge_by_tolerance(Judgement& judgement, const Tolerance& tolerance, const 
 }
 
 size_t count_beyond(const Tensor& reference, const Tensor& test, const ErrorProfile& noise, double limit) {
-  const std::vector<double> peaks = peak_of_each(reference, noise);
-  const std::vector<double> expected = to_doubles(reference);
-  const std::vector<double> got = to_doubles(test);
   size_t count = 0;
-  for (size_t i = 0; i < peaks.size(); ++i) count += std::abs(got[i] - expected[i]) > limit * peaks[i] ? 1 : 0;
+  for_each_beyond(reference, test, noise, limit, [&](size_t) { ++count; });
   return count;
 }
 
@@ -181,8 +178,9 @@ std::optional<double> resolution_of(const NamedTensor& reference, Noise& noise, 
 
 double worst_ratio(const Tensors& reference, const Tensors& test, Noise& noise, const MatchRule& rule, int noise_runs) {
   double worst = 0;
+  const TensorIndex index(test);
   for (const NamedTensor& expected : reference)
-    worst = std::max(worst, judge(expected, at(test, expected.name), noise, rule, noise_runs).ratio);
+    worst = std::max(worst, judge(expected, index.at(expected.name), noise, rule, noise_runs).ratio);
   return worst;
 }
 

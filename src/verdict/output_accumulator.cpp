@@ -50,9 +50,14 @@ OutputAccumulator::OutputAccumulator(const Pair& pair, const MatchRule& rule)
       result_{.name = pair.reference, .test_name = pair.test, .paired_by = to_string(pair.by)} {}
 
 void OutputAccumulator::track_variation(bool new_inputs, const Tensor& reference, const Statistics& found) {
-  if (result_.samples == 0) first_ = copy(reference);
   saw_new_inputs_ = saw_new_inputs_ || new_inputs;
-  varies_between_samples_ = varies_between_samples_ || !identical(first_, reference);
+  if (!varies_between_samples_) {
+    const std::pair content(
+        reference.shape(),
+        std::hash<std::string_view>()({reinterpret_cast<const char*>(reference.data()), reference.nbytes()}));
+    if (result_.samples == 0) first_ = content;
+    varies_between_samples_ = first_ != content;
+  }
   const bool has_values =
       found.reference_min < found.reference_max || (found.count == 1 && found.reference_min == found.reference_max);
   varies_within_a_sample_ =

@@ -50,8 +50,8 @@ class OutputAccumulator {
   double worst_ratio_ = -1;
   std::string worst_problem_;
   DType test_dtype_ = DType::float32;
-  Tensor first_;                                    // The reference's output on the first sample.
-  std::array<Tensor, 2> worst_;                     // The outputs of both sides on the worst sample.
+  std::pair<Shape, size_t> first_;  // The shape and the hash of the reference's output on the first sample.
+  std::array<Tensor, 2> worst_;     // The outputs of both sides on the worst sample.
   mutable std::shared_ptr<const ErrorMap> errors_;  // The map of `worst_`, made when it is first asked for.
   bool varies_within_a_sample_ = false;
   bool varies_between_samples_ = false;

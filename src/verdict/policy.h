@@ -226,6 +226,8 @@ inline constexpr double most_unexposed_error = 3;
 
 // A mask is padded over this fraction of its length.
 inline constexpr size_t padded_fraction_divisor = 4;
+// An activation that only some channels lack is looked for along axes up to this long.
+inline constexpr int64_t most_channels_tried_apart = 1 << 20;
 // Seeded values are of size 1, and a Clip is usually at 6. This factor takes even a small layer's results beyond that.
 inline constexpr double large_input_factor = 16;
 
@@ -481,6 +483,8 @@ inline constexpr double same_place_share = 0.5;
 // figure's share of the box, which allows for the noise of a reduced precision on top of the fault.
 inline constexpr double close_agreement_in_bounds = 2;
 inline constexpr double loose_agreement_share = 0.03;
+// In a crowded frame, a correction is first tried on about this many boxes.
+inline constexpr size_t screened_boxes = 100;
 // Undoing a cause must make this many of the boxes agree, and the second figure times as many as before. Without the
 // factor, a correction that changes little would be proved by boxes that agreed anyway.
 inline constexpr size_t corrected_boxes_percent = 70;

@@ -233,6 +233,13 @@ def test_an_archive_stays_in_its_folder_and_its_bounds(name, fields, words):
     assert [*ITEMS.iterdir(), *PARTIALS.iterdir()] == []
 
 
+@pytest.mark.slow
+def test_an_archive_of_too_many_entries_is_refused():
+    entry = tarfile.TarInfo("empty").tobuf()
+    Path("a.tar").write_bytes(entry * 100_001 + bytes(1024))
+    assert "more than 100000 entries" in refusal("a.tar")
+
+
 def test_only_what_is_chosen_is_fetched_and_then_serves_offline(server):
     urls = [server.put(f"/{name}.tar.gz", packed(save_case(name, error))) for name, error in [("a", 0), ("b", 1)]]
     assert endings(twinrun("suite", manifest(urls), "--only", "a", expect=0)) == {"a": "passed passed compare"}

@@ -16,12 +16,15 @@ namespace {
 constexpr uint32_t oldest_version = 16;
 
 // The options of a load request.
+constexpr size_t fewest_outputs_without_reuse = 1000;
+
 struct Config {
   std::string opt = "all";
   std::string provider = "CPU";
   int threads = 0;
   bool full_precision = false;
   bool profile = false;
+  bool has_many_outputs = false;
   std::vector<std::string> plugins;
   const OrtEpDevice* plugin_device = nullptr;  // Set if the provider comes from a plugin.
   ProviderOptions provider_options;
@@ -32,7 +35,7 @@ struct Config {
 Config read_config(const Api& api, OrtEnv* env, const std::vector<Option>& options) {
   Config config;
   // Several workers share the cores, and a spinning thread would slow the others.
-  config.entries["session.intra_op.allow_spinning"] = "0";
+  config.entries["session.intra_op.allow_spinning"] = config.entries["session.inter_op.allow_spinning"] = "0";
   for (const auto& [key, value] : options) {
     if (key == "opt") config.opt = value;
     if (key == "provider") config.provider = value;
@@ -61,6 +64,12 @@ std::shared_ptr<OrtSessionOptions> session_options(const Api& api, OrtEnv* env, 
   std::shared_ptr<OrtSessionOptions> owned(options, api->ReleaseSessionOptions);
   api.check(api->SetSessionGraphOptimizationLevel(options, levels.at(config.opt)));
   api.check(api->SetIntraOpNumThreads(options, config.threads));
+  if (config.has_many_outputs && config.provider == "CPU" && config.opt == "none") {
+    // The plan for reusing buffers takes time in the square of their number. It is left out only in the parallel mode,
+    // which still runs a CPU's nodes in turn.
+    api.check(api->SetSessionExecutionMode(options, ORT_PARALLEL));
+    api.check(api->SetInterOpNumThreads(options, 2));
+  }
   for (const auto& [key, value] : config.entries)
     api.check(api->AddSessionConfigEntry(options, key.c_str(), value.c_str()));
   for (const std::string& plugin : config.plugins) api.check(api->RegisterCustomOpsLibrary_V2(options, plugin.c_str()));
@@ -108,7 +117,8 @@ std::vector<Port> declared_inputs(const Api& api, const OrtSession* session) {
 class OrtModel : public Session {
  public:
   OrtModel(Api api, OrtEnv* env, const Message& request, SessionInfo info) : api_(api), info_(std::move(info)) {
-    const Config config = read_config(api, env, request.options);
+    Config config = read_config(api, env, request.options);
+    config.has_many_outputs = request.output_names.size() >= fewest_outputs_without_reuse;
     if (config.provider != "CPU") preload_pip_libraries(info_.settings.at("library"), config.provider);
     OrtSession* session = nullptr;
     api.check(api->CreateSession(env, request.text.c_str(), session_options(api, env, config).get(), &session));

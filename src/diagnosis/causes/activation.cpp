@@ -121,12 +121,8 @@ std::vector<int64_t> differing_indices(const Observations& observations, size_t 
   for (const auto& [reference, test, noise] : observations) {
     const AxisView view = axis_view(reference.shape(), axis);
     if (view.length != differs.size()) return {};
-    const std::vector<double> peaks = peak_of_each(reference, noise);
-    const std::vector<double> expected = to_doubles(reference);
-    const std::vector<double> got = to_doubles(test);
-    for (size_t i = 0; i < peaks.size(); ++i) {
-      if (std::abs(got[i] - expected[i]) > rule.limit() * peaks[i]) differs[i / view.inner % view.length] = true;
-    }
+    for_each_beyond(reference, test, noise, rule.limit(),
+                    [&](size_t position) { differs[position / view.inner % view.length] = true; });
   }
   std::vector<int64_t> indices;
   for (size_t i = 0; i < differs.size(); ++i) {
@@ -156,6 +152,7 @@ std::optional<ProvedCause> activation_cause(const Observations& observations, co
   if (!is_float(first.dtype()) || !std::ranges::all_of(observations, is_comparable)) return std::nullopt;
   if (auto cause = try_activations(observations, "", rule)) return cause;
   for (size_t axis = 0; axis < first.shape().size(); ++axis) {
+    if (first.shape()[axis] > policy::most_channels_tried_apart) continue;
     const std::vector<int64_t> indices = differing_indices(observations, axis, rule);
     if (indices.empty() || std::ssize(indices) == first.shape()[axis]) continue;
     Observations slices;

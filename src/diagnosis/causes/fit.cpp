@@ -1,7 +1,7 @@
 #include "diagnosis/causes/fit.h"
 
 #include <algorithm>
-#include <numeric>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -69,7 +69,9 @@ Observations observe(const std::vector<FailedSample>& failures, const std::strin
     if (std::ranges::count(each.failed, output) == 0) continue;
     const Tensor& reference = at(each.reference, output);
     const bool exact = !is_float(reference.dtype()) && !rule.is_quantized();
-    const ErrorProfile noise = exact ? ErrorProfile{} : Noise(rule.precision, each.noise).of(output, reference);
+    const auto measured = each.noise.equal_range(output);
+    const ErrorProfile noise =
+        exact ? ErrorProfile{} : Noise(rule.precision, {measured.first, measured.second}).of(output, reference);
     observations.push_back({reference, at(each.test, output), rule.is_quantized() ? whole_tensor_only(noise) : noise});
   }
   return observations;
@@ -85,11 +87,21 @@ double error_ratio(const Observation& observed) {
 }
 
 bool is_informative(const Tensor& prediction, const Tensor& test) {
-  std::vector<double> values = to_doubles(prediction);
-  std::erase_if(values, [](double value) { return !std::isfinite(value); });
-  const double mean = std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+  double count = 0;
+  double sum = 0;
   double variation = 0;
-  for (const double value : values) variation += std::pow(value - mean, 2);
+  const auto for_each_finite = [&](const auto& use) {
+    for_each_block(prediction, [&](size_t, std::span<const double> values) {
+      for (const double value : values) {
+        if (std::isfinite(value)) use(value);
+      }
+    });
+  };
+  for_each_finite([&](double value) {
+    count += 1;
+    sum += value;
+  });
+  for_each_finite([&, mean = sum / count](double value) { variation += (value - mean) * (value - mean); });
   return variation > std::pow(policy::least_variation_over_error, 2) * statistics(prediction, test).error_squares;
 }
 
@@ -121,9 +133,10 @@ std::string cure_text(double ratio) {
 
 std::vector<std::string> failed_outputs(const std::vector<FailedSample>& failures) {
   std::vector<std::string> names;
+  std::set<std::string> seen;
   for (const FailedSample& each : failures) {
     for (const std::string& name : each.failed) {
-      if (std::ranges::count(names, name) == 0) names.push_back(name);
+      if (seen.insert(name).second) names.push_back(name);
     }
   }
   return names;

@@ -20,22 +20,29 @@ bool has_one_shape(const Observations& observations) {
   });
 }
 
-// The output of the test side that holds what the reference has in `output`.
+// One element rules out nearly every pair of outputs at no cost.
+bool may_be_the_same(const Observation& observed, const Tensor& other, const MatchRule& rule) {
+  if (other.shape() != observed.reference.shape()) return false;
+  const double allowed = observed.noise.bands.empty() ? 0 : rule.limit() * observed.noise.bands.back().peak;
+  return other.size() == 0 || !(std::abs(item(other, 0) - item(observed.reference, 0)) > allowed);
+}
+
+// The output of the test side that holds what the reference has in `output`, whose observations these are.
 std::optional<std::string> found_elsewhere(const std::vector<FailedSample>& failures, const std::string& output,
-                                           const MatchRule& rule) {
-  for (const NamedTensor& other : failures.front().test) {
-    if (other.name == output) continue;
-    std::vector<FailedSample> swapped = failures;
-    for (FailedSample& each : swapped) {
-      if (const Tensor* found = find(each.test, other.name)) each.test = {{output, *found}};
-    }
-    const Observations before = observe(failures, output, rule);
-    const Observations after = observe(swapped, output, rule);
-    const auto is_cure = [&](const Observation& a, const Observation& b) {
-      return is_cured(error_ratio(a), error_ratio(b), rule) &&
-             (b.test.size() < policy::fewest_values_that_vary || is_informative(b.reference, b.test));
+                                           const Observations& before, const MatchRule& rule) {
+  std::vector<const Tensors*> tests;
+  for (const FailedSample& each : failures) {
+    if (std::ranges::count(each.failed, output) > 0) tests.push_back(&each.test);
+  }
+  for (const NamedTensor& other : *tests.front()) {
+    if (!may_be_the_same(before.front(), other.tensor, rule) || other.name == output) continue;
+    const auto is_cure = [&](const Observation& observed, const Tensors* test) {
+      const Tensor* found = find(*test, other.name);
+      return found != nullptr &&
+             is_cured(error_ratio(observed), error_ratio({observed.reference, *found, observed.noise}), rule) &&
+             (found->size() < policy::fewest_values_that_vary || is_informative(observed.reference, *found));
     };
-    if (std::ranges::equal(before, after, is_cure)) return other.name;
+    if (std::ranges::equal(before, tests, is_cure)) return other.name;
   }
   return std::nullopt;
 }
@@ -99,6 +106,12 @@ std::vector<FittedLine> fitted_lines(const Observations& observations) {
       {mean([](double x, double y) { return x * y; }) / mean([](double x, double) { return x * x; }), 0},
       {1, mean_y - mean_x}};
   if (distinct.size() > 3) lines.push_back({slope, mean_y - slope * mean_x});
+  // Proving a line takes several copies of the tensors, so one that does not even halve the error here is dropped.
+  const auto error_of = [&](const FittedLine& line) {
+    return mean([&](double x, double y) { return std::pow(y - x * line.scale - line.offset, 2); });
+  };
+  const double error = error_of({});
+  std::erase_if(lines, [&](const FittedLine& line) { return error > 0 && 4 * error_of(line) > error; });
   return lines;
 }
 
@@ -190,14 +203,14 @@ std::vector<ProvedCause> output_causes(const std::vector<FailedSample>& failures
   std::vector<std::string> moved;
   std::vector<PortCorrection> returns;
   for (const std::string& output : failed_outputs(failures)) {
-    if (const auto place = found_elsewhere(failures, output, rule)) {
+    const Observations observations = observe(failures, output, rule);
+    if (const auto place = found_elsewhere(failures, output, observations, rule)) {
       moves.push_back(fmt::format("'{}' is in the place of '{}'", output, *place));
       moved.push_back(output);
       returns.push_back({.port = output, .mistake = WrongPort{*place}});
       continue;
     }
-    const Observations observations = observe(failures, output, rule);
-    auto cause = ties_cause(failures, output, rule);
+    auto cause = is_float(observations.front().reference.dtype()) ? std::nullopt : ties_cause(failures, output, rule);
     if (!cause) cause = layout_cause(observations, rule);
     if (!cause) cause = scale_cause(observations, rule);
     if (!cause) cause = activation_cause(observations, rule);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 
 #include <fmt/format.h>
@@ -12,15 +13,37 @@
 namespace twinrun {
 namespace {
 
-std::vector<size_t> wrong_positions(const Observation& observed, const MatchRule& rule) {
-  const std::vector<double> peaks = peak_of_each(observed.reference, observed.noise);
-  const std::vector<double> expected = to_doubles(observed.reference);
-  const std::vector<double> got = to_doubles(observed.test);
-  std::vector<size_t> wrong;
-  for (size_t i = 0; i < peaks.size(); ++i) {
-    const bool equal = got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i]));
-    if (!equal && !(std::abs(got[i] - expected[i]) <= rule.limit() * peaks[i])) wrong.push_back(i);
-  }
+// Where the wrong elements lie. They may be too many to list.
+struct WrongPlaces {
+  // The wrong indices along one axis.
+  struct Along {
+    AxisView view;
+    std::vector<bool> is_wrong;
+
+    size_t count() const { return static_cast<size_t>(std::ranges::count(is_wrong, true)); }
+  };
+
+  size_t count = 0;
+  size_t border_depth = 0;        // How far the innermost is from the border of the last two axes.
+  std::map<size_t, Along> along;  // The first two axes and the last, if there are two or more.
+};
+
+WrongPlaces wrong_places(const Observation& observed, const MatchRule& rule) {
+  const Shape& shape = observed.reference.shape();
+  WrongPlaces wrong;
+  if (shape.size() < 2) return wrong;
+  for (const size_t axis : {size_t{0}, size_t{1}, shape.size() - 1})
+    wrong.along[axis] = {axis_view(shape, axis), std::vector<bool>(static_cast<size_t>(shape[axis]))};
+  const auto height = static_cast<size_t>(shape[shape.size() - 2]);
+  const auto width = static_cast<size_t>(shape.back());
+  for_each_beyond(observed.reference, observed.test, observed.noise, rule.limit(), [&](size_t position) {
+    ++wrong.count;
+    for (auto& [axis, each] : wrong.along) each.is_wrong[position / each.view.inner % each.view.length] = true;
+    const size_t row = position / width % height;
+    const size_t column = position % width;
+    wrong.border_depth =
+        std::max(wrong.border_depth, 1 + std::min({row, column, height - 1 - row, width - 1 - column}));
+  });
   return wrong;
 }
 
@@ -29,49 +52,36 @@ bool is_no_accident(double share, size_t count) {
   return std::pow(share, static_cast<double>(count)) < policy::pattern_by_chance;
 }
 
-std::set<size_t> indices_along(const std::vector<size_t>& positions, const Shape& shape, size_t axis) {
-  const AxisView view = axis_view(shape, axis);
-  std::set<size_t> indices;
-  for (const size_t position : positions) indices.insert(position / view.inner % view.length);
-  return indices;
-}
-
-std::optional<std::string> borders(const std::vector<size_t>& wrong, const Shape& shape) {
+std::optional<std::string> borders(const WrongPlaces& wrong, const Shape& shape) {
   if (shape.size() < 4) return std::nullopt;
   const auto height = static_cast<size_t>(shape[shape.size() - 2]);
   const auto width = static_cast<size_t>(shape.back());
-  size_t depth = 0;
-  for (const size_t position : wrong) {
-    const size_t row = position / width % height;
-    const size_t column = position % width;
-    depth = std::max(depth, 1 + std::min({row, column, height - 1 - row, width - 1 - column}));
-  }
+  const size_t depth = wrong.border_depth;
   if (static_cast<double>(depth) > policy::deepest_border_share * static_cast<double>(std::min(height, width)))
     return std::nullopt;
   const double inner =
       static_cast<double>((height - 2 * depth) * (width - 2 * depth)) / static_cast<double>(height * width);
-  if (!is_no_accident(1 - inner, wrong.size())) return std::nullopt;
+  if (!is_no_accident(1 - inner, wrong.count)) return std::nullopt;
   return depth == 1 ? "only border cells differ" : fmt::format("only cells within {} of the border differ", depth);
 }
 
-std::optional<std::string> one_channel(const std::vector<size_t>& wrong, const Shape& shape) {
-  if (shape.size() < 2) return std::nullopt;
+std::optional<std::string> one_channel(const WrongPlaces& wrong, const Shape& shape) {
   for (const size_t axis : {size_t{1}, shape.size() - 1}) {
-    const std::set<size_t> channels = indices_along(wrong, shape, axis);
-    if (channels.size() == 1 && is_no_accident(1 / static_cast<double>(shape[axis]), wrong.size() - 1)) {
-      return fmt::format("only channel {} of axis {} differs", *channels.begin(), axis);
-    }
+    const WrongPlaces::Along& channels = wrong.along.at(axis);
+    if (channels.count() != 1 || !is_no_accident(1 / static_cast<double>(shape[axis]), wrong.count - 1)) continue;
+    return fmt::format("only channel {} of axis {} differs",
+                       std::ranges::find(channels.is_wrong, true) - channels.is_wrong.begin(), axis);
   }
   return std::nullopt;
 }
 
-std::optional<std::string> later_rows(const std::vector<size_t>& wrong, const Shape& shape) {
-  if (shape.size() < 2 || shape[0] < 2) return std::nullopt;
-  const std::set<size_t> rows = indices_along(wrong, shape, 0);
-  const bool mostly_wrong = static_cast<double>(wrong.size()) >=
-                            policy::wrong_rows_share * static_cast<double>(rows.size() * axis_view(shape, 0).inner);
-  if (rows.contains(0) || std::ssize(rows) != shape[0] - 1 || !mostly_wrong ||
-      !is_no_accident(1 - 1 / static_cast<double>(shape[0]), wrong.size()))
+std::optional<std::string> later_rows(const WrongPlaces& wrong, const Shape& shape) {
+  if (shape[0] < 2) return std::nullopt;
+  const WrongPlaces::Along& rows = wrong.along.at(0);
+  const bool mostly_wrong = static_cast<double>(wrong.count) >=
+                            policy::wrong_rows_share * static_cast<double>(rows.count() * rows.view.inner);
+  if (rows.is_wrong.front() || rows.count() + 1 != rows.view.length || !mostly_wrong ||
+      !is_no_accident(1 - 1 / static_cast<double>(shape[0]), wrong.count))
     return std::nullopt;
   return "the first row is right, and all later rows differ";
 }
@@ -80,7 +90,8 @@ std::optional<std::string> whole_steps(const Observation& observed) {
   constexpr size_t most_levels = 256;  // Of an 8-bit type.
   std::set<double> levels;
   for (const Tensor* tensor : {&observed.reference, &observed.test}) {
-    for (const double value : to_doubles(*tensor)) {
+    for (size_t i = 0; i < tensor->size(); ++i) {
+      const double value = item(*tensor, i);
       if (!std::isfinite(value) || (levels.insert(value).second && levels.size() > most_levels)) return std::nullopt;
     }
   }
@@ -116,7 +127,7 @@ std::vector<FoundPattern> patterns_in(const Observation& observed, const MatchRu
   const auto add = [&](PatternKind kind, const std::optional<std::string>& text) {
     if (text) patterns.push_back({kind, *text});
   };
-  if (const std::vector<size_t> wrong = wrong_positions(observed, rule); !wrong.empty()) {
+  if (const WrongPlaces wrong = wrong_places(observed, rule); wrong.count > 0) {
     add(PatternKind::one_channel, one_channel(wrong, shape));
     if (is_picture) add(PatternKind::borders, borders(wrong, shape));
     add(PatternKind::later_rows, later_rows(wrong, shape));

@@ -86,7 +86,9 @@ std::optional<Counterpart> Aligner::find_counterpart(const Tensor& value, bool a
     // Two tensors are at least as far apart as their norms are, which rules out nearly all pairs at no cost.
     if (std::abs(norm - candidate.norm) > candidate.allowed) continue;
     const auto& [name, expected] = reference_values_[candidate.index];
-    Judgement judgement = judge_against(name, value.reshape(expected.shape()));
+    // So does one element, where many tensors have like norms.
+    if (!any_order && value.size() > 0 && std::abs(item(value, 0) - item(expected, 0)) > candidate.allowed) continue;
+    Judgement judgement = judge(reference_values_[candidate.index], value.reshape(expected.shape()), noise_, rule_);
     if (!judgement.passed && any_order) {
       Noise whole(rule_.precision, {{name, whole_tensor_only(noise_.of(name, expected))}});
       judgement =
@@ -105,8 +107,9 @@ Alignment Aligner::align(const Tensors& given, bool any_order) {
   if (!given.empty()) {
     ++runs_;
     const Tensors changed = run_from(test_, given, test_values_, graph::inner_tensors(model));
+    const TensorIndex index(changed);
     for (auto& [name, value] : alignment.values) {
-      if (const Tensor* now = find(changed, name)) value = *now;
+      if (const Tensor* now = index.find(name)) value = *now;
     }
   }
   for (const auto& [name, value] : alignment.values) {

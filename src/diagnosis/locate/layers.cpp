@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <future>
-#include <unordered_map>
 
 #include <fmt/format.h>
 
@@ -24,13 +23,6 @@ namespace {
 Layer layer_of(const graph::Model& model, const std::string& tensor, const Tensors& values) {
   const size_t node = model.producer(tensor).value_or(0);
   return {.node = model.nodes()[node].name, .description = graph::describe(model, node, values), .tensor = tensor};
-}
-
-// Thousands of layers are looked up by name for each sample.
-std::unordered_map<std::string, const Tensor*> by_name(const Tensors& tensors) {
-  std::unordered_map<std::string, const Tensor*> index;
-  for (const auto& [name, tensor] : tensors) index[name] = &tensor;
-  return index;
 }
 
 // The status of a layer of one model on two back ends, from its two ratios.
@@ -129,14 +121,12 @@ class LayerStream {
       std::ranges::copy(inputs, std::back_inserter(expected));
       for (const std::string& tensor : tensors_) layers_.push_back(layer_of(reference_.onnx(), tensor, expected));
     }
-    const auto expected_by_name = by_name(expected);
-    const auto got_by_name = by_name(got);
+    const TensorIndex expected_by_name(expected);
+    const TensorIndex got_by_name(got);
     size_t failures = 0;
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const std::string& name = tensors_[i];
-      const Judgement judgement =
-          judge_layer(i, {name, *expected_by_name.at(name)},
-                      got_by_name.contains(name) ? *got_by_name.at(name) : at(got, name), noise);
+      const Judgement judgement = judge_layer(i, {name, expected_by_name.at(name)}, got_by_name.at(name), noise);
       layers_[i].noise_ratio = std::max(layers_[i].noise_ratio.value_or(0), judgement.ratio);
       layers_[i].max_abs_error = std::max(layers_[i].max_abs_error, judgement.statistics.max_abs_error);
       accumulate(totals_[i], judgement.statistics);
@@ -151,7 +141,7 @@ class LayerStream {
     const graph::Model& model = reference_.onnx();
     Tensors values = adapt(inputs, model.inputs(), reference_.model);
     for (NamedTensor& named : test_->run(inputs)) {
-      if (find(values, named.name) == nullptr && !model.is_constant(named.name)) values.push_back(std::move(named));
+      if (model.producer(named.name) && !model.is_constant(named.name)) values.push_back(std::move(named));
     }
     test_.reset();
     Tensors fed;
@@ -161,9 +151,11 @@ class LayerStream {
     Perturber perturber(alone, alone, settings_);
     Noise noise(rule_.precision, perturber, fed);
     noise.set_reference(expected, true);
+    const TensorIndex expected_by_name(expected);
+    const TensorIndex got_by_name(values);
     for (Layer& layer : layers_) {
-      layer.own_noise_ratio = judge({layer.tensor, at(expected, layer.tensor)}, at(values, layer.tensor), noise, rule_,
-                                    policy::layer_noise_runs)
+      layer.own_noise_ratio = judge({layer.tensor, expected_by_name.at(layer.tensor)}, got_by_name.at(layer.tensor),
+                                    noise, rule_, policy::layer_noise_runs)
                                   .ratio;
     }
   }
