@@ -8,6 +8,8 @@
 namespace twinrun {
 
 std::string to_text(const Document& document, bool color = false);
+// The same for a screen: long tables and lists are folded.
+std::string to_short_text(const Document& document, bool color = false);
 std::string to_json(const Document& document);
 std::string to_junit(const Document& document);
 // A self-contained page that needs no other file.

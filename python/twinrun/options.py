@@ -17,6 +17,7 @@ class Reports(TypedDict, total=False):
     junit: PathLike
     html: PathLike
     markdown: PathLike
+    all_rows: bool
 
 
 class _CacheUse(TypedDict, total=False):

@@ -33,6 +33,7 @@ void add_command(CLI::App& app, Command& command) {
   // find_destinations has read these flags already. They are added here only so that CLI11 accepts and lists them.
   const auto found_earlier = [](const std::string&) {};
   for (const Format& format : formats()) command.arguments.push_back({format.flag, "FILE", format.help, found_earlier});
+  command.arguments.push_back({"--all-rows", "", "Print long tables and lists whole", found_earlier, Count::flag});
   CLI::App* sub = app.add_subcommand(command.name, command.summary)->footer("Examples:\n" + command.examples);
   for (const Argument& argument : command.arguments) add_argument(*sub, argument);
 }

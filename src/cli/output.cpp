@@ -24,9 +24,10 @@ bool is_terminal(int fd) {
   return isatty(fd) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
-void print(const Document& document, FILE* stream) {
+void print(const Document& document, FILE* stream, bool all_rows = true) {
   const char* no_color = std::getenv("NO_COLOR");
-  const std::string text = to_text(document, is_terminal(fileno(stream)) && (no_color == nullptr || *no_color == '\0'));
+  const bool color = is_terminal(fileno(stream)) && (no_color == nullptr || *no_color == '\0');
+  const std::string text = all_rows ? to_text(document, color) : to_short_text(document, color);
   std::fputs(text.c_str(), stream);
   std::fflush(stream);
 }
@@ -81,6 +82,7 @@ Destinations find_destinations(const std::vector<std::string>& words) {
   Destinations destinations;
   for (size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
     const std::string flag = words[i].substr(0, words[i].find('='));
+    destinations.all_rows = destinations.all_rows || words[i] == "--all-rows";
     if (!is_format(flag)) continue;
     if (flag != words[i]) destinations.files[flag] = words[i].substr(flag.size() + 1);
     if (flag == words[i] && i + 1 < words.size() && !words[i + 1].starts_with("--"))
@@ -125,7 +127,7 @@ int deliver(const Document& document, const Destinations& destinations) {
   if (document.error) {
     print(document, stderr);
   } else if (std::ranges::count(destinations.files | std::views::values, "-") == 0) {
-    print(document, stdout);
+    print(document, stdout, destinations.all_rows);
   }
   for (const Format& format : formats()) {
     try {

@@ -16,6 +16,7 @@ const std::vector<Format>& formats();
 struct Destinations {
   std::map<std::string, std::string> files;  // By flag; "-" is standard output.
   std::string refused;                       // A destination that was dropped because it would overwrite an input.
+  bool all_rows = false;                     // Nothing is folded in the terminal.
 };
 
 // These flags are parsed separately from the others, so that even a usage error is written to the result files.

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "render/escape.h"
+#include "render/folding.h"
 #include "twinrun/report.h"
 
 namespace twinrun {
@@ -29,24 +30,33 @@ std::string table_text(const Table& table, bool color) {
     row.resize(widths.size());
     for (size_t i = 0; i < row.size(); ++i) {
       row[i] = printable(row[i]);
-      widths[i] = std::max(widths[i], display_width(row[i]));
+      if (!is_fold(row)) widths[i] = std::max(widths[i], display_width(row[i]));
     }
   }
   std::string text = table.title.empty() ? "" : printable(table.title) + "\n";
   for (const auto& row : rows) {
     std::string line;
-    for (size_t i = 0; i < row.size(); ++i) line += "  " + row[i] + std::string(widths[i] - display_width(row[i]), ' ');
+    for (size_t i = 0; i < row.size(); ++i)
+      line += "  " + row[i] + std::string(is_fold(row) ? 0 : widths[i] - display_width(row[i]), ' ');
     line.erase(line.find_last_not_of(' ') + 1);
     text += styled(line, "2", color && &row == &rows.front()) + "\n";
   }
   return text;
 }
 
-std::string facts_text(const std::vector<Fact>& facts, bool color) {
+// What a reader wants first, in this order. Facts of one rank keep theirs, so advice stays beside its cause.
+size_t rank_of(const Fact& fact) {
+  if (fact.label == "Cause" || fact.label == "Try") return 0;
+  return fact.label == "Culprit" || fact.label == "Repro" || fact.label == "First" ? 1 : 2;
+}
+
+// Those of one rank.
+std::string facts_text(const std::vector<Fact>& facts, size_t rank, bool color) {
   size_t width = 8;
   for (const Fact& fact : facts) width = std::max(width, fact.label.size());
   std::string text;
   for (const Fact& fact : facts) {
+    if (rank_of(fact) != rank) continue;
     text += styled(fmt::format("{:{}}", printable(fact.label), width + 2), "1", color);
     for (const char c : printable(fact.text, true)) text.append(1, c).append(c == '\n' ? width + 2 : 0, ' ');
     text += '\n';
@@ -62,10 +72,13 @@ std::string to_text(const Document& document, bool color) {
     if (!text.empty()) text += '\n';
     if (section.verdict) text += verdict_word(*section.verdict, color) + "  ";
     if (section.verdict || !section.title.empty()) text += printable(section.title) + "\n";
+    text += facts_text(section.facts, 0, color) + facts_text(section.facts, 1, color);
     for (const Table& table : section.tables) text += table_text(table, color);
-    text += facts_text(section.facts, color);
+    text += facts_text(section.facts, 2, color);
   }
   return text;
 }
+
+std::string to_short_text(const Document& document, bool color) { return to_text(folded(document), color); }
 
 }  // namespace twinrun
