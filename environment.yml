@@ -1,17 +1,21 @@
 # The environment that scripts/env makes. protobuf ties onnx, OpenCV and PyTorch to one another,
 # so those four move together.
+# A line "# needed by: build", "demo" or "all" holds for the entries after it. Each part includes the one before.
 channels:
   - conda-forge
   - nodefaults
 dependencies:
+  # needed by: build
   # Tools
   - gxx=14.4.0
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14
   - mold=2.40.4
+  # needed by: all
   - clang-tools=21.1.8
   - clang-21=21.1.8
+  # needed by: build
   # C++ libraries
   - cli11=2.7.2
   - fmt=12.1.0
@@ -34,6 +38,7 @@ dependencies:
   # Python runtimes
   - python=3.12.15
   - pip=26.2.1
+  # needed by: demo
   - numpy=2.5.4
   - ml_dtypes=0.5.4
   - onnxruntime=1.24.2=*cpu
@@ -43,19 +48,28 @@ dependencies:
   - safetensors=0.8.0
   # Tests, the demo and the linters
   - huggingface_hub=1.32.0
+  # needed by: all
   - mypy=1.20.0
+  # needed by: demo
   - pillow=12.3.0
+  # needed by: all
   - py-opencv=4.13.0=headless*
   - pycocotools=2.0.11
   - pytest=9.1.1
   - ruff=0.16.9
+  # needed by: demo
   - scikit-image=0.26.0
   - scipy=1.18.1
+  # needed by: all
   - shapely=2.2.0
+  # needed by: demo
   - timm=1.0.27
+  # needed by: all
   - transformers=5.17.0
   - pip:
+      # needed by: build
       - openvino==2026.5.1
+      # needed by: all
       - iree-base-compiler==3.14.0
       - iree-base-runtime==3.14.0
       - ai-edge-litert==2.4.1

@@ -1,7 +1,7 @@
 find_path(ONNX_HEADERS onnx/onnx_pb.h)
 if(NOT ONNX_HEADERS)
-  message(FATAL_ERROR "twinrun's C++ libraries were not found. They are in the environment of environment.yml: clone the "
-    "repository, run scripts/wheel there, and install the wheel from dist/. Or put scripts/env before this command.")
+  message(FATAL_ERROR "twinrun's C++ libraries were not found. They are in the environment of environment.yml: put "
+    "scripts/env before this command.")
 endif()
 
 find_package(Threads REQUIRED)

@@ -1,6 +1,6 @@
 """Makes the environment of environment.yml in a folder. Needs only the standard library.
 
-usage: make_env.py ENVIRONMENT.yml FOLDER
+usage: make_env.py ENVIRONMENT.yml FOLDER [build|demo|all]
 """
 
 from __future__ import annotations
@@ -15,20 +15,24 @@ from pathlib import Path
 
 RATTLER = "py-rattler==0.30.0"
 CHANNEL = "conda-forge"
+PARTS = ["build", "demo", "all"]
 
 
-def read_pins(path: Path) -> tuple[list[str], list[str]]:
-    """The conda packages and the pip packages. No YAML parser is installed yet at this point."""
+def read_pins(path: Path, part: str = "all") -> tuple[list[str], list[str]]:
+    """The conda packages and the pip packages of that part. No YAML parser is installed yet at this point."""
     conda: list[str] = []
     pip: list[str] = []
     into: list[str] | None = None
+    is_needed = True
     for line in path.read_text(encoding="utf-8").splitlines():
         entry = line.strip()
         if entry == "dependencies:":
             into = conda
         elif entry == "- pip:":
             into = pip
-        elif into is not None and entry.startswith("- "):
+        elif entry.startswith("# needed by: "):
+            is_needed = PARTS.index(entry.split()[-1]) <= PARTS.index(part)
+        elif into is not None and entry.startswith("- ") and is_needed:
             into.append(entry[2:])
     return conda, pip
 
@@ -53,15 +57,20 @@ def install(packages: list[str], prefix: Path) -> None:
         subprocess.run([tool, "create", "-y", "-q", "-p", str(prefix), *channels, *packages], check=True)
 
 
+def marker_of(part: str) -> str:
+    return ".complete" if part == "all" else f".complete-{part}"
+
+
 def main() -> None:
-    conda, pip = read_pins(Path(sys.argv[1]))
+    part = sys.argv[3] if len(sys.argv) > 3 else "all"
+    conda, pip = read_pins(Path(sys.argv[1]), part)
     prefix = Path(sys.argv[2])
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{prefix}.lock", "w", encoding="utf-8") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if (prefix / ".complete").exists():
+        if (prefix / marker_of(part)).exists():
             return
-        # Whatever is there was left by an interrupted run.
+        # Whatever is there is a smaller part, or was left by an interrupted run. Made anew, a part is always the same.
         shutil.rmtree(prefix, ignore_errors=True)
         try:
             install(conda, prefix)
@@ -70,7 +79,8 @@ def main() -> None:
             subprocess.run([*pip_install, "--root-user-action=ignore", *pip], check=True)
         except subprocess.CalledProcessError as error:
             sys.exit(f"Could not make the environment: {error.cmd[0]} failed. Its messages are above.")
-        (prefix / ".complete").touch()
+        for each in PARTS[: PARTS.index(part) + 1]:
+            (prefix / marker_of(each)).touch()
 
 
 if __name__ == "__main__":

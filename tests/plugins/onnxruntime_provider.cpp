@@ -18,7 +18,7 @@ OrtStatus* copy_input(OrtNodeComputeInfo*, void*, OrtKernelContext* raw_context)
   return nullptr;
 }
 
-OrtStatus* take_nodes(OrtEp*, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
+OrtStatus* take_nodes(OrtEp*, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept try {
   OrtStatus* status = nullptr;
   for (const Ort::ConstNode& node : Ort::ConstGraph(graph).GetNodes()) {
     const OrtNode* raw = node;
@@ -26,6 +26,8 @@ OrtStatus* take_nodes(OrtEp*, const OrtGraph* graph, OrtEpGraphSupportInfo* supp
       status = Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, &raw, 1, nullptr);
   }
   return status;
+} catch (const std::exception& error) {
+  return Ort::GetApi().CreateStatus(ORT_FAIL, error.what());
 }
 
 OrtStatus* compile(OrtEp*, const OrtGraph**, const OrtNode**, size_t count, OrtNodeComputeInfo** infos,
