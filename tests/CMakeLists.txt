@@ -14,7 +14,7 @@ gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   add_executable(fuzz fuzz/main.cpp fuzz/targets.cpp unit/sanitizer_options.cpp)
   target_include_directories(fuzz PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(fuzz PRIVATE twinrun_evaluation -fsanitize=fuzzer)
+  target_link_libraries(fuzz PRIVATE twinrun_evaluation twinrun_traces -fsanitize=fuzzer)
   add_dependencies(fuzz guard)
 endif()
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <sstream>
 
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include "core/arrays.h"
@@ -67,6 +69,33 @@ std::optional<double> fraction_in(std::string_view text) {
   return top && bottom && std::isfinite(*top / *bottom) ? std::optional(*top / *bottom) : std::nullopt;
 }
 
+// At a comma outside brackets, yaml-cpp reads an empty document and does not move on, so LoadAll would fill the memory.
+class StallCheck : public YAML::EventHandler {
+ public:
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (std::exchange(last_start_, mark.pos) == mark.pos)
+      throw YAML::ParserException(mark, "a stray character, such as a comma");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t, const std::string&) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+ private:
+  int last_start_ = -1;
+};
+
+std::vector<YAML::Node> documents_in(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  for (StallCheck check; parser.HandleNextDocument(check);) continue;
+  return YAML::LoadAll(text);
+}
+
 // Advice for the characters that typing, or pasting from a web page, often leaves in YAML.
 const char* hint_for(const std::string& text) {
   if (text.find("```") != text.npos) return ". Take out the lines of ```";
@@ -81,7 +110,7 @@ Setting Setting::parse(const std::string& text, const std::string& source, const
     // The parser knows LF and CRLF, but not CR alone.
     std::string lines = text;
     if (lines.find('\n') == lines.npos) std::ranges::replace(lines, '\r', '\n');
-    std::vector<YAML::Node> documents = YAML::LoadAll(lines);
+    std::vector<YAML::Node> documents = documents_in(lines);
     std::erase_if(documents, [](const YAML::Node& node) { return node.IsNull(); });
     if (documents.size() != 1 || !documents.front().IsMap())
       fail_input("{} should be one YAML document of lines such as 'key: value', with a space after the colon", source);

@@ -1,15 +1,23 @@
 #include "fuzz/targets.h"
 
 #include "core/arrays.h"
+#include "core/fail.h"
+#include "evaluation/config/ultralytics.h"
 #include "evaluation/dataset/class_lists.h"
+#include "evaluation/dataset/headed_table.h"
+#include "evaluation/dataset/text_items.h"
 #include "formats/box_rows.h"
 #include "formats/coco.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "formats/yolo.h"
 #include "protocol/encoding.h"
+#include "protocol/stream.h"
 #include "runtime/process.h"
 #include "runtime/spec.h"
+#include "runtime/transport.h"
+#include "sequence/prompts.h"
+#include "traces/layer_trace.h"
 
 namespace twinrun {
 namespace {
@@ -61,7 +69,33 @@ void parse_spec(const std::string& bytes) {
     throw std::logic_error("an option was lost");
 }
 
+void parse_stream(const std::string& bytes) {
+  auto [ours, theirs] = make_socket_pair();
+  const auto never_wait = [](int, short) { fail_input("the socket is full"); };
+  StreamChannel(std::move(theirs), never_wait).write(bytes);
+  const auto message = StreamChannel(std::move(ours), never_wait).receive();
+  if (!message) fail_input("the message is cut short");
+  touch(message->tensors);
+}
+
+void parse_layers(const std::string& bytes) {
+  const Tensor text = Tensor::copy_of(DType::uint8, {std::ssize(bytes)}, bytes.data());
+  const Tensor value = from_doubles(DType::float32, {2}, std::vector<double>{1, 2});
+  trace_of_layers(
+      {.outputs = {{"y", value}}, .inner = {{std::string(layers_output), text}, {"twinrun.layer.a", value}}});
+}
+
+// A parser that takes its format from the file's name.
+std::function<void(const std::string&)> named(const char* name, const std::function<void(const fs::path&)>& parse) {
+  return [=](const std::string& bytes) { parse(saved(bytes, name)); };
+}
+
 std::vector<FuzzTarget> make_targets() {
+  const auto open_texts = [](const fs::path& path) {
+    Recipe recipe;
+    recipe.data = path;
+    open_text_or_sound(recipe);
+  };
   const Tensor tensor = from_doubles(DType::int16, {2, 2}, std::vector<double>{1, 2, 3, 4});
   const std::string npy = npy_header(tensor) + "abcdefgh";
   std::string fortran = npy;
@@ -93,6 +127,38 @@ std::vector<FuzzTarget> make_targets() {
       {"protocol",
        parse_message,
        {encode(message).json, encode({.type = "ok", .tensors = {message.tensors[0], message.tensors[0]}}, true).json}},
+      {"stream",
+       parse_stream,
+       {framed(R"({"protocol": 1, "type": "ok", "tensors": [{"name": "x", "dtype": "int16", "shape": [2]}]})") +
+        "abcd"}},
+      {"layers",
+       parse_layers,
+       {R"({"layers": [{"name": "a", "description": "Relu", "reads": [], "results": ["twinrun.layer.a"],
+            "has_weights": false, "weight_steps": 0, "overflowed_biases": [1]}], "outputs": {"y": "twinrun.layer.a"},
+            "ranges": {"twinrun.layer.a": {"low": [0, 0], "high": [1, 2], "steps": 255, "axis": 0}}})"}},
+      {"headed",
+       named(
+           "input.csv",
+           [](const fs::path& path) { read_headed_table(path, [](const std::string& cell) { return cell == "1"; }); }),
+       {"Report\n;file;label\n0;\"a;b.jpg\";cat\n", std::string("\xff\xfe"
+                                                                "a\0,\0b\0\n\0",
+                                                                10)}},
+      {"text_csv",
+       named("input.csv", open_texts),
+       {"text,label\n\"a \"\"b\"\"\nc\",1\n", "sep=;\nfile_name;transcription\na.wav;yes\n"}},
+      {"text_json",
+       named("input.jsonl", open_texts),
+       {"{\"text\": \"a\", \"label\": 1}\n{\"text\": \"b\"}\n", R"([{"premise": "a", "hypothesis": "b"}])"}},
+      {"prompts", named("input.jsonl", read_prompts), {"{\"prompt\": \"a\"}\n{\"text\": \"b\"}\n"}},
+      {"config",
+       named("config.json", [](const fs::path& path) { read_model_config(path.parent_path()); }),
+       {R"({"vocab_size": 9, "eos_token_id": [1, 2], "n_positions": 8, "architectures": ["LlamaForCausalLM"]})"}},
+      {"data_yaml",
+       named("data.yaml",
+             [](const fs::path& path) {
+               if (const Setting yaml = Setting::load(path); is_ultralytics_file(yaml)) ultralytics_classes(yaml);
+             }),
+       {"val: images\nnames:\n  0: cat\n  1: dog\n", "names: [a, 'b c']\n"}},
   };
 }
 

@@ -40,6 +40,8 @@ std::string refusal_of(const std::string& name, const std::string& bytes) {
 TEST(Fuzzing, WhatItFoundIsRefused) {
   using namespace std::string_literals;
   EXPECT_THAT(refusal_of("specs", "a: \0=n"s), HasSubstr("zero byte"));
+  for (const char* text : {",names: [a]\n", "{names: [a]},\n"})
+    EXPECT_THAT(refusal_of("data_yaml", text), HasSubstr("stray character"));
   EXPECT_THAT(refusal_of("protocol", R"({"protocol": 1, "type": "ok", "text": [2e25]})"), HasSubstr("no integer"));
   const std::string header = R"({"x": {"dtype": "U8", "shape": [1e30], "data_offsets": [0, 0]}})";
   EXPECT_THAT(refusal_of("safetensors", static_cast<char>(header.size()) + std::string(7, '\0') + header),
