@@ -13,11 +13,13 @@ import onnx
 import pytest
 import safetensors.numpy
 
+import newest_onnxruntime
 from harness import PROGRAM, descendants, fake, twinrun, wait_until
 from nets import Net
 
 BACKENDS = {
     "onnxruntime": "onnxruntime",
+    "onnxruntime-newest": f"onnxruntime:lib={newest_onnxruntime.LIBRARY}",
     "openvino": "openvino:precision=fp32",
     "onnx-reference": "onnx-reference",
     "torch": "torch:model=model.py:build",
@@ -67,6 +69,8 @@ def backend(request):
         pytest.skip("it needs an NVIDIA GPU; run scripts/test --gpu on a machine that has one")
     if request.param.endswith("-ssh"):
         request.getfixturevalue("board")
+    if request.param == "onnxruntime-newest":
+        newest_onnxruntime.install()
     return request.param
 
 
@@ -165,6 +169,7 @@ def test_several_inputs_and_outputs_scalars_and_changing_shapes(backend):
     result, found = scale_rows(backend, (1, 5))
     assert found == [((1, 2), 6, -3), ((5, 2), 70, -7)]
     report = result.json["backend"]
+    assert (report["version"] == newest_onnxruntime.RELEASE) == (backend == "onnxruntime-newest")
     assert backend == "exec" or (report["version"][0].isdigit() and report["device"] and report["precision"] == "fp32")
 
 
