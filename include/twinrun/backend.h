@@ -71,6 +71,8 @@ struct Capabilities {
   bool may_saturate = false;          // Its int8 kernels add products in 16 bits on an x86 CPU without VNNI.
   bool needs_symmetric_int8 = false;  // It takes Q/DQ only as int8 without a zero point.
   bool takes_empty_tensors = true;
+  // With maps_weight_files, the option that makes it compute on the mapped weights, and keep no copy of its own.
+  std::optional<Option> leaves_weights_mapped;
 };
 
 struct LoadRequest {
@@ -81,6 +83,7 @@ struct LoadRequest {
   std::vector<std::string> output_names;
   bool temporary = false;    // The model is a subgraph or another derived model, so it is not worth caching.
   bool new_process = false;  // Start a new worker, so that no state of an earlier session can affect this one.
+  bool is_large = false;     // End the worker with the session, since one that waits for the next model holds this one.
 };
 
 // What a loaded session really uses, which may differ from what was asked for.

@@ -26,9 +26,10 @@ struct Settings {
   Progress progress;
   std::filesystem::path cache_folder;  // Empty for the default. Every job fetches models as docs/cache.md describes.
   bool offline = false;
-  uint64_t memory_bytes = 0;  // The most that one worker may hold; zero for no limit.
-  bool allow_code = false;    // Whether the Python code that comes with a transformers model may run.
-  std::string tokenizer;      // A folder or a repository, for a model that has no tokenizer beside it.
+  // The most that one worker may hold; zero for no limit. The sides of a comparison take turns to stay within it.
+  uint64_t memory_bytes = 0;
+  bool allow_code = false;  // Whether the Python code that comes with a transformers model may run.
+  std::string tokenizer;    // A folder or a repository, for a model that has no tokenizer beside it.
 };
 
 // Any of these replaces the noise estimate. An element passes when |test - ref| <= atol + rtol * |ref|.

@@ -252,6 +252,7 @@ class Options(_BoxMatching, _InputOptions, total=False):
     tokenizer: PathLike
     allow_code: bool
     quick: bool
+    memory: str
     boxes: str
     scores: str
     labels: str

@@ -169,6 +169,8 @@ void add_compare_arguments(Arguments& arguments, CompareOptions& options) {
            [&](const auto&) { options.vary_shapes = true; }, Count::flag},
           {"--quick", "", "Below fp32, judge only the outputs and not each node",
            [&](const auto&) { options.quick = true; }, Count::flag},
+          {"--memory", "SIZE", "Let the sides take turns to stay within this, as in 8G (default: what is free)",
+           [&](const auto& text) { options.settings.memory_bytes = bytes_from(text, "--memory"); }},
       });
   add_criteria_arguments(arguments, options.criteria);
   add_input_arguments(arguments, options.inputs);

@@ -12,6 +12,7 @@
 #include "core/progress.h"
 #include "core/text.h"
 #include "data/provenance.h"
+#include "execution/memory_budget.h"
 #include "graph/facts.h"
 
 namespace twinrun {
@@ -117,6 +118,11 @@ void finish(ComparisonRun& run, const Samples& samples, const Criteria& criteria
     comparison.checks.push_back(*check);
   if (run.nodes.check) comparison.checks.push_back(*run.nodes.check);
   std::ranges::copy(run.nodes.notes, std::back_inserter(comparison.notes));
+  if (const auto memory = run.check_runs.empty() ? nullptr : run.check_runs.front().test->side().memory;
+      memory && memory->is_short())
+    comparison.notes.emplace_back(
+        "The sides do not fit in memory together, so they took turns. Each turn began with a new load, so a fault that "
+        "needs a long run of calls could be missed.");
   if (run.coverage) comparison.unreached = run.coverage->unreached();
   const auto uses_stated_bound = [](const CheckRun& each) { return each.accumulator.uses_stated_bound(); };
   if (std::ranges::any_of(run.check_runs, uses_stated_bound) && !run.check_runs.front().perturber->obstacle().empty()) {

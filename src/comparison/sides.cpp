@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "core/url.h"
+#include "execution/memory_budget.h"
 #include "graph/quantized.h"
 
 namespace twinrun {
@@ -56,6 +57,14 @@ Sides open_sides(const CompareOptions& options) {
   const fs::path& test_model = options.test_model.empty() ? options.model : options.test_model;
   for (const std::string& spec : options.tests.empty() ? std::vector<std::string>{""} : options.tests)
     sides.push_back(open_side(test_model, spec, false, options.settings));
+  const std::shared_ptr<MemoryBudget> memory = make_memory_budget(options.settings.memory_bytes);
+  for (PendingSide& pending : sides) {
+    if (pending.side) pending.side->memory = memory;
+  }
+  // A user's tolerance may be so tight that only the very same kernels on both sides meet it.
+  const bool has_tolerance =
+      MatchRule{.criteria = options.criteria}.tolerance_for("") || !options.criteria.output_tolerances.empty();
+  if (auto& reference = sides.front().side; reference && !has_tolerance) reference = reference->with_mapped_weights();
   return sides;
 }
 

@@ -4,8 +4,10 @@
 #include "core/url.h"
 #include "data/binding.h"
 #include "execution/derived_files.h"
+#include "execution/footprint.h"
 #include "formats/openvino_ir.h"
 #include "graph/classical.h"
+#include "graph/facts.h"
 #include "model/folder.h"
 #include "model/format.h"
 #include "model/source.h"
@@ -61,6 +63,11 @@ void require_takes_onnx(const ModelOnBackend& side, const Capabilities& capabili
   }
 }
 
+// Integer kernels need their weights packed.
+bool has_float_weights(const ModelOnBackend& side) {
+  return side.graph && !graph::is_quantized(*side.graph) && !is_integer(graph::weight_precision(*side.graph));
+}
+
 }  // namespace
 
 ModelOnBackend ModelOnBackend::with(const graph::Model& other) const {
@@ -81,6 +88,15 @@ ModelOnBackend ModelOnBackend::alone() const {
   return option ? with(*option) : *this;
 }
 
+ModelOnBackend ModelOnBackend::with_mapped_weights() const {
+  const Capabilities capabilities = backend->capabilities();
+  ModelOnBackend side = *this;
+  side.leaves_weights_mapped = capabilities.follows_graph && capabilities.maps_weight_files &&
+                               capabilities.leaves_weights_mapped && derived_files && is_large(*this) &&
+                               has_float_weights(*this);
+  return side;
+}
+
 ModelOnBackend ModelOnBackend::with_model_of(const ModelOnBackend& other) const {
   ModelOnBackend side = *this;
   side.model = other.model;
@@ -89,6 +105,8 @@ ModelOnBackend ModelOnBackend::with_model_of(const ModelOnBackend& other) const 
   side.source = other.source;
   side.lease = other.lease;
   if (!derived_files) side.derived_files = other.derived_files;
+  if (!memory) side.memory = other.memory;
+  side.leaves_weights_mapped = leaves_weights_mapped && has_float_weights(other);
   return side;
 }
 
@@ -98,6 +116,7 @@ ModelOnBackend ModelOnBackend::with_part(const fs::path& file) const {
   side.derived = false;
   side.derived_files = std::make_shared<DerivedFiles>();
   if (graph) side.graph = graph::Model::load(file);
+  side.leaves_weights_mapped = leaves_weights_mapped && has_float_weights(side);
   return side;
 }
 
@@ -162,7 +181,8 @@ ModelOnBackend on_plain_runtime(const ModelOnBackend& side, const Settings& sett
   const BackendSpec spec = parse_backend(label);
   return ModelOnBackend{
       .spec = spec, .label = label, .backend = make_backend(spec, {settings.timeout_s, settings.memory_bytes})}
-      .with_model_of(side);
+      .with_model_of(side)
+      .with_mapped_weights();
 }
 
 ModelOnBackend on_reference_runtime(const ModelOnBackend& reference, const ModelOnBackend& test,

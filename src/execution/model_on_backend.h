@@ -8,6 +8,7 @@
 namespace twinrun {
 
 class DerivedFiles;
+class MemoryBudget;
 
 // A comparison has two of these, which are called its sides: the reference and the test side. Copies are cheap.
 struct ModelOnBackend {
@@ -22,6 +23,10 @@ struct ModelOnBackend {
   std::shared_ptr<const Descriptor> lease;      // Keeps the cache from pruning the model while it is in use.
   std::shared_ptr<DerivedFiles> derived_files;  // Where the variants of this model are written.
   std::optional<Adaptation> adaptation;         // Set once a converted model has been fitted to its original.
+  std::shared_ptr<MemoryBudget> memory;         // Shared by the sides of a comparison. Null in other jobs.
+  // The runtime computes on the one copy of the weights in `derived_files`. Its kernels then differ from the usual
+  // ones, so a test side never does.
+  bool leaves_weights_mapped = false;
 
   // The same back end with another graph.
   ModelOnBackend with(const graph::Model& other) const;
@@ -29,6 +34,8 @@ struct ModelOnBackend {
   ModelOnBackend with(const Option& override) const;
   // With the threading that the back end uses when no other runs beside it.
   ModelOnBackend alone() const;
+  // With leaves_weights_mapped, if the model is large and of floats, and the back end can.
+  ModelOnBackend with_mapped_weights() const;
   // The model of `other` on this back end.
   ModelOnBackend with_model_of(const ModelOnBackend& other) const;
   // The graph. Throws if the model is not ONNX.

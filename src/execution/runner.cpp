@@ -7,6 +7,8 @@
 #include "core/text_file.h"
 #include "data/binding.h"
 #include "execution/derived_files.h"
+#include "execution/footprint.h"
+#include "execution/memory_budget.h"
 #include "formats/openvino_ir.h"
 #include "graph/cut.h"
 #include "graph/facts.h"
@@ -15,15 +17,6 @@
 
 namespace twinrun {
 namespace {
-
-// Cuts that share one file of weights are much faster to write and load. An optimiser may treat external weights
-// differently from embedded ones, so a back end that optimises gets each cut as a single file.
-bool can_share_weights(const ModelOnBackend& side) {
-  const Capabilities capabilities = side.backend->capabilities();
-  if (!side.derived || !side.derived_files || !capabilities.maps_weight_files) return false;
-  const std::vector<Option>& levels = capabilities.optimizer_levels;
-  return capabilities.follows_graph || (!levels.empty() && std::ranges::count(side.overrides, levels.back()) > 0);
-}
 
 // A worker on another machine gets only the files that the request lists.
 LoadRequest with_files(LoadRequest request, const BackendSpec& spec) {
@@ -36,6 +29,19 @@ LoadRequest with_files(LoadRequest request, const BackendSpec& spec) {
     if (fs::exists(file)) request.overrides.emplace_back(model_file_option, file);
   }
   return request;
+}
+
+std::unique_ptr<Session> load_session(const ModelOnBackend& side, const LoadRequest& request) {
+  return side.backend->load(is_remote(side.spec) ? with_files(request, side.spec) : request);
+}
+
+std::unique_ptr<Session> load_with_shared_weights(const ModelOnBackend& side, LoadRequest request) {
+  std::unique_ptr<Session> session;
+  side.derived_files->with_file(side.onnx(), [&](const fs::path& file) {
+    request.model = file;
+    session = load_session(side, request);
+  });
+  return session;
 }
 
 // Some runtimes return a scalar or a vector as a matrix. This gives it the rank that the model declares.
@@ -78,32 +84,28 @@ Runner::Runner(ModelOnBackend side, bool new_process)
     request.input_names = names_of(side_.graph->inputs());
     request.output_names = names_of(side_.graph->outputs());
   }
+  if (side_.leaves_weights_mapped) request.overrides.push_back(*side_.backend->capabilities().leaves_weights_mapped);
   const auto flat =
       !side_.graph || side_.backend->capabilities().takes_functions ? std::nullopt : graph::inlined(*side_.graph);
-  if (!flat && can_share_weights(side_)) {
-    side_.derived_files->with_file(side_.onnx(), [&](const fs::path& file) {
-      request.model = file;
-      load(request);
-    });
-  } else {
-    if (side_.graph && (side_.derived || flat)) {
-      request.model = scratch_.emplace().path() / "model.onnx";
-      flat.value_or(*side_.graph).save(request.model);
-    }
-    load(request);
+  const bool shares = !flat && shares_weights(side_);
+  if (!shares && side_.graph && (side_.derived || flat)) {
+    request.model = scratch_.emplace().path() / "model.onnx";
+    flat.value_or(*side_.graph).save(request.model);
+  }
+  const uint64_t bytes = side_.memory ? loaded_bytes(side_) : 0;
+  request.is_large = bytes > 0 && should_end_worker(side_);
+  const auto load = [side = side_, request, shares] {
+    return shares ? load_with_shared_weights(side, request) : load_session(side, request);
+  };
+  try {
+    session_ = bytes > 0 ? side_.memory->open(bytes, load) : load();
+  } catch (const std::exception& error) {
+    throw explained(error, "load");
   }
   info_ = session_->info();
   ports_ = side_.graph ? side_.graph->inputs() : info().inputs;
   if (ports_) std::erase_if(*ports_, [](const Port& port) { return port.name == noise_input; });
   own_ = own_precision_of(side_, info());
-}
-
-void Runner::load(const LoadRequest& request) {
-  try {
-    session_ = side_.backend->load(is_remote(side_.spec) ? with_files(request, side_.spec) : request);
-  } catch (const std::exception& error) {
-    throw explained(error, "load");
-  }
 }
 
 template <typename Call>

@@ -61,7 +61,6 @@ class Runner {
   BackendReport report() const;
 
  private:
-  void load(const LoadRequest& request);
   TracedRun sorted_out(Tensors results);
   void name_outputs(Tensors& outputs) const;
   template <typename Call>

@@ -91,6 +91,14 @@ bool is_quantized(const Model& model) {
          std::ranges::any_of(nodes_in_bodies(model), makes_integers);
 }
 
+uint64_t weight_bytes(const Model& model) {
+  uint64_t bytes = 0;
+  for (const onnx::TensorProto& tensor : model.storage().proto.graph().initializer()) {
+    if (tensor.data_location() == onnx::TensorProto::EXTERNAL) bytes += model.storage().extents.at(tensor.name()).size;
+  }
+  return bytes;
+}
+
 Precision weight_precision(const Model& model) {
   std::set<std::string> used;
   std::optional<Precision> precision;

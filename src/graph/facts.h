@@ -13,6 +13,8 @@ Precision float_precision(const Model& model);
 bool is_quantized(const Model& model);
 // int8 or int4 if weights are stored quantized, else the coarsest float type that they have.
 Precision weight_precision(const Model& model);
+// The size of the initializers that are large enough to stay on disk.
+uint64_t weight_bytes(const Model& model);
 // The inputs that no node reads.
 std::vector<std::string> unread_inputs(const Model& model);
 // Whether two runs may differ by design.

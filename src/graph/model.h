@@ -27,6 +27,9 @@ struct Node {
   bool constant = false;  // Whether it depends on no input of the model.
 };
 
+// Protobuf can read no larger message, with some room for the graph.
+inline constexpr uint64_t largest_single_file = 2'000'000'000;
+
 struct Storage;
 
 // An ONNX model. It is immutable and cheap to copy, and its large weights stay on disk.

@@ -9,7 +9,6 @@
 namespace twinrun::graph {
 namespace {
 
-constexpr uint64_t largest_single_file = 2'000'000'000;
 constexpr uint64_t largest_index_list = 1 << 18;
 
 // The tag and the length that start a length-delimited field.

@@ -31,7 +31,7 @@ std::string fold_text(std::span<const Row> rows) {
 }
 
 // Other tables have no status by which their rows would be alike.
-Table folded(const Table& table) {
+Table folded_table(const Table& table) {
   if (table.title != "Layers" || table.rows.size() <= most_unfolded_rows) return table;
   std::vector<bool> is_shown(table.rows.size());
   for (size_t i = 0, marks = 0; i < table.rows.size(); ++i) {
@@ -59,7 +59,7 @@ std::string cut_short(const std::string& text) {
 }
 
 // A model with hundreds of wrong outputs has as many causes and patterns. Notes may each matter, and all stay.
-std::vector<Fact> folded(const std::vector<Fact>& facts) {
+std::vector<Fact> folded_facts(const std::vector<Fact>& facts) {
   std::vector<Fact> result;
   std::map<std::string, size_t> seen;
   for (const Fact& fact : facts) {
@@ -82,8 +82,8 @@ Document folded(const Document& document) {
   Document result;
   for (const Section& section : document.sections) {
     Section& shorter = result.sections.emplace_back(
-        Section{.verdict = section.verdict, .title = section.title, .facts = folded(section.facts)});
-    for (const Table& table : section.tables) shorter.tables.push_back(folded(table));
+        Section{.verdict = section.verdict, .title = section.title, .facts = folded_facts(section.facts)});
+    for (const Table& table : section.tables) shorter.tables.push_back(folded_table(table));
   }
   return result;
 }

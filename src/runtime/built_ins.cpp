@@ -43,6 +43,8 @@ Capabilities onnxruntime_capabilities(const BackendSpec& spec) {
                             .loads_fast = true,
                             .optimizer_passes = onnxruntime_passes(),
                             .disabled_passes_option = "config.optimization.disable_specified_optimizers"};
+  constexpr const char* packing = "config.session.disable_prepacking";
+  if (on_cpu && !spec.option(packing)) capabilities.leaves_weights_mapped = {packing, "1"};
   constexpr const char* spinning = "config.session.intra_op.allow_spinning";
   if (!spec.option(spinning)) capabilities.runs_alone = {spinning, "1"};
   bool below = false;

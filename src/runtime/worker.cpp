@@ -91,7 +91,7 @@ class WorkerBackend : public Backend {
       idle_->put_back(std::move(worker));  // A worker that merely rejected this model can load the next.
       throw;
     }
-    return std::make_unique<WorkerSession>(std::move(worker), std::move(info), idle_);
+    return std::make_unique<WorkerSession>(std::move(worker), std::move(info), request.is_large ? nullptr : idle_);
   }
 
  private:

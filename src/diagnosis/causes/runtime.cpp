@@ -37,7 +37,7 @@ bool same_setup(const ModelOnBackend& a, const ModelOnBackend& b) {
     return options;
   };
   return a.spec.name == b.spec.name && a.spec.command == b.spec.command && !a.derived && !b.derived &&
-         same_model(a, b) && options_of(a) == options_of(b);
+         a.leaves_weights_mapped == b.leaves_weights_mapped && same_model(a, b) && options_of(a) == options_of(b);
 }
 
 // A pass of the test side's optimiser that cures the mismatch when it alone is turned off, as the option that does so.

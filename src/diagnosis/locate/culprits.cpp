@@ -48,6 +48,7 @@ Findings search_runtime(const ComparisonRun& run, const CheckRun& check_run, con
   if (!task.known_to_fail) task.perturber = std::make_shared<Perturber>(task.reference, task.reference, settings);
   for (const FailedSample& each : check_run.accumulator.failed_samples()) task.samples.push_back(each.sample.tensors);
   ThirdOpinion opinion(task.reference, test, settings);
+  report_progress(settings.progress, "Recording the reference's tensors");
   Findings findings = locate_in_runtime(task, settings);
   for (Finding& finding : findings.found) {
     report_progress(settings.progress, "Asking for a third opinion");
@@ -67,6 +68,7 @@ Findings search_runtime(const ComparisonRun& run, const CheckRun& check_run, con
 Findings search_export(const CheckRun& check_run, const Settings& settings) {
   const ModelOnBackend runtime = on_reference_runtime(check_run.reference->side(), check_run.test->side(), settings);
   ThirdOpinion opinion(runtime, runtime, settings);
+  report_progress(settings.progress, "Aligning the two models");
   Findings findings = (can_align_calls(check_run) ? locate_in_calls : locate_in_export)(check_run, settings);
   for (Finding& finding : findings.found) opinion.ask(finding);
   return findings;

@@ -263,6 +263,7 @@ void add_own_errors(const NodesCheck& nodes, std::vector<Layer>& layers) {
 
 void compare_layers(ComparisonRun& run, const Samples& samples, const Settings& settings) {
   if (run.check_runs.empty() || run.comparison.error) return;
+  report_progress(settings.progress, "Comparing layers");
   try {
     add_layers(run, samples, settings);
     add_own_errors(run.nodes, run.comparison.layers);

@@ -1,0 +1,51 @@
+#include "execution/footprint.h"
+
+#include <algorithm>
+
+#include "execution/memory_budget.h"
+#include "graph/facts.h"
+#include "runtime/remote.h"
+
+namespace twinrun {
+namespace {
+
+constexpr uint64_t large_model_bytes = 64 << 20;
+// A worker that is slow to start stays, unless its model takes more than this share of the budget.
+constexpr uint64_t budget_per_idle_worker = 16;
+
+uint64_t stored_bytes(const ModelOnBackend& side) {
+  if (side.graph) return graph::weight_bytes(*side.graph);
+  uint64_t bytes = 0;
+  for (const fs::path& file : side.files()) bytes += fs::is_regular_file(file) ? fs::file_size(file) : 0;
+  return bytes;
+}
+
+}  // namespace
+
+bool is_large(const ModelOnBackend& side) { return stored_bytes(side) >= large_model_bytes; }
+
+// Cuts that share one file of weights are much faster to write and load. An optimiser may treat external weights
+// differently from embedded ones, so a back end that optimises gets a cut as a single file, if one can hold it.
+bool shares_weights(const ModelOnBackend& side) {
+  const Capabilities capabilities = side.backend->capabilities();
+  if (side.leaves_weights_mapped) return true;
+  if (!side.derived || !side.derived_files || !capabilities.maps_weight_files) return false;
+  const std::vector<Option>& levels = capabilities.optimizer_levels;
+  return capabilities.follows_graph || (!levels.empty() && std::ranges::count(side.overrides, levels.back()) > 0) ||
+         stored_bytes(side) > graph::largest_single_file;
+}
+
+uint64_t loaded_bytes(const ModelOnBackend& side) {
+  const Capabilities capabilities = side.backend->capabilities();
+  if (!capabilities.runs_in_worker || !capabilities.loads_file || !capabilities.keeps_process || is_remote(side.spec))
+    return 0;
+  // While a runtime loads, it holds the file's weights beside its own.
+  return stored_bytes(side) * (side.leaves_weights_mapped ? 1 : 2);
+}
+
+bool should_end_worker(const ModelOnBackend& side) {
+  return (side.backend->capabilities().loads_fast && is_large(side)) ||
+         loaded_bytes(side) > side.memory->bytes() / budget_per_idle_worker;
+}
+
+}  // namespace twinrun
