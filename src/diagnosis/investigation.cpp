@@ -8,6 +8,7 @@
 #include "core/text_file.h"
 #include "diagnosis/causes/explain.h"
 #include "diagnosis/locate/culprits.h"
+#include "diagnosis/locate/faulty_pass.h"
 #include "diagnosis/locate/layers.h"
 #include "execution/flattened.h"
 #include "formats/safetensors.h"
@@ -23,7 +24,8 @@ void close_models(ComparisonRun& run, const CompareOptions& options) {
   for (const CheckRun& check_run : run.check_runs) {
     check_run.reference->close();
     check_run.test->close();
-    if (options.layers) check_run.perturber->close();
+    // Only the search within one model goes on with the same perturber.
+    if (options.layers || !run.precisions.same_model) check_run.perturber->close();
   }
 }
 
@@ -41,7 +43,7 @@ void investigate_samples(ComparisonSet& set, const CompareOptions& options, cons
     if (options.layers) compare_layers(run, set.samples, options.settings);
   }
   for (ComparisonRun& run : set.runs) {
-    if (depth.locates) find_culprits(run, depth.repro, options.settings);
+    name_faulty_pass(run, depth.locates ? find_culprits(run, depth.repro, options.settings) : std::vector<Finding>{});
   }
 }
 
@@ -171,6 +173,7 @@ class SequenceInvestigation {
     is_reproduced_ = inner.most_isolating_failure() != nullptr;
     if (!is_reproduced_) return;
     explain_step(inner, set.samples, options);
+    name_faulty_pass(inner, {});
     for (const Cause& cause : inner.comparison.causes) {
       if (std::ranges::count(comparison_.causes, cause.kind, &Cause::kind) == 0) comparison_.causes.push_back(cause);
     }

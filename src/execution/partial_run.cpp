@@ -13,10 +13,11 @@ Port open_port(const NamedTensor& named) {
 Tensors run_from(const ModelOnBackend& side, const Tensors& given, const Tensors& values,
                  const std::vector<std::string>& outputs) {
   const TensorIndex recorded(values);
+  const TensorIndex fed(given);
   Tensors results;
   std::vector<std::string> wanted;
   for (const std::string& name : outputs) {
-    if (const Tensor* known = find(given, name)) {
+    if (const Tensor* known = fed.find(name)) {
       results.push_back({name, *known});
     } else {
       wanted.push_back(name);
@@ -28,7 +29,7 @@ Tensors run_from(const ModelOnBackend& side, const Tensors& given, const Tensors
   Tensors inputs;
   std::vector<Port> input_ports;
   for (const std::string& name : part.inputs) {
-    const Tensor* known = find(given, name);
+    const Tensor* known = fed.find(name);
     input_ports.push_back(port_of(inputs.emplace_back(name, known != nullptr ? *known : recorded.at(name))));
   }
   std::vector<Port> output_ports;

@@ -344,6 +344,8 @@ inline constexpr size_t most_ranked_export_tensors = 24;
 inline constexpr size_t counterpart_search_depth = 12;
 // Each candidate for a counterpart costs a run, so a ranking by closeness gives only this many.
 inline constexpr size_t most_counterpart_candidates = 3;
+// Where a wrong node looks just like the reference's, this many earlier ones that differ are tried. Each costs a run.
+inline constexpr size_t most_faint_origins = 8;
 // An exporter may fold up to this many following nodes into one, as it does with a normalisation after a Conv.
 inline constexpr int most_folded_nodes = 2;
 // If more quantization scales than this differ, the models were calibrated separately, and no one scale is the fault.

@@ -452,3 +452,26 @@ def test_rounding_at_a_threshold_is_told_from_another_threshold():
     )
     result = compare_stumps(stump([0, 1, 2], 0.3), stump([0, 1, 2], 0.2), "mismatch", x)
     assert (result.causes, "nodes_values is [0.2," in only_culprit(result)["detail"]) == ([], True)
+
+
+def test_an_error_that_sinks_below_the_noise_is_laid_where_it_began():
+    def build(net, wrong):
+        x = net.input("x", [1, 64])
+        faint = net.Add(net.Abs(x), np.float32(1.0005 if wrong else 1), name="shift")
+        noisy = net.Sub(net.Add(net.Sin(x), np.float32(3002)), np.float32(3000))
+        return net.Sqrt(net.Slice(net.Concat(faint, noisy, noisy, noisy, axis=1), [0], [64], [1]))
+
+    culprit = only_culprit(locate_pair(build))
+    assert culprit["nodes"] == ["shift"]
+    assert "input 1 is 1.0005, and the reference has 1" in culprit["detail"]
+
+
+def test_an_epsilon_that_the_reference_hardly_feels_is_compared():
+    def build(net, wrong):
+        x = net.input("x", [4, 64])
+        variance = net.ReduceMean(net.Mul(x, x), axes=[1])
+        return net.Div(x, net.Sqrt(net.Add(variance, np.float32(0.1 if wrong else 1e-12), name="epsilon")))
+
+    culprit = only_culprit(locate_pair(build))
+    assert culprit["nodes"] == ["epsilon"]
+    assert "input 1 is 0.1, and the reference has 1e-12" in culprit["detail"]

@@ -26,6 +26,9 @@ std::optional<ProvedCause> tree_threshold_cause(CheckRun& check_run);
 // A sentence for each failed output of string labels, with the first label that differs.
 std::vector<std::string> differing_labels(const CheckRun& check_run);
 
+// Puts this runner in the place of the test side. If that cures every failed sample, gives the worst ratio that is
+// left.
+std::optional<double> cure_by_runner(Runner& runner, CheckRun& check_run);
 // Picks, from another run of the reference, the same outputs as the failed sample holds.
 Tensors same_outputs(const Tensors& outputs, const FailedSample& failure);
 

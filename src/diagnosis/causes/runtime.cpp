@@ -15,20 +15,6 @@ Tensors run_paired(Runner& runner, const Tensors& inputs, const CheckRun& check_
   return as_reference_names(runner.run(inputs), check_run.accumulator.pairing());
 }
 
-// Puts this runner in the place of the test side. If that cures every failed sample, gives the worst ratio that is
-// left.
-std::optional<double> cure_by_runner(Runner& runner, CheckRun& check_run) {
-  const MatchRule& rule = check_run.accumulator.rule();
-  double worst = 0;
-  for (const FailedSample& each : check_run.accumulator.failed_samples()) {
-    Noise noise(rule.precision, each.noise);
-    const double ratio = worst_ratio(each.reference, run_paired(runner, each.sample.tensors, check_run), noise, rule);
-    if (!is_cured(each.ratio, ratio, rule)) return std::nullopt;
-    worst = std::max(worst, ratio);
-  }
-  return worst;
-}
-
 // Whether both have the same model, back end and options, so that one loaded model can serve for both.
 bool same_setup(const ModelOnBackend& a, const ModelOnBackend& b) {
   const auto options_of = [](const ModelOnBackend& side) {
@@ -38,38 +24,6 @@ bool same_setup(const ModelOnBackend& a, const ModelOnBackend& b) {
   };
   return a.spec.name == b.spec.name && a.spec.command == b.spec.command && !a.derived && !b.derived &&
          a.leaves_weights_mapped == b.leaves_weights_mapped && same_model(a, b) && options_of(a) == options_of(b);
-}
-
-// A pass of the test side's optimiser that cures the mismatch when it alone is turned off, as the option that does so.
-std::optional<Option> faulty_pass(CheckRun& check_run) {
-  // A runtime may limit the length of an option's value, so the passes are first tried in groups.
-  constexpr size_t group = 32;
-  const ModelOnBackend& side = check_run.test->side();
-  const Capabilities capabilities = side.backend->capabilities();
-  const auto without = [&](std::span<const std::string> passes) {
-    std::vector<std::string> names(passes.begin(), passes.end());
-    if (const auto own = side.spec.option(capabilities.disabled_passes_option)) names.insert(names.begin(), *own);
-    return Option{capabilities.disabled_passes_option, join(names, ";")};
-  };
-  const auto cures = [&](std::span<const std::string> passes) {
-    try {
-      Runner runner(side.with(without(passes)));
-      return cure_by_runner(runner, check_run).has_value();
-    } catch (const Error&) {
-      return false;  // Some models cannot run without some of the passes.
-    }
-  };
-  const std::span all(capabilities.optimizer_passes);
-  for (size_t first = 0; first < all.size(); first += group) {
-    auto passes = all.subspan(first, std::min(group, all.size() - first));
-    if (!cures(passes)) continue;
-    while (passes.size() > 1) {
-      const auto front = passes.first(passes.size() / 2);
-      passes = cures(front) ? front : passes.subspan(front.size());
-    }
-    if (cures(passes)) return without(passes);
-  }
-  return std::nullopt;
 }
 
 // Whether the error is small and was judged by the stated bound only, so that it may be mere rounding.
@@ -114,6 +68,18 @@ std::optional<double> cure_by_option(CheckRun& check_run, const std::function<bo
 }
 
 }  // namespace
+
+std::optional<double> cure_by_runner(Runner& runner, CheckRun& check_run) {
+  const MatchRule& rule = check_run.accumulator.rule();
+  double worst = 0;
+  for (const FailedSample& each : check_run.accumulator.failed_samples()) {
+    Noise noise(rule.precision, each.noise);
+    const double ratio = worst_ratio(each.reference, run_paired(runner, each.sample.tensors, check_run), noise, rule);
+    if (!is_cured(each.ratio, ratio, rule)) return std::nullopt;
+    worst = std::max(worst, ratio);
+  }
+  return worst;
+}
 
 Tensors same_outputs(const Tensors& outputs, const FailedSample& failure) {
   Tensors chosen;
@@ -208,11 +174,6 @@ std::optional<ProvedCause> optimizer_cause(CheckRun& check_run) {
                     side.spec.name, option),
         failed_outputs(check_run.accumulator.failed_samples())};
     cause->settings = {levels[i]};
-  }
-  if (const auto pass = cause ? faulty_pass(check_run) : std::nullopt) {
-    cause->evidence += fmt::format(". The pass {} does it", split(pass->second, ";").back());
-    cause->advice += fmt::format(" To keep the other passes, use {}:{}={}.", side.spec.name, pass->first, pass->second);
-    cause->settings.push_back(*pass);
   }
   return cause;
 }

@@ -15,6 +15,16 @@ namespace {
 
 double norm_of(const Tensor& tensor) { return std::sqrt(statistics(tensor, tensor).reference_squares); }
 
+// Those of the `tensors` that depend on the `given` ones, computed anew. All others keep their recorded `values`.
+Tensors run_after(const ModelOnBackend& side, Tensors given, const Tensors& values, std::vector<std::string> tensors) {
+  std::set<std::string> later;
+  for (const NamedTensor& named : given) later.merge(graph::computed_from(side.onnx(), named.name));
+  std::erase_if(tensors, [&](const std::string& name) { return !later.contains(name); });
+  std::ranges::copy_if(values, std::back_inserter(given),
+                       [&](const NamedTensor& named) { return !later.contains(named.name); });
+  return run_from(side, given, values, tensors);
+}
+
 Tensor sorted(const Tensor& tensor) {
   std::vector<double> values = to_doubles(tensor);
   std::ranges::sort(values, [](double a, double b) { return std::strong_order(a, b) < 0; });
@@ -106,7 +116,7 @@ Alignment Aligner::align(const Tensors& given, bool any_order) {
   Alignment alignment{.values = test_values_};
   if (!given.empty()) {
     ++runs_;
-    const Tensors changed = run_from(test_, given, test_values_, graph::inner_tensors(model));
+    const Tensors changed = run_after(test_, given, test_values_, graph::inner_tensors(model));
     const TensorIndex index(changed);
     for (auto& [name, value] : alignment.values) {
       if (const Tensor* now = index.find(name)) value = *now;

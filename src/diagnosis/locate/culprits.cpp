@@ -87,6 +87,28 @@ std::string why_not_in_runtime(const CheckRun& check_run) {
                                                     : "in the export");
 }
 
+// Whether the test side gives what its model gives on the reference back end, on every sample that it fails. The export
+// is then all that is wrong. The noise is the reference model's, so it is scaled down for an output that has shrunk.
+bool only_inherits_error(const CheckRun& runtime, const CheckRun& exported) {
+  const MatchRule& rule = runtime.accumulator.rule();
+  if (rule.is_quantized() || rule.precision != Precision::fp32) return false;
+  const std::vector<FailedSample>& plain = exported.accumulator.failed_samples();
+  return std::ranges::all_of(runtime.accumulator.failed_samples(), [&](const FailedSample& each) {
+    const auto same = std::ranges::find(plain, each.index, &FailedSample::index);
+    if (same == plain.end()) return false;
+    return std::ranges::all_of(each.test, [&](const NamedTensor& got) {
+      const Tensor* expected = find(same->test, got.name);
+      const Tensor& original = at(each.reference, got.name);
+      if (expected == nullptr || expected->shape() != original.shape() || !each.noise.contains(got.name)) return false;
+      const double size = std::sqrt(statistics(*expected, *expected).reference_squares /
+                                    statistics(original, original).reference_squares);
+      Noise noise(rule.precision, each.noise);
+      return worst_ratio({{got.name, *expected}}, {got}, noise, rule.for_inner_tensors()) <=
+             policy::near_limit_share * rule.limit() * std::min(size, 1.0);
+    });
+  });
+}
+
 // Searches the export first, if the two sides have different models, and then the runtime.
 Findings search(ComparisonRun& run, const Settings& settings) {
   const CheckRun* isolating = run.most_isolating_failure();
@@ -122,6 +144,9 @@ Findings search(ComparisonRun& run, const Settings& settings) {
       runtime = check_run;
   }
   if (runtime == nullptr || (export_fails && runtime == isolating)) return findings;
+  if (export_fails && runtime->accumulator.kind() == CheckKind::as_configured &&
+      only_inherits_error(*runtime, *isolating))
+    return findings;
   if (const auto cause = whole_model_cause(run)) {
     return is_in_export ? findings
                         : Findings{LocationAnswer::none,

@@ -158,14 +158,47 @@ class ExportSearch {
       for (const std::string& candidate : made ? candidates(node, *made) : std::vector<std::string>{})
         substituter_.try_substitution(made->name, candidate, best);
     }
-    const auto earlier = best ? at_origin(*best) : std::nullopt;
+    if (!best) return best;
+    auto earlier = at_origin(*best);
+    if (!earlier && blame_of(best->node, best->counterpart).differences.empty()) earlier = at_faint_origin(best->node);
     return earlier ? earlier : best;
+  }
+
+  Blame blame_of(size_t node, const std::string& counterpart) const {
+    const NodeSet group = substituter_.group_of(node);
+    return blame({aligner().reference(), reference_step(group, counterpart)}, counterpart, {aligner().test(), group},
+                 wiring());
+  }
+
+  // A small error can sink below the noise, as in a residual sum, and pass the limit again many layers later. This is
+  // the substitution at an earlier node that visibly differs from the reference's, if that cures `late`.
+  std::optional<Substitution> at_faint_origin(size_t late) {
+    const auto agrees = [&](const std::string& read) {
+      return model().is_constant(read) || alignment().counterparts.contains(read);
+    };
+    size_t trials = 0;
+    for (const size_t node : graph::boundary_between(model(), {}, {model().nodes()[late].outputs.front()}).nodes) {
+      const auto made = substituter_.lost_output(node);
+      if (node >= late || !made || !std::ranges::all_of(model().nodes()[node].reads, agrees)) continue;
+      const std::vector<std::string> names = candidates(node, *made);
+      if (names.empty() || blame_of(node, names.front()).differences.empty()) continue;
+      std::optional<Substitution> found;
+      substituter_.try_substitution(made->name, names.front(), found);
+      if (found && !std::ranges::binary_search(found->after.diverging, late)) return found;
+      if (++trials == policy::most_faint_origins) break;
+    }
+    return std::nullopt;
   }
 
   // The reference's nodes between the last agreement and the counterpart.
   NodeSet reference_step(const NodeSet& group, const std::string& counterpart) const {
     const std::set<size_t> near = nodes_after_agreement(group);
-    NodeSet step = graph::boundary_between(reference(), substituter_.agreed_inputs(group), {counterpart}).nodes;
+    std::vector<std::string> agreed = substituter_.agreed_inputs(group);
+    // A node that hardly changes its input, as adding an epsilon does, agrees with that input and is still the step.
+    if (const auto last = reference().producer(counterpart);
+        last && near.contains(*last) && reference().nodes()[*last].op == model().nodes()[group.back()].op)
+      std::erase(agreed, counterpart);
+    NodeSet step = graph::boundary_between(reference(), agreed, {counterpart}).nodes;
     std::erase_if(step, [&](size_t index) { return !near.contains(index); });
     return step;
   }
@@ -177,7 +210,8 @@ class ExportSearch {
     const Tensors& values = aligner().reference_values();
     Tensors inputs;
     std::vector<Port> ports;
-    for (const std::string& name : part.inputs) ports.push_back(port_of(inputs.emplace_back(name, at(values, name))));
+    for (const std::string& name : part.inputs)
+      ports.push_back(port_of(inputs.emplace_back(name, copy(at(values, name)))));
     return Cut{graph::cut(reference(), part.nodes, ports, {open_port({counterpart, at(values, counterpart)})}), inputs};
   }
 
@@ -239,8 +273,7 @@ class ExportSearch {
   Finding proved(const Substitution& substitution) {
     const NodeSet group = substituter_.group_of(substitution.node);
     const NodeSet step = reference_step(group, substitution.counterpart);
-    const Blame blamed =
-        blame({aligner().reference(), step}, substitution.counterpart, {aligner().test(), group}, wiring());
+    const Blame blamed = blame_of(substitution.node, substitution.counterpart);
     const Replay replay = substituter_.replay_of(group, substitution);
     Finding finding{.kind = CulpritKind::model_difference,
                     .culprit = substituter_.culprit_of(blamed.nodes),

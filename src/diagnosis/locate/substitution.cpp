@@ -97,12 +97,13 @@ Replay Substituter::replay_of(const graph::NodeSet& group, const Substitution& s
   const graph::Boundary part = graph::boundary(model(), group);
   Tensors inputs;
   std::vector<Port> ports;
+  // These are copies, since a view would keep all the recorded tensors in memory for as long as the finding.
   for (const std::string& input : part.inputs)
-    ports.push_back(port_of(inputs.emplace_back(input, at(alignment_.values, input))));
-  const NamedTensor got = {name, at(alignment_.values, name)};
+    ports.push_back(port_of(inputs.emplace_back(input, copy(at(alignment_.values, input)))));
+  const NamedTensor got = {name, copy(at(alignment_.values, name))};
   Replay replay{graph::cut(model(), part.nodes, ports, {open_port(got)}),
                 inputs,
-                {substitution.replaced},
+                {{name, copy(substitution.replaced.tensor)}},
                 {got},
                 {},
                 aligner_.rule()};
