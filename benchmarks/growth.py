@@ -109,7 +109,12 @@ def crowded() -> None:
     def boxes(count: int) -> Job:
         for side in "ab":
             corners = random.uniform(0, 20 * count**0.5, (count, 2))
-            rows = [corners, corners + random.uniform(10, 60, (count, 2)), random.random((count, 1)), np.zeros((count, 1))]
+            rows = [
+                corners,
+                corners + random.uniform(10, 60, (count, 2)),
+                random.random((count, 1)),
+                np.zeros((count, 1)),
+            ]
             np.save(FOLDER / f"{side}.npy", np.hstack(rows))
         return twinrun("boxes a.npy b.npy --format xyxy", 1)
 

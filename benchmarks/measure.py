@@ -31,8 +31,10 @@ class Job:
             with open(self.folder / "log.txt", "wb") as log:
                 process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
             while watch_memory and process.poll() is None:
+                start = time.perf_counter()
                 peak = max(peak, _tree_megabytes(process.pid))
-                time.sleep(0.01)
+                # Reading the maps of a large process is slow, and holds up its page faults.
+                time.sleep(max(0.01, 4 * (time.perf_counter() - start)))
             if process.wait() != (self.status if command is self.commands[-1] else 0):
                 raise RuntimeError(f"{self.name} ended with status {process.returncode}; see {self.folder}/log.txt")
         return peak
@@ -75,7 +77,11 @@ def race(peer: Job, ours: Sequence[tuple[Job, float]], rounds: int) -> None:
         own = times[job.name]
         line = f"  {job.name[:58]:60}{statistics.median(own):6.2f} s ({min(own):.2f} to {max(own):.2f})"
         speed = statistics.median(times[peer.name]) / statistics.median(own)
-        print(f"{line}  {speed:.1f} x faster (target: {target:g})" if target else line, flush=True)
+        if target >= 1:
+            line += f"  {speed:.1f} x faster (target: {target:g})"
+        elif target:
+            line += f"  {1 / speed:.2f} x the time (target: {1 / target:g})"
+        print(line, flush=True)
 
 
 def run_parts(parts: Sequence[Callable[[], None]]) -> None:

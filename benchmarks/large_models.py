@@ -1,0 +1,115 @@
+"""Time and memory on large models. The last part needs 20 GB of disk.
+
+usage: large_models.py [distilgpt2] [smollm2] [six_gigabytes]
+"""
+
+from __future__ import annotations
+
+import json
+import resource
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from measure import FOLDER, ROOT, Job, race, run_parts, twinrun
+
+
+def export(name: str, path: Path) -> None:
+    """One pass over 4 x 32 tokens, with a sample beside it."""
+    if path.exists():
+        return
+    import torch
+    import transformers
+
+    class Logits(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+
+        def forward(self, tokens: torch.Tensor) -> object:
+            return self.model(tokens, use_cache=False).logits
+
+    tokens = np.random.default_rng(0).integers(0, 40_000, (4, 32))
+    np.savez(path.with_suffix(".npz"), tokens=tokens)
+    torch.onnx.export(Logits().eval(), (torch.from_numpy(tokens),), path, external_data=False, verbose=False)
+
+
+def report(job: Job) -> None:
+    def processor_time() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    start, used = time.perf_counter(), processor_time()
+    peak = job.run(watch_memory=True)
+    seconds = f"{time.perf_counter() - start:.0f} s, {processor_time() - used:.0f} s of processor time"
+    print(f"  {job.name.removesuffix(' --json located.json')}: {seconds}, peak {peak:.0f} MB", flush=True)
+
+
+def report_locate(arguments: str, culprit: list[str]) -> None:
+    report(twinrun(f"locate {arguments} --json located.json", 1))
+    found = json.loads((FOLDER / "located.json").read_text(encoding="utf-8"))["comparisons"][0]["culprits"]
+    if [each["nodes"] for each in found] != [culprit]:
+        raise RuntimeError(f"{culprit} was not found; see {FOLDER}/located.json")
+
+
+def distilgpt2() -> None:
+    export("distilbert/distilgpt2", FOLDER / "distilgpt2.onnx")
+    script = [sys.executable, str(ROOT / "benchmarks/session_peer.py"), "distilgpt2.onnx", "distilgpt2.npz"]
+    peer = Job("two sessions in turn", [script], FOLDER)
+    plain = "compare distilgpt2.onnx --inputs distilgpt2.npz"
+    ours = [(twinrun(plain), 1 / 1.4), (twinrun(f"{plain} --layers"), 1 / 2.5)]
+    race(peer, ours, 5)
+    theirs = peer.run(watch_memory=True)
+    for job, _ in ours:
+        own = job.run(watch_memory=True)
+        print(f"  {job.name}: peak {own:.0f} MB against {theirs:.0f} MB, {own / theirs:.2f} x", flush=True)
+
+
+def smollm2() -> None:
+    """The second model has another epsilon in one norm, half way down."""
+    export("HuggingFaceTB/SmolLM2-135M-Instruct", FOLDER / "smol.onnx")
+    model = onnx.load(FOLDER / "smol.onnx")
+    roots = [node for node in model.graph.node if node.op_type == "Sqrt"]
+    add = next(node for node in model.graph.node if node.output[0] == roots[len(roots) // 2].input[0])
+    add.input[1] = "other_epsilon"
+    model.graph.initializer.append(numpy_helper.from_array(np.array(0.1, np.float32), add.input[1]))
+    onnx.save(model, FOLDER / "smol_faulty.onnx")
+    report_locate("smol.onnx smol_faulty.onnx --inputs smol.npz", [add.name])
+
+
+def six_gigabytes() -> None:
+    """90 layers of 4,096 x 4,096. The second model has a Pad that ONNX Runtime fuses wrongly."""
+    width, layers, random = 4096, 90, np.random.default_rng(0)
+    size, data = width * width * 4, FOLDER / "large.data"
+    with open(data, "wb") as file:
+        for _ in range(layers):
+            ((random.random((width, width), np.float32) - 0.5) / 64).tofile(file)
+    ports = [[helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, (1, 1, 4, width))] for i in (0, layers)]
+    for name in ("large", "large_pooled"):
+        graph = helper.make_graph([], name, *ports, [numpy_helper.from_array(np.array([0, 0, 1, 1] * 2), "pads")])
+        for i in range(layers):
+            weight = graph.initializer.add(name=f"w{i}", data_type=TensorProto.FLOAT, dims=[width, width])
+            weight.data_location = TensorProto.EXTERNAL
+            for key, value in (("location", data.name), ("offset", i * size), ("length", size)):
+                weight.external_data.add(key=key, value=str(value))
+            last = f"product{i}"
+            graph.node.append(helper.make_node("MatMul", [f"x{i}", weight.name], [last]))
+            if name == "large_pooled" and i == 60:
+                graph.node.append(helper.make_node("Pad", [last, "pads"], ["padded"], "pad"))
+                graph.node.append(
+                    helper.make_node("MaxPool", ["padded"], [last := "pooled"], "pool", kernel_shape=[3, 3])
+                )
+            graph.node.append(helper.make_node("Tanh", [last], [f"tanh{i}"]))
+            graph.node.append(helper.make_node("Add", [f"x{i}", f"tanh{i}"], [f"x{i + 1}"]))
+        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+        onnx.save(model, FOLDER / f"{name}.onnx")
+    report(twinrun("compare large.onnx --memory 10G"))
+    report_locate("large_pooled.onnx --memory 10G", ["pad", "pool"])
+    data.unlink()
+
+
+if __name__ == "__main__":
+    run_parts([distilgpt2, smollm2, six_gigabytes])
