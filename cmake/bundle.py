@@ -13,6 +13,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from stubs import UNCALLED, write_stub
+
 # Of these packages only a library is copied, and that is under the LGPL.
 LESSER = {"keyutils", "libiconv"}
 
@@ -25,7 +27,7 @@ def libraries_of(binaries: list[str], environment: Path) -> dict[str, Path]:
         for name in re.findall(r"\(NEEDED\).*\[(.*)\]", listing):
             if name not in found and (environment / "lib" / name).exists():
                 found[name] = (environment / "lib" / name).resolve()
-                pending.append(found[name])
+                pending += [] if name.startswith(UNCALLED) else [found[name]]
     return found
 
 
@@ -38,7 +40,7 @@ def packages_of(libraries: dict[str, Path], environment: Path) -> list[Any]:
 
 def write_licences(packages: list[Any], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    lines = ["Unchanged builds from conda-forge. The recipe of each, at github.com/conda-forge, names its source.", ""]
+    lines = ["Stripped builds from conda-forge. The recipe of each, at github.com/conda-forge, names its source.", ""]
     for package in packages:
         name, licence = package["name"], package.get("license", "unknown")
         if re.search(r"(?<!L)GPL|unknown", licence) and "exception" not in licence and name not in LESSER:
@@ -52,10 +54,15 @@ def write_licences(packages: list[Any], folder: Path) -> None:
 def main() -> None:
     environment, installed = Path(sys.argv[1]).resolve(), Path(sys.argv[2])
     libraries = libraries_of(sys.argv[3:], environment)
-    write_licences(packages_of(libraries, environment), installed / "share/twinrun/licences")
-    (installed / "lib/twinrun").mkdir(parents=True, exist_ok=True)
+    kept = {name: path for name, path in libraries.items() if not name.startswith(UNCALLED)}
+    write_licences(packages_of(kept, environment), installed / "share/twinrun/licences")
+    folder = installed / "lib/twinrun"
+    folder.mkdir(parents=True, exist_ok=True)
     for name, path in libraries.items():
-        shutil.copy(path, installed / "lib/twinrun" / name)
+        if name in kept:
+            subprocess.run(["strip", "-o", folder / name, path], check=True)
+        else:
+            write_stub(path, [*map(Path, sys.argv[3:]), *kept.values()], folder / name)
 
 
 if __name__ == "__main__":
