@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -140,7 +141,7 @@ def test_a_faulty_kernel_in_minilm_is_found(minilm):
     ]
 
 
-def test_the_demo_runs_without_the_weights():
+def test_the_demo_runs_without_the_weights_and_the_tutorial_can_be_followed():
     offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "empty"}
     done = subprocess.run(
         [sys.executable, ROOT / "examples/demo.py", PROGRAM, "demo"], env=offline, capture_output=True, text=True
@@ -148,6 +149,15 @@ def test_the_demo_runs_without_the_weights():
     assert done.returncode == 0, done.stdout + done.stderr
     assert "small seeded network" in done.stdout
     assert all(word in done.stdout.rpartition("$ twinrun")[2] for word in ("Culprit", "MaxPool", "Cause"))
+
+    tutorial = (ROOT / "docs/tutorial.md").read_text()
+    [photos] = re.findall(r'^PHOTOS="(.*)"', tutorial, re.MULTILINE)
+    steps = re.findall(r"^\$ twinrun (.*)\n(?:\.\.\.\n)?(\w+)", tutorial, re.MULTILINE)
+    assert len(steps) == 5
+    for command, verdict in steps:
+        arguments = command.replace("$PHOTOS", photos).split()
+        done = subprocess.run([PROGRAM, *arguments], cwd="demo", capture_output=True, text=True)
+        assert done.returncode == {"MATCH": 0, "MISMATCH": 1}[verdict], done.stdout + done.stderr
 
 
 def test_eval_gives_the_scores_of_torchvisions_preprocessing(tmp_path_factory):
