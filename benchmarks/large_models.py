@@ -89,7 +89,9 @@ def six_gigabytes() -> None:
             ((random.random((width, width), np.float32) - 0.5) / 64).tofile(file)
     ports = [[helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, (1, 1, 4, width))] for i in (0, layers)]
     for name in ("large", "large_pooled"):
-        graph = helper.make_graph([], name, *ports, [numpy_helper.from_array(np.array([0, 0, 1, 1] * 2), "pads")])
+        graph = helper.make_graph(
+            [], name, ports[0], ports[1], [numpy_helper.from_array(np.array([0, 0, 1, 1] * 2), "pads")]
+        )
         for i in range(layers):
             weight = graph.initializer.add(name=f"w{i}", data_type=TensorProto.FLOAT, dims=[width, width])
             weight.data_location = TensorProto.EXTERNAL

@@ -6,10 +6,10 @@ twinrun runs it in a worker process. docs/backends.md has an example.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Mapping
 
 from numpy.typing import NDArray
 
@@ -17,7 +17,7 @@ from twinrun.workers.wire import InputError
 
 __all__ = ["Arrays", "Backend", "Input", "InputError", "Model", "Source"]
 
-Arrays = Mapping[str, NDArray[Any]]
+Arrays = Mapping[str, "NDArray[Any]"]
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,13 @@ constexpr const char* worker_script =
     "from twinrun.workers.plugin_runtime import main; main(sys.argv[2])";
 
 std::vector<EntryPoint> ask_for_entry_points(const std::string& python) {
-  Process process({python, "-c", list_script});
-  if (process.wait_for_exit(deadline_in(listing_timeout_s)) != 0) return {};
-  const std::string answer = process.log();
+  std::string answer;
+  try {
+    Process process({python, "-c", list_script});
+    if (process.wait_for_exit(deadline_in(listing_timeout_s)) == 0) answer = process.log();
+  } catch (const Error&) {
+    return {};  // What keeps this from starting stops every back end, and each says so itself.
+  }
   const size_t start = answer.find('\x1f') + 1;
   const size_t end = answer.find('\x1f', start);
   std::vector<EntryPoint> found;

@@ -206,17 +206,30 @@ class SubstitutionAligner {
   // The layers after a fault compute rightly on its wrong result. A tensor that is only like the reference's, as a
   // convolution is before its bias is added, makes the next step fail too.
   bool drop_false_pairs() {
-    std::set<std::string> before_failure;
     std::map<std::string, std::string> last_partner;
+    std::map<std::string, size_t> first_place;
     for (const TraceStep& step : steps()) {
-      if (step.fails()) before_failure.insert(step.reference_starts.begin(), step.reference_starts.end());
       if (!step.is_copy) last_partner[step.counterpart.reference] = step.tensor;
+      first_place.try_emplace(step.counterpart.reference, test_.producer(step.tensor));
     }
+    const auto is_last = [&](const TraceStep& step) { return last_partner[step.counterpart.reference] == step.tensor; };
+    // A step that a later one supersedes is itself the false pair, and says nothing about the tensors before it.
+    std::set<std::string> before_failure;
+    for (const TraceStep& step : steps()) {
+      if (step.fails() && (step.is_output || is_last(step)))
+        before_failure.insert(step.reference_starts.begin(), step.reference_starts.end());
+    }
+    // The reference may only have rearranged what it was given from a later layer. Such a pair agrees with itself.
+    const auto is_circular = [&](const TraceStep& step) {
+      return std::ranges::any_of(step.reference_starts, [&](const std::string& start) {
+        const auto place = first_place.find(start);
+        return place != first_place.end() && place->second > test_.producer(step.tensor);
+      });
+    };
     return std::erase_if(steps(), [&](const TraceStep& step) {
-             const std::string& theirs = step.counterpart.reference;
-             if (step.is_output || !step.fails() ||
-                 (last_partner[theirs] == step.tensor && !before_failure.contains(theirs)))
-               return false;
+             const bool is_false =
+                 step.fails() && (!is_last(step) || before_failure.contains(step.counterpart.reference));
+             if (step.is_output || (!is_false && !is_circular(step))) return false;
              double& distance = dropped_.try_emplace(step.tensor, policy::farthest_counterpart).first->second;
              distance = std::min(distance, step.counterpart.distance);
              return true;
