@@ -96,8 +96,14 @@ Check CheckAccumulator::finish() const {
               .boxes = boxes_.finish()};
   std::vector<std::string> differences;
   std::vector<std::string> doubts;
-  for (const OutputAccumulator& accumulator : outputs_) {
-    const OutputResult& output = check.outputs.emplace_back(accumulator.finish());
+  for (const OutputAccumulator& accumulator : outputs_) check.outputs.push_back(accumulator.finish());
+  // The terminal shows only the first reasons, so the worst come first.
+  std::vector<OutputResult> worst_first = check.outputs;
+  std::ranges::stable_sort(worst_first, std::greater(), [](const OutputResult& output) {
+    const double ratio = output.noise_ratio.value_or(INFINITY);
+    return std::isnan(ratio) ? INFINITY : ratio;
+  });
+  for (const OutputResult& output : worst_first) {
     if (output.verdict != Verdict::match)
       (output.verdict == Verdict::mismatch ? differences : doubts).push_back(output.name + ": " + output.reason);
   }

@@ -5,6 +5,7 @@
 
 #include "comparison/adaptation.h"
 #include "comparison/classical_checks.h"
+#include "comparison/mapped_reference.h"
 #include "comparison/other_inputs.h"
 #include "comparison/own_precision.h"
 #include "core/arrays.h"
@@ -192,7 +193,9 @@ ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test) {
   return run;
 }
 
-ComparisonSet run_comparisons(Sides sides, const CompareOptions& options, const std::optional<Samples>& samples) {
+namespace {
+
+ComparisonSet load_and_compare(Sides sides, const CompareOptions& options, const std::optional<Samples>& samples) {
   const Settings& settings = options.settings;
   ComparisonSet set;
   // ONNX files declare their inputs, so a mistake in the inputs can be reported without waiting for any runtime to
@@ -229,6 +232,15 @@ ComparisonSet run_comparisons(Sides sides, const CompareOptions& options, const 
   }
   set.files = hashes.get();
   return set;
+}
+
+}  // namespace
+
+ComparisonSet run_comparisons(Sides sides, const CompareOptions& options, const std::optional<Samples>& samples) {
+  if (ComparisonSet set = load_and_compare(sides, options, samples); std::ranges::none_of(set.runs, fails_by_mapping))
+    return set;
+  if (auto& reference = sides.front().side) reference->leaves_weights_mapped = false;
+  return load_and_compare(std::move(sides), options, samples);
 }
 
 }  // namespace twinrun

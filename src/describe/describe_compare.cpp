@@ -54,7 +54,8 @@ Table check_table(const Check& check, const Comparison& comparison) {
     const std::string name = output.name == output.test_name ? output.name : output.name + " = " + output.test_name;
     table.rows.push_back(
         {name, shape_text(output.shape), times(output.noise_ratio), extreme_text(output.max_abs),
-         extreme_text(output.max_rel), std::isnan(output.cosine) ? "-" : fmt::format("{:.6f}", output.cosine),
+         extreme_text(output.max_rel),
+         std::isnan(output.cosine) || std::isinf(output.max_abs.error) ? "-" : fmt::format("{:.6f}", output.cosine),
          std::isfinite(output.snr_db) ? fmt::format("{:.0f} dB", output.snr_db) : "-",
          percent_text(output.out_of_bounds),
          output.top1_rows == 0 ? "-" : fmt::format("{} of {}", output.top1_changes, output.top1_rows)});

@@ -90,7 +90,8 @@ void read_quoted_rows(QuotedRows rows, const fs::path& path, TextTable& table) {
     if (row->cells.size() > table.header.size())
       fail_input("{}:{} has {}, and the header has {}. Put quotes around a text that holds the separator",
                  path.string(), line, counted(row->cells.size(), "cell"), table.header.size());
-    if (row->cells.empty()) continue;
+    // A table that was copied from Markdown ends with a fence.
+    if (row->cells.empty() || row->cells == std::vector<std::string>{"```"}) continue;
     row->cells.resize(table.header.size());
     for (const std::string& cell : row->cells) require_utf8(cell, path, line);
     if (row->cells != table.header) table.rows.push_back(std::move(*row));

@@ -475,3 +475,29 @@ def test_an_epsilon_that_the_reference_hardly_feels_is_compared():
     culprit = only_culprit(locate_pair(build))
     assert culprit["nodes"] == ["epsilon"]
     assert "input 1 is 0.1, and the reference has 1e-12" in culprit["detail"]
+    twinrun("fix", "a.onnx", "b.onnx", "-o", "fixed.onnx", "--no-bench", expect="match")
+    [of_zeros] = onnxruntime.InferenceSession("fixed.onnx").run(None, {"x": np.zeros((4, 64), np.float32)})
+    assert not of_zeros.any()
+
+
+def test_a_second_fault_is_marked_among_the_layers_and_its_cure_needs_the_first():
+    def build(net, wrong):
+        x = net.LeakyRelu(net.input("x", [4, 64]), alpha=0.2 if wrong else 0.1, name="first")
+        return net.Sin(net.Elu(net.Tanh(x), alpha=2.0 if wrong else 1.0, name="second"))
+
+    comparison = locate_pair(build, "--layers").comparison
+    assert [layer["node"] for layer in comparison["layers"] if layer["status"] == "made"] == ["first", "second"]
+    [second] = [culprit for culprit in comparison["culprits"] if culprit["nodes"] == ["second"]]
+    assert "once the faults before it are cured" in second["detail"]
+
+
+def test_the_worst_of_many_outputs_is_listed_first():
+    def build(net, wrong):
+        x = net.input("x", [1, 8])
+        return [net.Mul(x, np.float32((np.nan if i == 25 else 1.001) * (i + 1) if wrong else i + 1)) for i in range(30)]
+
+    for path, wrong in (("a.onnx", False), ("b.onnx", True)):
+        net = Net()
+        net.ending(*build(net, wrong)).save(path)
+    reason = twinrun("compare", "a.onnx", "b.onnx", expect="mismatch").comparison["checks"][0]["reason"]
+    assert "NaN" in reason.splitlines()[0]

@@ -61,3 +61,16 @@ def test_with_a_tolerance_the_same_setting_on_both_sides_gives_the_same_bits():
 def test_a_model_that_cannot_fit_gets_no_verdict():
     result = twinrun("compare", save("a.onnx"), "--memory", "100M", expect=3)
     assert "passed its limit" in result.comparison["error"]["message"]
+
+
+def test_mapped_weights_never_make_a_mismatch():
+    """Two large terms cancel, so the order of the sum matters far more than usual."""
+    net = Net()
+    weight = net.weight(1024, 18000)
+    weight[900] = weight[3]
+    net.ending(net.MatMul(net.input("x", [1, 1024]), weight)).save("a.onnx")
+    x = np.random.default_rng(0).standard_normal((1, 1024), np.float32)
+    x[0, [3, 900]] = 1000, -1000
+    np.save("x.npy", x)
+    [output] = twinrun("compare", "a.onnx", "--inputs", "x.npy", expect="match").comparison["checks"][0]["outputs"]
+    assert output["max_abs"]["error"] == 0

@@ -182,6 +182,7 @@ def test_bench_refuses_a_prompt_that_is_too_long(language_model):
         ("a.txt", b"\n \n", "gives no sample"),
         ("a.csv", b"", "is empty"),
         ("a.csv", b"text,label\n", "gives no sample"),
+        ("a.csv", b"```csv\ntext,label\n```\n", "gives no sample"),
         ("a.csv", b"body,label\na cat,1\n", "text_column"),
         ("a.csv", b"text,label\na cat, a dog,1\n", "a.csv:2 has 3 cells"),
         ("a.csv", b'text,label\na,0\n"a cat,1\n', "a.csv:3: a cell opens a quote"),

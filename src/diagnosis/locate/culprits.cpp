@@ -11,6 +11,7 @@
 #include "diagnosis/locate/call_search.h"
 #include "diagnosis/locate/calls.h"
 #include "diagnosis/locate/export_search.h"
+#include "diagnosis/locate/layer_status.h"
 #include "diagnosis/locate/neighbours.h"
 #include "diagnosis/locate/node_faults.h"
 #include "diagnosis/locate/runtime_search.h"
@@ -198,6 +199,12 @@ std::vector<Finding> find_culprits(ComparisonRun& run, ReproWriter* repro, const
     if (const auto& model = finding.side.graph)
       finding.culprit.neighbours = among_neighbours(*model, finding.culprit.nodes);
     comparison.culprits.push_back(to_result(finding));
+    // Between two models, the table of layers cannot tell a second fault from the error of the first.
+    for (Layer& layer : comparison.layers) {
+      if (finding.kind == CulpritKind::model_difference && layer.status == to_string(LayerStatus::inherited) &&
+          layer.node == finding.culprit.nodes.back())
+        layer.status = to_string(LayerStatus::made);
+    }
   }
   return std::move(findings.found);
 }

@@ -223,6 +223,17 @@ class ExportSearch {
       const auto producer = graph.producer(tensor);
       return producer ? graph.nodes()[*producer].op : "";
     };
+    // The test model has the input of that node and not its result, however little the node changes on this sample.
+    const auto is_one_step_on = [&](const std::string& ours, const std::string& theirs,
+                                    const Counterpart& counterpart) {
+      const auto producer = reference().producer(theirs);
+      if (!producer || op_of(model(), ours) == op_of(reference(), theirs) ||
+          graph::only_rearranges(reference().nodes()[*producer]))
+        return false;
+      return std::ranges::any_of(reference().nodes()[*producer].reads, [&](const std::string& read) {
+        return op_of(reference(), read) == op_of(model(), ours) && std::ranges::count(counterpart.equals, read) > 0;
+      });
+    };
     std::map<std::string, std::string> agreed;
     const auto likeness = [&](const std::string& ours, const std::string& theirs) {
       const size_t place = model().producer(ours).value_or(0);
@@ -233,7 +244,7 @@ class ExportSearch {
       const Tensor& value = at(alignment().values, ours);
       for (const std::string& theirs : counterpart.equals) {
         if (value.shape() != at(aligner().reference_values(), theirs).shape() ||
-            (producer && !is_float(value.dtype()) && ours != theirs))
+            (producer && !is_float(value.dtype()) && ours != theirs) || is_one_step_on(ours, theirs, counterpart))
           continue;
         std::string& known = agreed.try_emplace(theirs, ours).first->second;
         if (likeness(ours, theirs) > likeness(known, theirs)) known = ours;
@@ -294,8 +305,10 @@ class ExportSearch {
     if (reference_nodes.empty()) lines.emplace_back("The reference has no such step.");
     if (!reference_nodes.empty() && reference_nodes.size() <= most_shown_reference_nodes)
       lines.push_back("The reference has here: " + join(reference_nodes, " -> "));
+    const char* outputs =
+        substituter_.kept().empty() ? "the outputs" : "the outputs, once the faults before it are cured too";
     lines.push_back(fmt::format("Putting the reference's '{}' in its place cures {}.", substitution.counterpart,
-                                substitution.after.diverging.empty() ? "the outputs" : "the nodes after it"));
+                                substitution.after.diverging.empty() ? outputs : "the nodes after it"));
     finding.culprit.detail = join(lines, "\n");
     const std::string ours = operators_of(model(), blamed.nodes);
     const std::string theirs = operators_of(reference(), step);
