@@ -125,7 +125,7 @@ def archive() -> None:
     with tarfile.open(FOLDER / "many.tar.gz", "w:gz") as tar:
         for index in range(100_001):
             tar.addfile(tarfile.TarInfo(f"{index}.npy"))
-    print(f"  an archive of 100,001 entries is refused after {timed(twinrun('compare many.tar.gz', 3), 3):.2f} s")
+    print(f"  an archive of 100,001 entries is refused after {timed(twinrun('compare many.tar.gz', 2), 3):.2f} s")
 
 
 if __name__ == "__main__":
