@@ -22,17 +22,21 @@ bool contradict(const std::optional<std::vector<Axis>>& a, const std::optional<s
          });
 }
 
-// A clamp that had nothing to do on the sample makes its result look like its input, and would be left out. This takes
-// such results out of `given`, and returns the counterpart after its own idle clamp, if it has one.
-std::string keep_idle_clamps(const graph::Model& original, graph::Renames& given, std::string counterpart) {
+// A clamp that had nothing to do on the sample makes its result look like its input, and would be left out. So does
+// an epsilon that is added. This takes such results out of `given`, and returns the counterpart after its own idle
+// guard, if it has one.
+std::string keep_idle_guards(const graph::Model& original, graph::Renames& given, std::string counterpart) {
   const graph::Renames agreed = given;
+  const auto is_constant = [&](const std::string& name) { return original.is_constant(name); };
   for (const graph::Node& node : original.nodes()) {
     const bool clamps = node.op == "Relu" || node.op == "Clip" || node.op == "LeakyRelu" || node.op == "Abs";
-    if (!clamps || !agreed.contains(node.inputs.at(0)) || !agreed.contains(node.outputs.at(0)) ||
-        agreed.at(node.inputs[0]) != agreed.at(node.outputs[0]))
+    const bool has_epsilon = (node.op == "Add" || node.op == "Max") && std::ranges::any_of(node.inputs, is_constant);
+    const auto input = std::ranges::find_if_not(node.inputs, is_constant);
+    if ((!clamps && !has_epsilon) || input == node.inputs.end() || !agreed.contains(*input) ||
+        !agreed.contains(node.outputs.at(0)) || agreed.at(*input) != agreed.at(node.outputs[0]))
       continue;
     given.erase(node.outputs[0]);
-    if (node.inputs[0] == counterpart && original.consumers(counterpart).size() == 1) counterpart = node.outputs[0];
+    if (*input == counterpart && original.consumers(counterpart).size() == 1) counterpart = node.outputs[0];
   }
   return counterpart;
 }
@@ -49,7 +53,7 @@ std::optional<graph::NodeSet> restore(graph::Draft& draft, const graph::Model& o
   for (const auto& [theirs, ours] : agreed) {
     if (has_tensor(model, ours) && !later.contains(ours)) given[theirs] = ours;
   }
-  const std::string counterpart = keep_idle_clamps(original, given, paired);
+  const std::string counterpart = keep_idle_guards(original, given, paired);
   const auto known = std::views::keys(given);
   graph::Boundary part = graph::boundary_between(original, {known.begin(), known.end()}, {counterpart});
   draft.name_after(draft.node(*model.producer(tensor)).name);

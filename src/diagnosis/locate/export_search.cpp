@@ -223,17 +223,6 @@ class ExportSearch {
       const auto producer = graph.producer(tensor);
       return producer ? graph.nodes()[*producer].op : "";
     };
-    // The test model has the input of that node and not its result, however little the node changes on this sample.
-    const auto is_one_step_on = [&](const std::string& ours, const std::string& theirs,
-                                    const Counterpart& counterpart) {
-      const auto producer = reference().producer(theirs);
-      if (!producer || op_of(model(), ours) == op_of(reference(), theirs) ||
-          graph::only_rearranges(reference().nodes()[*producer]))
-        return false;
-      return std::ranges::any_of(reference().nodes()[*producer].reads, [&](const std::string& read) {
-        return op_of(reference(), read) == op_of(model(), ours) && std::ranges::count(counterpart.equals, read) > 0;
-      });
-    };
     std::map<std::string, std::string> agreed;
     const auto likeness = [&](const std::string& ours, const std::string& theirs) {
       const size_t place = model().producer(ours).value_or(0);
@@ -244,7 +233,7 @@ class ExportSearch {
       const Tensor& value = at(alignment().values, ours);
       for (const std::string& theirs : counterpart.equals) {
         if (value.shape() != at(aligner().reference_values(), theirs).shape() ||
-            (producer && !is_float(value.dtype()) && ours != theirs) || is_one_step_on(ours, theirs, counterpart))
+            (producer && !is_float(value.dtype()) && ours != theirs))
           continue;
         std::string& known = agreed.try_emplace(theirs, ours).first->second;
         if (likeness(ours, theirs) > likeness(known, theirs)) known = ours;
