@@ -13,8 +13,8 @@ dependencies:
   - ccache=4.14
   - mold=2.40.4
   # needed by: all
-  - clang-tools=21.1.8
-  - clang-21=21.1.8
+  - clang-tools=22.1.0
+  - clang-22=22.1.5
   # needed by: build
   # C++ libraries
   - cli11=2.7.2
@@ -55,6 +55,7 @@ dependencies:
   # needed by: all
   - py-opencv=4.13.0=headless*
   - pycocotools=2.0.11
+  - pysoundfile=0.14.0
   - pytest=9.1.1
   - ruff=0.16.9
   # needed by: demo
@@ -100,6 +101,8 @@ dependencies:
       # What word error rates are checked against.
       - jiwer==4.0.0
       - rapidfuzz==4.0.1
+      # What embeddings are checked against.
+      - sentence-transformers==6.3.0
       # The peer in benchmarks/, and an independent writer of its JSON in the tests.
       - polygraphy==0.53.6
       - onnx_graphsurgeon==0.6.1

@@ -19,7 +19,7 @@ import torch
 
 from measure import FOLDER, ROOT, run_parts, twinrun
 
-sys.path += [str(ROOT / "examples"), str(ROOT / "tests/e2e")]
+sys.path += [str(ROOT / "examples"), str(ROOT / "tests/e2e/helpers")]
 import pretrained
 
 ROUNDS = 15

@@ -16,7 +16,7 @@ import numpy as np
 from evaluation import export, save_arrays
 from measure import FOLDER, ROOT, run_parts, twinrun
 
-sys.path += [str(ROOT / "examples"), str(ROOT / "tests/e2e")]
+sys.path += [str(ROOT / "examples"), str(ROOT / "tests/e2e/helpers")]
 import pretrained
 import sshd
 

@@ -3,7 +3,7 @@
 // alone moves a tensor, and a "ratio" is an error divided by its noise.
 //
 // Before and after changing a number, run benchmarks/planted_faults.py. It counts the faults that are caught and
-// located, and the sound conversions that are rejected. It has no boxes: tests/e2e/test_boxes.py covers those.
+// located, and the sound conversions that are rejected. It has no boxes: tests/e2e/boxes covers those.
 #pragma once
 
 #include <array>

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import nets
 import sshd
+import warm_workers
 
 # The tests run on all cores, so threads that spin while they wait would only take time from other tests.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -19,22 +21,31 @@ def pytest_addoption(parser):
         "--gpu", action="store_true", help="also run the conformance suite on the back ends that need an NVIDIA GPU"
     )
     parser.addoption("--fast", action="store_true", help="leave out the tests that are marked slow")
+    parser.addoption("--large", action="store_true", help="run the tests that are marked large, and only those")
+    parser.addoption("--cold", action="store_true", help="start every worker anew, as users do")
+
+
+def pytest_configure(config):
+    # The processes that run tests side by side inherit the servers of the first.
+    if not config.getoption("--cold") and not hasattr(config, "workerinput"):
+        servers = ExitStack()
+        servers.enter_context(warm_workers.running())
+        config.add_cleanup(servers.close)
 
 
 def pytest_collection_modifyitems(config, items):
-    slow = [item for item in items if item.get_closest_marker("slow")]
-    if config.getoption("--fast"):
-        config.hook.pytest_deselected(items=slow)
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
-    else:
-        # Started last, a slow test would leave the other cores idle.
-        items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    def is_wanted(item):
+        is_large, is_slow = (item.get_closest_marker(name) is not None for name in ("large", "slow"))
+        return is_large == config.getoption("--large") and not (is_slow and config.getoption("--fast"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _fake_runtime_server():
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, Path(__file__).with_name("faulty_run.py"), f"{folder}/socket"]
+        command = [sys.executable, Path(__file__).with_name("helpers") / "faulty_run.py", f"{folder}/socket"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
             assert server.stdout.readline() == b"ready\n"
             os.environ["FAKE_RUNTIME_SOCKET"] = f"{folder}/socket"
@@ -46,6 +57,12 @@ def _fake_runtime_server():
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TWINRUN_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(autouse=True)
+def _cold_workers(request, monkeypatch):
+    if request.node.get_closest_marker("cold"):
+        monkeypatch.delenv("WARM_WORKERS", raising=False)
 
 
 @pytest.fixture(scope="session")

@@ -54,7 +54,7 @@ TEST(Perturb, ImitatesOverflow) {
   EXPECT_THAT(to_doubles(perturbed(values, {.overflow = 2})), ElementsAre(1.5, 65504, -65504));
 }
 
-// tests/e2e/test_noise_vectors.py holds the Python noise model to the same file.
+// tests/e2e/compare/test_noise_vectors.py holds the Python noise model to the same file.
 Json noise_vectors() {
   const fs::path path = fs::path(TWINRUN_TESTS_FOLDER) / "noise_vectors.json";
   return parse_json(read_file(path), path.string());

@@ -10,8 +10,7 @@ import pytest
 from harness import twinrun
 from released_lists import RELEASES
 from released_runs import copy_project
-from test_protocol import COMMANDS
-from wire_messages import Message, receive, send, worker
+from wire_messages import COMMANDS, Message, receive, send, worker
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)

@@ -8,7 +8,7 @@ A list only grows. At a release, this adds what is new to each list, and takes n
 import os
 from pathlib import Path
 
-RELEASED = Path(__file__).with_name("released")
+RELEASED = Path(__file__).parents[1] / "released"
 # The folders that make_released.py has written, one for each release.
 RELEASES = sorted(RELEASED.glob("[0-9]*"))
 # A line with this word says what a caller must give. Such a line may go, and only a new subject may gain one.

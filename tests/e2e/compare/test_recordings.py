@@ -9,6 +9,7 @@ from polygraphy.comparator import IterationResult, RunResults
 
 import nets
 from harness import fake, twinrun
+from released_lists import RELEASED
 
 Y = np.random.default_rng(0).standard_normal((3, 40), np.float32)
 CASES = {
@@ -39,7 +40,7 @@ def test_diff_reaches_the_verdict_of_compare(net, case):
 
 
 def test_a_recording_of_format_version_1_opens():
-    stored = Path(__file__).with_name("released") / "recording_v1"
+    stored = RELEASED / "recording_v1"
     np.save("y.npy", np.tanh(np.float32([[0.5, -1.25, 2, 0.125]])))
     assert twinrun("diff", stored, "y.npy", "--precision", "fp16", expect="match").outputs[0]["bound"] in (
         "measured",

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 PROGRAM = Path(os.environ.get("TWINRUN", ROOT / "build/bin/twinrun"))
 STATUSES = {"match": 0, "mismatch": 1, "inconclusive": 3}
 

@@ -19,7 +19,7 @@ from make_tensorrt import FOLDER, python_for
 from released_lists import hold
 from tensorrt_double import DOUBLE, VERSIONS, Double, described_bindings, needs_tensorrt
 
-pytestmark = [needs_tensorrt, pytest.mark.slow]
+pytestmark = [needs_tensorrt, pytest.mark.large]
 BATCHES = {"image": [[1, 3, 12, 12], [2, 3, 12, 12], [4, 3, 12, 12]]}
 DATA = ["--data", "images.npy", "--labels", "labels.npy", "--bootstrap", "20", "--method", "minmax"]
 

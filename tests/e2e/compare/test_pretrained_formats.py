@@ -12,7 +12,7 @@ import pretrained
 from format_damage import double_ir_scale, double_litert_scale
 from harness import twinrun
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.large
 
 MODEL = """
 import timm, torch

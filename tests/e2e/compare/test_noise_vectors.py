@@ -20,7 +20,7 @@ from twinrun.workers.wire import Array
 
 Case = dict[str, Any]
 
-VECTORS = json.loads((Path(__file__).parents[1] / "noise_vectors.json").read_text(encoding="utf-8"))
+VECTORS = json.loads((Path(__file__).parents[2] / "noise_vectors.json").read_text(encoding="utf-8"))
 SEEDS = range(64)
 # The model computes a movement in float32, so it is off by a few roundings of that type.
 AMPLITUDE_TOLERANCE = 1e-6

@@ -18,7 +18,14 @@ from pathlib import Path
 
 import numpy as np
 
+from harness import PROGRAM
 from twinrun.workers.wire import F_ADD_SEALS, SEAL_SIZE_AND_CONTENT, new_memory
+
+# A worker in each language.
+COMMANDS = {
+    "c++": [PROGRAM.parents[1] / "libexec/twinrun/onnxruntime-worker", Path(sys.prefix, "lib/libonnxruntime.so")],
+    "python": [sys.executable, "-c", "from twinrun.workers.serve import main; main('onnx-reference')"],
+}
 
 
 @dataclass

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
+sys.path.append(str(Path(__file__).resolve().parents[3] / "examples"))
 from damage import damage
 
 

@@ -2,7 +2,7 @@
 
 Run it once at each release, and commit the folder. The tests open those of all releases.
 
-    scripts/env python tests/e2e/make_released.py
+    scripts/env python tests/e2e/helpers/make_released.py
 
 The files are as the program wrote them, but for this machine's paths and its kernel's release, which are replaced.
 """

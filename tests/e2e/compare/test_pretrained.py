@@ -25,7 +25,7 @@ from damage import damage
 from harness import PROGRAM, ROOT, fake, twinrun
 from media import export, predictions, save_picture
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.large
 
 BOTH_RUNTIMES = ["--test", "onnxruntime", "--test", "openvino"]
 

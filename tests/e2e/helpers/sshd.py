@@ -33,7 +33,7 @@ class Board:
 
 
 def old_environment() -> Path:
-    script = Path(__file__).resolve().parents[2] / "scripts/remote_env"
+    script = Path(__file__).resolve().parents[3] / "scripts/remote_env"
     return Path(subprocess.check_output([script], env=ENVIRONMENT, text=True).strip())
 
 

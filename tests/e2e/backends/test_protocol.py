@@ -16,11 +16,7 @@ import pytest
 from harness import PROGRAM
 from nets import Net
 from twinrun.workers.wire import F_ADD_SEALS, SEAL_SIZE_AND_CONTENT, new_memory
-
-COMMANDS = {
-    "c++": [PROGRAM.parents[1] / "libexec/twinrun/onnxruntime-worker", Path(sys.prefix, "lib/libonnxruntime.so")],
-    "python": [sys.executable, "-c", "from twinrun.workers.serve import main; main('onnx-reference')"],
-}
+from wire_messages import COMMANDS
 
 
 class Client:
