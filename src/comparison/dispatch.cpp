@@ -30,7 +30,8 @@ void note_single_pass(ComparisonSet& set) {
 
 }  // namespace
 
-void check_hosts_held(const ComparisonSet& set, Deadline start) {
+void check_machines_held(const ComparisonSet& set, Deadline start) {
+  check_disk_held(start);
   for (const ComparisonRun& run : set.runs) {
     if (run.comparison.error) continue;
     check_host_held(run.comparison.reference, start);

@@ -8,7 +8,7 @@ namespace twinrun {
 
 ComparisonSet compare_sides(const CompareOptions& options);
 
-// check_host_held() for both sides of each comparison that has an answer.
-void check_hosts_held(const ComparisonSet& set, Deadline start);
+// check_disk_held(), and check_host_held() for both sides of each comparison that has an answer.
+void check_machines_held(const ComparisonSet& set, Deadline start);
 
 }  // namespace twinrun

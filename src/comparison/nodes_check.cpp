@@ -190,7 +190,7 @@ class NodesChecker {
         {CauseKind::overflow,
          fmt::format("at {}, {}. A CPU runtime keeps them in fp32 between nodes, but a GPU does not", node,
                      faults.front().detail),
-         fmt::format("Keep {} and the nodes that read its result in fp32, or rescale its input.", node),
+         overflow_advice(trace.model(), faults.front().step.nodes.back()),
          {},
          node});
     add({.faults = std::move(faults)});

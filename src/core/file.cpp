@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <mutex>
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -15,8 +16,16 @@
 namespace twinrun {
 namespace {
 
-[[noreturn]] void fail_write(const fs::path& path) {
-  fail_input("cannot write {}: {}", path.string(), system_reason());
+// The last write that failed for want of room.
+struct FullDisk {
+  std::mutex mutex;
+  std::chrono::steady_clock::time_point time;
+  std::optional<Failure> failure;
+};
+
+FullDisk& full_disk() {
+  static FullDisk last;
+  return last;
 }
 
 // A pipe or a device is written in place: renaming over it would replace it.
@@ -45,6 +54,24 @@ bool is_lfs_pointer(const InputFile& file) {
 }  // namespace
 
 std::string system_reason() { return std::generic_category().message(errno); }
+
+void fail_write(const fs::path& path) {
+  const bool is_full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
+  Failure failure{.message = fmt::format("cannot write {}: {}", path.string(), system_reason())};
+  if (!is_full) throw Error(failure);
+  std::error_code none;
+  const fs::path inside = path.lexically_relative(fs::temp_directory_path(none));
+  failure.message += inside.native().starts_with("twinrun-") ? ". Make room there, or set TMPDIR" : ". Make room there";
+  const std::scoped_lock lock(full_disk().mutex);
+  full_disk().time = std::chrono::steady_clock::now();
+  full_disk().failure = failure;
+  throw Error(failure);
+}
+
+void check_disk_held(std::chrono::steady_clock::time_point start) {
+  const std::scoped_lock lock(full_disk().mutex);
+  if (full_disk().failure && full_disk().time >= start) throw Error(*full_disk().failure);
+}
 
 std::string extension_of(const fs::path& path) { return lowercase(path.extension().string()); }
 
@@ -159,7 +186,8 @@ std::optional<std::string> lfs_pointer(const fs::path& path) {
 }
 
 std::optional<Descriptor> try_lock(const fs::path& path) {
-  Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  const int mode = fs::is_directory(path) ? O_RDONLY : O_WRONLY | O_CREAT | O_APPEND;
+  Descriptor file(open(path.c_str(), mode | O_CLOEXEC, 0666));
   if (!file.is_open()) fail_write(path);
   if (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return std::nullopt;
   return file;

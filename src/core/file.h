@@ -1,6 +1,7 @@
 // Files and descriptors. Failures are thrown as Error, with the path and the system's reason.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -68,11 +69,16 @@ std::string read_file(const fs::path& path);
 // The file appears whole or not at all.
 void write_file(const fs::path& path, const std::function<void(OutputFile&)>& fill);
 void write_file(const fs::path& path, std::string_view bytes);
+// Throws with the reason in errno.
+[[noreturn]] void fail_write(const fs::path& path);
+// A search takes a variant that cannot be run for one that does not help. So a job that makes searches calls this at
+// its end, and gets the failure if a write found the disk full at any time since `start`.
+void check_disk_held(std::chrono::steady_clock::time_point start);
 // Throws if write_file would be unable to create the file. Call it before long work whose result goes there.
 void check_writable(const fs::path& path);
 // Returns the file's text if it is a Git LFS pointer, and nullopt otherwise.
 std::optional<std::string> lfs_pointer(const fs::path& path);
-// Opens or creates a file for appending, and locks it. Returns nullopt if another process holds the lock.
+// Locks a folder, or a file that it opens or creates for appending. Returns nullopt if another process holds the lock.
 std::optional<Descriptor> try_lock(const fs::path& path);
 // The absolute path, with symbolic links followed as far as the path exists.
 fs::path resolved(const fs::path& path);

@@ -35,7 +35,7 @@ ArrayFile open_npy(const std::shared_ptr<const InputFile>& file, const std::stri
 std::shared_ptr<const InputFile> unpacked(const ReadBytes& read, uint64_t size) {
   std::string path = fs::temp_directory_path() / "twinrun-XXXXXX";
   const Descriptor fd(mkostemp(path.data(), O_CLOEXEC));
-  if (!fd.is_open()) fail_input("cannot write {}: {}", path, system_reason());
+  if (!fd.is_open()) fail_write(path);
   unlink(path.c_str());
   OutputFile file(fd.get(), path);
   std::vector<char> block(1 << 20);

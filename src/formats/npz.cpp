@@ -83,7 +83,11 @@ void write_npz(const fs::path& path, const Tensors& tensors) {
     return;
   }
   Archive archive = open_archive(path, ZIP_CREATE | ZIP_TRUNCATE);
-  const auto fail = [&] { fail_input("cannot write {}: {}", path.string(), zip_strerror(archive.get())); };
+  const auto fail = [&] {
+    errno = zip_error_code_system(zip_get_error(archive.get()));
+    if (errno != 0) fail_write(path);
+    fail_input("cannot write {}: {}", path.string(), zip_strerror(archive.get()));
+  };
   std::deque<std::string> headers;  // libzip reads these only when the archive is closed.
   for (const auto& [name, tensor] : tensors) {
     const std::string member = (name.empty() ? fmt::format("arr_{}", headers.size()) : name) + ".npy";

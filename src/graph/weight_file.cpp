@@ -11,7 +11,7 @@ namespace twinrun::graph {
 
 WeightFile::WeightFile(fs::path path)
     : path_(std::move(path)), file_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
-  if (!file_.is_open()) fail_input("cannot write {}: {}", path_.string(), system_reason());
+  if (!file_.is_open()) fail_write(path_);
 }
 
 uint64_t WeightFile::offset_of(const Extent& extent) {
@@ -22,8 +22,7 @@ uint64_t WeightFile::offset_of(const Extent& extent) {
   const std::scoped_lock lock(mutex_);
   if (const auto known = copies_.find(source); known != copies_.end()) return known->second.offset;
   // A copy that failed may have left the position anywhere.
-  if (lseek(file_.get(), static_cast<off_t>(end_), SEEK_SET) < 0)
-    fail_input("cannot write {}: {}", path_.string(), system_reason());
+  if (lseek(file_.get(), static_cast<off_t>(end_), SEEK_SET) < 0) fail_write(path_);
   OutputFile file(file_.get(), path_);
   const uint64_t size = write_weight(extent, file);
   copies_[source] = {end_, extent.file};

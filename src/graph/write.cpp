@@ -1,4 +1,6 @@
 // Writes a model, copying its large weights from file to file.
+#include <chrono>
+
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wire_format_lite.h>
@@ -83,6 +85,16 @@ void write_single_file(const Storage& storage, const fs::path& path) {
   });
 }
 
+void write_pair(const Storage& storage, const fs::path& path, const fs::path& second) {
+  std::string structure;
+  write_file(second, [&](OutputFile& file) {
+    uint64_t end = 0;
+    const auto append = [&](const Extent& extent) { return std::exchange(end, end + write_weight(extent, file)); };
+    structure = serialize(with_weights_in(storage, second.filename(), append), path);
+  });
+  write_file(path, structure);
+}
+
 }  // namespace
 
 uint64_t write_weight(const Extent& extent, OutputFile& file) {
@@ -100,13 +112,14 @@ void write_structure(const Storage& storage, const fs::path& path, const std::st
 
 void write_with_second_file(const Storage& storage, const fs::path& path) {
   const fs::path second = path.string() + ".data";
-  std::string structure;
-  write_file(second, [&](OutputFile& file) {
-    uint64_t end = 0;
-    const auto append = [&](const Extent& extent) { return std::exchange(end, end + write_weight(extent, file)); };
-    structure = serialize(with_weights_in(storage, second.filename(), append), path);
-  });
-  write_file(path, structure);
+  if (!fs::exists(path)) return write_pair(storage, path, second);
+  // Two files cannot be replaced at once, and the old graph would load with the new weights. So the new model first
+  // takes its place with weights of another name. Whenever this is killed, `path` is one whole model.
+  const fs::path interim =
+      fmt::format("{}.{:x}", second.string(), std::chrono::system_clock::now().time_since_epoch().count());
+  write_pair(storage, path, interim);
+  write_pair(storage, path, second);
+  fs::remove(interim);
 }
 
 void write_storage(const Storage& storage, const fs::path& path) {

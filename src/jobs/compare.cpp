@@ -13,7 +13,7 @@ ComparisonSet compare_and_investigate(const CompareOptions& options, const Depth
   const auto start = std::chrono::steady_clock::now();
   ComparisonSet set = compare_sides(options);
   investigate(set, options, depth);
-  check_hosts_held(set, start);
+  check_machines_held(set, start);
   return set;
 }
 

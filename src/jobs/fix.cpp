@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "core/text.h"
 #include "core/url.h"
+#include "graph/facts.h"
 #include "jobs/compare.h"
 #include "model/format.h"
 #include "repair/cost.h"
@@ -91,6 +93,22 @@ std::unique_ptr<repair::Examination> mismatch_on_new_samples(FixResult& result, 
   return nullptr;
 }
 
+void add_unproved_inputs(FixResult& result, const repair::RepairSearch& search) {
+  const repair::NewSamples& proof = search.proof_samples();
+  if (result.verdict == Verdict::match && !proof.unvaried.empty())
+    result.notes.push_back(fmt::format("The proof has only the given value of {}. Give samples that differ there.",
+                                       quoted_list(proof.unvaried)));
+  if (result.verdict != Verdict::mismatch) return;
+  const graph::Model& model = search.examination().set.runs.front().check_runs.front().test->side().onnx();
+  for (const std::string& input : graph::unread_inputs(model)) {
+    if (std::ranges::count(proof.heeded, input) > 0)
+      result.notes.push_back(fmt::format(
+          "The reference's outputs depend on '{}', and the test model never reads it. An export freezes an input that "
+          "the code takes as a Python number. Keep it a tensor, and export again.",
+          input));
+  }
+}
+
 void search_for_repairs(FixResult& result, repair::RepairSearch& search, const FixOptions& options) {
   const bool is_proved = search.run();
   const repair::Examination& last = search.examination();
@@ -126,6 +144,7 @@ FixResult fix(const FixOptions& options) {
   const auto further = result.verdict == Verdict::match ? mismatch_on_new_samples(result, search, options) : nullptr;
   if (further) search.start_from(*further);
   if (result.verdict == Verdict::mismatch) search_for_repairs(result, search, options);
+  add_unproved_inputs(result, search);
   if (result.output.empty() && fs::exists(options.output))
     result.notes.push_back(fmt::format("{} was there before, and is not from this run.", options.output.string()));
   const ComparisonSet& faulty = (further ? further : found)->set;

@@ -59,4 +59,7 @@ struct StepCost {
 std::vector<StepCost> costliest_steps(const Trace& reference, std::vector<GraphStep> steps,
                                       const std::vector<std::string>& outputs);
 
+// What to do about a node whose result leaves the range of fp16.
+std::string overflow_advice(const graph::Model& model, size_t node);
+
 }  // namespace twinrun

@@ -55,6 +55,27 @@ Trace with_plain_outputs(const Trace& trace) {
 
 }  // namespace
 
+std::string overflow_advice(const graph::Model& model, size_t node) {
+  // A result that is in fp32 already is lost where it is cast, so the nodes after the cast are those to change.
+  std::vector<std::string> readers;
+  for (std::vector<size_t> open = {node}; !open.empty();) {
+    const graph::Node& each = model.nodes()[open.back()];
+    open.pop_back();
+    const std::string& result = each.outputs.at(0);
+    const bool is_half = model.port(result).dtype == DType::float16;
+    if (is_half && each.op != "Cast") {
+      if (std::ranges::count(readers, each.name) == 0) readers.push_back(each.name);
+    } else if (each.op == "Cast" || &each == &model.nodes()[node]) {
+      std::ranges::copy(model.consumers(result), std::back_inserter(open));
+    }
+  }
+  const std::string& name = model.nodes()[node].name;
+  if (readers.empty() || readers.front() == name)
+    return fmt::format("Keep {} and the nodes that read its result in fp32, or rescale its input.", name);
+  return fmt::format("The result of {} goes back to fp16 too early. Keep {} in fp32 too, or rescale its input.", name,
+                     join(readers, " and "));
+}
+
 std::vector<NodeFault> find_hidden_overflows(const Trace& trace, const std::vector<std::string>& outputs) {
   std::vector<NodeFault> faults;
   std::set<std::string> lost;  // The underflows that are faults, and those that only follow from one.

@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "diagnosis/locate/linear_map.h"
 #include "execution/tensor_recorder.h"
+#include "graph/cut.h"
 #include "graph/describe.h"
 #include "graph/editing/requantize.h"
 #include "graph/editing/rewrites.h"
@@ -22,9 +23,14 @@ namespace {
 // Ranges are measured on at most this many samples.
 constexpr size_t most_range_samples = 64;
 // A few samples do not show the largest values that will come. A new range is this much wider than theirs, which costs
-// a third of a bit, and a tensor goes back to fp16 only where it is this many times below the limit.
+// a third of a bit.
 constexpr double range_headroom = 1.25;
+// A model in which one value has left the range of fp16 keeps a tensor in that type only this many times inside it.
 constexpr double fp16_headroom = 4;
+// Around the overflow itself, values are often squares or sums of them, which grow with the square of the inputs.
+constexpr double overflow_headroom = fp16_headroom * fp16_headroom;
+// A masked score is within this share of the lowest number of its type.
+constexpr double masked_share = 0.99;
 // More steps than this in float would be another conversion, which is the job of quantize.
 constexpr size_t most_lossy_steps = 8;
 
@@ -47,10 +53,11 @@ bool has_tiny_values(const Tensor& tensor) {
 std::map<std::string, Interval> intervals_of(const ModelOnBackend& side, const std::vector<std::string>& tensors,
                                              const Samples& samples) {
   TensorRecorder recorder(side);
+  const std::set<std::string> wanted(tensors.begin(), tensors.end());
   std::map<std::string, Interval> intervals;
   for (size_t i = 0; i < std::min(samples.size(), most_range_samples); ++i) {
     for (const auto& [name, value] : recorder.run(samples.at(i).tensors)) {
-      if (std::ranges::count(tensors, name) == 0) continue;
+      if (!wanted.contains(name)) continue;
       const Statistics own = statistics(value, value);
       Interval& interval = intervals[name];
       interval = {std::min(interval.low, own.reference_min),
@@ -307,6 +314,32 @@ std::optional<Change> bridge_tiny_values(graph::Draft& draft, const NodesCheck& 
                             nodes_text(check.reference.onnx(), *taken))};
 }
 
+// Adds the readers of each result that could not go back to fp16. Once all that leaves the set fits, it adds the other
+// nodes whose results come near the limit, since the next samples would overflow there.
+graph::NodeSet with_nodes_near_the_limit(const graph::Model& model, const graph::NodeSet& nodes,
+                                         const std::map<std::string, Interval>& intervals, bool is_underflow) {
+  std::set<size_t> grown(nodes.begin(), nodes.end());
+  std::set<size_t> others;
+  const auto is_infinite = [&](const std::string& name) {
+    return intervals.contains(name) && std::isinf(intervals.at(name).high);
+  };
+  for (const auto& [name, interval] : intervals) {
+    const auto producer = model.producer(name);
+    if (!producer || model.port(name).dtype != DType::float16 || model.is_constant(name)) continue;
+    const double peak = std::max(-interval.low, interval.high);
+    if (std::ranges::binary_search(nodes, *producer)) {
+      if (peak > largest_fp16 / overflow_headroom || (is_underflow && interval.has_tiny))
+        grown.insert(model.consumers(name).begin(), model.consumers(name).end());
+      continue;
+    }
+    // An attention mask is the type's lowest number on purpose. An infinity is a fault of its own, or is meant too.
+    const bool is_mask = interval.low < -largest_fp16 * masked_share && interval.high < largest_fp16 / fp16_headroom;
+    if (peak > largest_fp16 / fp16_headroom && !is_mask && !is_infinite(name)) others.insert(*producer);
+  }
+  if (grown.size() == nodes.size() && !is_underflow) grown.merge(others);
+  return {grown.begin(), grown.end()};
+}
+
 }  // namespace
 
 Candidates conversion_repairs(const NodesCheck& check, const NodeFault& fault, const Samples& samples) {
@@ -333,20 +366,11 @@ Candidate overflow_repair(const NodesCheck& check, const NodeFault& fault, const
   return [&](graph::Draft& draft) -> std::optional<Change> {
     const graph::Model& model = draft.model();
     graph::NodeSet nodes = fault.step.nodes;
-    // The readers of a result that is too large or too small join the set, until all that leaves it fits.
     for (size_t known = 0; std::exchange(known, nodes.size()) < nodes.size();) {
       graph::Draft trial(model);
       graph::widen(trial, nodes, DType::float16, DType::float32);
-      std::vector<std::string> results;
-      for (const size_t index : nodes) std::ranges::copy(model.nodes()[index].outputs, std::back_inserter(results));
-      std::set<size_t> grown(nodes.begin(), nodes.end());
-      for (const auto& [name, interval] : intervals_of(check.trusted.with(trial.finish()), results, samples)) {
-        const double peak = std::max(-interval.low, interval.high);
-        if (model.port(name).dtype == DType::float16 &&
-            (peak > largest_fp16 / fp16_headroom || (fault.is_underflow && interval.has_tiny)))
-          grown.insert(model.consumers(name).begin(), model.consumers(name).end());
-      }
-      nodes = {grown.begin(), grown.end()};
+      const auto intervals = intervals_of(check.trusted.with(trial.finish()), graph::inner_tensors(model), samples);
+      nodes = with_nodes_near_the_limit(model, nodes, intervals, fault.is_underflow);
     }
     graph::widen(draft, nodes, DType::float16, DType::float32);
     return Change{RepairKind::full_precision,

@@ -25,7 +25,7 @@ std::unique_ptr<Examination> diagnosed(const std::function<ComparisonSet()>& com
       examination->faults.push_back(std::move(fault));
     }
   }
-  check_hosts_held(set, start);
+  check_machines_held(set, start);
   return examination;
 }
 

@@ -11,17 +11,19 @@
 #include "core/random.h"
 #include "data/seeded.h"
 #include "metrics/statistics.h"
+#include "repair/other_values.h"
 #include "verdict/policy.h"
 
 namespace twinrun::repair {
 namespace {
 
 constexpr size_t new_sample_count = 4;
-// A smaller tensor often holds settings, such as the size of a picture, whose order matters. It is rolled
-// only if no input is larger.
-constexpr size_t smallest_rolled_tensor = 16;
 // Each real value shrinks by up to this share. It keeps its sign, and stays in the range of the given ones.
 constexpr double largest_shrinking = 0.2;
+
+bool are_identical(const Tensors& a, const Tensors& b) {
+  return std::ranges::equal(a, b, identical, &NamedTensor::tensor, &NamedTensor::tensor);
+}
 
 Tensor varied(const Tensor& tensor, bool rolls, Random& random) {
   Tensor result = tensor;
@@ -38,12 +40,13 @@ Tensor varied(const Tensor& tensor, bool rolls, Random& random) {
   if (!is_float(tensor.dtype())) return result;
   std::vector<double> values = to_doubles(result);
   if (std::ranges::all_of(values, [](double value) { return value == std::round(value); }) &&
-      tensor.size() < smallest_rolled_tensor)
+      tensor.size() < smallest_data_tensor)
     return result;
   for (double& value : values) value *= 1 - largest_shrinking * random.uniform();
   return from_doubles(tensor.dtype(), tensor.shape(), values);
 }
 
+// These are varied only alone, since the reference may refuse other values, and the whole sample with them.
 bool is_fixed(const std::string& input, const CompareOptions& options) {
   return options.inputs.fills.contains(input) || options.inputs.fills.contains("") || is_mask_name(input);
 }
@@ -62,18 +65,18 @@ std::optional<Sample> new_sample(const Samples& given, size_t index, const graph
     if (is_fixed(name, options)) {
       tensors[i].tensor = tensor;
     } else if (!given.seeded) {
-      tensors[i].tensor = varied(tensor, tensor.size() >= std::min(smallest_rolled_tensor, largest), random);
+      // Settings are rolled only if no input is larger.
+      tensors[i].tensor = varied(tensor, tensor.size() >= std::min(smallest_data_tensor, largest), random);
     }
   }
-  if (std::ranges::equal(tensors, base.tensors, identical, &NamedTensor::tensor, &NamedTensor::tensor))
-    return std::nullopt;
+  if (are_identical(tensors, base.tensors)) return std::nullopt;
   return Sample{fmt::format("new sample {}, after {}", index + 1, base.name), tensors};
 }
 
 Sample scaled(const Sample& base, double factor, const CompareOptions& options) {
   Sample sample{fmt::format("{} times {:g}", base.name, factor), base.tensors};
   for (auto& [name, tensor] : sample.tensors) {
-    if (!is_float(tensor.dtype()) || tensor.size() < smallest_rolled_tensor || is_fixed(name, options)) continue;
+    if (!is_float(tensor.dtype()) || tensor.size() < smallest_data_tensor || is_fixed(name, options)) continue;
     std::vector<double> values = to_doubles(tensor);
     for (double& value : values) value *= factor;
     tensor = from_doubles(tensor.dtype(), tensor.shape(), values);
@@ -83,6 +86,63 @@ Sample scaled(const Sample& base, double factor, const CompareOptions& options) 
 
 bool is_finite(const NamedTensor& each) {
   return !is_float(each.tensor.dtype()) || statistics(each.tensor, each.tensor).nonfinite_equal == 0;
+}
+
+// Keeps the samples that the reference takes.
+class SampleTaker {
+ public:
+  SampleTaker(ModelOnBackend reference, NewSamples& found) : side_(std::move(reference)), found_(found) {}
+
+  std::optional<Tensors> answer(const Sample& sample) {
+    if (!runner_) runner_.emplace(side_);
+    try {
+      return runner_->run(sample.tensors);
+    } catch (const Error& error) {
+      if (!error.failure().how.empty()) runner_.reset();  // The sample has cost it its worker.
+      return std::nullopt;
+    }
+  }
+
+  // Gives the reference's outputs if the sample was kept.
+  std::optional<Tensors> add(const Sample& sample, bool must_be_finite = false) {
+    auto outputs = answer(sample);
+    if (!outputs || (must_be_finite && !std::ranges::all_of(*outputs, is_finite))) return std::nullopt;
+    found_.samples.push_back(sample);
+    return outputs;
+  }
+
+ private:
+  ModelOnBackend side_;
+  NewSamples& found_;
+  std::optional<Runner> runner_;
+};
+
+// An export may have frozen an input at the sample's value, or a repair may fit that value alone. A small change to a
+// setting could hide in the noise, so each gets large ones, whether the other samples differ in it or not.
+void vary_each_input(const Samples& given, bool may_grow, SampleTaker& taker, NewSamples& found) {
+  const Sample base = given.at(0);
+  std::vector<Sample> others = found.samples;
+  for (size_t i = 1; i < std::min(given.size(), new_sample_count); ++i) others.push_back(given.at(i));
+  const auto usual = taker.answer(base);
+  for (size_t place = 0; place < base.tensors.size(); ++place) {
+    const NamedTensor& input = base.tensors[place];
+    bool is_varied = input.tensor.size() == 0 || std::ranges::any_of(others, [&](const Sample& sample) {
+                       const Tensor* other = find(sample.tensors, input.name);
+                       return other != nullptr && !identical(*other, input.tensor);
+                     });
+    if (is_varied && input.tensor.size() >= smallest_data_tensor) continue;
+    bool is_heeded = false;
+    for (size_t count = 0; const Tensor& value : other_values(input, may_grow)) {
+      Sample sample{fmt::format("{}, with value {} for '{}'", base.name, ++count, input.name), base.tensors};
+      if (value.size() == 1) sample.name = fmt::format("{}, with '{}' at {:g}", base.name, input.name, item(value, 0));
+      sample.tensors[place].tensor = value;
+      const auto outputs = taker.add(sample, true);
+      is_varied = is_varied || outputs;
+      is_heeded = is_heeded || (outputs && usual && !are_identical(*outputs, *usual));
+    }
+    if (!is_varied) found.unvaried.push_back(input.name);
+    if (is_heeded) found.heeded.push_back(input.name);
+  }
 }
 
 }  // namespace
@@ -95,20 +155,10 @@ void NewSamples::add_to(Samples& given) const {
 NewSamples new_samples(const ComparisonSet& set, const Samples& given, const CompareOptions& options, size_t round) {
   const CheckRun& check_run = set.runs.front().check_runs.front();
   Random random(Random(options.settings.seed).next() + round);
-  Runner reference(check_run.reference->side());
   NewSamples found;
-  const auto add = [&](const Sample& sample, bool must_be_finite = false) {
-    try {
-      const Tensors outputs = reference.run(sample.tensors);
-      if (must_be_finite && !std::ranges::all_of(outputs, is_finite)) return false;
-    } catch (const Error&) {
-      return false;
-    }
-    found.samples.push_back(sample);
-    return true;
-  };
+  SampleTaker taker(check_run.reference->side(), found);
   for (size_t i = 0; i < new_sample_count; ++i) {
-    if (const auto sample = new_sample(given, i, check_run.test->side().onnx(), options, random)) add(*sample);
+    if (const auto sample = new_sample(given, i, check_run.test->side().onnx(), options, random)) taker.add(*sample);
   }
   const Sample first = found.samples.empty() ? given.at(0) : found.samples.front();
   // A second fault of the same kind may show only on values that the samples lack. Below fp32 those would leave the
@@ -118,17 +168,18 @@ NewSamples new_samples(const ComparisonSet& set, const Samples& given, const Com
     return rule.shown_precision() <= Precision::fp32 && !rule.tolerance_for("") &&
            rule.criteria.output_tolerances.empty();
   };
+  const bool may_grow = std::ranges::all_of(set.runs, is_fp32);
+  vary_each_input(given, may_grow, taker, found);
   for (const double factor : {policy::large_input_factor, -policy::large_input_factor}) {
     const Sample far = scaled(first, factor, options);
-    if (std::ranges::all_of(set.runs, is_fp32) &&
-        !std::ranges::equal(far.tensors, first.tensors, identical, &NamedTensor::tensor, &NamedTensor::tensor))
-      add(far, true);
+    if (may_grow && !are_identical(far.tensors, first.tensors)) taker.add(far, true);
   }
   for (const DynamicAxis& axis : dynamic_axes(check_run, first.tensors)) {
     // Twice the size stays divisible by any stride, and one more shows how the windows at an edge are rounded.
     const int64_t size = axis.size_in(first.tensors);
     for (const int64_t other : std::set{2 * size, size + 1}) {
-      if (add({fmt::format("{}, with {} at {}", first.name, axis.label, other), resized(first.tensors, axis, other)}))
+      if (taker.add(
+              {fmt::format("{}, with {} at {}", first.name, axis.label, other), resized(first.tensors, axis, other)}))
         ++found.other_sizes;
     }
   }

@@ -49,6 +49,12 @@ RepairSearch::RepairSearch(const Examination& found, CompareOptions options, fs:
       samples_(found.set.samples) {}
 
 bool RepairSearch::run() {
+  if (search()) return true;
+  check_disk_held(start_);
+  return false;
+}
+
+bool RepairSearch::search() {
   while (true) {
     const Verdict verdict = examination().verdict();
     if (verdict == Verdict::match) {
@@ -77,7 +83,8 @@ std::optional<RepairSearch::Attempt> RepairSearch::attempt(const Fault& fault, c
                    &candidate,
                    changed,
                    {to_string(change->kind), nodes, change->detail, among_neighbours(model_, nodes),
-                    among_neighbours(changed, shown)}};
+                    among_neighbours(changed, shown)},
+                   change->is_fitted};
   } catch (const std::exception&) {
     return std::nullopt;  // The change cannot be made to this model.
   }
@@ -129,7 +136,8 @@ bool RepairSearch::repair_one() {
 bool RepairSearch::keep_if_cured(const graph::Model& model, const std::vector<Attempt>& attempts) {
   report_progress(options_.settings.progress, "Trying a repair", ++trials_);
   auto folder = std::make_unique<Scratch>();
-  const fs::path file = graph::save_as_read(model, folder->path() / output_.filename()).back();
+  const fs::path file = folder->path() / output_.filename();
+  graph::save_as_read(model, file);
   std::unique_ptr<Examination> after;
   try {
     after = examine(file, options_, samples_, resized_, is_own_reference_);
@@ -148,6 +156,7 @@ bool RepairSearch::keep_if_cured(const graph::Model& model, const std::vector<At
       return false;
   }
   for (const Attempt& each : attempts) {
+    has_fitted_constant_ = has_fitted_constant_ || each.is_fitted;
     // One change may cure several faults.
     const auto same = std::ranges::find(repairs_, each.repair.detail, &Repair::detail);
     if (same == repairs_.end()) {
@@ -171,6 +180,7 @@ bool RepairSearch::start_again() {
   latest_ = std::move(again);
   model_ = graph::Model::load(file);
   repairs_.clear();
+  has_fitted_constant_ = false;
   hopeless_.clear();
   return true;
 }
@@ -198,17 +208,22 @@ bool RepairSearch::prove() {
         "No new sample that the reference takes could be made from the given ones, so nothing is proved.");
     return false;
   }
-  // The files are proved beside the output, so that what appears there is the very file that was run.
-  auto folder = std::make_unique<Scratch>(fs::absolute(output_).parent_path());
-  const std::vector<fs::path> files = graph::save_as_read(model_, folder->path() / output_.filename());
-  latest_ = examine(files.back(), options_, samples_, resized_, is_own_reference_);
+  auto folder = std::make_unique<Scratch>();
+  const fs::path file = folder->path() / output_.filename();
+  graph::save_as_read(model_, file);
+  latest_ = examine(file, options_, samples_, resized_, is_own_reference_);
   folder_ = std::move(folder);
   if (latest_->verdict() != Verdict::match) return false;
-  for (const fs::path& file : files) {
-    std::error_code error;
-    fs::rename(file, fs::absolute(output_).parent_path() / file.filename(), error);
-    if (error) fail_input("cannot write {}: {}", output_.string(), error.message());
+  if (has_fitted_constant_ && !proof_samples_.unvaried.empty()) {
+    notes_.push_back(fmt::format(
+        "The repair has a constant that was fitted to the samples, and it may stand for {}, which the proof could not "
+        "vary. Give samples that differ there.",
+        quoted_list(proof_samples_.unvaried)));
+    proofs_ = most_proofs;
+    return false;
   }
+  check_disk_held(start_);
+  graph::save_as_read(model_, output_);
   return true;
 }
 

@@ -33,9 +33,11 @@ class RepairSearch {
     const Candidate* candidate;
     graph::Model model;
     Repair repair;
+    bool is_fitted = false;
   };
 
   std::optional<Attempt> attempt(const Fault& fault, const Candidate& candidate) const;
+  bool search();
   bool repair_together();
   bool repair_one();
   bool keep_if_cured(const graph::Model& model, const std::vector<Attempt>& attempts);
@@ -55,6 +57,8 @@ class RepairSearch {
   std::unique_ptr<Examination> latest_;
   std::vector<Repair> repairs_;
   std::set<std::string> hopeless_;  // The faults on which every candidate has failed.
+  bool has_fitted_constant_ = false;
+  Deadline start_ = deadline_in(0);
   size_t trials_ = 0;
   bool has_started_again_ = false;
   size_t proofs_ = 0;

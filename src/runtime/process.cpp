@@ -85,7 +85,7 @@ fs::path new_folder(const fs::path& parent) {
   const fs::path folder = parent.empty() ? fs::temp_directory_path(missing) : parent;
   if (missing) fail_input("there is no folder for temporary files: {}. Set TMPDIR", missing.message());
   std::string name = fs::absolute(folder / (parent.empty() ? "twinrun-XXXXXX" : ".twinrun-XXXXXX"));
-  if (mkdtemp(name.data()) == nullptr) fail_input("cannot make a folder in {}: {}", folder.string(), system_reason());
+  if (mkdtemp(name.data()) == nullptr) fail_write(name);
   return name;
 }
 

@@ -43,7 +43,7 @@ class PartialDownload {
   uint64_t size() const { return size_; }
 
   void clear() {
-    if (ftruncate(file_.get(), 0) != 0) fail_input("cannot write {}: {}", path_.string(), system_reason());
+    if (ftruncate(file_.get(), 0) != 0) fail_write(path_);
     size_ = 0;
   }
 

@@ -37,7 +37,7 @@ Journal::Journal(const SuiteOptions& options, const std::string& identity) {
                path.string());
   if (options.resume) read();
   if (!earlier_.empty()) return;
-  if (ftruncate(file_.get(), 0) != 0) fail_input("cannot write {}: {}", path.string(), system_reason());
+  if (ftruncate(file_.get(), 0) != 0) fail_write(path);
   OutputFile(file_.get(), path).write(dump_json({{"version", journal_format_version}}));
 }
 

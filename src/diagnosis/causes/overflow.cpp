@@ -7,6 +7,8 @@
 #include "diagnosis/causes/reruns.h"
 #include "graph/cut.h"
 #include "graph/describe.h"
+#include "graph/facts.h"
+#include "nodes/faults.h"
 
 namespace twinrun {
 namespace {
@@ -48,10 +50,26 @@ std::optional<std::string> proof(CheckRun& check_run, Overflow overflow) {
   return text;
 }
 
+std::optional<size_t> node_named(const graph::Model& model, const std::string& name) {
+  const auto found = std::ranges::find(model.nodes(), name, &graph::Node::name);
+  return found == model.nodes().end() ? std::nullopt : std::optional<size_t>(found - model.nodes().begin());
+}
+
+// Whether the node's result is in fp16, or is cast to that for a node that reads it.
+bool goes_through_fp16(const graph::Model& model, size_t node) {
+  const std::string& result = model.nodes()[node].outputs.at(0);
+  return model.port(result).dtype == DType::float16 || std::ranges::any_of(model.consumers(result), [&](size_t reader) {
+           const graph::Node& cast = model.nodes()[reader];
+           return cast.op == "Cast" && model.port(cast.outputs.at(0)).dtype == DType::float16;
+         });
+}
+
 void name_first_node(ProvedCause& cause, const CheckRun& check_run) {
   const ModelOnBackend& side = check_run.reference->side();
   if (!side.can_cut()) return;
   const graph::Model& model = side.onnx();
+  const std::optional<graph::Model>& tested = check_run.test->side().graph;
+  const bool is_mixed = tested && graph::float_precision(*tested) == Precision::fp16;
   const std::vector<std::string> tensors = graph::inner_tensors(model);
   const Tensors values = Runner(side.with(graph::with_extra_outputs(model, tensors)))
                              .run(check_run.accumulator.failed_samples().front().sample.tensors);
@@ -61,11 +79,13 @@ void name_first_node(ProvedCause& cause, const CheckRun& check_run) {
     const double largest = own.reference_peak();
     const auto node = model.producer(name);
     if (!is_float(value.dtype()) || largest <= largest_fp16 || !node) continue;
+    // A test model of mixed precision may hold this tensor in fp32, where it does no harm.
+    const auto own_node = tested ? node_named(*tested, model.nodes()[*node].name) : std::nullopt;
+    if (own_node && is_mixed && !goes_through_fp16(*tested, *own_node)) continue;
     cause.node = model.nodes()[*node].name;
     cause.evidence +=
         fmt::format(". The first is {}, which reaches {:.3g}", graph::describe(model, *node, values), largest);
-    cause.advice =
-        fmt::format("Keep {} and the nodes that read its result in fp32, or scale its input down.", cause.node);
+    cause.advice = own_node && is_mixed ? overflow_advice(*tested, *own_node) : overflow_advice(model, *node);
     return;
   }
 }

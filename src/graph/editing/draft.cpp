@@ -295,14 +295,8 @@ std::vector<std::string> nodes_not_in(const Model& model, const Model& other) {
   return names;
 }
 
-std::vector<fs::path> save_as_read(const Model& model, const fs::path& path) {
-  if (model.files().size() < 2) {
-    model.save(path);
-  } else {
-    write_with_second_file(model.storage(), path);
-  }
-  const fs::path second = path.string() + ".data";
-  return fs::exists(second) ? std::vector{second, path} : std::vector{path};
+void save_as_read(const Model& model, const fs::path& path) {
+  model.files().size() < 2 ? model.save(path) : write_with_second_file(model.storage(), path);
 }
 
 }  // namespace twinrun::graph

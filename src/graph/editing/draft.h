@@ -78,8 +78,7 @@ class Draft {
 // The names of the nodes of `model` that `other` lacks, or has with another operator, attribute or input.
 std::vector<std::string> nodes_not_in(const Model& model, const Model& other);
 
-// Saves the model, and returns the files, the model's own last. If it was read with external weights, they go to a
-// second file.
-std::vector<fs::path> save_as_read(const Model& model, const fs::path& path);
+// If the model was read with external weights, they go to a second file. One model always gives the same bytes.
+void save_as_read(const Model& model, const fs::path& path);
 
 }  // namespace twinrun::graph
