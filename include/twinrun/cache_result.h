@@ -6,7 +6,7 @@
 namespace twinrun {
 
 struct CacheItem {
-  std::string kind;  // "file", "folder", "partial", "compiled" or "run"; from fetch, "model".
+  std::string kind;  // "file", "folder", "partial", "compiled", "run", "sent" or "work"; from fetch, "model".
   std::string path;
   std::string source;
   std::string sha256;

@@ -46,6 +46,8 @@ struct CacheOptions {
   std::optional<uint64_t> max_bytes;
   std::optional<double> max_age_days;
   Settings settings;
+  std::string host;    // List or prune what host= has left on that machine, in place of this one's cache.
+  std::string python;  // The interpreter there.
 };
 
 CacheResult cache(const CacheOptions& options);

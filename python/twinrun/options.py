@@ -59,6 +59,8 @@ class CacheOptions(Reports, _DownloadOptions, _CaseFilter, total=False):
 
     max_size: str
     max_age: float
+    host: str
+    python: str
 
 
 class SuiteOptions(Reports, _DownloadOptions, _CaseFilter, _ShardOptions, total=False):

@@ -1,5 +1,7 @@
 #include "execution/model_on_backend.h"
 
+#include <algorithm>
+
 #include "core/fail.h"
 #include "core/url.h"
 #include "data/binding.h"
@@ -11,6 +13,7 @@
 #include "model/folder.h"
 #include "model/format.h"
 #include "model/source.h"
+#include "model/whole.h"
 #include "runtime/built_ins.h"
 #include "runtime/registry.h"
 #include "runtime/remote.h"
@@ -61,6 +64,15 @@ void require_takes_onnx(const ModelOnBackend& side, const Capabilities& capabili
       fail_input("{} cannot run {}. Give the {} model first, as in: twinrun compare net{} net.onnx", side.spec.name,
                  side.model.string(), format.name, format.extensions.front());
   }
+}
+
+// A suite trusts a file by its name, so one that is named as a plain graph must not reach a loader that runs code.
+void require_no_disguise(const ModelOnBackend& side, const Capabilities& capabilities) {
+  const ModelFormat* named = format_of(side.model);
+  const auto own = std::ranges::find(model_formats(), capabilities.own_format, &ModelFormat::name);
+  if (named != nullptr && !named->holds_code && own != model_formats().end() && own->holds_code)
+    fail_input("{} cannot run {}, which is named as a model in {}. Use the back end {}", side.spec.name,
+               side.model.string(), named->name, named->backend);
 }
 
 // Integer kernels need their weights packed.
@@ -116,6 +128,7 @@ ModelOnBackend ModelOnBackend::with_part(const fs::path& file) const {
   side.derived = false;
   side.derived_files = std::make_shared<DerivedFiles>();
   if (graph) side.graph = graph::Model::load(file);
+  require_whole(file);
   side.leaves_weights_mapped = leaves_weights_mapped && has_float_weights(side);
   return side;
 }
@@ -172,7 +185,12 @@ ModelOnBackend open_model(const fs::path& model, std::string spec, bool is_refer
     side.graph = graph::Model::load(side.model);
     if (const auto numeric = graph::with_numeric_outputs(*side.graph)) side = side.with(*numeric);
     require_tensors(side.onnx().outputs(), "output", side.model);
+  } else {
+    require_no_disguise(side, capabilities);
+    if (is_own_format(side.model, capabilities) && !path_on_host(side.spec, side.model)) require_whole(side.model);
   }
+  if (const auto weights = side.spec.option("weights"); weights && fs::is_regular_file(*weights))
+    require_whole_weights(*weights);
   return side;
 }
 

@@ -35,6 +35,13 @@ IrSummary read_ir_summary(const fs::path& path) {
                parsed ? "it has no <net> element" : parsed.description());
   }
   IrSummary summary;
+  // The bodies of loops and branches have constants too.
+  for (const pugi::xpath_node& data : document.select_nodes("//layer[@type='Const']/data")) {
+    const uint64_t size = data.node().attribute("size").as_ullong();
+    if (size > 0)
+      summary.weight_bytes =
+          std::max<uint64_t>(summary.weight_bytes, data.node().attribute("offset").as_ullong() + size);
+  }
   for (const pugi::xml_node& layer : document.child("net").child("layers").children("layer")) {
     const std::string type = layer.attribute("type").value();
     const std::string name = layer.attribute("name").value();

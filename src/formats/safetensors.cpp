@@ -38,22 +38,36 @@ Tensor read_entry(const InputFile& file, uint64_t data_start, const std::string&
   return tensor;
 }
 
+// `take` gets the place where the data starts, and a tensor's name and entry in the header.
+void for_each_entry(const InputFile& file, const std::function<void(uint64_t, const std::string&, const Json&)>& take) {
+  uint64_t length = 0;
+  file.read(0, &length, sizeof length);
+  const Json header = parse_json(file.read(sizeof length, length), "the header of " + file.path().string());
+  try {
+    for (const auto& [name, entry] : header.items()) {
+      if (name != "__metadata__") take(sizeof length + length, name, entry);
+    }
+  } catch (const Json::exception& error) {
+    fail_input("{} has a damaged safetensors header: {}", file.path().string(), error.what());
+  }
+}
+
 }  // namespace
 
 Tensors read_safetensors(const fs::path& path) {
   const InputFile file(path);
-  uint64_t length = 0;
-  file.read(0, &length, sizeof length);
-  const Json header = parse_json(file.read(sizeof length, length), "the header of " + path.string());
   Tensors tensors;
-  try {
-    for (const auto& [name, entry] : header.items()) {
-      if (name != "__metadata__") tensors.push_back({name, read_entry(file, sizeof length + length, name, entry)});
-    }
-  } catch (const Json::exception& error) {
-    fail_input("{} has a damaged safetensors header: {}", path.string(), error.what());
-  }
+  for_each_entry(file, [&](uint64_t start, const std::string& name, const Json& entry) {
+    tensors.push_back({name, read_entry(file, start, name, entry)});
+  });
   return tensors;
+}
+
+void require_whole_safetensors(const InputFile& file) {
+  for_each_entry(file, [&](uint64_t start, const std::string&, const Json& entry) {
+    const Json& end = entry.at("data_offsets").at(1);
+    file.require(start, end.is_number_unsigned() ? end.get<uint64_t>() : UINT64_MAX);
+  });
 }
 
 void write_safetensors(const fs::path& path, const Tensors& tensors) {

@@ -8,6 +8,8 @@ namespace twinrun {
 
 // The tensors come in the order of the file's header.
 Tensors read_safetensors(const fs::path& path);
+// Throws if the file lacks bytes that its header promises. It reads no tensor, so they may be of any type.
+void require_whole_safetensors(const InputFile& file);
 void write_safetensors(const fs::path& path, const Tensors& tensors);
 
 }  // namespace twinrun

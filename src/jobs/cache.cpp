@@ -6,6 +6,7 @@
 #include "core/url.h"
 #include "data/provenance.h"
 #include "model/source.h"
+#include "store/host_cache.h"
 #include "store/upkeep.h"
 #include "suite/local_model.h"
 
@@ -24,7 +25,7 @@ void fetch_all(const CacheOptions& options, CacheResult& result) {
     }
   }
   for (const SuiteModel& model : models) {
-    const LocalModel local = fetch_files(model, options.settings);
+    const LocalModel local = fetch_files(model, options.settings, true);  // Nothing is run.
     if (local.failure) {
       result.failures.push_back(*local.failure);
       continue;
@@ -45,7 +46,7 @@ void fetch_all(const CacheOptions& options, CacheResult& result) {
 
 void verify(const CacheOptions& options, CacheResult& result) {
   result.verdict = Verdict::match;
-  std::erase_if(result.items, [](const CacheItem& item) { return item.kind == "partial" || item.kind == "run"; });
+  std::erase_if(result.items, [](const CacheItem& item) { return item.sha256.empty() && item.kind != "compiled"; });
   for (size_t i = 0; i < result.items.size(); ++i) {
     report_progress(options.settings.progress, "Verifying", i, result.items.size());
     CacheItem& item = result.items[i];
@@ -56,13 +57,13 @@ void verify(const CacheOptions& options, CacheResult& result) {
   }
 }
 
-void prune(const CacheOptions& options, CacheResult& result) {
+void prune(const CacheOptions& options, CacheResult& result, const std::function<bool(const CacheItem&)>& remove) {
   uint64_t bytes = 0;
   for (const CacheItem& item : result.items) bytes += item.bytes;
   for (CacheItem& item : result.items) {
     if (bytes <= options.max_bytes.value_or(UINT64_MAX) && item.unused_days < options.max_age_days.value_or(INFINITY))
       continue;
-    item.state = store::remove_item(result.folder, item) ? "removed" : "in_use";
+    item.state = remove(item) ? "removed" : "in_use";
     bytes -= item.state == "removed" ? item.bytes : 0;
   }
 }
@@ -77,6 +78,14 @@ CacheResult cache(const CacheOptions& options) {
     fail_input("cache prune, and only that, takes --max-size or --max-age. --max-size 0 empties the cache");
   if (action != "fetch" && !options.sources.empty())
     fail_input("cache {} is about the whole cache, and takes no source", action);
+  if (options.host.empty() ? !options.python.empty() : action != "list" && action != "prune")
+    fail_input("--host goes with cache list and cache prune, and --python with --host");
+  if (!options.host.empty()) {
+    store::HostCache far(options.host, options.python, options.settings.timeout_s);
+    CacheResult result{.action = action, .folder = far.folder(), .items = far.items(), .provenance = this_machine()};
+    if (action == "prune") prune(options, result, [&](const CacheItem& item) { return far.remove(item); });
+    return result;
+  }
   CacheResult result{
       .action = action, .folder = store::cache_root(options.settings.cache_folder), .provenance = this_machine()};
   if (action == "fetch") {
@@ -85,7 +94,8 @@ CacheResult cache(const CacheOptions& options) {
   }
   result.items = store::list_items(result.folder);
   if (action == "verify") verify(options, result);
-  if (action == "prune") prune(options, result);
+  if (action == "prune")
+    prune(options, result, [&](const CacheItem& item) { return store::remove_item(result.folder, item); });
   return result;
 }
 

@@ -184,8 +184,8 @@ class CaseRunner {
                                                         "It agrees with {}, so no node is blamed: the stored outputs "
                                                         "differ from both, or the tolerance is too tight.",
                                                         options.reference)
-                : found.location ? found.location->reason
-                                 : "locate was inconclusive.";
+                : found.location                  ? found.location->reason
+                                                  : "locate was inconclusive.";
     } catch (const Error& error) {
       finding = fmt::format("locate could not run: {}", error.what());
     }

@@ -1,8 +1,12 @@
 #include "model/format.h"
 
 #include <algorithm>
+#include <set>
+
+#include <nlohmann/json.hpp>
 
 #include "core/fail.h"
+#include "core/json.h"
 #include "core/text.h"
 #include "core/text_file.h"
 #include "graph/model.h"
@@ -11,13 +15,20 @@
 namespace twinrun {
 namespace {
 
-std::vector<fs::path> transformers_files(const fs::path& folder) {
-  std::vector<fs::path> files = files_in(folder, {".safetensors", ".bin"});
-  std::erase_if(files, [](const fs::path& file) {
-    return file.extension() == ".bin" && !file.filename().native().starts_with("pytorch_model");
-  });
-  files.push_back(folder / "config.json");
-  return files;
+// The files that transformers reads the weights from, which need not exist. It takes the first of these kinds.
+std::vector<fs::path> transformers_weights(const fs::path& folder) {
+  for (const std::string name : {"model.safetensors", "pytorch_model.bin"}) {
+    if (fs::exists(folder / name)) return {folder / name};
+    const fs::path index = folder / (name + ".index.json");
+    if (!fs::exists(index)) continue;
+    const Json stated = parse_json(read_text(index), index.string());
+    std::set<fs::path> shards;
+    for (const Json& shard : stated.contains("weight_map") ? stated.at("weight_map") : Json()) {
+      if (shard.is_string()) shards.insert(folder / shard.get<std::string>());
+    }
+    return {shards.begin(), shards.end()};
+  }
+  return files_in(folder, {".safetensors"});
 }
 
 // Only some programs keep their weights outside. The worker, which can tell, looks under the same two names.
@@ -36,7 +47,7 @@ std::vector<std::string> bin_file_beside(const fs::path&, const fs::path& name) 
 
 bool is_transformers_folder(const fs::path& path) {
   std::error_code no_path;
-  return fs::is_regular_file(path / "config.json", no_path) && transformers_files(path).size() > 1;
+  return fs::is_regular_file(path / "config.json", no_path) && !transformers_weights(path).empty();
 }
 
 const std::vector<ModelFormat>& model_formats() {
@@ -128,7 +139,11 @@ bool is_own_format(const fs::path& model, const Capabilities& capabilities) {
 }
 
 std::vector<fs::path> model_files(const fs::path& model) {
-  if (is_transformers_folder(model)) return transformers_files(model);
+  if (is_transformers_folder(model)) {
+    std::vector<fs::path> files = transformers_weights(model);
+    files.push_back(model / "config.json");
+    return files;
+  }
   std::vector<fs::path> files = {model_file(model)};
   const ModelFormat* format = format_of(model);
   if (format == nullptr || format->companions == nullptr) return files;

@@ -148,7 +148,6 @@ Capabilities live_capabilities(const BackendSpec& spec) {
 std::vector<BuiltIn> runtime_rows() {
   constexpr Trust safe = Trust::safe;
   const OptionRule threads = {"threads", safe};
-  const OptionRule cache = {"cache", safe, {"on", "off"}};
   return {
       {.name = "onnxruntime",
        .place = {"onnxruntime", "capi", "libonnxruntime.so"},
@@ -191,7 +190,6 @@ std::vector<BuiltIn> runtime_rows() {
        .options = {{"precision", safe, {"fp32", "tf32", "fp16"}},
                    {"device", safe},
                    {"profile", safe},
-                   cache,
                    // This is safe because it applies only to an engine file, and that format needs --allow-code anyway.
                    {"host_code", safe, {"on", "off"}},
                    {"plugin"},
@@ -200,7 +198,7 @@ std::vector<BuiltIn> runtime_rows() {
        .trust = safe},
       {.name = "iree",
        .place = {"iree.runtime"},
-       .options = {{"target", safe}, {"device", safe}, {"flag", safe}, {"function", safe}, cache, {"python"}},
+       .options = {{"target", safe}, {"device", safe}, {"flag", safe}, {"function", safe}, {"python"}},
        .capabilities = iree_capabilities,
        .trust = safe},
       {.name = "litert",
@@ -252,8 +250,10 @@ std::vector<BuiltIn> make_built_ins() {
   // Every back end takes these two.
   for (BuiltIn& row : table) row.options.insert(row.options.end(), {{"model", Trust::safe}, {"name", Trust::safe}});
   // Any worker can run on another machine. That logs in there as the user, so a manifest cannot ask for it by itself.
+  // With cache=off it keeps neither the files that are sent there nor what it compiles.
   for (BuiltIn& row : table) {
-    if (row.launch == Launch::worker) row.options.push_back({"host"});
+    if (row.launch == Launch::worker)
+      row.options.insert(row.options.end(), {{"host"}, {"cache", Trust::safe, {"on", "off"}}});
   }
   return table;
 }

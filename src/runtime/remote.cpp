@@ -91,8 +91,9 @@ class SshTransport : public Transport {
         files.push_back(fs::absolute(option.second));
         continue;
       }
+      const fs::path file = option.second;
       if (names_file(option) && !in_place(option.second))
-        option.second = send_with(fs::absolute(option.second), {fs::absolute(option.second)}, false, ask);
+        option.second = send_with(fs::absolute(file), {fs::absolute(file)}, spec_.option("cache") == "off", ask);
       options.push_back(option);
     }
     const bool is_temporary = std::ranges::count(options, Option("cache", "off")) > 0;
@@ -178,6 +179,13 @@ class SshTransport : public Transport {
   Deadline deadline_;
 };
 
+void check_host_and_python(const BackendSpec& spec) {
+  check_host_name(spec.option("host").value_or(""));
+  if (const std::string python = spec.option("python").value_or("python3"); python.empty() || python.starts_with('-'))
+    fail_input("python={:?} names no interpreter. Write its name or its path on {}", python,
+               spec.option("host").value_or(""));
+}
+
 std::unique_ptr<Worker> start_remote_worker(const BackendSpec& spec, const std::string& worker,
                                             const WorkerLimits& limits) {
   return std::make_unique<Worker>(std::make_unique<SshTransport>(spec, worker, limits), limits.timeout_s);
@@ -203,14 +211,17 @@ std::string advice_on_missing_file(const BackendSpec& spec, const std::string& n
   return fmt::format(". If it lies on {0}, write {0}:{1}", spec.option("host").value_or(""), name);
 }
 
+std::unique_ptr<Worker> start_remote_keeper(const std::string& host, const std::string& python, double timeout_s) {
+  const BackendSpec spec{.options = {{"host", host}, {"python", python.empty() ? "python3" : python}}};
+  check_host_and_python(spec);
+  return start_remote_worker(spec, "", {timeout_s});
+}
+
 std::shared_ptr<Backend> make_remote_backend(const BackendSpec& spec, const std::string& worker,
                                              const WorkerLimits& limits) {
-  check_host_name(spec.option("host").value_or(""));
+  check_host_and_python(spec);
   if (spec.option("lib"))
     fail_input("with host=, {} is the Python package there, so it takes no lib=. Choose it with python=", spec.name);
-  if (const std::string python = spec.option("python").value_or("python3"); python.empty() || python.starts_with('-'))
-    fail_input("python={:?} names no interpreter. Write its name or its path on {}", python,
-               spec.option("host").value_or(""));
   const BuiltIn& built_in = *find_built_in(spec.name);
   Capabilities capabilities = built_in.capabilities(spec);
   // The operator that adds noise is in the native worker. Without it, noise is measured here, on the plain runtime.

@@ -1,7 +1,7 @@
 // Back ends with host=, whose workers run on another machine. docs/remote.md describes them.
 #pragma once
 
-#include "runtime/process.h"
+#include "runtime/worker.h"
 #include "twinrun/backend.h"
 #include "twinrun/result.h"
 
@@ -20,6 +20,9 @@ std::string advice_on_missing_file(const BackendSpec& spec, const std::string& n
 // `worker` is a name in serve.py. The spec's other options must have been checked.
 std::shared_ptr<Backend> make_remote_backend(const BackendSpec& spec, const std::string& worker,
                                              const WorkerLimits& limits);
+
+// A worker that loads no runtime, for the requests that list and remove what is kept on that machine.
+std::unique_ptr<Worker> start_remote_keeper(const std::string& host, const std::string& python, double timeout_s);
 
 // Text that changes when the runtime on the spec's machine is upgraded, or a file that the spec names there changes.
 std::string remote_runtime_stamp(const BackendSpec& spec, double timeout_s);

@@ -77,7 +77,7 @@ void SshHost::connect(double timeout_s) {
     ssh.end();
     const std::string reason = status ? last_words(ssh.log()) : fmt::format("it gave no answer in {:g} s", timeout_s);
     const std::string advice = status == cannot_run_status ? "Install OpenSSH's client"
-                               : has_terminal()            ? fmt::format("Try ssh {}", name_)
+                               : has_terminal() ? fmt::format("Try ssh {}", name_)
                                                 : fmt::format("Without a terminal, ssh {} must ask nothing", name_);
     throw Error({.kind = ErrorKind::runtime,
                  .message = fmt::format("cannot log in to {}: {}. {}", name_, reason, advice),

@@ -1,6 +1,7 @@
 #include "store/archive.h"
 
 #include <algorithm>
+#include <clocale>
 #include <memory>
 
 #include <archive.h>
@@ -20,6 +21,23 @@ constexpr size_t entries_before_counting = 1000;
 // compress a thousandfold, so a fixed size is always allowed.
 constexpr uint64_t most_growth = 100;
 constexpr uint64_t always_allowed = uint64_t{256} << 20;
+
+// libarchive converts names to the encoding of the thread's locale, which is ASCII in a program that has set none.
+class Utf8Locale {
+ public:
+  Utf8Locale() = default;
+  Utf8Locale(const Utf8Locale&) = delete;
+  Utf8Locale& operator=(const Utf8Locale&) = delete;
+  ~Utf8Locale() { uselocale(before_); }
+
+ private:
+  static locale_t shared() {
+    static const locale_t locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+    return locale;
+  }
+
+  locale_t before_ = uselocale(shared());
+};
 
 // Unpacks one archive, and refuses entries that are unsafe or too large.
 class Unpacker {
@@ -120,6 +138,7 @@ std::string archive_extension(const std::string& name) {
 
 void unpack(const fs::path& archive, const fs::path& folder, const std::string& shown) {
   try {
+    const Utf8Locale names_in_utf8;
     Unpacker(archive, shown).into(folder);
   } catch (const fs::filesystem_error& error) {
     fail_fetch(shown, fmt::format("'{}' in it cannot be unpacked: {}",

@@ -50,12 +50,14 @@ std::vector<CacheItem> list_items(const fs::path& root) {
   for (const auto& [kind, folder] : {std::pair<std::string, fs::path>{"file", cache.items()},
                                      {"partial", cache.partials()},
                                      {"compiled", root / "compiled-v1"},
-                                     {"run", runs_folder(root)}}) {
+                                     {"run", runs_folder(root)},
+                                     {"sent", root / "remote-v1"}}) {
     std::error_code absent;
     for (const auto& entry : fs::directory_iterator(folder, absent)) {
       const std::string name = entry.path().filename();
-      if (!is_hex(name.substr(0, sha256_digits), sha256_digits)) continue;
-      CacheItem& item = items.emplace_back(kind, entry.path());
+      const bool is_work = kind == "sent" && name.starts_with(".work-");
+      if (!is_work && !is_hex(name.substr(0, sha256_digits), sha256_digits)) continue;
+      CacheItem& item = items.emplace_back(is_work ? "work" : kind, entry.path());
       item.bytes = bytes_in(entry.path());
       item.unused_days = days_since_change(kind == "file"  ? cache.note_file(name)
                                            : kind == "run" ? entry.path() / journal_name
@@ -80,6 +82,8 @@ bool remove_item(const fs::path& root, const CacheItem& item) {
   const fs::path path = item.path;
   const auto held = item.kind == "compiled"  ? std::optional(Descriptor())
                     : item.kind == "run"     ? try_lock(path / journal_name)
+                    : item.kind == "work"    ? try_lock(path / "lock")
+                    : item.kind == "sent"    ? try_lock(path)
                     : item.kind == "partial" ? cache.try_claim(path.filename())
                                              : cache.try_evict(path.filename());
   if (!held) return false;

@@ -1,11 +1,15 @@
 #include "suite/local_model.h"
 
+#include <algorithm>
+#include <array>
+
 #include "core/fail.h"
 #include "core/url.h"
 #include "evaluation/dataset/plan.h"
 #include "model/format.h"
 #include "model/source.h"
 #include "suite/folder.h"
+#include "suite/trust.h"
 
 namespace twinrun {
 namespace {
@@ -36,7 +40,7 @@ void require_files(const SuiteModel& model, const LocalModel& local) {
 
 }  // namespace
 
-LocalModel fetch_files(const SuiteModel& model, const Settings& settings) {
+LocalModel fetch_files(const SuiteModel& model, const Settings& settings, bool allow_code) {
   LocalModel local;
   try {
     const std::string source =
@@ -47,6 +51,7 @@ LocalModel fetch_files(const SuiteModel& model, const Settings& settings) {
     if (!fs::exists(model_file(local.model.path))) fail_input("there is no model {}", source);
     if (!model.original.empty()) local.original = fetch_model(model.original, settings);
     require_files(model, local);
+    if (!allow_code) std::ranges::for_each(std::array{local.model.path, local.original.path}, refuse_code_in_file);
     if (model.inputs.paths.empty() && model.original.empty() && (is_archive || !is_url(source)))
       local.data_sets =
           data_sets_of(is_archive ? local.model.path : fs::path(source.substr(0, source.rfind("#sha256="))));

@@ -14,6 +14,6 @@ struct LocalModel {
   std::optional<Failure> failure;
 };
 // Errors are returned in `failure` rather than thrown, so that one missing model does not stop the suite.
-LocalModel fetch_files(const SuiteModel& model, const Settings& settings);
+LocalModel fetch_files(const SuiteModel& model, const Settings& settings, bool allow_code);
 
 }  // namespace twinrun

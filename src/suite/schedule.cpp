@@ -127,7 +127,7 @@ class Scheduler {
       };
     }
     SharedModel& shared = models_[planned.model];
-    std::call_once(shared.fetched, [&] { shared.local = fetch_files(model, settings); });
+    std::call_once(shared.fetched, [&] { shared.local = fetch_files(model, settings, options_.allow_code); });
     settings.progress = {};
     settings.timeout_s = model.timeout_s.value_or(settings.timeout_s);
     settings.memory_bytes = model.memory_bytes.value_or(settings.memory_bytes);

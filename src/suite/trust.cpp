@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "core/url.h"
 #include "evaluation/dataset/plan.h"
+#include "formats/executorch.h"
 #include "model/format.h"
 #include "runtime/trust.h"
 #include "store/archive.h"
@@ -22,6 +23,7 @@ void refuse_unless_graph(const std::string& source) {
   const ModelFormat* format = format_of(name);
   const bool is_safe = format != nullptr ? !format->holds_code : !store::archive_extension(name).empty();
   if (!source.empty() && !is_safe) refuse(source + " is of no format that is known to hold none");
+  refuse_code_in_file(source);
 }
 
 }  // namespace
@@ -29,6 +31,16 @@ void refuse_unless_graph(const std::string& source) {
 void refuse_code_in_spec(const std::string& spec) {
   if (spec.empty()) return;
   if (const auto what = code_in_spec(spec, find_built_in(parse_backend(spec).name))) refuse(*what);
+}
+
+void refuse_code_in_file(const fs::path& file) {
+  // These store a graph and its weights. Others, such as CUDA's and Metal's, store a shared library or machine code.
+  const std::set<std::string> plain_delegates = {"VulkanBackend", "XnnpackBackend"};
+  if (std::error_code absent; !fs::is_regular_file(file, absent) || has_format(file, FormatKind::onnx)) return;
+  for (const std::string& delegate : executorch_delegates(file)) {
+    if (!plain_delegates.contains(delegate))
+      refuse(fmt::format("{} has the delegate {:?}, which may hold a library", file.string(), delegate));
+  }
 }
 
 void refuse_code_in_model(const SuiteModel& model) {

@@ -7,6 +7,8 @@
 namespace twinrun {
 
 void refuse_code_in_spec(const std::string& spec);
+// By its content. A model that must be fetched first is checked with this once it has come.
+void refuse_code_in_file(const fs::path& file);
 void refuse_code_in_model(const SuiteModel& model);
 
 }  // namespace twinrun

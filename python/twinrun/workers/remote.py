@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import json
 import os
 import platform
 import re
@@ -71,6 +72,13 @@ class RemoteServer(Server):
             self._session = None  # A runtime may have mapped a file that is about to be removed.
             folder = self._files.answer(request)
             return {"text": list(os.fsencode(folder or ""))}, []
+        if request.type == "list":
+            return {"text": json.dumps(self._files.listing(), ensure_ascii=False).encode(errors="replace").decode()}, []
+        if request.type == "remove":
+            return {"text": "removed" if self._files.remove(request.text) else "in_use"}, []
+        if request.type == "load":
+            self._session = None
+            self._files.start_load()
         hashes = {f"sha256:{name}": _hash_in_place(name) for name in request.values("in_place")}
         fields, tensors = super()._answer(request)
         if "info" in fields:

@@ -7,6 +7,7 @@ twinrun's is there, so it imports only the standard library.
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import importlib.util
 import os
 import select
@@ -17,6 +18,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 FOLDER_VERSION = 1
 # Whatever the login scripts print comes before this.
@@ -34,6 +36,26 @@ START = (
 def _cache_folder() -> Path:
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("TWINRUN_CACHE") or caches / "twinrun", f"remote-v{FOLDER_VERSION}").absolute()
+
+
+def _locked(path: Path, flags: int = 0) -> IO[str]:
+    """Opens the file, which is locked until it is closed or the process ends in any way."""
+    file = open(path, "a", encoding="utf-8")  # noqa: SIM115 - the caller closes it
+    fcntl.flock(file, fcntl.LOCK_EX | flags)
+    return file
+
+
+def _tidy(cache: Path) -> None:
+    """Closes the cache to other users, and removes the folders of workers that were killed with their supervisors."""
+    for path in [cache, *cache.parent.glob("compiled-v*")]:
+        if path.stat().st_mode & 0o077:
+            # Whoever has a folder open reaches its files whatever the mode above it is.
+            for each in [*path.rglob("*"), path]:
+                with suppress(FileNotFoundError):
+                    each.chmod(0o700 if each.is_dir() else 0o600)
+    for folder in cache.glob(".work-*"):
+        with suppress(OSError), _locked(folder / "lock", fcntl.LOCK_NB):
+            shutil.rmtree(folder)
 
 
 def _descendants() -> list[int]:
@@ -102,10 +124,16 @@ def supervise(sources: dict[str, str], worker: str, memory_bytes: int) -> None:
         sys.exit(f"twinrun needs little-endian Linux, and this is {sys.byteorder}-endian {sys.platform}")
     if importlib.util.find_spec("numpy") is None:
         sys.exit(f"{sys.executable} has no NumPy. Install it there, or name another interpreter with python=")
+    # Models are private, and so is whatever a runtime makes of them.
+    os.umask(0o077)
     cache, folder = _cache_folder(), None
     try:
         cache.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix=".work-", dir=cache))
+        # Another supervisor must not see the new folder before it is locked.
+        with _locked(cache / ".lock"):
+            _tidy(cache)
+            folder = Path(tempfile.mkdtemp(prefix=".work-", dir=cache))
+            in_use = _locked(folder / "lock")
         (folder / "twinrun/workers").mkdir(parents=True)
         (folder / "twinrun/__init__.py").touch()
         for name, text in sources.items():
@@ -118,4 +146,5 @@ def supervise(sources: dict[str, str], worker: str, memory_bytes: int) -> None:
         sys.exit(_run_worker(folder, worker, memory_bytes))
     finally:
         _end_descendants()
+        in_use.close()
         shutil.rmtree(folder, ignore_errors=True)

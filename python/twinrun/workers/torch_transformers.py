@@ -13,6 +13,7 @@ from typing import Any, Dict
 
 import torch
 
+from twinrun.workers.model_folder import shown_to_transformers
 from twinrun.workers.wire import InputError, StageError
 
 Named = Dict[str, torch.Tensor]
@@ -42,9 +43,11 @@ def load_folder(folder: Path, allow_code: bool) -> torch.nn.Module:
         advice = "Read its code, and give --allow-code" if own_code else "Upgrade transformers"
         raise InputError(f"{folder} holds a {name}, which transformers {transformers.__version__} lacks. {advice}")
     loader = getattr(transformers, own_code[0] if own_code and allow_code else name)
-    model, report = loader.from_pretrained(
-        folder, dtype=torch.float32, trust_remote_code=allow_code, output_loading_info=True
-    )
+    with shown_to_transformers(folder, allow_code) as shown:
+        model, report = loader.from_pretrained(
+            shown, dtype=torch.float32, trust_remote_code=allow_code, output_loading_info=True
+        )
+    model.name_or_path = model.config.name_or_path = str(folder)
     # Only training reads this weight of wav2vec 2.0, and the published checkpoints lack it.
     if missing := [key for key in report["missing_keys"] if not key.endswith("masked_spec_embed")]:
         raise InputError(f"{folder} lacks weights such as {min(missing)}, which would be random. Save the model again")

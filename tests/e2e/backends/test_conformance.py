@@ -13,13 +13,13 @@ import onnx
 import pytest
 import safetensors.numpy
 
-import newest_onnxruntime
 from harness import PROGRAM, descendants, fake, twinrun, wait_until
 from nets import Net
+from other_releases import NEWEST_LIBRARY, NEWEST_ONNXRUNTIME
 
 BACKENDS = {
     "onnxruntime": "onnxruntime",
-    "onnxruntime-newest": f"onnxruntime:lib={newest_onnxruntime.LIBRARY}",
+    "onnxruntime-newest": f"onnxruntime:lib={NEWEST_LIBRARY}",
     "openvino": "openvino:precision=fp32",
     "onnx-reference": "onnx-reference",
     "torch": "torch:model=model.py:build",
@@ -70,7 +70,7 @@ def backend(request):
     if request.param.endswith("-ssh"):
         request.getfixturevalue("board")
     if request.param == "onnxruntime-newest":
-        newest_onnxruntime.install()
+        NEWEST_ONNXRUNTIME.install()
     return request.param
 
 
@@ -169,7 +169,7 @@ def test_several_inputs_and_outputs_scalars_and_changing_shapes(backend):
     result, found = scale_rows(backend, (1, 5))
     assert found == [((1, 2), 6, -3), ((5, 2), 70, -7)]
     report = result.json["backend"]
-    assert (report["version"] == newest_onnxruntime.RELEASE) == (backend == "onnxruntime-newest")
+    assert (report["version"] == NEWEST_ONNXRUNTIME.version) == (backend == "onnxruntime-newest")
     assert backend == "exec" or (report["version"][0].isdigit() and report["device"] and report["precision"] == "fp32")
 
 

@@ -11,8 +11,10 @@ import pytest
 import torch
 from torch import nn
 
+from cases import endings, manifest
 from converters import to_executorch
 from harness import twinrun
+from server import Server
 from twinrun.workers.executorch_file import read_method
 from twinrun.workers.wire import InputError, Request, StageError, from_array
 
@@ -135,3 +137,21 @@ def test_a_damaged_file_is_bad_input():
         file.write_bytes(whole[:place] + b"\xf3" + whole[place + 1 :])
         with suppress(InputError):
             read_method(file, "forward")
+
+
+def test_a_suite_takes_only_delegates_that_hold_no_code():
+    program = Path(to_executorch(network(), [IMAGES[0]], "net")).read_bytes()
+    assert endings(twinrun("suite", manifest(["net.pte"]), "--on", "executorch", expect="match")) == {
+        "net": "passed passed compare"
+    }
+    # The runtime goes by the content, whatever the file is called.
+    for name in ("cuda.pte", "cuda.tflite"):
+        Path(name).write_bytes(program.replace(b"\x0e\0\0\0XnnpackBackend", b"\x0b\0\0\0CudaBackend\0\0\0"))
+        message = twinrun("suite", manifest([name]), "--on", "executorch", expect=2).error["message"]
+        assert ("CudaBackend" in message, "--allow-code" in message) == (True, True)
+    with Server() as server:
+        server.files = {"/cuda.pte": Path("cuda.pte").read_bytes()}
+        command = ["suite", manifest([f"{server.url}/cuda.pte"]), "--on", "executorch"]
+        [refused], [allowed] = (twinrun(*command, *flag, expect=1).json["cases"] for flag in ([], ["--allow-code"]))
+    assert (refused["stage"], "--allow-code" in refused["message"]) == ("fetch", True)
+    assert "was lowered to CudaBackend" in allowed["message"]

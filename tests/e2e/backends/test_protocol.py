@@ -7,13 +7,10 @@ import os
 import socket
 import struct
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import PROGRAM
 from nets import Net
 from twinrun.workers.wire import F_ADD_SEALS, SEAL_SIZE_AND_CONTENT, new_memory
 from wire_messages import COMMANDS

@@ -25,6 +25,7 @@ import nets
 import sshd
 import twinrun as api
 from cases import endings, manifest, save_case
+from far_side import kept_files, save_model_that_hangs, start_until_it_hangs, wait_until_gone
 from harness import PROGRAM, descendants, twinrun, wait_until
 from media import predictions
 
@@ -34,28 +35,10 @@ ORT = "onnxruntime:host=board"
 OPENVINO = "openvino:precision=fp32,host=board"
 
 
-def kept_files():
-    """What has been sent and kept, with what tells whether a file was written again."""
-    files = Path(".cache/remote-v1").glob("[!.]*/**/*")
-    return {file: (file.stat().st_ino, file.stat().st_mtime_ns) for file in files if file.is_file()}
-
-
 def interpreter(script):
     Path("python").write_text(f"#!/bin/sh\n{script}\n")
     Path("python").chmod(0o755)
     return Path("python").absolute()
-
-
-def is_running(pid):
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
-
-
-def wait_until_gone(processes):
-    wait_until(lambda: not any(map(is_running, processes)))
-    # The supervisor removes its folder last, once its workers have ended.
-    wait_until(lambda: not list(Path(".cache/remote-v1").glob(".work-*")))
 
 
 def cut_the_connection(board):
@@ -346,30 +329,6 @@ def test_ssh_asks_once_in_a_terminal_and_never_without_one(net):
     assert (status, shown.count("Enter passphrase")) == (0, 1), shown
     status, shown = in_a_terminal(arguments, "</dev/null")
     assert (status, "Enter passphrase" in shown, "Permission denied" in shown) == (3, False, True)
-
-
-def save_model_that_hangs(at_call):
-    """It hangs while the file `hold` exists, and has started a program that left its session."""
-    Path("hold").touch()
-    Path("model.py").write_text(f"""import os, subprocess, time
-calls = []
-def build():
-    return forward
-def forward(x):
-    calls.append(1)
-    if len(calls) == {at_call} and os.path.exists("{Path.cwd()}/hold"):
-        subprocess.Popen(["sleep", "600"], start_new_session=True)
-        open("{Path.cwd()}/hangs", "w").close()
-        time.sleep(600)
-    return x - x.mean(0)
-""")
-
-
-def start_until_it_hangs(board, *arguments):
-    """The process, and all others on both sides."""
-    process = subprocess.Popen([PROGRAM, *map(str, arguments), "--json", "-"], stdout=subprocess.PIPE)
-    wait_until(Path("hangs").exists)
-    return process, [*descendants(process.pid), *descendants(board.pid)]
 
 
 @slow

@@ -138,3 +138,10 @@ def test_a_dump_of_trtexec_has_rewritten_names_and_may_hold_scalars(names):
         assert [each["paired_by"] for each in twinrun("diff", *sides, expect="match").outputs] == ["name", "name"]
     dump(names[1], "output", factor)
     twinrun("diff", "ref", "dump", expect="mismatch")
+
+
+def test_an_engine_cannot_pass_for_a_format_that_holds_no_code():
+    Path("engine.tflite").write_bytes(b"ftrt" + bytes(60))
+    Path("zoo.yaml").write_text("{backends: ['tensorrt:host_code=on'], models: [engine.tflite]}")
+    [case] = twinrun("suite", "zoo.yaml", expect=1).json["cases"]
+    assert "named as a model in LiteRT" in case["message"]

@@ -268,7 +268,7 @@ def test_bench_gives_the_layers_under_the_modules_names(images, double):
 def test_the_profile_file_keeps_its_fields(net, double):
     twinrun("run", *net, "--on", "tensorrt:profile=layers.json", "--no-noise", "--save", "run", expect=0)
     written = json.loads(Path("layers.json").read_text())
-    hold("json/tensorrt_profile.txt", [f"{key} present" for key in written])
+    hold("json/tensorrt_profile.txt", [f"{key} present" for key in written], lambda fact: fact.split()[0])
     assert written["layer_ms"]["stem"] == 1
 
 

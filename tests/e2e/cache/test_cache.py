@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import tarfile
 import time
+import zipfile
 from pathlib import Path
 
 import onnx
@@ -273,3 +274,12 @@ def test_a_real_model_from_hugging_face():
         pytest.skip("Hugging Face cannot be reached")
     flags = ["--offline", "--test", "openvino:precision=fp32", "--shape", "sequence_length=16"]
     assert twinrun("compare", source, *flags, expect="match").outputs[0]["shape"][-1] == 384
+
+
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+def test_a_zip_may_have_any_names(net, locale, monkeypatch):
+    monkeypatch.setenv("LC_ALL", locale)
+    with zipfile.ZipFile("model.zip", "w") as archive:
+        archive.write("net.onnx", "modèles/模型.onnx")
+    [item] = twinrun("cache", "fetch", "model.zip", expect=0).json["items"]
+    assert (item["path"].endswith("/modèles/模型.onnx"), Path(item["path"]).is_file()) == (True, True)

@@ -17,6 +17,7 @@ import socketserver
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -83,14 +84,18 @@ class Start(socketserver.StreamRequestHandler):
             _work(order, descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
+        self.wfile.write(b"started\n")
+        threading.Thread(target=self.kill_at_hang_up, args=[worker], daemon=True).start()
+        status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+        with suppress(ProcessLookupError):
+            os.killpg(worker, signal.SIGKILL)  # Whatever it has started.
         with suppress(ConnectionError):
-            try:
-                self.wfile.write(b"started\n")
-                select.select([self.request, os.pidfd_open(worker)], [], [])
-            finally:
-                with suppress(ProcessLookupError):
-                    os.killpg(worker, signal.SIGKILL)
-            self.wfile.write(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]))
+            self.wfile.write(b"%d\n" % status)
+
+    def kill_at_hang_up(self, worker):
+        select.select([self.request], [], [])
+        with suppress(ProcessLookupError):
+            os.kill(worker, signal.SIGKILL)
 
 
 def _serve(folder, name):

@@ -1,0 +1,40 @@
+"""Other releases of Python packages, beside the environment's own."""
+
+import fcntl
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# It is found on import, since the tests point TWINRUN_CACHE elsewhere.
+CACHE = Path(os.environ.get("TWINRUN_CACHE") or Path.home() / ".cache/twinrun")
+
+
+class Release:
+    """`needs` are the packages for which the environment's own will not do."""
+
+    def __init__(self, name, version, *needs):
+        self.version, self.folder = version, CACHE / f"{name}-{version}"
+        self._pins = [f"{name}=={version}", *needs]
+
+    def install(self):
+        with open(f"{self.folder}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            pip = [sys.executable, "-I", "-m", "pip", "install", "-q", "--no-deps", "--upgrade", "--target"]
+            if not (self.folder / ".complete").exists():
+                if subprocess.run([*pip, self.folder, *self._pins]).returncode:
+                    pytest.skip(f"pip could not fetch {self._pins[0]}")
+                (self.folder / ".complete").touch()
+        return self.folder
+
+
+NEWEST_ONNXRUNTIME = Release("onnxruntime", "1.32.0")
+NEWEST_LIBRARY = NEWEST_ONNXRUNTIME.folder / f"onnxruntime/capi/libonnxruntime.so.{NEWEST_ONNXRUNTIME.version}"
+TRANSFORMERS_4 = Release(
+    "transformers",
+    "4.57.6",
+    *("huggingface_hub==0.36.0", "tokenizers==0.22.1"),
+    *("requests==2.32.5", "urllib3==2.5.0", "charset_normalizer==3.4.4"),
+)
