@@ -21,7 +21,7 @@ twinrun_layer(formats USES core LINKS ${onnx} OpenSSL::Crypto pugixml::pugixml s
 twinrun_layer(graph USES formats LINKS ${onnx})
 twinrun_layer(describe USES core)
 twinrun_layer(runtime USES protocol formats)
-twinrun_layer(data USES graph metrics describe)
+twinrun_layer(data USES graph metrics describe LINKS simdjson::simdjson)
 twinrun_layer(store USES runtime LINKS CURL::libcurl LibArchive::LibArchive)
 twinrun_layer(model USES store graph)
 twinrun_layer(execution USES model data)

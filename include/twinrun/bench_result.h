@@ -58,6 +58,7 @@ struct BenchEntry {
   std::vector<double> samples_ms;
   std::vector<LayerCost> layers;              // The slowest first.
   std::optional<GenerationSpeed> generation;  // Present with BenchOptions::prompts.
+  Precision weights = Precision::fp32;        // The narrowest type in which the model stores weights.
 };
 
 struct BenchResult {

@@ -50,7 +50,7 @@ struct Criteria {
 
 // How a model with state is run over steps. docs/sequences.md describes it.
 struct SequenceOptions {
-  std::filesystem::path prompts;  // Lines of text, JSON Lines, a WAV file or a folder of them. Seeded if empty.
+  std::filesystem::path prompts;  // Lines or a table of texts, a recording or a folder of them. Seeded if empty.
   std::optional<size_t> steps;
   std::optional<double> max_kl;  // The largest mean KL divergence that matches, in nats.
   std::vector<StateLink> state;  // For ports that do not have the usual names.

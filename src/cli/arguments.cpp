@@ -60,7 +60,7 @@ void add_sequence_arguments(Arguments& arguments, SequenceOptions& options) {
   arguments.insert(
       arguments.end(),
       {
-          {"--prompts", "FILE", "Lines of text, JSON Lines, or WAV files (default: seeded tokens)",
+          {"--prompts", "FILE", "Lines or a table of texts, or recordings (default: seeded tokens)",
            [&](const auto& text) { options.prompts = text; }},
           {"--steps", "N", "How many steps a model with state runs (default: 32, or every chunk)",
            [&](const auto& text) { options.steps = static_cast<size_t>(integer_from(text, "--steps", 1, 1'000'000)); }},

@@ -34,7 +34,7 @@ Command bench_command() {
       {"--on", "BACKEND", "A back end; later entries are held against the first",
        [options](const auto& text) { options->backends.push_back(text); }, Count::repeated},
       {"--config", "FILE", "A configuration of eval, whose first sample is the input", take_config},
-      {"--prompts", "FILE", "Time generation after these: lines of text, JSON Lines, or WAV files",
+      {"--prompts", "FILE", "Time generation after these: lines or a table of texts, or recordings",
        [options](const auto& text) { options->prompts = text; }},
       {"--steps", "N", "So many tokens after each prompt (default: 32)",
        [options](const auto& text) { options->steps = count_from(text, "--steps", 2); }},

@@ -61,13 +61,17 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
+std::string with_plain_spaces(std::string text) {
+  for (size_t at = 0; (at = text.find("\xc2\xa0", at)) != text.npos;) text.replace(at, 2, " ");
+  return text;
+}
+
 std::vector<Line> read_lines(const fs::path& path) {
   const std::string text = read_text(path);
   std::vector<Line> lines;
   for (size_t start = 0, number = 1; start < text.size(); ++number) {
     const size_t end = std::min(text.find_first_of("\r\n", start), text.size());
-    std::string line = text.substr(start, end - start);
-    for (size_t at = 0; (at = line.find("\xc2\xa0", at)) != line.npos;) line.replace(at, 2, " ");
+    const std::string line = with_plain_spaces(text.substr(start, end - start));
     if (!trimmed(line).empty()) {
       // A leading tab is an empty cell.
       const size_t first = line.find_first_not_of(' ');

@@ -22,6 +22,8 @@ struct Line {
 std::vector<Line> read_lines(const fs::path& path);
 
 std::string_view trimmed(std::string_view text);
+// No-break spaces become plain ones.
+std::string with_plain_spaces(std::string text);
 
 // The visible files in a folder that have one of the extensions, in natural order.
 std::vector<fs::path> files_in(const fs::path& folder, const std::vector<std::string>& extensions);

@@ -39,6 +39,7 @@ Json entry_json(const BenchEntry& entry) {
   return {{"name", entry.name},
           {"backend", json_of(entry.backend)},
           {"quantized", entry.quantized},
+          {"weights", to_string(entry.weights)},
           {"inputs", entry.inputs},
           {"batch", or_null(entry.batch)},
           {"threads", or_null(entry.threads)},
@@ -84,8 +85,9 @@ std::vector<Table> time_tables(const BenchResult& result) {
     if (result.results.size() > 1)
       times.rows.back().push_back(entry.speed ? speed_text(*entry.speed) : entry.agreement ? "not ranked" : "1");
     const std::string floats = entry.backend.precision ? std::string(to_string(*entry.backend.precision)) : "unknown";
-    costs.rows.push_back({entry.name, entry.quantized ? "int8 and " + floats : floats, entry.backend.device,
-                          std::to_string(entry.samples_ms.size()), time_text(entry.load_ms),
+    const bool is_mixed = entry.quantized || entry.weights > entry.backend.precision.value_or(Precision::fp32);
+    costs.rows.push_back({entry.name, is_mixed ? fmt::format("{} and {}", to_string(entry.weights), floats) : floats,
+                          entry.backend.device, std::to_string(entry.samples_ms.size()), time_text(entry.load_ms),
                           time_text(entry.first_run_ms), entry.peak_bytes ? bytes_text(*entry.peak_bytes) : "-"});
   }
   return {times, costs};

@@ -18,17 +18,17 @@ namespace {
 
 // A hash of everything that affects the predictions. It is empty if a function or a model is a live Python object,
 // which a later run could not recognise.
-std::string predictions_fingerprint(const Plan& plan, const EvalOptions& options,
-                                    const std::vector<Predictor>& predictors, const Provenance& provenance) {
+std::string predictions_fingerprint(const Plan& plan, const EvalOptions& options, const PredictionSource& source,
+                                    const Provenance& provenance) {
   const Recipe& recipe = plan.recipe;
   if (is_live_object(recipe.preprocess_function) || is_live_object(recipe.decode_function)) return "";
   std::vector<std::string> parts = options.dataset.overrides;
   parts.insert(parts.end(), {provenance.version, options.dataset.entry, options.levels.symmetric ? "symmetric" : ""});
   for (const FileHash& file : provenance.files) parts.push_back(file.sha256);
-  for (const Predictor& predictor : predictors) {
-    const BackendSpec& spec = predictor.runner().side().spec;
-    if (!predictor.runner().side().backend->capabilities().loads_file) return "";
-    const BackendReport report = predictor.runner().report();
+  for (const Runner* runner : source.runners()) {
+    const BackendSpec& spec = runner->side().spec;
+    if (!runner->side().backend->capabilities().loads_file) return "";
+    const BackendReport report = runner->report();
     parts.insert(parts.end(), {spec.name, spec.command, report.model, report.version, report.device,
                                std::string(to_string(report.precision.value_or(Precision::fp32)))});
     for (const std::string& word : split_words(spec.command)) {
@@ -61,22 +61,23 @@ std::vector<ModelOnBackend> open_evaluated_models(const Recipe& recipe, const Ev
   return sides;
 }
 
-void evaluate(const Plan& plan, const Preparer& preparer, std::vector<Predictor>& predictors,
-              const EvalOptions& options, EvalResult& result) {
+void evaluate(const Plan& plan, PredictionSource& source, const EvalOptions& options, EvalResult& result) {
   std::vector<std::string> labels;
-  for (const Predictor& predictor : predictors) labels.push_back(predictor.runner().side().label);
+  for (const Runner* runner : source.runners()) labels.push_back(runner->side().label);
   std::optional<InputDump> dump;
   std::optional<PredictionStore> store;
-  PassOptions pass{.samples = std::vector<size_t>(plan.dataset.items.size()), .progress = options.settings.progress};
+  PassOptions pass{.samples = std::vector<size_t>(plan.dataset.items.size()),
+                   .progress = options.settings.progress,
+                   .max_drop = options.contrast.max_drop.value_or(0)};
   std::iota(pass.samples.begin(), pass.samples.end(), 0);
   if (!options.dump_inputs.empty()) pass.dump = &dump.emplace(options.dump_inputs, labels);
   if (!options.out.empty())
     pass.store = &store.emplace(folder_of(options.shard, options.out), plan.dataset, labels,
-                                predictions_fingerprint(plan, options, predictors, result.provenance));
+                                predictions_fingerprint(plan, options, source, result.provenance));
   if (options.shard) {
-    run_shard(plan, preparer, predictors, pass, options, result);
+    run_shard(plan, source, pass, options, result);
   } else {
-    std::vector<ScoredSet> sets = run_pass(plan, preparer, predictors, pass, result);
+    std::vector<ScoredSet> sets = run_pass(plan, source, pass, result).sets;
     if (dump) std::ranges::copy(dump->publish(), std::back_inserter(result.notes));
     conclude(result, std::move(sets), plan, options);
   }

@@ -56,7 +56,7 @@ void PredictionStore::begin() {
     fs::create_directory(folder_ / std::to_string(backend));
   warnings_file_ = Descriptor(
       open((folder_ / warnings_name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (resumes_ ? O_APPEND : O_TRUNC), 0666));
-  if (!warnings_file_.is_open()) fail_input("cannot write {}: {}", (folder_ / warnings_name).string(), system_reason());
+  if (!warnings_file_.is_open()) fail_write(folder_ / warnings_name);
 }
 
 bool PredictionStore::can_resume() {
@@ -104,7 +104,8 @@ void PredictionStore::write_manifest(bool finished) const {
 }
 
 fs::path PredictionStore::file_of(size_t backend, size_t index) const {
-  const std::string stem = dataset_.arrays.empty() ? "_" + stem_of(dataset_.items[index]).substr(0, 200) : "";
+  const Item& item = dataset_.items[index];
+  const std::string stem = dataset_.arrays.empty() && item.texts.empty() ? "_" + stem_of(item).substr(0, 200) : "";
   return folder_ / std::to_string(backend) / fmt::format("{:06}{}.npy", index, stem);
 }
 

@@ -2,12 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/arrays.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "core/url.h"
 #include "data/provenance.h"
 #include "data/shard.h"
 #include "describe/common_json.h"
+#include "evaluation/dataset/text_labels.h"
 #include "evaluation/scoring/conclusion.h"
 #include "formats/digest.h"
 
@@ -58,7 +60,7 @@ EvalOptions options_from(const Json& json) {
 std::string dataset_digest(const Plan& plan) {
   std::string text;
   for (const FileHash& file : hash_files(plan.files)) text += file.sha256;
-  for (const Item& item : plan.dataset.items) text += dump_json(Json{item.name, item.labels});
+  for (const Item& item : plan.dataset.items) text += dump_json(Json{item.name, item.labels}) + item.label_text;
   return sha256_of_text(text);
 }
 
@@ -72,10 +74,17 @@ Prediction prediction_from(const Json& json, Task task) {
   return {Tensor::copy_of(*dtype, shape, bytes->data()), json.at("remarks")};
 }
 
-Plan plan_again(const EvalOptions& options, const std::string& digest) {
+Plan plan_again(const EvalOptions& options, const Json& saved) {
   try {
     Plan plan = make_plan(options.dataset);
-    if (dataset_digest(plan) != digest) fail_input("the configuration, the samples or the labels have changed");
+    // The task and the classes of texts come from the models, which merging does not need.
+    if (saved.contains("text_task") && takes_text_or_sound(plan.dataset.task)) {
+      const auto name = std::ranges::find(task_names, saved.at("text_task").get<std::string>());
+      if (name != task_names.end())
+        settle_text_task(plan, static_cast<Task>(name - task_names.begin()), saved.at("classes"));
+    }
+    if (dataset_digest(plan) != saved.at("dataset").get<std::string>())
+      fail_input("the configuration, the samples or the labels have changed");
     return plan;
   } catch (const Error& error) {
     fail_input("merging needs the dataset that the shards had, at the same paths from the working folder: {}",
@@ -105,12 +114,16 @@ void ShardWriter::finish(EvalResult& result, const Plan& plan, const EvalOptions
                 {"options", json_of(options)},
                 {"dataset", dataset_digest(plan)},
                 {"backends", Json::array()}};
+  if (takes_text_or_sound(plan.dataset.task)) {
+    saved["text_task"] = task_names[static_cast<size_t>(plan.dataset.task)];
+    saved["classes"] = names_of(plan.dataset.classes);
+  }
   Json fingerprinted = {result.provenance.version, saved, chunk, options.backends};
   // Pictures enter the fingerprint by their sizes, because hashing them would make every shard read all of them.
   std::error_code absent;
   if (!plan.dataset.arrays.empty()) fingerprinted.push_back(content_stamp(plan.recipe.data));
   for (const Item& item : plan.dataset.items)
-    fingerprinted.push_back(fs::file_size(plan.recipe.data / item.name, absent));
+    fingerprinted.push_back(fs::file_size(item.sound.empty() ? plan.recipe.data / item.name : item.sound, absent));
   for (const FileHash& file : result.provenance.files) fingerprinted.push_back(file.sha256);
   for (const auto& [report, note] : backends) {
     saved["backends"].push_back({{"report", json_of(report)}, {"note", note}});
@@ -127,7 +140,7 @@ EvalResult merge_eval(const std::vector<Json>& shards) {
   if (first.at("version") != shard_format_version)
     fail_input("the shards are of a later twinrun. Merge them with that");
   const EvalOptions options = options_from(first.at("options"));
-  const Plan plan = plan_again(options, first.at("dataset"));
+  const Plan plan = plan_again(options, first);
   EvalResult result;
   result.notes = shards.front().at("notes").get<std::vector<std::string>>();
   result.provenance = provenance_from_json(shards.front().at("provenance"));
@@ -145,7 +158,7 @@ EvalResult merge_eval(const std::vector<Json>& shards) {
   const size_t all = plan.dataset.items.size();
   if (listed != all || samples.size() != all || samples.rbegin()->first != all - 1)
     fail_input("the shards hold {} of the dataset's {}. Run them again", samples.size(), counted(all, "sample"));
-  EvalAccumulator accumulator(plan, backends.size(), result);
+  EvalAccumulator accumulator(plan, backends.size(), options.contrast.max_drop.value_or(0), result);
   for (const auto& [index, sample] : samples) {
     if (sample->contains("problem")) {
       result.skipped.push_back({plan.dataset.items[index].name, sample->at("problem")});

@@ -13,6 +13,12 @@ namespace {
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
+std::vector<std::string> cells_of(const std::string& line, char separator) {
+  std::vector<std::string> cells = without_empty_end(CsvRows(line, separator).next()).cells;
+  for (std::string& cell : cells) cell = plain_value(std::move(cell));
+  return cells;
+}
+
 // Guesses the line's separator. A result of ' ' means any run of spaces and tabs.
 char separator_of(const std::string& line) {
   std::string bare;
@@ -133,28 +139,11 @@ class ArrayReader {
 
 }  // namespace
 
-std::vector<std::string> cells_of(const std::string& line, char separator) {
-  std::vector<std::string> cells(1);
-  bool quoted = false;
-  for (const char c : line) {
-    if (c == '"') {
-      quoted = !quoted;
-    } else if (quoted || (c != separator && (separator != ' ' || c != '\t'))) {
-      cells.back() += c;
-    } else if (separator != ' ' || !cells.back().empty()) {
-      cells.emplace_back();
-    }
-  }
-  for (std::string& cell : cells) {
-    cell = trimmed(cell);
-    if (cell.size() > 1 && cell.front() == '\'' && cell.back() == '\'') cell = cell.substr(1, cell.size() - 2);
-    if (std::ranges::count(cell, ',') != 1) continue;
-    std::string pointed = cell;
-    std::ranges::replace(pointed, ',', '.');
-    if (number_in(pointed)) cell = pointed;
-  }
-  while (!cells.empty() && cells.back().empty()) cells.pop_back();
-  return cells;
+std::string plain_value(std::string cell) {
+  if (cell.size() > 1 && cell.front() == '\'' && cell.back() == '\'') cell = cell.substr(1, cell.size() - 2);
+  std::string pointed = cell;
+  std::ranges::replace(pointed, ',', '.');
+  return std::ranges::count(cell, ',') == 1 && number_in(pointed) ? pointed : cell;
 }
 
 std::optional<char> take_declared_separator(std::vector<Line>& lines) {

@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "comparison/conclusion.h"
+#include "comparison/prompt_inputs.h"
 #include "core/fail.h"
 #include "core/progress.h"
 #include "core/text.h"
 #include "data/provenance.h"
 #include "quantization/mixed_precision.h"
 #include "runtime/spec.h"
+#include "sequence/state.h"
 #include "timing/baseline.h"
 #include "timing/entries.h"
 #include "timing/generation.h"
@@ -42,6 +44,22 @@ void add_converted_candidates(std::vector<BenchCandidate>& pairs, const BenchOpt
                      side.spec.option("model") ? with_option(pair.spec, {"model", path}) : pair.spec});
   }
   converter.require_any_converted();
+}
+
+// An encoder or a classifier has no tokens a second, and takes each prompt in one pass.
+BenchOptions with_prompts_as_samples(BenchOptions options) {
+  if (options.prompts.empty()) return options;
+  Sides sides;
+  for (const BenchCandidate& each : list_candidates(options, nullptr))
+    sides.push_back({.side = open_model(each.model, each.spec, false, options.settings)});
+  const auto encoder = std::ranges::find_if(sides, [](const PendingSide& each) { return cannot_generate(*each.side); });
+  if (encoder == sides.end()) return options;
+  if (options.steps)
+    fail_input("--steps counts generated tokens, and {} generates none. Leave it out to time one pass",
+               encoder->side->model.string());
+  const CompareOptions asked{.settings = options.settings, .sequence = {.prompts = std::exchange(options.prompts, {})}};
+  options.inputs.samples = PromptInputs(sides, asked).samples();
+  return options;
 }
 
 std::string disagreement_of(const Comparison& comparison, const std::string& first) {
@@ -87,7 +105,7 @@ void check_and_rank(std::vector<LoadedCandidate>& candidates, const BenchOptions
     if (options.check && &first != &each) check_agreement(each, first, options, result);
     if (each.entry.agreement.value_or(Verdict::match) == Verdict::match) set_relative_speed(each, candidates.front());
   }
-  const auto is_quantized = [](const LoadedCandidate& each) { return each.entry.quantized; };
+  const auto is_quantized = [](const LoadedCandidate& each) { return each.runner->own_precision().quantized; };
   if (result.verdict == Verdict::mismatch && std::ranges::any_of(candidates, is_quantized))
     result.notes.emplace_back(
         "int8 is right only inside its calibrated ranges, which seeded inputs often leave. eval says what it costs on "
@@ -98,11 +116,14 @@ void check_and_rank(std::vector<LoadedCandidate>& candidates, const BenchOptions
 
 }  // namespace
 
-BenchResult bench(const BenchOptions& options) {
-  check_bench_options(options);
+BenchResult bench(const BenchOptions& given) {
+  check_bench_options(given);
+  const BenchOptions options = with_prompts_as_samples(given);
   const auto baseline = options.baseline.empty() ? std::nullopt : std::optional(Baseline(options.baseline));
   const auto plan = options.config.empty() ? nullptr : std::make_unique<Plan>(make_plan({.config = options.config}));
   BenchResult result{.provenance = this_machine()};
+  if (options.prompts != given.prompts)
+    result.notes.emplace_back("The model generates no tokens, so one pass over the first prompt was timed.");
   const Scratch scratch;
   std::vector<BenchCandidate> pairs = list_candidates(options, plan.get());
   if (has_level_files(options.levels)) add_converted_candidates(pairs, options, scratch.path(), result.notes);
@@ -111,8 +132,7 @@ BenchResult bench(const BenchOptions& options) {
   const auto generation =
       options.prompts.empty() ? nullptr : std::make_unique<GenerationTimer>(candidates, options, result.notes);
   if (!generation) assign_samples(candidates, options, plan.get(), result);
-  std::vector<fs::path> files = {options.config, fs::is_directory(options.prompts) ? fs::path() : options.prompts,
-                                 options.levels.statistics, options.levels.levels};
+  std::vector<fs::path> files = {options.config, given.prompts, options.levels.statistics, options.levels.levels};
   for (const LoadedCandidate& each : candidates) {
     if (baseline) baseline->require(each.entry);
     if (each.candidate.model.parent_path() != scratch.path())

@@ -9,11 +9,11 @@
 #include "data/provenance.h"
 #include "data/shard.h"
 #include "evaluation/evaluate.h"
-#include "evaluation/pass.h"
+#include "evaluation/prepared_predictions.h"
 #include "evaluation/scoring/conclusion.h"
 #include "graph/facts.h"
 #include "quantization/mixed_precision.h"
-#include "text/evaluate_text.h"
+#include "text/text_predictions.h"
 
 namespace twinrun {
 namespace {
@@ -35,7 +35,7 @@ void check_eval_options(const EvalOptions& options, const Plan& plan, size_t bac
   if (options.reference && (is_perplexity ? *options.reference < 1 : *options.reference > 1))
     fail_input("--reference is {:g}; it takes {}", *options.reference,
                is_perplexity ? "a perplexity, which is 1 or more" : "a number from 0 to 1, so 0.76 for 76%");
-  if (backends == 1 && plan.dataset.task == Task::embedding)
+  if (backends == 1 && plan.dataset.task == Task::embedding && options.out.empty())
     fail_input("embeddings are compared between back ends, and there is only one. Give another --on");
   if (options.reference && !plan.dataset.has_labels)
     fail_input(
@@ -55,9 +55,6 @@ EvalResult eval(const EvalOptions& options) {
   const Plan given = make_plan(options.dataset);
   const Recipe& recipe = given.recipe;
   const bool is_text = takes_text_or_sound(given.dataset.task);
-  if (is_text && (options.shard || !options.out.empty()))
-    fail_input(
-        "--out, --shard and --slurm do not take text or sound. Leave them out; --json has each back end's scores");
   EvalResult result;
   result.notes = recipe.notes;
   std::vector<ModelOnBackend> sides = open_evaluated_models(recipe, options);
@@ -78,17 +75,13 @@ EvalResult eval(const EvalOptions& options) {
   for (const ModelOnBackend& side : sides) {
     if (!side.derived) std::ranges::copy(side.files(), std::back_inserter(files));
   }
+  if (text) std::ranges::copy(text->files(), std::back_inserter(files));
   auto hashes = std::async(std::launch::async, hash_files, files);
   report_progress(settings.progress, "Loading");
-  if (text) {
-    evaluate_text(*text, sides, gated, result);
-    result.provenance.files = hashes.get();
-  } else {
-    const Preparer preparer(plan, settings);
-    std::vector<Predictor> predictors = load_predictors(plan, sides, settings, result.failures);
-    result.provenance.files = hashes.get();
-    evaluate(plan, preparer, predictors, gated, result);
-  }
+  const auto source = text ? text_predictions(*text, sides, result.failures)
+                           : prepared_predictions(plan, sides, settings, result.failures);
+  result.provenance.files = hashes.get();
+  evaluate(plan, *source, gated, result);
   if (!result.failures.empty()) result.verdict = std::max(result.verdict.value_or(Verdict::match), Verdict::error);
   result.provenance.seed = settings.seed;
   result.provenance.settings = {{"data", recipe.data},

@@ -8,10 +8,11 @@
 #include "core/progress.h"
 #include "core/random.h"
 #include "core/text.h"
+#include "evaluation/pass.h"
 #include "evaluation/preprocess/prefetch.h"
 #include "quantization/similarity.h"
 #include "text/text_feeder.h"
-#include "text/text_pass.h"
+#include "text/text_predictions.h"
 
 namespace twinrun {
 
@@ -71,16 +72,15 @@ Scorer AccuracyEvaluator::score(const std::shared_ptr<Runner>& runner) {
 
 Scorer AccuracyEvaluator::score_text(const std::shared_ptr<Runner>& runner) {
   const bool is_float_model = runner == float_runner_;
-  const auto changed = is_float_model ? nullptr : make_text_model(*source_.text, runner);
   // The float model's logits are too large to keep, so it runs again for the metrics that need them.
   const bool needs_float = !plan_.dataset.has_labels || metric_ == agreement_metric || metric_ == "kl";
-  std::vector<PassedModel> models;
-  if (is_float_model || needs_float) models.push_back({float_text_model_.get(), float_runner_->report()});
-  if (changed) models.push_back({changed.get(), runner->report()});
+  std::vector<LoadedTextModel> models;
+  if (is_float_model || needs_float) models.push_back({float_runner_, float_text_model_});
+  if (!is_float_model) models.push_back({runner, make_text_model(*source_.text, runner)});
   EvalResult pass;
-  const TextScores scores =
-      run_text_pass(*source_.text, models,
-                    {.samples = samples_, .is_paired = true, .max_drop = max_drop_, .progress = progress_}, pass);
+  const PassScores scores =
+      run_pass(plan_, *text_predictions(*source_.text, std::move(models)),
+               {.samples = samples_, .progress = progress_, .max_drop = max_drop_, .is_paired = true}, pass);
   if (!pass.failures.empty()) throw Error(pass.failures.front());
   if (!is_float_model && scores.samples != samples_)
     fail_input("the samples of {} were read once, and now are not", plan_.recipe.data.string());

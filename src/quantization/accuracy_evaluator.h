@@ -73,7 +73,7 @@ class AccuracyEvaluator {
   std::vector<size_t> search_samples_;
   Subset search_subset_;
   std::vector<Tensor> float_predictions_;  // Only for the metric "agreement".
-  std::unique_ptr<TextModel> float_text_model_;
+  std::shared_ptr<TextModel> float_text_model_;
   Scorer float_scorer_;
   std::string inconclusive_reason_;
   std::vector<std::string> notes_;

@@ -31,6 +31,7 @@ ModelConfig config_from(const std::string& text, const std::string& source) {
     if (token.is_number_unsigned()) found.end_tokens.push_back(token.get<int64_t>());
   }
   const std::string classes = dump_json(config.value("architectures", Json()));
+  found.names_its_class = classes.starts_with("[\"") && !config.contains("auto_map");
   for (const char* ending : {"ForCausalLM\"", "LMHeadModel\"", "ForConditionalGeneration\"", "MTModel\""})
     found.generates = found.generates || classes.find(ending) != classes.npos;
   return found;

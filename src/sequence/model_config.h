@@ -13,7 +13,8 @@ struct ModelConfig {
   std::vector<int64_t> end_tokens;
   bool has_encoder = false;
   bool generates = false;
-  std::string json = "{}";  // The whole file.
+  bool names_its_class = false;  // It is one of transformers' own, whose name then shows whether it generates.
+  std::string json = "{}";       // The whole file.
 };
 
 // The defaults if no config.json lies beside the model.

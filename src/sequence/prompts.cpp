@@ -2,28 +2,15 @@
 
 #include <algorithm>
 
-#include <nlohmann/json.hpp>
-
 #include "core/arrays.h"
 #include "core/fail.h"
-#include "core/json.h"
 #include "core/random.h"
 #include "core/text.h"
-#include "core/text_file.h"
 #include "data/seeded.h"
+#include "data/text_samples.h"
 
 namespace twinrun {
 namespace {
-
-std::string text_in_json(const Line& line, const fs::path& path) {
-  const std::string place = fmt::format("line {} of {}", line.number, path.string());
-  const Json value = parse_json(line.text, place);
-  if (value.is_string()) return value.get<std::string>();
-  for (const char* key : {"text", "prompt"}) {
-    if (value.contains(key) && value.at(key).is_string()) return value.at(key).get<std::string>();
-  }
-  fail_input(R"({} has no text. Write each line as {{"text": "..."}})", place);
-}
 
 void require_fits(const Prompt& prompt, const ModelConfig& config, size_t steps) {
   const size_t needed = prompt.tokens.size() + steps - 1;
@@ -44,34 +31,29 @@ void require_known(std::span<const int64_t> tokens, const std::string& name, con
 }  // namespace
 
 std::vector<PromptSource> read_prompts(const fs::path& path) {
-  std::vector<PromptSource> prompts;
   if (!fs::exists(path)) fail_input("cannot read the prompts {}: there is no such file", path.string());
-  const std::string extension = extension_of(path);
-  if (fs::is_directory(path) || extension == ".wav") {
-    for (const fs::path& wav : fs::is_directory(path) ? files_in(path, {".wav"}) : std::vector{path})
-      prompts.push_back({.name = wav.filename(), .wav = fs::absolute(wav)});
-  } else if (extension == ".csv" || extension == ".tsv" || extension == ".json" || extension == ".mp3" ||
-             extension == ".flac") {
-    fail_input("{} is a {} file; prompts are lines of text, JSON Lines (.jsonl) or WAV files", path.string(),
-               extension);
-  } else {
-    for (const Line& line : read_lines(path)) {
-      prompts.push_back({.name = fmt::format("prompt {}", prompts.size() + 1),
-                         .text = extension == ".jsonl" ? text_in_json(line, path) : line.text});
+  std::vector<PromptSource> prompts;
+  for (const TextSample& sample : read_text_samples({.data = path, .of_prompts = true}).samples) {
+    if (!sample.sound.empty()) {
+      prompts.push_back({.name = sample.name, .sound = fs::absolute(sample.sound)});
+    } else if (sample.texts.front().empty()) {
+      fail_input("{} of {} has no text. Write one there, or take it out", sample.name, path.string());
+    } else {
+      prompts.push_back({.name = fmt::format("prompt {}", prompts.size() + 1), .text = sample.texts.front()});
     }
   }
   if (prompts.empty())
-    fail_input("{} holds no prompt. Give a file with one line of text for each, or a folder of WAV files",
+    fail_input("{} holds no prompt. Give a file with one line of text for each, or a folder of recordings",
                path.string());
   return prompts;
 }
 
 Tensors encode_prompt(const PromptSource& source, TextCodec& codec) {
-  return source.wav.empty() ? codec.encode(source.text) : codec.features(source.wav);
+  return source.sound.empty() ? codec.encode(source.text) : codec.features(source.sound);
 }
 
 Prompt make_prompt(const PromptSource& source, TextCodec& codec, const ModelConfig& config, size_t steps) {
-  if (!source.wav.empty() && !config.has_encoder) fail_input("{} is sound, and the model reads text", source.name);
+  if (!source.sound.empty() && !config.has_encoder) fail_input("{} is sound, and the model reads text", source.name);
   Prompt prompt{.name = source.name, .source = encode_prompt(source, codec)};
   if (const Tensor* ids = find(prompt.source, "input_ids")) {
     prompt.tokens.assign(ids->values<int64_t>().begin(), ids->values<int64_t>().end());

@@ -7,13 +7,12 @@
 namespace twinrun {
 
 struct PromptSource {
-  std::string name;  // As in "prompt 3", or the name of a WAV file.
+  std::string name;  // As in "prompt 3", or the name of a recording.
   std::string text;
-  fs::path wav;  // If set, there is no text.
+  fs::path sound;  // If set, there is no text.
 };
 
-// Reads lines of text, JSON Lines with the key "text" or "prompt", one WAV file, or a folder of those. Throws if there
-// is no prompt.
+// Reads what eval takes as texts or recordings. Throws if there is no prompt.
 std::vector<PromptSource> read_prompts(const fs::path& path);
 
 struct Prompt {

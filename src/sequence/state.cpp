@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "formats/openvino_ir.h"
 #include "model/folder.h"
+#include "sequence/model_config.h"
 #include "sequence/token_batch.h"
 
 namespace twinrun {
@@ -86,6 +87,23 @@ bool is_cached_decoder(const ModelOnBackend& side, const std::vector<StateLink>&
   };
   return std::ranges::all_of(ports.inputs, is_supplied) &&
          (!links.empty() || side.holds_state() || later_decoder_beside(side.model));
+}
+
+bool gives_only_embeddings(const ModelOnBackend& side) {
+  const std::vector<std::string> names = names_of(declared_ports(side).outputs);
+  const auto has = [&](const char* name) { return std::ranges::count(names, name) > 0; };
+  return !has("logits") &&
+         std::ranges::any_of(std::array{"last_hidden_state", "sentence_embedding", "text_embeds"}, has);
+}
+
+bool cannot_generate(const ModelOnBackend& side) {
+  if (gives_only_embeddings(side)) return true;
+  const ModelConfig config = read_model_config(side.model);
+  if (config.generates || side.holds_state() || is_cached_decoder(side, {})) return false;
+  if (config.names_its_class) return true;
+  const std::vector<Port> outputs = declared_ports(side).outputs;
+  const auto may_score_tokens = [](const Port& port) { return !port.axes || port.axes->size() > 2; };
+  return !outputs.empty() && std::ranges::none_of(outputs, may_score_tokens);
 }
 
 }  // namespace twinrun

@@ -26,4 +26,9 @@ Tensor initial_state(const Port& port, size_t rows);
 // Whether the model reads tokens, has a cache, and takes no input that a sequence of tokens cannot supply.
 bool is_cached_decoder(const ModelOnBackend& side, const std::vector<StateLink>& stated);
 
+// An export for features keeps the configuration of the model with its head, so its outputs tell what it is.
+bool gives_only_embeddings(const ModelOnBackend& side);
+// Whether the model is known to give no next token, as an encoder or a classifier is.
+bool cannot_generate(const ModelOnBackend& side);
+
 }  // namespace twinrun

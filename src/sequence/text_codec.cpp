@@ -1,14 +1,26 @@
 #include "sequence/text_codec.h"
 
+#include <algorithm>
+#include <array>
+
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "model/folder.h"
+#include "model/whole.h"
 #include "runtime/registry.h"
 
 namespace twinrun {
 namespace {
 
+constexpr std::array main_tokenizer_files = {"tokenizer.json", "tokenizer.model", "spiece.model",
+                                             "vocab.json",     "vocab.txt",       "preprocessor_config.json"};
+
 Tensor bytes_of(const std::string& text) { return Tensor::copy_of(DType::uint8, {std::ssize(text)}, text.data()); }
+
+std::string text_in(const Tensors& reply) {
+  const auto text = at(reply, "text").values<char>();
+  return {text.begin(), text.end()};
+}
 
 // The worker reuses the memory of a reply once nothing refers to it.
 Tensors owned(Tensors tensors) {
@@ -21,7 +33,9 @@ Tensors owned(Tensors tensors) {
 TextCodec::TextCodec(const std::string& source, const Settings& settings)
     : backend_(make_helper(Helper::text, settings.timeout_s)),
       session_(backend_->load(
-          {.model = "text", .overrides = {{"source", source}, {"allow_code", settings.allow_code ? "on" : "off"}}})) {}
+          {.model = "text", .overrides = {{"source", source}, {"allow_code", settings.allow_code ? "on" : "off"}}})) {
+  std::ranges::for_each(tokenizer_files(source), refuse_lfs_pointer);
+}
 
 Tensors TextCodec::encode(const std::string& text, const std::optional<std::string>& second) {
   Tensors texts = {{"text", bytes_of(text)}};
@@ -37,18 +51,31 @@ Tensors TextCodec::encode_within(const std::vector<std::string>& texts, size_t m
 }
 
 std::string TextCodec::plain_words(const std::string& text) {
-  const Tensors reply = session_->run({{"words", bytes_of(text)}});
-  const auto plain = at(reply, "text").values<char>();
-  return {plain.begin(), plain.end()};
+  return text_in(session_->run({{"words", bytes_of(text)}}));
 }
 
-Tensors TextCodec::features(const fs::path& wav) { return owned(session_->run({{"sound", bytes_of(wav)}})); }
+Tensors TextCodec::features(const fs::path& sound) { return owned(session_->run({{"sound", bytes_of(sound)}})); }
+
+std::string TextCodec::language_token(const std::string& language) {
+  return text_in(session_->run({{"language", bytes_of(language)}}));
+}
+
+Tensors TextCodec::weights(const fs::path& file) {
+  return owned(session_->run({{"weights", bytes_of(fs::absolute(file))}}));
+}
 
 std::string TextCodec::decode(std::span<const int64_t> tokens, bool with_special) {
   const Tensor ids = Tensor::copy_of(DType::int64, {std::ssize(tokens)}, tokens.data());
-  const Tensors reply = session_->run({{with_special ? "all_tokens" : "tokens", ids}});
-  const auto text = at(reply, "text").values<char>();
-  return {text.begin(), text.end()};
+  return text_in(session_->run({{with_special ? "all_tokens" : "tokens", ids}}));
+}
+
+std::vector<fs::path> tokenizer_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const char* name : main_tokenizer_files) files.push_back(folder / name);
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"})
+    files.push_back(folder / name);
+  std::erase_if(files, [](const fs::path& file) { return !fs::is_regular_file(file); });
+  return files;
 }
 
 std::optional<std::string> find_tokenizer(const std::vector<fs::path>& models, const Settings& settings) {
@@ -56,8 +83,7 @@ std::optional<std::string> find_tokenizer(const std::vector<fs::path>& models, c
   if (!settings.tokenizer.empty() && !fs::is_directory(settings.tokenizer))
     fail_input("--tokenizer is '{}'; it takes a folder, or hf://org/repo", settings.tokenizer);
   for (const fs::path& model : settings.tokenizer.empty() ? models : std::vector<fs::path>{settings.tokenizer}) {
-    for (const char* name :
-         {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "preprocessor_config.json"}) {
+    for (const char* name : main_tokenizer_files) {
       if (const auto folder = folder_with(model, name)) return fs::absolute(*folder);
     }
   }

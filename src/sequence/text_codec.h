@@ -21,15 +21,21 @@ class TextCodec {
   Tensors encode_within(const std::vector<std::string>& texts, size_t most_tokens);
   // The text in lower case and without punctuation, as Unicode defines both.
   std::string plain_words(const std::string& text);
-  // The model's inputs for a WAV file, which is mixed to one channel and brought to the model's sample rate.
-  Tensors features(const fs::path& wav);
+  // The model's inputs for a recording, which is mixed to one channel and brought to the model's sample rate.
+  Tensors features(const fs::path& sound);
   std::string decode(std::span<const int64_t> tokens, bool with_special = false);
+  // The token of a language that is named by its code or in English, as in <|fr|> for "french".
+  std::string language_token(const std::string& language);
+  // The tensors in a small file that PyTorch has saved.
+  Tensors weights(const fs::path& file);
 
  private:
   std::shared_ptr<Backend> backend_;
   std::unique_ptr<Session> session_;
 };
 
+// Those files in a folder that a tokenizer or a feature extractor is read from.
+std::vector<fs::path> tokenizer_files(const fs::path& folder);
 // The tokenizer that the settings name, or else the one beside the first of these models that has one.
 std::optional<std::string> find_tokenizer(const std::vector<fs::path>& models, const Settings& settings);
 // The same, but throws if there is none.

@@ -7,7 +7,6 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "metrics/classes.h"
-#include "metrics/word_errors.h"
 #include "sequence/token_model.h"
 #include "text/transcriber.h"
 
@@ -38,7 +37,7 @@ class LanguageModel : public TextModel {
           "next. Export it with all positions, and use its own tokenizer",
           model_.decoder().side().label, shape_text(logits.shape()), counted(piece.tokens.size(), "token"),
           std::ranges::max(piece.next_tokens));
-    return {.values = rows_of(logits, 0, piece.tokens.size()), .next_tokens = piece.next_tokens};
+    return {rows_of(logits, 0, piece.tokens.size())};
   }
 
   Tensors feed(const Piece& piece) override {
@@ -75,7 +74,8 @@ class OnePassModel : public TextModel {
     if (!task_.plan().recipe.pooling) names.insert(names.begin(), {"sentence_embedding", "text_embeds"});
     Tensor vectors = first_row(output_among(outputs, names, 2, 3));
     if (vectors.shape().size() == 1) return {std::move(vectors)};
-    return {pooled(vectors, at(piece.inputs, "input_ids").size())};
+    const size_t tokens = std::min(at(piece.inputs, "input_ids").size(), static_cast<size_t>(vectors.shape()[0]));
+    return {task_.head().embedding(rows_of(vectors, 0, tokens))};
   }
 
   Tensors feed(const Piece& piece) override {
@@ -125,23 +125,12 @@ class OnePassModel : public TextModel {
     return output;
   }
 
-  Tensor pooled(const Tensor& vectors, size_t tokens) const {
-    tokens = std::min(tokens, static_cast<size_t>(vectors.shape()[0]));
-    const size_t first = task_.pooling() == Pooling::last ? tokens - 1 : 0;
-    const size_t count = task_.pooling() == Pooling::mean ? tokens : 1;
-    const std::vector<double> values = to_doubles(rows_of(vectors, first, count));
-    std::vector<double> means(values.size() / count);
-    for (size_t i = 0; i < values.size(); ++i) means[i % means.size()] += values[i] / static_cast<double>(count);
-    return from_doubles(DType::float32, {std::ssize(means)}, means);
-  }
-
   // The tokenizer joins repeated letters, and for that it must see the blanks between them.
   Answer spelled(const Tensor& logits) const {
     std::vector<int64_t> letters;
     for (size_t frame = 0; std::cmp_less(frame, logits.shape()[0]); ++frame)
       letters.push_back(best_class(rows_of(logits, frame, 1).values<float>()).value_or(task_.config().pad_token));
-    const std::string text = task_.codec().decode(letters, true);
-    return {.transcript = text, .words = words_in(task_.codec().plain_words(text))};
+    return {.transcript = task_.codec().decode(letters, true)};
   }
 
   const TextTask& task_;

@@ -6,6 +6,12 @@
 
 namespace twinrun {
 
+// What a model makes of a sample, or of one window of a long text.
+struct Answer {
+  Tensor values;  // float32: the logits as [tokens, vocabulary], the class scores, or the embedding.
+  std::string transcript;
+};
+
 class TextModel {
  public:
   virtual ~TextModel() = default;

@@ -9,23 +9,15 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "core/text_file.h"
+#include "evaluation/dataset/text_labels.h"
 #include "model/folder.h"
 #include "sequence/state.h"
-#include "text/class_labels.h"
 
 namespace twinrun {
 namespace {
 
 // The logits of a longer window would take gigabytes.
 constexpr size_t usual_window = 1024;
-
-// An export for features keeps the configuration of the model with its head, so the outputs decide first.
-bool gives_only_embeddings(const ModelOnBackend& side) {
-  const std::vector<std::string> names = names_of(declared_ports(side).outputs);
-  const auto has = [&](const char* name) { return std::ranges::count(names, name) > 0; };
-  return !has("logits") &&
-         std::ranges::any_of(std::array{"last_hidden_state", "sentence_embedding", "text_embeds"}, has);
-}
 
 Task task_of_models(const std::vector<ModelOnBackend>& sides, const ModelConfig& config, bool has_labels) {
   if (std::ranges::any_of(sides, gives_only_embeddings)) return Task::embedding;
@@ -73,13 +65,11 @@ TextTask::TextTask(Plan plan, const std::vector<ModelOnBackend>& sides, const Se
     dataset.task = task_of_models(sides, config_, dataset.has_labels);
   check_keys();
   settle_length(sides);
-  if (task() == Task::text_classification) number_labels(plan_, class_names_in(config_));
-  if (task() == Task::embedding) settle_pooling();
-  // A text is its own label for a language model.
-  if (task() == Task::language_model || task() == Task::embedding) dataset.has_labels = task() == Task::language_model;
+  settle_text_task(plan_, task(), class_names_in(config_));
   codec_ = std::make_unique<TextCodec>(tokenizer, settings);
-  if (task() != Task::speech) return;
-  for (Item& item : dataset.items) item.label_text = codec_->plain_words(item.label_text);
+  if (task() != Task::embedding) return;
+  const auto folder = folder_beside("modules.json");
+  head_.emplace(plan_.recipe.pooling, folder ? folder : folder_beside("1_Pooling/config.json"), *codec_);
 }
 
 void TextTask::check_keys() const {
@@ -107,23 +97,40 @@ void TextTask::settle_length(const std::vector<ModelOnBackend>& sides) {
     most_tokens_ = std::min(most_tokens_, fixed_size(declared_ports(side).inputs, "input_ids", 1).value_or(SIZE_MAX));
   const std::optional<size_t> asked = plan_.recipe.max_tokens;
   if (asked > most_tokens_) fail_input("`max_tokens` is {}, and the model takes {}. Lower it", *asked, most_tokens_);
-  most_tokens_ = asked.value_or(task() == Task::language_model ? std::min(most_tokens_, usual_window) : most_tokens_);
+  size_t usual = task() == Task::language_model ? usual_window : SIZE_MAX;
+  // sentence-transformers cuts a text where its training did.
+  if (const auto text = task() == Task::embedding ? text_beside("sentence_bert_config.json") : std::nullopt) {
+    const Json stated = parse_json(*text, "sentence_bert_config.json");
+    if (stated.contains("max_seq_length") && stated.at("max_seq_length").is_number_unsigned())
+      usual = stated.at("max_seq_length").get<size_t>();
+  }
+  most_tokens_ = asked.value_or(std::min(most_tokens_, usual));
 }
 
-// sentence-transformers keeps its choice in a file of its own.
-void TextTask::settle_pooling() {
-  const Json stated = parse_json(text_beside("1_Pooling/config.json").value_or("{}"), "1_Pooling/config.json");
-  const auto is_on = [&](const char* key) { return stated.contains(key) && stated.at(key) == true; };
-  pooling_ = plan_.recipe.pooling.value_or(is_on("pooling_mode_cls_token")   ? Pooling::first
-                                           : is_on("pooling_mode_lasttoken") ? Pooling::last
-                                                                             : Pooling::mean);
+std::optional<fs::path> TextTask::folder_beside(const std::string& name) const {
+  for (const fs::path& place : places_) {
+    if (auto folder = folder_with(place, name)) return folder;
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> TextTask::text_beside(const std::string& name) const {
-  for (const fs::path& place : places_) {
-    if (const auto folder = folder_with(place, name)) return read_text(*folder / name);
+  const auto folder = folder_beside(name);
+  return folder ? std::optional(read_text(*folder / name)) : std::nullopt;
+}
+
+std::vector<fs::path> TextTask::files() const {
+  std::vector<fs::path> found = head_ ? head_->files() : std::vector<fs::path>();
+  for (const char* name : {"config.json", "generation_config.json", "sentence_bert_config.json"}) {
+    if (const auto folder = folder_beside(name)) found.push_back(*folder / name);
   }
-  return std::nullopt;
+  std::ranges::copy(tokenizer_files(places_.back()), std::back_inserter(found));
+  for (const fs::path& place : places_) {
+    for (const auto& part : {encoder_beside(place), later_decoder_beside(place)}) {
+      if (part) std::ranges::copy(model_files(*part), std::back_inserter(found));
+    }
+  }
+  return found;
 }
 
 EncodedItem TextTask::encode_text(const Item& item) const {
@@ -133,10 +140,12 @@ EncodedItem TextTask::encode_text(const Item& item) const {
   if (!tokens.empty() && config_.vocabulary && std::ranges::max(tokens) >= *config_.vocabulary)
     fail_input("{} has the token {}, and the model knows {}. Name its own tokenizer with --tokenizer", item.name,
                std::ranges::max(tokens), *config_.vocabulary);
-  if (tokens.empty()) return {};
+  // A language model predicts no text's first token.
+  if (tokens.size() < (task() == Task::language_model ? 2 : 1))
+    return {.problem = item.name + " has too few tokens to score"};
   if (task() != Task::language_model) {
     const Tensors cut = codec_->encode_within(item.texts, most_tokens_);
-    return {{Piece{cut}}, at(cut, "input_ids").size() < tokens.size()};
+    return {{Piece{cut}}, at(cut, "input_ids").size() < tokens.size() ? "too long for one run: cut at the end" : ""};
   }
   EncodedItem encoded;
   for (size_t start = 0; start + 1 < tokens.size(); start += most_tokens_) {
@@ -144,7 +153,8 @@ EncodedItem TextTask::encode_text(const Item& item) const {
     encoded.pieces.push_back(
         {.tokens = {window.begin(), window.end() - 1}, .next_tokens = {window.begin() + 1, window.end()}});
   }
-  encoded.is_too_long = encoded.pieces.size() > 1;
+  if (encoded.pieces.size() > 1)
+    encoded.warning = fmt::format("too long for one run: read in windows of {} tokens", most_tokens_);
   return encoded;
 }
 
@@ -156,15 +166,6 @@ EncodedItem TextTask::encode(size_t index) const {
   } catch (const Error& error) {
     if (!plan_.skip_bad || error.failure().kind != ErrorKind::input) throw;
     return {.problem = error.what()};
-  }
-}
-
-std::unique_ptr<Tally> TextTask::make_tally(double max_drop) const {
-  switch (task()) {
-    case Task::language_model: return tally_tokens(plan_);
-    case Task::embedding: return tally_embeddings(plan_, max_drop);
-    case Task::speech: return tally_words(plan_);
-    default: return tally_classes(plan_);
   }
 }
 

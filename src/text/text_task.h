@@ -4,7 +4,7 @@
 #include "evaluation/dataset/plan.h"
 #include "sequence/model_config.h"
 #include "sequence/text_codec.h"
-#include "text/tally.h"
+#include "text/embedding_head.h"
 
 namespace twinrun {
 
@@ -16,9 +16,9 @@ struct Piece {
 };
 
 struct EncodedItem {
-  std::vector<Piece> pieces;  // None if a language model has nothing to predict.
-  bool is_too_long = false;
-  std::string problem;  // Why the sample could not be read, if the plan skips such ones.
+  std::vector<Piece> pieces;
+  std::string warning;  // Set if the text is too long for one run.
+  std::string problem;  // Why the sample is left out. It then has no pieces.
 };
 
 // The size of an input's axis, if the model fixes it.
@@ -33,25 +33,25 @@ class TextTask {
   const Plan& plan() const { return plan_; }
   Task task() const { return plan_.dataset.task; }
   const ModelConfig& config() const { return config_; }
-  Pooling pooling() const { return pooling_; }
-  size_t most_tokens() const { return most_tokens_; }
+  const EmbeddingHead& head() const { return *head_; }
+  // The files that the answers depend on, besides the models' own.
+  std::vector<fs::path> files() const;
   // The text of a file that lies beside one of the models, or in the tokenizer's folder.
   std::optional<std::string> text_beside(const std::string& name) const;
   TextCodec& codec() const { return *codec_; }
 
   EncodedItem encode(size_t index) const;
-  std::unique_ptr<Tally> make_tally(double max_drop) const;
 
  private:
   void settle_length(const std::vector<ModelOnBackend>& sides);
-  void settle_pooling();
+  std::optional<fs::path> folder_beside(const std::string& name) const;
   void check_keys() const;
   EncodedItem encode_text(const Item& item) const;
 
   Plan plan_;
   std::vector<fs::path> places_;
   ModelConfig config_;
-  Pooling pooling_ = Pooling::mean;
+  std::optional<EmbeddingHead> head_;
   size_t most_tokens_ = SIZE_MAX;
   std::unique_ptr<TextCodec> codec_;
 };

@@ -10,7 +10,6 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "core/text_file.h"
-#include "metrics/word_errors.h"
 #include "model/folder.h"
 #include "sequence/token_model.h"
 
@@ -22,8 +21,9 @@ constexpr int64_t longest_transcript = 448;
 
 // What generation_config.json says about the tokens of a transcript.
 struct TranscriptRules {
-  std::vector<int64_t> languages;  // The first token is the likeliest of these. Empty for a model of one language.
-  std::vector<int64_t> forced;     // The tokens that follow it: transcribe, and give no times.
+  // The tokens before the text: the language, the task, and that no times are wanted. Each is the likeliest of its
+  // list.
+  std::vector<std::vector<int64_t>> preamble;
   std::vector<int64_t> suppressed;
   std::vector<int64_t> suppressed_first;
 };
@@ -37,23 +37,55 @@ std::vector<int64_t> tokens_under(const Json& object, const std::string& key) {
   return tokens;
 }
 
+std::string word_under(const Json& object, const std::string& key) {
+  const Json value = object.contains(key) ? object.at(key) : Json();
+  return value.is_string() ? value.get<std::string>() : value.is_null() ? "" : dump_json(value);
+}
+
+// Pairs of a position and its token. A token of null leaves an empty list.
+std::vector<std::vector<int64_t>> forced_tokens(const Json& stated, const TextTask& task) {
+  const std::string key = "forced_decoder_ids";
+  const Json config = word_under(stated, key).empty() ? parse_json(task.config().json, "config.json") : stated;
+  std::vector<std::vector<int64_t>> tokens;
+  for (const Json& pair : config.contains(key) ? config.at(key) : Json()) {
+    if (!pair.is_array() || pair.size() != 2 || pair[0] != tokens.size() + 1 ||
+        !(pair[1].is_null() || pair[1].is_number_unsigned()))
+      fail_input("the model's {} has {}, and a token for position {} was expected. Mend that, or set `language`", key,
+                 dump_json(pair), tokens.size() + 1);
+    tokens.push_back(pair[1].is_null() ? std::vector<int64_t>() : std::vector{pair[1].get<int64_t>()});
+  }
+  return tokens;
+}
+
+// As transformers' generate() has them: a language or a task takes the place of the forced tokens.
 TranscriptRules transcript_rules(const TextTask& task) {
   const Json stated =
       parse_json(task.text_beside("generation_config.json").value_or(task.config().json), "generation_config.json");
-  TranscriptRules rules{.languages = tokens_under(stated, "lang_to_id"),
-                        .suppressed = tokens_under(stated, "suppress_tokens"),
-                        .suppressed_first = tokens_under(stated, "begin_suppress_tokens")};
-  if (const std::string& language = task.plan().recipe.language; !language.empty()) {
-    if (!rules.languages.empty())
-      rules.languages = tokens_under(stated.at("lang_to_id"), fmt::format("<|{}|>", language));
-    if (rules.languages.empty())
+  const auto token_of = [&](const char* table, const std::string& name, const char* what, const std::string& given) {
+    auto tokens = stated.contains(table) ? tokens_under(stated.at(table), name) : std::vector<int64_t>();
+    if (tokens.empty())
       fail_input(
-          "`language` is '{}', which the model's generation_config.json does not list. Give a code such as en, or "
+          "the {} is '{}', which the model's generation_config.json does not list under {}. Give one that it does, or "
           "leave it out",
-          language);
-  }
-  if (stated.contains("task_to_id")) rules.forced = tokens_under(stated.at("task_to_id"), "transcribe");
-  std::ranges::copy(tokens_under(stated, "no_timestamps_token_id"), std::back_inserter(rules.forced));
+          what, given, table);
+    return tokens;
+  };
+  const std::string& asked = task.plan().recipe.language;
+  const std::string language = asked.empty() ? word_under(stated, "language") : asked;
+  const std::string purpose = word_under(stated, "task");
+  TranscriptRules rules{.suppressed = tokens_under(stated, "suppress_tokens"),
+                        .suppressed_first = tokens_under(stated, "begin_suppress_tokens")};
+  auto& preamble = rules.preamble;
+  if (language.empty() && purpose.empty()) preamble = forced_tokens(stated, task);
+  if (preamble.empty()) preamble.emplace_back();
+  if (!language.empty())
+    preamble.front() = token_of("lang_to_id", task.codec().language_token(language), "language", language);
+  if (preamble.front().empty()) preamble.front() = tokens_under(stated, "lang_to_id");
+  if (!purpose.empty() || (!language.empty() && stated.contains("task_to_id")))
+    preamble.push_back(token_of("task_to_id", purpose.empty() ? "transcribe" : purpose, "task", purpose));
+  if (const auto untimed = tokens_under(stated, "no_timestamps_token_id"); preamble.back() != untimed)
+    preamble.push_back(untimed);
+  std::erase(preamble, std::vector<int64_t>());
   return rules;
 }
 
@@ -86,8 +118,8 @@ class Transcriber : public TextModel {
 
   Answer answer(const Piece& piece) override {
     const Written written = write(piece);
-    const std::string text(trimmed(task_.codec().decode(std::span(written.tokens).subspan(written.preamble))));
-    return {.transcript = text, .words = words_in(task_.codec().plain_words(text))};
+    return {.transcript =
+                std::string(trimmed(task_.codec().decode(std::span(written.tokens).subspan(written.preamble))))};
   }
 
   Tensors feed(const Piece& piece) override {
@@ -123,8 +155,7 @@ class Transcriber : public TextModel {
         if (is_known(token)) logits[static_cast<size_t>(token)] = -double{INFINITY};
       }
     };
-    if (!rules_.languages.empty()) go_on_with(std::ranges::max(rules_.languages, {}, score_of));
-    std::ranges::for_each(rules_.forced, go_on_with);
+    for (const std::vector<int64_t>& choices : rules_.preamble) go_on_with(std::ranges::max(choices, {}, score_of));
     written.preamble = written.tokens.size();
     suppress(rules_.suppressed_first);
     while (std::ssize(written.tokens) + 1 < config.context.value_or(longest_transcript)) {

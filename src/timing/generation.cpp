@@ -120,7 +120,7 @@ GenerationTimer::GenerationTimer(std::vector<LoadedCandidate>& candidates, const
     tokens += read != nullptr ? read->size() : prompt.tokens.size();
   }
   const std::string given =
-      sources.front().wav.empty()
+      sources.front().sound.empty()
           ? fmt::format("{} with {} in all", counted(prompts_.size(), "prompt"), counted(tokens, "token"))
           : counted(prompts_.size(), "recording");
   for (LoadedCandidate& each : candidates) {

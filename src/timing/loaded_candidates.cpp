@@ -81,15 +81,17 @@ std::vector<LoadedCandidate> load_candidates(const std::vector<BenchCandidate>& 
       const auto start = std::chrono::steady_clock::now();
       const auto runner = std::make_shared<Runner>(sides[i], true);
       const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+      const OwnPrecision own = runner->own_precision();
       loaded.push_back({.candidate = candidates[i],
                         .runner = runner,
                         .entry = {.name = candidates[i].name,
                                   .backend = runner->report(),
-                                  .quantized = runner->own_precision().quantized,
+                                  .quantized = own.quantized || is_integer(own.weights),
                                   .batch = candidates[i].batch,
                                   .threads = candidates[i].threads,
                                   .in_flight = options.in_flight,
                                   .load_ms = taken.count()}});
+      loaded.back().entry.weights = own.quantized && !is_integer(own.weights) ? Precision::int8 : own.weights;
     } catch (const Error& error) {
       record_bench_failure(error.failure(), candidates[i].name, result);
     }

@@ -2,12 +2,14 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "data/text_samples.h"
 #include "evaluation/config/ultralytics.h"
 #include "evaluation/dataset/class_lists.h"
-#include "evaluation/dataset/headed_table.h"
 #include "evaluation/dataset/text_items.h"
 #include "formats/box_rows.h"
 #include "formats/coco.h"
+#include "formats/executorch.h"
+#include "formats/headed_table.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "formats/yolo.h"
@@ -85,6 +87,13 @@ void parse_layers(const std::string& bytes) {
       {.outputs = {{"y", value}}, .inner = {{std::string(layers_output), text}, {"twinrun.layer.a", value}}});
 }
 
+// The least flatbuffer that is a program with one plan, and in that one delegate. Its tables share one vtable.
+std::string program_with_delegate() {
+  const std::array<uint32_t, 22> words = {28, 0x32315445, 0x80014, 0x40004, 0, 0,  0x40000, 20, 4,          1,
+                                          4,  36,         4,       1,       4, 52, 4,       4,  0x61647543, 0};
+  return {reinterpret_cast<const char*>(words.data()), sizeof words};
+}
+
 // A parser that takes its format from the file's name.
 std::function<void(const std::string&)> named(const char* name, const std::function<void(const fs::path&)>& parse) {
   return [=](const std::string& bytes) { parse(saved(bytes, name)); };
@@ -137,9 +146,10 @@ std::vector<FuzzTarget> make_targets() {
             "has_weights": false, "weight_steps": 0, "overflowed_biases": [1]}], "outputs": {"y": "twinrun.layer.a"},
             "ranges": {"twinrun.layer.a": {"low": [0, 0], "high": [1, 2], "steps": 255, "axis": 0}}})"}},
       {"headed",
-       named(
-           "input.csv",
-           [](const fs::path& path) { read_headed_table(path, [](const std::string& cell) { return cell == "1"; }); }),
+       named("input.csv",
+             [](const fs::path& path) {
+               read_headed_table(path, {.is_data = [](const std::string& cell) { return cell == "1"; }});
+             }),
        {"Report\n;file;label\n0;\"a;b.jpg\";cat\n", std::string("\xff\xfe"
                                                                 "a\0,\0b\0\n\0",
                                                                 10)}},
@@ -149,6 +159,13 @@ std::vector<FuzzTarget> make_targets() {
       {"text_json",
        named("input.jsonl", open_texts),
        {"{\"text\": \"a\", \"label\": 1}\n{\"text\": \"b\"}\n", R"([{"premise": "a", "hypothesis": "b"}])"}},
+      {"pandas_json",
+       named("input.json", open_texts),
+       {R"({"text": {"0": "a", "1": "b"}, "label": {"0": 1, "1": 0}})", R"({"columns": ["text"], "data": [["a"]]})"}},
+      {"transcripts",
+       named("input.txt", [](const fs::path& path) { read_text_samples({.data = path, .is_sound = true}); }),
+       {"a|Dr. X|doctor x\nb|no|no\n", "a.wav yes, sir\n", "path\tsentence\na.mp3\t\"yes\n"}},
+      {"executorch", named("input.pte", executorch_delegates), {program_with_delegate()}},
       {"prompts", named("input.jsonl", read_prompts), {"{\"prompt\": \"a\"}\n{\"text\": \"b\"}\n"}},
       {"config",
        named("config.json", [](const fs::path& path) { read_model_config(path.parent_path()); }),

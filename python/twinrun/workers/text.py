@@ -2,38 +2,38 @@
 
 from __future__ import annotations
 
+import importlib
 import unicodedata
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import transformers
 
+from twinrun.workers.model_folder import shown_to_transformers
+from twinrun.workers.sound import read_sound
 from twinrun.workers.wire import InputError, Request, Tensor, from_array
-
-
-def _samples_of(path: str, rate: int) -> Any:
-    """Reads a WAV file as mono samples between -1 and 1, at the given rate."""
-    from scipy.io import wavfile
-    from scipy.signal import resample_poly
-
-    try:
-        own_rate, stored = wavfile.read(path)
-    except Exception as error:
-        raise InputError(f"{path} is no WAV file that can be read ({error}). Save it as PCM or float WAV") from error
-    if stored.size == 0:
-        raise InputError(f"{path} holds no sound")
-    samples = stored.astype(np.float64)
-    if stored.dtype.kind in "iu":
-        half = 2.0 ** (8 * stored.dtype.itemsize - 1)
-        samples = (samples - (half if stored.dtype.kind == "u" else 0)) / half
-    mono = samples.mean(axis=1) if samples.ndim > 1 else samples
-    return resample_poly(mono, rate, own_rate).astype(np.float32)
 
 
 def _plain_words(text: str) -> str:
     kept = (each for each in unicodedata.normalize("NFC", text).lower() if unicodedata.category(each)[0] != "P")
     return " ".join("".join(kept).split())
+
+
+def _language_token(language: str) -> str:
+    from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+    name = language.lower().strip("<|>")
+    return f"<|{TO_LANGUAGE_CODE.get(name, name)}|>"
+
+
+def _weights_in(path: str) -> dict[str, Any]:
+    try:
+        state = importlib.import_module("torch").load(path, map_location="cpu", weights_only=True)
+        return {name: tensor.float().numpy() for name, tensor in state.items()}
+    except Exception as error:
+        raise InputError(f"cannot read {path}: {str(error)[:200]}. Save the model again, with safetensors") from error
 
 
 class Codec:
@@ -46,7 +46,10 @@ class Codec:
 
     def _open(self, loader: Any, what: str) -> Any:
         try:
-            return loader.from_pretrained(self._source, trust_remote_code=self._allow_code)
+            with shown_to_transformers(Path(self._source), self._allow_code) as shown:
+                return loader.from_pretrained(shown, trust_remote_code=self._allow_code)
+        except InputError:
+            raise
         except Exception as error:
             advice = "--allow-code runs its code" if "trust_remote_code" in str(error) else "--tokenizer names another"
             raise InputError(f"cannot load the {what} in {self._source}: {str(error)[:300]}. {advice}") from error
@@ -61,7 +64,7 @@ class Codec:
 
     def _features(self, path: str) -> Any:
         rate = self._extractor.sampling_rate
-        samples = _samples_of(path, rate)
+        samples = read_sound(path, rate)
         most = getattr(self._extractor, "n_samples", len(samples))
         if len(samples) > most:
             raise InputError(
@@ -74,11 +77,13 @@ class Codec:
         if question in ("tokens", "all_tokens"):
             text = self._tokenizer.decode(inputs[0].array.tolist(), skip_special_tokens=question == "tokens")
             return [from_array("text", np.frombuffer(text.encode(), np.uint8))]
-        if question == "words":
-            text = _plain_words(inputs[0].array.tobytes().decode(errors="replace"))
+        if question in ("words", "language"):
+            answer = _plain_words if question == "words" else _language_token
+            text = answer(inputs[0].array.tobytes().decode(errors="replace"))
             return [from_array("text", np.frombuffer(text.encode(), np.uint8))]
-        if question == "sound":
-            arrays = self._features(inputs[0].array.tobytes().decode(errors="surrogateescape"))
+        if question in ("sound", "weights"):
+            read = self._features if question == "sound" else _weights_in
+            arrays = read(inputs[0].array.tobytes().decode(errors="surrogateescape"))
         else:
             limits = {}
             if question == "most_tokens":

@@ -155,7 +155,7 @@ inline bool predicts_classes(Task task) { return task <= Task::video; }
 inline bool takes_text_or_sound(Task task) { return task >= Task::language_model; }
 
 // How the vectors of a text's tokens become one embedding.
-enum class Pooling { mean, first, last };
+enum class Pooling { mean, first, last, max, weighted_mean, mean_sqrt_length };
 
 // What a number among the labels means.
 enum class LabelKind { index, name };

@@ -171,12 +171,14 @@ Keys text_keys(Recipe& recipe) {
     for (const Setting& item : list.items()) recipe.text_columns.push_back(item.text());
     if (recipe.text_columns.size() > 2) list.fail("names more than two columns. Give one, or two for pairs of texts");
   };
-  return {
-      {"text_column", take_columns},
-      integer_key("max_tokens", recipe.max_tokens, 2),
-      {"pooling",
-       [&](const Setting& value) { recipe.pooling = static_cast<Pooling>(value.choice({"mean", "first", "last"})); }},
-      text_key("language", recipe.language)};
+  return {{"text_column", take_columns},
+          integer_key("max_tokens", recipe.max_tokens, 2),
+          {"pooling",
+           [&](const Setting& value) {
+             recipe.pooling = static_cast<Pooling>(
+                 value.choice({"mean", "first", "last", "max", "weighted_mean", "mean_sqrt_length"}));
+           }},
+          text_key("language", recipe.language)};
 }
 
 Keys pipeline_keys(Recipe& recipe) {

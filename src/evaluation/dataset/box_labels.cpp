@@ -7,8 +7,9 @@
 #include "core/parallel.h"
 #include "core/text.h"
 #include "core/text_file.h"
+#include "data/sample_files.h"
 #include "evaluation/dataset/coco_truth.h"
-#include "evaluation/dataset/sample_files.h"
+#include "formats/picture.h"
 #include "formats/voc.h"
 #include "formats/yolo.h"
 
@@ -27,7 +28,7 @@ void open_coco(const Recipe& recipe, Dataset& dataset) {
   if (!recipe.split.empty()) fail_input("`split` does not go with COCO's annotations, which list their own pictures");
   const CocoTruth truth(read_coco(recipe.labels, false), recipe.labels);
   const CocoFile& file = truth.file();
-  const SampleFiles pictures(recipe.data, false);
+  const SampleFiles pictures(recipe.data, is_picture);
   std::map<std::string, int64_t> ids;
   for (const CocoImage& image : file.images) {
     const std::string name = pictures.find(image.file_name).value_or(image.file_name);

@@ -10,8 +10,8 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "core/text_file.h"
+#include "data/sample_files.h"
 #include "evaluation/dataset/label_table.h"
-#include "evaluation/dataset/sample_files.h"
 #include "formats/npy.h"
 #include "formats/picture.h"
 #include "formats/table.h"
@@ -124,7 +124,7 @@ std::vector<Item> in_order_of_files(const Recipe& recipe, const SampleFiles& fil
 }  // namespace
 
 std::vector<Item> read_class_list(const Recipe& recipe, bool of_videos, Dataset& dataset) {
-  const SampleFiles files(recipe.data, of_videos);
+  const SampleFiles files(recipe.data, of_videos ? is_video : is_picture);
   std::vector<Line> lines = is_array_file(recipe.labels) ? std::vector<Line>() : read_lines(recipe.labels);
   if (is_array_file(recipe.labels) || (has_classes_only(lines) && !files.exactly(lines.back().text)))
     return in_order_of_files(recipe, files, dataset);
@@ -177,7 +177,7 @@ std::vector<Item> read_class_list(const Recipe& recipe, bool of_videos, Dataset&
 }
 
 void read_class_folders(const Recipe& recipe, bool of_videos, Dataset& dataset) {
-  const SampleFiles files(recipe.data, of_videos);
+  const SampleFiles files(recipe.data, of_videos ? is_video : is_picture);
   std::vector<std::string> folders;
   std::vector<std::string> loose;
   std::vector<std::string> others;

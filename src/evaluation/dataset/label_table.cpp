@@ -7,7 +7,7 @@
 
 #include "core/fail.h"
 #include "core/text.h"
-#include "evaluation/dataset/headed_table.h"
+#include "formats/headed_table.h"
 #include "formats/picture.h"
 
 namespace twinrun {
@@ -39,6 +39,16 @@ bool heads_one_of_several_classes(const std::string& word) {
 std::optional<int64_t> mark_in(const std::string& cell) {
   const auto number = class_in(lowercase(cell), {"false", "true"});
   return number == 0 || number == 1 ? number : std::nullopt;
+}
+
+// Labels are no prose, so a table of them may have comments anywhere, and each cell is a name or a number.
+void make_plain(HeadedTable& table, const std::function<bool(const std::string&)>& is_sample) {
+  const auto plain = [](std::string& cell) { cell = plain_value(std::string(trimmed(with_plain_spaces(cell)))); };
+  std::ranges::for_each(table.header, plain);
+  for (Row& row : table.rows) std::ranges::for_each(row.cells, plain);
+  std::erase_if(table.rows, [&](const Row& row) {
+    return row.cells.empty() || (row.cells[0].starts_with('#') && std::ranges::none_of(row.cells, is_sample));
+  });
 }
 
 class LabelTable {
@@ -301,7 +311,9 @@ std::optional<std::vector<Item>> read_label_table(const Recipe& recipe, const Sa
     const auto found = files != nullptr && !number_in(cell) ? files->find(cell) : std::nullopt;
     return found && !fs::is_directory(files->folder() / *found);
   };
-  auto table = read_headed_table(recipe.labels, is_sample);
+  auto table = read_headed_table(recipe.labels, {.is_data = is_sample});
+  if (table) make_plain(*table, is_sample);
+  if (table && table->rows.empty()) table.reset();
   auto items = table ? LabelTable(recipe, std::move(*table), files, dataset).read() : std::nullopt;
   if (!items && !recipe.label_column.empty())
     fail_input("`label_column` is set, and {} is no table with a header{}", recipe.labels.string(),

@@ -1,8 +1,8 @@
 // Reads a table of samples and classes that has a header, as a spreadsheet or pandas saves it.
 #pragma once
 
+#include "data/sample_files.h"
 #include "evaluation/dataset/dataset.h"
-#include "evaluation/dataset/sample_files.h"
 
 namespace twinrun {
 

@@ -5,7 +5,7 @@
 
 namespace twinrun {
 
-// Whether the task says so, or else the data is a file of texts, or WAV files that no function of the user's reads.
+// Whether the task says so, or else the data is a file of texts, or recordings that no function of the user's reads.
 bool has_text_or_sound(const Recipe& recipe);
 
 // Unless the recipe names the task, that of texts is only provisional: the model decides it.

@@ -9,6 +9,7 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "evaluation/decode/decode.h"
+#include "evaluation/decode/text_answers.h"
 
 namespace twinrun {
 namespace {
@@ -54,6 +55,9 @@ void take_rows(Tensor scores, const Batch& batch, std::span<Prediction> predicti
 }  // namespace
 
 bool is_prediction(Task task, DType dtype, const Shape& shape) {
+  if (task == Task::language_model) return dtype == DType::float64 && shape == Shape{token_sums_size};
+  if (takes_text_or_sound(task))
+    return shape.size() == 1 && dtype == (task == Task::speech ? DType::uint8 : DType::float32);
   if (task == Task::segmentation) return dtype == DType::int16 && shape.size() == 2;
   if (!predicts_classes(task))
     return dtype == DType::float32 && shape.size() == 2 && shape[1] == (task == Task::lidar ? 9 : 6);

@@ -7,7 +7,7 @@
 namespace twinrun {
 
 struct Prediction {
-  Tensor tensor;  // decode.h lists its type and shape for each task.
+  Tensor tensor;  // decode.h and text_answers.h list its type and shape for each task.
   SampleWarnings warnings;
 };
 

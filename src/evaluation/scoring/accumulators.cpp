@@ -11,6 +11,8 @@
 namespace twinrun {
 namespace {
 
+constexpr const char* mostly_unread = "most samples could not be read";
+
 // Keeps only the metrics that an Accuracy Checker configuration lists, under the names that it gives them.
 void rename_metrics(ScoredSet& set, std::vector<std::pair<std::string, std::string>> names) {
   std::vector<size_t> places;
@@ -38,14 +40,28 @@ void rename_metrics(ScoredSet& set, std::vector<std::pair<std::string, std::stri
   };
 }
 
+void count_warnings(WarningCounts& counts, const Prediction& prediction, const Item& item) {
+  for (const std::string& warning : prediction.warnings)
+    ++counts.try_emplace(warning, 0, item.name).first->second.first;
+}
+
+std::unique_ptr<Tally> make_tally(const Plan& plan, double max_drop) {
+  switch (plan.dataset.task) {
+    case Task::language_model: return tally_tokens(plan);
+    case Task::text_classification: return tally_classes(plan);
+    case Task::embedding: return tally_embeddings(plan, max_drop);
+    case Task::speech: return tally_words(plan);
+    default: return std::make_unique<ScoreAccumulator>(plan);
+  }
+}
+
 }  // namespace
 
 void ScoreAccumulator::add(size_t index, const Prediction& prediction, const Tensor* first) {
   const Task task = plan_.dataset.task;
   const Item& item = plan_.dataset.items[index];
   if (collector_) collector_->add(index, prediction.tensor);
-  for (const std::string& warning : prediction.warnings)
-    ++warnings_.try_emplace(warning, 0, item.name).first->second.first;
+  count_warnings(warnings_, prediction, item);
   if (predicts_classes(task) && classes_seen_.size() < 2)
     classes_seen_.insert(predicted_class(prediction.tensor).value_or(-1));
   if (task == Task::segmentation) {
@@ -67,8 +83,8 @@ void ScoreAccumulator::add(size_t index, const Prediction& prediction, const Ten
   if (item.labels.size() == 1) flip.label = item.labels.front();
 }
 
-void ScoreAccumulator::follow(const ScoreAccumulator& first) {
-  if (collector_) collector_->follow(*first.collector_);
+void ScoreAccumulator::follow(const Tally& first) {
+  if (collector_) collector_->follow(*dynamic_cast<const ScoreAccumulator&>(first).collector_);
 }
 
 std::string ScoreAccumulator::usual_metric() const {
@@ -76,11 +92,11 @@ std::string ScoreAccumulator::usual_metric() const {
   return plan_.recipe.metric_names.empty() ? collector_->usual_metric() : plan_.recipe.metric_names.front().first;
 }
 
-ScoredSet ScoreAccumulator::finish(BackendRun& run, bool with_agreement, std::vector<std::string>& notes) {
+ScoredSet ScoreAccumulator::finish(BackendRun& run, bool is_paired, std::vector<std::string>& notes) {
   const size_t samples = agreements_.size();
   ScoredSet set = collector_ ? collector_->finish(run, notes) : ScoredSet{};
   set.scores.name = run.backend.name;
-  if (with_agreement || !collector_)
+  if (is_paired || !collector_)
     add_metric(set, "agreement", samples,
                [counts = agreements_](Weights weights) { return weighted_share(counts, weights); });
   if (collector_ && !plan_.recipe.metric_names.empty()) rename_metrics(set, plan_.recipe.metric_names);
@@ -101,7 +117,6 @@ ScoredSet ScoreAccumulator::finish(BackendRun& run, bool with_agreement, std::ve
     }
   }
   run.flips = std::move(flips_);
-  std::ranges::stable_sort(run.flips, {}, &Flip::agreement);
   for (const auto& [warning, seen] : warnings_)
     notes.push_back(fmt::format("On {}, {} ({} of {}; the first is {}).", run.backend.name, warning, seen.first,
                                 counted(samples, "sample"), seen.second));
@@ -117,36 +132,44 @@ ScoredSet ScoreAccumulator::finish(BackendRun& run, bool with_agreement, std::ve
     if (const std::string note = chance_note(run.backend.name, run.confusion, samples); !note.empty())
       notes.push_back(note);
   }
-  if (2 * samples < plan_.dataset.items.size()) set.inconclusive_reasons[""] = "most samples could not be read";
+  if (2 * samples < plan_.dataset.items.size()) set.inconclusive_reasons[""] = mostly_unread;
   return set;
 }
 
-EvalAccumulator::EvalAccumulator(const Plan& plan, size_t backends, EvalResult& result)
-    : result_(result), is_active_(backends, true) {
-  const Dataset& dataset = plan.dataset;
-  result.task = task_names[static_cast<size_t>(dataset.task)];
-  result.has_labels = dataset.has_labels;
-  result.protocol = dataset.task == Task::lidar && dataset.has_labels ? "kitti" : result.task;
-  for (size_t i = 0; i < backends; ++i) accumulators_.emplace_back(plan);
+EvalAccumulator::EvalAccumulator(const Plan& plan, size_t backends, double max_drop, EvalResult& result)
+    : dataset_(plan.dataset), result_(result), is_active_(backends, true) {
+  result.task = task_names[static_cast<size_t>(dataset_.task)];
+  result.has_labels = dataset_.has_labels;
+  result.protocol = dataset_.task == Task::lidar && dataset_.has_labels ? "kitti" : result.task;
+  for (size_t i = 0; i < backends; ++i) tallies_.push_back(make_tally(plan, max_drop));
 }
 
 void EvalAccumulator::add(size_t index, const std::vector<Prediction>& predictions) {
-  for (size_t i = 0; i < accumulators_.size(); ++i) {
-    if (is_active_[i]) accumulators_[i].add(index, predictions[i], i == 0 ? nullptr : &predictions.front().tensor);
+  for (size_t i = 0; i < tallies_.size(); ++i) {
+    if (is_active_[i]) tallies_[i]->add(index, predictions[i], i == 0 ? nullptr : &predictions.front().tensor);
   }
+  if (takes_text_or_sound(dataset_.task)) count_warnings(text_warnings_, predictions.front(), dataset_.items[index]);
   ++result_.samples;
 }
 
-std::vector<ScoredSet> EvalAccumulator::finish(const std::vector<EvaluatedBackend>& backends) {
+std::vector<ScoredSet> EvalAccumulator::finish(const std::vector<EvaluatedBackend>& backends, bool is_paired) {
   if (result_.samples == 0) fail_input("no sample could be read. The first: {}", result_.skipped.front().reason);
+  for (const auto& [warning, seen] : text_warnings_)
+    result_.notes.push_back(fmt::format("{} {}. The first is {}.", counted(seen.first, "text"), warning, seen.second));
   std::vector<ScoredSet> sets;
-  result_.metric = accumulators_.front().usual_metric();
-  for (size_t i = 0; i < accumulators_.size(); ++i) {
+  result_.metric = tallies_.front()->usual_metric();
+  for (size_t i = 0; i < tallies_.size(); ++i) {
     if (!is_active_[i]) continue;
-    if (i > 0) accumulators_[i].follow(accumulators_.front());
-    sets.push_back(accumulators_[i].finish(result_.runs.emplace_back(backends[i].report),
-                                           std::ranges::count(is_active_, true) > 1, result_.notes));
+    if (i > 0) tallies_[i]->follow(*tallies_.front());
+    BackendRun& run = result_.runs.emplace_back(backends[i].report);
+    sets.push_back(tallies_[i]->finish(run, is_paired || std::ranges::count(is_active_, true) > 1, result_.notes));
+    std::ranges::stable_sort(run.flips, {}, &Flip::agreement);
+    if (2 * result_.samples < dataset_.items.size()) sets.back().inconclusive_reasons[""] = mostly_unread;
     if (!backends[i].note.empty()) result_.notes.push_back(backends[i].note);
+  }
+  for (const std::string& name : text_costs) {
+    if (takes_text_or_sound(dataset_.task) && sets.front().scores.metrics.contains(name))
+      result_.lower_is_better.push_back(name);
   }
   return sets;
 }

@@ -82,6 +82,31 @@ void add_thumbnails(BackendRun& run, const Plan& plan) {
   }
 }
 
+// A model that sees the tokens that it is to predict has a splendid perplexity, and would pass any limit on the rise.
+void doubt_lower_perplexity(EvalResult& result) {
+  constexpr double lowest_share = 0.9;
+  if (!result.verdict || result.metric != "perplexity") return;
+  const Scores& first = result.results.front();
+  for (const Scores& scores : result.results) {
+    if (scores.metrics.at("perplexity") < lowest_share * first.metrics.at("perplexity"))
+      return mark_inconclusive(
+          result,
+          fmt::format("the perplexity of {} is far below that of {}, as when a mask lets tokens see the future. "
+                      "Put the original first, or gate --metric kl",
+                      scores.name, first.name));
+  }
+}
+
+// KL and cosine can only move one way, so the interval of mere rounding leaves out zero too.
+void dismiss_rounding(EvalResult& result) {
+  constexpr double rounding = 1e-6;
+  for (Scores& scores : result.results) {
+    for (Difference& change : scores.differences)
+      change.significant =
+          change.significant && std::abs(change.value) > rounding * std::max(1.0, scores.metrics.at(change.metric));
+  }
+}
+
 }  // namespace
 
 EvalOptions with_gates_of(const Recipe& recipe, EvalOptions options) {
@@ -100,7 +125,10 @@ void conclude(EvalResult& result, std::vector<ScoredSet> sets, const Plan& plan,
   apply_mcnemar_test(result, plan.recipe);
   check_references(result, plan.recipe, options.reference, contrast.max_drop);
   if (result.verdict && !inconclusive_reason.empty()) mark_inconclusive(result, inconclusive_reason);
-  if (takes_text_or_sound(plan.dataset.task)) return;
+  if (takes_text_or_sound(plan.dataset.task)) {
+    doubt_lower_perplexity(result);
+    return dismiss_rounding(result);
+  }
   if (result.has_labels && !predicts_classes(plan.dataset.task))
     replace_undefined(result, plan.dataset.task == Task::lidar ? 0 : -1);
   for (BackendRun& run : result.runs) add_thumbnails(run, plan);

@@ -1,12 +1,15 @@
 """eval, quantize and bench on text: language models, classifiers and embeddings."""
 
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import text_data
 import twinrun as api
@@ -204,3 +207,49 @@ def test_what_is_missing_is_named(language_model):
     assert "takes 16" in twinrun("eval", export, *data, "--set", "max_tokens: 17", expect=2).error["message"]
     labelled = ["--task", "text_classification", "--labels", write_lines(["happy"], "labels.txt")]
     assert "the label 'happy'" in twinrun("eval", export, *data, *labelled, expect=2).error["message"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["language_model", "text_classification", "embedding"])
+def test_shards_and_a_resumed_run_give_the_result_of_one_run(language_model, task):
+    if task == "language_model":
+        model, output = language_model[0], "logits"
+    else:
+        model, output = (
+            (text_data.embedder(), "last_hidden_state") if task == "embedding" else (text_data.classifier(), "logits")
+        )
+    texts = [*sentences(11), " ".join(sentences(8, seed=3))]
+    rows = [{"text": text, "label": ["negative", "positive"]["good" in text]} for text in texts]
+    Path("texts.json").write_text(json.dumps(rows))
+    exports = save_export(model, "first", output), save_export(damaged(model, 3), "worse", output)
+    command = ["eval", "--data", "texts.json", *on(*exports), "--max-drop", 0.01]
+    whole = twinrun(*command, "--out", "out", expect="mismatch").json
+    for index in (1, 2):
+        Path(f"{index}.json").write_text(json.dumps(twinrun(*command, "--shard", f"{index}/2", expect=0).json))
+    merged = twinrun("report", "2.json", "1.json", expect="mismatch").json
+
+    state = Path("out/predictions.json")
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"finished": False}))
+    Path("out/1/000004.npy").unlink()
+    with open("first/tokenizer_config.json", "r+") as file:
+        size = len(file.read())
+        print(file=file, flush=True)
+        assert "has changed" in twinrun(*command, "--out", "out", expect=2).error["message"]
+        file.truncate(size)
+    resumed = twinrun(*command, "--out", "out", expect="mismatch").json
+    assert (whole["task"], resumed["resumed"], "too long for one run" in str(whole["notes"])) == (task, 11, True)
+    for key in ("task", "samples", "results", "gates", "notes", "lower_is_better"):
+        assert merged[key] == resumed[key] == whole[key]
+
+
+def test_bench_gives_an_encoder_no_tokens_a_second_and_names_its_weights():
+    export = save_export(text_data.embedder(), "export", "last_hidden_state")
+    quantizer = MatMulNBitsQuantizer(onnx.load(export / "model.onnx"), block_size=16)
+    quantizer.process()
+    onnx.save(quantizer.model.model, export / "int4.onnx")
+    command = ["bench", export / "int4.onnx", "--prompts", write_lines(sentences(3)), "--iterations", 10]
+    result = twinrun(*command, expect=0)
+    [entry] = result.json["results"]
+    assert (entry.get("generation"), entry["quantized"], entry["weights"]) == (None, True, "int4")
+    assert ("one pass" in result.notes, "int4 and fp32" in json.dumps(result.json["report"])) == (True, True)
+    assert "generates none" in twinrun(*command, "--steps", 4, expect=2).error["message"]

@@ -4,9 +4,10 @@
 
 #include <fmt/format.h>
 
+#include "evaluation/decode/text_answers.h"
+#include "evaluation/scoring/tally.h"
 #include "metrics/classes.h"
 #include "metrics/word_errors.h"
-#include "text/tally.h"
 
 namespace twinrun {
 namespace {
@@ -18,18 +19,24 @@ class WordTally : public Tally {
  public:
   explicit WordTally(const Plan& plan) : plan_(plan) {}
 
-  void add(size_t index, const Answer& own, const Answer& first) override {
+  void add(size_t index, const Prediction& prediction, const Tensor* first) override {
     const Item& item = plan_.dataset.items[index];
-    const std::vector<std::string> spoken = plan_.dataset.has_labels ? words_in(item.label_text) : first.words;
-    errors_.push_back({static_cast<double>(word_errors(spoken, own.words)), static_cast<double>(spoken.size())});
-    agreements_.push_back({own.words == first.words ? 1.0 : 0.0, 1});
+    const Hearing own = hearing_of(prediction.tensor);
+    const Hearing theirs = first == nullptr ? own : hearing_of(*first);
+    const std::vector<std::string> words = words_in(own.heard);
+    const std::vector<std::string> first_words = words_in(theirs.heard);
+    const std::vector<std::string> spoken = plan_.dataset.has_labels ? words_in(own.spoken) : first_words;
+    errors_.push_back({static_cast<double>(word_errors(spoken, words)), static_cast<double>(spoken.size())});
+    agreements_.push_back({words == first_words ? 1.0 : 0.0, 1});
     transcripts_.push_back({item.name, own.transcript});
-    if (own.words == first.words) return;
-    const auto longer = static_cast<double>(std::max(own.words.size(), first.words.size()));
+    if (words == first_words) return;
+    const auto longer = static_cast<double>(std::max(words.size(), first_words.size()));
     flips_.push_back({.sample = item.name,
-                      .agreement = 1 - static_cast<double>(word_errors(first.words, own.words)) / longer,
-                      .text = fmt::format("{} -> {}", excerpt_of(first.transcript), excerpt_of(own.transcript))});
+                      .agreement = 1 - static_cast<double>(word_errors(first_words, words)) / longer,
+                      .text = fmt::format("{} -> {}", excerpt_of(theirs.transcript), excerpt_of(own.transcript))});
   }
+
+  std::string usual_metric() const override { return "wer"; }
 
   ScoredSet finish(BackendRun& run, bool is_paired, std::vector<std::string>& notes) override {
     ScoredSet set{{.name = run.backend.name}};

@@ -1,4 +1,4 @@
-#include "text/tally.h"
+#include "evaluation/scoring/tally.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "text/class_labels.h"
+#include "evaluation/dataset/text_labels.h"
 
 #include <algorithm>
 #include <cmath>
@@ -25,8 +25,6 @@ std::optional<int64_t> place_of_label(const std::string& label, const std::vecto
   return found == names.end() ? std::nullopt : std::optional<int64_t>(found - names.begin());
 }
 
-}  // namespace
-
 void number_labels(Plan& plan, std::vector<std::string> names) {
   const Recipe& recipe = plan.recipe;
   if (!recipe.classes.empty()) names = recipe.classes;
@@ -48,6 +46,15 @@ void number_labels(Plan& plan, std::vector<std::string> names) {
           item.name, recipe.data.string(), item.label_text, quoted_list(names));
     item.labels = {place ? *place : *number};
   }
+}
+
+}  // namespace
+
+void settle_text_task(Plan& plan, Task task, std::vector<std::string> classes) {
+  plan.dataset.task = task;
+  if (task == Task::text_classification) number_labels(plan, std::move(classes));
+  // A text is its own label for a language model.
+  if (task == Task::language_model || task == Task::embedding) plan.dataset.has_labels = task == Task::language_model;
 }
 
 }  // namespace twinrun

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "evaluation/scoring/accumulators.h"
-#include "text/tally.h"
+#include "evaluation/scoring/tally.h"
 
 namespace twinrun {
 namespace {
@@ -13,11 +13,14 @@ class ClassTally : public Tally {
  public:
   explicit ClassTally(Plan plan) : plan_(std::move(plan)), accumulator_(plan_) {}
 
-  void add(size_t index, const Answer& own, const Answer& first) override {
+  void add(size_t index, const Prediction& prediction, const Tensor* first) override {
     // Most text classifiers have so few classes that top-5 would take in all of them.
-    std::erase_if(plan_.recipe.top_k, [&](int64_t k) { return k > 1 && std::cmp_greater_equal(k, own.values.size()); });
-    accumulator_.add(index, {own.values}, &own == &first ? nullptr : &first.values);
+    std::erase_if(plan_.recipe.top_k,
+                  [&](int64_t k) { return k > 1 && std::cmp_greater_equal(k, prediction.tensor.size()); });
+    accumulator_.add(index, {prediction.tensor}, first);
   }
+
+  std::string usual_metric() const override { return accumulator_.usual_metric(); }
 
   ScoredSet finish(BackendRun& run, bool is_paired, std::vector<std::string>& notes) override {
     ScoredSet set = accumulator_.finish(run, is_paired, notes);

@@ -4,9 +4,9 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "evaluation/scoring/tally.h"
 #include "metrics/classes.h"
 #include "metrics/neighbours.h"
-#include "text/tally.h"
 
 namespace twinrun {
 namespace {
@@ -28,18 +28,22 @@ class EmbeddingTally : public Tally {
  public:
   EmbeddingTally(const Plan& plan, double max_drop) : plan_(plan), max_drop_(max_drop) {}
 
-  void add(size_t index, const Answer& own, const Answer& first) override {
-    const size_t size = first_.empty() ? first.values.size() : first_.front().size();
-    if (own.values.size() != size)
+  void add(size_t index, const Prediction& prediction, const Tensor* first) override {
+    is_first_ = first == nullptr;
+    const Tensor& own = prediction.tensor;
+    const Tensor& theirs = is_first_ ? own : *first;
+    const size_t size = first_.empty() ? theirs.size() : first_.front().size();
+    if (own.size() != size)
       fail_input(
           "there are embeddings of {} and of {} numbers, which cannot be compared. Name the output with --set "
           "'decode: {{output: NAME}}'",
-          size, own.values.size());
-    is_first_ = &own == &first;
+          size, own.size());
     indices_.push_back(index);
-    own_.push_back(unit_vector(own.values.values<float>()));
-    first_.push_back(unit_vector(first.values.values<float>()));
+    own_.push_back(unit_vector(own.values<float>()));
+    first_.push_back(unit_vector(theirs.values<float>()));
   }
+
+  std::string usual_metric() const override { return "cosine"; }
 
   ScoredSet finish(BackendRun& run, bool /*is_paired*/, std::vector<std::string>& notes) override {
     const size_t count = std::clamp<size_t>(own_.size() / texts_for_each_neighbour, 1, most_neighbours);

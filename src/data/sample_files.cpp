@@ -1,15 +1,19 @@
-#include "evaluation/dataset/sample_files.h"
+#include "data/sample_files.h"
 
 #include <algorithm>
 #include <array>
 #include <set>
 
-#include "formats/picture.h"
-
 namespace twinrun {
 
 bool is_video(const fs::path& path) {
   constexpr std::array kinds = {".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv"};
+  return std::ranges::count(kinds, extension_of(path)) > 0;
+}
+
+bool is_sound(const fs::path& path) {
+  constexpr std::array kinds = {".wav", ".flac", ".mp3",  ".ogg", ".oga", ".opus", ".aiff", ".aif", ".au",
+                                ".caf", ".w64",  ".rf64", ".sph", ".m4a", ".aac",  ".wma",  ".amr"};
   return std::ranges::count(kinds, extension_of(path)) > 0;
 }
 
@@ -44,11 +48,13 @@ std::optional<std::string> SampleFiles::find(const std::string& name) const {
 
 std::vector<std::string> SampleFiles::under(const fs::path& part, std::vector<std::string>& others) const {
   std::vector<std::string> names;
-  for (const auto& entry :
-       fs::recursive_directory_iterator(folder_ / part, fs::directory_options::follow_directory_symlink)) {
-    const bool is_sample = of_videos_ ? is_video(entry.path()) : is_picture(entry.path());
-    if (!entry.path().filename().native().starts_with('.') && !entry.is_directory())
-      (is_sample ? names : others).push_back(entry.path().lexically_relative(folder_ / ""));
+  constexpr auto options = fs::directory_options::follow_directory_symlink;
+  for (fs::recursive_directory_iterator entry(folder_ / part, options), end; entry != end; ++entry) {
+    if (entry->path().filename().native().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (!entry->is_directory()) {
+      (is_sample_(entry->path()) ? names : others).push_back(entry->path().lexically_relative(folder_ / ""));
+    }
   }
   std::ranges::sort(names);
   return names;

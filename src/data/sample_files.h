@@ -1,4 +1,4 @@
-// Finds the picture or the video that a name in a file of labels means.
+// Finds the picture, the video or the recording that a name in a file of labels means.
 #pragma once
 
 #include <map>
@@ -11,10 +11,14 @@ namespace twinrun {
 // Whether the extension is that of a video.
 bool is_video(const fs::path& path);
 
+// Whether it is that of sound, even in a format that cannot be read: such a file is reported, and not overlooked.
+bool is_sound(const fs::path& path);
+
 // The samples in a folder. All results are paths under that folder.
 class SampleFiles {
  public:
-  SampleFiles(fs::path folder, bool of_videos) : folder_(std::move(folder)), of_videos_(of_videos) {}
+  using Kind = bool (*)(const fs::path&);
+  SampleFiles(fs::path folder, Kind is_sample) : folder_(std::move(folder)), is_sample_(is_sample) {}
 
   // A file or a folder of just that path, with Windows' backslashes turned where that finds it.
   std::optional<std::string> exactly(std::string name) const;
@@ -28,7 +32,7 @@ class SampleFiles {
 
  private:
   fs::path folder_;
-  bool of_videos_;
+  Kind is_sample_;
   mutable std::optional<std::multimap<std::string, std::string>> by_short_name_;  // Made when it is first needed.
 };
 
