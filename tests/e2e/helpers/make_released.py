@@ -1,4 +1,4 @@
-"""Has the build write one file of each stored format, into a new folder of released/ that is named by its version.
+"""Has the build write one file of each stored format, into a new folder of released/, named by version and commit.
 
 Run it once at each release, and commit the folder. The tests open those of all releases.
 
@@ -17,8 +17,9 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import sshd
 import wire_messages
-from harness import PROGRAM
+from harness import PROGRAM, descendants, wait_until
 from released_lists import RELEASED
 from released_runs import ARRAYS, BOTH, BROKEN, PAIRED, RUNS, SITE, copy_project
 from server import Server
@@ -34,9 +35,10 @@ def run(line, status=0, **environment):
 
 
 def make_results():
-    for job in ("locate", "boxes", "eval", "suite"):
+    for job in ("locate", "fix", "selftest", "boxes", "eval", "suite"):
         status, words = RUNS[job][0]
         run(f"{job} {words} --json made/results/{job}.json", status)
+    run(f"compare {RUNS['compare'][-1][1]} --json made/results/compare.json", 1)
     run("bench net.onnx --iterations 10 --warmup 1 --json made/results/bench.json")
     run(f"run net.onnx --on {BROKEN} --save failed --json made/results/error.json", 3)
     shutil.copy("journal/journal.jsonl", "made")
@@ -72,6 +74,13 @@ def make_cache():
     shutil.copytree(os.environ["TWINRUN_CACHE"], "made/cache", ignore=shutil.ignore_patterns("locks"))
 
 
+def make_far_cache():
+    with sshd.running() as board:
+        run("run net.onnx --inputs sample.npy --on onnxruntime:host=board --no-noise --save far", PATH=board.path)
+        wait_until(lambda: not descendants(board.pid))
+    shutil.copytree(os.environ["TWINRUN_CACHE"], "made/far_cache", ignore=shutil.ignore_patterns(".*"))
+
+
 def make_messages():
     own, helpers = PROGRAM.resolve().parents[1] / "libexec/twinrun", Path("helpers").resolve()
     shutil.copytree(own, helpers, copy_function=os.symlink)
@@ -84,6 +93,7 @@ def make_messages():
         ("eval arrays.yaml --batch 1 --limit 12", 0),
         ("bench net.onnx --inputs sample.npy --iterations 10 --warmup 1 --profile", 0),
         ("run net.onnx --on onnxruntime:provider=none --save refused", 3),
+        ("compare stream.onnx --state next=state --steps 2", 0),
         ("backends", 0),
     ]:
         run(line, status, TWINRUN_LIBEXEC=str(helpers))
@@ -104,7 +114,8 @@ def scrub(file):
 
 
 def main():
-    target = RELEASED / run("--version").split()[-1]
+    commit = subprocess.check_output(["git", "rev-parse", "--short=7", "HEAD"], cwd=PROGRAM.parent, text=True).strip()
+    target = RELEASED / f"{run('--version').split()[-1]}-{commit}"
     if target.exists():
         sys.exit(f"{target} exists, and a release's files are never made again")
     with tempfile.TemporaryDirectory() as folder:
@@ -112,7 +123,7 @@ def main():
         copy_project()
         for name in ("results", "shards", "protocol"):
             Path("made", name).mkdir(parents=True)
-        for make in (make_results, make_job_files, make_cache, make_messages):
+        for make in (make_results, make_job_files, make_cache, make_far_cache, make_messages):
             os.environ["TWINRUN_CACHE"] = str(Path("caches", make.__name__).resolve())
             make()
         for file in Path("made").rglob("*"):

@@ -24,6 +24,7 @@ SELECTION = "--only=a --tag=a --exclude=b"
 REPEATABLE = {
     "compare missing.onnx --boxes=a": f"--test=onnxruntime {INPUTS} {CRITERIA}",
     "locate missing.onnx": f"--test=onnxruntime {INPUTS} {CRITERIA}",
+    "fix missing.onnx -o out.onnx": f"--test=onnxruntime --state=a=b {INPUTS} {CRITERIA}",
     "run missing.onnx --save=out": f"--precision=fp16 {INPUTS}",
     "diff missing missing --boxes=a": CRITERIA,
     "boxes missing missing --format=xyxy": "--tolerance=score=1",
@@ -36,7 +37,7 @@ REPEATABLE = {
     "report": "missing.json",
 }
 # The options of back ends that take one of a few words.
-KEYS_WITH_CHOICES = ("opt", "precision", "mode", "cache", "host_code")
+KEYS_WITH_CHOICES = ("opt", "precision", "mode", "cache", "host_code", "compile", "io", "batch", "delegate")
 # The program refuses the ? in each of these, and lists what may stand there.
 CHOICES = [
     "bench net.onnx --precision ?",
@@ -74,6 +75,8 @@ ENDINGS = [
     f"eval {ARRAYS} --model wrong.onnx --reference 1",
     "suite zoo.yaml --only wrong --expectations none.yaml",
     "cache verify",
+    "fix net.onnx wrong.onnx --inputs sample.npy -o fixed.onnx --no-bench",
+    "selftest --on onnxruntime",
 ]
 
 
@@ -119,9 +122,13 @@ def backend_facts(name):
             yield from (f"{name} takes {key}={value}" for value in listed_in(refused(f"{key}=?")))
 
 
+def command_and_flags(fact):
+    return " ".join([fact.split()[0], *re.findall(r"--[\w-]+", fact)])
+
+
 def test_arguments():
     own = [f"twinrun takes {name} alone" for each in arguments() if each.is_flag for name in each.names]
-    hold("commands.txt", own + in_parallel(argument_facts, commands()))
+    hold("commands.txt", own + in_parallel(argument_facts, commands()), command_and_flags)
 
 
 @pytest.mark.parametrize("command", REPEATABLE, ids=lambda command: command.split()[0])
@@ -133,14 +140,18 @@ def test_arguments_that_may_be_repeated(command):
 def test_choices():
     copy_project()
     choices = in_parallel(lambda line: (line.replace("?", each) for each in listed_in(refusal(*line.split()))), CHOICES)
-    hold("choices.txt", choices)
+    hold("choices.txt", choices, lambda fact: " ".join(word for word in fact.split() if not re.search("[./]", word)))
 
 
 def test_options_of_back_ends():
     copy_project()
     Path("net.pt2").touch()
     names = listed_in(refusal("run", "net.onnx", "--on", "?", "--save", "out"))
-    hold("backends.txt", in_parallel(backend_facts, [name.partition(":")[0] for name in names]))
+    hold(
+        "backends.txt",
+        in_parallel(backend_facts, [name.partition(":")[0] for name in names]),
+        lambda fact: fact.replace(" takes ", " "),
+    )
 
 
 def test_exit_statuses():
@@ -148,4 +159,4 @@ def test_exit_statuses():
         yield f"{line} exits with {subprocess.run([PROGRAM, *shlex.split(line)], capture_output=True).returncode}"
 
     copy_project()
-    hold("statuses.txt", in_parallel(ending, ENDINGS))
+    hold("statuses.txt", in_parallel(ending, ENDINGS), lambda fact: "")

@@ -12,13 +12,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from far_side import kept_files
 from harness import PROGRAM, twinrun
 from released_lists import RELEASES
 from released_runs import ARRAYS, PAIRED, RUNS, SITE, copy_project
 from server import Server
 from twinrun.workers import compiled_cache
 
-STATUSES = {"locate": 1, "boxes": 1, "eval": 1, "suite": 0, "bench": 0, "error": 3}
+STATUSES = {
+    "locate": 1,
+    "boxes": 1,
+    "eval": 1,
+    "suite": 0,
+    "bench": 0,
+    "error": 3,
+    "fix": 0,
+    "selftest": 0,
+    "compare": 1,
+}
 OUTCOMES = {
     ("net", "ort"): "passed",
     ("net", "basic"): "passed",
@@ -60,6 +71,8 @@ def outcomes(result):
 
 @pytest.mark.parametrize("name", STATUSES)
 def test_a_result(name):
+    if not Path(f"old/results/{name}.json").exists():
+        pytest.skip("that release has stored no such result")
     old = read(f"old/results/{name}.json")
     new = twinrun("report", f"old/results/{name}.json", "--html", "page.html", expect=STATUSES[name]).json
     view = old.pop("report")
@@ -227,3 +240,14 @@ def test_the_cache_saves_downloads(site):
     assert "If-None-Match" in whole
     assert partial["Range"] == f"bytes={Path('wrong.onnx').stat().st_size // 2}-"
     assert Path(items[1]["path"]).read_bytes() == Path("wrong.onnx").read_bytes()
+
+
+def test_the_cache_on_another_machine_saves_sending_and_is_made_private(board):
+    if not Path("old/far_cache").exists():
+        pytest.skip("that release had no host=")
+    shutil.copytree("old/far_cache", ".cache")
+    stored = kept_files()
+    twinrun("compare", "net.onnx", "--inputs", "sample.npy", "--test", "onnxruntime:host=board", expect="match")
+    assert (kept_files(), [file.stat().st_mode & 0o077 for file in stored]) == (stored, [0])
+    [item] = twinrun("cache", "list", "--host", "board", expect=0).json["items"]
+    assert item["source"] == "net.onnx"

@@ -34,7 +34,12 @@ def hold_fields(name, results):
     found = {field for result in results for key, value in result.items() for field in fields(value, key)}
     typed = {path for path, kind in found if kind != "present"}
     facts = {f"{path} {kind}" for path, kind in found if kind != "present" or path not in typed}
-    hold(f"json/{name}.txt", facts, implied={f"{path} present" for path in typed})
+    hold(
+        f"json/{name}.txt",
+        facts,
+        lambda fact: fact.split()[0].rpartition(".")[2],
+        implied={f"{path} present" for path in typed},
+    )
 
 
 @pytest.fixture(autouse=True)

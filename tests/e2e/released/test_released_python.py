@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 import typing
 
 import twinrun
@@ -46,7 +47,6 @@ def class_facts(name, kind):
         return
     yield from (f"{name} derives from {base.__name__}" for base in kind.__mro__[1:-1])
     if dataclasses.is_dataclass(kind):
-        yield from signature_facts(name, kind)
         yield from (f"{name} has the field {field.name}: {field.type}" for field in dataclasses.fields(kind))
     for member, value in vars(kind).items():
         if isinstance(value, property):
@@ -68,5 +68,15 @@ def facts_of(name, value):
         yield f"{name} is a {type(value).__name__}"
 
 
+def names_in(fact):
+    """The function or class, and its keyword or field. A result's parts are reached without their classes' names."""
+    subject = fact.split()[0].rpartition(".")[2]
+    if member := re.search(r" has the (?:field|property) (\w+)", fact):
+        return member[1]
+    # The manual gives the arguments of a function by their places, and never makes an object of a class.
+    keyword = re.search(r" (?:takes|has the key|defaults) (\w+)(?:=|$| to )", fact)
+    return "" if subject.startswith("__") else f"{subject} {keyword[1] if keyword else ''}"
+
+
 def test_names_and_signatures():
-    hold("python.txt", facts_of("twinrun", twinrun))
+    hold("python.txt", facts_of("twinrun", twinrun), names_in)
