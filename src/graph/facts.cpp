@@ -125,8 +125,12 @@ Precision weight_precision(const Model& model) {
 
 std::vector<std::string> unread_inputs(const Model& model) {
   std::vector<std::string> names = names_of(model.inputs());
-  std::erase_if(names,
-                [&](const std::string& name) { return !model.consumers(name).empty() || model.is_output(name); });
+  // A node whose result reaches no output does not count.
+  const NodeSet live = live_nodes(model);
+  const auto is_live = [&](size_t node) { return std::ranges::binary_search(live, node); };
+  std::erase_if(names, [&](const std::string& name) {
+    return std::ranges::any_of(model.consumers(name), is_live) || model.is_output(name);
+  });
   return names;
 }
 

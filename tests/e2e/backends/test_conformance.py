@@ -183,6 +183,7 @@ def test_empty_tensors(backend, request):
     ("sent", "words"), [(signal.SIGABRT, "crashed (Aborted)"), (signal.SIGSTOP, "no answer in 4 s")]
 )
 @pytest.mark.slow
+@pytest.mark.cold
 def test_a_crash_or_a_hang_is_a_result(backend, sent, words, request):
     net = Net()
     arguments = run_arguments(backend, net.ending(net.Neg(net.input("x", [2, 2]))), "lambda x: -x")

@@ -152,6 +152,7 @@ def test_a_suite_takes_only_delegates_that_hold_no_code():
     with Server() as server:
         server.files = {"/cuda.pte": Path("cuda.pte").read_bytes()}
         command = ["suite", manifest([f"{server.url}/cuda.pte"]), "--on", "executorch"]
-        [refused], [allowed] = (twinrun(*command, *flag, expect=1).json["cases"] for flag in ([], ["--allow-code"]))
+        [refused] = twinrun(*command, expect=3).json["cases"]
+        [allowed] = twinrun(*command, "--allow-code", expect=1).json["cases"]
     assert (refused["stage"], "--allow-code" in refused["message"]) == ("fetch", True)
     assert "was lowered to CudaBackend" in allowed["message"]

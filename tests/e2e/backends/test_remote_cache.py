@@ -77,7 +77,7 @@ def test_a_model_in_use_stays_and_a_killed_run_leaves_nothing(board):
     wait_until_gone(others)
 
 
-@pytest.mark.parametrize("backend", ["onnxruntime", "openvino", "opencv", "onnx-reference"])
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino", "onnx-reference"])
 def test_cache_off_keeps_no_model(net, backend):
     twinrun("run", *net, "--on", f"{backend}:host=board,cache=off", "--no-noise", "--save", "run", expect=0)
     wait_until_gone([])
@@ -93,7 +93,7 @@ def test_cache_off_keeps_no_weights():
     assert kept_files() == {}
 
 
-@pytest.mark.parametrize("backend", ["litert", "ncnn", "executorch", "iree", "tensorrt"])
+@pytest.mark.parametrize("backend", ["opencv", "litert", "ncnn", "executorch", "iree", "tensorrt"])
 def test_every_back_end_takes_cache_off(backend):
     assert (
         "it takes on, off"

@@ -15,7 +15,7 @@ import measure
 
 WIDTH, LAYERS = 2048, 16
 MEGABYTES = WIDTH * WIDTH * LAYERS * 4 / 1e6
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.cold]
 
 
 def save(path, slope=0.1, has_pool=False):

@@ -207,7 +207,7 @@ int rename(const char* from, const char* to) {
 
 
 def test_a_kill_at_any_rename_leaves_one_whole_model():
-    external = {"save_as_external_data": True, "size_threshold": 0}
+    external = {"save_as_external_data": True, "size_threshold": 200}
     save_pooled(location="weights.bin", **external)
     np.savez("sample.npz", image=nets.image())
     subprocess.run(["gcc", "-shared", "-fPIC", "-xc", "-", "-o", "killer.so"], input=KILLER, text=True, check=True)

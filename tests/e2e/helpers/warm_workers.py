@@ -33,7 +33,7 @@ IMPORTS = {
     "litert": [],
 }
 # Variables that the libraries read when they are imported. A start with other values is left cold.
-READ_AT_IMPORT = ("PYTHON", "OMP_", "OPENBLAS_", "HF_", "TRANSFORMERS_", "LD_", "CUDA_", "TMPDIR")
+READ_AT_IMPORT = ("PYTHON", "OMP_", "OPENBLAS_", "HF_", "TRANSFORMERS_", "LD_PRELOAD", "CUDA_", "TMPDIR")
 
 
 @contextmanager

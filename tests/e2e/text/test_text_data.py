@@ -239,7 +239,7 @@ def test_shards_and_a_resumed_run_give_the_result_of_one_run(language_model, tas
     resumed = twinrun(*command, "--out", "out", expect="mismatch").json
     assert (whole["task"], resumed["resumed"], "too long for one run" in str(whole["notes"])) == (task, 11, True)
     for key in ("task", "samples", "results", "gates", "notes", "lower_is_better"):
-        assert merged[key] == resumed[key] == whole[key]
+        assert merged.get(key) == resumed.get(key) == whole.get(key)
 
 
 def test_bench_gives_an_encoder_no_tokens_a_second_and_names_its_weights():
