@@ -21,7 +21,6 @@ inline std::string to_string(RepairKind kind) {
 struct Change {
   RepairKind kind;
   std::string detail;
-  bool is_fitted = false;  // It adds a constant that comes from the samples, and not from the original.
 };
 
 // Makes one change to a draft of the test model. If it gives nothing, it does not apply, and the draft is dropped.

@@ -130,7 +130,8 @@ void vary_each_input(const Samples& given, bool may_grow, SampleTaker& taker, Ne
                        const Tensor* other = find(sample.tensors, input.name);
                        return other != nullptr && !identical(*other, input.tensor);
                      });
-    if (is_varied && input.tensor.size() >= smallest_data_tensor) continue;
+    // The other samples only move whole numbers about, which keeps their largest and their sum.
+    if (is_varied && input.tensor.size() >= smallest_data_tensor && is_float(input.tensor.dtype())) continue;
     bool is_heeded = false;
     for (size_t count = 0; const Tensor& value : other_values(input, may_grow)) {
       Sample sample{fmt::format("{}, with value {} for '{}'", base.name, ++count, input.name), base.tensors};

@@ -12,15 +12,24 @@ namespace {
 
 using ValueChange = std::function<double(double value, size_t index)>;
 
-// A size may have to stay a multiple of some stride, which halving and doubling keep, while an index or a flag can
-// only take its neighbours.
-std::vector<ValueChange> changes_of_settings(size_t count, bool may_grow) {
-  const auto halved = [](double value, size_t) { return value == 0 ? 1 : value / 2; };
-  std::vector<ValueChange> changes = {halved, [](double value, size_t) { return value > 1 ? value - 1 : value; }};
+double halved(double value, size_t /*index*/) { return value == 0 ? 1 : value / 2; }
+
+// A size may have to stay a multiple of some stride, which halving and doubling keep, while an index can only take its
+// neighbours. Zero turns a flag off.
+std::vector<ValueChange> changes_of_settings(const Tensor& tensor, bool may_grow) {
+  // Doubling takes a small number nowhere, so it does not get past a clamp.
+  constexpr double far = 16;
+  std::vector<ValueChange> changes = {halved, [](double value, size_t) { return value > 1 ? value - 1 : value; },
+                                      [](double, size_t) { return 0.0; }};
   if (may_grow) {
     changes.emplace_back([](double value, size_t) { return 2 * value; });
     changes.emplace_back([](double value, size_t) { return value + 1; });
+    changes.emplace_back([](double value, size_t) { return std::abs(value) < far ? value + far : value; });
   }
+  // A negative count or size means something else in each runtime.
+  if (may_grow && is_float(tensor.dtype()))
+    changes.emplace_back([](double value, size_t) { return value == 0 ? -1 : -value; });
+  const size_t count = tensor.size();
   // A height that is taken for the width shows only if one changes alone.
   for (size_t alone = 0; count > 1 && alone < count; ++alone)
     changes.emplace_back([=](double value, size_t index) { return index == alone ? halved(value, index) : value; });
@@ -47,9 +56,10 @@ std::vector<Tensor> other_values(const NamedTensor& input, bool may_grow) {
   const bool is_zero = std::ranges::all_of(values, [](double value) { return value == 0; });
   if (values.empty() || (is_zero && is_float(tensor.dtype()) && !may_grow)) return {};
   std::vector<Tensor> others;
-  for (const ValueChange& change : is_mask || values.size() >= smallest_data_tensor
-                                       ? std::vector{change_of_ends(tensor, values)}
-                                       : changes_of_settings(values.size(), may_grow)) {
+  std::vector<ValueChange> changes = {change_of_ends(tensor, values)};
+  if (!is_mask && !is_zero) changes.emplace_back(halved);
+  if (!is_mask && values.size() < smallest_data_tensor) changes = changes_of_settings(tensor, may_grow);
+  for (const ValueChange& change : changes) {
     std::vector<double> changed(values.size());
     for (size_t i = 0; i < values.size(); ++i) {
       changed[i] = change(values[i], i);

@@ -124,8 +124,7 @@ std::optional<Change> undo(graph::Draft& draft, const PortCorrection& correction
     draft.forget_shape(name, axes);
   }
   return Change{RepairKind::correction,
-                fmt::format("Put {} {} '{}'.", undoer.text, at_input ? "after the input" : "before the output", name),
-                std::holds_alternative<WrongScale>(correction.mistake)};
+                fmt::format("Put {} {} '{}'.", undoer.text, at_input ? "after the input" : "before the output", name)};
 }
 
 std::optional<Change> exchange_ports(graph::Draft& draft, const graph::Renames& sources, bool at_inputs) {

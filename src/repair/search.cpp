@@ -8,6 +8,7 @@
 #include "core/progress.h"
 #include "core/text.h"
 #include "diagnosis/locate/neighbours.h"
+#include "graph/facts.h"
 
 namespace twinrun::repair {
 namespace {
@@ -83,8 +84,7 @@ std::optional<RepairSearch::Attempt> RepairSearch::attempt(const Fault& fault, c
                    &candidate,
                    changed,
                    {to_string(change->kind), nodes, change->detail, among_neighbours(model_, nodes),
-                    among_neighbours(changed, shown)},
-                   change->is_fitted};
+                    among_neighbours(changed, shown)}};
   } catch (const std::exception&) {
     return std::nullopt;  // The change cannot be made to this model.
   }
@@ -156,7 +156,6 @@ bool RepairSearch::keep_if_cured(const graph::Model& model, const std::vector<At
       return false;
   }
   for (const Attempt& each : attempts) {
-    has_fitted_constant_ = has_fitted_constant_ || each.is_fitted;
     // One change may cure several faults.
     const auto same = std::ranges::find(repairs_, each.repair.detail, &Repair::detail);
     if (same == repairs_.end()) {
@@ -180,7 +179,6 @@ bool RepairSearch::start_again() {
   latest_ = std::move(again);
   model_ = graph::Model::load(file);
   repairs_.clear();
-  has_fitted_constant_ = false;
   hopeless_.clear();
   return true;
 }
@@ -200,6 +198,18 @@ std::unique_ptr<Examination> RepairSearch::examine_unchanged() {
 
 void RepairSearch::start_from(const Examination& examination) { first_ = &examination; }
 
+// Other repairs come from the original or the specification. A correction comes from the samples alone, and no samples
+// can show that it holds for every value of an input that the test model ignores.
+std::vector<std::string> RepairSearch::inputs_in_doubt() const {
+  if (std::ranges::count(repairs_, to_string(RepairKind::correction), &Repair::kind) == 0) return {};
+  const auto& original = found_.set.runs.front().check_runs.front().reference->side().graph;
+  std::set<std::string> names(proof_samples_.unvaried.begin(), proof_samples_.unvaried.end());
+  for (const std::string& name : graph::unread_inputs(model_)) names.insert(name);
+  for (const std::string& name : original ? graph::unread_inputs(*original) : std::vector<std::string>())
+    names.erase(name);
+  return {names.begin(), names.end()};
+}
+
 bool RepairSearch::prove() {
   report_progress(options_.settings.progress, "Proving the repair");
   ++proofs_;
@@ -214,11 +224,11 @@ bool RepairSearch::prove() {
   latest_ = examine(file, options_, samples_, resized_, is_own_reference_);
   folder_ = std::move(folder);
   if (latest_->verdict() != Verdict::match) return false;
-  if (has_fitted_constant_ && !proof_samples_.unvaried.empty()) {
+  if (const std::vector<std::string> doubted = inputs_in_doubt(); !doubted.empty()) {
     notes_.push_back(fmt::format(
-        "The repair has a constant that was fitted to the samples, and it may stand for {}, which the proof could not "
-        "vary. Give samples that differ there.",
-        quoted_list(proof_samples_.unvaried)));
+        "The correction was fitted to the samples, and it may stand for {}, which the test model never reads or the "
+        "proof could not vary. Export the model so that it uses all inputs, or give samples that differ there.",
+        quoted_list(doubted)));
     proofs_ = most_proofs;
     return false;
   }

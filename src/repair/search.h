@@ -33,7 +33,6 @@ class RepairSearch {
     const Candidate* candidate;
     graph::Model model;
     Repair repair;
-    bool is_fitted = false;
   };
 
   std::optional<Attempt> attempt(const Fault& fault, const Candidate& candidate) const;
@@ -44,6 +43,7 @@ class RepairSearch {
   bool start_again();
   bool add_new_samples();
   bool prove();
+  std::vector<std::string> inputs_in_doubt() const;
 
   const Examination& found_;
   const Examination* first_ = &found_;
@@ -57,7 +57,6 @@ class RepairSearch {
   std::unique_ptr<Examination> latest_;
   std::vector<Repair> repairs_;
   std::set<std::string> hopeless_;  // The faults on which every candidate has failed.
-  bool has_fitted_constant_ = false;
   Deadline start_ = deadline_in(0);
   size_t trials_ = 0;
   bool has_started_again_ = false;

@@ -77,15 +77,16 @@ def to_torch(tensor: Tensor) -> torch.Tensor:
     return torch.from_numpy(tensor.array)
 
 
-def _parameter_names(model: torch_loading.Model) -> list[str]:
+def _parameter_names(model: torch_loading.Model, needed_only: bool = False) -> list[str]:
     forward = getattr(model, "forward", model)
     if hasattr(forward, "schema"):
-        return [argument.name for argument in forward.schema.arguments[1:]]
+        return [each.name for each in forward.schema.arguments[1:] if not (needed_only and each.has_default_value())]
     try:
         parameters = inspect.signature(forward).parameters.values()
     except (TypeError, ValueError):
         return []
-    return [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    named = [each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    return [each.name for each in named if not needed_only or each.default is each.empty]
 
 
 class TorchSession:
@@ -102,6 +103,7 @@ class TorchSession:
         self._mode = request.option("mode")
         self._records_calls = request.option("trace") == "on"
         self._parameters = _parameter_names(model)
+        self._needed = _parameter_names(model, needed_only=True)
         # The Python API replaces these two, so that the caller's model gets arguments in the form the caller gave.
         self.prepare_inputs: Callable[[list[Tensor]], Inputs] = self._prepare_inputs
         self.call: Callable[[Inputs], Any] = self._call
@@ -141,6 +143,12 @@ class TorchSession:
         if hasattr(self.model, "main_input_name") and "token_type_ids" not in self._parameters:
             inputs = {name: tensor for name, tensor in inputs.items() if name != "token_type_ids"}
         if inputs and set(inputs) <= set(self._parameters):
+            if missing := [name for name in self._needed if name not in inputs]:
+                raise InputError(
+                    f"the model needs '{missing[0]}', and gets only {', '.join(inputs)}. An export drops an input that "
+                    "the code takes as a Python number, or never uses. Keep it a tensor and export again, or give it a "
+                    "default"
+                )
             return self.model(**inputs)
         named = [name for name in inputs if name in self._parameters]
         if any(self._parameters.index(name) != list(inputs).index(name) for name in named):

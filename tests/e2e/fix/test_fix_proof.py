@@ -245,3 +245,49 @@ def test_a_full_folder_for_temporary_files_is_named():
     assert (done.returncode, "TMPDIR" in done.stderr, Path(FIXED).exists()) == (2, True, False), (
         done.stdout + done.stderr
     )
+
+
+def flagged(net, y, k):
+    return net.Where(net.Greater(k, 0.0), net.Sigmoid(y), y)
+
+
+@pytest.mark.parametrize(
+    ("setting", "right", "wrong"),
+    [
+        (np.array([5]), flagged, lambda net, y, k: net.Add(y, net.Mul(k, 0.0))),
+        # No value that the proof tries turns this one off.
+        (np.array([5]), lambda net, y, k: flagged(net, y, net.Sub(1000.0, k)), lambda net, y, k: y),
+        (
+            np.full(16, 3),
+            lambda net, y, k: net.Mul(y, net.ReduceMax(k)),
+            lambda net, y, k: net.Add(y, net.Mul(net.ReduceMax(k), 0.0)),
+        ),
+        (
+            np.float32([0]),
+            lambda net, y, k: net.Div(y, net.Max(k, 1.0)),
+            lambda net, y, k: net.Add(net.Mul(y, 2.0), net.Mul(k, 0.0)),
+        ),
+    ],
+    ids=["a flag", "a flag that is never read", "the largest of many", "a clamped zero"],
+)
+def test_no_correction_stands_for_a_setting_that_only_far_values_show(setting, right, wrong):
+    for path, finish in {"opaque": right, "wrong.onnx": wrong}.items():
+        net = nets.Net()
+        y = net.conv(net.input("image", ["batch", 3, 12, 12]), 3, 4)
+        k = net.Cast(net.input("k", list(setting.shape), setting.dtype), to=1)
+        net.ending(net.Identity(finish(net, y, k), name="y")).save(path)
+    np.savez("both.npz", image=nets.image(), k=setting)
+    result = api.fix("opaque", "wrong.onnx", ref=fake(), inputs="both.npz", output=FIXED, bench=False)
+    assert (result.json["before"][0]["verdict"], result.exit_status in (1, 3), Path(FIXED).exists()) == (
+        "mismatch",
+        True,
+        False,
+    )
+
+
+def test_an_input_that_the_export_dropped_is_named():
+    Path("model.py").write_text("def build():\n    return lambda image, size: image * float(size)")
+    net = nets.Net()
+    net.ending(net.Mul(net.input("image", ["batch", 3, 12, 12]), 640.0)).save("net.onnx")
+    np.savez("both.npz", image=nets.image(), size=np.float32(480))
+    assert "needs 'size'" in fix("model.py:build", "net.onnx", "--inputs", "both.npz", expect=2).error["message"]
