@@ -90,7 +90,9 @@ class SoundList {
       return add_table(*table, *sounds, list);
     const std::vector<Row> rows =
         extension_of(list).find("json") == std::string::npos ? plain_list_rows(list) : std::vector<Row>();
-    const std::vector<std::string> first = rows.empty() ? table.value_or(HeadedTable()).header : rows.front().cells;
+    if (rows.empty() && (!table || table->header.empty()))
+      fail_input("{} is empty; a row for each recording was expected", list.string());
+    const std::vector<std::string> first = rows.empty() ? table->header : rows.front().cells;
     if (is_table_file(list) && (rows.empty() || (!is_sound(first.front()) && !files_.find(first.front()))))
       fail_input(
           "{} starts with {}, and a recording's name or one of the headings {} was expected. Head the column of the "
@@ -155,6 +157,11 @@ class SoundList {
     for (size_t i = 0; i < names.size(); ++i) {
       if (names[i].empty())
         fail_input("{}:{} names no recording under '{}'", list.string(), table.rows[i].line, table.header[sounds]);
+      // NeMo's manifests name a part of a recording so.
+      if (const auto offset = table.column("offset");
+          offset && number_in(HeadedTable::cell(table.rows[i], *offset)) > 0)
+        fail_input("{}:{} has an offset, and a recording is heard whole. Cut it into its pieces", list.string(),
+                   table.rows[i].line);
       add(names[i], transcripts[i], list);
     }
   }

@@ -83,13 +83,23 @@ TextSamples texts_in_table(const HeadedTable& table, const TextSource& source) {
   return found;
 }
 
-TextSamples samples_in_table(const TextSource& source) {
+// Excel saves a table with tabs as .txt. Any other such file is lines, even if one of them looks like a heading.
+bool starts_with_tabs(const fs::path& path) {
+  const std::vector<Line> lines = read_lines(path);
+  return !lines.empty() && lines.front().text.find('\t') != std::string::npos;
+}
+
+std::optional<HeadedTable> table_of_samples(const TextSource& source) {
+  if (!is_table_file(source.data) && !starts_with_tabs(source.data)) return std::nullopt;
   HeaderSigns signs{source.text_columns.empty() ? text_headings : source.text_columns};
   if (source.text_columns.empty()) {
     for (const Headings& pair : pair_headings) signs.headings.push_back(pair[0]);
     std::ranges::copy(sound_headings(), std::back_inserter(signs.headings));
   }
-  const auto table = read_headed_table(source.data, signs);
+  return read_headed_table(source.data, signs);
+}
+
+TextSamples samples_in_table(const TextSource& source, const std::optional<HeadedTable>& table) {
   if (source.is_sound.value_or(source.text_columns.empty() && lists_sounds(source.data, table)))
     return read_sounds(source);
   if (!table || table->header.empty())
@@ -124,8 +134,8 @@ TextSamples read_text_samples(const TextSource& source) {
     fail_input("the task takes one file of texts, as lines, CSV or JSON Lines, and {} is none", source.data.string());
   if (is_media || (source.is_sound == true && !is_table_file(source.data))) return read_sounds(source);
   TextSamples found;
-  if (is_table_file(source.data)) {
-    found = samples_in_table(source);
+  if (const auto table = table_of_samples(source); table || is_table_file(source.data)) {
+    found = samples_in_table(source, table);
   } else {
     for (const Line& line : read_prose_lines(source.data))
       found.samples.push_back({fmt::format("line {}", line.number), {line.text}});

@@ -37,7 +37,9 @@ std::optional<std::string> CsvRows::quoted_cell() {
   size_t lines = 0;
   bool has_separator = false;
   for (size_t at = at_ + 1; at < text_.size(); ++at) {
-    if (text_[at] == '"' && !text_.substr(++at).starts_with('"')) {
+    const bool is_quote = text_[at] == '"';
+    if (is_quote) ++at;
+    if (is_quote && !text_.substr(at).starts_with('"')) {
       const size_t end = separator_ == ' ' ? at : after_spaces(at);
       if (!ends_cell(end)) return std::nullopt;
       at_ = end;

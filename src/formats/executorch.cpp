@@ -25,7 +25,8 @@ class ProgramTables {
   std::vector<uint64_t> tables(uint64_t table, uint16_t field) {
     const auto list = field_of(table, field);
     const uint32_t count = list ? number<uint32_t>(*list) : 0;
-    if ((seen_ += count) > most_program_tables) fail_damaged();
+    seen_ += count;
+    if (seen_ > most_program_tables) fail_damaged();
     std::vector<uint64_t> places;
     for (uint64_t i = 1; i <= count; ++i) places.push_back(target_of(*list + i * sizeof(uint32_t)));
     return places;

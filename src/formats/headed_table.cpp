@@ -39,9 +39,10 @@ SplitText split_rows(std::string_view text, char separator, size_t most) {
     Row row = reader.next();
     if (reader.had_stray_quote()) found.stray_quotes.push_back(row.line);
     // A table that was copied from Markdown stands between fences, and a spreadsheet may declare its separator.
-    const bool is_frame = row.cells[0].starts_with("```") && row.cells[0].find(' ') == std::string::npos;
+    const bool is_fence =
+        width_of(row) == 1 && row.cells[0].starts_with("```") && row.cells[0].find_first_of(" \n") == std::string::npos;
     const bool is_declaration = found.rows.empty() && row.cells[0].starts_with("sep=");
-    if (width_of(row) > 0 && !(is_frame && width_of(row) == 1) && !is_declaration) found.rows.push_back(std::move(row));
+    if (width_of(row) > 0 && !is_fence && !is_declaration) found.rows.push_back(std::move(row));
   }
   return found;
 }
@@ -68,19 +69,22 @@ bool can_be_header(const Row& first, std::span<const Row> rest) {
   return numbers.size() > 1 && numbers.size() < width_of(first) && are_distinct && (!are_marks || numbers[0] == 0);
 }
 
-// A row of data may hold a word such as "question" too. So a row with a known heading is the header only if each row
-// above it can be nothing but a title: one that is narrower, or in a table of one column is set off by a blank line.
+// A row of data may hold a word such as "question" too. So a row with a known heading is the header only if no row
+// above it can be: each is narrower or leaves that column unnamed, or in a table of one column is set off by a blank
+// line.
 std::optional<size_t> header_by_heading(std::span<const Row> rows, const HeaderSigns& signs) {
   for (size_t place = 0; place < std::min(rows.size(), most_title_rows); ++place) {
     const Row& row = rows[place];
-    if (!HeadedTable{row.cells}.column_among(signs.headings) || std::ranges::any_of(row.cells, signs.is_data)) continue;
+    const auto column = HeadedTable{row.cells}.column_among(signs.headings);
+    if (!column || std::ranges::any_of(row.cells, signs.is_data)) continue;
     const auto is_number = [](const std::string& cell) { return number_in(cell).has_value(); };
     const bool is_set_off = place > 0 && row.line > rows[place - 1].line + 1 &&
                             (place + 1 == rows.size() || rows[place + 1].line == row.line + 1);
     const auto is_title = [&](const Row& above) {
       if (is_comment_row(above, signs)) return true;
-      return width_of(row) == 1 ? is_set_off
-                                : width_of(above) < width_of(row) && std::ranges::none_of(row.cells, is_number);
+      if (width_of(row) == 1) return is_set_off;
+      return (width_of(above) < width_of(row) || above.cells[*column].empty()) &&
+             std::ranges::none_of(row.cells, is_number);
     };
     return std::ranges::all_of(rows.first(place), is_title) ? std::optional(place) : std::nullopt;
   }
@@ -142,7 +146,8 @@ std::optional<HeadedTable> read_separated(const std::string& text, const fs::pat
   if (rows[*place].cells.size() > named.size()) table.header.emplace_back();
   for (Row& row : std::span(rows).subspan(*place + 1)) {
     // Files that were joined repeat their header.
-    if ((row = without_empty_end(std::move(row))).cells != named) table.rows.push_back(std::move(row));
+    row = without_empty_end(std::move(row));
+    if (row.cells != named) table.rows.push_back(std::move(row));
   }
   // R writes no heading for the numbers of the rows.
   const auto is_numbered = [&](const Row& row) {
@@ -157,7 +162,8 @@ std::optional<HeadedTable> read_separated(const std::string& text, const fs::pat
 }  // namespace
 
 std::optional<size_t> HeadedTable::column(const std::string& heading) const {
-  const auto found = std::ranges::find(header, lowercase(heading), lowercase);
+  const auto plain = [](const std::string& name) { return join(split(lowercase(name), " -"), "_"); };
+  const auto found = std::ranges::find(header, plain(heading), plain);
   return found == header.end() ? std::nullopt : std::optional(static_cast<size_t>(found - header.begin()));
 }
 

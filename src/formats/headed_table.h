@@ -16,7 +16,7 @@ struct HeadedTable {
 
   // Empty beyond the end of the row.
   static std::string cell(const Row& row, size_t column) { return column < row.cells.size() ? row.cells[column] : ""; }
-  // The first column with that heading, in any case.
+  // The first column with that heading, in any case, and with spaces or dashes for its underscores.
   std::optional<size_t> column(const std::string& heading) const;
   // The column of the first of these headings that the table has.
   std::optional<size_t> column_among(const std::vector<std::string>& headings) const;

@@ -114,15 +114,12 @@ void check_and_rank(std::vector<LoadedCandidate>& candidates, const BenchOptions
     result.notes.emplace_back("It was not checked that the entries give the same answers.");
 }
 
-}  // namespace
-
-BenchResult bench(const BenchOptions& given) {
-  check_bench_options(given);
-  const BenchOptions options = with_prompts_as_samples(given);
+// `prompts` is the user's file, whether the options still name it or have its samples.
+BenchResult time_and_rank(const BenchOptions& options, const fs::path& prompts) {
   const auto baseline = options.baseline.empty() ? std::nullopt : std::optional(Baseline(options.baseline));
   const auto plan = options.config.empty() ? nullptr : std::make_unique<Plan>(make_plan({.config = options.config}));
   BenchResult result{.provenance = this_machine()};
-  if (options.prompts != given.prompts)
+  if (options.prompts != prompts)
     result.notes.emplace_back("The model generates no tokens, so one pass over the first prompt was timed.");
   const Scratch scratch;
   std::vector<BenchCandidate> pairs = list_candidates(options, plan.get());
@@ -132,7 +129,7 @@ BenchResult bench(const BenchOptions& given) {
   const auto generation =
       options.prompts.empty() ? nullptr : std::make_unique<GenerationTimer>(candidates, options, result.notes);
   if (!generation) assign_samples(candidates, options, plan.get(), result);
-  std::vector<fs::path> files = {options.config, given.prompts, options.levels.statistics, options.levels.levels};
+  std::vector<fs::path> files = {options.config, prompts, options.levels.statistics, options.levels.levels};
   for (const LoadedCandidate& each : candidates) {
     if (baseline) baseline->require(each.entry);
     if (each.candidate.model.parent_path() != scratch.path())
@@ -156,6 +153,13 @@ BenchResult bench(const BenchOptions& given) {
   if (baseline) baseline->judge(result, options.max_slowdown.value_or(default_max_slowdown));
   if (!result.failures.empty()) result.verdict = std::max(result.verdict.value_or(Verdict::match), Verdict::error);
   return result;
+}
+
+}  // namespace
+
+BenchResult bench(const BenchOptions& options) {
+  check_bench_options(options);
+  return time_and_rank(with_prompts_as_samples(options), options.prompts);
 }
 
 }  // namespace twinrun

@@ -56,17 +56,25 @@ std::vector<Pooling> poolings_in(const Json& config, const fs::path& file) {
   return found.empty() ? std::vector{Pooling::mean} : found;
 }
 
-double pooled(Pooling pooling, const Values& column) {
+// The special token that ends a text is not the prompt's.
+size_t length_of_prompt(const std::string& prompt, TextCodec& codec) {
+  const Tensors encoded = codec.encode(prompt);
+  const auto tokens = at(encoded, "input_ids").values<int64_t>();
+  return tokens.size() - (!tokens.empty() && codec.decode(tokens.last(1)).empty() ? 1 : 0);
+}
+
+// `column` has one channel of the tokens, from place `first` on.
+double pooled(Pooling pooling, const Values& column, size_t first) {
   const auto count = static_cast<double>(column.size());
   double weighted = 0;
-  for (size_t i = 0; i < column.size(); ++i) weighted += static_cast<double>(i + 1) * column[i];
+  for (size_t i = 0; i < column.size(); ++i) weighted += static_cast<double>(first + i + 1) * column[i];
   const double sum = std::reduce(column.begin(), column.end());
   switch (pooling) {
     case Pooling::first: return column.front();
     case Pooling::last: return column.back();
     case Pooling::max: return std::isnan(sum) ? sum : std::ranges::max(column);
     case Pooling::mean_sqrt_length: return sum / std::sqrt(count);
-    case Pooling::weighted_mean: return weighted / (count * (count + 1) / 2);
+    case Pooling::weighted_mean: return weighted / (count * (static_cast<double>(first) + (count + 1) / 2));
     default: return sum / count;
   }
 }
@@ -148,6 +156,7 @@ EmbeddingHead::EmbeddingHead(std::optional<Pooling> chosen, const std::optional<
   if (chosen) poolings_ = {*chosen};
   if (chosen || !folder) return;
   try {
+    read_usage(*folder / "config_sentence_transformers.json");
     read_modules(*folder, codec);
   } catch (const Error& error) {
     failure_ = error.failure();
@@ -157,10 +166,19 @@ EmbeddingHead::EmbeddingHead(std::optional<Pooling> chosen, const std::optional<
   }
 }
 
+Json EmbeddingHead::read(const fs::path& file) {
+  return parse_json(read_text(files_.emplace_back(file)), file.string());
+}
+
+void EmbeddingHead::read_usage(const fs::path& file) {
+  const Json config = fs::exists(file) ? read(file) : Json::object();
+  if (const Json name = config.value("default_prompt_name", Json()); !name.is_null())
+    prompt_ = config.at("prompts").at(name.get<std::string>());
+  if (const Json size = config.value("truncate_dim", Json()); size.is_number_unsigned() && size > 0)
+    most_values_ = size;
+}
+
 void EmbeddingHead::read_modules(const fs::path& folder, TextCodec& codec) {
-  const auto read = [&](const fs::path& file) {
-    return parse_json(read_text(files_.emplace_back(file)), file.string());
-  };
   const fs::path list = folder / "modules.json";
   const Json only_pooling = {{"type", "sentence_transformers.models.Pooling"}, {"path", "1_Pooling"}};
   bool has_pooled = false;
@@ -182,6 +200,8 @@ void EmbeddingHead::read_modules(const fs::path& folder, TextCodec& codec) {
     const bool follows = has_pooled && is_on_embedding("module_input_name") && is_on_embedding("module_output_name");
     if (kind == "Pooling" && !std::exchange(has_pooled, true)) {
       poolings_ = poolings_in(config, file);
+      if (!prompt_.empty() && !config.value("include_prompt", true))
+        unpooled_tokens_ = length_of_prompt(prompt_, codec);
     } else if (kind == "Dense" && follows) {
       modules_.push_back(dense_module(config, file, weights()));
     } else if (kind == "LayerNorm" && follows) {
@@ -199,15 +219,20 @@ Tensor EmbeddingHead::embedding(const Tensor& vectors) const {
   const Values values = to_doubles(vectors);
   const auto size = static_cast<size_t>(vectors.shape().back());
   Values result;
-  Values column(values.size() / size);
+  const size_t first = std::min(unpooled_tokens_, values.size() / size - 1);
+  Values column(values.size() / size - first);
   for (const Pooling pooling : poolings_) {
     for (size_t channel = 0; channel < size; ++channel) {
-      for (size_t token = 0; token < column.size(); ++token) column[token] = values[token * size + channel];
-      result.push_back(pooled(pooling, column));
+      for (size_t token = 0; token < column.size(); ++token) column[token] = values[(first + token) * size + channel];
+      result.push_back(pooled(pooling, column, first));
     }
   }
   for (const Module& module : modules_) result = module(std::move(result));
-  return from_doubles(DType::float32, {std::ssize(result)}, result);
+  return truncated(from_doubles(DType::float32, {std::ssize(result)}, result));
+}
+
+Tensor EmbeddingHead::truncated(const Tensor& embedding) const {
+  return rows_of(embedding, 0, std::min(embedding.size(), most_values_));
 }
 
 }  // namespace twinrun

@@ -72,8 +72,8 @@ class OnePassModel : public TextModel {
     if (task_.task() == Task::speech) return spelled(first_row(output_among(outputs, {"logits"}, 3, 3)));
     std::vector<std::string> names = {"last_hidden_state", "token_embeddings"};
     if (!task_.plan().recipe.pooling) names.insert(names.begin(), {"sentence_embedding", "text_embeds"});
-    Tensor vectors = first_row(output_among(outputs, names, 2, 3));
-    if (vectors.shape().size() == 1) return {std::move(vectors)};
+    const Tensor vectors = first_row(output_among(outputs, names, 2, 3));
+    if (vectors.shape().size() == 1) return {task_.head().truncated(vectors)};
     const size_t tokens = std::min(at(piece.inputs, "input_ids").size(), static_cast<size_t>(vectors.shape()[0]));
     return {task_.head().embedding(rows_of(vectors, 0, tokens))};
   }

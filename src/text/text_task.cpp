@@ -135,7 +135,9 @@ std::vector<fs::path> TextTask::files() const {
 
 EncodedItem TextTask::encode_text(const Item& item) const {
   const auto second = item.texts.size() > 1 ? std::optional(item.texts[1]) : std::nullopt;
-  const Tensors whole = codec_->encode(item.texts.front(), second);
+  std::vector<std::string> texts = item.texts;
+  if (head_) texts.front().insert(0, head_->prompt());
+  const Tensors whole = codec_->encode(texts.front(), second);
   const auto tokens = at(whole, "input_ids").values<int64_t>();
   if (!tokens.empty() && config_.vocabulary && std::ranges::max(tokens) >= *config_.vocabulary)
     fail_input("{} has the token {}, and the model knows {}. Name its own tokenizer with --tokenizer", item.name,
@@ -144,7 +146,7 @@ EncodedItem TextTask::encode_text(const Item& item) const {
   if (tokens.size() < (task() == Task::language_model ? 2 : 1))
     return {.problem = item.name + " has too few tokens to score"};
   if (task() != Task::language_model) {
-    const Tensors cut = codec_->encode_within(item.texts, most_tokens_);
+    const Tensors cut = codec_->encode_within(texts, most_tokens_);
     return {{Piece{cut}}, at(cut, "input_ids").size() < tokens.size() ? "too long for one run: cut at the end" : ""};
   }
   EncodedItem encoded;

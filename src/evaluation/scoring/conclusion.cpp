@@ -119,8 +119,10 @@ EvalOptions with_gates_of(const Recipe& recipe, EvalOptions options) {
 void conclude(EvalResult& result, std::vector<ScoredSet> sets, const Plan& plan, const EvalOptions& options) {
   const Contrast& contrast = options.contrast;
   if (sets.size() > 1) report_progress(options.settings.progress, "Drawing intervals");
-  const std::string inconclusive_reason =
-      why_inconclusive(sets.front(), contrast.metric.empty() ? result.metric : contrast.metric);
+  const std::string metric = contrast.metric.empty() ? result.metric : contrast.metric;
+  const auto is_telling = [&](const ScoredSet& set) { return set.telling_metrics.contains(metric); };
+  if (sets.size() > 1 && std::ranges::all_of(sets, is_telling)) sets.front().inconclusive_reasons.erase(metric);
+  const std::string inconclusive_reason = why_inconclusive(sets.front(), metric);
   contrast_sets(result, std::move(sets), contrast, options.settings.seed);
   apply_mcnemar_test(result, plan.recipe);
   check_references(result, plan.recipe, options.reference, contrast.max_drop);

@@ -1,6 +1,8 @@
 // Compares several sets of predictions with the first: their differences, confidence intervals and gates.
 #pragma once
 
+#include <set>
+
 #include "metrics/bootstrap.h"
 #include "twinrun/score.h"
 
@@ -16,6 +18,8 @@ struct ScoredSet {
   // For each metric, why a gate on it would prove nothing if this set were the first. The empty key applies to all
   // metrics.
   std::map<std::string, std::string> inconclusive_reasons;
+  // The metrics in which this set does so much better than a trivial answer that it needs no gate to tell them apart.
+  std::set<std::string> telling_metrics;
 };
 
 // Which way a metric gets worse.

@@ -1,6 +1,7 @@
 // The cosine between two back ends' embeddings of a text, and whether the text keeps its nearest neighbours.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/fail.h"
 #include "core/text.h"
@@ -17,11 +18,26 @@ constexpr size_t texts_for_each_neighbour = 5;
 // The search takes the square of the number of texts, so neighbours come from this many first ones.
 constexpr size_t neighbour_pool = 2000;
 
-// The mean cosine that one vector reaches for all texts, if it is their centre.
-double cosine_of_centre(const std::vector<Embedding>& vectors) {
-  Embedding centre(vectors.front().size());
-  for (const Embedding& vector : vectors) std::ranges::transform(centre, vector, centre.begin(), std::plus());
-  return std::sqrt(unit_cosine(centre, centre)) / static_cast<double>(vectors.size());
+// A back end whose cosine drops by less than this share of that of one vector for all texts has shown that it follows
+// the texts, however loose the gate is. Its error is then a tenth of their spread.
+constexpr double telling_share = 0.01;
+// A smaller drop is the rounding of fp32.
+constexpr double rounding_drop = 1e-11;
+
+// 1 - cosine, from the distance of two unit vectors. The product itself would lose a small drop to rounding.
+double cosine_drop(const Embedding& a, const Embedding& b) {
+  const auto squared_gap = [](double x, double y) { return (x - y) * (x - y); };
+  return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0, std::plus(), squared_gap) / 2;
+}
+
+// The mean drop that one vector has for all texts, if it is their centre.
+double drop_of_centre(const std::vector<Embedding>& vectors) {
+  std::vector<double> sums(vectors.front().size());
+  for (const Embedding& vector : vectors) std::ranges::transform(sums, vector, sums.begin(), std::plus());
+  const Embedding centre = unit_vector(std::vector<float>(sums.begin(), sums.end()));
+  double drop = 0;
+  for (const Embedding& vector : vectors) drop += cosine_drop(vector, centre);
+  return drop / static_cast<double>(vectors.size());
 }
 
 class EmbeddingTally : public Tally {
@@ -71,11 +87,13 @@ class EmbeddingTally : public Tally {
       set.inconclusive_reasons[""] = run.backend.name + " gives embeddings that are zero or not finite";
       notes.push_back(set.inconclusive_reasons[""] + ".");
     }
-    if (const double centre = cosine_of_centre(first_); centre >= 1 - max_drop_ - float_slack) {
+    const double trivial_drop = drop_of_centre(first_);
+    if (trivial_drop <= max_drop_ + float_slack)
       set.inconclusive_reasons["cosine"] = fmt::format(
-          "the embeddings are so alike that one vector for all texts would reach a cosine of {:.4f}", centre);
-      if (centre >= 1 - float_slack) set.inconclusive_reasons.try_emplace("", "all texts have the same embedding");
-    }
+          "the embeddings are so alike that one vector for all texts would reach a cosine of {:.4f}", 1 - trivial_drop);
+    if (trivial_drop <= rounding_drop) set.inconclusive_reasons.try_emplace("", "all texts have the same embedding");
+    const double drops = std::transform_reduce(own_.begin(), own_.end(), first_.begin(), 0.0, std::plus(), cosine_drop);
+    if (drops / static_cast<double>(own_.size()) < telling_share * trivial_drop) set.telling_metrics.insert("cosine");
     if (own_.size() < texts_for_each_neighbour)
       set.inconclusive_reasons["neighbour_agreement"] =
           fmt::format("neighbours say little among {}", counted(own_.size(), "text"));

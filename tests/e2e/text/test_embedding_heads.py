@@ -81,3 +81,12 @@ def test_a_module_that_is_not_known_is_named(network):
     error = twinrun("eval", "model", "--data", "texts.txt", "--on", "onnxruntime", "--out", "out", expect=2).error
     assert "own.Dense" in error["message"]
     np.testing.assert_allclose(embeddings("--set", "pooling: max"), wanted, atol=2e-5)
+
+
+@pytest.mark.parametrize("includes_prompt", [True, False])
+def test_a_default_prompt_and_a_smaller_size_apply(network, includes_prompt):
+    save_model(network, [modules.Pooling(32, MODES, include_prompt=includes_prompt)])
+    config = Path("model/config_sentence_transformers.json")
+    usage = {"prompts": {"query": "the old tree "}, "default_prompt_name": "query", "truncate_dim": 180}
+    config.write_text(json.dumps(json.loads(config.read_text()) | usage))
+    np.testing.assert_allclose(embeddings(), SentenceTransformer("model", device="cpu").encode(TEXTS), atol=2e-5)

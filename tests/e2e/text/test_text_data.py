@@ -133,6 +133,9 @@ def test_embeddings_get_their_cosine_and_neighbours():
     # So loose a gate would be passed by one vector for all texts.
     loose = twinrun("eval", "--data", "texts.txt", *on(*exports), "--max-drop", 0.6, expect="inconclusive")
     assert "so alike" in loose.notes
+    # A sound model shows by its own figure that it is no such vector.
+    sound = ["--on", "onnxruntime", "--on", "onnxruntime:opt=none"]
+    twinrun("eval", exports[0], "--data", "texts.txt", *sound, "--max-drop", 0.6, expect="match")
 
 
 @pytest.mark.slow
