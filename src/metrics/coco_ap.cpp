@@ -11,8 +11,8 @@
 namespace twinrun {
 namespace {
 
-constexpr size_t levels = 10;  // IoU 0.5, 0.55, ... 0.95.
-constexpr uint16_t all_levels = (1 << levels) - 1;
+constexpr size_t iou_levels = 10;  // IoU 0.5, 0.55, ... 0.95.
+constexpr uint16_t all_levels = (1 << iou_levels) - 1;
 constexpr size_t most_detections = 100;
 constexpr size_t metric_count = 12;
 // The ranges of area: all, small, medium and large. An area on a boundary belongs to both ranges.
@@ -22,7 +22,7 @@ constexpr std::array<std::pair<double, double>, 4> size_ranges = {
 // These thresholds are computed exactly as NumPy's linspace does, because an IoU or a recall often equals one of them
 // to the last bit.
 double iou_level(size_t level) {
-  return level == levels - 1 ? 0.95 : static_cast<double>(level) * ((0.95 - 0.5) / 9) + 0.5;
+  return level == iou_levels - 1 ? 0.95 : static_cast<double>(level) * ((0.95 - 0.5) / 9) + 0.5;
 }
 double recall_level(size_t level) { return level == 100 ? 1 : static_cast<double>(level) * 0.01; }
 
@@ -83,7 +83,7 @@ class Matcher {
     for (size_t range = 0; range < outcomes.size(); ++range) {
       Outcome& outcome =
           outcomes[range] = {.image = static_cast<uint32_t>(detection.image), .rank = static_cast<uint8_t>(rank)};
-      for (size_t level = 0; level < levels && !near_.empty(); ++level) take_best(range, level, outcome);
+      for (size_t level = 0; level < iou_levels && !near_.empty(); ++level) take_best(range, level, outcome);
       if (!is_within(detection.area, range)) outcome.ignored = all_levels & ~outcome.found;
     }
     return outcomes;
@@ -170,21 +170,21 @@ Precisions precisions_of(const std::vector<Step>& steps, double labels) {
 }
 
 struct Summary {
-  std::array<double, levels> precision{};
+  std::array<double, iou_levels> precision{};
   double mean_precision = 0;
   Precisions at_half_overlap{};
   std::array<double, 3> recall{};  // With 1, 10 and 100 detections a picture.
 };
 
 std::optional<Summary> summarize(const CocoCurve& curve, Weights weights,
-                                 std::array<std::vector<Step>, levels>& steps) {
+                                 std::array<std::vector<Step>, iou_levels>& steps) {
   double labels = 0;
   for (const uint32_t image : curve.truth_images) labels += weights[image];
   if (labels == 0) return std::nullopt;
   for (auto& each : steps) each.clear();
   Summary summary;
-  std::array<double, levels> found{};
-  std::array<double, levels> ignored{};
+  std::array<double, iou_levels> found{};
+  std::array<double, iou_levels> ignored{};
   uint64_t seen = 0;
   for (const Outcome& outcome : curve.outcomes) {
     const uint32_t weight = weights[outcome.image];
@@ -198,20 +198,20 @@ std::optional<Summary> summarize(const CocoCurve& curve, Weights weights,
     for (size_t cap = outcome.rank < 1 ? 0 : outcome.rank < 10 ? 1 : 2; cap < 3; ++cap)
       summary.recall[cap] += 1.0 * weight * std::popcount(outcome.found);
   }
-  for (double& recall : summary.recall) recall /= labels * levels;
-  for (size_t level = 0; level < levels; ++level) {
+  for (double& recall : summary.recall) recall /= labels * iou_levels;
+  for (size_t level = 0; level < iou_levels; ++level) {
     const Precisions precisions = precisions_of(steps[level], labels);
     if (level == 0) summary.at_half_overlap = precisions;
     summary.precision[level] = std::accumulate(precisions.rbegin(), precisions.rend(), 0.0) / 101;
     summary.mean_precision += summary.precision[level];
   }
-  summary.mean_precision /= levels;
+  summary.mean_precision /= iou_levels;
   return summary;
 }
 
 std::vector<double> class_values(const std::array<CocoCurve, 4>& curves, Weights weights,
                                  std::optional<Precisions>* curve = nullptr) {
-  thread_local std::array<std::vector<Step>, levels> steps;
+  thread_local std::array<std::vector<Step>, iou_levels> steps;
   std::vector<double> values(metric_count, NAN);
   for (size_t range = 0; range < curves.size(); ++range) {
     const auto summary = summarize(curves[range], weights, steps);

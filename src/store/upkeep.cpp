@@ -80,6 +80,7 @@ bool is_damaged(const fs::path& root, const CacheItem& item) {
 bool remove_item(const fs::path& root, const CacheItem& item) {
   const Cache cache(root);
   const fs::path path = item.path;
+  if (!fs::exists(path)) return true;  // A worker that has just ended removes its own folder.
   const auto held = item.kind == "compiled"  ? std::optional(Descriptor())
                     : item.kind == "run"     ? try_lock(path / journal_name)
                     : item.kind == "work"    ? try_lock(path / "lock")

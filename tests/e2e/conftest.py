@@ -27,10 +27,14 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     # The processes that run tests side by side inherit the servers of the first.
-    if not config.getoption("--cold") and not hasattr(config, "workerinput"):
-        servers = ExitStack()
-        servers.enter_context(warm_workers.running())
-        config.add_cleanup(servers.close)
+    if hasattr(config, "workerinput"):
+        return
+    shared = ExitStack()
+    config.add_cleanup(shared.close)
+    # transformers copies the code of a model there.
+    os.environ["HF_MODULES_CACHE"] = shared.enter_context(tempfile.TemporaryDirectory())
+    if not config.getoption("--cold"):
+        shared.enter_context(warm_workers.running())
 
 
 def pytest_collection_modifyitems(config, items):

@@ -51,6 +51,7 @@ OrtStatus* create_provider(OrtEpFactory*, const OrtHardwareDevice* const*, const
   return nullptr;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): GetEpApi throws only in a build without providers.
 OrtStatus* offer_first_device(OrtEpFactory* factory, const OrtHardwareDevice* const* devices, size_t,
                               OrtEpDevice** offered, size_t, size_t* count) noexcept {
   *count = 1;

@@ -280,9 +280,7 @@ def test_a_folders_code_runs_only_when_allowed(export):
     )
     assert "--allow-code" in twinrun("compare", "original", export(), expect=2).error["message"]
     assert not marker.exists()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HF_MODULES_CACHE", str(Path("modules").resolve()))
-        twinrun("compare", "original", "sound", "--steps", 2, "--allow-code", expect="match")
+    twinrun("compare", "original", "sound", "--steps", 2, "--allow-code", expect="match")
     assert marker.exists()
 
 

@@ -8,27 +8,30 @@ usage: fake_runtime.py FAULTS MODEL INPUTS OUTPUTS, where FAULTS is a JSON objec
   after    Python that changes the dict `y` of outputs
 
 locate starts this program for every probe, and importing ONNX Runtime takes longer than running a small model. So the
-run is left to the server that FAKE_RUNTIME_SOCKET names, if there is one.
+run is left to the server that FAKE_RUNTIME_SOCKET names, if there is one. Even the modules site, os and
+socket would double this program's time, so it does without them.
 """
 
-import os
-import socket
+import _socket
+import posix
 import sys
 
 
 def main():
-    if "FAKE_RUNTIME_SOCKET" not in os.environ:
+    if b"FAKE_RUNTIME_SOCKET" not in posix.environ:
         import json
+        import site
 
+        site.main()
         from faulty_run import run
 
         run(json.loads(sys.argv[1]), *sys.argv[2:])
         return
-    with socket.socket(socket.AF_UNIX) as server:
-        server.connect(os.environ["FAKE_RUNTIME_SOCKET"])
-        server.sendall(b"\0".join(map(os.fsencode, [os.getcwd(), *sys.argv])))
-        server.shutdown(socket.SHUT_WR)
-        answer = server.makefile().read()
+    server = _socket.socket(_socket.AF_UNIX)
+    server.connect(posix.environ[b"FAKE_RUNTIME_SOCKET"])
+    server.sendall("\0".join([posix.getcwd(), *sys.argv]).encode(errors="surrogateescape"))
+    server.shutdown(_socket.SHUT_WR)
+    answer = b"".join(iter(lambda: server.recv(1 << 16), b"")).decode()
     if answer != "ok":
         sys.exit(answer or "the run crashed")
 

@@ -3,11 +3,13 @@
 usage: faulty_run.py SOCKET
 """
 
+import encodings.cp437  # noqa: F401 - each run would import these two anew
 import json
 import os
 import socketserver
 import sys
 import traceback
+import zipfile  # noqa: F401
 from pathlib import Path
 
 import numpy as np

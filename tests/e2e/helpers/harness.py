@@ -68,7 +68,7 @@ def twinrun(*arguments, expect, env=None):
 
 def fake(**faults):
     """The spec of a runtime with those faults; see fake_runtime.py."""
-    command = [sys.executable, str(Path(__file__).with_name("fake_runtime.py")), json.dumps(faults)]
+    command = [sys.executable, "-S", str(Path(__file__).with_name("fake_runtime.py")), json.dumps(faults)]
     return f"exec:{shlex.join(command)} {{model}} {{inputs}} {{outputs}}"
 
 

@@ -40,7 +40,6 @@ def test_transformers_never_sees_a_folders_code(release, monkeypatch):
         f"open({str(Path('ran').resolve())!r}, 'w').close()\ndef generate(model, **_): pass\n"
     )
     Path("texts.txt").write_text("\n".join(decoders.PROMPTS))
-    monkeypatch.setenv("HF_MODULES_CACHE", str(Path("modules").resolve()))
     if release == "4.57":
         monkeypatch.setenv("PYTHONPATH", f"{TRANSFORMERS_4.install()}{os.pathsep}{os.environ['PYTHONPATH']}")
     command = ["eval", "model", "--data", "texts.txt", "--on", "torch"]
