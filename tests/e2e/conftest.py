@@ -37,6 +37,11 @@ def pytest_configure(config):
         shared.enter_context(warm_workers.running())
 
 
+def pytest_terminal_summary(terminalreporter):
+    if "WARM_WORKERS" in os.environ and (declined := warm_workers.declined()):
+        terminalreporter.write_line(f"Workers that started cold, by the variable that differed: {dict(declined)}")
+
+
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         is_large, is_slow = (item.get_closest_marker(name) is not None for name in ("large", "slow"))

@@ -19,6 +19,7 @@ import sys
 import tempfile
 import threading
 import traceback
+from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -33,7 +34,7 @@ IMPORTS = {
     "litert": [],
 }
 # Variables that the libraries read when they are imported. A start with other values is left cold.
-READ_AT_IMPORT = ("PYTHON", "OMP_", "OPENBLAS_", "HF_", "TRANSFORMERS_", "LD_PRELOAD", "CUDA_", "TMPDIR")
+READ_AT_IMPORT = ("PYTHON", "OMP_", "OPENBLAS_", "HF_", "TRANSFORMERS_", "LD_PRELOAD", "TMPDIR")
 
 
 @contextmanager
@@ -48,6 +49,12 @@ def running():
             assert server.stdout.readline() == b"ready\n"
         os.environ["WARM_WORKERS"] = folder
         yield
+
+
+def declined():
+    """How often each variable has left a start cold. A library that sets one as it is imported can do so for all."""
+    file = Path(os.environ["WARM_WORKERS"], "declined")
+    return Counter(file.read_text().split() if file.exists() else [])
 
 
 def _settings(environment):
@@ -78,7 +85,10 @@ class Start(socketserver.StreamRequestHandler):
     def handle(self):
         descriptors = socket.recv_fds(self.request, 1, 4)[1]
         order = json.loads(self.rfile.readline())
-        if _settings(order["environment"]) != SETTINGS or Path(order["python"]).parent != Path(sys.executable).parent:
+        others = {name for name, _ in _settings(order["environment"]).items() ^ SETTINGS.items()}
+        if others or Path(order["python"]).parent != Path(sys.executable).parent:
+            with open(Path(self.server.server_address).with_name("declined"), "a") as file:
+                print(*others, file=file)
             return
         if (worker := os.fork()) == 0:
             _work(order, descriptors)
