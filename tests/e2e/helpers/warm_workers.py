@@ -94,7 +94,8 @@ class Start(socketserver.StreamRequestHandler):
             _work(order, descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
-        self.wfile.write(b"started\n")
+        with suppress(ConnectionError):  # twinrun may have ended it already.
+            self.wfile.write(b"started\n")
         threading.Thread(target=self.kill_at_hang_up, args=[worker], daemon=True).start()
         status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
         with suppress(ProcessLookupError):
