@@ -63,16 +63,19 @@ def nodes_check(comparison: Any) -> Any:
 def try_sound(network: Network, name: str, path: Path) -> Outcome:
     """A conversion that ruins the outputs is rightly a mismatch, as long as no node is blamed for it."""
     comparison = comparison_of("compare", network, path)
-    check, causes = nodes_check(comparison), [cause["kind"] for cause in comparison["causes"]]
-    if check is None:
-        kind = "not checked"
-    elif comparison["verdict"] == "match":
-        kind = "match"
+    causes = [cause["kind"] for cause in comparison["causes"]]
+    if comparison["verdict"] == "match":
+        kind = "match" if nodes_check(comparison) else "match by the yardstick"
+    elif comparison["verdict"] == "inconclusive":
+        kind = "inconclusive"
     else:
         kind = next((each for each in ("int8_saturation", "lossy") if each in causes), "false alarm")
     reasons = [each["reason"] for each in comparison["checks"] if each["verdict"] != "match"] or comparison["notes"]
+    reasons = [each["reason"] for each in comparison["not_run"] if kind == "inconclusive"] + reasons
     reasons += [comparison["error"]["message"]] if comparison["error"] else []
-    remark = "" if kind == "match" else f"{network.name}, {name}: {kind}: {' '.join(reasons).splitlines()[0][:200]}"
+    remark = (
+        "" if kind.startswith("match") else f"{network.name}, {name}: {kind}: {' '.join(reasons).splitlines()[0][:200]}"
+    )
     return Outcome(name.split()[0], ("sound", kind), remark)
 
 
@@ -92,7 +95,12 @@ def try_fault(network: Network, name: str, path: Path, seed: int) -> Outcome:
     caught = (nodes_check(comparison) or {}).get("verdict") == "mismatch"
     blamed = [set(culprit["nodes"]) for culprit in comparison["culprits"]]
     located = bool(caught and blamed and blamed[0] & fault.nodes and len(set.union(*blamed) - fault.nodes) <= 4)
-    counts = ("faults", *["caught"] * caught, *["located"] * located)
+    counts = (
+        "faults",
+        *["caught"] * caught,
+        *["located"] * located,
+        *["false match"] * (comparison["verdict"] == "match"),
+    )
     missed = f"{network.name}, {name}, seed {seed}: {fault.text}: {comparison['verdict']}, blames {blamed[:2]}"
     return Outcome(name.split()[0], counts, "" if located else missed)
 
@@ -103,26 +111,33 @@ def time_the_check() -> None:
     measure.race(measure.twinrun(f"{command} --quick"), [(measure.twinrun(command), 1 / 2.5)], rounds=7)
 
 
-def main() -> None:
-    per_conversion = int(sys.argv[1]) if len(sys.argv) > 1 else 8
-    seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
+def converted_networks() -> list[tuple[Network, str, Path]]:
+    """Each sound conversion, with its name and its file."""
     logging.disable(logging.WARNING)
     onnxruntime.set_default_logger_severity(3)
     FOLDER.mkdir(parents=True, exist_ok=True)
-    networks = [
+    found = []
+    for network in (
         picture_network("resnet18", "timm/resnet18.a1_in1k", FOLDER),
         picture_network("mobilenetv2", "timm/mobilenetv2_100.ra_in1k", FOLDER),
         text_network(FOLDER),
-    ]
-    tasks = []
-    for network in networks:
+    ):
         np.savez(FOLDER / f"{network.name}.npz", allow_pickle=False, **network.sample)
         for name, convert in conversions_of(network, PROGRAM).items():
             if not (path := FOLDER / f"{network.name} {name}.onnx").exists():
                 convert(network, path)
-            tasks.append(partial(try_sound, network, name, path))
-            for _ in range(per_conversion if name in WITH_FAULTS else 0):
-                tasks.append(partial(try_fault, network, name, path, 1000 * seed + len(tasks)))
+            found.append((network, name, path))
+    return found
+
+
+def main() -> None:
+    per_conversion = int(sys.argv[1]) if len(sys.argv) > 1 else 8
+    seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
+    tasks = []
+    for network, name, path in converted_networks():
+        tasks.append(partial(try_sound, network, name, path))
+        for _ in range(per_conversion if name in WITH_FAULTS else 0):
+            tasks.append(partial(try_fault, network, name, path, 1000 * seed + len(tasks)))
     totals: dict[str, Counter[str]] = {}
     with ThreadPoolExecutor(2) as pool:
         for outcome in pool.map(lambda task: task(), tasks):

@@ -14,15 +14,15 @@ gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   add_executable(fuzz fuzz/main.cpp fuzz/targets.cpp unit/sanitizer_options.cpp)
   target_include_directories(fuzz PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(fuzz PRIVATE twinrun_evaluation twinrun_traces -fsanitize=fuzzer)
+  target_link_libraries(fuzz PRIVATE twinrun_evaluation twinrun_layers -fsanitize=fuzzer)
   add_dependencies(fuzz guard)
 endif()
 
-# A custom operator for each native runtime and an execution provider, for the tests of plugin=; and an ONNX Runtime that
-# pretends to have the providers for NVIDIA's GPUs.
+# A custom operator for each native runtime and an execution provider, for the tests of plugin=; an ONNX Runtime that
+# pretends to have the providers for NVIDIA's GPUs; and one that breaks down to order.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/plugins)
 if(ONNXRUNTIME_INCLUDE)
-  foreach(name onnxruntime_plugin onnxruntime_provider onnxruntime_gpu)
+  foreach(name onnxruntime_plugin onnxruntime_provider onnxruntime_gpu onnxruntime_breaking)
     add_library(${name} MODULE plugins/${name}.cpp)
     target_include_directories(${name} SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
     target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})

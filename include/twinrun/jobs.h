@@ -66,7 +66,7 @@ struct CompareOptions {
   bool layers = false;
   bool vary_shapes = false;
   Settings settings;
-  bool quick = false;  // Leaves out the check "nodes", which a comparison below fp32 otherwise makes.
+  bool quick = false;  // Below fp32, waives the checks "nodes" and "yardstick", and judges by the outputs alone.
   SequenceOptions sequence;
 };
 
@@ -100,6 +100,7 @@ struct DiffOptions {
   std::optional<DType> dtype;
   Settings settings;
   bool layers = false;  // Each side holds the inner tensors of one run, which are aligned by their values.
+  bool quick = false;   // As in CompareOptions.
 };
 
 CompareResult diff(const DiffOptions& options);

@@ -103,7 +103,7 @@ struct BoxComparison;
 // One pass over the samples. A comparison matches only if all its checks do.
 struct Check {
   // "as_configured", "full_precision", "export", "own_precision", "other_inputs", "classical", "nodes", "other_shapes",
-  // "one_pass", "padded_batch" or "divergence".
+  // "one_pass", "padded_batch", "divergence" or "yardstick".
   std::string name;
   Verdict verdict = Verdict::match;
   std::string reason;
@@ -112,6 +112,14 @@ struct Check {
   std::vector<std::string> unpaired_reference;
   std::vector<std::string> unpaired_test;
   std::shared_ptr<const BoxComparison> boxes;  // The result for Criteria::box_outputs, which `outputs` leaves out.
+};
+
+// A check that the comparison needed, and that gave no answer. Unless it is waived, the verdict is no match.
+struct NotRun {
+  std::string check;  // As Check::name.
+  std::string reason;
+  std::string advice;   // What would settle it.
+  bool waived = false;  // By `quick`, or by a tolerance.
 };
 
 // An explanation of a mismatch, with what proves it and what to do about it.
@@ -209,7 +217,7 @@ struct Sequence {
 };
 
 struct Comparison {
-  Verdict verdict = Verdict::match;
+  Verdict verdict = Verdict::inconclusive;
   std::string headline;
   std::string scope;  // "optimizer", "runtime", "export", "export_and_runtime" or "tensors".
   std::string scope_text;
@@ -224,15 +232,16 @@ struct Comparison {
   std::vector<Layer> layers;
   std::vector<std::string> notes;
   std::optional<Failure> error;
-  // For a match: the smallest fault that would have shown, relative to the size of an output.
+  // For a match: the smallest fault that would have shown, relative to the size of an output or of a part of one.
   std::optional<double> resolution;
   std::vector<Unreached> unreached;
   std::optional<Sequence> sequence;
+  std::vector<NotRun> not_run;
 };
 
 struct CompareResult {
   std::string job;
-  Verdict verdict = Verdict::match;
+  Verdict verdict = Verdict::inconclusive;
   size_t samples = 0;
   bool seeded_inputs = false;
   std::vector<Comparison> comparisons;

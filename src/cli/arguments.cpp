@@ -167,7 +167,7 @@ void add_compare_arguments(Arguments& arguments, CompareOptions& options) {
            [&](const auto&) { options.layers = true; }, Count::flag},
           {"--vary-shapes", "", "Also try other sizes on the dynamic axes",
            [&](const auto&) { options.vary_shapes = true; }, Count::flag},
-          {"--quick", "", "Below fp32, judge only the outputs and not each node",
+          {"--quick", "", "Below fp32, judge by the outputs alone, which hide many faults",
            [&](const auto&) { options.quick = true; }, Count::flag},
           {"--memory", "SIZE", "Let the sides take turns to stay within this, as in 8G (default: what is free)",
            [&](const auto& text) { options.settings.memory_bytes = bytes_from(text, "--memory"); }},

@@ -21,6 +21,8 @@ Command diff_command() {
        [options](const auto& text) { options->dtype = dtype_from(text, "--dtype"); }},
       {"--layers", "", "Both sides are dumps of one run's layers: align them, and find the first that differs",
        [options](const auto&) { options->layers = true; }, Count::flag},
+      {"--quick", "", "Below fp32, judge by the outputs alone, which hide many faults",
+       [options](const auto&) { options->quick = true; }, Count::flag},
   };
   add_criteria_arguments(command.arguments, options->criteria);
   command.run = [options](const Progress& progress) {

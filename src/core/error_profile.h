@@ -3,6 +3,8 @@
 // in the small ones. Recordings store these figures, and verdict/error_profile.h computes and compares them.
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
 namespace twinrun {
@@ -18,5 +20,20 @@ struct ErrorProfile {
   std::vector<Band> bands;  // In ascending order. The last one covers the whole tensor.
   double median = 0;        // Unlike the bands, it is not moved by a few elements with very large differences.
 };
+
+// The size of a difference, or of a tensor itself.
+struct Deviation {
+  double squares = 0;
+  double peak = 0;
+
+  Deviation& operator+=(const Deviation& more) {
+    squares += more.squares;
+    peak = peak > more.peak ? peak : more.peak;
+    return *this;
+  }
+};
+
+// How far one run has moved each output, by its name and then by its parts.
+using Deviations = std::map<std::string, std::vector<Deviation>>;
 
 }  // namespace twinrun

@@ -1,5 +1,7 @@
 #include "core/rounding.h"
 
+#include <algorithm>
+
 #include "core/random.h"
 
 namespace twinrun {
@@ -28,14 +30,38 @@ Precision precision_of(DType dtype) {
   }
 }
 
+std::string to_string(const Conversion& conversion) {
+  const std::string floats(to_string(conversion.floats));
+  if (!is_integer(conversion.weights)) return conversion.has_int8_operands ? "int8 activations" : floats;
+  const std::string weights(to_string(conversion.weights));
+  return weights + (conversion.has_int8_operands ? "" : " weights") +
+         (conversion.floats > Precision::fp16 ? " in " + floats : "");
+}
+
+namespace {
+
+float integer_flags(Precision weights, bool has_int8_operands) {
+  const auto flag = [](bool is_set, Really value) { return is_set ? static_cast<float>(value) : 0; };
+  return flag(has_int8_operands, Really::int8_operands) + flag(weights == Precision::int4, Really::int4_weights) +
+         flag(weights == Precision::int8, Really::int8_weights);
+}
+
+}  // namespace
+
 Rounding make_rounding(Precision precision, uint64_t seed) {
-  const Integers integers = !is_integer(precision)         ? Integers::none
-                            : precision == Precision::int8 ? Integers::int8
-                                                           : Integers::int4;
   return {.seed = static_cast<float>(Random(seed).next() >> 40),
           .unit = static_cast<float>(rounding_unit(precision)),
           .tiny = static_cast<float>(smallest_normal(precision)),
-          .integers = static_cast<float>(integers)};
+          .really = integer_flags(precision, is_integer(precision))};
+}
+
+Rounding plain_rounding(const Conversion& conversion) {
+  // A quantized model may keep its other layers in fp16.
+  Rounding rounding = make_rounding(std::max(conversion.floats, Precision::fp16), 0);
+  if (conversion.floats == Precision::tf32) rounding = make_rounding(Precision::tf32, 0);
+  rounding.really =
+      integer_flags(conversion.weights, conversion.has_int8_operands) + static_cast<float>(Really::floats);
+  return rounding;
 }
 
 Tensor to_tensor(const Rounding& rounding) {

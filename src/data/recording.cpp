@@ -121,6 +121,32 @@ RecordedNoise read_recorded_noise(const fs::path& folder, size_t sample) {
   });
 }
 
+RecordedYardsticks read_recorded_yardsticks(const fs::path& folder, size_t sample) {
+  const fs::path path = sample_folder(folder, sample) / "yardstick.json";
+  if (!fs::exists(path)) return {};
+  return read_json(path, [](const Json& json) {
+    RecordedYardsticks yardsticks;
+    for (const auto& [conversion, outputs] : json.items()) {
+      for (const auto& [output, parts] : outputs.items()) {
+        for (const Json& part : parts)
+          yardsticks[conversion][output].push_back(
+              {std::pow(size_from_json(part.at(0)), 2), size_from_json(part.at(1))});
+      }
+    }
+    return yardsticks;
+  });
+}
+
+void write_recorded_yardsticks(const fs::path& folder, size_t sample, const RecordedYardsticks& yardsticks) {
+  Json json = Json::object();
+  for (const auto& [conversion, outputs] : yardsticks) {
+    for (const auto& [output, parts] : outputs) {
+      for (const Deviation& part : parts) json[conversion][output].push_back({std::sqrt(part.squares), part.peak});
+    }
+  }
+  write_file(sample_folder(folder, sample) / "yardstick.json", dump_json(json));
+}
+
 void write_recorded_noise(const fs::path& folder, size_t sample, const RecordedNoise& noise) {
   Json json = Json::object();
   for (const auto& [precision, outputs] : noise) {

@@ -34,13 +34,19 @@ enum class Recorded { inputs, outputs, full_precision_outputs };
 // The rounding noise of one sample, by precision and then by output name.
 using RecordedNoise = std::map<Precision, std::map<std::string, ErrorProfile>>;
 
+// What plain conversions cost on one sample, by the name of the Conversion.
+using RecordedYardsticks = std::map<std::string, Deviations>;
+
 bool is_recording(const fs::path& path);
 Recording read_recording(const fs::path& folder);
 Samples recorded_samples(const fs::path& folder, const Recording& recording, Recorded part);
 RecordedNoise read_recorded_noise(const fs::path& folder, size_t sample);
+// Empty for a recording that has none.
+RecordedYardsticks read_recorded_yardsticks(const fs::path& folder, size_t sample);
 
 void write_recording(const fs::path& folder, const Recording& recording);
 void write_recorded(const fs::path& folder, size_t sample, Recorded part, const Tensors& tensors);
 void write_recorded_noise(const fs::path& folder, size_t sample, const RecordedNoise& noise);
+void write_recorded_yardsticks(const fs::path& folder, size_t sample, const RecordedYardsticks& yardsticks);
 
 }  // namespace twinrun

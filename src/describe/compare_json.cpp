@@ -98,6 +98,10 @@ Json layer_json(const Layer& layer) {
 
 Json unreached_json(const Unreached& part) { return {{"node", part.node}, {"what", part.what}}; }
 
+Json not_run_json(const NotRun& each) {
+  return {{"check", each.check}, {"reason", each.reason}, {"advice", each.advice}, {"waived", each.waived}};
+}
+
 Json comparison_json(const Comparison& comparison) {
   Json location;
   if (comparison.location) {
@@ -113,6 +117,7 @@ Json comparison_json(const Comparison& comparison) {
           {"test", json_of(comparison.test)},
           {"precision_lowered", comparison.precision_lowered},
           {"checks", list(comparison.checks, check_json)},
+          {"not_run", list(comparison.not_run, not_run_json)},
           {"causes", list<Cause>(comparison.causes, json_of)},
           {"patterns", list(comparison.patterns, pattern_json)},
           {"culprits", list(comparison.culprits, culprit_json)},

@@ -22,6 +22,13 @@ std::string times(const std::optional<double>& ratio) {
 
 std::string short_number(double value) { return std::isnan(value) ? "-" : fmt::format("{:.2g}", value); }
 
+// To one digit, and never less than it is.
+std::string rounded_up(double value) {
+  if (!(value > 0) || std::isinf(value)) return short_number(value);
+  const double unit = std::pow(10.0, std::floor(std::log10(value)));
+  return short_number(std::ceil(value / unit) * unit);
+}
+
 std::string extreme_text(const Extreme& extreme) {
   if (std::isnan(extreme.error)) return "-";
   return extreme.error == 0 ? "0" : fmt::format("{:.2g} at {}", extreme.error, shape_text(extreme.index));
@@ -110,16 +117,20 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
   const auto add_once = [&](const std::string& label, const std::string& text) {
     if (!text.empty() && std::ranges::count(facts, text, &Fact::text) == 0) facts.push_back({label, text});
   };
-  // One fault often fails several checks for the same reason, so only the last, most precise check is quoted.
-  for (const Verdict verdict : {Verdict::mismatch, Verdict::inconclusive}) {
-    // A check of the test side against itself says less than one against the reference.
-    const auto rank = [&](const Check& check) {
-      return std::pair(check.verdict == verdict, check.name != "one_pass" && check.name != "padded_batch");
-    };
-    const auto last = std::ranges::max_element(comparison.checks.rbegin(), comparison.checks.rend(), {}, rank);
-    if (last != comparison.checks.rend() && last->verdict == verdict)
-      add_once(verdict == Verdict::mismatch ? "Differs" : "Why", last->reason);
+  for (const NotRun& each : comparison.not_run) {
+    if (each.waived || comparison.verdict != Verdict::inconclusive) continue;
+    // Checks of the same outputs often lack the same thing.
+    if (std::ranges::any_of(facts, [&](const Fact& fact) { return fact.text.ends_with(each.reason); })) continue;
+    facts.push_back({"Not run", fmt::format("{}: {}", each.check, each.reason)});
+    add_once("Try", each.advice);
   }
+  // One fault often fails several checks for the same reason, so only the last, most precise check is quoted. A check
+  // of the test side against itself says less than one against the reference.
+  const auto rank = [&](const Check& check) {
+    return std::pair(check.verdict == Verdict::mismatch, check.name != "one_pass" && check.name != "padded_batch");
+  };
+  const auto last = std::ranges::max_element(comparison.checks.rbegin(), comparison.checks.rend(), {}, rank);
+  if (last != comparison.checks.rend() && last->verdict == Verdict::mismatch) add_once("Differs", last->reason);
   if (comparison.sequence) std::ranges::copy(sequence_facts(*comparison.sequence), std::back_inserter(facts));
   for (const Pattern& pattern : comparison.patterns) add_once("Where", pattern.text);
   for (const Culprit& culprit : comparison.culprits) add_culprit(facts, culprit);
@@ -139,11 +150,15 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
   if (comparison.error) std::ranges::copy(failure_facts(*comparison.error), std::back_inserter(facts));
   for (const Check& check : comparison.checks) {
     if (check.name == "nodes" && check.verdict == Verdict::match) add_once("Nodes", check.reason);
+    if (check.name == "yardstick" && check.verdict == Verdict::match) add_once("Yardstick", check.reason);
+  }
+  for (const NotRun& each : comparison.not_run) {
+    if (each.waived && comparison.verdict == Verdict::match) add_once("Waived", each.reason);
   }
   if (!comparison.checks.empty()) add_once("Scope", comparison.scope_text);
   if (comparison.resolution)
-    add_once("Sees", fmt::format("An error above about {:.1g} of an output's size would have shown there.",
-                                 *comparison.resolution));
+    add_once("Sees", fmt::format("An error above {} of an output's size, in every sample, would have shown there.",
+                                 rounded_up(*comparison.resolution)));
   std::vector<std::string> unreached;
   for (const auto& [node, what] : comparison.unreached) unreached.push_back(fmt::format("{}: {}", node, what));
   // A decoder has dozens of cached inputs, and all are empty alike.
@@ -174,7 +189,9 @@ std::string comparison_summary(const Comparison& comparison) {
   };
   const std::string test = name(comparison.test);
   const std::string reference = name(comparison.reference);
-  if (comparison.verdict == Verdict::match) return fmt::format("{} gives the answers of {}.", test, reference);
+  if (comparison.verdict == Verdict::match)
+    return fmt::format("{} gives the answers of {}{}.", test, reference,
+                       comparison.not_run.empty() ? "" : ", by the outputs alone");
   if (comparison.verdict == Verdict::error) return fmt::format("{} could not be compared with {}.", test, reference);
   if (comparison.verdict == Verdict::inconclusive)
     return fmt::format("This run cannot tell whether {} gives the answers of {}.", test, reference);

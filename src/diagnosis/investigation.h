@@ -1,7 +1,7 @@
 // What follows the verdict of compare and locate: the search for causes, the table of layers, and the culprits.
 #pragma once
 
-#include "comparison/comparison_run.h"
+#include "checks/comparison_run.h"
 #include "diagnosis/locate/repro.h"
 
 namespace twinrun {

@@ -25,12 +25,12 @@ std::vector<EvaluatedBackend> evaluated_backends(const PredictionSource& source)
   return backends;
 }
 
-// A Pass takes each sample's predictions from the store or from the source, and hands them on.
-class Pass : public Roster {
+// A EvalPass takes each sample's predictions from the store or from the source, and hands them on.
+class EvalPass : public Roster {
  public:
   // With a writer, the predictions go there and are not scored.
-  Pass(const Plan& plan, PredictionSource& source, const PassOptions& options, EvalResult& result,
-       ShardWriter* writer = nullptr)
+  EvalPass(const Plan& plan, PredictionSource& source, const PassOptions& options, EvalResult& result,
+           ShardWriter* writer = nullptr)
       : plan_(plan),
         source_(source),
         runners_(source.runners()),
@@ -119,7 +119,7 @@ class Pass : public Roster {
 }  // namespace
 
 PassScores run_pass(const Plan& plan, PredictionSource& source, const PassOptions& options, EvalResult& result) {
-  Pass pass(plan, source, options, result);
+  EvalPass pass(plan, source, options, result);
   pass.run();
   return pass.finish();
 }
@@ -131,7 +131,7 @@ void run_shard(const Plan& plan, PredictionSource& source, PassOptions options, 
   const size_t chunk = source.chunk_size();
   std::erase_if(options.samples, [&](size_t index) { return !belongs_to_shard(eval_options.shard, index / chunk); });
   ShardWriter writer;
-  Pass(plan, source, options, result, &writer).run();
+  EvalPass(plan, source, options, result, &writer).run();
   writer.finish(result, plan, eval_options, evaluated_backends(source), chunk);
 }
 

@@ -37,6 +37,15 @@ void mute_randomness(onnx::GraphProto& graph, size_t& serial) {
 
 bool reduces(const std::string& op) { return op.starts_with("Reduce") || op == "GlobalAveragePool"; }
 
+// What an input is to a convolution or a matrix product. A bias stays a float.
+SiteRole role_of(const Node& layer, int input, bool is_data) {
+  if (input > 1) return SiteRole::result;
+  if (is_data) return SiteRole::operand;
+  const bool is_transposed = layer.attributes.contains("transB") && layer.attributes.at("transB") == "1";
+  return input == 0 || is_transposed || layer.op.starts_with("Conv") ? SiteRole::weights_by_first_axis
+                                                                     : SiteRole::weights_by_last_axis;
+}
+
 // Inserts Perturb nodes into graphs. It uses only their structure, because shape inference can cost more than running a
 // small model.
 class Instrumenter {
@@ -82,15 +91,18 @@ class Instrumenter {
       });
       for (int input = 0; input < proto.input_size(); ++input) {
         const bool quantized = input == 0 && quantizes(node);
-        const bool is_weight = weights_ && is_matmul_or_conv(node) && !proto.input(input).empty() &&
-                               !data.contains(node.inputs[static_cast<size_t>(input)]);
-        if (!quantized && !is_weight) continue;
+        const bool is_read_by_layer = weights_ && is_matmul_or_conv(node) && !proto.input(input).empty();
+        if (!quantized && !is_read_by_layer) continue;
         if (quantized && has_many_scales(node)) {
           proto.set_input(input, with_noise_of_each_scale(rewritten, proto));
           continue;
         }
         const std::string noisy = fresh_name();
-        add_perturb(rewritten, proto.input(input), noisy, add_site(rewritten, {.step = quantized ? step_of(node) : 0}));
+        const bool is_data = data.contains(node.inputs[static_cast<size_t>(input)]);
+        add_perturb(
+            rewritten, proto.input(input), noisy,
+            add_site(rewritten, quantized ? NoiseSite{.step = step_of(node)}
+                                          : NoiseSite{.role = static_cast<float>(role_of(node, input, is_data))}));
         proto.set_input(input, noisy);
       }
       add_node(rewritten, std::move(proto), rounds_results(node) ? std::optional(site_of(node)) : std::nullopt, control,

@@ -6,8 +6,8 @@
 namespace twinrun::graph {
 
 // Returns the model with a Perturb node wherever a value is rounded, and with one more input, `noise_input`. Random
-// operators give zeros in it, and dropout is off. With `weights`, the weights of convolutions and matrix products are
-// perturbed too, since precisions below fp32 round them.
+// operators give zeros in it, and dropout is off. With `weights`, all that convolutions and matrix products read is
+// perturbed too, since precisions below fp32 round it.
 Model perturbed(const Model& model, bool weights);
 
 }  // namespace twinrun::graph

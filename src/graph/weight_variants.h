@@ -1,13 +1,9 @@
-// Copies of a quantized model whose weights are stored in another way.
+// A copy of a quantized model whose weights are stored in another way.
 #pragma once
 
 #include "graph/model.h"
 
 namespace twinrun::graph {
-
-// A copy whose quantized weights are rounded in another random way, each by up to one step. The difference in its
-// results shows how much error the quantization of the weights can explain.
-Model with_dithered_weights(const Model& model, uint64_t seed);
 
 // A copy that means the same, with int8 weights stored as uint8. Kernels for uint8 times uint8 never saturate. It
 // changes the weights of integer operators on uint8 inputs, and with `in_qdq` also those that DequantizeLinear reads.

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
-#include "comparison/conclusion.h"
-#include "comparison/prompt_inputs.h"
+#include "checks/conclude.h"
 #include "core/fail.h"
 #include "core/progress.h"
 #include "core/text.h"
 #include "data/provenance.h"
+#include "jobs/compare.h"
+#include "passes/prompt_inputs.h"
 #include "quantization/mixed_precision.h"
 #include "runtime/spec.h"
 #include "sequence/state.h"
@@ -64,9 +65,13 @@ BenchOptions with_prompts_as_samples(BenchOptions options) {
 
 std::string disagreement_of(const Comparison& comparison, const std::string& first) {
   const auto failed =
-      std::ranges::find_if(comparison.checks, [](const Check& check) { return check.verdict != Verdict::match; });
+      std::ranges::find_if(comparison.checks, [](const Check& check) { return check.verdict == Verdict::mismatch; });
   std::string text = fmt::format("{} against {}", to_string(comparison.verdict), first);
-  if (failed != comparison.checks.end()) text += ". " + failed->reason;
+  if (failed != comparison.checks.end()) {
+    text += ". " + failed->reason;
+  } else if (comparison.verdict == Verdict::inconclusive) {
+    text += ". " + comparison.not_run.back().reason;
+  }
   return comparison.causes.empty() ? text : text + ". " + comparison.causes.front().evidence;
 }
 
@@ -85,9 +90,12 @@ void check_agreement(LoadedCandidate& loaded, const LoadedCandidate& first, cons
     asked.inputs = {};
     asked.sequence = {.prompts = options.prompts, .steps = options.steps.value_or(default_generation_steps)};
   }
-  // Seeded samples arrive there as if they were real ones, and would be taken to show that a range is too small.
-  asked.quick = options.config.empty() && options.inputs.paths.empty() && options.inputs.samples.empty();
-  const Comparison comparison = compare(asked).comparisons.front();
+  const bool are_seeded = options.config.empty() && options.inputs.paths.empty() && options.inputs.samples.empty();
+  // The entry is timed at these sizes only.
+  for (const NamedTensor& input :
+       loaded.samples.empty() || !options.prompts.empty() ? Tensors() : loaded.samples.front())
+    asked.inputs.shapes[input.name] = input.tensor.shape();
+  const Comparison comparison = compare(asked, are_seeded).comparisons.front();
   loaded.entry.agreement = comparison.verdict;
   for (const std::string& caveat : caveats_of(comparison)) result.notes.push_back(loaded.entry.name + ": " + caveat);
   if (comparison.error) record_bench_failure(*comparison.error, loaded.entry.name, result);

@@ -1,7 +1,8 @@
 // compare and locate.
 #include "jobs/compare.h"
 
-#include "comparison/dispatch.h"
+#include "checks/conclude.h"
+#include "checks/engine.h"
 #include "core/text.h"
 #include "data/provenance.h"
 #include "diagnosis/investigation.h"
@@ -9,9 +10,9 @@
 namespace twinrun {
 namespace {
 
-ComparisonSet compare_and_investigate(const CompareOptions& options, const Depth& depth) {
+ComparisonSet compare_and_investigate(const CompareOptions& options, const Depth& depth, bool are_seeded = false) {
   const auto start = std::chrono::steady_clock::now();
-  ComparisonSet set = compare_sides(options);
+  ComparisonSet set = compare_sides(options, are_seeded);
   investigate(set, options, depth);
   check_machines_held(set, start);
   return set;
@@ -35,10 +36,11 @@ CompareResult summarize(const std::string& job, const ComparisonSet& set, const 
   return result;
 }
 
-CompareResult compare(const CompareOptions& options) {
-  ComparisonSet set = compare_and_investigate(options, {});
-  return summarize("compare", set, options);
+CompareResult compare(const CompareOptions& options, bool are_seeded) {
+  return summarize("compare", compare_and_investigate(options, {}, are_seeded), options);
 }
+
+CompareResult compare(const CompareOptions& options) { return compare(options, false); }
 
 CompareResult locate(const LocateOptions& options) {
   const auto repro = options.repro.empty() ? nullptr : std::make_unique<ReproWriter>(options.repro);

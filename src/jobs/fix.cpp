@@ -20,8 +20,7 @@ void check_fix_options(const FixOptions& options) {
   if (extension_of(options.output) != ".onnx")
     fail_input("the repaired model is an ONNX file, and {} does not end in .onnx", options.output.string());
   if (asked.quick)
-    fail_input(
-        "--quick leaves out the check of nodes, without which no repair below fp32 is proved. Run fix without it");
+    fail_input("--quick waives the checks without which no repair below fp32 is proved. Run fix without it");
   check_writable(options.output);
   const Sides sides = open_sides(asked);
   for (const PendingSide& each : sides) {

@@ -4,13 +4,14 @@
 
 #include <fmt/format.h>
 
-#include "comparison/check_run.h"
 #include "core/arrays.h"
 #include "core/progress.h"
 #include "data/provenance.h"
 #include "data/recording.h"
+#include "execution/runner.h"
 #include "formats/digest.h"
 #include "store/staged_folder.h"
+#include "verdict/perturber.h"
 
 namespace twinrun {
 namespace {
@@ -34,6 +35,27 @@ RecordedNoise measure(Perturber& perturber, const std::set<Precision>& precision
     noise.add_runs_up_to(policy::most_noise_runs);
     if (!noise.measured().empty()) recorded[precision] = noise.measured();
   }
+  return recorded;
+}
+
+// One run for each conversion that a test side may have had at these precisions.
+RecordedYardsticks measure_yardsticks(Perturber& perturber, const std::set<Precision>& precisions,
+                                      const OwnPrecision& own, const Tensors& inputs, const Tensors& outputs) {
+  std::set<Conversion> conversions;
+  for (const Precision precision : precisions) {
+    if (is_integer(precision)) {
+      conversions.insert({{own.floats, precision, false}, {own.floats, precision, !own.quantized}});
+    } else if (precision > Precision::fp32 || own.quantized) {
+      conversions.insert({.floats = precision});
+      // Many GPUs compute in tf32 unasked, and its noise is that of fp16.
+      if (precision == Precision::fp16 && own.floats < Precision::tf32) conversions.insert({.floats = Precision::tf32});
+    }
+  }
+  Noise noise(Precision::fp32, perturber, inputs);
+  noise.set_reference(outputs);
+  noise.ignore(Padding(inputs, false));
+  RecordedYardsticks recorded;
+  for (const Conversion& conversion : conversions) recorded[to_string(conversion)] = noise.plain_error(conversion);
   return recorded;
 }
 
@@ -91,6 +113,10 @@ RunResult run(const RunOptions& options) {
     if (rerun) write_recorded(folder.path(), i, Recorded::full_precision_outputs, precise);
     const RecordedNoise noise = measure(perturber, precisions, sample.tensors, rerun_is_reference ? precise : outputs);
     write_recorded_noise(folder.path(), i, noise);
+    if (!noise.empty())
+      write_recorded_yardsticks(
+          folder.path(), i,
+          measure_yardsticks(perturber, precisions, own, sample.tensors, rerun_is_reference ? precise : outputs));
     for (const auto& [precision, profiles] : noise) measured.insert(precision);
     if (i == 0) std::ranges::transform(outputs, std::back_inserter(result.outputs), port_of);
   }
@@ -103,7 +129,8 @@ RunResult run(const RunOptions& options) {
                                        side.label, to_string(*lowered)));
   }
   if (options.noise && measured.empty())
-    result.notes.push_back("Noise could not be measured, so diff will use a stated bound: " + perturber.obstacle());
+    result.notes.push_back("Noise could not be measured, so diff will use a stated bound: " +
+                           perturber.obstacle().reason);
   return result;
 }
 

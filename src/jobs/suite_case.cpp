@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "comparison/conclusion.h"
+#include "checks/conclude.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "data/binding.h"

@@ -14,6 +14,7 @@
 #include "graph/editing/requantize.h"
 #include "graph/editing/rewrites.h"
 #include "graph/operators.h"
+#include "layers/onnx/flaws.h"
 #include "metrics/statistics.h"
 #include "repair/restoring.h"
 
@@ -31,8 +32,8 @@ constexpr double fp16_headroom = 4;
 constexpr double overflow_headroom = fp16_headroom * fp16_headroom;
 // A masked score is within this share of the lowest number of its type.
 constexpr double masked_share = 0.99;
-// More steps than this in float would be another conversion, which is the job of quantize.
-constexpr size_t most_lossy_steps = 8;
+// More layers than this in float would be another conversion, which is the job of quantize.
+constexpr size_t most_lossy_layers = 8;
 
 struct Interval {
   double low = 0;
@@ -68,9 +69,9 @@ std::map<std::string, Interval> intervals_of(const ModelOnBackend& side, const s
   return intervals;
 }
 
-// The node that quantized the step's result, or the values that it dequantizes.
-std::optional<size_t> quantizer_in(const graph::Model& model, const GraphStep& step) {
-  const auto quantizer = graph::quantizer_of(model, step.tensor);
+// The node that quantized the layer's result, or the values that it dequantizes.
+std::optional<size_t> quantizer_in(const graph::Model& model, const JudgedLayer& layer) {
+  const auto quantizer = graph::quantizer_of(model, layer.tensor);
   return quantizer && graph::quantization_written_by(model, *quantizer) ? quantizer : std::nullopt;
 }
 
@@ -78,10 +79,10 @@ std::string parameters_text(const graph::Quantization& parameters) {
   return fmt::format("the scale {:.6g} and the zero point {}", parameters.scale, parameters.zero_point);
 }
 
-// Where a DequantizeLinear of the step contradicts its quantizer, one of the two gets the other's parameters.
-std::optional<Change> reconcile_pair(graph::Draft& draft, const GraphStep& step, bool trusts_quantizer) {
+// Where a DequantizeLinear of the layer contradicts its quantizer, one of the two gets the other's parameters.
+std::optional<Change> reconcile_pair(graph::Draft& draft, const JudgedLayer& layer, bool trusts_quantizer) {
   const graph::Model& model = draft.model();
-  for (const size_t index : step.nodes) {
+  for (const size_t index : layer.nodes) {
     const graph::Node& reader = draft.node(index);
     const auto read = graph::quantization_read_by(model, index, reader.inputs.at(0));
     const auto writer = read ? graph::quantizer_of(model, reader.inputs[0]) : std::nullopt;
@@ -98,16 +99,16 @@ std::optional<Change> reconcile_pair(graph::Draft& draft, const GraphStep& step,
   return std::nullopt;
 }
 
-std::optional<Change> measure_range(graph::Draft& draft, const NodesCheck& check, const GraphStep& step,
+std::optional<Change> measure_range(graph::Draft& draft, const LayerReport& check, const JudgedLayer& layer,
                                     const Samples& samples) {
-  const auto quantizer = quantizer_in(draft.model(), step);
+  const auto quantizer = quantizer_in(draft.model(), layer);
   if (!quantizer) return std::nullopt;
   const graph::Model& original = check.reference.onnx();
   const auto [low, high, has_tiny] =
-      intervals_of(check.trusted.with_model_of(check.reference), {step.counterpart}, samples)[step.counterpart];
+      intervals_of(check.trusted.with_model_of(check.reference), {layer.counterpart}, samples)[layer.counterpart];
   if (!std::isfinite(high - low) || high == low) return std::nullopt;
   // The range may stand for a Clip that the converter removed.
-  const auto producer = original.producer(step.counterpart);
+  const auto producer = original.producer(layer.counterpart);
   const double headroom = producer && original.nodes()[*producer].op == "Clip" ? 1 : range_headroom;
   const graph::Quantization present = *graph::quantization_written_by(draft.model(), *quantizer);
   const graph::Quantization wanted = graph::covering(present, low * headroom, high * headroom);
@@ -116,13 +117,13 @@ std::optional<Change> measure_range(graph::Draft& draft, const NodesCheck& check
   return Change{
       RepairKind::range,
       fmt::format("Gave '{}' the range {:.3g} to {:.3g}, from the original's values. It was {:.3g} to {:.3g}.",
-                  step.counterpart, wanted.lowest(), wanted.highest(), present.lowest(), present.highest())};
+                  layer.counterpart, wanted.lowest(), wanted.highest(), present.lowest(), present.highest())};
 }
 
-// Gives each node of a step the operator, the attributes and the constants of the original's node in its place.
-class StepRestorer {
+// Gives each node of a layer the operator, the attributes and the constants of the original's node in its place.
+class LayerRestorer {
  public:
-  StepRestorer(graph::Draft& draft, const NodesCheck& check, const NodeFault& fault)
+  LayerRestorer(graph::Draft& draft, const LayerReport& check, const LayerFault& fault)
       : draft_(draft), reference_(check.reference), original_(check.reference.onnx()), fault_(fault) {}
 
   std::optional<Change> run() {
@@ -133,8 +134,8 @@ class StepRestorer {
       return nodes;
     };
     for (const bool are_layers : {true, false}) {
-      const graph::NodeSet ours = layers(draft_.model(), fault_.step.nodes, are_layers);
-      graph::NodeSet theirs = layers(original_, fault_.reference_nodes, are_layers);
+      const graph::NodeSet ours = layers(draft_.model(), fault_.layer.nodes, are_layers);
+      graph::NodeSet theirs = layers(original_, fault_.layer.reference_nodes, are_layers);
       if (theirs.size() > ours.size()) std::erase_if(theirs, [&](size_t index) { return was_folded(index); });
       for (size_t i = 0; ours.size() == theirs.size() && i < ours.size(); ++i) {
         draft_.name_after(draft_.node(ours[i]).name);
@@ -155,7 +156,7 @@ class StepRestorer {
   bool was_folded(size_t theirs) const {
     const std::string& op = original_.nodes()[theirs].op;
     return (op == "Relu" || op == "Clip" || op == "BatchNormalization") &&
-           std::ranges::none_of(fault_.step.nodes, [&](size_t ours) { return draft_.node(ours).op == op; });
+           std::ranges::none_of(fault_.layer.nodes, [&](size_t ours) { return draft_.node(ours).op == op; });
   }
 
   void note(size_t node, const std::string& what) {
@@ -206,7 +207,7 @@ class StepRestorer {
       return node.attributes.contains("transB") && node.attributes.at("transB") != "0";
     };
     if (draft_.node(ours).op == right.op && flag(draft_.node(ours)) != flag(right)) return;
-    graph::NodeSet folded = fault_.reference_nodes;
+    graph::NodeSet folded = fault_.layer.reference_nodes;
     std::erase_if(folded, [&](size_t index) { return !was_folded(index); });
     if (const auto map = right.op == "Conv" ? linear_map(reference_, theirs, folded) : std::nullopt;
         map && map->nodes.size() > 1) {
@@ -215,21 +216,21 @@ class StepRestorer {
     }
     const std::vector<std::string> changed = graph::restore_layer(draft_, ours, *weights, bias);
     if (changed.empty()) return;
-    if (fault_.step.is_quantized) kind_ = RepairKind::requantize;
-    note(ours, join(changed, " and ") + (fault_.step.is_quantized ? ", quantized anew" : ""));
+    if (fault_.layer.is_quantized) kind_ = RepairKind::requantize;
+    note(ours, join(changed, " and ") + (fault_.layer.is_quantized ? ", quantized anew" : ""));
   }
 
   graph::Draft& draft_;
   const ModelOnBackend& reference_;
   const graph::Model& original_;
-  const NodeFault& fault_;
+  const LayerFault& fault_;
   RepairKind kind_ = RepairKind::restore;
   std::vector<std::string> clauses_;
 };
 
 // The float tensors from which `tensor` can be computed as the original does. Of those that stand for its own
 // counterpart the first is taken, which is not rounded yet, and of others the last, which their layers have finished.
-graph::Renames float_tensors_before(const NodesCheck& check, const std::string& tensor,
+graph::Renames float_tensors_before(const LayerReport& check, const std::string& tensor,
                                     const std::string& counterpart) {
   const graph::Model& model = check.test.onnx();
   const graph::Model& original = check.reference.onnx();
@@ -239,23 +240,29 @@ graph::Renames float_tensors_before(const NodesCheck& check, const std::string& 
     agreed[std::ranges::count(original.inputs(), name, &Port::name) > 0 ? name : original.inputs()[i].name] = name;
   }
   const graph::NodeSet before = graph::boundary_between(model, {}, {tensor}).nodes;
-  for (const GraphStep& step : check.steps) {
-    if (!step.is_conversion || step.tensor == tensor || !std::ranges::binary_search(before, step.nodes.back()) ||
-        !is_float(model.port(step.tensor).dtype.value_or(DType::float32)))
+  for (const JudgedLayer& layer : check.layers) {
+    if (!layer.is_conversion || layer.nodes.empty() || layer.tensor == tensor ||
+        !std::ranges::binary_search(before, layer.nodes.back()) ||
+        !is_float(model.port(layer.tensor).dtype.value_or(DType::float32)))
       continue;
-    if (step.counterpart != counterpart || !agreed.contains(counterpart)) agreed[step.counterpart] = step.tensor;
+    if (layer.counterpart != counterpart || !agreed.contains(counterpart)) agreed[layer.counterpart] = layer.tensor;
   }
   return agreed;
 }
 
-std::optional<Change> put_back(graph::Draft& draft, const NodesCheck& check, const NodeFault& fault) {
-  if (!fault.lacking) return std::nullopt;
-  const graph::Node& theirs = check.reference.onnx().nodes()[*fault.lacking];
-  const graph::Renames agreed = float_tensors_before(check, fault.step.tensor, fault.step.counterpart);
+std::optional<Change> put_back(graph::Draft& draft, const LayerReport& check, const LayerFault& fault) {
+  const graph::Model& original = check.reference.onnx();
+  const auto lacking = lacking_activation(original, draft.model(), fault.layer);
+  if (!lacking) return std::nullopt;
+  const graph::Node& theirs = original.nodes()[*lacking];
+  // Where the activation is all that the reference's layer has, the test model's tensor stands for its input.
+  const bool is_whole_layer = fault.layer.reference_nodes.size() == 1;
+  graph::Renames agreed = float_tensors_before(check, fault.layer.tensor, fault.layer.counterpart);
+  if (is_whole_layer) agreed.try_emplace(theirs.inputs.at(0), fault.layer.tensor);
   if (!agreed.contains(theirs.inputs.at(0))) return std::nullopt;
   const std::string& input = agreed.at(theirs.inputs[0]);
-  const std::string result = draft.copy_from(check.reference.onnx(), theirs.outputs.at(0), {{theirs.inputs[0], input}});
-  for (const size_t index : fault.step.nodes) {
+  const std::string result = draft.copy_from(original, theirs.outputs.at(0), {{theirs.inputs[0], input}});
+  for (const size_t index : input == fault.layer.tensor ? draft.model().consumers(input) : fault.layer.nodes) {
     for (size_t place = 0; place < draft.node(index).inputs.size(); ++place) {
       if (draft.node(index).inputs[place] == input) draft.set_input({index, place}, result);
     }
@@ -263,9 +270,9 @@ std::optional<Change> put_back(graph::Draft& draft, const NodesCheck& check, con
   return Change{RepairKind::restore, fmt::format("Put back the original's {} '{}'.", theirs.op, theirs.name)};
 }
 
-// Returns false if that would take other layers than the step's own with it, as among integer operators, where no float
-// tensor is near.
-bool put_in_float(graph::Draft& draft, const NodesCheck& check, const std::string& tensor,
+// Returns false if that would take other layers than the layer's own with it, as among integer operators, where no
+// float tensor is near.
+bool put_in_float(graph::Draft& draft, const LayerReport& check, const std::string& tensor,
                   const std::string& counterpart) {
   const graph::Model& model = draft.model();
   std::vector<std::string> results = {tensor};
@@ -281,8 +288,8 @@ bool put_in_float(graph::Draft& draft, const NodesCheck& check, const std::strin
     return std::ranges::count_if(nodes, [&](size_t index) { return graph::applies_weights(graph, index); });
   };
   ptrdiff_t most_layers = 1;
-  for (const GraphStep& step : check.steps) {
-    if (step.tensor == tensor) most_layers = std::max(most_layers, count_layers(model, step.nodes));
+  for (const JudgedLayer& layer : check.layers) {
+    if (layer.tensor == tensor) most_layers = std::max(most_layers, count_layers(model, layer.nodes));
   }
   return !results.empty() && std::ranges::all_of(results, [&](const std::string& result) {
     const auto taken =
@@ -291,20 +298,20 @@ bool put_in_float(graph::Draft& draft, const NodesCheck& check, const std::strin
   });
 }
 
-// Where the original's values are too small for fp16, one step in float would only hand them on to the next. So all
+// Where the original's values are too small for fp16, one layer in float would only hand them on to the next. So all
 // from the last tensors that fit to the first that does again are computed in float.
-std::optional<Change> bridge_tiny_values(graph::Draft& draft, const NodesCheck& check, const GraphStep& step,
+std::optional<Change> bridge_tiny_values(graph::Draft& draft, const LayerReport& check, const JudgedLayer& layer,
                                          const Samples& samples) {
-  if (draft.model().port(step.tensor).dtype != DType::float16) return std::nullopt;
+  if (draft.model().port(layer.tensor).dtype != DType::float16) return std::nullopt;
   std::vector<std::string> counterparts;
-  for (const GraphStep& each : check.steps) counterparts.push_back(each.counterpart);
+  for (const JudgedLayer& each : check.layers) counterparts.push_back(each.counterpart);
   auto intervals = intervals_of(check.trusted.with_model_of(check.reference), counterparts, samples);
-  if (!intervals[step.counterpart].has_tiny) return std::nullopt;
-  const std::set<std::string> later = graph::computed_from(draft.model(), step.tensor);
-  const auto end = std::ranges::find_if(check.steps, [&](const GraphStep& each) {
+  if (!intervals[layer.counterpart].has_tiny) return std::nullopt;
+  const std::set<std::string> later = graph::computed_from(draft.model(), layer.tensor);
+  const auto end = std::ranges::find_if(check.layers, [&](const JudgedLayer& each) {
     return each.is_conversion && later.contains(each.tensor) && !intervals[each.counterpart].has_tiny;
   });
-  if (end == check.steps.end()) return std::nullopt;
+  if (end == check.layers.end()) return std::nullopt;
   graph::Renames agreed = float_tensors_before(check, end->tensor, end->counterpart);
   std::erase_if(agreed, [&](const auto& entry) { return intervals[entry.first].has_tiny; });
   const auto taken = restore(draft, check.reference.onnx(), {end->tensor, end->counterpart, agreed});
@@ -342,30 +349,30 @@ graph::NodeSet with_nodes_near_the_limit(const graph::Model& model, const graph:
 
 }  // namespace
 
-Candidates conversion_repairs(const NodesCheck& check, const NodeFault& fault, const Samples& samples) {
-  const GraphStep& step = fault.step;
+Candidates conversion_repairs(const LayerReport& check, const LayerFault& fault, const Samples& samples) {
+  const JudgedLayer& layer = fault.layer;
   Candidates candidates;
-  if (fault.kind == NodeFaultKind::conversion) {
-    candidates = {[&](graph::Draft& draft) { return bridge_tiny_values(draft, check, step, samples); },
-                  [&](graph::Draft& draft) { return reconcile_pair(draft, step, true); },
-                  [&](graph::Draft& draft) { return reconcile_pair(draft, step, false); },
+  if (fault.kind == LayerFaultKind::wrong) {
+    candidates = {[&](graph::Draft& draft) { return bridge_tiny_values(draft, check, layer, samples); },
+                  [&](graph::Draft& draft) { return reconcile_pair(draft, layer, true); },
+                  [&](graph::Draft& draft) { return reconcile_pair(draft, layer, false); },
                   [&](graph::Draft& draft) { return put_back(draft, check, fault); },
-                  [&](graph::Draft& draft) { return StepRestorer(draft, check, fault).run(); }};
+                  [&](graph::Draft& draft) { return LayerRestorer(draft, check, fault).run(); }};
   }
-  candidates.emplace_back([&](graph::Draft& draft) { return measure_range(draft, check, step, samples); });
+  candidates.emplace_back([&](graph::Draft& draft) { return measure_range(draft, check, layer, samples); });
   candidates.emplace_back([&](graph::Draft& draft) -> std::optional<Change> {
-    if (!put_in_float(draft, check, step.tensor, step.counterpart)) return std::nullopt;
+    if (!put_in_float(draft, check, layer.tensor, layer.counterpart)) return std::nullopt;
     return Change{RepairKind::full_precision,
-                  fmt::format("Computed '{}' in float, as the original does, in place of {}.", step.counterpart,
-                              nodes_text(draft.model(), step.nodes))};
+                  fmt::format("Computed '{}' in float, as the original does, in place of {}.", layer.counterpart,
+                              nodes_text(draft.model(), layer.nodes))};
   });
   return candidates;
 }
 
-Candidate overflow_repair(const NodesCheck& check, const NodeFault& fault, const Samples& samples) {
+Candidate overflow_repair(const LayerReport& check, const LayerFault& fault, const Samples& samples) {
   return [&](graph::Draft& draft) -> std::optional<Change> {
     const graph::Model& model = draft.model();
-    graph::NodeSet nodes = fault.step.nodes;
+    graph::NodeSet nodes = fault.layer.nodes;
     for (size_t known = 0; std::exchange(known, nodes.size()) < nodes.size();) {
       graph::Draft trial(model);
       graph::widen(trial, nodes, DType::float16, DType::float32);
@@ -379,19 +386,18 @@ Candidate overflow_repair(const NodesCheck& check, const NodeFault& fault, const
   };
 }
 
-Candidates lossy_repairs(const NodesCheck& check, const Samples& samples) {
+Candidates lossy_repairs(const LayerReport& check, const Samples& samples) {
   Candidates candidates;
-  // What clipping costs, a wider range cures with no step in float.
+  if (!check.reference.graph) return candidates;
+  // What clipping costs, a wider range cures with no layer in float.
   if (!check.costs.empty() && !samples.seeded) {
-    candidates.emplace_back([&](graph::Draft& draft) {
-      const auto step = std::ranges::find(check.steps, check.costs.front().tensor, &GraphStep::tensor);
-      return step == check.steps.end() ? std::nullopt : measure_range(draft, check, *step, samples);
-    });
+    candidates.emplace_back(
+        [&](graph::Draft& draft) { return measure_range(draft, check, check.costs.front(), samples); });
   }
-  for (size_t count = 1; count <= std::min(check.costs.size(), most_lossy_steps); ++count) {
+  for (size_t count = 1; count <= std::min(check.costs.size(), most_lossy_layers); ++count) {
     candidates.emplace_back([&check, count](graph::Draft& draft) -> std::optional<Change> {
       std::vector<std::string> names;
-      for (const StepCost& cost : std::span(check.costs).first(count)) {
+      for (const JudgedLayer& cost : std::span(check.costs).first(count)) {
         if (std::ranges::count(names, cost.counterpart) > 0) continue;
         if (!put_in_float(draft, check, cost.tensor, cost.counterpart)) return std::nullopt;
         names.push_back(cost.counterpart);

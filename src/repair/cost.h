@@ -1,7 +1,7 @@
 // Measures what a repair costs in speed, beside the blunter cures.
 #pragma once
 
-#include "comparison/comparison_run.h"
+#include "checks/comparison_run.h"
 #include "twinrun/fix.h"
 
 namespace twinrun::repair {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "comparison/dispatch.h"
+#include "checks/engine.h"
 #include "diagnosis/investigation.h"
 #include "diagnosis/locate/culprits.h"
 #include "repair/faults.h"
@@ -33,7 +33,7 @@ std::unique_ptr<Examination> examine_on(const fs::path& file, CompareOptions opt
                                         bool is_own_reference) {
   options.test_model = file;
   options.layers = false;
-  const auto compare = [&] { return run_comparisons(open_sides(options), options, samples); };
+  const auto compare = [&] { return compare_sides(open_sides(options), options, samples); };
   auto examination = diagnosed(compare, options, nullptr);
   const OwnPrecision own = examination->set.runs.front().precisions.test;
   if (!is_own_reference || examination->verdict() != Verdict::match ||
@@ -64,14 +64,13 @@ std::unique_ptr<Examination> examine(const CompareOptions& options, ReproWriter*
 std::unique_ptr<Examination> examine(const fs::path& file, const CompareOptions& options, const Samples& samples,
                                      const std::vector<Sample>& resized, bool is_own_reference) {
   auto examination = examine_on(file, options, samples, is_own_reference);
-  const auto has_nodes = [](const ComparisonRun& run) { return run.nodes.check.has_value(); };
+  const auto has_nodes = [](const ComparisonRun& run) { return run.plan.outcome_of(CheckKind::nodes) != nullptr; };
   if (examination->verdict() != Verdict::match || std::ranges::none_of(examination->set.runs, has_nodes))
     return examination;
   for (const Sample& sample : resized) {
     Samples one = samples;
     one.sources = {{sample.name, [tensors = sample.tensors] { return tensors; }}};
-    if (auto alone = examine_on(file, options, one, is_own_reference); alone->verdict() == Verdict::mismatch)
-      return alone;
+    if (auto alone = examine_on(file, options, one, is_own_reference); alone->verdict() != Verdict::match) return alone;
   }
   return examination;
 }

@@ -1,7 +1,7 @@
 // Compares one version of the test model with the reference, from its file, and finds its faults.
 #pragma once
 
-#include "comparison/comparison_run.h"
+#include "checks/comparison_run.h"
 #include "diagnosis/locate/repro.h"
 #include "repair/fault.h"
 

@@ -39,16 +39,16 @@ Fault fault_of(const ComparisonRun& run, const Finding& finding) {
   return fault_at(FaultPlace::model, culprit, candidates);
 }
 
-Fault fault_of(const ComparisonRun& run, const NodeFault& fault, const Culprit& culprit, const Samples& samples) {
-  switch (fault.kind) {
-    case NodeFaultKind::kernel: {
-      const bool saturates = std::ranges::count(run.cause_kinds, CauseKind::int8_saturation) > 0;
-      return fault_at(FaultPlace::kernel, culprit, saturates ? Candidates{} : fusion_repairs(culprit.nodes));
-    }
-    case NodeFaultKind::overflow:
-      return fault_at(FaultPlace::model, culprit, {overflow_repair(run.nodes, fault, samples)});
-    default: return fault_at(FaultPlace::model, culprit, conversion_repairs(run.nodes, fault, samples));
+Fault fault_of(const ComparisonRun& run, const LayerFault& fault, const Culprit& culprit, const Samples& samples) {
+  if (fault.is_kernel) {
+    const bool saturates = std::ranges::count(run.cause_kinds, CauseKind::int8_saturation) > 0;
+    return fault_at(FaultPlace::kernel, culprit, saturates ? Candidates{} : fusion_repairs(culprit.nodes));
   }
+  if (fault.kind == LayerFaultKind::overflow)
+    return fault_at(FaultPlace::model, culprit, {overflow_repair(run.nodes, fault, samples)});
+  // The other repairs take their values from the original's graph.
+  return fault_at(FaultPlace::model, culprit,
+                  run.nodes.reference.graph ? conversion_repairs(run.nodes, fault, samples) : Candidates{});
 }
 
 // The nodes keep their indices in the variant, and only read other constants.
@@ -95,13 +95,9 @@ bool goes_before_culprits(CauseKind kind) {
 std::vector<Fault> faults_of(const ComparisonRun& run, const std::vector<Finding>& findings, const Samples& samples) {
   std::vector<Fault> faults;
   for (const Finding& finding : findings) {
-    // The check of nodes gives one finding for each of its faults, in their order.
-    const bool is_step = findings.size() == run.nodes.faults.size() && run.nodes.test.graph &&
-                         !run.nodes.test.derived && !finding.culprit.nodes.empty() &&
-                         finding.culprit.nodes.back() ==
-                             run.nodes.test.onnx().nodes()[run.nodes.faults[faults.size()].step.nodes.back()].name;
-    faults.push_back(is_step ? fault_of(run, run.nodes.faults[faults.size()], finding.culprit, samples)
-                             : fault_of(run, finding));
+    // The places of a layer's nodes hold in the file's own graph only.
+    const bool is_layer = finding.layer_fault != nullptr && run.nodes.test.graph && !run.nodes.test.derived;
+    faults.push_back(is_layer ? fault_of(run, *finding.layer_fault, finding.culprit, samples) : fault_of(run, finding));
   }
   for (const ProvedCause& cause : run.causes)
     faults.insert(goes_before_culprits(cause.kind) ? faults.begin() : faults.end(), fault_of(run, cause, samples));

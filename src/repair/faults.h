@@ -1,7 +1,7 @@
 // Turns the typed causes, findings and node faults of a comparison into faults with their candidates.
 #pragma once
 
-#include "comparison/comparison_run.h"
+#include "checks/comparison_run.h"
 #include "diagnosis/locate/finding.h"
 #include "repair/fault.h"
 

@@ -6,11 +6,11 @@
 
 #include <fmt/format.h>
 
-#include "comparison/resizing.h"
 #include "core/arrays.h"
 #include "core/random.h"
 #include "data/seeded.h"
 #include "metrics/statistics.h"
+#include "passes/resizing.h"
 #include "repair/other_values.h"
 #include "verdict/policy.h"
 
@@ -166,7 +166,7 @@ NewSamples new_samples(const ComparisonSet& set, const Samples& given, const Com
   // ranges, and a tolerance is meant for the usual sizes.
   const auto is_fp32 = [](const ComparisonRun& run) {
     const MatchRule& rule = run.check_runs.front().accumulator.rule();
-    return rule.shown_precision() <= Precision::fp32 && !rule.tolerance_for("") &&
+    return rule.shown_precision() <= Precision::fp32 && !rule.has_whole_tolerance() &&
            rule.criteria.output_tolerances.empty();
   };
   const bool may_grow = std::ranges::all_of(set.runs, is_fp32);

@@ -1,7 +1,7 @@
 // Makes the samples that prove a repair. The search has seen none of them.
 #pragma once
 
-#include "comparison/comparison_run.h"
+#include "checks/comparison_run.h"
 
 namespace twinrun::repair {
 

@@ -123,8 +123,9 @@ ErrorProfile rounding_profile(const Tensor& reference, Precision precision, doub
 }
 
 ErrorProfile stated_bound(const Tensor& reference, Precision precision) {
-  const double roundings =
-      precision <= Precision::fp32 ? policy::stated_roundings_up_to_fp32 : policy::stated_roundings_below_fp32;
+  const double roundings = precision <= Precision::fp32 ? policy::stated_roundings_up_to_fp32
+                           : is_integer(precision)      ? 1
+                                                        : policy::stated_roundings_below_fp32;
   const double unit = !is_integer(precision)         ? rounding_unit(precision)
                       : precision == Precision::int8 ? policy::stated_int8_rounding
                                                      : policy::stated_int4_rounding;
@@ -142,6 +143,8 @@ void widen(ErrorProfile& widest, const ErrorProfile& other) {
     band.peak = std::max(band.peak, wider.peak);
   }
 }
+
+int level_of_magnitude(double magnitude) { return level_of(band_of(magnitude)); }
 
 ErrorProfile whole_tensor_only(const ErrorProfile& profile) {
   return profile.bands.empty() ? ErrorProfile{} : ErrorProfile{.bands = {profile.bands.back()}};

@@ -19,6 +19,8 @@ ErrorProfile stated_bound(const Tensor& reference, Precision precision);
 
 // Raises each figure of `widest` to that of `other`, where that is larger. An empty profile takes the other's bands.
 void widen(ErrorProfile& widest, const ErrorProfile& other);
+// The level of the band that an element of this magnitude lies in.
+int level_of_magnitude(double magnitude);
 // Drops the median, and all bands but the one that covers the whole tensor.
 ErrorProfile whole_tensor_only(const ErrorProfile& profile);
 

@@ -7,6 +7,7 @@
 
 #include "core/arrays.h"
 #include "core/text.h"
+#include "verdict/parts.h"
 
 namespace twinrun {
 namespace {
@@ -49,6 +50,10 @@ double quantized_ratio(ErrorProfile error, ErrorProfile noise, const MatchRule& 
                   noise_ratio_of(error, noise) * rule.limit() / policy::noise_limit);
 }
 
+double ratio_to_noise(const ErrorProfile& error, const ErrorProfile& noise, const MatchRule& rule) {
+  return rule.is_quantized() ? quantized_ratio(error, noise, rule) : noise_ratio_of(error, noise);
+}
+
 // Whether the noise is so large that it would explain any answer, as when rounding changes what TopK selects.
 bool is_chaotic(const ErrorProfile& noise, const Statistics& found, const MatchRule& rule) {
   const double share = rule.precision <= Precision::fp32
@@ -83,7 +88,7 @@ void judge_by_noise(Judgement& judgement, const NamedTensor& reference, const Te
   };
   do {
     allowed = noise.of(reference.name, reference.tensor);
-    judgement.ratio = rule.is_quantized() ? quantized_ratio(error, allowed, rule) : noise_ratio_of(error, allowed);
+    judgement.ratio = ratio_to_noise(error, allowed, rule);
   } while (wants_more() && noise.add_run());
 
   judgement.bound = noise.is_measured(reference.name) ? Bound::measured : Bound::stated;
@@ -122,9 +127,7 @@ std::optional<Tolerance> MatchRule::tolerance_for(const std::string& output) con
 
 Judgement judge(const NamedTensor& reference, const Tensor& test, Noise& noise, const MatchRule& rule, int noise_runs) {
   const Tensor& expected = reference.tensor;
-  const bool holds_quantized_values =
-      rule.is_quantized() && (expected.dtype() == DType::int8 || expected.dtype() == DType::uint8);
-  const bool rounds = is_float(expected.dtype()) || holds_quantized_values;
+  const bool rounds = rule.rounds(expected.dtype());
   // A tolerance for the whole model is meant for its floats: it must not let class ids through.
   const auto tolerance = rounds || rule.criteria.output_tolerances.contains(reference.name)
                              ? rule.tolerance_for(reference.name)
@@ -161,19 +164,36 @@ Judgement judge(const NamedTensor& reference, const Tensor& test, Noise& noise, 
   return judgement;
 }
 
-std::optional<double> resolution_of(const NamedTensor& reference, Noise& noise, const MatchRule& rule) {
+std::vector<double> resolution_of(const NamedTensor& reference, const Tensor& test, Noise& noise,
+                                  const MatchRule& rule) {
   const Tensor& expected = reference.tensor;
-  const double norm = std::sqrt(statistics(expected, expected).reference_squares);
-  if (!is_float(expected.dtype()) || !(norm > 0)) return std::nullopt;
-  if (const auto tolerance = rule.tolerance_for(reference.name)) {
-    if (!tolerance->atol && !tolerance->rtol) return std::nullopt;
-    return tolerance->rtol.value_or(0) +
-           tolerance->atol.value_or(0) * std::sqrt(static_cast<double>(expected.size())) / norm;
+  const auto tolerance = rule.tolerance_for(reference.name);
+  if (!is_float(expected.dtype()) || (tolerance && !tolerance->atol && !tolerance->rtol)) return {};
+  // An error near the limit would get all the perturbed runs. They can raise the noise of a few values without bound,
+  // and that of many by a little.
+  const bool is_small = expected.size() < policy::fewest_elements_for_median;
+  if (!tolerance) noise.add_runs_up_to(is_small ? policy::most_noise_runs : 1);
+  const double growth = is_small || !noise.is_measured(reference.name) ? 1 : policy::peak_allowance;
+  const ErrorProfile allowed = tolerance ? ErrorProfile() : noise.of(reference.name, expected);
+  const Parts parts(expected);
+  const std::vector<Deviation> errors = parts.deviations(expected, test);
+  std::vector<double> found;
+  for (size_t part = 0; part < errors.size(); ++part) {
+    const auto [squares, peak] = parts.sizes()[part];
+    const double norm = std::sqrt(squares);
+    if (!(norm > 0)) return {};
+    double failing = 0;
+    if (tolerance) {
+      failing = tolerance->rtol.value_or(0) * norm +
+                tolerance->atol.value_or(0) * std::sqrt(static_cast<double>(expected.size()));
+    } else {
+      const ErrorProfile planted{.bands = {{level_of_magnitude(peak), norm, 0}, {INT32_MAX, norm, 0}}};
+      failing = growth * rule.limit() * norm / ratio_to_noise(planted, allowed, rule);
+    }
+    // A new error may cancel the one that is there.
+    found.push_back((failing + std::sqrt(errors[part].squares)) / norm);
   }
-  noise.add_runs_up_to(1);
-  const ErrorProfile allowed = noise.of(reference.name, expected);
-  if (allowed.bands.empty()) return std::nullopt;
-  return std::min(rule.limit() * allowed.bands.back().l2 / norm, policy::ruinous_relative_error);
+  return found;
 }
 
 double worst_ratio(const Tensors& reference, const Tensors& test, Noise& noise, const MatchRule& rule, int noise_runs) {

@@ -11,18 +11,24 @@ namespace twinrun {
 // What a tensor is judged by: the precision whose rounding is allowed, and the user's own criteria.
 struct MatchRule {
   Precision precision = Precision::fp32;
-  bool quantized = false;  // A model has quantization nodes. `precision` is then that of its float layers.
+  bool quantized = false;  // The noise comes from a quantized model. `precision` is then that of its float layers.
   Criteria criteria;
   bool judges_logits = false;  // Their divergence, and not their relative error, says whether they are useless.
 
   // Whether quantization error is allowed, because a model is quantized or because the user allows int8 or int4.
   bool is_quantized() const { return quantized || is_integer(precision); }
   // The largest multiple of the noise that matches.
-  double limit() const { return is_quantized() ? policy::quantized_noise_limit : policy::noise_limit; }
+  double limit() const { return quantized ? policy::quantized_noise_limit : policy::noise_limit; }
   // The precision that results name.
   Precision shown_precision() const { return quantized ? std::max(precision, Precision::int8) : precision; }
-  // The user's tolerance for an output, if there is one. The empty name asks for that of the whole model.
+  // The user's tolerance for an output, if there is one.
   std::optional<Tolerance> tolerance_for(const std::string& output) const;
+  // Whether the user's tolerance covers every float output, so that no noise is needed.
+  bool has_whole_tolerance() const { return tolerance_for("").has_value(); }
+  // Whether an output of this type is judged against rounding. Any other must be equal.
+  bool rounds(DType dtype) const {
+    return is_float(dtype) || (is_quantized() && (dtype == DType::int8 || dtype == DType::uint8));
+  }
   // The same rule without the user's criteria, which are about the model's outputs only.
   MatchRule for_inner_tensors() const { return {precision, quantized}; }
 };
@@ -55,9 +61,10 @@ struct Judgement {
 Judgement judge(const NamedTensor& reference, const Tensor& test, Noise& noise, const MatchRule& rule,
                 int noise_runs = policy::most_noise_runs);
 
-// The relative error, in L2, from which on a fault in this float output would fail. It is an estimate, since a fault
-// near the limit gets more perturbed runs. Gives nothing where no size fails, as with a minimum cosine alone.
-std::optional<double> resolution_of(const NamedTensor& reference, Noise& noise, const MatchRule& rule);
+// For each of the output's parts, the error from which on it would fail, in L2 and relative to that part. Empty where
+// no size fails, as with a minimum cosine alone.
+std::vector<double> resolution_of(const NamedTensor& reference, const Tensor& test, Noise& noise,
+                                  const MatchRule& rule);
 
 // The largest ratio among the reference's tensors. `test` has tensors of the same names.
 double worst_ratio(const Tensors& reference, const Tensors& test, Noise& noise, const MatchRule& rule,

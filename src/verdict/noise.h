@@ -5,10 +5,20 @@
 #include <memory>
 
 #include "core/rounding.h"
+#include "twinrun/error.h"
 #include "verdict/error_profile.h"
 #include "verdict/padding.h"
 
 namespace twinrun {
+
+// Why noise could not be measured.
+struct Obstacle {
+  std::string reason;  // Empty as long as nothing has gone wrong.
+  // A worker has crashed or hung. The stated bound stands in for a model that cannot be perturbed, but not for that.
+  std::optional<Failure> breakdown;
+
+  void keep(const Error& error);
+};
 
 // What makes the perturbed runs of a Noise.
 class NoiseSource {
@@ -22,6 +32,7 @@ class NoiseSource {
   // those operators.
   virtual bool mutes_randomness() const { return false; }
   virtual uint64_t seed() const = 0;
+  virtual const Obstacle& obstacle() const = 0;
 };
 
 // An estimate of the noise that grows with each perturbed run. The runs are made only when a verdict needs them.
@@ -52,18 +63,31 @@ class Noise {
   ErrorProfile of(const std::string& output, const Tensor& reference) const;
   // The test side's error, in the same bands as of() gives.
   ErrorProfile error(const Tensor& reference, const Tensor& test) const;
+  // How far the outputs move when the reference is really rounded so. Empty if that cannot be measured.
+  Deviations plain_error(const Conversion& conversion);
+  // For an object that makes no runs: what plain_error() gives.
+  void store_plain_error(Deviations stored) { stored_plain_ = std::move(stored); }
+
   const std::map<std::string, ErrorProfile>& measured() const { return profiles_; }
   Precision precision() const { return precision_; }
+  const Obstacle& obstacle() const { return obstacle_; }
 
  private:
   std::optional<Tensors> run(bool with_noise);
+  std::optional<Tensors> run(const Rounding& rounding);
+  // Calls `use` with each output's name, and its values in the reference, without noise and in that run.
+  void for_each_moved(
+      const Tensors& perturbed,
+      const std::function<void(const std::string&, const Tensor&, const Tensor&, const Tensor&)>& use) const;
 
   Precision precision_;
   std::map<std::string, ErrorProfile> profiles_;
   NoiseSource* perturber_ = nullptr;
   const Tensors* inputs_ = nullptr;
   Overflow overflow_ = Overflow::none;
+  Obstacle obstacle_;
   Tensors reference_;
+  Deviations stored_plain_;
   Padding padding_;
   bool coarse_ = false;
   int runs_ = 0;

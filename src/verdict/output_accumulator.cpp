@@ -107,7 +107,7 @@ void OutputAccumulator::add_padded(const std::string& mask, const Statistics& wh
 }
 
 std::optional<std::string> OutputAccumulator::ruinous_error() const {
-  if (bound_ == Bound::tolerance || is_negligible() || judges_logits_) return std::nullopt;
+  if (!can_be_ruined()) return std::nullopt;
   if (total_.relative_l2() > policy::ruinous_relative_error)
     return fmt::format("the error is {} of the signal", percent_text(total_.relative_l2()));
   return damage_;

@@ -23,6 +23,8 @@ class OutputAccumulator {
   bool has_failed() const { return result_.failed_samples > 0; }
   // Whether every sample passed, and the error is still so large that the output is useless.
   bool is_ruined() const { return !has_failed() && precision_ > Precision::fp32 && ruinous_error(); }
+  // Whether a large error would be no match even where rounding explains it.
+  bool can_be_ruined() const { return bound_ != Bound::tolerance && !is_negligible() && !judges_logits_; }
   // Says whether the nodes were found sound, which alone allows an error to be laid on rounding.
   void set_nodes_verdict(std::optional<Verdict> verdict) { nodes_verdict_ = verdict; }
   Bound bound() const { return bound_; }

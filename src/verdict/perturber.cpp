@@ -35,9 +35,9 @@ Perturber::Perturber(const ModelOnBackend& reference, const ModelOnBackend& subj
   } else if (capabilities.perturb_layers && own_model && is_own_format(reference.model, capabilities)) {
     side_ = reference.with(*capabilities.perturb_layers);
   } else if (!subject.graph) {
-    obstacle_ = "it is not ONNX, PyTorch or an IR";
+    obstacle_.reason = "it is not ONNX, PyTorch or an IR";
   } else if (graph::has_randomness(*subject.graph)) {
-    obstacle_ = "it draws random numbers";
+    obstacle_.reason = "it draws random numbers";
     mutes_randomness_ =
         own_model && capabilities.perturbation == Perturbation::graph_operator && capabilities.follows_graph;
     if (mutes_randomness_) side_ = reference;
@@ -58,7 +58,7 @@ Runner* Perturber::runner_for(bool weights) {
       runners_.try_emplace(weights, side_->graph ? side_->with(graph::perturbed(*side_->graph, weights)) : *side_);
     return &runners_.at(weights);
   } catch (const Error& error) {
-    obstacle_ = error.what();
+    obstacle_.keep(error);
     side_.reset();
     return nullptr;
   }
@@ -79,7 +79,7 @@ std::optional<Tensors> Perturber::run(const Tensors& inputs, const Rounding& rou
   } catch (const Error& error) {
     // Noise can make a single sample fail, as when it leaves no detections, and later samples may still work. If the
     // very first run fails, the model is taken to be one that cannot be perturbed.
-    obstacle_ = error.what();
+    obstacle_.keep(error);
     if (!has_run_) {
       close();
       side_.reset();

@@ -22,8 +22,7 @@ class Perturber : public NoiseSource {
 
   bool shares_baseline() const override { return shares_baseline_; }
   bool mutes_randomness() const override { return mutes_randomness_; }
-  // Why the noise cannot be measured. Empty as long as nothing has gone wrong.
-  const std::string& obstacle() const { return obstacle_; }
+  const Obstacle& obstacle() const override { return obstacle_; }
   uint64_t seed() const override { return seed_; }
 
  private:
@@ -36,7 +35,7 @@ class Perturber : public NoiseSource {
   bool shares_baseline_ = false;
   bool mutes_randomness_ = false;
   bool has_run_ = false;
-  std::string obstacle_;
+  Obstacle obstacle_;
   uint64_t seed_;
 };
 

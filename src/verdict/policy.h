@@ -16,8 +16,8 @@ namespace twinrun::policy {
 // The largest ratio that matches. The noise is an estimate from a few random runs, and real kernels also differ in the
 // order of their sums, so a sound runtime can be a few times above it. Real faults are far above.
 inline constexpr double noise_limit = 10;
-// The same in a quantized model. Its noise moves every value by up to a whole quantization step, which is already more
-// than a sound kernel needs.
+// The same where the noise is measured in a quantized model. It then moves every value by up to a whole quantization
+// step, which is already more than a sound kernel needs.
 inline constexpr double quantized_noise_limit = 4;
 // The noise of a tensor is at least this many roundings of the tensor itself, because it has to be stored.
 inline constexpr double least_noise_in_roundings = 0.5;
@@ -68,7 +68,7 @@ inline constexpr double largest_dead_value_in_fp16 = 0x1p-14;
 // shows only in fp32 and fp64, and those get more.
 inline constexpr double stated_roundings_up_to_fp32 = 16;
 inline constexpr double stated_roundings_below_fp32 = 2;
-// One rounding in int8: a step of a symmetric range, relative to the largest value.
+// One rounding in int8: a step of a symmetric range, relative to the largest value. An integer type gets one.
 inline constexpr double stated_int8_rounding = 0x1p-7;
 // 4-bit weights move a layer's result by about a tenth, which is two of these.
 inline constexpr double stated_int4_rounding = 0.05;
@@ -105,47 +105,55 @@ inline constexpr double lowest_top_score = 0.1;
 // Above this relative error in those channels the output is useless.
 inline constexpr double ruinous_score_error = 0.5;
 
+// A limit for floats below fp32, and one for integers.
+struct Limits {
+  double floats;
+  double quantized;
+};
+
+// ---- The yardstick ----
+
+// How many times the error of a plain conversion a test side may have, and still be proved sound by that alone. A fault
+// that passes then costs about as much as rounding does, at most. benchmarks/yardstick.py shows where sound conversions
+// and faults lie. Kernels below fp32 may also add in that type, which the yardstick does not, so floats get more.
+inline constexpr Limits yardstick_limits = {2.5, 1.5};
+// Channels whose largest values lie this many times apart, with none between, are judged as parts of their own.
+inline constexpr double gap_between_parts = 16;
+
 // ---- The check `nodes` ----
 
-// The largest ratio of a float step's error to its own noise that is sound, in L2. Sound steps are at about 1.
-inline constexpr double float_step_limit = 5;
-// The same for a step that quantizes. Its noise moves values by up to a whole step, and rounding moves them by half a
-// step at most, so sound steps are at about 0.5.
-inline constexpr double quantized_step_limit = 1.5;
-// A conversion runs on the kernels that the original does, so it needs no room for less exact algorithms.
-inline constexpr double converted_float_step_limit = 2;
-inline constexpr double converted_quantized_step_limit = 1.2;
+// The largest ratio of a layer's error to its own noise that is sound, in L2. Sound float layers are at about 1. The
+// noise of a quantized one moves values by up to a whole step, and rounding by half a step, so those are at about 0.5.
+// For a layer of one model against that of another.
+inline constexpr Limits conversion_limits = {2, 1.2};
+// For one model on two runtimes, which needs room for less exact algorithms.
+inline constexpr Limits kernel_limits = {5, 1.5};
 // The largest error of one element is held against the largest movement too, so that one wrong channel is not diluted.
 // A maximum varies more than a norm does, so it is allowed this many times more.
-inline constexpr double step_peak_allowance = 2;
+inline constexpr double peak_allowance = 2;
 // Rounding errs both ways, so hardly any of its error looks like a wrong scale. That part counts this many times.
 inline constexpr double scale_error_weight = 2;
 // That, and a sum of magnitudes, means something only in a result of this many values. The sum is taken over a sample.
-inline constexpr size_t fewest_values_for_step_means = 64;
-inline constexpr size_t step_sample_size = 8192;
+inline constexpr size_t fewest_values_for_layer_means = 64;
+inline constexpr size_t layer_sample_size = 8192;
 // Exporters mask an attention score by adding -10,000 or less. A score below minus this is taken as masked.
 inline constexpr double least_masked_score = 1000;
-// The noise of a step is the largest in up to this many perturbed runs.
-inline constexpr int most_step_noise_runs = 6;
-// Quantizers also change a layer on purpose, as in bias correction, and some changes cannot reach an output. So a step
+// The noise of a layer is the largest in up to this many perturbed runs.
+inline constexpr int most_layer_noise_runs = 6;
+// Quantizers also change a layer on purpose, as in bias correction, and some changes cannot reach an output. So a layer
 // that is off is a fault only if it alone gives an output at least the first share of that output's whole error. And
-// either all such steps together give the second share, or its ratio is that many times its limit.
+// either all such layers together give the second share, or its ratio is that many times its limit.
 inline constexpr double least_fault_share = 0.1;
 inline constexpr double main_fault_share = 0.5;
-inline constexpr double gross_step_error_in_limits = 4;
+inline constexpr double gross_error_in_limits = 4;
 // For a kernel the latter also takes this share. Many CPUs saturate a little in int8, which the user cannot mend in the
 // runtime, and a smaller share adds under 3% to the whole error. It gets a note.
 inline constexpr double gross_kernel_fault_share = 0.25;
-// No fault causes more than this many times the whole error. Such a step was given the wrong tensor as its input, which
-// a fault just before it can bring about.
-inline constexpr double impossible_fault_share = 3;
 // An output that fails is laid on the conversion's rounding only if the runtime adds little to that: its error may be
 // this many times that of the test model on a trusted runtime.
 inline constexpr double lossy_error_margin = 1.25;
-// A larger error is laid on int8 saturation if weights that cannot saturate bring it down to this multiple.
-inline constexpr double cured_saturation_margin = 1.1;
-// Measuring what a step does to the outputs costs a run of the model, so it is done for this many at most.
-inline constexpr size_t most_measured_steps = 24;
+// Measuring what a layer does to the outputs costs a run of the model, so it is done for this many at most.
+inline constexpr size_t most_measured_layers = 24;
 // Quantizers clip rare large values on purpose. A range is too small if it clips more than this share of the values
 // that are not zero, and that costs more than the second share of their norm.
 inline constexpr double most_clipped_share = 0.05;
@@ -160,26 +168,14 @@ inline constexpr double least_underflow_effect = 0.05;
 inline constexpr double least_underflowed_share = 0.2;
 // An overflow does not show in a CPU's outputs, so it is looked for on every sample, up to this many.
 inline constexpr size_t most_overflow_samples = 64;
-// A step with more layers than this has too much noise to be judged alone.
-inline constexpr size_t most_layers_in_step = 4;
-// If at least this many layers differ from the original's, and more than that share of all, the weights are other ones.
-inline constexpr size_t fewest_retrained_layers = 4;
-inline constexpr double retrained_layer_share = 0.5;
-// A layer that undoes the rescaling of another is looked for this many nodes after it.
-inline constexpr size_t farthest_undoing_step = 16;
-// A tensor's counterpart is looked for among this many tensors, by that many of their elements.
-inline constexpr size_t counterpart_search_width = 200;
-inline constexpr size_t counterpart_sample_size = 4096;
-// A candidate is no counterpart beyond this distance, where unrelated tensors have 1. One that the graphs do not
-// suggest counts as that much further away.
+// A layer in which more nodes than this apply weights has too much noise to be judged alone.
+inline constexpr size_t most_weighted_nodes = 4;
+// A tensor is no counterpart of another beyond this distance, where unrelated tensors have 1.
 inline constexpr double farthest_counterpart = 0.5;
-inline constexpr double other_step_penalty = 1.5;
-// Counterparts are chosen again from the steps' own results, up to this many times in all.
-inline constexpr int most_alignment_rounds = 4;
-// A wrong scale or bias is named only if correcting it leaves at most this multiple of the noise, and that many times
-// less than the error. Each channel needs a few values for such a fit to prove anything.
-inline constexpr double symptom_fit_in_noise = 1.5;
+// A wrong scale or bias is named only if correcting it leaves no more than rounding, and this many times less than the
+// error.
 inline constexpr double symptom_fit_factor = 4;
+// A channel needs this many values for a fit, or its size, to say anything.
 inline constexpr size_t fewest_values_in_channel = 8;
 // Factors that differ by less than this are taken as equal when a fault is put in words.
 inline constexpr double least_named_gain = 0.02;
@@ -203,7 +199,7 @@ inline constexpr size_t trace_sample_size = 1024;
 inline constexpr size_t fewest_values_to_align = 4;
 // A tensor is a copy of the one before it if it is this many times closer to that than to the reference's.
 inline constexpr double copy_margin = 1.5;
-// A step that is off, and costs little on the worst sample, is looked at on this many samples in all.
+// A layer that is off, and costs little on the worst sample, is looked at on this many samples in all.
 inline constexpr size_t most_traced_samples = 3;
 // Two tensors that differ by a factor alone are this share of their plain distance apart.
 inline constexpr double unscaled_distance_weight = 0.1;
@@ -216,8 +212,6 @@ inline constexpr double counterpart_proof_factor = 4;
 inline constexpr double counterpart_proof_distance = 0.2;
 // A wrong activation shows in at least this share of the channels.
 inline constexpr double least_activation_channel_share = 0.2;
-// The nodes count as checked only if this share of the layers with weights could be judged in steps of their own.
-inline constexpr double least_checked_layer_share = 0.5;
 // Exposing a model's tensors can change how it runs. Its layers say nothing of a run whose error is this many times
 // that of the exposed run.
 inline constexpr double most_unexposed_error = 3;

@@ -13,13 +13,13 @@
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "formats/yolo.h"
+#include "layers/trace.h"
 #include "protocol/encoding.h"
 #include "protocol/stream.h"
 #include "runtime/process.h"
 #include "runtime/spec.h"
 #include "runtime/transport.h"
 #include "sequence/prompts.h"
-#include "traces/layer_trace.h"
 
 namespace twinrun {
 namespace {

@@ -1,5 +1,5 @@
-#include "comparison/check_accumulator.h"
 #include "core/rounding.h"
+#include "passes/check_accumulator.h"
 #include "unit/support.h"
 
 namespace twinrun {

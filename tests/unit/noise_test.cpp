@@ -15,7 +15,8 @@ namespace {
 
 Tensor perturbed(const Tensor& values, const Rounding& rounding, const NoiseSite& site = {}) {
   Tensor result = Tensor::empty(values.dtype(), values.shape());
-  perturb(values, rounding, site, result);
+  SeenRange seen;
+  perturb(values, rounding, site, seen, result);
   return result;
 }
 
@@ -54,6 +55,16 @@ TEST(Perturb, ImitatesOverflow) {
   EXPECT_THAT(to_doubles(perturbed(values, {.overflow = 2})), ElementsAre(1.5, 65504, -65504));
 }
 
+TEST(Perturb, KeepsTheWidestRangeThatAnOperandHasHad) {
+  const Rounding rounding = plain_rounding({.weights = Precision::int8, .has_int8_operands = true});
+  const NoiseSite site{.role = static_cast<float>(SiteRole::operand)};
+  SeenRange seen;
+  Tensor result = floats({0, 0});
+  perturb(floats({0, 255}), rounding, site, seen, result);
+  perturb(floats({0.4, 1.6}), rounding, site, seen, result);
+  EXPECT_THAT(to_doubles(result), ElementsAre(0, 2));
+}
+
 // tests/e2e/compare/test_noise_vectors.py holds the Python noise model to the same file.
 Json noise_vectors() {
   const fs::path path = fs::path(TWINRUN_TESTS_FOLDER) / "noise_vectors.json";
@@ -77,13 +88,16 @@ DType vector_dtype(const Json& vector) { return parse_dtype(vector.at("dtype").g
 std::vector<double> perturbed_vector(const Json& vector, uint64_t seed) {
   const auto precision = vector.at("precision").get<std::string>();
   Rounding rounding = precision == "off" ? Rounding{} : make_rounding(parse_precision(precision).value(), seed);
+  rounding.really = vector.value("really", rounding.really);
   rounding.overflow = vector.value("overflow", 0.0F);
   const Json site = vector.value("site", Json::object());
   const std::vector<double> values = vector_numbers(vector.at("values"), vector.value("repeat", 1));
-  return to_doubles(perturbed(from_doubles(vector_dtype(vector), {std::ssize(values)}, values), rounding,
-                              {.terms = site.value("terms", 0.0F),
-                               .absolute = site.value("absolute", 0.0F),
-                               .step = site.value("step", 0.0F)}));
+  return to_doubles(
+      perturbed(from_doubles(vector_dtype(vector), vector.value("shape", Shape{std::ssize(values)}), values), rounding,
+                {.terms = site.value("terms", 0.0F),
+                 .absolute = site.value("absolute", 0.0F),
+                 .step = site.value("step", 0.0F),
+                 .role = site.value("role", 0.0F)}));
 }
 
 // The draws depend only on the seed, the site's id and the position, so a step of 1 reveals them.

@@ -23,10 +23,11 @@ constexpr double summation_error_divisor = 16;
 constexpr double dynamic_quantization_steps = 255;
 // Symmetric int8 quantization maps a tensor's largest magnitude to the level 127.
 constexpr double symmetric_int8_steps = 127;
-// A step of 4-bit weights is about a third of their standard deviation. Moving each weight by up to a step moves each
-// sum as much as this share of the sums' median magnitude does.
-constexpr double int4_step_in_medians = 0.5;
-
+// Converters to 4 bits give this many weights one range, with 16 levels.
+constexpr size_t int4_block_size = 32;
+constexpr double int4_steps = 15;
+// A step that is longer by up to this share rounds every value anew, and about as coarsely.
+constexpr double most_step_stretch = 0.1;
 // Each block of elements reads its random numbers from a fixed table, starting at a random offset. That loop
 // vectorises, and is several times faster than calling a generator for each element.
 constexpr size_t block_size = 1024;
@@ -77,10 +78,12 @@ std::pair<double, double> range_with_zero(std::span<const T> values) {
 
 template <typename T>
 Amplitude amplitude_of(std::span<const T> values, DType stored, const Rounding& rounding, const NoiseSite& site) {
-  if (site.step > 0) return {.absolute = site.step};
+  // The model's own rounding moves a value by half a step at most.
+  const double steps = rounding.has(Really::floats) ? 0.5 : 1;
+  if (site.step > 0) return {.absolute = steps * site.step};
   if (site.step < 0) {
     const auto [low, high] = range_with_zero(values);
-    return {.absolute = (high - low) / dynamic_quantization_steps};
+    return {.absolute = steps * (high - low) / dynamic_quantization_steps};
   }
   const Precision own = precision_of(stored);
   Amplitude amplitude{.relative = std::max<double>(rounding.unit, rounding_unit(own)),
@@ -91,15 +94,7 @@ Amplitude amplitude_of(std::span<const T> values, DType stored, const Rounding& 
   if (site.terms > 0) {
     const double summation_error = accumulator_unit * std::sqrt(site.terms) / summation_error_divisor;
     amplitude.relative += summation_error;
-    const double median = median_magnitude(values);
-    amplitude.absolute += summation_error * median;
-    const auto integers = static_cast<Integers>(static_cast<int>(rounding.integers));
-    if (integers == Integers::int4) amplitude.absolute += int4_step_in_medians * median;
-    if (integers != Integers::none) {
-      const auto [low, high] = range_with_zero(values);
-      amplitude.absolute += std::max(high, -low) / symmetric_int8_steps;
-      return amplitude;
-    }
+    amplitude.absolute += summation_error * median_magnitude(values);
   }
   // Above this magnitude one rounding exceeds 1, so being a whole number is no sign of being exact.
   amplitude.exact_up_to = 1 / amplitude.relative;
@@ -140,8 +135,69 @@ Random generator_for(const Rounding& rounding, const NoiseSite& site) {
 }
 
 template <typename T>
-void perturb_floats(std::span<const T> values, DType stored, const Rounding& rounding, const NoiseSite& site,
-                    std::span<T> out) {
+T on_grid(T value, double step) {
+  return step > 0 && std::isfinite(value) ? static_cast<T>(std::nearbyint(value / step) * step) : value;
+}
+
+template <typename T>
+void round_weights(std::span<const T> values, const AxisView& channels, bool is_int4, double stretch,
+                   std::span<T> out) {
+  const size_t length = channels.outer * channels.inner;
+  const size_t block = is_int4 ? int4_block_size : length;
+  // The channels lie on the first axis or on the last, so one stride leads through the weights of each.
+  const size_t stride = channels.outer == 1 ? 1 : channels.length;
+  std::vector<T> group;
+  for (size_t channel = 0; channel < channels.length; ++channel) {
+    for (size_t first = 0; first < length; first += block) {
+      const size_t start = channel * channels.inner + first * stride;
+      group.resize(std::min(block, length - first));
+      for (size_t i = 0; i < group.size(); ++i) group[i] = values[start + i * stride];
+      const auto [low, high] = range_with_zero(std::span<const T>(group));
+      const double step = is_int4 ? (high - low) / int4_steps : std::max(high, -low) / symmetric_int8_steps;
+      for (size_t i = 0; i < group.size(); ++i) out[start + i * stride] = on_grid(group[i], stretch * step);
+    }
+  }
+}
+
+// Returns false if the run does not round this tensor to integers.
+template <typename T>
+bool round_to_integers(const Tensor& tensor, const Rounding& rounding, const NoiseSite& site, SeenRange& seen,
+                       std::span<T> out) {
+  const std::span<const T> values = tensor.values<T>();
+  const auto role = static_cast<SiteRole>(static_cast<int>(site.role));
+  const double stretch =
+      rounding.has(Really::floats) ? 1 : 1 + most_step_stretch * generator_for(rounding, site).uniform();
+  if (role == SiteRole::operand) {
+    double step = 0;
+    if (rounding.has(Really::int8_operands)) {
+      const auto [low, high] = range_with_zero(values);
+      seen = {std::min(seen.low, low), std::max(seen.high, high)};
+      step = stretch * (seen.high - seen.low) / dynamic_quantization_steps;
+    }
+    std::ranges::transform(values, out.begin(), [&](T value) { return on_grid(value, step); });
+    return true;
+  }
+  const size_t rank = tensor.shape().size();
+  const bool is_int4 = rounding.has(Really::int4_weights);
+  if (role == SiteRole::result || rank < 2 || (!is_int4 && !rounding.has(Really::int8_weights))) return false;
+  round_weights(values, axis_view(tensor.shape(), role == SiteRole::weights_by_first_axis ? 0 : rank - 1), is_int4,
+                stretch, out);
+  return true;
+}
+
+template <typename T>
+void perturb_floats(const Tensor& tensor, DType stored, const Rounding& rounding, const NoiseSite& site,
+                    SeenRange& seen, std::span<T> out) {
+  if (round_to_integers(tensor, rounding, site, seen, out)) return;
+  const std::span<const T> values = tensor.values<T>();
+  // A value that is stored that coarsely already moves at random, as it does when another kernel computes it.
+  if (rounding.has(Really::floats) && site.step == 0 && rounding.unit > rounding_unit(precision_of(stored))) {
+    std::ranges::transform(values, out.begin(), [&](T value) {
+      const double magnitude = std::isfinite(value) ? std::max<double>(std::abs(value), rounding.tiny) : 1;
+      return on_grid(value, std::ldexp(2.0 * rounding.unit, std::ilogb(magnitude)));
+    });
+    return;
+  }
   Random random = generator_for(rounding, site);
   const Amplitude amplitude = rounding.unit > 0 ? amplitude_of(values, stored, rounding, site) : Amplitude{};
   for (size_t at = 0; at < values.size(); at += block_size) {
@@ -161,24 +217,26 @@ Tensor perturb_quantized(const Tensor& values, const Rounding& rounding, const N
   Random random = generator_for(rounding, site);
   std::vector<double> moved = to_doubles(values);
   const double lowest = values.dtype() == DType::int8 ? -128 : 0;
+  // With one in twelve, the error is as large as that of the kernel's own rounding.
+  const double reach = rounding.has(Really::floats) ? 6.0 / 11 : 1;
   for (double& value : moved) {
-    if (value != lowest) value += std::round(2 * random.uniform() - 1);
+    if (value != lowest) value += std::round(reach * (2 * random.uniform() - 1));
   }
   return from_doubles(values.dtype(), values.shape(), moved);
 }
 
 }  // namespace
 
-void perturb(const Tensor& values, const Rounding& rounding, const NoiseSite& site, Tensor& result) {
+void perturb(const Tensor& values, const Rounding& rounding, const NoiseSite& site, SeenRange& seen, Tensor& result) {
   if (values.size() == 0) return;
   const DType dtype = values.dtype();
   if (dtype == DType::float32) {
-    perturb_floats(values.values<float>(), dtype, rounding, site, result.mutable_values<float>());
+    perturb_floats(values, dtype, rounding, site, seen, result.mutable_values<float>());
   } else if (dtype == DType::float64) {
-    perturb_floats(values.values<double>(), dtype, rounding, site, result.mutable_values<double>());
+    perturb_floats(values, dtype, rounding, site, seen, result.mutable_values<double>());
   } else if (is_float(dtype)) {
     Tensor wide = Tensor::empty(DType::float32, values.shape());
-    perturb_floats(astype(values, DType::float32).values<float>(), dtype, rounding, site, wide.mutable_values<float>());
+    perturb_floats(astype(values, DType::float32), dtype, rounding, site, seen, wide.mutable_values<float>());
     std::memcpy(result.mutable_data(), astype(wide, dtype).data(), result.nbytes());
   } else {
     const bool is_quantized = site.step > 0 && rounding.unit > 0 && (dtype == DType::int8 || dtype == DType::uint8);

@@ -7,8 +7,14 @@
 
 namespace twinrun {
 
+// The values that a tensor has had so far, and zero. It stands for the range that a converter would calibrate.
+struct SeenRange {
+  double low = 0;
+  double high = 0;
+};
+
 // `result` must have the type and shape of `values`. The random numbers depend only on the seed, the site's id and the
-// element's position.
-void perturb(const Tensor& values, const Rounding& rounding, const NoiseSite& site, Tensor& result);
+// element's position. `seen` belongs to the site, and lives from one run to the next.
+void perturb(const Tensor& values, const Rounding& rounding, const NoiseSite& site, SeenRange& seen, Tensor& result);
 
 }  // namespace twinrun

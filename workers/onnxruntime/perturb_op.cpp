@@ -1,15 +1,21 @@
 #include "onnxruntime/perturb_op.h"
 
 #include <cstring>
+#include <memory>
 
 #include "common/noise.h"
 
 namespace twinrun::ort {
 namespace {
 
-// The definition of the Perturb operator. A kernel needs only the Api, so this object also serves as every kernel.
 struct PerturbOperator : OrtCustomOp {
   Api api;
+};
+
+// One for each node of a session.
+struct PerturbKernel {
+  const Api& api;
+  SeenRange seen;
 };
 
 template <typename Fields>
@@ -21,7 +27,7 @@ Fields read_fields(const Tensor& tensor) {
 }
 
 OrtStatus* compute(void* kernel, OrtKernelContext* context) {
-  const Api& api = static_cast<const PerturbOperator*>(kernel)->api;
+  const Api& api = static_cast<const PerturbKernel*>(kernel)->api;
   const auto input = [&](size_t index) {
     const OrtValue* value = nullptr;
     api.check(api->KernelContext_GetInput(context, index, &value));
@@ -32,7 +38,8 @@ OrtStatus* compute(void* kernel, OrtKernelContext* context) {
     OrtValue* output = nullptr;
     api.check(api->KernelContext_GetOutput(context, 0, values.shape().data(), values.shape().size(), &output));
     Tensor result = api.view(output, "a perturbed tensor");
-    perturb(values, read_fields<Rounding>(input(1)), read_fields<NoiseSite>(input(2)), result);
+    perturb(values, read_fields<Rounding>(input(1)), read_fields<NoiseSite>(input(2)),
+            static_cast<PerturbKernel*>(kernel)->seen, result);
     return nullptr;
   } catch (const std::exception& error) {
     return api->CreateStatus(ORT_FAIL, error.what());
@@ -56,11 +63,13 @@ OrtCustomOpDomain* make_domain(const Api& api) {
   op.GetOutputCharacteristic = op.GetInputCharacteristic;
   op.GetInputMemoryType = [](const OrtCustomOp*, size_t) { return OrtMemTypeDefault; };
   op.CreateKernelV2 = [](const OrtCustomOp*, const OrtApi*, const OrtKernelInfo*, void** kernel) -> OrtStatus* {
-    *kernel = &op;
+    *kernel = std::make_unique<PerturbKernel>(op.api).release();
     return nullptr;
   };
   op.KernelComputeV2 = compute;
-  op.KernelDestroy = [](void*) {};
+  op.KernelDestroy = [](void* kernel) {
+    const std::unique_ptr<PerturbKernel> owned(static_cast<PerturbKernel*>(kernel));
+  };
   OrtCustomOpDomain* domain = nullptr;
   api.check(api->CreateCustomOpDomain(noise_domain, &domain));
   api.check(api->CustomOpDomain_Add(domain, &op));

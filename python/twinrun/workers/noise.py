@@ -7,8 +7,8 @@ tests/noise_vectors.json holds both to the same results.
 from __future__ import annotations
 
 import math
-from enum import IntEnum
-from typing import NamedTuple
+from enum import IntEnum, IntFlag
+from typing import Dict, NamedTuple, Tuple
 
 import numpy as np
 
@@ -35,10 +35,11 @@ SUMMATION_ERROR_DIVISOR = 16
 DYNAMIC_QUANTIZATION_STEPS = 255
 # Symmetric int8 quantization maps a tensor's largest magnitude to the level 127.
 SYMMETRIC_INT8_STEPS = 127
-# A step of 4-bit weights is about a third of their standard deviation. Moving each weight by up to a step moves each
-# sum as much as this share of the sums' median magnitude does.
-INT4_STEP_IN_MEDIANS = 0.5
-
+# Converters to 4 bits give this many weights one range, with 16 levels.
+INT4_BLOCK_SIZE = 32
+INT4_STEPS = 15
+# A step that is longer by up to this share rounds every value anew, and about as coarsely.
+MOST_STEP_STRETCH = 0.1
 # Each block of elements reads its random numbers from a fixed table, starting at a random offset. A block is large
 # enough to hide the cost of NumPy's calls, and small enough for its temporary arrays to stay in the CPU's cache.
 BLOCK_SIZE = 1 << 15
@@ -53,12 +54,26 @@ class Overflow(IntEnum):
     SATURATES = 2
 
 
-class Integers(IntEnum):
-    """What is imitated in convolutions and matrix products: int8 results, or those and 4-bit weights too."""
+class Really(IntFlag):
+    """What a perturbed run really rounds. src/core/rounding.h describes each."""
 
-    NONE = 0
-    INT8 = 1
-    INT4 = 2
+    INT8_OPERANDS = 1
+    INT4_WEIGHTS = 2
+    INT8_WEIGHTS = 4
+    FLOATS = 8
+
+
+class Role(IntEnum):
+    """What a tensor is to the operator beside it. Weights have their output channels on their first or last axis."""
+
+    RESULT = 0
+    OPERAND = 1
+    WEIGHTS_BY_FIRST_AXIS = 2
+    WEIGHTS_BY_LAST_AXIS = 3
+
+
+# For each site by its id, the lowest and the highest value so far: the range that a converter would calibrate.
+SeenRanges = Dict[float, Tuple[float, float]]
 
 
 class Rounding(NamedTuple):
@@ -67,8 +82,11 @@ class Rounding(NamedTuple):
     seed: float
     unit: float
     tiny: float
-    integers: float
+    really: float
     overflow: float
+
+    def has(self, flag: Really) -> bool:
+        return bool(int(self.really) & flag)
 
 
 class NoiseSite(NamedTuple):
@@ -78,6 +96,7 @@ class NoiseSite(NamedTuple):
     terms: float = 0
     absolute: float = 0
     step: float = 0
+    role: float = 0
 
 
 class Amplitude(NamedTuple):
@@ -104,11 +123,13 @@ def _range_with_zero(values: Array) -> tuple[float, float]:
 
 
 def _amplitude_of(values: Array, stored: str, rounding: Rounding, site: NoiseSite) -> Amplitude:
+    # The model's own rounding moves a value by half a step at most.
+    steps = 0.5 if rounding.has(Really.FLOATS) else 1
     if site.step > 0:
-        return Amplitude(absolute=site.step)
+        return Amplitude(absolute=steps * site.step)
     if site.step < 0:
         low, high = _range_with_zero(values)
-        return Amplitude(absolute=(high - low) / DYNAMIC_QUANTIZATION_STEPS)
+        return Amplitude(absolute=steps * (high - low) / DYNAMIC_QUANTIZATION_STEPS)
     own_unit, own_tiny = ROUNDING_OF_DTYPE[stored]
     relative, floor = max(rounding.unit, own_unit), max(rounding.tiny, own_tiny)
     # Kernels accumulate sums and evaluate functions in fp32, even when the tensors are narrower.
@@ -117,13 +138,7 @@ def _amplitude_of(values: Array, stored: str, rounding: Rounding, site: NoiseSit
     if site.terms > 0:
         summation_error = accumulator_unit * math.sqrt(site.terms) / SUMMATION_ERROR_DIVISOR
         relative += summation_error
-        median = _median_magnitude(values)
-        absolute += summation_error * median
-        if rounding.integers == Integers.INT4:
-            absolute += INT4_STEP_IN_MEDIANS * median
-        if rounding.integers != Integers.NONE:
-            low, high = _range_with_zero(values)
-            return Amplitude(relative, floor, absolute + max(high, -low) / SYMMETRIC_INT8_STEPS)
+        absolute += summation_error * _median_magnitude(values)
     # Above this magnitude one rounding exceeds 1, so being a whole number is no sign of being exact.
     return Amplitude(relative, floor, absolute, exact_up_to=1 / relative)
 
@@ -146,8 +161,52 @@ def _move_in_place(values: Array, amplitude: Amplitude, random: np.random.Genera
         np.copysign(moved, block, out=block, where=rounds & np.isfinite(moved))
 
 
-def perturb(values: Array, stored: str, rounding: Rounding, site: NoiseSite) -> Array:
-    """Returns a perturbed copy of float32 or float64 `values`. `stored` is the type that the model keeps them in."""
+def _on_grid(values: Array, step: Array | float) -> Array:
+    with np.errstate(all="ignore"):
+        rounded = np.rint(values / step) * step
+    return np.where(np.isfinite(rounded), rounded, values).astype(values.dtype, copy=False)
+
+
+def _rounded_weights(values: Array, axis: int, is_int4: bool, stretch: float) -> Array:
+    rows = np.moveaxis(values, axis, 0)
+    length = rows[0].size
+    block = INT4_BLOCK_SIZE if is_int4 else length
+    groups = np.pad(rows.reshape(len(rows), length), [(0, 0), (0, -length % block)]).reshape(len(rows), -1, block)
+    low, high = groups.min(2, keepdims=True, initial=0), groups.max(2, keepdims=True, initial=0)
+    step = (high - low) / INT4_STEPS if is_int4 else np.maximum(high, -low) / SYMMETRIC_INT8_STEPS
+    rounded = _on_grid(groups, stretch * step).reshape(len(rows), -1)[:, :length]
+    return np.ascontiguousarray(np.moveaxis(rounded.reshape(rows.shape), 0, axis))
+
+
+def _rounded_to_integers(values: Array, rounding: Rounding, site: NoiseSite, seen: SeenRanges) -> Array | None:
+    """None if the run does not round this tensor to integers."""
+    if site.role == Role.RESULT or values.size == 0:
+        return None
+    stretch = 1 if rounding.has(Really.FLOATS) else 1 + MOST_STEP_STRETCH * _generator_for(rounding, site).random()
+    if site.role == Role.OPERAND:
+        if not rounding.has(Really.INT8_OPERANDS):
+            return values.copy()
+        ends = [*_range_with_zero(values), *seen.get(site.id, ())]
+        seen[site.id] = min(ends), max(ends)
+        return _on_grid(values, stretch * (max(ends) - min(ends)) / DYNAMIC_QUANTIZATION_STEPS)
+    if values.ndim < 2 or not rounding.has(Really.INT4_WEIGHTS | Really.INT8_WEIGHTS):
+        return None
+    axis = 0 if site.role == Role.WEIGHTS_BY_FIRST_AXIS else -1
+    return _rounded_weights(values, axis, rounding.has(Really.INT4_WEIGHTS), stretch)
+
+
+def perturb(values: Array, stored: str, rounding: Rounding, site: NoiseSite, seen: SeenRanges) -> Array:
+    """Returns a perturbed copy of float32 or float64 `values`. `stored` is the type that the model keeps them in.
+
+    `seen` lives as long as the model is loaded.
+    """
+    rounded = _rounded_to_integers(values, rounding, site, seen)
+    if rounded is not None:
+        return rounded
+    # A value that is stored that coarsely already moves at random, as it does when another kernel computes it.
+    if rounding.has(Really.FLOATS) and site.step == 0 and rounding.unit > ROUNDING_OF_DTYPE[stored][0]:
+        exponents = np.frexp(np.maximum(np.abs(values), rounding.tiny))[1]
+        return _on_grid(values, np.ldexp(values.dtype.type(rounding.unit), exponents))
     flat = values.flatten()
     if rounding.unit > 0:
         with np.errstate(all="ignore"):
@@ -164,6 +223,8 @@ def perturb_quantized(values: Array, rounding: Rounding, site: NoiseSite) -> Arr
     The lowest value stays, since it usually marks a result that was clamped, as by a fused Relu.
     """
     limits = np.iinfo(values.dtype)
-    steps = np.rint(_generator_for(rounding, site).uniform(-1, 1, values.shape))
+    # With one in twelve, the error is as large as that of the kernel's own rounding.
+    reach = 6 / 11 if rounding.has(Really.FLOATS) else 1
+    steps = np.rint(_generator_for(rounding, site).uniform(-reach, reach, values.shape))
     moved = np.where(values == limits.min, values, np.clip(values + steps, limits.min, limits.max))
     return moved.astype(values.dtype)

@@ -20,6 +20,10 @@ class Perturb(OpRun):
 
     op_domain = "ai.twinrun"
 
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._seen: noise.SeenRanges = {}
+
     def _run(self, values: Any, rounding_fields: Array, site_fields: Array) -> tuple[Any]:
         if not isinstance(values, (np.ndarray, np.generic)):
             return (values,)
@@ -28,7 +32,7 @@ class Perturb(OpRun):
         stored = values.dtype.name
         if stored in noise.ROUNDING_OF_DTYPE:
             wide = values if stored == "float64" else values.astype(np.float32)
-            return (noise.perturb(wide, stored, rounding, site).astype(values.dtype),)
+            return (noise.perturb(wide, stored, rounding, site, self._seen).astype(values.dtype),)
         if stored in ("int8", "uint8") and site.step > 0 and rounding.unit > 0:
             return (noise.perturb_quantized(values, rounding, site),)
         return (values,)

@@ -108,6 +108,11 @@ def _weight_steps(output: Any) -> float:
     return _weight_steps(node.input_value(0)) if node.inputs() else 0
 
 
+def _weight_role(layer: Any) -> noise.Role:
+    is_last = layer.get_type_name() == "MatMul" and not layer.get_attributes()["transpose_b"]
+    return noise.Role.WEIGHTS_BY_LAST_AXIS if is_last else noise.Role.WEIGHTS_BY_FIRST_AXIS
+
+
 def _summed_terms(node: Any) -> float:
     if not _applies_weights(node):
         return UNKNOWN_TERMS if node.get_type_name() in REDUCTIONS else 0
@@ -148,6 +153,7 @@ class IrSession:
         self._rounding: noise.Rounding | None = None
         self._substitutes: dict[str, Array] = {}
         self._seen: dict[str, Array] = {}
+        self._seen_ranges: noise.SeenRanges = {}
         self._read_graph(model)
         if self._has_hooks:
             self._add_hooks()
@@ -202,7 +208,7 @@ class IrSession:
         if self._rounding is None or site is None:
             return values
         wide = values if values.dtype == np.float64 else values.astype(np.float32, copy=False)
-        return noise.perturb(wide, values.dtype.name, self._rounding, site)
+        return noise.perturb(wide, values.dtype.name, self._rounding, site, self._seen_ranges)
 
     def _add_hooks(self) -> None:
         sites = {}
@@ -222,7 +228,7 @@ class IrSession:
 
             return change
 
-        def on_weights(site: noise.NoiseSite) -> Callable[[Array], Array]:
+        def on_read(site: noise.NoiseSite) -> Callable[[Array], Array]:
             def change(values: Array) -> Array:
                 is_below_fp32 = self._rounding is not None and self._rounding.unit > noise.FP32_UNIT
                 return self._perturbed(values, site if is_below_fp32 else None)
@@ -236,11 +242,12 @@ class IrSession:
             for reader in readers:
                 reader.replace_source_output(self._hooks[-1].output(0))
         # The second input ties the hook to the run. Without it, the weights would be perturbed once, at compile time.
-        for node, _ in self._layers:
-            if node.get_name() in self._weights:
-                site = noise.NoiseSite(len(self._hooks) + 1)
-                self._hooks.append(Hook([node.input_value(1), node.input_value(0)], on_weights(site)))
-                node.input(1).replace_source_output(self._hooks[-1].output(0))
+        for node in (node for node, _ in self._layers if _applies_weights(node)):
+            for place in (0, 1):
+                role = _weight_role(node) if place == 1 and node.get_name() in self._weights else noise.Role.OPERAND
+                site = noise.NoiseSite(len(self._hooks) + 1, role=role)
+                self._hooks.append(Hook([node.input_value(place), node.input_value(0)], on_read(site)))
+                node.input(place).replace_source_output(self._hooks[-1].output(0))
 
     def _trace(self, values: dict[str, Array]) -> traces.LayerTrace:
         trace = traces.LayerTrace()

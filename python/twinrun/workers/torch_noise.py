@@ -64,9 +64,10 @@ class NoiseMode(TorchDispatchMode):
     of sin and cos, such as a rotary embedding's table, and weights when the precision is below fp32.
     """
 
-    def __init__(self, rounding: noise.Rounding) -> None:
+    def __init__(self, rounding: noise.Rounding, seen: noise.SeenRanges) -> None:
         super().__init__()
         self._rounding = rounding
+        self._seen = seen
         self.saw_arithmetic = False
         self._site_count = 0
         self._input_dependent: set[int] = set()
@@ -76,21 +77,36 @@ class NoiseMode(TorchDispatchMode):
         self._input_dependent.add(_storage_address(tensor))
         self._perturb(tensor, 0, False)
 
-    def _perturb(self, tensor: torch.Tensor, terms: float, absolute: bool) -> None:
+    def _perturb(
+        self, tensor: torch.Tensor, terms: float, absolute: bool, role: noise.Role = noise.Role.RESULT
+    ) -> None:
         stored = str(tensor.dtype).replace("torch.", "")
         if stored not in noise.ROUNDING_OF_DTYPE or _storage_address(tensor) == 0 or 0 in tensor.stride():
             return
         self._site_count += 1
         wide = tensor.detach().cpu() if stored == "float64" else tensor.detach().float().cpu()
-        moved = noise.perturb(wide.numpy(), stored, self._rounding, noise.NoiseSite(self._site_count, terms, absolute))
+        site = noise.NoiseSite(self._site_count, terms, absolute, role=role)
+        moved = noise.perturb(wide.numpy(), stored, self._rounding, site, self._seen)
         tensor.detach().copy_(torch.as_tensor(moved))
 
-    def _perturbed_if_weight(self, argument: Any) -> Any:
-        if not isinstance(argument, torch.Tensor) or _storage_address(argument) in self._input_dependent:
+    def _as_read(self, name: str, place: int, argument: Any) -> Any:
+        """An argument of a convolution or a matrix product, as a model below fp32 would hold it."""
+        if not isinstance(argument, torch.Tensor):
             return argument
-        weight = argument.clone()
-        self._perturb(weight, 0, False)
-        return weight
+        factor = place - ("add" in name)
+        if _storage_address(argument) in self._input_dependent:
+            if factor not in (0, 1) or not self._rounding.has(noise.Really.INT8_OPERANDS):
+                return argument
+            role = noise.Role.OPERAND
+        elif factor not in (0, 1):
+            role = noise.Role.RESULT  # A bias stays a float.
+        elif factor == 0 or name == "linear" or name in CONVOLUTIONS:
+            role = noise.Role.WEIGHTS_BY_FIRST_AXIS
+        else:
+            role = noise.Role.WEIGHTS_BY_LAST_AXIS
+        changed = argument.clone()
+        self._perturb(changed, 0, False, role)
+        return changed
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -99,7 +115,7 @@ class NoiseMode(TorchDispatchMode):
         name = func.overloadpacket.__name__.strip("_")
         depends_on_input = not self._input_dependent.isdisjoint(sources)
         if depends_on_input and name in CONVOLUTIONS | MATRIX_PRODUCTS and self._rounding.unit > noise.FP32_UNIT:
-            args = tuple(map(self._perturbed_if_weight, args))
+            args = tuple(self._as_read(name, place, each) for place, each in enumerate(args))
         result = func(*args, **(kwargs or {}))
         for tensor in _tensors(result):
             storage = _storage_address(tensor)

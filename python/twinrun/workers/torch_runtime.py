@@ -102,6 +102,7 @@ class TorchSession:
         self._precision = request.option("precision")
         self._mode = request.option("mode")
         self._records_calls = request.option("trace") == "on"
+        self._seen_ranges: noise.SeenRanges = {}
         self._parameters = _parameter_names(model)
         self._needed = _parameter_names(model, needed_only=True)
         # The Python API replaces these two, so that the caller's model gets arguments in the form the caller gave.
@@ -191,7 +192,7 @@ class TorchSession:
                 or self.info["settings"].get("mode") == "train"
             ):
                 stack.enter_context(preserved(self._owner, self._mode))
-            mode = NoiseMode(rounding) if rounding is not None else None
+            mode = NoiseMode(rounding, self._seen_ranges) if rounding is not None else None
             if mode is not None:
                 stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
                 for tensor in given.values():

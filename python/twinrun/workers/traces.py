@@ -1,4 +1,4 @@
-"""The record of a run's layers and inner tensors, which src/traces/layer_trace.h reads."""
+"""The record of a run's layers and inner tensors, which src/layers/trace.h reads."""
 
 from __future__ import annotations
 

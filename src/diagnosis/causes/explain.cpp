@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "checks/conclude.h"
 #include "core/progress.h"
 #include "diagnosis/causes/patterns.h"
 #include "diagnosis/causes/reruns.h"

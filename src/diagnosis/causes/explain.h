@@ -1,7 +1,7 @@
 // Looks for the causes of a mismatch, and adds those that it can prove to the comparison, best first.
 #pragma once
 
-#include "comparison/comparison_run.h"
+#include "checks/comparison_run.h"
 #include "diagnosis/causes/outputs.h"
 
 namespace twinrun {

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "comparison/check_accumulator.h"
+#include "passes/check_accumulator.h"
 #include "verdict/causes.h"
 
 namespace twinrun {

@@ -8,7 +8,7 @@
 #include "graph/cut.h"
 #include "graph/describe.h"
 #include "graph/facts.h"
-#include "nodes/faults.h"
+#include "layers/onnx/overflows.h"
 
 namespace twinrun {
 namespace {

@@ -1,8 +1,8 @@
 // The causes that are proved by running something again. Each takes a check that has a failed sample.
 #pragma once
 
-#include "comparison/check_run.h"
 #include "diagnosis/causes/fit.h"
+#include "passes/check_run.h"
 
 namespace twinrun {
 

@@ -6,12 +6,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "comparison/resizing.h"
 #include "core/arrays.h"
 #include "diagnosis/causes/reruns.h"
 #include "diagnosis/causes/variants.h"
 #include "execution/call_record.h"
 #include "graph/facts.h"
+#include "passes/resizing.h"
 
 namespace twinrun {
 namespace {

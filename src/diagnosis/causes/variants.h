@@ -1,7 +1,7 @@
 // Runs both sides on a changed copy of a sample that failed, to see whether the change cures the mismatch.
 #pragma once
 
-#include "comparison/check_run.h"
+#include "passes/check_run.h"
 
 namespace twinrun {
 

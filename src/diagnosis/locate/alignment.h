@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "comparison/check_run.h"
 #include "graph/cut.h"
+#include "passes/check_run.h"
 
 namespace twinrun {
 

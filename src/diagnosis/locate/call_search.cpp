@@ -11,7 +11,7 @@
 #include "graph/facts.h"
 #include "graph/operators.h"
 #include "graph/quantized.h"
-#include "nodes/symptoms.h"
+#include "layers/symptoms.h"
 
 namespace twinrun {
 namespace {
@@ -136,13 +136,12 @@ class CallSearch {
     if (expected.shape() != got.shape() || !is_float(got.dtype())) return "";
     const ErrorProfile noise = Noise(replay.rule.precision, replay.noise).of(replay.got.front().name, expected);
     const auto has_weights = [&](size_t index) { return graph::applies_weights(model(), index); };
-    return symptom_of(model(), {.nodes = nodes,
-                                .layers = static_cast<size_t>(std::ranges::count_if(nodes, has_weights)),
-                                .is_conversion = true,
-                                .got = got,
-                                .expected = expected,
-                                .error = std::sqrt(statistics(expected, got).error_squares),
-                                .noise = noise.bands.empty() ? 0 : noise.bands.back().l2 * replay.rule.limit()});
+    return scale_or_bias_symptom({.got = got,
+                                  .expected = expected,
+                                  .error = std::sqrt(statistics(expected, got).error_squares),
+                                  .noise = noise.bands.empty() ? 0 : noise.bands.back().l2,
+                                  .limit = replay.rule.limit()},
+                                 std::ranges::count_if(nodes, has_weights) == 1);
   }
 
   Finding proved(const CallAlignment& aligned, size_t last, const Substitution& substitution) {

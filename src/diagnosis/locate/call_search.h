@@ -1,8 +1,8 @@
 // Finds the calls of a PyTorch model that its ONNX export gets wrong.
 #pragma once
 
-#include "comparison/check_run.h"
 #include "diagnosis/locate/finding.h"
+#include "passes/check_run.h"
 
 namespace twinrun {
 

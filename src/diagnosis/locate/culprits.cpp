@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "comparison/layers_check.h"
+#include "checks/nodes.h"
 #include "core/progress.h"
 #include "core/text.h"
 #include "data/provenance.h"
@@ -13,7 +13,6 @@
 #include "diagnosis/locate/export_search.h"
 #include "diagnosis/locate/layer_status.h"
 #include "diagnosis/locate/neighbours.h"
-#include "diagnosis/locate/node_faults.h"
 #include "diagnosis/locate/runtime_search.h"
 #include "diagnosis/locate/third_opinion.h"
 #include "diagnosis/locate/traced.h"
@@ -181,12 +180,8 @@ std::vector<Finding> find_culprits(ComparisonRun& run, ReproWriter* repro, const
   }
   Findings findings;
   try {
-    if (const auto& traced = run.nodes.traced; traced && !traced->faults.empty() && !whole_model_cause(run)) {
-      findings = findings_of(*traced);
-    } else {
-      findings =
-          run.nodes.faults.empty() || whole_model_cause(run) ? search(run, settings) : findings_of(run.nodes, settings);
-    }
+    findings =
+        run.nodes.faults.empty() || whole_model_cause(run) ? search(run, settings) : findings_of(run.nodes, settings);
   } catch (const Error& error) {
     findings = inconclusive(fmt::format("the model could not be taken apart: {}", error.what()));
   }

@@ -1,7 +1,7 @@
 // Chooses how to search a comparison that mismatches, and puts the culprits into it.
 #pragma once
 
-#include "comparison/comparison_run.h"
+#include "checks/comparison_run.h"
 #include "diagnosis/locate/repro.h"
 
 namespace twinrun {

@@ -1,8 +1,8 @@
 // Finds where two ONNX models differ in what they compute, as after a faulty export or conversion.
 #pragma once
 
-#include "comparison/check_run.h"
 #include "diagnosis/locate/finding.h"
+#include "passes/check_run.h"
 
 namespace twinrun {
 

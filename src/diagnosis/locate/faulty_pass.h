@@ -1,7 +1,7 @@
 // Finds the one pass of a runtime's optimiser that causes a mismatch.
 #pragma once
 
-#include "comparison/comparison_run.h"
+#include "checks/comparison_run.h"
 #include "diagnosis/locate/finding.h"
 
 namespace twinrun {

@@ -7,6 +7,7 @@
 
 #include "diagnosis/locate/replay.h"
 #include "graph/cut.h"
+#include "layers/report.h"
 #include "twinrun/result.h"
 
 namespace twinrun {
@@ -51,7 +52,8 @@ struct Finding {
   std::optional<Cut> reference_step;    // The nodes of that other model that gave them, if it is ONNX.
   std::vector<std::string> fault_keys;  // Findings that share a key, or a node, are places of one fault.
   size_t places = 1;
-  std::vector<Replacement> replacements;  // One for each place, where two ONNX models differ.
+  std::vector<Replacement> replacements;    // One for each place, where two ONNX models differ.
+  const LayerFault* layer_fault = nullptr;  // Set if it comes from a LayerReport, which must outlive it.
 };
 
 // The outcome of a search. Its first three fields are those of the public Location.

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "comparison/layers_check.h"
+#include "checks/nodes.h"
 #include "core/arrays.h"
 #include "core/progress.h"
 #include "data/binding.h"
@@ -48,7 +48,7 @@ class LayerStream {
     perturber_->open(rule_.precision);
     // Where the perturber with its noise turned off gives the reference's own results, it is used for those too. That
     // saves another process with every tensor exposed.
-    if (!perturber_->shares_baseline() || !perturber_->obstacle().empty())
+    if (!perturber_->shares_baseline() || !perturber_->obstacle().reason.empty())
       reference_runner_ = std::make_unique<Runner>(exposed);
     loading.get();
   }
@@ -245,14 +245,14 @@ void add_layers(ComparisonRun& run, const Samples& samples, const Settings& sett
 }
 
 // Below fp32 the noise of the whole network hides what a layer does, so the check of the nodes has the last word.
-void add_own_errors(const NodesCheck& nodes, std::vector<Layer>& layers) {
+void add_own_errors(const LayerReport& nodes, std::vector<Layer>& layers) {
   std::map<std::string, double> ratios;
-  for (const GraphStep& step : nodes.steps) ratios[step.tensor] = std::max(ratios[step.tensor], step.ratio());
+  for (const JudgedLayer& each : nodes.layers) ratios[each.tensor] = std::max(ratios[each.tensor], each.ratio);
   for (Layer& layer : layers) {
-    const auto is_here = [&](const NodeFault& fault) { return fault.step.tensor == layer.tensor; };
+    const auto is_here = [&](const LayerFault& fault) { return fault.layer.tensor == layer.tensor; };
     if (const auto fault = std::ranges::find_if(nodes.faults, is_here); fault != nodes.faults.end()) {
       layer.status = to_string(LayerStatus::made);
-      layer.own_noise_ratio = fault->step.ratio();
+      layer.own_noise_ratio = fault->layer.ratio;
     } else if (!layer.own_noise_ratio && ratios.contains(layer.tensor)) {
       layer.own_noise_ratio = ratios.at(layer.tensor);
     }

@@ -1,7 +1,7 @@
 // Implements --layers, which judges every inner tensor of the model against its own noise.
 #pragma once
 
-#include "comparison/comparison_run.h"
+#include "checks/comparison_run.h"
 
 namespace twinrun {
 

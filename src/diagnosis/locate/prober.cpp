@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <future>
 
-#include "comparison/check_run.h"
 #include "core/arrays.h"
 #include "core/progress.h"
 #include "execution/partial_run.h"
 #include "execution/tensor_recorder.h"
 #include "graph/facts.h"
+#include "passes/check_run.h"
 #include "verdict/policy.h"
 
 namespace twinrun {

@@ -4,9 +4,9 @@
 #include <future>
 #include <set>
 
-#include "comparison/check_accumulator.h"
 #include "diagnosis/locate/replay.h"
 #include "graph/cut.h"
+#include "passes/check_accumulator.h"
 
 namespace twinrun {
 

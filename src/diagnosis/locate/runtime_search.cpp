@@ -19,12 +19,13 @@ namespace {
 using graph::NodeSet;
 
 // The words that open the detail of a culprit of this search.
-std::string_view detail_opening(CulpritKind kind) {
+std::string detail_opening(CulpritKind kind, bool is_each_right) {
+  const std::string alone = is_each_right ? " (each is right alone)" : "";
   switch (kind) {
     case CulpritKind::node: return "Wrong alone, on the reference's own inputs";
-    case CulpritKind::fused: return "Wrong only when fused (each is right alone)";
-    case CulpritKind::group: return "Wrong together (each is right alone)";
-    default: return "Error builds up over these nodes; none is wrong alone";
+    case CulpritKind::fused: return "Wrong only when fused" + alone;
+    case CulpritKind::group: return "Wrong together" + alone;
+    default: return "Error builds up over these nodes" + alone;
   }
 }
 
@@ -88,6 +89,13 @@ class RuntimeSearch {
 
   // Records a failing group as a culprit, and takes it out of the search.
   void examine(const NodeSet& group) {
+    // The search takes a cut that cannot run for one that is right, and does not try every node of a group alone.
+    bool is_each_right = group.size() > 1 && group.size() <= policy::largest_culprit_group;
+    for (size_t i = 0; is_each_right && i < group.size(); ++i) {
+      const auto alone = prober_.probe({group[i]});
+      if (alone && alone->fails()) return examine({group[i]});
+      is_each_right = alone.has_value();
+    }
     std::erase_if(remaining_, [&](size_t index) { return std::ranges::binary_search(group, index); });
     const auto replay = prober_.probe(group);
     if (!replay) return;
@@ -99,7 +107,7 @@ class RuntimeSearch {
       culprit.nodes.push_back(node(index).name);
       culprit.descriptions.push_back(graph::describe(model(), index, prober_.values()));
     }
-    culprit.detail = fmt::format("{}: {}.", detail_opening(kind), join(replay->symptoms(), "; "));
+    culprit.detail = fmt::format("{}: {}.", detail_opening(kind, is_each_right), join(replay->symptoms(), "; "));
     drifts_ = drifts_ || kind == CulpritKind::drift;
     // A kernel's fault shows in every node that has its operator and attributes.
     std::string key = operators_of(model(), group);

@@ -1,8 +1,8 @@
 // Finds the nodes of one ONNX model that the test side's runtime computes differently from the reference's.
 #pragma once
 
-#include "comparison/check_run.h"
 #include "diagnosis/locate/finding.h"
+#include "passes/check_run.h"
 
 namespace twinrun {
 

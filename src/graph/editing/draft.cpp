@@ -214,8 +214,13 @@ void Draft::define(const std::string& tensor, const std::string& value) {
   const bool is_new = new_tensors_.erase(value) > 0;
   if (!is_new && model_.is_output(tensor)) return define(tensor, add("Identity", {value}));
   if (is_new) rename_result(graph, value, tensor);
-  const Renames renames = is_new ? Renames{{value, tensor}} : Renames{{tensor, value}};
-  for (onnx::NodeProto& node : *graph.mutable_node()) rename_inputs(node, renames);
+  std::erase_if(replaced_, [&](const Renames& each) { return each.contains(tensor); });
+  if (!is_new) replaced_.push_back({{tensor, value}});
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    if (is_new) rename_inputs(node, {{value, tensor}});
+    // A later change is made with the model's own names, and so may read such a tensor again.
+    for (const Renames& each : replaced_) rename_inputs(node, each);
+  }
 }
 
 void Draft::forget_shape(const std::string& tensor, const std::optional<std::vector<Axis>>& axes) {

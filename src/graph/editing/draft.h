@@ -71,6 +71,7 @@ class Draft {
   std::unique_ptr<Storage> storage_;
   std::set<std::string> names_;
   std::set<std::string> new_tensors_;
+  std::vector<Renames> replaced_;  // The tensors that define() has given up for others, in that order.
   std::map<std::string, std::string> wanted_names_;  // From a copied node's name here to that in its own model.
   std::string stem_ = "twinrun";
 };

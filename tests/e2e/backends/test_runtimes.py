@@ -58,10 +58,8 @@ def test_openvino_ir(net):
     model = openvino.Core().read_model("net.onnx")
     for name, precision in (("full.xml", "fp32"), ("half.xml", "fp16")):
         openvino.save_model(model, name, compress_to_fp16=precision == "fp16")
-        assert (
-            twinrun("compare", net[0], name, *net[1:], expect="match").comparison["checks"][-1]["precision"]
-            == precision
-        )
+        checks = twinrun("compare", net[0], name, *net[1:], expect="match").comparison["checks"]
+        assert [check["precision"] for check in checks if check["outputs"]][-1] == precision
     shown = twinrun("inspect", "half.xml", expect=0).json
     assert (shown["inputs"][0]["shape"], shown["operators"]["Convolution"], shown["precision"]) == (
         [-1, 3, 12, 12],

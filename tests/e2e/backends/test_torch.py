@@ -72,7 +72,7 @@ def test_each_kind_of_file_matches_its_export_and_no_other(module, kind):
     )
     export(module, dynamo=kind == "pt2")
     result = compare(*arguments, "--test", "openvino", expect="match")
-    assert {check["outputs"][0]["bound"] for check in result.comparison["checks"]} == {"measured"}
+    assert {output["bound"] for check in result.comparison["checks"] for output in check["outputs"]} == {"measured"}
     module.body[1].eps = 1e-3
     export(module)
     compare(*arguments, expect="mismatch")

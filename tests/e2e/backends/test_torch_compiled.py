@@ -34,7 +34,7 @@ def test_a_compiled_module_matches_and_has_noise():
 def test_noise_and_calls_come_from_the_eager_model():
     model("lambda x: -(x @ x) if torch.compiler.is_compiling() else x @ x")
     ones = from_array("x", np.ones((2, 2), np.float32))
-    noise = from_array(NOISE_INPUT, np.array(Rounding(seed=1, unit=2**-24, tiny=0, integers=0, overflow=0)))
+    noise = from_array(NOISE_INPUT, np.array(Rounding(seed=1, unit=2**-24, tiny=0, really=0, overflow=0)))
     for options, inputs in (([], [ones, noise]), ([("trace", "on")], [ones])):
         session = torch_runtime.load(Request("load", "model.py:build", [("compile", "on"), *options]))
         np.testing.assert_allclose(session.run(inputs)[0].array, 2, rtol=1e-5)

@@ -162,13 +162,11 @@ def test_equalised_layers_are_no_fault(original):
     assert nodes_check(run("compare", original, to_int8(equalised), expect="match"))["verdict"] == "match"
 
 
-def test_retrained_weights_are_said_to_be_unchecked(original):
+def test_weights_that_all_differ_are_a_mismatch_of_the_layers(original):
     random = np.random.default_rng(1)
     retrained = chain(lambda _, w, b: (w + np.float32(0.008) * random.standard_normal(w.shape, np.float32), b))
     half = nets.convert(retrained.save("retrained.onnx"), "fp16")
-    result = run("compare", original, half, expect="mismatch")
-    assert "were retrained" in result.notes
-    assert "nodes" not in [check["name"] for check in result.comparison["checks"]]
+    assert nodes_check(run("compare", original, half, expect="mismatch"))["verdict"] == "mismatch"
 
 
 @pytest.mark.parametrize(("type_", "precision"), [("float16", "fp16"), ("bfloat16", "bf16")])

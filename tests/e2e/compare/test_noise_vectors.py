@@ -42,15 +42,21 @@ def rounded_to(dtype: str, values: Array) -> Array:
 
 def perturbed(case: Case, seed: int) -> Array:
     precision, site = VECTORS["precisions"][case["precision"]], case.get("site", {})
-    rounding = [seed, precision["unit"], precision["tiny"], precision["integers"], case.get("overflow", 0)]
+    rounding = [
+        seed,
+        precision["unit"],
+        precision["tiny"],
+        case.get("really", precision["really"]),
+        case.get("overflow", 0),
+    ]
     inputs = {
-        "x": numbers(case, "values").astype(case["dtype"]),
+        "x": numbers(case, "values").astype(case["dtype"]).reshape(case.get("shape", -1)),
         "rounding": np.array(rounding, np.float32),
-        "site": np.array([site.get(key, 0) for key in ("id", "terms", "absolute", "step")], np.float32),
+        "site": np.array([site.get(key, 0) for key in ("id", "terms", "absolute", "step", "role")], np.float32),
     }
     (result,) = EVALUATOR.run(None, inputs)
     assert result.dtype == case["dtype"]
-    return result.astype(np.float64)
+    return result.astype(np.float64).ravel()
 
 
 def random_draws(count: int, seed: int) -> Array:
@@ -92,13 +98,15 @@ def test_pytorch_counts_the_terms_of_a_convolution_as_for_onnx(
 ) -> None:
     counted = []
 
-    def count_terms(values: Array, stored: str, rounding: noise.Rounding, site: noise.NoiseSite) -> Array:
+    def count_terms(
+        values: Array, stored: str, rounding: noise.Rounding, site: noise.NoiseSite, seen: noise.SeenRanges
+    ) -> Array:
         counted.append(site.terms)
         return values
 
     monkeypatch.setattr(noise, "perturb", count_terms)
     convolution, image = layer(4, 6, 3), torch.ones(1, 4, 5, 5)
-    mode = NoiseMode(noise.Rounding(seed=0, overflow=0, **VECTORS["precisions"]["fp32"]))
+    mode = NoiseMode(noise.Rounding(seed=0, overflow=0, **VECTORS["precisions"]["fp32"]), {})
     mode.perturb_input(image)
     with torch.no_grad(), mode:
         convolution(image)

@@ -25,15 +25,15 @@ CASES = {
 @pytest.mark.slow
 def test_diff_reaches_the_verdict_of_compare(net, case):
     backend, options, verdict = CASES[case]
-    # A recording has no graph whose nodes could be checked.
-    live = twinrun("compare", *net, "--test", backend, *options, "--quick", expect=verdict)
+    live = twinrun("compare", *net, "--test", backend, *options, expect=verdict)
     twinrun("run", *net, "--on", "onnxruntime:opt=none", "--save", "ref", expect=0)
     twinrun("run", net[0], "--inputs", "ref", "--on", backend, "--no-noise", "--save", "test", expect=0)
     Path("net.onnx").unlink()
     saved = twinrun("diff", "ref", "test", *options, expect=verdict)
+    # Where the live run looks at the layers, the recordings have the yardstick.
     summaries = [
-        [(check["name"], check["precision"], check["outputs"][0]["bound"]) for check in each.comparison["checks"]]
-        for each in (live, saved)
+        [(check["name"], check["precision"], output["bound"]) for check in checks for output in check["outputs"]]
+        for checks in (live.comparison["checks"], saved.comparison["checks"])
     ]
     assert summaries[0] == summaries[1]
     assert saved.causes == live.causes

@@ -284,23 +284,14 @@ def test_a_folders_code_runs_only_when_allowed(export):
     assert marker.exists()
 
 
-def recurrent(path, leak=1.0):
-    """Its first step is right whatever `leak` is, since the state is then zero."""
-    net = nets.Net()
-    chunk, state = net.input("chunk", [1, 8]), net.input("state", ["batch", 6])
-    kept = net.MatMul(net.Mul(state, leak, name="leak"), net.weight(6, 6))
-    new = net.Tanh(net.Add(net.MatMul(chunk, net.weight(8, 6)), kept), name="stateN")
-    return net.ending(net.MatMul(new, net.weight(6, 3), name="score"), new).save(path)
-
-
 def test_a_stream_keeps_its_state():
     chunks = np.random.default_rng(0).standard_normal((5, 1, 8), np.float32)
     Path("chunks").mkdir()
     for index, chunk in enumerate(chunks):
         np.save(f"chunks/{index}.npy", chunk)
     arguments = ["--state", "stateN=state", "--inputs", "chunks"]
-    twinrun("compare", recurrent("a.onnx"), *arguments, "--test", "openvino", expect="match")
-    result = twinrun("locate", "a.onnx", recurrent("b.onnx", 0.9), *arguments, expect="mismatch")
+    twinrun("compare", nets.recurrent("a.onnx"), *arguments, "--test", "openvino", expect="match")
+    result = twinrun("locate", "a.onnx", nets.recurrent("b.onnx", 0.9), *arguments, expect="mismatch")
     assert (result.comparison["sequence"]["first_wrong_step"], result.culprits) == (2, [["leak"]])
     scores = []
     for path in ("a.onnx", "b.onnx"):
@@ -323,4 +314,4 @@ def test_a_stream_keeps_its_state():
     ],
 )
 def test_a_wrong_state_is_refused(arguments, words):
-    assert words in twinrun("compare", recurrent("a.onnx"), *arguments, expect=2).error["message"]
+    assert words in twinrun("compare", nets.recurrent("a.onnx"), *arguments, expect=2).error["message"]

@@ -55,12 +55,12 @@ def _refuse_constant(name):
 
 
 def twinrun(*arguments, expect, env=None):
-    """`expect` is a verdict, or an exit status."""
+    """`expect` is a verdict, an exit status, or None for any."""
     command = [PROGRAM, *map(str, arguments), "--json", "-"]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=600, env=env)
     result = Result(done.returncode, json.loads(done.stdout, parse_constant=_refuse_constant), done.stderr)
     story = json.dumps({key: value for key, value in result.json.items() if key != "provenance"})[:6000]
-    assert done.returncode == STATUSES.get(expect, expect), story
+    assert expect is None or done.returncode == STATUSES.get(expect, expect), story
     if expect in STATUSES:
         assert result.json["verdict"] == expect, story
     return result

@@ -114,6 +114,15 @@ def detector():
     return net.ending(net.Concat(boxes, scores, axis=1, name="head"))
 
 
+def recurrent(path, leak=1.0):
+    """Its first step is right whatever `leak` is, since the state is then zero."""
+    net = Net()
+    chunk, state = net.input("chunk", [1, 8]), net.input("state", ["batch", 6])
+    kept = net.MatMul(net.Mul(state, leak, name="leak"), net.weight(6, 6))
+    new = net.Tanh(net.Add(net.MatMul(chunk, net.weight(8, 6)), kept), name="stateN")
+    return net.ending(net.MatMul(new, net.weight(6, 3), name="score"), new).save(path)
+
+
 def random_net(seed, steps):
     """A branching graph of feature maps, in which every node reaches the output."""
     net = Net(seed)

@@ -70,7 +70,7 @@ def check_of(result, name):
 @pytest.mark.parametrize("model", FLOAT_FORMATS)
 def test_a_sound_conversion_matches_at_fp32_in_every_layer(files, model):
     result = twinrun("compare", net("sound"), model, *files, "--layers", expect="match")
-    assert result.comparison["checks"][-1]["precision"] == "fp32"
+    assert "fp32" in [check["precision"] for check in result.comparison["checks"]]
     layers = result.comparison["layers"]
     assert {layer["status"] for layer in layers} <= {"ok", "no_counterpart"}
     assert line_of("interpolate") in [layer["source"]["line"] for layer in layers if layer.get("source")]
@@ -118,7 +118,9 @@ def test_a_doubled_scale_in_an_ir_is_named(files, of):
     layer = double_ir_scale("ir8.xml", "bad.xml", 1, of)
     result = twinrun("locate", "ir.xml", "bad.xml", *files, expect="mismatch")
     assert [layer in nodes for nodes in result.culprits] == [True]
-    assert "2 times" in result.comparison["culprits"][0]["detail"]
+    [culprit] = result.comparison["culprits"]
+    assert {"weights": "scales are 2.00 times", "activations": "results are 2 times"}[of] in culprit["detail"]
+    assert (culprit["kind"], "file is not at fault" in culprit["detail"]) == ("model_difference", False)
 
 
 def test_a_fault_that_int8_noise_hides_in_the_outputs_shows_in_its_step(files):
@@ -127,19 +129,15 @@ def test_a_fault_that_int8_noise_hides_in_the_outputs_shows_in_its_step(files):
     assert lines_of(result) == [line_of("leaky_relu")]
 
 
-def test_a_fault_that_clipping_drowns_on_the_worst_sample_is_noted_and_found_on_another(files):
-    Path("two").mkdir()
-    for index in (11, 14):
-        np.save(f"two/{index}.npy", pictures(16)[index])
+def test_a_small_fault_is_found_on_a_sample_that_is_clipped(files):
+    np.save("wide.npy", pictures(16)[14])
     original = converters.to_onnx(format_nets.sound(slope=0.13), pictures(1), "original")
-    result = twinrun("compare", original, "lite8.tflite", "--inputs", "two/14.npy", expect="match")
-    assert "off by more than their own rounding" in result.notes
-    [culprit] = twinrun("locate", original, "lite8.tflite", "--inputs", "two", expect="mismatch").comparison["culprits"]
-    assert "LeakyRelu" in culprit["detail"]
+    result = twinrun("locate", original, "lite8.tflite", "--inputs", "wide.npy", expect="mismatch")
+    assert ["LeakyRelu" in culprit["detail"] for culprit in result.comparison["culprits"]] == [True]
 
 
 def test_a_sound_model_whose_ranges_clip_a_sample_is_lossy(files):
-    np.save("wide.npy", pictures(16)[9])
+    np.save("wide.npy", pictures(16)[9] * 1.1)
     result = twinrun("locate", "lite.onnx", "lite8.tflite", "--inputs", "wide.npy", expect="mismatch")
     assert ([cause["kind"] for cause in result.comparison["causes"]], result.culprits) == (["lossy"], [])
     assert "by clipping" in result.comparison["causes"][0]["evidence"]
@@ -223,7 +221,7 @@ def test_recordings_are_adapted_too(files):
 def test_ncnn_says_that_it_lowers_the_precision(files):
     result = twinrun("compare", "lite.onnx", "net.ncnn.param", *files, expect="match")
     assert result.comparison["precision_lowered"]
-    assert [check["precision"] for check in result.comparison["checks"]] == ["fp16", "fp32"]
+    assert [check["precision"] for check in result.comparison["checks"][:2]] == ["fp16", "fp32"]
 
 
 @pytest.mark.parametrize(

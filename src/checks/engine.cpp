@@ -1,0 +1,270 @@
+#include "checks/engine.h"
+
+#include <algorithm>
+#include <future>
+
+#include "checks/classical.h"
+#include "checks/conclude.h"
+#include "checks/mapped_reference.h"
+#include "checks/nodes.h"
+#include "checks/other_inputs.h"
+#include "checks/other_shapes.h"
+#include "checks/outputs.h"
+#include "checks/pairs.h"
+#include "checks/self_checks.h"
+#include "checks/unreached.h"
+#include "data/provenance.h"
+#include "model/folder.h"
+
+namespace twinrun {
+namespace {
+
+// Takes one pair through its plan. `perturber` is the reference's own, and is null for saved tensors.
+class Checker {
+ public:
+  Checker(ComparisonRun& run, Pass& pass, const CompareOptions& options, std::shared_ptr<Perturber> perturber)
+      : run_(run), plan_(run.plan), pass_(pass), options_(options), perturber_(std::move(perturber)) {}
+
+  // The checks that the first run of the pass feeds.
+  std::vector<CheckRun*> begin() {
+    if (run_.check_runs.empty()) return {};
+    // Where it is known that the yardstick will be asked for, it shares that run.
+    if (plan_.is_open(CheckKind::yardstick) && (is_only_lowered() || is_unseen())) add_yardstick(run_, perturber_);
+    std::vector<CheckRun*> fed;
+    for (CheckRun& each : run_.check_runs) fed.push_back(&each);
+    const CheckRun& configured = run_.check_runs.front();
+    if (auto* tokens = dynamic_cast<TokenPass*>(&pass_)) {
+      self_checks_.emplace(run_, *tokens);
+    } else if (configured.test) {
+      const ModelOnBackend& test = configured.test->side();
+      coverage_.emplace(
+          test, test.graph ? std::optional(on_reference_runtime(configured.reference->side(), test, options_.settings))
+                           : std::nullopt);
+    }
+    return fed;
+  }
+
+  void on_inputs(const Tensors& inputs) {
+    if (coverage_) coverage_->add(inputs);
+  }
+
+  void on_prompts(const CheckRun& check_run, std::vector<FollowedPrompt>& prompts) {
+    if (self_checks_ && &check_run == &run_.most_precise_run()) self_checks_->add(prompts);
+  }
+
+  // After that run.
+  void finish() {
+    if (!run_.check_runs.empty()) {
+      pass_.describe(run_.check_runs.front(), run_.comparison);
+      // What is said of an output depends on whether the layers are sound, so those come first.
+      if (!proved_run(run_).error) prove();
+      settle_fed_checks();
+      settle_further_checks();
+      keep_error();
+      if (coverage_) std::ranges::copy(coverage_->unreached(), std::back_inserter(run_.comparison.unreached));
+    }
+    conclude(run_, options_.criteria, pass_.kind() == PassKind::stream ? 1 : pass_.samples().size());
+  }
+
+ private:
+  // The model itself is judged at fp32, and only the runtime's own choice needs a proof.
+  bool is_only_lowered() { return &proved_run(run_) != &run_.most_precise_run(); }
+
+  bool is_unseen() {
+    const CheckRun& proved = proved_run(run_);
+    return !proved.test || why_unseen(TraceSource::of(*proved.reference), TraceSource::of(*proved.test));
+  }
+
+  bool is_decided(CheckKind kind) const {
+    const CheckOutcome* outcome = plan_.outcome_of(kind);
+    const auto* open = outcome != nullptr ? std::get_if<Unanswered>(outcome) : nullptr;
+    return outcome != nullptr && (open == nullptr || open->broke);
+  }
+
+  void settle_yardstick() {
+    plan_.settle(CheckKind::yardstick, [&] {
+      if (run_.find_check(CheckKind::yardstick) == nullptr) pass_.run({&add_yardstick(run_, perturber_)}, {});
+      return judge_yardstick(*run_.find_check(CheckKind::yardstick));
+    });
+  }
+
+  // The layers are the stronger proof. For a model that has matched at fp32 the yardstick is enough, and far cheaper.
+  void prove() {
+    const CheckRun& proved = proved_run(run_);
+    const bool has_failed = !run_.most_precise_run().accumulator.failed_samples().empty();
+    if (is_only_lowered()) {
+      if (has_failed || !proved.accumulator.failed_samples().empty()) return;
+      settle_yardstick();
+      if (is_decided(CheckKind::yardstick)) return;
+    }
+    plan_.settle(CheckKind::nodes, [&] { return check_nodes(run_, pass_, proved, options_.settings); });
+    const CheckOutcome* nodes = plan_.outcome_of(CheckKind::nodes);
+    if (nodes != nullptr && !std::holds_alternative<Unanswered>(*nodes)) {
+      // Sound layers do not prove that rounding ruined an output, since the runtime may have added to its error.
+      const bool is_doubtful = proved.accumulator.is_ruined() && !run_.precisions.same_model &&
+                               std::ranges::count(run_.nodes.causes, CauseKind::lossy, &ProvedCause::kind) == 0;
+      const Verdict of_layers = std::holds_alternative<Failed>(*nodes) ? Verdict::mismatch
+                                : is_doubtful                          ? Verdict::inconclusive
+                                                                       : Verdict::match;
+      for (CheckRun& each : run_.check_runs) each.accumulator.set_nodes_verdict(of_layers);
+    }
+    const bool is_proof_settled = is_decided(CheckKind::nodes) && pass_.kind() != PassKind::saved;
+    if (!is_proof_settled && !has_failed) settle_yardstick();
+  }
+
+  void settle_fed_checks() {
+    for (const CheckKind kind : {CheckKind::as_configured, CheckKind::export_only, CheckKind::own_precision}) {
+      plan_.settle(kind, [&] { return judge_outputs(run_, *run_.find_check(kind)); });
+      if (kind == CheckKind::as_configured)
+        plan_.settle(CheckKind::full_precision, [&] { return judge_rerun(run_, options_.criteria); });
+    }
+    if (run_.most_precise_run().error) return;
+    if (const auto& sequence = run_.comparison.sequence) {
+      plan_.settle(CheckKind::divergence, [&, has_failed = run_.first_wrong_steps() != nullptr] {
+        return judge_divergence(*sequence, options_.sequence.max_kl, run_.check_runs.front().rule().shown_precision(),
+                                has_failed);
+      });
+    }
+    for (const CheckKind kind : {CheckKind::one_pass, CheckKind::padded_batch}) {
+      if (self_checks_) plan_.settle(kind, [&] { return self_checks_->outcome_of(kind); });
+    }
+    plan_.settle(CheckKind::classical,
+                 [&] { return check_classical(run_.check_runs.front(), pass_.samples().seeded); });
+  }
+
+  // These make runs of their own, and could add nothing to a mismatch.
+  void settle_further_checks() {
+    const auto goes_on = [&] {
+      return std::ranges::none_of(run_.check_runs, [](const CheckRun& each) {
+        return each.error || !each.accumulator.failed_samples().empty();
+      });
+    };
+    if (goes_on())
+      plan_.settle(CheckKind::other_inputs, [&] {
+        return check_other_inputs(run_, pass_.samples().at(0), options_.inputs.fills,
+                                  [&](const Tensors& inputs) { on_inputs(inputs); });
+      });
+    if (!goes_on() || plan_.has_failed()) return;
+    plan_.settle(CheckKind::other_shapes, [&]() -> CheckOutcome {
+      const CheckRun& precise = run_.most_precise_run();
+      if (pass_.kind() == PassKind::tokens ||
+          (pass_.kind() == PassKind::stream && pass_.single_passes(precise).empty()))
+        return Unanswered{"--vary-shapes resizes the inputs of one call, and here the state decides those.",
+                          "Leave it out, or give --inputs for one call."};
+      return check_other_shapes(run_, pass_.samples().at(0), options_.vary_shapes, options_.settings);
+    });
+  }
+
+  // A side that fails as the user runs it is an error. Any other failure only leaves its check without an answer.
+  void keep_error() {
+    for (const CheckKind kind : {CheckKind::as_configured, CheckKind::full_precision, CheckKind::other_inputs}) {
+      const CheckRun* failed = run_.find_check(kind);
+      if (failed == nullptr || !failed->error) continue;
+      Failure& error = run_.comparison.error.emplace(*failed->error);
+      // Other inputs may help where a runtime has refused a run. Why a program failed or a runtime crashed is not
+      // known.
+      const ModelOnBackend& side =
+          (error.backend == failed->reference->side().label ? failed->reference : failed->test)->side();
+      if (pass_.kind() == PassKind::samples && pass_.samples().seeded && error.how.empty() &&
+          side.backend->capabilities().keeps_process)
+        error.message += "\nSeeded inputs may not suit this model: try --inputs, --shape or --fill.";
+      return;
+    }
+  }
+
+  ComparisonRun& run_;
+  CheckPlan& plan_;
+  Pass& pass_;
+  const CompareOptions& options_;
+  std::shared_ptr<Perturber> perturber_;
+  std::optional<SelfChecks> self_checks_;
+  std::optional<CoverageTracker> coverage_;
+};
+
+// One run of the pass serves all pairs, so the reference runs once.
+void run_plans(ComparisonSet& set, const std::shared_ptr<Perturber>& perturber) {
+  std::deque<Checker> checkers;
+  std::vector<CheckRun*> fed;
+  for (ComparisonRun& run : set.runs)
+    std::ranges::copy(checkers.emplace_back(run, *set.pass, *set.options, perturber).begin(), std::back_inserter(fed));
+  set.pass->run(fed, {[&](const Tensors& inputs) {
+                        for (Checker& each : checkers) each.on_inputs(inputs);
+                      },
+                      [&](const CheckRun& check_run, std::vector<FollowedPrompt>& prompts) {
+                        for (Checker& each : checkers) each.on_prompts(check_run, prompts);
+                      }});
+  for (Checker& each : checkers) each.finish();
+  set.samples = set.pass->samples();
+}
+
+// With the encoders and later decoders that lie beside them.
+std::vector<fs::path> files_with_parts(const Sides& sides) {
+  std::vector<fs::path> files = files_of(sides);
+  for (const PendingSide& pending : sides) {
+    if (!pending.side) continue;
+    for (const auto& part : {encoder_beside(pending.side->model), later_decoder_beside(pending.side->model)}) {
+      if (part) files.push_back(*part);
+    }
+  }
+  return files;
+}
+
+ComparisonSet load_and_check(const Sides& sides, const CompareOptions& options, const std::optional<Samples>& samples,
+                             bool are_seeded) {
+  ComparisonSet set{std::make_unique<CompareOptions>(options), std::make_unique<Sides>(sides)};
+  const bool has_parts = !samples && choose_pass(request_of(sides, options)) == PassKind::tokens;
+  auto hashes = std::async(std::launch::async, hash_files,
+                           samples     ? std::vector<fs::path>()
+                           : has_parts ? files_with_parts(sides)
+                                       : files_of(sides));
+  set.pass = open_pass(*set.sides, *set.options, samples, are_seeded);
+  const PendingSide& reference = set.sides->front();
+  for (size_t i = 1; i < sides.size(); ++i)
+    set.runs.push_back(begin_run(reference, set.sides->at(i), *set.pass, options));
+  run_plans(set, reference.perturber);
+  set.files = hashes.get();
+  return set;
+}
+
+ComparisonSet check_sides(Sides sides, const CompareOptions& options, const std::optional<Samples>& samples,
+                          bool are_seeded) {
+  if (ComparisonSet set = load_and_check(sides, options, samples, are_seeded);
+      std::ranges::none_of(set.runs, may_fail_by_mapping))
+    return set;
+  if (auto& reference = sides.front().side) reference->leaves_weights_mapped = false;
+  return load_and_check(sides, options, samples, are_seeded);
+}
+
+}  // namespace
+
+ComparisonSet compare_sides(const CompareOptions& options, bool are_seeded) {
+  return check_sides(open_sides(options), options, std::nullopt, are_seeded);
+}
+
+ComparisonSet compare_sides(const Sides& sides, const CompareOptions& options, const Samples& samples) {
+  return check_sides(sides, options, samples, false);
+}
+
+ComparisonSet compare_saved(const DiffOptions& options) {
+  ComparisonSet set{std::make_unique<CompareOptions>(
+      CompareOptions{.criteria = options.criteria, .settings = options.settings, .quick = options.quick})};
+  auto pass = std::make_unique<SavedPass>(options);
+  set.runs.push_back(begin_run(*pass, *set.options));
+  for (const SavedRun* saved : {&pass->reference(), &pass->test()})
+    std::ranges::copy(saved->recording ? saved->recording->provenance.files : hash_files({saved->path}),
+                      std::back_inserter(set.files));
+  set.pass = std::move(pass);
+  run_plans(set, nullptr);
+  return set;
+}
+
+void check_machines_held(const ComparisonSet& set, Deadline start) {
+  check_disk_held(start);
+  for (const ComparisonRun& run : set.runs) {
+    if (run.comparison.error) continue;
+    check_host_held(run.comparison.reference, start);
+    check_host_held(run.comparison.test, start);
+  }
+}
+
+}  // namespace twinrun

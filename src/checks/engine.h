@@ -1,0 +1,18 @@
+// Plans the checks of each pair, runs them on a pass, and concludes. Every job that gives a verdict starts here.
+#pragma once
+
+#include "checks/comparison_run.h"
+#include "runtime/remote.h"
+
+namespace twinrun {
+
+// The models stay loaded, for the search for causes. `are_seeded` says that the options' samples were drawn at random.
+ComparisonSet compare_sides(const CompareOptions& options, bool are_seeded = false);
+// The same for these sides. `samples` stand in for the inputs that the options describe.
+ComparisonSet compare_sides(const Sides& sides, const CompareOptions& options, const Samples& samples);
+ComparisonSet compare_saved(const DiffOptions& options);
+
+// check_disk_held(), and check_host_held() for both sides of each comparison that has an answer.
+void check_machines_held(const ComparisonSet& set, Deadline start);
+
+}  // namespace twinrun

@@ -1,0 +1,19 @@
+// The check `nodes`, which judges each layer against its own rounding. docs/nodes.md gives the method.
+#pragma once
+
+#include "checks/comparison_run.h"
+#include "layers/inspection.h"
+
+namespace twinrun {
+
+// Why the layers of this pair cannot be judged, and what to try. Nothing if they can.
+std::optional<Unanswered> why_unseen(const TraceSource& reference, const TraceSource& test);
+// Whether locate looks into the two sides by their traces, as opposed to cuts of an ONNX test model.
+bool goes_by_traces(const CheckRun& check_run);
+// Why one of the sides shows no layers, and what to try.
+std::string why_no_layers(const CheckRun& check_run);
+
+// Looks into the models of `check_run`, whose runners must still be open. What it finds goes into `run.nodes`.
+CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_run, const Settings& settings);
+
+}  // namespace twinrun

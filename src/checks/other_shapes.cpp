@@ -1,0 +1,90 @@
+#include "checks/other_shapes.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "checks/other_inputs.h"
+#include "checks/outputs.h"
+#include "core/progress.h"
+#include "core/text.h"
+#include "passes/resizing.h"
+
+namespace twinrun {
+namespace {
+
+// What went wrong at other sizes, each as a clause.
+struct SizeTrials {
+  std::vector<std::string> refusals;  // Of the reference.
+  std::vector<std::string> failures;  // Of the test side.
+  bool is_frozen = false;
+};
+
+SizeTrials try_sizes(CheckRun& check_run, const Sample& first, const std::vector<DynamicAxis>& axes, bool same_model,
+                     const Settings& settings) {
+  SizeTrials trials;
+  for (const DynamicAxis& axis : axes) {
+    report_progress(settings.progress, "Trying other sizes");
+    const int64_t size = axis.other_size(first.tensors).value_or(0);
+    const std::string change =
+        axis.label + (size == 2 * axis.size_in(first.tensors) ? " doubled" : fmt::format(" at {}", size));
+    const Sample sample{fmt::format("{} with {}", first.name, change), resized(first.tensors, axis, size)};
+    std::string refusal;
+    const std::optional<Tensors> expected = run_unless_refused(*check_run.reference, sample.tensors, &refusal);
+    if (!expected) {
+      trials.refusals.push_back(fmt::format("it fails with {}: {}", change, refusal));
+      continue;
+    }
+    try {
+      Noise noise(check_run.rule().precision, *check_run.perturber, sample.tensors);
+      noise.set_reference(*expected);
+      check_run.add(0, sample, *expected, check_run.test->run(sample.tensors), noise);
+    } catch (const Error& error) {
+      // A run that was cut short might still have given the right answer.
+      if (const std::string& how = error.failure().how; !how.empty() && how != "crash") throw;
+      trials.failures.push_back(fmt::format("it fails with {}: {}", change, error.what()));
+      trials.is_frozen =
+          trials.is_frozen || (!same_model && !runs_on_plain_runtime(check_run.test->side(), sample.tensors, settings));
+    }
+  }
+  return trials;
+}
+
+}  // namespace
+
+CheckOutcome check_other_shapes(ComparisonRun& run, const Sample& first, bool is_asked, const Settings& settings) {
+  std::vector<DynamicAxis> axes = dynamic_axes(run.most_precise_run(), first.tensors);
+  std::erase_if(axes, [&](const DynamicAxis& axis) {
+    return !axis.other_size(first.tensors) || (!is_asked && (!axis.is_batch() || axis.size_in(first.tensors) != 1));
+  });
+  if (axes.empty()) {
+    if (is_asked) run.add_note("--vary-shapes found no dynamic axis on the test side, so no other size was tried.");
+    return Passed{.is_listed = false};
+  }
+  CheckRun& check_run = run.check_runs.emplace_back(run.most_precise_run().again_as(CheckKind::other_shapes));
+  const SizeTrials trials = try_sizes(check_run, first, axes, run.precisions.same_model, settings);
+  const std::vector<FailedSample>& wrong = check_run.accumulator.failed_samples();
+  Check check = check_run.accumulator.is_empty() ? Check{.precision = check_run.rule().shown_precision()}
+                                                 : check_run.accumulator.finish();
+  if (!wrong.empty()) check.reason = fmt::format("on {}:\n{}", wrong.front().sample.name, check.reason);
+  const std::string failures = join(trials.failures, "; ");
+  // A runtime may take only the sizes that it was prepared for, which is no fault of a model that both sides share.
+  if (!is_asked && run.precisions.same_model && wrong.empty() && !failures.empty())
+    return Unanswered{"The model declares a batch of any size, and on the test side " + failures,
+                      "If you run a batch of 1 only, say so with --shape, or give --inputs."};
+  if (!failures.empty()) {
+    const std::string text = "the test side is right at the given sizes, but " + failures;
+    if (trials.is_frozen) run.add_cause({CauseKind::frozen_shape, text, frozen_shape_advice});
+    if (!trials.is_frozen) check.reason = wrong.empty() ? text : check.reason + "\n" + text;
+  }
+  if (!failures.empty() || !wrong.empty()) return Failed{check};
+  if (check_run.error) return broken_by(*check_run.error);
+  // A model that cannot take a larger batch is not meant for one.
+  if (!is_asked) return Passed{.is_listed = false};
+  if (trials.refusals.empty()) return judge_outputs(run, check_run);
+  check.reason = "The reference cannot take every size that is declared dynamic; " + join(trials.refusals, "; ");
+  return Unanswered{check.reason, "Give samples of the sizes that it takes with --inputs, and leave --vary-shapes out.",
+                    check};
+}
+
+}  // namespace twinrun

@@ -1,0 +1,235 @@
+#include "passes/token_pass.h"
+
+#include <algorithm>
+#include <future>
+
+#include <fmt/format.h>
+
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "core/progress.h"
+#include "sequence/distributions.h"
+#include "sequence/state.h"
+
+namespace twinrun {
+namespace {
+
+// The logits of a batch's prompts stay in memory, for each side and each perturbed run.
+constexpr size_t most_batch_bytes = size_t{64} << 20;
+
+void include_other_files(OwnPrecision& own, const TokenModel& model) {
+  for (const Runner* part : {model.encoder(), &model.decoder(1)}) {
+    if (part == nullptr) continue;
+    const OwnPrecision& other = part->own_precision();
+    own = {std::max(own.floats, other.floats), std::max(own.weights, other.weights), own.quantized || other.quantized};
+  }
+}
+
+// The facts of the reference, with those that only a test side knows.
+ModelConfig common_config(const std::vector<const TokenModel*>& models, std::vector<Port>& source_ports) {
+  ModelConfig common = models.front()->config();
+  for (const TokenModel* model : models) {
+    const ModelConfig& own = model->config();
+    if (common.has_encoder != own.has_encoder)
+      fail_input("only one of the two models has an encoder. Give the original and an export of that same model");
+    for (const auto field : {&ModelConfig::vocabulary, &ModelConfig::context, &ModelConfig::start_token}) {
+      if (!(common.*field)) common.*field = own.*field;
+    }
+    if (source_ports.empty() || !model->is_pytorch()) source_ports = model->source_ports();
+  }
+  return common;
+}
+
+}  // namespace
+
+Sample FollowedPrompt::sample_of(size_t step) const {
+  const std::vector place = {static_cast<double>(index), static_cast<double>(step)};
+  return {generation->prompt.name, {{"step", from_doubles(DType::int64, {2}, place)}}};
+}
+
+Tensors levelled(const Tensors& reference, Tensors test) {
+  test.front().tensor = without_common_shift(reference.front().tensor, test.front().tensor);
+  return test;
+}
+
+TokenPass::TokenPass(Sides& sides, const CompareOptions& options)
+    : options_(options), steps_(options.sequence.steps.value_or(policy::default_steps)), inputs_(sides, options) {
+  if (steps_ == 0) fail_input("there is nothing to compare in 0 steps");
+  for (PendingSide& pending : sides) {
+    if (pending.side) pending.side = for_tokens(*pending.side);
+  }
+  load_sides(sides, options.settings);
+  load_models(sides);
+  if (!can_run(sides)) return;
+  std::vector<const TokenModel*> loaded;
+  for (const PendingSide& pending : sides) {
+    if (pending.runner && !pending.error) loaded.push_back(&model_of(pending.runner));
+  }
+  std::vector<Port> source_ports;
+  const ModelConfig config = common_config(loaded, source_ports);
+  prompts_ = inputs_.prompts(*sides.front().runner, config, source_ports, steps_);
+  listed_ = inputs_.listed(prompts_);
+}
+
+void TokenPass::load_models(Sides& sides) {
+  for (const PendingSide& pending : sides) {
+    for (const auto& runner : {pending.runner, pending.rerun, pending.on_reference}) models_[runner.get()];
+  }
+  const auto load = [&](const std::shared_ptr<Runner>& runner) {
+    std::unique_ptr<TokenModel>& model = models_.at(runner.get());
+    if (runner && !model) model = std::make_unique<TokenModel>(runner, options_.sequence.state);
+  };
+  std::vector<std::future<void>> tasks;
+  for (PendingSide& pending : sides) {
+    tasks.push_back(std::async(std::launch::async, [&] {
+      if (pending.error || !pending.runner) return;
+      pending.attempt([&] {
+        load(pending.runner);
+        include_other_files(pending.own, model_of(pending.runner));
+        if (&pending != &sides.front()) load(pending.rerun);
+      });
+      try {
+        if (!pending.error) load(pending.on_reference);
+      } catch (const Error& error) {
+        pending.on_reference.reset();
+        pending.on_reference_error = error.failure();
+      }
+    }));
+  }
+  for (auto& task : tasks) task.get();
+}
+
+bool TokenPass::has_token_prompts() const {
+  return !prompts_.empty() &&
+         (prompts_.front().source.empty() || find(prompts_.front().source, "input_ids") != nullptr);
+}
+
+void TokenPass::run(const std::vector<CheckRun*>& check_runs, const PassWatcher& watcher) {
+  if (check_runs.empty()) return;
+  TokenModel& reference = model_of(check_runs.front()->reference);
+  for (const CheckRun* each : check_runs)
+    perturbers_.try_emplace(each->perturber.get(), reference, each->perturbs_test ? model_of(each->test) : reference,
+                            options_.settings);
+  std::deque<Generation> batch;
+  size_t bytes = 0;
+  for (size_t index = 0; index < prompts_.size(); ++index) {
+    report_progress(options_.settings.progress, "Comparing", index, prompts_.size());
+    try {
+      bytes += steps_ * batch.emplace_back(generate(reference, prompts_[index], steps_)).outputs[0][0].tensor.nbytes();
+    } catch (const Error& error) {
+      for (CheckRun* each : check_runs) each->attempt("", [&] { throw error; });
+      return;
+    }
+    if (index == 0) first_ = {batch.front().prompt, batch.front().tokens};
+    if (batch.size() < policy::most_prompts_in_batch && bytes < most_batch_bytes && index + 1 < prompts_.size())
+      continue;
+    add_prompts(check_runs, batch, index + 1 - batch.size(), watcher);
+    batch.clear();
+    bytes = 0;
+  }
+}
+
+void TokenPass::add_prompts(const std::vector<CheckRun*>& check_runs, const std::deque<Generation>& generations,
+                            size_t first_index, const PassWatcher& watcher) {
+  std::map<std::pair<const Runner*, size_t>, std::vector<Tensors>> outputs;
+  std::map<std::pair<const Perturber*, size_t>, std::shared_ptr<PromptNoise>> noises;
+  for (CheckRun* check_run : check_runs) {
+    TokenPerturber& perturber = perturbers_.at(check_run->perturber.get());
+    std::vector<FollowedPrompt> prompts;
+    check_run->attempt("", [&] {
+      for (const Generation& generation : generations) {
+        const size_t index = first_index + prompts.size();
+        std::vector<Tensors>& followed = outputs[{check_run->test.get(), index}];
+        if (followed.empty()) followed = std::move(follow(model_of(check_run->test), {.rows = {&generation}}).front());
+        std::shared_ptr<PromptNoise>& noise = noises[{check_run->perturber.get(), index}];
+        if (!noise) noise = std::make_shared<PromptNoise>(perturber, generation.prompt, generation.tokens);
+        add_prompt(*check_run, prompts.emplace_back(index, &generation, followed, noise));
+      }
+    });
+    if (!check_run->error && watcher.on_prompts) watcher.on_prompts(*check_run, prompts);
+  }
+}
+
+void TokenPass::add_prompt(CheckRun& check_run, FollowedPrompt& prompt) {
+  const Generation& generation = *prompt.generation;
+  for (size_t step = 0; step < prompt.outputs.size(); ++step) {
+    const Tensors& expected = generation.outputs[step];
+    const StepPlace place{prompt.index, step};
+    const bool passed =
+        check_run.add_step(place, prompt.sample_of(step), expected, levelled(expected, prompt.outputs[step]),
+                           prompt.noise->at(step, expected, check_run.rule().precision));
+    prompt.matches &= passed;
+    if (check_run.kind() == CheckKind::as_configured)
+      figures_[&check_run].add(generation.prompt.name, step, expected.front().tensor,
+                               prompt.outputs[step].front().tensor, passed);
+    if (!check_run.is_first_wrong(place)) continue;
+    check_run.steps.wrong_passes = [this, &check_run, wrong = Generation{generation.prompt, generation.tokens}, step] {
+      return passes_for(check_run, {.rows = {&wrong}}, step);
+    };
+  }
+}
+
+SinglePass TokenPass::decoder_pass(const CheckRun& check_run, const GenerationBatch& batch, size_t step,
+                                   bool in_one_pass) {
+  TokenModel& reference = model_of(check_run.reference);
+  TokenModel& test = model_of(check_run.test);
+  StepFeed feed = feed_of_step(reference, test, batch, step, in_one_pass);
+  const std::string name = in_one_pass ? batch.rows.front()->prompt.name : fmt::format("step {}", step + 1);
+  return {&reference.decoder(feed.first), &test.decoder(feed.first), one_sample({name, std::move(feed.inputs)})};
+}
+
+std::vector<SinglePass> TokenPass::passes_for(const CheckRun& check_run, const GenerationBatch& batch, size_t step,
+                                              bool in_one_pass) {
+  const TokenModel& reference = model_of(check_run.reference);
+  const TokenModel& test = model_of(check_run.test);
+  std::vector<SinglePass> passes;
+  if (!test.shows_cache() || test.is_pytorch()) return passes;
+  if (reference.encoder() != nullptr && test.encoder() != nullptr) {
+    const TokenBatch tokens(batch.prompts(), reference.config().pad_token, batch.extra_padding);
+    passes.push_back(
+        {reference.encoder(), test.encoder(), one_sample({"the encoder's pass", test.encoder_feed(tokens)})});
+  }
+  passes.push_back(decoder_pass(check_run, batch, step, in_one_pass));
+  if (!in_one_pass && step > 0) passes.push_back(decoder_pass(check_run, batch, step - 1, false));
+  for (SinglePass& pass : passes) pass.samples.seeded = listed_.seeded;
+  return passes;
+}
+
+std::vector<SinglePass> TokenPass::single_passes(const CheckRun& check_run) {
+  const GenerationBatch batch{.rows = {&first_}};
+  std::vector<SinglePass> passes = passes_for(check_run, batch, steps_ - 1, true);
+  // What reads the cache, which may be a file or a branch of its own, is idle in one pass.
+  if (!passes.empty() && steps_ > 1 && model_of(check_run.test).has_cache())
+    passes.emplace_back(decoder_pass(check_run, batch, steps_ - 1, false)).samples.seeded = listed_.seeded;
+  return passes;
+}
+
+void TokenPass::describe(const CheckRun& check_run, Comparison& comparison) {
+  Sequence& sequence = comparison.sequence.emplace(Sequence{.steps = steps_});
+  figures_[&check_run].report_to(sequence);
+  if (auto& other = sequence.first_other_token) {
+    other->reference_text = inputs_.text_of(other->reference);
+    other->test_text = inputs_.text_of(other->test);
+  }
+  if (steps_ == 1) comparison.notes.emplace_back("One step reads no cache. A wrong one shows from --steps 2 on.");
+  const TokenModel& test = model_of(check_run.test);
+  if (test.has_cache() && !test.config().has_encoder)
+    comparison.unreached.push_back(
+        {"input_ids", "it never had several new tokens on top of a cache, as in a chat's second turn"});
+  if (!test.is_pytorch() && test.takes("beam_idx"))
+    comparison.unreached.push_back({"beam_idx", "it never reordered the rows, as beam search does"});
+  const auto& ours = model_of(check_run.reference).config().start_token;
+  const auto& theirs = test.config().start_token;
+  if (test.config().has_encoder && ours && theirs && ours != theirs) {
+    comparison.notes.push_back(fmt::format(
+        "Both decoders started from the token {}, but the test side's config.json has {} as decoder_start_token_id.",
+        *ours, *theirs));
+  }
+}
+
+std::vector<StateLink> TokenPass::state_links(const ModelOnBackend& side) const {
+  const DeclaredPorts ports = declared_ports(side);
+  return pair_state(names_of(ports.outputs), names_of(ports.inputs), options_.sequence.state);
+}
+
+}  // namespace twinrun

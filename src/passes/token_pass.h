@@ -1,0 +1,65 @@
+// Runs models that generate tokens. Every side reads the reference's tokens, and keeps its own state.
+#pragma once
+
+#include "passes/generation.h"
+#include "passes/pass.h"
+#include "passes/prompt_inputs.h"
+#include "passes/step_noise.h"
+#include "passes/token_figures.h"
+
+namespace twinrun {
+
+// One prompt, after a test side has followed the reference through it.
+struct FollowedPrompt {
+  size_t index = 0;
+  const Generation* generation = nullptr;
+  std::vector<Tensors> outputs;  // The test side's, for each step.
+  std::shared_ptr<PromptNoise> noise;
+  bool matches = true;
+
+  // Has the prompt's name, and stands for the inputs of a step: it differs from one prompt and one step to the next.
+  Sample sample_of(size_t step) const;
+};
+
+// The outputs without the part of the logits' error that changes no probability.
+Tensors levelled(const Tensors& reference, Tensors test);
+
+class TokenPass : public Pass {
+ public:
+  TokenPass(Sides& sides, const CompareOptions& options);
+
+  PassKind kind() const override { return PassKind::tokens; }
+  const Samples& samples() const override { return listed_; }
+  void run(const std::vector<CheckRun*>& check_runs, const PassWatcher& watcher) override;
+  std::vector<SinglePass> single_passes(const CheckRun& check_run) override;
+  void describe(const CheckRun& check_run, Comparison& comparison) override;
+  std::vector<StateLink> state_links(const ModelOnBackend& side) const override;
+
+  // The whole model whose decoder a side's runner holds.
+  TokenModel& model_of(const std::shared_ptr<Runner>& runner) { return *models_.at(runner.get()); }
+  size_t steps() const { return steps_; }
+  // Whether the prompts are tokens, which can be padded, and not sound.
+  bool has_token_prompts() const;
+  // The encoder's pass, that of the step, and that of the step before, which wrote the cache that it reads.
+  std::vector<SinglePass> passes_for(const CheckRun& check_run, const GenerationBatch& batch, size_t step,
+                                     bool in_one_pass = false);
+
+ private:
+  void load_models(Sides& sides);
+  void add_prompts(const std::vector<CheckRun*>& check_runs, const std::deque<Generation>& generations,
+                   size_t first_index, const PassWatcher& watcher);
+  void add_prompt(CheckRun& check_run, FollowedPrompt& prompt);
+  SinglePass decoder_pass(const CheckRun& check_run, const GenerationBatch& batch, size_t step, bool in_one_pass);
+
+  const CompareOptions& options_;
+  size_t steps_;
+  PromptInputs inputs_;
+  std::map<const Runner*, std::unique_ptr<TokenModel>> models_;
+  std::map<const Perturber*, TokenPerturber> perturbers_;
+  std::vector<Prompt> prompts_;
+  Samples listed_;
+  std::map<const CheckRun*, TokenFigures> figures_;
+  Generation first_;  // Without its outputs.
+};
+
+}  // namespace twinrun

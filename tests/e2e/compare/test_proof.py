@@ -1,0 +1,167 @@
+"""Below fp32 a match needs a proof: the layers, or the yardstick. Without one it is inconclusive, and says why."""
+
+import re
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from onnxruntime.quantization import QuantType, quantize_dynamic
+
+import converters
+import decoders
+import nets
+import twinrun as api
+from harness import fake, script, twinrun
+
+pytestmark = pytest.mark.slow
+
+
+def verdicts(result):
+    return {check["name"]: check["verdict"] for check in result.comparison["checks"]}
+
+
+def not_run(result):
+    return {each["check"]: each for each in result.comparison["not_run"]}
+
+
+def small_net(gain=1.0):
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv2d(3, 16, 3), torch.nn.ReLU(), torch.nn.Conv2d(16, 16, 3), torch.nn.ReLU()]
+    module = torch.nn.Sequential(*layers, torch.nn.Flatten(), torch.nn.Linear(1024, 40)).eval().requires_grad_(False)
+    module[2].weight *= gain
+    return module
+
+
+@pytest.fixture
+def pictures():
+    Path("samples").mkdir()
+    samples = [nets.image(seed, batch=1) for seed in range(8)]
+    for index, sample in enumerate(samples):
+        np.save(f"samples/{index}.npy", sample)
+    torch.export.save(torch.export.export(small_net(), (torch.from_numpy(samples[0]),)), "net.pt2")
+    return samples
+
+
+def test_a_pte_in_int8_matches_by_the_yardstick_and_not_with_a_fault(pictures):
+    for name, gain in (("sound", 1), ("wrong", 1.05)):
+        converters.to_executorch(small_net(gain), pictures[:1], name, calibration=pictures)
+    result = twinrun("compare", "net.pt2", "sound.pte", "--inputs", "samples", expect="match")
+    assert (verdicts(result), not_run(result)) == ({"as_configured": "match", "yardstick": "match"}, {})
+
+    arguments = ["compare", "net.pt2", "wrong.pte", "--inputs", "samples"]
+    result = twinrun(*arguments, "--junit", "junit.xml", "--html", "page.html", expect="inconclusive")
+    assert not_run(result).keys() == {"nodes", "yardstick"}
+    assert "shows no inner tensors" in not_run(result)["nodes"]["reason"]
+    assert result.comparison["resolution"] is None
+    assert ElementTree.parse("junit.xml").find(".//error").text.splitlines()[1].startswith("Not run")
+    assert re.search(r'"facts":\[{"label":"([^"]*)"', Path("page.html").read_text())[1] == "Not run"
+
+    waived = twinrun(*arguments, "--quick", expect="match")
+    assert "by the outputs alone" in waived.comparison["headline"]
+    assert [each["waived"] for each in not_run(waived).values()] == [True, True]
+    assert "by the outputs alone" in twinrun(*arguments, "--atol", 1, expect="match").comparison["headline"]
+
+
+def test_pytorch_against_int8_onnx_is_judged_by_its_layers(pictures):
+    for name, gain in (("sound", 1), ("wrong", 1.05)):
+        quantize_dynamic(
+            converters.to_onnx(small_net(gain), pictures[:1], "float"), f"{name}.onnx", weight_type=QuantType.QUInt8
+        )
+    sound = twinrun("compare", "net.pt2", "sound.onnx", "--inputs", "samples", expect="match")
+    assert verdicts(sound)["nodes"] == "match"
+    wrong = twinrun("compare", "net.pt2", "wrong.onnx", "--inputs", "samples", expect="mismatch")
+    assert verdicts(wrong) == {"as_configured": "match", "nodes": "mismatch"}
+
+
+def test_the_yardstick_is_what_an_independent_rounding_costs():
+    weights = nets.Net().weight(256, 256)
+    net = nets.Net()
+    net.ending(net.MatMul(net.input("x", [64, 256]), weights, name="y")).save("net.onnx")
+    x = np.random.default_rng(0).standard_normal((64, 256), np.float32)
+    np.save("x.npy", x)
+
+    def rounded(values, step):
+        return np.rint(values / step) * step
+
+    y = rounded(x, np.ptp(x) / 255) @ rounded(weights, np.abs(weights).max(0) / 127)
+    error = rounded(y, np.abs(y).max() / 128) - x @ weights
+    for factor, verdict in ((1.4, "match"), (1.6, "inconclusive")):
+        np.save("y.npy", x @ weights + factor * error)
+        test = script("save(y=np.load('y.npy'))")
+        twinrun("compare", "net.onnx", "--inputs", "x.npy", "--test", test, "--precision", "int8", expect=verdict)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "int8"])
+@pytest.mark.parametrize("options", [[], ["--quick"]])
+def test_an_error_of_the_resolution_shows_in_the_scores_of_a_detector(net, precision, options):
+    nets.detector().save("net.onnx")
+
+    def compare(gain, expect):
+        test = fake(after=f"y['head'][:, 4:] *= {gain}").replace("{model}", "net.onnx")
+        return twinrun("compare", *net, "--test", test, "--precision", precision, *options, expect=expect)
+
+    resolution = compare(1, "match").comparison["resolution"]
+    assert [compare(gain, None).status != 0 for gain in (1 - resolution, 1 + resolution, 0.75)] == [True] * 3
+
+
+def test_a_recording_brings_the_yardstick_of_its_precision(net):
+    half = fake(each="float16")
+    twinrun("run", *net, "--on", half, "--no-noise", "--save", "half", expect=0)
+    twinrun("run", *net, "--on", "onnxruntime:opt=none", "--save", "whole", expect=0)
+    assert verdicts(twinrun("diff", "whole", "half", "--precision", "fp16", expect="match"))["yardstick"] == "match"
+    Path("whole/000000/yardstick.json").unlink()
+    np.savez("off.npz", logits=onnxruntime.InferenceSession("net.onnx").run(None, dict(np.load(net[2])))[0] * 1.002)
+    result = twinrun("diff", "whole", "off.npz", "--precision", "fp16", expect="inconclusive")
+    assert "twinrun run --precision fp16" in not_run(result)["yardstick"]["reason"]
+    assert api.diff("whole", "off.npz", precision="fp16", quick=True).verdict == "match"
+
+
+def test_a_dump_does_not_pick_its_own_tolerance():
+    values = np.random.default_rng(0).standard_normal((2, 40), np.float32)
+    np.savez("reference.npz", first=values[0], last=values[1])
+    np.savez("test.npz", first=values[0].astype(np.float16), last=(values[1] * 1.003).astype(np.float16))
+    arguments = ["diff", "reference.npz", "test.npz", "--layers"]
+    twinrun(*arguments, expect="mismatch")
+    twinrun(*arguments, "--precision", "fp16", expect="inconclusive")
+    twinrun(*arguments, "--precision", "fp16", "--quick", expect="match")
+
+
+def slightly_wrong_half(net):
+    """Its fault hides in fp16's noise."""
+    half = onnx.load(nets.convert(net, "fp16"))
+    weights = max(half.graph.initializer, key=lambda each: np.prod(each.dims))
+    weights.CopyFrom(
+        onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * np.float16(1.004), weights.name)
+    )
+    onnx.save(half, "wrong.onnx")
+    return "wrong.onnx"
+
+
+def test_a_stream_is_judged_by_its_layers():
+    arguments = ["compare", nets.recurrent("net.onnx"), slightly_wrong_half("net.onnx"), "--state", "stateN=state"]
+    twinrun(*arguments, "--quick", expect="match")
+    assert verdicts(twinrun(*arguments, expect="mismatch"))["nodes"] == "mismatch"
+
+
+def test_bench_does_not_rank_an_entry_whose_layers_are_wrong():
+    nets.classifier().save("net.onnx")
+    arguments = ["--on", "onnxruntime", "--on", f"onnxruntime:model={slightly_wrong_half('net.onnx')}"]
+    twinrun("compare", "net.onnx", "wrong.onnx", "--quick", expect="match")
+    result = twinrun("bench", "net.onnx", *arguments, "--iterations", 3, expect=1)
+    assert result.json["results"][1]["agreement"] == "mismatch"
+
+
+def test_locate_says_nothing_of_steps_that_it_could_not_run():
+    model = decoders.gpt("original")
+    decoders.export_gpt(model, "original", "sound")
+    shutil.copytree("original", "other")
+    with torch.no_grad():
+        model.transformer.h[1].mlp.c_fc.weight *= 1.1
+    model.save_pretrained("other")
+    reason = twinrun("locate", "sound", "other", "--steps", 2, expect="mismatch").comparison["location"]["reason"]
+    assert "can be looked into only" in reason
