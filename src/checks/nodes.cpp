@@ -12,6 +12,7 @@
 #include "graph/control_flow.h"
 #include "graph/facts.h"
 #include "graph/weight_steps.h"
+#include "layers/layer_status.h"
 #include "layers/onnx/graph_inspection.h"
 #include "passes/saved_pass.h"
 
@@ -131,7 +132,7 @@ CheckOutcome check_dumps(ComparisonRun& run, const SavedPass& pass, const CheckR
   std::vector<std::string> unpaired;
   std::set<std::string> partners;
   for (const Layer& layer : run.nodes.rows) {
-    if (layer.noise_ratio && layer.status == "ok") {
+    if (layer.noise_ratio && layer.status == to_string(LayerStatus::ok)) {
       partners.insert(layer.nodes.back());
     } else {
       unpaired.push_back(layer.node);

@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "layers/graph_trace.h"
+#include "layers/layer_status.h"
 #include "layers/symptoms.h"
 #include "metrics/statistics.h"
 
@@ -243,10 +244,10 @@ class Reporter {
                             layer->limit * std::max(layer->error, rounding_unit(Precision::fp32) * layer->size)
                       : !layer->fails());
       const bool differs = !is_proved_ && layer != nullptr && layer->fails() && !affected.contains(index);
-      row.status = made.contains(index) || differs       ? "made"
-                   : affected.contains(index) && !agrees ? "inherited"
-                   : layer == nullptr                    ? "no_counterpart"
-                                                         : "ok";
+      row.status = to_string(made.contains(index) || differs       ? LayerStatus::made
+                             : affected.contains(index) && !agrees ? LayerStatus::inherited
+                             : layer == nullptr                    ? LayerStatus::no_counterpart
+                                                                   : LayerStatus::ok);
     }
     return rows;
   }

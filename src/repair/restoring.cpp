@@ -94,7 +94,7 @@ Candidate restoring(const graph::Model& original, const std::vector<Replacement>
     return Change{
         RepairKind::restore,
         taken.empty()
-            ? fmt::format("Removed the step that ends in {}: an earlier tensor is the original's result already.",
+            ? fmt::format("Removed the layer that ends in {}: an earlier tensor is the original's result already.",
                           place)
             : fmt::format("Computed the result of {} as the original does: with the attributes, "
                           "weights and inputs of its {}.",

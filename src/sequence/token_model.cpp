@@ -18,7 +18,8 @@ std::vector<Port> inputs_of(const Runner& runner) {
   return signature ? signature->ports : std::vector<Port>();
 }
 
-bool runs_pytorch(const ModelOnBackend& side) {
+// Such a back end drives the model's own code, which keeps the cache and takes the noise, and has no ports for either.
+bool runs_live_module(const ModelOnBackend& side) {
   return side.backend->capabilities().perturbation == Perturbation::own_hooks;
 }
 
@@ -33,7 +34,7 @@ std::optional<int64_t> vocabulary_of(const ModelOnBackend& side) {
 }  // namespace
 
 ModelOnBackend for_tokens(const ModelOnBackend& side) {
-  return runs_pytorch(side) ? side.with(Option{"tokens", "on"}) : side;
+  return runs_live_module(side) ? side.with(Option{"tokens", "on"}) : side;
 }
 
 TokenModel::TokenModel(std::shared_ptr<Runner> decoder, std::vector<StateLink> stated, std::shared_ptr<Runner> encoder)
@@ -41,7 +42,7 @@ TokenModel::TokenModel(std::shared_ptr<Runner> decoder, std::vector<StateLink> s
       encoder_(std::move(encoder)),
       stated_(std::move(stated)),
       config_(model_config(*decoder_)),
-      is_pytorch_(runs_pytorch(decoder_->side())),
+      is_pytorch_(runs_live_module(decoder_->side())),
       holds_state_(decoder_->side().holds_state()),
       has_cache_(is_pytorch_ || holds_state_) {
   if (is_pytorch_) {

@@ -122,7 +122,7 @@ std::optional<Tolerance> MatchRule::tolerance_for(const std::string& output) con
       if (own->second.*field) merged.*field = own->second.*field;
     }
   }
-  return merged.atol || merged.rtol || merged.min_cosine ? std::optional(merged) : std::nullopt;
+  return is_set(merged) ? std::optional(merged) : std::nullopt;
 }
 
 Judgement judge(const NamedTensor& reference, const Tensor& test, Noise& noise, const MatchRule& rule, int noise_runs) {

@@ -8,6 +8,8 @@
 
 namespace twinrun {
 
+inline bool is_set(const Tolerance& tolerance) { return tolerance.atol || tolerance.rtol || tolerance.min_cosine; }
+
 // What a tensor is judged by: the precision whose rounding is allowed, and the user's own criteria.
 struct MatchRule {
   Precision precision = Precision::fp32;
@@ -24,7 +26,7 @@ struct MatchRule {
   // The user's tolerance for an output, if there is one.
   std::optional<Tolerance> tolerance_for(const std::string& output) const;
   // Whether the user's tolerance covers every float output, so that no noise is needed.
-  bool has_whole_tolerance() const { return tolerance_for("").has_value(); }
+  bool has_whole_tolerance() const { return is_set(criteria.tolerance); }
   // Whether an output of this type is judged against rounding. Any other must be equal.
   bool rounds(DType dtype) const {
     return is_float(dtype) || (is_quantized() && (dtype == DType::int8 || dtype == DType::uint8));

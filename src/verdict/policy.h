@@ -78,9 +78,9 @@ inline constexpr double stated_floor_in_medians = 1.5;
 
 // ---- When agreement within the noise is no match ----
 
-// Noise above this share of the signal would explain any answer, as when rounding changes what TopK selects. Below fp32
-// the share is the larger of the second figure and that many roundings.
+// Noise above this share of the signal would explain any answer, as when rounding changes what TopK selects.
 inline constexpr double chaotic_noise_share_at_fp32 = 0.003;
+// Below fp32 it is the larger of a share and a number of roundings.
 inline constexpr double chaotic_noise_share_below_fp32 = 0.1;
 inline constexpr double chaotic_noise_in_roundings = 64;
 // Above this relative error an output is useless, even if rounding explains it.
@@ -99,8 +99,9 @@ inline constexpr double saturation_margin = 1e-6;
 
 // A tensor with values above this may hold coordinates, whose quantization step can be larger than every score.
 inline constexpr double smallest_coordinate_peak = 16;
-// A channel holds scores if it has this many values, all within 0 to 1, and the highest reaches the second figure.
+// A channel holds scores if it has this many values, all within 0 to 1.
 inline constexpr size_t fewest_scores_in_channel = 8;
+// The highest of them must reach this.
 inline constexpr double lowest_top_score = 0.1;
 // Above this relative error in those channels the output is useless.
 inline constexpr double ruinous_score_error = 0.5;
@@ -141,12 +142,13 @@ inline constexpr double least_masked_score = 1000;
 // The noise of a layer is the largest in up to this many perturbed runs.
 inline constexpr int most_layer_noise_runs = 6;
 // Quantizers also change a layer on purpose, as in bias correction, and some changes cannot reach an output. So a layer
-// that is off is a fault only if it alone gives an output at least the first share of that output's whole error. And
-// either all such layers together give the second share, or its ratio is that many times its limit.
+// that is off is a fault only if it alone gives an output this share of its whole error.
 inline constexpr double least_fault_share = 0.1;
+// Besides, all such layers together must give this share.
 inline constexpr double main_fault_share = 0.5;
+// That is not asked of a layer whose ratio is this many times its limit.
 inline constexpr double gross_error_in_limits = 4;
-// For a kernel the latter also takes this share. Many CPUs saturate a little in int8, which the user cannot mend in the
+// Such a kernel must still give this share. Many CPUs saturate a little in int8, which the user cannot mend in the
 // runtime, and a smaller share adds under 3% to the whole error. It gets a note.
 inline constexpr double gross_kernel_fault_share = 0.25;
 // An output that fails is laid on the conversion's rounding only if the runtime adds little to that: its error may be
@@ -155,16 +157,17 @@ inline constexpr double lossy_error_margin = 1.25;
 // Measuring what a layer does to the outputs costs a run of the model, so it is done for this many at most.
 inline constexpr size_t most_measured_layers = 24;
 // Quantizers clip rare large values on purpose. A range is too small if it clips more than this share of the values
-// that are not zero, and that costs more than the second share of their norm.
+// that are not zero.
 inline constexpr double most_clipped_share = 0.05;
+// The clipping must also cost more than this share of their norm.
 inline constexpr double most_clipped_error = 0.1;
 // No calibration gives up this share of the norm as well, so such a range need not give most of an output's error.
 inline constexpr double gross_clipped_error = 0.25;
 // An infinity in fp16 is a fault if it moves an output by more than this, which is several roundings.
 inline constexpr double least_overflow_effect = 0.005;
-// An underflow loses digits by degrees, so it must move an output by more than any sound fp16 conversion does. That
-// is measured where at least the second share of a tensor has underflowed.
+// An underflow loses digits by degrees, so it must move an output by more than any sound fp16 conversion does.
 inline constexpr double least_underflow_effect = 0.05;
+// That is measured where at least this share of a tensor has underflowed.
 inline constexpr double least_underflowed_share = 0.2;
 // An overflow does not show in a CPU's outputs, so it is looked for on every sample, up to this many.
 inline constexpr size_t most_overflow_samples = 64;
@@ -187,15 +190,16 @@ inline constexpr double fullest_int32_bias = 0.995;
 // ---- Converted models, whose layouts and layers are not the original's ----
 
 // Where names and shapes leave a choice of layouts or of orders, the likeliest stands unless another brings the outputs
-// within this relative error, and the second figure times closer. A faulty model is far off in every layout, and must
-// not get whichever happens to be least so.
+// within this relative error.
 inline constexpr double largest_adapted_error = 0.5;
+// It must also come this many times closer. A faulty model is far off in every layout, and must not get whichever
+// happens to be least so.
 inline constexpr double adaptation_margin = 2;
 // Where a file declares no shapes, other layouts are tried only if the likeliest is off by more than this.
 inline constexpr double largest_unquestioned_error = 0.01;
-// Tensors are held against each other on this many of their elements. One with fewer than the second figure could equal
-// another by chance.
+// Tensors are held against each other on this many of their elements.
 inline constexpr size_t trace_sample_size = 1024;
+// One with fewer could equal another by chance.
 inline constexpr size_t fewest_values_to_align = 4;
 // A tensor is a copy of the one before it if it is this many times closer to that than to the reference's.
 inline constexpr double copy_margin = 1.5;
@@ -206,9 +210,9 @@ inline constexpr double unscaled_distance_weight = 0.1;
 // Aligning ends after this many rounds, or this many runs that try a counterpart for a layer that is far off.
 inline constexpr int most_trace_rounds = 40;
 inline constexpr size_t most_counterpart_trials = 64;
-// A trial succeeds if it brings a later tensor this many times closer to one of the reference's, and within the second
-// figure, where unrelated tensors are at 1.
+// A trial succeeds if it brings a later tensor this many times closer to one of the reference's.
 inline constexpr double counterpart_proof_factor = 4;
+// It must also come within this distance, where unrelated tensors are at 1.
 inline constexpr double counterpart_proof_distance = 0.2;
 // A wrong activation shows in at least this share of the channels.
 inline constexpr double least_activation_channel_share = 0.2;
@@ -234,9 +238,9 @@ inline constexpr size_t most_failed_samples = 3;
 inline constexpr double cure_factor = 8;
 // A constant fits any error too well. So a prediction must vary this many times more, in L2, than it misses by.
 inline constexpr double least_variation_over_error = 5;
-// Fewer values than this cannot show that they vary. They prove a cause only by agreeing to many digits, after an error
-// of at least the second figure times the limit.
+// Fewer values than this cannot show that they vary. They prove a cause only by agreeing to many digits.
 inline constexpr size_t fewest_values_that_vary = 3;
+// Their error must have been this many times the limit before.
 inline constexpr double few_values_error_in_limits = 100;
 // A layer that loses its signal gives the answer for a blank input, and so does an input that is scaled far down. So a
 // mistake in the inputs must fit this many times better than a blank input does.
@@ -258,22 +262,23 @@ inline constexpr double tie_in_noise = 2;
 inline constexpr double optimizer_rounding_error = 1e-3;
 // Differences from run to run explain an error only if they are at least this share of it, in L2.
 inline constexpr double least_instability_share = 0.1;
-// A size that was frozen at export is looked for among these, among the model's own constants, and among all sizes up
-// to the second figure. Batches are tried up to the third.
+// A size that was frozen at export is looked for among these, among the model's own constants, and among all small
+// ones.
 inline constexpr std::array<int64_t, 26> usual_export_sizes = {
     1, 2, 3, 4, 5, 8, 10, 12, 16, 20, 24, 28, 32, 48, 50, 64, 77, 96, 100, 128, 224, 256, 320, 384, 512, 640};
 inline constexpr int64_t every_size_tried_up_to = 64;
 inline constexpr int64_t largest_tried_batch = 8;
-// That search is made on every mismatch of two models. So it ends after this long, never makes a sample larger than the
-// second figure, and gives up on a fault that this many sizes cure.
+// That search is made on every mismatch of two models, so it ends after this long.
 inline constexpr int size_search_s = 10;
+// It makes no larger sample than this.
 inline constexpr double most_resized_elements = 2e6;
+// It gives up on a fault that this many sizes cure.
 inline constexpr size_t most_right_sizes = 4;
 // A smaller size is tried on up to this many parts of the sample.
 inline constexpr int64_t most_sample_parts = 64;
-// A feature lies on a tree's threshold within this many roundings of its column's largest value. Each row may have
-// several, and all sides of up to the second figure are tried.
+// A feature lies on a tree's threshold within this many roundings of its column's largest value.
 inline constexpr double tree_threshold_in_roundings = 16;
+// Each row may have several, and all sides of up to this many are tried.
 inline constexpr unsigned most_features_on_thresholds = 4;
 
 // ---- When the place of an error is a pattern ----
@@ -307,9 +312,10 @@ inline constexpr size_t most_faulty_operators = 4;
 // A larger set that fails only as a whole is not searched node by node. Its error is drift, since no fusion is so
 // large.
 inline constexpr size_t largest_culprit_group = 48;
-// A smaller set is drift too if it has more nodes than this, and its ratio is below the second figure times the limit.
-// Small errors that add up fail as soon as they pass the limit, while a real fault is usually far above it.
+// A smaller set may be drift too, if it has more nodes than this.
 inline constexpr size_t largest_group_never_drift = 4;
+// It is if its ratio is below this multiple of the limit. Small errors that add up fail as soon as they pass the limit,
+// while a real fault is usually far above it.
 inline constexpr double largest_drift_in_limits = 3;
 // Fusion is blamed if exposing a group's inner tensors makes it match, and shrinks its ratio by this factor. Without
 // the factor, an error just above the limit would be laid on fusion whenever exposing rounds differently.
@@ -327,9 +333,9 @@ inline constexpr double third_opinion_timeout_s = 30;
 
 // ---- Culprits between two models ----
 
-// Each culprit costs several runs of the test model, so the search stops after this many. One fault may show in every
-// layer, and the second figure is the most places in all.
+// Each culprit costs several runs of the test model, so the search stops after this many.
 inline constexpr size_t most_model_differences = 16;
+// One fault may show in every layer, and this is the most places in all.
 inline constexpr size_t most_substitutions = 64;
 // The export's tensor for a call's result is chosen among this many of the first that diverge.
 inline constexpr size_t most_ranked_export_tensors = 24;
@@ -344,22 +350,24 @@ inline constexpr size_t most_faint_origins = 8;
 inline constexpr int most_folded_nodes = 2;
 // If more quantization scales than this differ, the models were calibrated separately, and no one scale is the fault.
 inline constexpr size_t most_blamed_scales = 2;
-// Two rows of weights are the same up to this relative error, which allows for an exporter's arithmetic. The second
-// figure is for weights that differ in type, or are stored in fewer than 32 bits.
+// Two rows of weights are the same up to this relative error, which allows for an exporter's arithmetic.
 inline constexpr double same_weight_error = 1e-5;
+// For weights that differ in type, or are stored in fewer than 32 bits.
 inline constexpr double same_converted_weight_error = 1e-2;
 
 // ---- How far rounding can move a box ----
 // Saved boxes cannot be perturbed, so each field has a stated bound: the sum of what the network, storing the value and
 // printing it can do. Shares are of the box's longest side, or of 1 for a score or an angle.
 
-// The share that the rounding of a whole network may cause. The second figure is for tf32 too, and the third is for
-// bf16 and int8.
+// The share that the rounding of a whole network may cause.
 inline constexpr double box_error_share_at_fp32 = 2e-4;
+// For tf32 too.
 inline constexpr double box_error_share_at_fp16 = 0.02;
+// For bf16 and int8.
 inline constexpr double box_error_share_below_fp16 = 0.1;
-// Storing a value may cost this many roundings, and always at least the second figure relative to the value.
+// Storing a value may cost this many roundings.
 inline constexpr double box_storage_roundings = 2;
+// It may always cost this much, relative to the value.
 inline constexpr double least_box_storage_error = 1e-6;
 // Storing costs at most this share. Map coordinates are so large that they cannot have passed through the network's own
 // type, and one rounding of them would excuse any error.
@@ -368,13 +376,13 @@ inline constexpr double largest_storage_share_below_fp32 = 0.25;
 // Round numbers look like coarse printing, which must not excuse a real difference. So the last digit of a score or an
 // angle counts as at most this.
 inline constexpr double coarsest_score_or_angle_digit = 0.01;
-// For the same reason, in a file with fewer lengths than this, a box counts as at least the second figure times the
-// last digit.
+// For the same reason, the digits of a file with fewer lengths than this are not trusted.
 inline constexpr size_t fewest_lengths_to_trust_printing = 40;
+// A box there counts as at least this many times the last digit.
 inline constexpr double least_box_size_in_digits = 20;
 // Bounds and sizes are divisors, so those of a box with no size are raised to this.
 inline constexpr double smallest_box_length = 1e-9;
-// A figure that equals its limit on paper may miss it in the last bits of a double. The second is for an IoU.
+// A figure that equals its limit on paper may miss it in the last bits of a double.
 inline constexpr double arithmetic_slack = 1e-9;
 inline constexpr double iou_slack = 1e-12;
 
@@ -385,22 +393,24 @@ inline constexpr double score_gap_penalty_percent = 1;
 // A box with a side of at most this many fp32 bounds was clipped to a line. It has no usable overlap, even with itself,
 // so it is matched by its fields.
 inline constexpr double thin_box_in_bounds = 2;
-// An output of fixed size repeats one row thousands of times, and weighing every pair of those would be slow. So where
-// both sides of a frame have more boxes than this, a row that both repeat as often as the second figure is paired
-// first.
+// An output of fixed size repeats one row thousands of times, and weighing every pair of those would be slow. So
+// repeats are looked for where both sides of a frame have more boxes than this.
 inline constexpr size_t most_boxes_without_repeat_search = 500;
+// A row that both repeat this often is paired first.
 inline constexpr size_t fewest_repeats_of_a_row = 8;
 
 // ---- When matched boxes differ ----
 
-// Rounding errs both ways. So a field is biased if it has this many distinct values, their mean error is above the
-// second figure in bounds, and that mean is too many standard errors from zero to be chance.
+// Rounding errs both ways, so a field may be biased if it has this many distinct values.
 inline constexpr double fewest_values_for_bias = 8;
+// Their mean error must be above this many bounds.
 inline constexpr double bias_in_bounds = 0.4;
+// That mean must be too far from zero to be chance.
 inline constexpr double bias_in_standard_errors = 6;
 // Errors that are small for a reduced precision still show a fault if nearly all have one sign. That takes this many
-// values, whose signs average to more than the second figure, which is 19 in 20.
+// values.
 inline constexpr double fewest_values_for_one_sign = 20;
+// Their signs must average to more than this, which is 19 in 20.
 inline constexpr double one_sign_mean = 0.9;
 // A heading that is off by more than this share of pi counts as flipped.
 inline constexpr double flipped_heading_share = 0.9;
@@ -410,14 +420,15 @@ inline constexpr size_t few_moved_boxes_percent = 5;
 // ---- Inferring a detector's settings from its boxes ----
 
 // The lowest score of a few boxes may be that of the very box that was lost. So a threshold on scores or overlaps is
-// inferred only if this many values lie within the second figure of each other, and others lie more than the third
-// figure from the threshold.
+// inferred only if this many values crowd at it.
 inline constexpr size_t fewest_values_at_threshold = 8;
+// They lie within this of each other.
 inline constexpr double widest_crowd_at_threshold = 0.05;
+// Other values must lie further than this from the threshold.
 inline constexpr double least_range_past_threshold = 0.1;
-// People choose round thresholds, so it must be a multiple of one of these steps. A value may fall short of a multiple
-// by the second figure in steps, as it does after rounding.
+// People choose round thresholds, so it must be a multiple of one of these steps.
 inline constexpr std::array round_threshold_steps = {0.05, 0.01, 0.001};
+// A value may fall short of a multiple by this much, as it does after rounding.
 inline constexpr double threshold_margin_in_steps = 1e-3;
 // The gap between the threshold and the nearest value is at most this share of the crowd's width. A wider gap shows
 // that something else stops the values.
@@ -426,10 +437,11 @@ inline constexpr double widest_threshold_gap_share = 0.5;
 inline constexpr double least_nms_iou_below_one = 0.1;
 // Overlaps are measured among this many boxes of a frame. They are enough to show NMS at work, and have few pairs.
 inline constexpr size_t most_boxes_for_overlaps = 2000;
-// The largest number of boxes in a frame is a cap if it is a multiple of this. Any other number may be chance, so it
-// must be at least the second figure, and be reached in as many frames as the third.
+// The largest number of boxes in a frame is a cap if it is a multiple of this.
 inline constexpr size_t round_box_cap = 50;
+// Any other number may be chance, so it must be at least this.
 inline constexpr size_t smallest_inferred_box_cap = 5;
+// It must also be reached in this many frames.
 inline constexpr size_t fewest_frames_at_box_cap = 3;
 // Frames often have the same small number of boxes by chance. So an inferred cap below this explains no tie, and
 // explains a loss only in a frame that is at least two boxes short.
@@ -438,14 +450,16 @@ inline constexpr size_t smallest_trusted_box_cap = 10;
 // ---- Why a box is on one side only ----
 
 // Rounding pushes a box over a threshold only as far as the matched boxes are seen to move. This "margin" is a multiple
-// of the 95th percentile of their errors. It is at most the field's bound, or for a score the second figure if larger.
+// of the 95th percentile of their errors, and at most the field's bound.
 inline constexpr double box_margin_in_p95 = 3;
+// For a score it may reach this, if the bound is smaller.
 inline constexpr double largest_score_margin = 0.05;
 // Two scores can each move by a margin, so they are distinct only if they are more than this many apart.
 inline constexpr double distinct_scores_in_margins = 2;
 // Some box is always the outermost. So the other side has a limit there only if this many lost boxes lie beyond all of
-// its own, and the chance of losing them all at the general rate of loss is below the second figure.
+// its own.
 inline constexpr double fewest_boxes_cut_off = 3;
+// The chance of losing them all at the general rate of loss must be below this.
 inline constexpr double cut_off_by_chance = 1e-3;
 // An overlap sits at the NMS threshold if it is within this many margins of it, relative to the box's shorter side. The
 // cap keeps a tiny box from being at the threshold whatever its overlap.
@@ -466,36 +480,40 @@ inline constexpr double matched_per_other_borderline = 10;
 
 // ---- When a cause of wrong boxes is proved ----
 
-// A systematic fault is in every frame, so about this many boxes show it as well as all do. A lag is looked for in the
-// first frames, as many as the second figure.
+// A systematic fault is in every frame, so about this many boxes show it as well as all do.
 inline constexpr size_t box_sample_size = 5000;
+// A lag is looked for in this many of the first frames.
 inline constexpr size_t most_frames_for_lag = 500;
 // Faults can come together, so up to this many are undone one after another.
 inline constexpr int most_box_causes = 4;
 // To test a correction, boxes are paired if their centres are within this share of the reference's longer side. Their
 // overlap would be no guide while another fault remains.
 inline constexpr double same_place_share = 0.5;
-// A corrected field agrees closely if it is within this many bounds. It agrees loosely if it is within the second
-// figure's share of the box, which allows for the noise of a reduced precision on top of the fault.
+// A corrected field agrees closely if it is within this many bounds.
 inline constexpr double close_agreement_in_bounds = 2;
+// It agrees loosely within this share of the box, which allows for the noise of a reduced precision on top of the
+// fault.
 inline constexpr double loose_agreement_share = 0.03;
 // In a crowded frame, a correction is first tried on about this many boxes.
 inline constexpr size_t screened_boxes = 100;
-// Undoing a cause must make this many of the boxes agree, and the second figure times as many as before. Without the
-// factor, a correction that changes little would be proved by boxes that agreed anyway.
+// Undoing a cause must make this many of the boxes agree.
 inline constexpr size_t corrected_boxes_percent = 70;
+// That must be this many times as many as before, or a correction that changes little would be proved by boxes that
+// agreed anyway.
 inline constexpr size_t corrected_boxes_factor = 2;
 // The fewest boxes that must agree, besides those that a correction was fitted to. Close agreement is hardly ever
-// chance. Loose agreement is weaker, and so is that of classes, which takes the second figure too.
+// chance.
 inline constexpr size_t fewest_close_agreements = 1;
+// Loose agreement is weaker, and so is that of classes.
 inline constexpr size_t fewest_loose_agreements = 3;
 // One box may agree with the frame before because its object stood still, so a lag takes this many.
 inline constexpr size_t fewest_lagging_boxes = 2;
 // Any one pair of boxes fits a scale and an offset exactly, so a fit takes this many.
 inline constexpr size_t fewest_pairs_for_rescaling = 2;
 // A cap on pillars cannot touch a frame within it. So frames over the cap must differ this many times as often as the
-// others, and Fisher's exact test must put the chance of that at no more than the second figure.
+// others.
 inline constexpr size_t over_cap_loss_factor = 4;
+// Fisher's exact test must put the chance of that at no more than this.
 inline constexpr double cap_losses_by_chance = 0.05;
 
 // ---- When the boxes show that the inputs differ ----
@@ -504,9 +522,9 @@ inline constexpr double cap_losses_by_chance = 0.05;
 // A pair counts as agreeing only if its bounds are at most this share of the box, since a wide bound hides movement.
 // The figure is just above the 0.01 that two sides get for printing a score with two decimals.
 inline constexpr double widest_agreeing_bound_share = 0.011;
-// A pair has clearly moved if one field is off by this many bounds, most fields by more than the second figure, and the
-// score by more than the third. A fault in decoding one field would leave the others and the score as they are.
+// A pair has clearly moved if one field is off by this many bounds.
 inline constexpr double moved_pair_in_bounds = 10;
+// Most fields must be off too, and the score, which a fault in decoding one field would leave as they are.
 inline constexpr double moved_field_in_bounds = 0.5;
 inline constexpr double moved_score_in_bounds = 0.25;
 // A few pairs of either kind may be chance. So each kind needs this many pairs, and its percentage of all pairs.

@@ -17,18 +17,18 @@ void add(Blame& found, size_t node, const std::vector<std::string>& differences)
   found.differences.insert(found.differences.begin(), differences.begin(), differences.end());
 }
 
-// The step without the nodes that are folded into one of its layers, since they are compared as a part of that layer.
-graph::NodeSet without_folded(const Step& step) {
-  graph::NodeSet nodes = step.nodes;
-  for (const size_t layer : step.nodes) {
-    if (const auto map = linear_map(step.side, layer, step.nodes))
+// The layer without the nodes that are folded into one with weights, since they are compared as a part of that node.
+graph::NodeSet without_folded(const GraphLayer& within) {
+  graph::NodeSet nodes = within.nodes;
+  for (const size_t layer : within.nodes) {
+    if (const auto map = linear_map(within.side, layer, within.nodes))
       std::erase_if(nodes, [&](size_t index) { return index != layer && std::ranges::count(map->nodes, index) > 0; });
   }
   return nodes;
 }
 
 // Pairs the group's nodes with the reference's by operator, from last to first, and blames those that differ.
-Blame differing_nodes(Step reference, const Step& group, const Wiring& wiring) {
+Blame differing_nodes(GraphLayer reference, const GraphLayer& group, const Wiring& wiring) {
   Blame found;
   const graph::NodeSet nodes = without_folded(group);
   for (const size_t node : std::views::reverse(nodes)) {
@@ -90,7 +90,7 @@ const graph::Node* same_op_node(const graph::Model& reference, const std::string
   return nullptr;
 }
 
-Blame blame(const Step& reference, const std::string& result, const Step& group, const Wiring& wiring) {
+Blame blame(const GraphLayer& reference, const std::string& result, const GraphLayer& group, const Wiring& wiring) {
   if (Blame found = differing_nodes(reference, group, wiring); !found.nodes.empty()) return found;
   const size_t node = group.nodes.front();
   const graph::Node* same_op =

@@ -19,6 +19,6 @@ const graph::Node* same_op_node(const graph::Model& reference, const std::string
 
 // Blames the nodes whose attributes, weights or inputs visibly differ. If there are none, it blames the whole group.
 // `reference` are the nodes that do the group's work, and `result` is the tensor that they produce.
-Blame blame(const Step& reference, const std::string& result, const Step& group, const Wiring& wiring);
+Blame blame(const GraphLayer& reference, const std::string& result, const GraphLayer& group, const Wiring& wiring);
 
 }  // namespace twinrun

@@ -6,11 +6,11 @@
 
 #include "core/arrays.h"
 #include "core/text.h"
-#include "diagnosis/locate/calls.h"
 #include "diagnosis/locate/substitution.h"
 #include "graph/facts.h"
 #include "graph/operators.h"
 #include "graph/quantized.h"
+#include "layers/onnx/calls.h"
 #include "layers/symptoms.h"
 
 namespace twinrun {
@@ -55,10 +55,10 @@ class CallSearch {
   const Tensors& recorded() const { return substituter_.aligner().reference_values(); }
 
   // The export's tensors that may have been meant to equal this result of the call, in the order of the graph. They
-  // follow from something that the call's step reads, and are the first such and those closest in value.
+  // follow from something that the call's layer reads, and are the first such and those closest in value.
   std::vector<std::string> candidates(const CallAlignment& aligned, size_t call, const std::string& result) const {
     std::vector<std::string> sources;
-    for (const size_t index : aligned.step_ending_in(call))
+    for (const size_t index : aligned.layer_ending_in(call))
       std::ranges::copy(aligned.calls()[index].reads, std::back_inserter(sources));
     const Tensor& expected = at(recorded(), result);
     std::multimap<double, size_t> ranked;
@@ -146,18 +146,18 @@ class CallSearch {
 
   Finding proved(const CallAlignment& aligned, size_t last, const Substitution& substitution) {
     // A view that has no tensor of its own was folded into the call that reads it, and is hardly what went wrong.
-    std::set<size_t> step = aligned.step_ending_in(last);
-    std::erase_if(step, [&](size_t index) { return index != last && aligned.calls()[index].is_view; });
+    std::set<size_t> layer = aligned.layer_ending_in(last);
+    std::erase_if(layer, [&](size_t index) { return index != last && aligned.calls()[index].is_view; });
     const NodeSet group = substituter_.group_of(substitution.node);
     const NodeSet nodes = working_nodes(group);
-    Finding finding = finding_of(aligned.calls()[*step.begin()], nodes);
+    Finding finding = finding_of(aligned.calls()[*layer.begin()], nodes);
     const Replay& replay = finding.replay.emplace(substituter_.replay_of(group, substitution));
     finding.culprit.noise_ratio = replay.ratio;
     std::vector<std::string> lines = {
         fmt::format("The export has this call's inputs, and not its result: {}.", join(replay.symptoms(), "; "))};
     if (const std::string text = symptom(nodes, replay); !text.empty()) lines.push_back("What differs: " + text + ".");
     std::vector<std::string> others;
-    for (auto call = std::next(step.begin()); call != step.end() && others.size() < most_shown_calls; ++call) {
+    for (auto call = std::next(layer.begin()); call != layer.end() && others.size() < most_shown_calls; ++call) {
       // A write is recorded once for each tensor that it changes.
       const std::string text = call_text(aligned.calls()[*call].source);
       if (text != finding.culprit.descriptions.front() && std::ranges::count(others, text) == 0) others.push_back(text);
@@ -204,6 +204,10 @@ class CallSearch {
 };
 
 }  // namespace
+
+bool can_align_calls(const CheckRun& check_run) {
+  return check_run.reference->side().backend->capabilities().trace_calls && check_run.test->side().graph;
+}
 
 Findings locate_in_calls(const CheckRun& check_run, const Settings& settings) {
   return CallSearch(check_run, settings).run();

@@ -6,6 +6,8 @@
 
 namespace twinrun {
 
+// Whether the check's reference can record its calls, and its test model is ONNX.
+bool can_align_calls(const CheckRun& check_run);
 // The check must have a failed sample, and can_align_calls() must hold.
 Findings locate_in_calls(const CheckRun& check_run, const Settings& settings);
 

@@ -117,10 +117,10 @@ void add_attribute_differences(std::vector<std::string>& found, std::map<std::st
   }
 }
 
-std::vector<std::string> map_differences(const LinearMap& reference, const LinearMap& test, const Step& step) {
-  const graph::Model& model = step.side.onnx();
+std::vector<std::string> map_differences(const LinearMap& reference, const LinearMap& test, const GraphLayer& within) {
+  const graph::Model& model = within.side.onnx();
   const size_t layer = test.nodes.front();
-  const graph::Node& node = step.node(layer);
+  const graph::Node& node = within.node(layer);
   double bias_error = 0;
   double bias_size = 0;
   for (size_t i = 0; i < test.bias.size(); ++i) {
@@ -144,8 +144,8 @@ std::vector<std::string> map_differences(const LinearMap& reference, const Linea
 }
 
 // With `folded`, the test model's weights hold a scale for each row that the reference applies later.
-void add_constant_differences(std::vector<std::string>& found, const Step& reference, size_t partner, const Step& test,
-                              size_t node, bool folded) {
+void add_constant_differences(std::vector<std::string>& found, const GraphLayer& reference, size_t partner,
+                              const GraphLayer& test, size_t node, bool folded) {
   const std::vector<std::string>& ours = test.node(node).inputs;
   const std::vector<std::string>& theirs = reference.node(partner).inputs;
   for (size_t i = 0; i < std::min(ours.size(), theirs.size()); ++i) {
@@ -167,15 +167,15 @@ void add_constant_differences(std::vector<std::string>& found, const Step& refer
 
 }  // namespace
 
-std::optional<size_t> partner_in(const Step& step, const graph::Node& node) {
+std::optional<size_t> partner_in(const GraphLayer& within, const graph::Node& node) {
   const auto is_product = [](const graph::Node& each) { return each.op == "Gemm" || each.op == "MatMul"; };
-  const auto found = std::find_if(step.nodes.rbegin(), step.nodes.rend(), [&](size_t index) {
-    return step.node(index).op == node.op || (is_product(step.node(index)) && is_product(node));
+  const auto found = std::find_if(within.nodes.rbegin(), within.nodes.rend(), [&](size_t index) {
+    return within.node(index).op == node.op || (is_product(within.node(index)) && is_product(node));
   });
-  return found == step.nodes.rend() ? std::nullopt : std::optional(*found);
+  return found == within.nodes.rend() ? std::nullopt : std::optional(*found);
 }
 
-std::vector<std::string> node_differences(const Step& reference, const Step& test, size_t node) {
+std::vector<std::string> node_differences(const GraphLayer& reference, const GraphLayer& test, size_t node) {
   const auto partner = partner_in(reference, test.node(node));
   if (!partner || graph::is_label_mapper(test.node(node))) return {};
   auto expected_attributes = graph::effective_attributes(reference.side.onnx(), *partner);
@@ -186,8 +186,8 @@ std::vector<std::string> node_differences(const Step& reference, const Step& tes
   if (expected && got && expected->bias.size() == got->bias.size()) {
     found = map_differences(*expected, *got, test);
     // These attributes are part of the map. They are the fault only if the stored weights are the same.
-    const auto stored = [](const Step& step, size_t layer) {
-      return constant_value(step.side, step.node(layer).inputs[1]);
+    const auto stored = [](const GraphLayer& within, size_t layer) {
+      return constant_value(within.side, within.node(layer).inputs[1]);
     };
     const bool is_stored_alike =
         identical(stored(reference, *partner).value_or(Tensor()), stored(test, node).value_or(Tensor()));

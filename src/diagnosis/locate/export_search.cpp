@@ -96,7 +96,7 @@ class ExportSearch {
       add(made.name);
     for (std::string name : same_op_outputs) {
       add(name);
-      for (int step = 0; step < policy::most_folded_nodes && reference().consumers(name).size() == 1; ++step) {
+      for (int folded = 0; folded < policy::most_folded_nodes && reference().consumers(name).size() == 1; ++folded) {
         name = reference().nodes()[reference().consumers(name).front()].outputs.front();
         const Tensor* value = find(aligner().reference_values(), name);
         if (value != nullptr && value->shape() == made.tensor.shape()) add(name);
@@ -131,16 +131,17 @@ class ExportSearch {
   // If the group is wrong because it reads a wrong mask or index, this is the substitution where that one begins.
   std::optional<Substitution> at_origin(const Substitution& found) {
     const NodeSet group = substituter_.group_of(found.node);
-    const Step step{aligner().reference(), reference_step(group, found.counterpart)};
+    const GraphLayer layer{aligner().reference(), reference_layer(group, found.counterpart)};
     std::optional<Substitution> best;
     for (const size_t index : group) {
       const graph::Node& node = model().nodes()[index];
-      const auto in_step = partner_in(step, node);
-      const graph::Node* partner = in_step ? &step.node(*in_step) : same_op_node(reference(), found.counterpart, node);
+      const auto in_layer = partner_in(layer, node);
+      const graph::Node* partner =
+          in_layer ? &layer.node(*in_layer) : same_op_node(reference(), found.counterpart, node);
       if (partner == nullptr || partner->inputs.size() != node.inputs.size()) continue;
       for (const size_t input : wiring().stray_inputs(node, *partner)) {
         const auto origin = wiring().origin_of(node.inputs[input], partner->inputs[input]);
-        // Floats do not agree by chance. There a step was dropped, which is laid on the nodes on both sides of the gap.
+        // Floats do not agree by chance. There a node was dropped, which is laid on the nodes on both sides of the gap.
         if (origin && (origin->test != node.inputs[input] || !is_float(at(alignment().values, origin->test).dtype())))
           substituter_.try_substitution(origin->test, origin->reference, best);
       }
@@ -148,7 +149,7 @@ class ExportSearch {
     return best;
   }
 
-  // The first diverging nodes may be inner steps of a computation that the reference writes in another way. Those have
+  // The first diverging nodes may be inner nodes of a computation that the reference writes in another way. Those have
   // no counterpart to substitute, so later nodes are tried too.
   std::optional<Substitution> find_substitution() {
     std::optional<Substitution> best;
@@ -166,7 +167,7 @@ class ExportSearch {
 
   Blame blame_of(size_t node, const std::string& counterpart) const {
     const NodeSet group = substituter_.group_of(node);
-    return blame({aligner().reference(), reference_step(group, counterpart)}, counterpart, {aligner().test(), group},
+    return blame({aligner().reference(), reference_layer(group, counterpart)}, counterpart, {aligner().test(), group},
                  wiring());
   }
 
@@ -191,22 +192,22 @@ class ExportSearch {
   }
 
   // The reference's nodes between the last agreement and the counterpart.
-  NodeSet reference_step(const NodeSet& group, const std::string& counterpart) const {
+  NodeSet reference_layer(const NodeSet& group, const std::string& counterpart) const {
     const std::set<size_t> near = nodes_after_agreement(group);
     std::vector<std::string> agreed = substituter_.agreed_inputs(group);
-    // A node that hardly changes its input, as adding an epsilon does, agrees with that input and is still the step.
+    // A node that hardly changes its input, as adding an epsilon does, agrees with that input and is still the layer.
     if (const auto last = reference().producer(counterpart);
         last && near.contains(*last) && reference().nodes()[*last].op == model().nodes()[group.back()].op)
       std::erase(agreed, counterpart);
-    NodeSet step = graph::boundary_between(reference(), agreed, {counterpart}).nodes;
-    std::erase_if(step, [&](size_t index) { return !near.contains(index); });
-    return step;
+    NodeSet layer = graph::boundary_between(reference(), agreed, {counterpart}).nodes;
+    std::erase_if(layer, [&](size_t index) { return !near.contains(index); });
+    return layer;
   }
 
-  // The reference's step alone. It gives the substitution's counterpart.
-  std::optional<Cut> reference_cut(const NodeSet& step, const std::string& counterpart) const {
-    if (step.empty()) return std::nullopt;
-    const graph::Boundary part = graph::boundary(reference(), step);
+  // The reference's layer alone. It gives the substitution's counterpart.
+  std::optional<Cut> reference_cut(const NodeSet& layer, const std::string& counterpart) const {
+    if (layer.empty()) return std::nullopt;
+    const graph::Boundary part = graph::boundary(reference(), layer);
     const Tensors& values = aligner().reference_values();
     Tensors inputs;
     std::vector<Port> ports;
@@ -272,7 +273,7 @@ class ExportSearch {
 
   Finding proved(const Substitution& substitution) {
     const NodeSet group = substituter_.group_of(substitution.node);
-    const NodeSet step = reference_step(group, substitution.counterpart);
+    const NodeSet layer = reference_layer(group, substitution.counterpart);
     const Blame blamed = blame_of(substitution.node, substitution.counterpart);
     const Replay replay = substituter_.replay_of(group, substitution);
     Finding finding{.kind = CulpritKind::model_difference,
@@ -280,18 +281,18 @@ class ExportSearch {
                     .replay = replay,
                     .side = aligner().test(),
                     .expects_other_model = true,
-                    .reference_step = reference_cut(step, substitution.counterpart)};
+                    .reference_layer = reference_cut(layer, substitution.counterpart)};
     finding.replacements = {replacement_of(substitution)};
     finding.culprit.noise_ratio = replay.ratio;
     finding.culprit.output_noise_ratio = effect(substitution);
     std::vector<std::string> reference_nodes;
-    for (const size_t index : step)
+    for (const size_t index : layer)
       reference_nodes.push_back(graph::describe(reference(), index, aligner().reference_values()));
     std::vector<std::string> lines = {
         fmt::format("Its result is not the reference's: {}.", join(replay.symptoms(), "; "))};
     if (!blamed.differences.empty()) lines.push_back(fmt::format("What differs: {}.", join(blamed.differences, "; ")));
     if (blamed.is_unexplained) lines.push_back(unexplained_text());
-    if (reference_nodes.empty()) lines.emplace_back("The reference has no such step.");
+    if (reference_nodes.empty()) lines.emplace_back("The reference has no such layer.");
     if (!reference_nodes.empty() && reference_nodes.size() <= most_shown_reference_nodes)
       lines.push_back("The reference has here: " + join(reference_nodes, " -> "));
     const char* outputs =
@@ -300,7 +301,7 @@ class ExportSearch {
                                 substitution.after.diverging.empty() ? outputs : "the nodes after it"));
     finding.culprit.detail = join(lines, "\n");
     const std::string ours = operators_of(model(), blamed.nodes);
-    const std::string theirs = operators_of(reference(), step);
+    const std::string theirs = operators_of(reference(), layer);
     if (!blamed.differences.empty() || ours != theirs)
       finding.fault_keys = {join({ours, theirs, join(blamed.differences, "")}, "\n")};
     return finding;

@@ -49,7 +49,7 @@ struct Finding {
   ModelOnBackend side;           // The back end on which the replay goes wrong.
   RightSide right_side = RightSide::not_asked;
   bool expects_other_model = false;     // The replay's expected values come from another model, not another runtime.
-  std::optional<Cut> reference_step;    // The nodes of that other model that gave them, if it is ONNX.
+  std::optional<Cut> reference_layer;   // The nodes of that other model that gave them, if it is ONNX.
   std::vector<std::string> fault_keys;  // Findings that share a key, or a node, are places of one fault.
   size_t places = 1;
   std::vector<Replacement> replacements;    // One for each place, where two ONNX models differ.

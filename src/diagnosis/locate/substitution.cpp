@@ -15,8 +15,16 @@ double distance(const Tensor& a, const Tensor& b) {
   return std::isnan(cosine) ? 1 : 1 - cosine;
 }
 
+GraphPair graph_pair_of(const CheckRun& check_run) {
+  MatchRule rule = check_run.rule().for_inner_tensors();
+  // The noise is measured on the reference's tensors. If only the test model is quantized, the reference is therefore
+  // perturbed as if it ran in int8.
+  if (rule.quantized && !check_run.reference->own_precision().quantized) rule.precision = rule.shown_precision();
+  return {check_run.reference->side(), check_run.test->side(), rule, check_run.accumulator.pairing().pairs};
+}
+
 Substituter::Substituter(const CheckRun& check_run, const Settings& settings)
-    : aligner_(check_run, check_run.accumulator.failed_samples().front().sample.tensors, settings),
+    : aligner_(graph_pair_of(check_run), check_run.accumulator.failed_samples().front().sample.tensors, settings),
       alignment_(aligner_.align({})) {}
 
 std::optional<NamedTensor> Substituter::lost_output(size_t node) const {

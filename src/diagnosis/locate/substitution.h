@@ -1,14 +1,17 @@
 // Proves that a tensor of the test model is wrong, by putting the reference's in its place and running on from there.
 #pragma once
 
-#include "diagnosis/locate/alignment.h"
 #include "diagnosis/locate/finding.h"
+#include "layers/onnx/agreement.h"
+#include "passes/check_run.h"
 
 namespace twinrun {
 
 // Candidates are ranked by their distance, 1 - cosine. A tensor of another shape has no cosine, and comes after all.
 inline constexpr double other_shape_distance = 3;
 double distance(const Tensor& a, const Tensor& b);
+
+GraphPair graph_pair_of(const CheckRun& check_run);
 
 struct Substitution {
   size_t node = 0;          // The test model's node whose output is replaced.

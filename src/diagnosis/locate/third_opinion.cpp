@@ -110,7 +110,7 @@ void ThirdOpinion::judge_models(Finding& finding, const Replay& replay) const {
     return give_opinion(finding, RightSide::reference,
                         fmt::format("On these same nodes, {} with the reference.", agree_text(on_test.expected)));
   }
-  const Votes on_reference = finding.reference_step ? vote(*finding.reference_step, replay) : Votes{};
+  const Votes on_reference = finding.reference_layer ? vote(*finding.reference_layer, replay) : Votes{};
   if (on_reference.got.size() > on_reference.expected.size()) {
     finding.kind = finding.culprit.nodes.size() == 1 ? CulpritKind::node : CulpritKind::group;
     finding.culprit.detail =
@@ -124,7 +124,7 @@ void ThirdOpinion::judge_models(Finding& finding, const Replay& replay) const {
     give_opinion(
         finding, RightSide::unknown,
         fmt::format("On these same nodes, {} with the reference, and {} with {}. Runtimes read them in two ways, so "
-                    "write the step in another way.",
+                    "write the layer in another way.",
                     agree_text(on_test.expected), agree_text(on_test.got), runtime));
   } else if (!on_test.got.empty()) {
     give_opinion(finding, RightSide::reference,

@@ -1,7 +1,7 @@
 // Compares, by value, what a node of the test model reads with what its partner in the reference reads.
 #pragma once
 
-#include "diagnosis/locate/alignment.h"
+#include "layers/onnx/agreement.h"
 
 namespace twinrun {
 

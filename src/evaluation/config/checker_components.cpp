@@ -5,7 +5,7 @@
 
 #include "core/text.h"
 #include "evaluation/config/checker_file.h"
-#include "evaluation/config/step_settings.h"
+#include "evaluation/config/transform_settings.h"
 
 namespace twinrun {
 namespace {
@@ -21,11 +21,12 @@ bool flag_in(const Setting& component, const char* key, bool otherwise = false) 
 }
 
 template <typename Sized>
-CheckerKeys with_size(Sized& step, CheckerKeys keys) {
-  keys.insert(keys.end(), {{"type"},
-                           {"size", [&](const Setting& value) { step.height = step.width = read_size(value)[0]; }},
-                           {"dst_height", [&](const Setting& value) { step.height = read_size(value)[0]; }},
-                           {"dst_width", [&](const Setting& value) { step.width = read_size(value)[0]; }}});
+CheckerKeys with_size(Sized& transform, CheckerKeys keys) {
+  keys.insert(keys.end(),
+              {{"type"},
+               {"size", [&](const Setting& value) { transform.height = transform.width = read_size(value)[0]; }},
+               {"dst_height", [&](const Setting& value) { transform.height = read_size(value)[0]; }},
+               {"dst_width", [&](const Setting& value) { transform.width = read_size(value)[0]; }}});
   return keys;
 }
 
@@ -61,11 +62,11 @@ Crop read_checker_crop(const Setting& component) {
   return crop;
 }
 
-Pad read_padding(const Setting& component, const std::vector<Step>& before) {
+Pad read_padding(const Setting& component, const std::vector<PictureTransform>& before) {
   Pad pad;
   // Padding that gives no size pads to the size of the last resize.
-  for (const Step& step : before) {
-    if (const auto* resize = std::get_if<Resize>(&step))
+  for (const PictureTransform& transform : before) {
+    if (const auto* resize = std::get_if<Resize>(&transform))
       std::tie(pad.height, pad.width) = std::pair(resize->height, resize->width);
   }
   component.read(with_size(pad, {{"stride", [&](const Setting& value) { pad.multiple = read_size(value)[0]; }},
@@ -77,32 +78,34 @@ Pad read_padding(const Setting& component, const std::vector<Step>& before) {
   return pad;
 }
 
-void read_box_step(Decoding& decoding, const Setting& component, const std::string& type) {
-  std::vector<BoxStep>& steps = *decoding.steps;
+void read_box_transform(Decoding& decoding, const Setting& component, const std::string& type) {
+  std::vector<BoxTransform>& transforms = *decoding.transforms;
   if (type == "nms") {
-    BoxStep nms{BoxStep::Kind::nms, 0.5, true, flag_in(component, "include_boundaries", true)};
-    component.read(
-        {{"type"},
-         {"include_boundaries"},
-         {"overlap", [&](const Setting& value) { nms.value = value.number(0, 1); }},
-         {"keep_top_k", [&](const Setting& value) { steps.push_back({BoxStep::Kind::top_k, value.number(1, 1e9)}); }}});
-    steps.push_back(nms);
+    BoxTransform nms{BoxTransform::Kind::nms, 0.5, true, flag_in(component, "include_boundaries", true)};
+    component.read({{"type"},
+                    {"include_boundaries"},
+                    {"overlap", [&](const Setting& value) { nms.value = value.number(0, 1); }},
+                    {"keep_top_k", [&](const Setting& value) {
+                       transforms.push_back({BoxTransform::Kind::top_k, value.number(1, 1e9)});
+                     }}});
+    transforms.push_back(nms);
   } else if (type == "clip_boxes") {
     component.read({{"type"}, only("apply_to", "prediction")});
-    steps.push_back({BoxStep::Kind::clip});
+    transforms.push_back({BoxTransform::Kind::clip});
   } else if (type == "filter") {
     component.read(
         {{"type"},
          only("apply_to", "prediction"),
          {"remove_filtered"},
          {"min_confidence",
-          [&](const Setting& value) { steps.push_back({BoxStep::Kind::min_score, value.number(0, 1)}); }},
-         {"top_k", [&](const Setting& value) { steps.push_back({BoxStep::Kind::top_k, value.number(1, 1e9)}); }}});
+          [&](const Setting& value) { transforms.push_back({BoxTransform::Kind::min_score, value.number(0, 1)}); }},
+         {"top_k",
+          [&](const Setting& value) { transforms.push_back({BoxTransform::Kind::top_k, value.number(1, 1e9)}); }}});
   } else {
-    const auto is_geometric = [](const BoxStep& step) {
-      return step.kind == BoxStep::Kind::nms || step.kind == BoxStep::Kind::clip;
+    const auto is_geometric = [](const BoxTransform& transform) {
+      return transform.kind == BoxTransform::Kind::nms || transform.kind == BoxTransform::Kind::clip;
     };
-    if (std::ranges::any_of(steps, is_geometric))
+    if (std::ranges::any_of(transforms, is_geometric))
       component.fail("resizes the boxes after nms or clip_boxes, which is not supported. Put it first");
     const bool plain = type == "resize_prediction_boxes";
     // The size of a faster_rcnn_postprocessing_resize is ignored, as it is in Accuracy Checker.
@@ -114,19 +117,19 @@ void read_box_step(Decoding& decoding, const Setting& component, const std::stri
   }
 }
 
-// Reads one of the three steps that together bring a label map to the size of the model's input.
-void read_mask_step(Recipe& recipe, const Setting& component, const std::string& type) {
+// Reads one of the three transforms that together bring a label map to the size of the model's input.
+void read_mask_transform(Recipe& recipe, const Setting& component, const std::string& type) {
   if (type == "encode_segmentation_mask") {
     component.read({{"type"}, only("apply_to", "annotation")});
   } else if (type == "crop_or_pad") {
     Pad size;
     component.read(with_size(size, {}));
-    const auto is_alike = [&](const Step& step) {
-      const auto* pad = std::get_if<Pad>(&step);
+    const auto is_alike = [&](const PictureTransform& transform) {
+      const auto* pad = std::get_if<Pad>(&transform);
       return pad != nullptr && pad->height == size.height && pad->width == size.width &&
              pad->place == Pad::Place::center;
     };
-    if (std::ranges::none_of(*recipe.steps, is_alike))
+    if (std::ranges::none_of(*recipe.transforms, is_alike))
       component.fail("has a crop_or_pad, which is supported only where a padding has the same size");
   } else {
     component.read({{"type"}, {"apply_to"}, {"to_dst_image_size"}});
@@ -174,29 +177,29 @@ void add_metric(Recipe& recipe, const Setting& component, const std::string& sho
 }  // namespace
 
 void read_checker_preprocessing(Recipe& recipe, const Setting& list) {
-  std::vector<Step>& steps = *recipe.steps;
+  std::vector<PictureTransform>& transforms = *recipe.transforms;
   for (const Setting& component : list.items()) {
     const std::string type =
         type_of(component, {"resize", "crop", "padding", "normalization", "bgr_to_rgb", "rgb_to_bgr"});
     if (type == "resize") {
       const Resize resize = read_checker_resize(component);
-      steps.emplace_back(resize);
+      transforms.emplace_back(resize);
       // Accuracy Checker's OpenCV resize returns floats. An empty Normalize converts to float here too, so that later
-      // steps do not round.
-      if (!resize.as_pillow) steps.emplace_back(Normalize{});
+      // transforms do not round.
+      if (!resize.as_pillow) transforms.emplace_back(Normalize{});
     } else if (type == "crop") {
-      steps.emplace_back(read_checker_crop(component));
+      transforms.emplace_back(read_checker_crop(component));
     } else if (type == "padding") {
-      steps.emplace_back(read_padding(component, steps));
+      transforms.emplace_back(read_padding(component, transforms));
     } else if (type == "normalization") {
       Normalize normalize;
       component.read({{"type"},
                       {"mean", [&](const Setting& value) { normalize.mean = read_channel_values(value); }},
                       {"std", [&](const Setting& value) { normalize.std = read_channel_values(value, true); }}});
-      steps.emplace_back(normalize);
+      transforms.emplace_back(normalize);
     } else {
       component.read({{"type"}});
-      steps.emplace_back(SwapChannels{});
+      transforms.emplace_back(SwapChannels{});
     }
   }
 }
@@ -204,12 +207,12 @@ void read_checker_preprocessing(Recipe& recipe, const Setting& list) {
 void read_checker_postprocessing(Recipe& recipe, const Setting& list) {
   for (const Setting& component : list.items()) {
     if (recipe.task == Task::detection) {
-      read_box_step(recipe.decoding, component,
-                    type_of(component, {"resize_prediction_boxes", "faster_rcnn_postprocessing_resize", "nms",
-                                        "clip_boxes", "filter"}));
+      read_box_transform(recipe.decoding, component,
+                         type_of(component, {"resize_prediction_boxes", "faster_rcnn_postprocessing_resize", "nms",
+                                             "clip_boxes", "filter"}));
     } else if (recipe.task == Task::segmentation) {
-      read_mask_step(recipe, component,
-                     type_of(component, {"resize_segmentation_mask", "crop_or_pad", "encode_segmentation_mask"}));
+      read_mask_transform(recipe, component,
+                          type_of(component, {"resize_segmentation_mask", "crop_or_pad", "encode_segmentation_mask"}));
     } else {
       component.at("type").fail("is '" + component.at("type").text() + "'; no postprocessing of classes is supported");
     }

@@ -77,7 +77,7 @@ void read_adapter(Recipe& recipe, const Setting& adapter) {
   if (kind >= 2)
     decoding = {.kind = kind == 2 ? Decoding::Kind::ssd : Decoding::Kind::yolox,
                 .mapping = Decoding::Mapping::none,
-                .steps = std::vector<BoxStep>()};
+                .transforms = std::vector<BoxTransform>()};
   if (!adapter.is_map()) return;
   const auto take_output = [&](const Setting& value) { decoding.output = value.text(); };
   // do_softmax and make_argmax are ignored: a softmax changes no ranking, and the output's shape tells a label map from
@@ -132,8 +132,8 @@ void read_launcher(Recipe& recipe, const Entry& entry, const CheckerPaths& paths
   recipe.model = find_model(entry, paths);
   if (!backend.empty()) recipe.backends = {backend};
   if (backend.empty())
-    recipe.notes.push_back(
-        fmt::format("twinrun does not drive {}; only that entry's data, steps and metrics are used.", entry.framework));
+    recipe.notes.push_back(fmt::format(
+        "twinrun does not drive {}; only that entry's data, transforms and metrics are used.", entry.framework));
 }
 
 void read_conversion(Recipe& recipe, const Setting& conversion, const fs::path& source) {
@@ -226,7 +226,7 @@ void read_dataset(Recipe& recipe, const Setting& dataset, const CheckerPaths& pa
   const bool as_pillow = find("reader") != nullptr && find("reader")->choice({"opencv_imread", "pillow_imread"}) == 1;
   recipe.colors = as_pillow ? Colors::rgb : Colors::bgr;
   recipe.apply_exif = !as_pillow;
-  recipe.steps.emplace();
+  recipe.transforms.emplace();
   if (const Setting* list = find("preprocessing")) read_checker_preprocessing(recipe, *list);
   if (const Setting* list = find("postprocessing")) read_checker_postprocessing(recipe, *list);
   read_checker_metrics(recipe, find("metrics") != nullptr ? *find("metrics") : dataset.at("metrics"));

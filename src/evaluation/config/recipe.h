@@ -54,7 +54,7 @@ struct Normalize {
 
 struct SwapChannels {};
 
-using Step = std::variant<Resize, Crop, Pad, Normalize, SwapChannels>;
+using PictureTransform = std::variant<Resize, Crop, Pad, Normalize, SwapChannels>;
 
 // How frames are picked from a video. The fields have mmaction2's names.
 struct FrameSampling {
@@ -73,8 +73,8 @@ struct FrameSampling {
   bool with_offset = false;
 };
 
-// One step of postprocessing for detections.
-struct BoxStep {
+// One transform of postprocessing for detections.
+struct BoxTransform {
   enum class Kind { nms, clip, min_score, top_k };
   Kind kind = Kind::nms;
   double value = 0;  // The IoU threshold, the lowest score or the number of boxes, depending on the kind.
@@ -90,8 +90,8 @@ struct Anchor {
 // How a model's outputs are turned into a prediction.
 struct Decoding {
   enum class Kind { none, boxes, ssd, yolov5, yolov8, yolox, detr, pointpillars };
-  // How boxes are mapped from the model's input back to the picture: by undoing each preprocessing step, by multiplying
-  // with the picture's size, or not at all.
+  // How boxes are mapped from the model's input back to the picture: by undoing each preprocessing transform, by
+  // multiplying with the picture's size, or not at all.
   enum class Mapping { undo, stretch, none };
   enum class BoxOrder { xyxy, yxyx, cxcywh };
   Kind kind = Kind::none;
@@ -107,7 +107,8 @@ struct Decoding {
   bool across_classes = false;
   bool multi_label = true;
   std::optional<bool> clip;
-  std::optional<std::vector<BoxStep>> steps;  // If set, these replace the steps that the settings above imply.
+  std::optional<std::vector<BoxTransform>>
+      transforms;  // If set, these replace the transforms that the settings above imply.
   // The model gives the dataset's class ids rather than indices into its list of classes.
   std::optional<bool> dataset_ids;
   int64_t first_class = 0;
@@ -195,7 +196,7 @@ struct Recipe {
 
   Colors colors = Colors::rgb;
   bool apply_exif = true;
-  std::optional<std::vector<Step>> steps;
+  std::optional<std::vector<PictureTransform>> transforms;
   std::optional<bool> channels_last;
   std::optional<bool> time_axis;  // The model takes whole clips, not frames.
   std::optional<FrameSampling> frames;

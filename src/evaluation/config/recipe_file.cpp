@@ -7,7 +7,7 @@
 #include "core/text.h"
 #include "core/text_file.h"
 #include "evaluation/config/presets.h"
-#include "evaluation/config/step_settings.h"
+#include "evaluation/config/transform_settings.h"
 #include "evaluation/config/ultralytics.h"
 #include "model/format.h"
 #include "runtime/spec.h"
@@ -184,7 +184,7 @@ Keys text_keys(Recipe& recipe) {
 Keys pipeline_keys(Recipe& recipe) {
   const auto take_preprocess = [&](const Setting& value) {
     recipe.preprocess_function = value.is_scalar() ? function_in(value) : "";
-    recipe.steps = value.is_scalar() ? std::nullopt : std::optional(read_steps(value));
+    recipe.transforms = value.is_scalar() ? std::nullopt : std::optional(read_transforms(value));
   };
   const auto take_layout = [&](const Setting& value) {
     const size_t layout = value.choice({"nchw", "nhwc", "ncthw", "nthwc"});

@@ -33,15 +33,15 @@ void check_task(const Recipe& recipe, const Dataset& dataset) {
         "videos need `frames`, which says how frames are picked, or a preset: tsn, tsm, i3d, slowonly or slowfast");
   if (task == Task::lidar && (recipe.preprocess_function.empty() || kind == Decoding::Kind::pointpillars))
     check_grid(recipe.pillars);
-  if (task != Task::lidar && dataset.arrays.empty() && !recipe.steps && recipe.preprocess_function.empty()) {
+  if (task != Task::lidar && dataset.arrays.empty() && !recipe.transforms && recipe.preprocess_function.empty()) {
     fail_input(
         "pictures need the preprocessing that the model was trained with. Give --preset imagenet, or `preprocess` in a "
         "configuration; `preprocess: []` feeds the pixels as they are");
   }
-  const auto multiplies = [](const Step& step) {
-    return std::holds_alternative<Crop>(step) && std::get<Crop>(step).kind != Crop::Kind::center;
+  const auto multiplies = [](const PictureTransform& transform) {
+    return std::holds_alternative<Crop>(transform) && std::get<Crop>(transform).kind != Crop::Kind::center;
   };
-  if (!predicts_classes(task) && recipe.steps && std::ranges::any_of(*recipe.steps, multiplies))
+  if (!predicts_classes(task) && recipe.transforms && std::ranges::any_of(*recipe.transforms, multiplies))
     fail_input("three_crop and ten_crop are for classes, and the task is {}", task_names[static_cast<size_t>(task)]);
 }
 
@@ -52,8 +52,8 @@ void check_unused(const Recipe& recipe, const Dataset& dataset) {
   const bool of_classes = predicts_classes(dataset.task);
   refuse_if(!recipe.split.empty() && (of_classes || !dataset.arrays.empty() || extension_of(recipe.labels) == ".json"),
             "split", "labels that are a folder");
-  refuse_if(recipe.colors != Colors::rgb && !recipe.steps && recipe.preprocess_function.empty(), "channels",
-            "pictures that go through the steps of `preprocess`");
+  refuse_if(recipe.colors != Colors::rgb && !recipe.transforms && recipe.preprocess_function.empty(), "channels",
+            "pictures that go through the transforms of `preprocess`");
   refuse_if(recipe.ignore_label != Recipe().ignore_label && dataset.task != Task::segmentation, "ignore_label",
             "segmentation");
   refuse_if(recipe.label_kind && (!of_classes || recipe.labels.empty()), "label_kind", "a list or an array of classes");
@@ -73,7 +73,7 @@ void check_keys_for_text(const Recipe& recipe, const Dataset& dataset) {
           "`text_column`, `max_tokens`, `pooling` and `language` are for text and sound, and the task is {}. Take them "
           "out",
           task_names[static_cast<size_t>(dataset.task)]);
-  } else if (recipe.steps || !recipe.preprocess_function.empty() || !recipe.decode_function.empty() ||
+  } else if (recipe.transforms || !recipe.preprocess_function.empty() || !recipe.decode_function.empty() ||
              recipe.decoding.kind != Decoding::Kind::none || recipe.batch || !recipe.fills.empty() ||
              !recipe.split.empty()) {
     fail_input(

@@ -5,7 +5,7 @@
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/text.h"
-#include "evaluation/decode/box_steps.h"
+#include "evaluation/decode/box_transforms.h"
 #include "evaluation/decode/decode.h"
 #include "metrics/classes.h"
 
@@ -151,18 +151,18 @@ Detections from_detr(const Tensors& outputs, const Decoding& decoding) {
   return found;
 }
 
-std::vector<BoxStep> steps_of(const Decoding& decoding, bool is_yolo) {
-  if (decoding.steps) return *decoding.steps;
-  using enum BoxStep::Kind;
-  std::vector<BoxStep> steps;
+std::vector<BoxTransform> transforms_of(const Decoding& decoding, bool is_yolo) {
+  if (decoding.transforms) return *decoding.transforms;
+  using enum BoxTransform::Kind;
+  std::vector<BoxTransform> transforms;
   const double usual_iou = decoding.kind == Kind::yolov5 ? 0.6 : decoding.kind == Kind::yolov8 ? 0.7 : 0.65;
-  if (is_yolo) steps.push_back({top_k, yolo_most_before_nms});
+  if (is_yolo) transforms.push_back({top_k, yolo_most_before_nms});
   if (is_yolo || decoding.nms_iou)
-    steps.push_back({nms, decoding.nms_iou.value_or(usual_iou), decoding.across_classes});
+    transforms.push_back({nms, decoding.nms_iou.value_or(usual_iou), decoding.across_classes});
   if (is_yolo || decoding.max_boxes)
-    steps.push_back({top_k, static_cast<double>(decoding.max_boxes.value_or(yolo_most_boxes))});
-  if (decoding.clip.value_or(is_yolo)) steps.push_back({clip});
-  return steps;
+    transforms.push_back({top_k, static_cast<double>(decoding.max_boxes.value_or(yolo_most_boxes))});
+  if (decoding.clip.value_or(is_yolo)) transforms.push_back({clip});
+  return transforms;
 }
 
 }  // namespace
@@ -190,8 +190,8 @@ Tensor decode_detections(const Tensors& outputs, const Decoding& decoding, const
       each.box.*(axis == 0 ? &Solid::dy : &Solid::dx) *= factor;
     }
   }
-  apply_steps(found, steps_of(decoding, is_yolo),
-              placement.original[0] > 0 ? placement.original : std::array<int64_t, 2>{INT32_MAX, INT32_MAX});
+  apply_transforms(found, transforms_of(decoding, is_yolo),
+                   placement.original[0] > 0 ? placement.original : std::array<int64_t, 2>{INT32_MAX, INT32_MAX});
   std::vector<double> rows;
   for (const auto& [box, score, label] : found)
     rows.insert(rows.end(), {box.x - box.dx / 2, box.y - box.dy / 2, box.x + box.dx / 2, box.y + box.dy / 2, score,

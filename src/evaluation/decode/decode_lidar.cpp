@@ -5,7 +5,7 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
-#include "evaluation/decode/box_steps.h"
+#include "evaluation/decode/box_transforms.h"
 #include "evaluation/decode/decode.h"
 #include "metrics/classes.h"
 
@@ -108,17 +108,18 @@ std::vector<Detection> from_head(const Tensors& outputs, const Recipe& recipe, d
 }  // namespace
 
 Tensor decode_lidar(const Tensors& outputs, const Recipe& recipe) {
-  using enum BoxStep::Kind;
+  using enum BoxTransform::Kind;
   const Decoding decoding = recipe.decode_function.empty() ? recipe.decoding : Decoding{};
   const bool is_head = decoding.kind == Decoding::Kind::pointpillars;
   const double threshold = decoding.score_threshold.value_or(is_head ? lidar_score_threshold : 1e-30);
   std::vector<Detection> found = is_head ? from_head(outputs, recipe, threshold) : lidar_from_rows(outputs, decoding);
-  std::vector<BoxStep> steps = {{min_score, threshold}};
+  std::vector<BoxTransform> transforms = {{min_score, threshold}};
   if (is_head || decoding.nms_iou)
-    steps.insert(steps.end(), {{top_k, lidar_most_before_nms}, {nms, decoding.nms_iou.value_or(lidar_nms_iou), true}});
+    transforms.insert(transforms.end(),
+                      {{top_k, lidar_most_before_nms}, {nms, decoding.nms_iou.value_or(lidar_nms_iou), true}});
   if (is_head || decoding.max_boxes)
-    steps.push_back({top_k, static_cast<double>(decoding.max_boxes.value_or(lidar_most_boxes))});
-  apply_steps(found, steps);
+    transforms.push_back({top_k, static_cast<double>(decoding.max_boxes.value_or(lidar_most_boxes))});
+  apply_transforms(found, transforms);
   std::vector<double> rows;
   for (const auto& [box, score, label] : found)
     rows.insert(rows.end(), {box.x, box.y, box.z, box.dx, box.dy, box.dz, box.yaw, static_cast<double>(label), score});

@@ -118,8 +118,8 @@ void Preparer::add_pixels(Prepared& sample, const DecodedFrames& decoded) const 
   Tensor views;
   for (size_t frame = 0; frame < decoded.frames.size(); ++frame) {
     const Tensor& pixels = decoded.frames[frame];
-    const std::vector<Picture> crops =
-        Picture(plan_.dataset.arrays.empty() ? pixels : as_picture(pixels, recipe_.data)).transformed(*recipe_.steps);
+    const std::vector<Picture> crops = Picture(plan_.dataset.arrays.empty() ? pixels : as_picture(pixels, recipe_.data))
+                                           .transformed(*recipe_.transforms);
     const auto [height, width] = crops.front().placement().input;
     const int64_t channels = crops.front().channels();
     if (frame == 0) {
@@ -202,7 +202,7 @@ std::shared_ptr<const Tensors> Preparer::read_block(std::span<const size_t> indi
 }
 
 bool Preparer::feeds_as_stored() const {
-  return !plan_.dataset.arrays.empty() && plan_.dataset.task != Task::lidar && !function_ && !recipe_.steps &&
+  return !plan_.dataset.arrays.empty() && plan_.dataset.task != Task::lidar && !function_ && !recipe_.transforms &&
          !recipe_.frames && !recipe_.clip_set;
 }
 
@@ -229,7 +229,7 @@ Prepared Preparer::prepare(size_t index) const {
       read_by_function(sample);
     } else if (dataset.task == Task::lidar) {
       read_points(sample);
-    } else if (recipe_.steps) {
+    } else if (recipe_.transforms) {
       decoded = read_pictures(index);
       const Shape& shape = decoded.frames.front().shape();
       if (dataset.arrays.empty()) check_picture_size(dataset.items[index], {shape[0], shape[1]});
@@ -241,7 +241,7 @@ Prepared Preparer::prepare(size_t index) const {
     if (!plan_.skip_bad) fail_input("{}\n--skip-bad leaves out such samples, and counts them.", error.what());
     return {.index = index, .problem = error.what()};
   }
-  // A failure in the preprocessing steps is the configuration's fault, so the sample is never skipped.
+  // A failure in the preprocessing transforms is the configuration's fault, so the sample is never skipped.
   try {
     if (!decoded.frames.empty()) add_pixels(sample, decoded);
   } catch (const Error& error) {

@@ -5,7 +5,7 @@
 #include "data/pillars.h"
 #include "evaluation/dataset/plan.h"
 #include "evaluation/preprocess/python_function.h"
-#include "evaluation/preprocess/steps.h"
+#include "evaluation/preprocess/transforms.h"
 
 namespace twinrun {
 

@@ -6,7 +6,7 @@
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/text.h"
-#include "evaluation/preprocess/steps.h"
+#include "evaluation/preprocess/transforms.h"
 #include "evaluation/scoring/collector.h"
 #include "formats/npy.h"
 #include "metrics/classes.h"
@@ -271,15 +271,15 @@ class PixelCollector : public Collector {
   Tensor as_input(const Tensor& labels) const {
     Tensor bytes = astype(labels, DType::uint8);
     std::ranges::replace(bytes.mutable_values<uint8_t>(), 255, 0);
-    std::vector<Step> steps;
-    for (Step step : *plan_.recipe.steps) {
-      if (auto* resize = std::get_if<Resize>(&step))
+    std::vector<PictureTransform> transforms;
+    for (PictureTransform transform : *plan_.recipe.transforms) {
+      if (auto* resize = std::get_if<Resize>(&transform))
         std::tie(resize->as_pillow, resize->filter) = std::pair(true, Filter::nearest);
-      if (auto* pad = std::get_if<Pad>(&step)) pad->value = {0};
-      if (!std::holds_alternative<Normalize>(step)) steps.push_back(step);
+      if (auto* pad = std::get_if<Pad>(&transform)) pad->value = {0};
+      if (!std::holds_alternative<Normalize>(transform)) transforms.push_back(transform);
     }
     const Picture picture =
-        Picture(bytes.reshape({labels.shape()[0], labels.shape()[1], 1})).transformed(steps).front();
+        Picture(bytes.reshape({labels.shape()[0], labels.shape()[1], 1})).transformed(transforms).front();
     Tensor moved = Tensor::empty(DType::float32, {picture.placement().input[0], picture.placement().input[1]});
     picture.write_planes(moved.mutable_values<float>().data(), 0);
     return astype(moved, DType::int32);

@@ -1,12 +1,24 @@
-// Pairs the tensors of the test model with those of the reference model by their values, so names do not matter.
+// Finds the tensors of an ONNX test model that equal the reference's as they are, for the search that proves a culprit
+// by curing it. Unlike a trace it keeps integers, since a wrong mask or index is often where a float export goes
+// astray.
 #pragma once
 
 #include <set>
 
+#include "execution/model_on_backend.h"
 #include "graph/cut.h"
-#include "passes/check_run.h"
+#include "verdict/judge.h"
+#include "verdict/pairing.h"
 
 namespace twinrun {
+
+// The reference is ONNX or PyTorch, and the test model is ONNX.
+struct GraphPair {
+  ModelOnBackend reference;
+  ModelOnBackend test;
+  MatchRule rule;
+  std::vector<Pair> outputs;
+};
 
 // The reference's tensor that agrees best with a tensor of the test model.
 struct Counterpart {
@@ -27,9 +39,9 @@ struct Alignment {
 // Records every tensor of both models on one sample, with the reference's noise, and aligns them on request.
 class Aligner {
  public:
-  // Both models run on the check's reference back end. If that is PyTorch, it records its calls, and the test model
+  // Both models run on the reference's back end. If that is PyTorch, it records its calls, and the test model
   // runs on ONNX Runtime without optimisation. The bodies of If and Loop are inlined, so that their tensors show too.
-  Aligner(const CheckRun& check_run, const Tensors& inputs, const Settings& settings);
+  Aligner(const GraphPair& models, const Tensors& inputs, const Settings& settings);
 
   // The `given` tensors are substituted in the test model first, to see what that cures. With `any_order`, two tensors
   // also agree if they hold the same values in another order, as they do in another layout.

@@ -1,4 +1,4 @@
-// Applies the preprocessing steps to a picture.
+// Applies the preprocessing transforms to a picture.
 #pragma once
 
 #include "evaluation/config/recipe.h"
@@ -19,9 +19,9 @@ class Picture {
   // uint8 or float32 [height, width, 1 or 3].
   explicit Picture(Tensor pixels);
 
-  // Applies the steps, and returns one picture for each crop that they produce. Throws if a step cannot take a picture
-  // of this size.
-  std::vector<Picture> transformed(const std::vector<Step>& steps) const;
+  // Applies the transforms, and returns one picture for each crop that they produce. Throws if a transform cannot take
+  // a picture of this size.
+  std::vector<Picture> transformed(const std::vector<PictureTransform>& transforms) const;
 
   const Placement& placement() const { return placement_; }
   int64_t channels() const { return pixels_.shape()[2]; }

@@ -10,7 +10,7 @@ enum class LayerStatus {
   ok,              // It is within the noise.
   made,            // It differs even on the inputs that it really had.
   inherited,       // It differs only because its inputs do.
-  no_counterpart,  // The reference model lacks this step, and the two models agree again after it.
+  no_counterpart,  // The reference model lacks this layer, and the two models agree again after it.
   no_node,         // A PyTorch call that became no node of its own.
 };
 

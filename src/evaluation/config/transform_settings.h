@@ -1,4 +1,4 @@
-// Reads the steps that a configuration lists under `preprocess`.
+// Reads the transforms that a configuration lists under `preprocess`.
 #pragma once
 
 #include "evaluation/config/recipe.h"
@@ -6,7 +6,7 @@
 
 namespace twinrun {
 
-std::vector<Step> read_steps(const Setting& list);
+std::vector<PictureTransform> read_transforms(const Setting& list);
 
 // Reads [height, width], or one number for both.
 std::array<int64_t, 2> read_size(const Setting& setting);

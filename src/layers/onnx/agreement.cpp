@@ -1,14 +1,13 @@
-#include "diagnosis/locate/alignment.h"
+#include "layers/onnx/agreement.h"
 
 #include <algorithm>
 
 #include "core/arrays.h"
-#include "diagnosis/locate/replay.h"
 #include "execution/flattened.h"
 #include "execution/partial_run.h"
 #include "execution/tensor_recorder.h"
 #include "graph/operators.h"
-#include "verdict/policy.h"
+#include "verdict/perturber.h"
 
 namespace twinrun {
 namespace {
@@ -33,15 +32,12 @@ Tensor sorted(const Tensor& tensor) {
 
 }  // namespace
 
-Aligner::Aligner(const CheckRun& check_run, const Tensors& inputs, const Settings& settings)
-    : reference_(check_run.reference->side()),
-      test_(on_reference_runtime(reference_, check_run.test->side(), settings)),
-      rule_(check_run.accumulator.rule().for_inner_tensors()),
-      pairs_(check_run.accumulator.pairing().pairs),
+Aligner::Aligner(const GraphPair& models, const Tensors& inputs, const Settings& settings)
+    : reference_(models.reference),
+      test_(on_reference_runtime(reference_, models.test, settings)),
+      rule_(models.rule),
+      pairs_(models.outputs),
       noise_(rule_.precision) {
-  // The noise is measured on the reference's tensors. If only the test model is quantized, the reference is therefore
-  // perturbed as if it ran in int8.
-  if (rule_.quantized && !check_run.reference->own_precision().quantized) rule_.precision = rule_.shown_precision();
   inline_bodies(inputs);
   const auto trace = reference_.backend->capabilities().trace_calls;
   const ModelOnBackend exposed = trace ? reference_.with(*trace) : expose_all(reference_);

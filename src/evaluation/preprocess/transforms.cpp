@@ -1,4 +1,4 @@
-#include "evaluation/preprocess/steps.h"
+#include "evaluation/preprocess/transforms.h"
 
 #include <algorithm>
 #include <cmath>
@@ -13,7 +13,7 @@ namespace {
 
 double value_for(const std::vector<double>& values, size_t channel, size_t channels) {
   if (values.size() > 1 && values.size() != channels)
-    fail_input("a step has {} values, and the picture {} channel", values.size(), channels);
+    fail_input("a transform has {} values, and the picture {} channel", values.size(), channels);
   return values[channel % values.size()];
 }
 
@@ -55,12 +55,13 @@ Picture::Picture(Tensor pixels) : pixels_(std::move(pixels)) {
   placement_.original = placement_.input = {pixels_.shape()[0], pixels_.shape()[1]};
 }
 
-std::vector<Picture> Picture::transformed(const std::vector<Step>& steps) const {
+std::vector<Picture> Picture::transformed(const std::vector<PictureTransform>& transforms) const {
   std::vector<Picture> views = {*this};
-  for (const Step& step : steps) {
+  for (const PictureTransform& transform : transforms) {
     std::vector<Picture> next;
     for (const Picture& view : views)
-      std::ranges::move(std::visit([&](const auto& each) { return view.after(each); }, step), std::back_inserter(next));
+      std::ranges::move(std::visit([&](const auto& each) { return view.after(each); }, transform),
+                        std::back_inserter(next));
     views = std::move(next);
   }
   return views;
@@ -86,7 +87,7 @@ Picture Picture::resized(int64_t height, int64_t width, bool as_pillow, Filter f
     fail_input("a picture of {}x{} would be resized to {}x{}, which is too large", placement_.input[0],
                placement_.input[1], height, width);
   if (as_pillow && result.pixels_.dtype() != DType::uint8)
-    fail_input("Pillow's resize takes 8-bit pictures. Put it before the step that normalises");
+    fail_input("Pillow's resize takes 8-bit pictures. Put it before the transform that normalises");
   result.pixels_ = (as_pillow ? resize_as_pillow : resize_as_opencv)(result.pixels_, height, width, filter);
   result.placement_.input = {height, width};
   for (size_t axis = 0; axis < 2; ++axis) {
@@ -159,7 +160,7 @@ std::vector<Picture> Picture::after(const Crop& crop) const {
   if (((rows < height || columns < width) && !crop.as_torchvision) ||
       (crop.kind == Crop::Kind::three && rows != height && columns != width)) {
     fail_input(
-        "a crop of {}x{} does not fit the picture, which is {}x{} at that step. {}", height, width, rows, columns,
+        "a crop of {}x{} does not fit the picture, which is {}x{} at that transform. {}", height, width, rows, columns,
         crop.kind == Crop::Kind::three ? "three_crop needs one side to be the crop's: resize the short side to it"
                                        : "Resize it first");
   }
@@ -168,7 +169,7 @@ std::vector<Picture> Picture::after(const Crop& crop) const {
   if (crop.kind == Crop::Kind::center) return {window(down, across, height, width)};
   std::vector<Picture> views;
   if (crop.kind == Crop::Kind::three) {
-    for (const int64_t steps : {0, 2, 1}) views.push_back(window(steps * down, steps * across, height, width));
+    for (const int64_t place : {0, 2, 1}) views.push_back(window(place * down, place * across, height, width));
     return views;
   }
   for (const auto& [x, y] : {std::pair{0, 0}, {4, 0}, {0, 4}, {4, 4}, {2, 2}}) {

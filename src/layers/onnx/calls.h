@@ -1,13 +1,10 @@
 // Aligns the calls of a PyTorch model with the tensors of its ONNX export.
 #pragma once
 
-#include "diagnosis/locate/alignment.h"
 #include "execution/call_record.h"
+#include "layers/onnx/agreement.h"
 
 namespace twinrun {
-
-// Whether the check's reference can record its calls, and its test model is ONNX.
-bool can_align_calls(const CheckRun& check_run);
 
 // Which results of the calls the export has, in one alignment.
 class CallAlignment {
@@ -22,7 +19,7 @@ class CallAlignment {
   bool is_lost(const std::string& value) const;
   bool is_first_to_diverge(size_t call) const;
   // The call, and those that it depends on through lost results.
-  std::set<size_t> step_ending_in(size_t call) const { return calls_behind(calls()[call].reads, {call}); }
+  std::set<size_t> layer_ending_in(size_t call) const { return calls_behind(calls()[call].reads, {call}); }
   // The export's tensors that equal the value.
   std::vector<std::string> exported(const std::string& value) const;
   // The result that an output of the model is. Empty if it comes from no call that was seen.
@@ -44,6 +41,6 @@ graph::NodeSet first_nodes_after(const graph::Model& model, const Alignment& ali
                                  const std::vector<std::string>& values);
 
 // Lists each call as a layer, with the nodes that it became.
-std::vector<Layer> call_layers(const CheckRun& check_run, const Tensors& inputs, const Settings& settings);
+std::vector<Layer> call_layers(const GraphPair& models, const Tensors& inputs, const Settings& settings);
 
 }  // namespace twinrun

@@ -1,11 +1,11 @@
-#include "diagnosis/locate/calls.h"
+#include "layers/onnx/calls.h"
 
 #include <algorithm>
 
 #include "core/arrays.h"
 #include "core/fail.h"
-#include "diagnosis/locate/layer_status.h"
 #include "graph/facts.h"
+#include "layers/layer_status.h"
 
 namespace twinrun {
 namespace {
@@ -32,10 +32,6 @@ bool claim_nodes(Layer& layer, const std::vector<std::string>& tensors, const Sh
 }
 
 }  // namespace
-
-bool can_align_calls(const CheckRun& check_run) {
-  return check_run.reference->side().backend->capabilities().trace_calls && check_run.test->side().graph;
-}
 
 CallAlignment::CallAlignment(Aligner& aligner, const Alignment& alignment)
     : record_(read_call_record(aligner.reference_values())) {
@@ -104,8 +100,8 @@ graph::NodeSet first_nodes_after(const graph::Model& model, const Alignment& ali
   return nodes;
 }
 
-std::vector<Layer> call_layers(const CheckRun& check_run, const Tensors& inputs, const Settings& settings) {
-  Aligner aligner(check_run, inputs, settings);
+std::vector<Layer> call_layers(const GraphPair& models, const Tensors& inputs, const Settings& settings) {
+  Aligner aligner(models, inputs, settings);
   const graph::Model& model = aligner.test().onnx();
   const Alignment alignment = aligner.align({});
   const CallAlignment aligned(aligner, alignment);

@@ -1,4 +1,4 @@
-#include "evaluation/config/step_settings.h"
+#include "evaluation/config/transform_settings.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,10 +9,10 @@ namespace {
 constexpr int64_t largest_side = 1 << 15;
 
 template <typename Sized>
-void set_size(Sized& step, const Setting& setting) {
+void set_size(Sized& transform, const Setting& setting) {
   const auto [height, width] = read_size(setting);
-  step.height = height;
-  step.width = width;
+  transform.height = height;
+  transform.width = width;
 }
 
 Resize read_resize(const Setting& setting) {
@@ -97,26 +97,26 @@ Filter read_filter(const Setting& setting, bool as_pillow) {
       {"nearest", "bilinear", "bicubic", "lanczos", "area", "linear", "cubic", "lanczos4"})];
 }
 
-std::vector<Step> read_steps(const Setting& list) {
-  std::vector<Step> steps;
+std::vector<PictureTransform> read_transforms(const Setting& list) {
+  std::vector<PictureTransform> transforms;
   const auto crop = [&](Crop::Kind kind) {
-    return [&, kind](const Setting& value) { steps.emplace_back(read_crop(value, kind)); };
+    return [&, kind](const Setting& value) { transforms.emplace_back(read_crop(value, kind)); };
   };
   const auto letterbox = [&](const Setting& value) {
     const auto [height, width] = read_size(value);
-    steps.emplace_back(Resize{.mode = Resize::Mode::fit, .height = height, .width = width, .rounds = true});
-    steps.emplace_back(Pad{.height = height, .width = width, .value = {114}});
+    transforms.emplace_back(Resize{.mode = Resize::Mode::fit, .height = height, .width = width, .rounds = true});
+    transforms.emplace_back(Pad{.height = height, .width = width, .value = {114}});
   };
-  for (const Setting& step : list.items()) {
-    step.read({{"resize", [&](const Setting& value) { steps.emplace_back(read_resize(value)); }},
-               {"center_crop", crop(Crop::Kind::center)},
-               {"three_crop", crop(Crop::Kind::three)},
-               {"ten_crop", crop(Crop::Kind::ten)},
-               {"pad", [&](const Setting& value) { steps.emplace_back(read_pad(value)); }},
-               {"letterbox", letterbox},
-               {"normalize", [&](const Setting& value) { steps.emplace_back(read_normalize(value)); }}});
+  for (const Setting& transform : list.items()) {
+    transform.read({{"resize", [&](const Setting& value) { transforms.emplace_back(read_resize(value)); }},
+                    {"center_crop", crop(Crop::Kind::center)},
+                    {"three_crop", crop(Crop::Kind::three)},
+                    {"ten_crop", crop(Crop::Kind::ten)},
+                    {"pad", [&](const Setting& value) { transforms.emplace_back(read_pad(value)); }},
+                    {"letterbox", letterbox},
+                    {"normalize", [&](const Setting& value) { transforms.emplace_back(read_normalize(value)); }}});
   }
-  return steps;
+  return transforms;
 }
 
 }  // namespace twinrun
