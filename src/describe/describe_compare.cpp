@@ -157,8 +157,11 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
   }
   if (!comparison.checks.empty()) add_once("Scope", comparison.scope_text);
   if (comparison.resolution)
-    add_once("Sees", fmt::format("An error above {} of an output's size, in every sample, would have shown there.",
-                                 rounded_up(*comparison.resolution)));
+    add_once("Sees",
+             *comparison.resolution >= 1
+                 ? "In some part of an output, even an error as large as its values might not have shown there."
+                 : fmt::format("An error above {} of an output's size, in every sample, would have shown there.",
+                               rounded_up(*comparison.resolution)));
   std::vector<std::string> unreached;
   for (const auto& [node, what] : comparison.unreached) unreached.push_back(fmt::format("{}: {}", node, what));
   // A decoder has dozens of cached inputs, and all are empty alike.

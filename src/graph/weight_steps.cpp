@@ -28,6 +28,13 @@ double size_in_steps(const Tensor& values, const std::function<double(double, si
   return count > 0 ? std::sqrt(squares / count) : 0;
 }
 
+double mean_of(const Tensor& values) {
+  double sum = 0;
+  double count = 0;
+  for (size_t i = 0; i < values.size(); i += (values.size() / most_read_weights) | 1, ++count) sum += item(values, i);
+  return count > 0 ? sum / count : 0;
+}
+
 // For float weights that the graph itself quantizes.
 double steps_written_by(const Model& model, const Node& quantizer) {
   const auto weights = model.constant(quantizer.inputs.at(0));
@@ -41,40 +48,53 @@ double steps_written_by(const Model& model, const Node& quantizer) {
                        [&](double value, size_t i) { return value / item(*scales, i / run % scales->size()); });
 }
 
-// `reader` takes the constant `tensor` as integers.
+// The tensor that this one's elements were picked from.
+std::string picked_from(const Model& model, std::string tensor) {
+  for (auto maker = model.producer(tensor); maker; maker = model.producer(tensor)) {
+    const Node& made_by = model.nodes()[*maker];
+    if (!only_rearranges(made_by) && made_by.op != "Gather") break;
+    tensor = made_by.inputs.at(0);
+  }
+  return tensor;
+}
+
+// `reader` takes `tensor`, which is picked from a constant, as integers.
 double steps_read_by(const Model& model, size_t reader, const std::string& tensor) {
   const Node& node = model.nodes()[reader];
   if ((node.op == "MatMulNBits" || node.op == "GatherBlockQuantized") && bits_of(node) == "4")
     return int4_weight_in_steps;
-  std::string stored = tensor;
-  for (auto maker = model.producer(stored); maker; maker = model.producer(stored)) {
-    const Node& made_by = model.nodes()[*maker];
-    if (made_by.op == "QuantizeLinear") return steps_written_by(model, made_by);
-    if (!only_rearranges(made_by)) break;
-    stored = made_by.inputs.at(0);
-  }
+  const std::string stored = picked_from(model, tensor);
+  if (const auto maker = model.producer(stored); maker && model.nodes()[*maker].op == "QuantizeLinear")
+    return steps_written_by(model, model.nodes()[*maker]);
   const auto integers = model.constant(stored);
   // A Tensor holds every integer type of whole bytes. A bias of int32 is as good as exact.
   if (!integers) return int4_weight_in_steps;
   if (is_float(integers->dtype()) || item_size(integers->dtype()) > 2) return 0;
-  const double middle = integers->dtype() == DType::uint8 ? 128 : integers->dtype() == DType::uint16 ? 32768 : 0;
+  // Where the zero point is not at hand, the weights of a matrix are taken to lie around it.
+  const double middle = integers->shape().size() > 1 ? mean_of(*integers) : 0;
   const double zero = quantization_read_by(model, reader, tensor).value_or(Quantization{1, middle}).zero_point;
   return size_in_steps(*integers, [&](double value, size_t) { return value - zero; });
 }
 
 }  // namespace
 
-double weight_in_steps(const Model& model, size_t node) {
+double weight_in_steps(const Model& model, size_t node, const std::set<std::string>& shapes) {
   const Node& reader = model.nodes()[node];
   const std::vector<size_t> as_integers = quantized_weight_inputs(reader);
+  // The rows of a table may be looked up as integers.
+  if (reader.op == "Gather" && model.is_constant(reader.inputs.at(0)) && quantization_of(model, reader.outputs.front()))
+    return steps_read_by(model, node, reader.inputs[0]);
   double coarsest = 0;
   for (size_t input = 0; input < reader.inputs.size(); ++input) {
     const std::string& name = reader.inputs[input];
-    if (!model.is_constant(name)) continue;
-    const auto maker = model.producer(name);
-    const double steps = std::ranges::count(as_integers, input) > 0 ? steps_read_by(model, node, name)
-                         : maker                                    ? weight_in_steps(model, *maker)
-                                                                    : 0;
+    // Rows of a table may be picked by the length alone, as those of positions are. Only the table is followed back.
+    const bool is_fixed =
+        model.is_constant(name) || (shapes.contains(name) && (input == 0 || !shapes.contains(reader.outputs.front())));
+    const auto maker = is_fixed ? model.producer(name) : std::nullopt;
+    const bool is_stored = std::ranges::count(as_integers, input) > 0 && model.is_constant(picked_from(model, name));
+    const double steps = is_stored ? steps_read_by(model, node, name)
+                         : maker   ? weight_in_steps(model, *maker, shapes)
+                                   : 0;
     if (steps > 0 && (coarsest == 0 || steps < coarsest)) coarsest = steps;
   }
   return coarsest;

@@ -21,6 +21,10 @@
 namespace twinrun {
 namespace {
 
+bool has_seeded_inputs(const BenchOptions& options) {
+  return options.config.empty() && options.inputs.paths.empty() && options.inputs.samples.empty();
+}
+
 constexpr double default_max_slowdown = 0.1;
 
 void check_bench_options(const BenchOptions& options) {
@@ -90,12 +94,11 @@ void check_agreement(LoadedCandidate& loaded, const LoadedCandidate& first, cons
     asked.inputs = {};
     asked.sequence = {.prompts = options.prompts, .steps = options.steps.value_or(default_generation_steps)};
   }
-  const bool are_seeded = options.config.empty() && options.inputs.paths.empty() && options.inputs.samples.empty();
   // The entry is timed at these sizes only.
   for (const NamedTensor& input :
        loaded.samples.empty() || !options.prompts.empty() ? Tensors() : loaded.samples.front())
     asked.inputs.shapes[input.name] = input.tensor.shape();
-  const Comparison comparison = compare(asked, are_seeded).comparisons.front();
+  const Comparison comparison = compare(asked, has_seeded_inputs(options)).comparisons.front();
   loaded.entry.agreement = comparison.verdict;
   for (const std::string& caveat : caveats_of(comparison)) result.notes.push_back(loaded.entry.name + ": " + caveat);
   if (comparison.error) record_bench_failure(*comparison.error, loaded.entry.name, result);
@@ -114,7 +117,8 @@ void check_and_rank(std::vector<LoadedCandidate>& candidates, const BenchOptions
     if (each.entry.agreement.value_or(Verdict::match) == Verdict::match) set_relative_speed(each, candidates.front());
   }
   const auto is_quantized = [](const LoadedCandidate& each) { return each.runner->own_precision().quantized; };
-  if (result.verdict == Verdict::mismatch && std::ranges::any_of(candidates, is_quantized))
+  if (result.verdict == Verdict::mismatch && has_seeded_inputs(options) &&
+      std::ranges::any_of(candidates, is_quantized))
     result.notes.emplace_back(
         "int8 is right only inside its calibrated ranges, which seeded inputs often leave. eval says what it costs on "
         "real data; --no-check then ranks it.");

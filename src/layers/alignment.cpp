@@ -131,6 +131,30 @@ class SubstitutionAligner {
         add_movements(noise_.by_inputs, result_.reference, rerun_(dithered(given, seed), {}), names);
       for (LayerPair& layer : layers()) judge(layer, result_.reference);
     }
+    if (test_.knows_quantization()) allow_for_earlier_copies(given);
+  }
+
+  // A node may read a tensor before it is quantized, while the reference's was given the clipped copy.
+  void allow_for_earlier_copies(const Tensors& given) {
+    std::set<std::string> unsound;
+    for (const LayerPair& layer : layers()) {
+      if (layer.fails()) unsound.insert(layer.counterpart.reference);
+    }
+    Tensors earlier = given;
+    std::vector<std::string> names;
+    for (const LayerPair& layer : layers()) {
+      for (const LayerPair& before : layer.fails() ? std::span(layers()) : std::span<LayerPair>()) {
+        const std::string& read = before.counterpart.reference;
+        if (std::ranges::count(layer.starts, before.tensor) == 0 || read == layer.counterpart.reference ||
+            unsound.contains(read) || identical(at(given, read), before.got))
+          continue;
+        put(earlier, read, before.got);
+        names.push_back(layer.counterpart.reference);
+      }
+    }
+    if (names.empty()) return;
+    add_movements(noise_.by_inputs, result_.reference, rerun_(earlier, {}), names);
+    for (LayerPair& layer : layers()) judge(layer, result_.reference);
   }
 
   // A view, or a second quantization, inherits the error and the clipping of the tensor that it repeats.
@@ -176,8 +200,27 @@ class SubstitutionAligner {
     if (std::isfinite(namesake.distance) && !node.has_weights &&
         reference.nodes()[reference.producer(name)].name == node.name)
       return {name, namesake.how, std::min(namesake.distance, policy::counterpart_proof_distance)};
-    const Likeness nearest = index_.nearest(name, [](const std::string&) { return true; });
+    const Likeness nearest = nearest_in_order(node, name);
     return namesake.distance <= policy::copy_margin * nearest.distance ? namesake : nearest;
+  }
+
+  // The reference may have one value several times, as around a scale of 1 or in two layouts. The node then stands for
+  // the first that follows what it reads, or else it repeats that.
+  Likeness nearest_in_order(const TracedNode& node, const std::string& name) {
+    const Trace& reference = result_.reference;
+    const Likeness nearest = index_.nearest(name, [](const std::string&) { return true; });
+    size_t last_read = 0;
+    for (const LayerPair& layer : result_.layers) {
+      if (std::ranges::count(node.reads, layer.tensor) > 0)
+        last_read = std::max(last_read, reference.producer(layer.counterpart.reference));
+    }
+    if (nearest.reference.empty() || reference.producer(nearest.reference) > last_read) return nearest;
+    for (const size_t first : {last_read + 1, last_read}) {
+      const Likeness later =
+          index_.nearest(name, [&](const std::string& each) { return reference.producer(each) >= first; });
+      if (later.distance <= nearest.distance * (1 + rounding_unit(Precision::fp16))) return later;
+    }
+    return nearest;
   }
 
   bool add_alike() {

@@ -41,7 +41,7 @@ GraphOutline::GraphOutline(graph::Model model, Integers shown) : model_(std::mov
                      .reads = node.reads,
                      .results = node.outputs,
                      .has_weights = graph::applies_weights(model_, index),
-                     .weight_steps = graph::weight_in_steps(model_, index),
+                     .weight_steps = graph::weight_in_steps(model_, index, shapes),
                      .rounds_reads = quantizes_as_it_runs(node),
                      .only_converts = node.op == "QuantizeLinear" || node.op == "DequantizeLinear" ||
                                       node.op == "Cast" || node.op == "Identity",

@@ -53,9 +53,10 @@ LayerReport judge_layers(const LayerTask& task, Tracer& test, const ReportOption
   Tracer reference(task.reference, true, task.settings);
   LayerReport report = judge_sample(task, task.samples.at(task.index), reference, test, options, unexposed);
   // The worst sample may be the worst because it leaves the calibrated ranges. A fault then gives a small share of its
-  // error, and the main share of another's.
+  // error, and the main share of another's. Or it may show nothing of the fault at all.
   const size_t count = std::min(task.samples.size(), policy::most_traced_samples);
-  for (size_t i = 1; i < count && report.faults.empty() && report.has_lesser; ++i) {
+  const bool is_in_doubt = report.has_lesser || report.has_idle || task.has_failed;
+  for (size_t i = 1; i < count && report.faults.empty() && is_in_doubt; ++i) {
     const Sample sample = task.samples.at((task.index + i * task.samples.size() / count) % task.samples.size());
     LayerReport other = judge_sample(task, sample, reference, test, {false, nullptr, options.flaw_of}, {});
     if (!other.faults.empty() && std::ranges::all_of(other.faults, &LayerFault::is_harmful)) return other;

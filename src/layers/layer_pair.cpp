@@ -110,7 +110,9 @@ bool add_quantization(Movement& noise, const LayerPair& layer, const Trace& test
   }
   // The perturbed run moved each weight by one rounding, and errors this small grow in proportion.
   const double factor = weight_error / rounding_unit(measured.precision);
-  if (factor > 0) add(factor * rounding.l2, factor * rounding.peak);
+  // A table that is only looked up did not move at all.
+  const double least = count_weighted(test, layer.nodes) == 0 ? weight_error * layer.size : 0;
+  if (factor > 0) add(std::max(factor * rounding.l2, least), factor * rounding.peak);
   // A side that does not describe its quantization is taken to store each result in 8 bits.
   if (is_integer(measured.precision)) {
     const Statistics own = statistics(layer.expected, layer.expected);

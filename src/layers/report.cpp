@@ -314,13 +314,18 @@ LayerReport report_on(const TracePair& traces, const AlignedTraces& aligned, Eff
   const Weighing weighing = meter.weigh(options.real_inputs);
   LayerReport report = reporter.report(weighing.faults);
   report.output_error = meter.output_error();
+  report.has_idle = std::ranges::any_of(traces.test.nodes(), [&](const TracedNode& node) {
+    const Tensor* read = node.has_weights && !node.reads.empty() ? traces.test.find(node.reads.front()) : nullptr;
+    return read != nullptr && std::ranges::all_of(read->values<float>(), [](float value) { return value == 0; });
+  });
   add_notes(report, reporter, weighing, options.real_inputs);
   if (!report.faults.empty()) return report;
   if (weighing.unweighed > 0)
     report.gap =
         fmt::format("what {} that are off do to the outputs is not known", counted(weighing.unweighed, "layer"));
-  const auto is_off = [](const Suspect& each) {
-    return each.kind == LayerFaultKind::wrong && each.share >= policy::least_fault_share;
+  const double least_share = traces.same_model ? policy::gross_kernel_fault_share : policy::least_fault_share;
+  const auto is_off = [&](const Suspect& each) {
+    return each.kind == LayerFaultKind::wrong && each.share >= least_share;
   };
   if (std::ranges::any_of(weighing.lesser, is_off))
     report.gap = "some layers are off by more than their own rounding, though none gives most of the outputs' error";
@@ -331,8 +336,7 @@ LayerReport report_on(const TracePair& traces, const AlignedTraces& aligned, Eff
   for (const Suspect& cost : costs) report.costs.push_back(reporter.judged(*cost.layer));
   report.causes.push_back(
       {CauseKind::lossy,
-       "every layer is right within its own rounding and range, and their errors add up. These cost the outputs "
-       "most: " +
+       "no layer is at fault, and what rounding and clipping lose adds up. These cost the outputs most: " +
            reporter.with_effects(costs),
        "Keep them in a finer type, calibrate on inputs like these, or give values of different sizes a tensor and a "
        "range each. For an ONNX model, twinrun quantize --max-drop finds the layers to keep."});

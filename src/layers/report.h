@@ -51,6 +51,7 @@ struct LayerReport {
   std::string gap;          // Why the want of faults proves nothing, as a clause. Empty if it does.
   double output_error = 0;  // The largest relative error of an output, in the traced run.
   bool has_lesser = false;  // Some layers are off, and cost too little on this sample to be faults.
+  bool has_idle = false;    // Some weights met only zeros on it.
   bool is_proved = false;   // Each layer was run alone. If not, only the first place that differs is known.
   size_t runs = 0;
 

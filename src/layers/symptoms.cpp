@@ -85,8 +85,9 @@ class SymptomFit {
   std::string gain_text(double gain) const {
     if (std::abs(gain) < policy::least_named_gain) return "its results are nearly zero";
     if (!names_weights_ || !(gain > 0)) return fmt::format("its results are {:.4g} times the reference's", gain);
-    return fmt::format("its {} are {:#.3g} times too {}", layer_.is_quantized ? "scales" : "weights",
-                       gain > 1 ? gain : 1 / gain, gain > 1 ? "large" : "small");
+    const int digits = std::abs(gain - 1) < policy::least_named_gain ? 4 : 3;
+    return fmt::format("its {} are {:#.{}g} times too {}", layer_.is_quantized ? "scales" : "weights",
+                       gain > 1 ? gain : 1 / gain, digits, gain > 1 ? "large" : "small");
   }
 
   std::string offset_text() const {

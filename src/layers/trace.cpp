@@ -130,7 +130,7 @@ Trace trace_of_layers(const TracedRun& run) {
                       .has_weights = node.at("has_weights"),
                       .weight_steps = node.at("weight_steps"),
                       .overflowed_biases = node.value("overflowed_biases", std::vector<size_t>()),
-                      .rounds_reads = node.at("weight_steps").get<double>() > 0});
+                      .rounds_reads = node.at("weight_steps").get<double>() > 0 && record.value("rounds_reads", true)});
     }
     for (const auto& [name, value] : run.inner) trace.add_value(name, value);
     for (const auto& [name, each] : record.at("ranges").items())

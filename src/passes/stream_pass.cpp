@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <set>
 
 #include "core/arrays.h"
 #include "core/fail.h"
@@ -96,6 +97,17 @@ Samples open_chunks(const Sides& sides, const CompareOptions& options) {
   return chunks;
 }
 
+// Of the floats that are no state.
+double squares_of(const Tensors& chunk, const std::vector<StreamLink>& links) {
+  double squares = 0;
+  for (const NamedTensor& each : chunk) {
+    const auto feeds_it = [&](const StreamLink& link) { return link.names.input == each.name; };
+    if (is_float(each.tensor.dtype()) && std::ranges::none_of(links, feeds_it))
+      squares += statistics(each.tensor, each.tensor).reference_squares;
+  }
+  return squares;
+}
+
 }  // namespace
 
 StreamPass::StreamPass(Sides& sides, const CompareOptions& options) : progress_(options.settings.progress) {
@@ -117,10 +129,15 @@ void StreamPass::run(const std::vector<CheckRun*>& check_runs, const PassWatcher
     noises.try_emplace(check_run->perturber.get(), check_run->perturber, chunks_, links_);
   }
   Streamer& reference = streamers.at(check_runs.front()->reference.get());
+  double most_squares = -1;
   for (size_t step = 0; step < chunks_.size(); ++step) {
     report_progress(progress_, "Comparing", step, chunks_.size());
     const Sample chunk = chunks_.at(step);
     last_fed_ = {fmt::format("step {}", step + 1), reference.feed(chunk.tensors)};
+    if (const double squares = squares_of(chunk.tensors, links_); step > 0 && squares > most_squares) {
+      most_squares = squares;
+      loudest_fed_ = last_fed_;
+    }
     for (CheckRun* check_run : check_runs) {
       check_run->attempt(fmt::format("step {}: {}", step + 1, chunk.name), [&] {
         const Tensors& expected = reference.outputs_of(step, chunk.tensors);
@@ -128,6 +145,8 @@ void StreamPass::run(const std::vector<CheckRun*>& check_runs, const PassWatcher
                             streamers.at(check_run->test.get()).outputs_of(step, chunk.tensors),
                             noises.at(check_run->perturber.get()).at(step, expected, check_run->rule().precision));
       });
+      const std::vector<double>& ratios = check_run->steps.ratios;
+      if (std::cmp_equal(std::ranges::max_element(ratios) - ratios.begin(), step)) worst_fed_[check_run] = last_fed_;
       if (check_run->is_first_wrong({0, step}))
         check_run->steps.wrong_passes = [passes = passes_on(*check_run, last_fed_)] { return passes; };
     }
@@ -142,7 +161,14 @@ std::vector<SinglePass> StreamPass::passes_on(const CheckRun& check_run, const S
   return {{check_run.reference.get(), check_run.test.get(), samples}};
 }
 
-std::vector<SinglePass> StreamPass::single_passes(const CheckRun& check_run) { return passes_on(check_run, last_fed_); }
+std::vector<SinglePass> StreamPass::single_passes(const CheckRun& check_run) {
+  std::vector<SinglePass> passes;
+  std::set<std::string> names = {""};
+  for (const Sample* fed : {&worst_fed_[&check_run], &loudest_fed_, &last_fed_}) {
+    if (names.insert(fed->name).second) std::ranges::move(passes_on(check_run, *fed), std::back_inserter(passes));
+  }
+  return passes;
+}
 
 void StreamPass::describe(const CheckRun& /*check_run*/, Comparison& comparison) {
   comparison.sequence = {.steps = chunks_.size()};

@@ -23,7 +23,11 @@ class StreamPass : public Pass {
   std::vector<StreamLink> links_;
   bool hides_state_ = false;  // A side holds its state inside, and so has none to compare.
   Samples chunks_;
-  Sample last_fed_;  // The last chunk, with the reference's state.
+  // These are chunks with the reference's state. A stream may start without a state and end in silence, and a layer
+  // that reads zeros hides any wrong weight.
+  Sample last_fed_;
+  Sample loudest_fed_;  // Of those after the first.
+  std::map<const CheckRun*, Sample> worst_fed_;
   Progress progress_;
 };
 

@@ -110,6 +110,7 @@ void TokenPass::run(const std::vector<CheckRun*>& check_runs, const PassWatcher&
   for (const CheckRun* each : check_runs)
     perturbers_.try_emplace(each->perturber.get(), reference, each->perturbs_test ? model_of(each->test) : reference,
                             options_.settings);
+  picked_.resize(prompts_.size());
   std::deque<Generation> batch;
   size_t bytes = 0;
   for (size_t index = 0; index < prompts_.size(); ++index) {
@@ -120,7 +121,7 @@ void TokenPass::run(const std::vector<CheckRun*>& check_runs, const PassWatcher&
       for (CheckRun* each : check_runs) each->attempt("", [&] { throw error; });
       return;
     }
-    if (index == 0) first_ = {batch.front().prompt, batch.front().tokens};
+    picked_.at(index) = batch.back().tokens;
     if (batch.size() < policy::most_prompts_in_batch && bytes < most_batch_bytes && index + 1 < prompts_.size())
       continue;
     add_prompts(check_runs, batch, index + 1 - batch.size(), watcher);
@@ -196,7 +197,9 @@ std::vector<SinglePass> TokenPass::passes_for(const CheckRun& check_run, const G
 }
 
 std::vector<SinglePass> TokenPass::single_passes(const CheckRun& check_run) {
-  const GenerationBatch batch{.rows = {&first_}};
+  const size_t index = check_run.accumulator.worst_index();
+  const Generation worst{prompts_.at(index), picked_.at(index)};
+  const GenerationBatch batch{.rows = {&worst}};
   std::vector<SinglePass> passes = passes_for(check_run, batch, steps_ - 1, true);
   // What reads the cache, which may be a file or a branch of its own, is idle in one pass.
   if (!passes.empty() && steps_ > 1 && model_of(check_run.test).has_cache())

@@ -59,7 +59,7 @@ class TokenPass : public Pass {
   std::vector<Prompt> prompts_;
   Samples listed_;
   std::map<const CheckRun*, TokenFigures> figures_;
-  Generation first_;  // Without its outputs.
+  std::vector<std::vector<int64_t>> picked_;  // For each prompt, the reference's tokens.
 };
 
 }  // namespace twinrun

@@ -2,11 +2,35 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "verdict/parts.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
+namespace {
+
+// Whether the values may have been stored in 8 bits. A converter that leaves its outputs in float has no such error,
+// and would get its size as room for a fault.
+bool may_be_int8(const Tensor& values) {
+  constexpr size_t most_levels = 256;
+  std::set<double> levels;
+  for (size_t i = 0; i < values.size() && levels.size() <= most_levels; ++i) levels.insert(item(values, i));
+  if (levels.size() > most_levels) return false;
+  if (levels.size() < policy::fewest_values_to_align) return true;
+  const double lowest = *levels.begin();
+  const double range = *levels.rbegin() - lowest;
+  // The levels were rounded once more when they became floats.
+  const double slack = 4 * rounding_unit(precision_of(values.dtype())) * std::max(-lowest, *levels.rbegin());
+  for (size_t steps = 1; steps < most_levels; ++steps) {
+    const double step = range / static_cast<double>(steps);
+    const auto is_on_grid = [&](double level) { return std::abs(std::remainder(level - lowest, step)) <= slack; };
+    if (std::ranges::all_of(levels, is_on_grid)) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 void Yardstick::add(const std::string& output, const Tensor& expected, const Tensor& got,
                     const std::vector<Deviation>* plain) {
@@ -15,13 +39,14 @@ void Yardstick::add(const std::string& output, const Tensor& expected, const Ten
   const bool is_measured = plain != nullptr && plain->size() == errors.size();
   std::vector<Sums>& sums = sums_[output];
   sums.resize(std::max(sums.size(), errors.size()));
+  const bool is_int8 = conversion_.has_int8_operands && is_measured && may_be_int8(got);
   for (size_t part = 0; part < errors.size(); ++part) {
     const Deviation& size = parts.sizes()[part];
     Deviation cost = is_measured ? (*plain)[part] : Deviation();
     // Storing the output costs this much, whatever the model. Rounding errs evenly, which gives a third of the square.
     const double unit = rounding_unit(std::max(conversion_.floats, Precision::tf32));
     Deviation stored{size.squares * unit * unit / 3, size.peak * unit};
-    if (conversion_.has_int8_operands && is_measured) {
+    if (is_int8) {
       const double half_step = size.peak * policy::stated_int8_rounding / 2;
       stored = {half_step * half_step * static_cast<double>(parts.counts()[part]) / 3, half_step};
       cost = {cost.squares + stored.squares, cost.peak + stored.peak};

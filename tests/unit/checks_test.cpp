@@ -227,6 +227,18 @@ TEST(Yardstick, ScoresDoNotHideBehindCoordinates) {
   EXPECT_TRUE(reading->is_minor_part);
 }
 
+TEST(Yardstick, AllowsForRoundingAnOutputOnlyIfItWasRounded) {
+  const Tensor right = changed(normal({40}), [](double value, size_t) { return value / 4 - 3; });
+  const std::vector<Deviation> plain(1);
+  const auto ratio_of = [&](const std::function<double(double, size_t)>& change) {
+    Yardstick yardstick({.weights = Precision::int8, .has_int8_operands = true});
+    yardstick.add("y", right, changed(right, change), &plain);
+    return yardstick.worst()->ratio;
+  };
+  EXPECT_LT(ratio_of([](double value, size_t) { return std::round(value / 0.015) * 0.015; }), 1);
+  EXPECT_GT(ratio_of([](double value, size_t) { return value + 0.005; }), 5);
+}
+
 TEST(Yardstick, OneWrongElementIsNotDiluted) {
   EXPECT_GT(read_yardstick([](double value, size_t i) { return i == 300 ? value + 0.1 : value; })->ratio, 5);
 }

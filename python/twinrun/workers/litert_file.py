@@ -18,6 +18,7 @@ OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() i
 TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 ACTIVATIONS = {code: name for name, code in vars(schema.ActivationFunctionType).items() if name.isupper()}
 WEIGHTED_OPERATORS = {"CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"}
+LOOKUPS = {"EMBEDDING_LOOKUP", "GATHER"}
 PRECISIONS = {"float16": "fp16", "bfloat16": "bf16", "int16": "int8", "int8": "int8", "uint8": "int8", "int4": "int4"}
 COARSEST_LAST = ["fp32", "fp16", "bf16", "int8", "int4"]
 
@@ -144,7 +145,7 @@ class LiteRtFile:
                 [each for each in operator.inputs if each in self._live],
                 operator.outputs,
                 has_weights,
-                self._weight_steps(weights[-1]) if has_weights else 0,
+                self._weight_steps(weights[-1]) if has_weights or (kind in LOOKUPS and weights) else 0,
             )
             if has_weights:
                 trace.add_overflowed_biases(self._overflowed_biases(operator))

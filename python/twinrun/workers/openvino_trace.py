@@ -101,11 +101,24 @@ def _weight_steps(output: Any) -> float:
     if node.get_type_name() == "Constant":
         if stored.bitwidth < 8:
             return traces.INT4_WEIGHT_IN_STEPS
-        return 0 if stored.is_real() else traces.weight_in_steps(node.data)
+        return 0 if stored.is_real() or stored.bitwidth > 16 else traces.weight_in_steps(node.data)
     grid, weights = _range_of(node), _constant(node.input_value(0)) if node.inputs() else None
     if grid is not None and weights is not None:
         return traces.weight_in_steps(np.rint(weights * grid[2] / np.maximum(grid[1] - grid[0], 1e-30)))
     return _weight_steps(node.input_value(0)) if node.inputs() else 0
+
+
+def _table_steps(tables: list[Any]) -> float:
+    """The coarsest of weights that no product applies, such as embeddings. A mask has less than a step."""
+    wide = [
+        each
+        for each in tables
+        if each.get_element_type().is_real()
+        and each.get_partial_shape().rank.is_static
+        and len(each.get_partial_shape()) >= 2
+        and each.get_partial_shape()[-1].get_min_length() > 1
+    ]
+    return min((steps for steps in map(_weight_steps, wide) if steps >= 1), default=0)
 
 
 def _weight_role(layer: Any) -> noise.Role:
@@ -161,7 +174,9 @@ class IrSession:
         else:
             model = ov.Model([*model.outputs, *self._floats.values()], model.get_parameters())
             device, config = request.option("device", "CPU"), self._config_of(request)
-        self._request = core.compile_model(model, device, config).create_infer_request()
+        compiled = core.compile_model(model, device, config)
+        self._rounds_reads = device != "CPU" or compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE") != 0
+        self._request = compiled.create_infer_request()
         self.info = {**describe(), "inputs": [{"name": name, "dtype": dtype} for name, dtype in self._inputs.items()]}
 
     @staticmethod
@@ -186,6 +201,7 @@ class IrSession:
         self._layers: list[tuple[Any, list[str]]] = []
         self._floats: dict[str, Any] = {}
         self._weights: dict[str, float] = {}
+        self._tables: dict[str, float] = {}
         live: set[str] = set()
         for node in model.get_ordered_ops():
             reads = [_key(each) for each in node.input_values() if _key(each) in live]
@@ -196,6 +212,8 @@ class IrSession:
             self._floats.update((_key(each), each) for each in node.outputs() if each.get_element_type().is_real())
             if _applies_weights(node) and _key(node.input_value(1)) not in live:
                 self._weights[node.get_name()] = _weight_steps(node.input_value(1))
+            elif self._traces:
+                self._tables[node.get_name()] = _table_steps([it for it in node.input_values() if _key(it) not in live])
         if not self._has_hooks:
             # Quantizers correct a bias for the error of the weights, so a layer is right only together with its bias.
             for node, reads in self._layers:
@@ -250,11 +268,12 @@ class IrSession:
                 node.input(place).replace_source_output(self._hooks[-1].output(0))
 
     def _trace(self, values: dict[str, Array]) -> traces.LayerTrace:
-        trace = traces.LayerTrace()
+        trace = traces.LayerTrace(self._rounds_reads)
         for (node, reads), description in zip(self._layers, self._descriptions):
             weights = self._weights.get(node.get_name())
             results = map(_key, node.outputs())
-            trace.add_layer(node.get_friendly_name(), description, reads, results, weights is not None, weights or 0)
+            steps = self._tables.get(node.get_name(), weights or 0)
+            trace.add_layer(node.get_friendly_name(), description, reads, results, weights is not None, steps)
         for key in self._floats:
             if key in values:
                 trace.add_value(key, values[key])

@@ -31,9 +31,10 @@ def weight_in_steps(integers: Array, axis: int = 0) -> float:
 class LayerTrace:
     """Collects the layers of one run, in an order in which they can run."""
 
-    def __init__(self) -> None:
+    def __init__(self, rounds_reads: bool = True) -> None:
+        """`rounds_reads` is whether a layer with integer weights may quantize what it reads as it runs."""
         self._values: list[Tensor] = []
-        self._record: dict[str, Any] = {"layers": [], "outputs": {}, "ranges": {}}
+        self._record: dict[str, Any] = {"layers": [], "outputs": {}, "ranges": {}, "rounds_reads": rounds_reads}
 
     def add_layer(
         self,

@@ -115,7 +115,7 @@ Findings search(ComparisonRun& run, const Settings& settings) {
   if (isolating == nullptr && std::ranges::any_of(run.comparison.checks, loses_boxes))
     return inconclusive("only the boxes differ, and nodes are judged element by element. Run locate without --boxes.");
   if (std::ranges::count(run.cause_kinds, CauseKind::lossy) > 0)
-    return {LocationAnswer::none, "No node is blamed: each is right within its own rounding."};
+    return {LocationAnswer::none, "No node is blamed: the error is that of rounding and clipping."};
   // The export then lacks every dropout, and is right to.
   if (std::ranges::count(run.cause_kinds, CauseKind::train_mode) > 0)
     return {LocationAnswer::none, "No node is blamed: the cause, train_mode, belongs to the whole run."};

@@ -151,7 +151,8 @@ void add_constant_differences(std::vector<std::string>& found, const GraphLayer&
   for (size_t i = 0; i < std::min(ours.size(), theirs.size()); ++i) {
     const auto expected = constant_value(reference.side, theirs[i]);
     const auto got = constant_value(test.side, ours[i]);
-    if (!expected || !got) continue;
+    // Integers that stand for floats mean nothing without their scales.
+    if (!expected || !got || is_float(expected->dtype()) != is_float(got->dtype())) continue;
     const auto expected_text = graph::small_tensor_text(*expected);
     const auto got_text = graph::small_tensor_text(*got);
     const std::string sharing = sharing_of(test.side.onnx(), node, ours[i]);

@@ -89,7 +89,7 @@ def test_the_yardstick_is_what_an_independent_rounding_costs():
         return np.rint(values / step) * step
 
     y = rounded(x, np.ptp(x) / 255) @ rounded(weights, np.abs(weights).max(0) / 127)
-    error = rounded(y, np.abs(y).max() / 128) - x @ weights
+    error = y - x @ weights
     for factor, verdict in ((1.4, "match"), (1.6, "inconclusive")):
         np.save("y.npy", x @ weights + factor * error)
         test = script("save(y=np.load('y.npy'))")
@@ -146,6 +146,86 @@ def test_a_stream_is_judged_by_its_layers():
     arguments = ["compare", nets.recurrent("net.onnx"), slightly_wrong_half("net.onnx"), "--state", "stateN=state"]
     twinrun(*arguments, "--quick", expect="match")
     assert verdicts(twinrun(*arguments, expect="mismatch"))["nodes"] == "mismatch"
+
+
+def test_a_stream_that_ends_in_silence_still_shows_its_layers():
+    net = nets.Net()
+    heard = net.MatMul(net.input("chunk", [1, 32]), net.weight(32, 6), name="hear")
+    kept = net.MatMul(net.input("state", [1, 6]), net.weight(6, 6))
+    net.ending(net.Tanh(net.Add(heard, kept), name="stateN")).save("net.onnx")
+    Path("chunks").mkdir()
+    for index, chunk in enumerate(np.random.default_rng(0).standard_normal((8, 1, 32), np.float32)):
+        np.save(f"chunks/{index}.npy", chunk * (index < 5))
+    arguments = ["net.onnx", slightly_wrong_half("net.onnx"), "--state", "stateN=state", "--inputs", "chunks"]
+    assert twinrun("locate", *arguments, expect="mismatch").culprits == [["hear"]]
+
+
+class Embedder(torch.nn.Module):
+    def __init__(self, shift=0.0):
+        super().__init__()
+        torch.manual_seed(0)
+        self.words, self.places = torch.nn.Embedding(50, 32), torch.nn.Embedding(20, 32)
+        self.skip, self.head = torch.nn.Linear(32, 32), torch.nn.Linear(32, 16)
+        self.eval().requires_grad_(False).head.bias += shift * torch.randn(16)
+
+    def forward(self, ids):
+        words = self.words(ids)
+        return self.head(self.skip(words) + words + self.places(torch.arange(ids.shape[1])))
+
+
+@pytest.mark.parametrize("target", ["onnx", "xml"])
+def test_tables_in_int8_get_their_own_rounding_and_hide_no_fault(target):
+    import nncf
+    import openvino
+
+    ids = [np.random.default_rng(0).integers(0, 50, (1, 12))]
+    np.save("ids.npy", ids[0])
+    for name, shift in (("wrong", 0.03), ("sound", 0)):
+        converters.to_onnx(Embedder(shift), ids, "float", dynamic_axes={"in_0": {1: "length"}})
+        if target == "onnx":
+            quantize_dynamic("float.onnx", f"{name}.onnx", weight_type=QuantType.QUInt8)
+        else:
+            model = nncf.compress_weights(openvino.Core().read_model("float.onnx"))
+            openvino.save_model(model, f"{name}.xml", compress_to_fp16=False)
+    sound = twinrun("compare", "float.onnx", f"sound.{target}", "--inputs", "ids.npy", expect="match")
+    assert verdicts(sound)["nodes"] == "match"
+    wrong = twinrun("locate", "float.onnx", f"wrong.{target}", "--inputs", "ids.npy", expect="mismatch")
+    assert ["head" in culprit["detail"] for culprit in wrong.comparison["culprits"]] == [True]
+
+
+def test_weights_around_another_zero_point_are_sound():
+    net = nets.Net()
+    weights = net.weight(64, 64)
+    weights[0, 0] = 12 * weights.std()
+    net.ending(net.MatMul(net.input("x", [16, 64]), weights)).save("net.onnx")
+    quantize_dynamic("net.onnx", "int8.onnx", weight_type=QuantType.QUInt8)
+    assert verdicts(twinrun("compare", "net.onnx", "int8.onnx", expect="match"))["nodes"] == "match"
+
+
+def test_equal_tensors_around_a_scale_of_one_are_paired_in_order(pictures):
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv2d(3, 8, 3), torch.nn.GroupNorm(2, 8), torch.nn.ReLU(), torch.nn.Conv2d(8, 4, 3)]
+    model = converters.to_onnx(torch.nn.Sequential(*layers).eval(), [nets.image()], "norm", input_names=["image"])
+    np.save("x.npy", nets.image())
+    result = twinrun("compare", model, nets.convert(model, "int8"), "--inputs", "x.npy", expect="match")
+    assert verdicts(result)["nodes"] == "match"
+
+
+def test_a_fault_that_the_worst_sample_hides_is_not_called_lossy():
+    for name, sign in (("net", 1), ("other", -1)):
+        net = nets.Net()
+        weights = net.weight(432, 10)
+        weights[:36] *= sign
+        net.ending(net.MatMul(net.Flatten(net.input("image", ["batch", 3, 12, 12])), weights, name="y"))
+        net.save(f"{name}.onnx")
+    Path("samples").mkdir()
+    for index in range(3):
+        sample = nets.image(index)
+        if index == 0:
+            sample[:, 0, :3], sample[:, 1, 0, :4] = 0, 40
+        np.save(f"samples/{index}.npy", sample)
+    result = twinrun("locate", "net.onnx", nets.convert("other.onnx", "int8"), "--inputs", "samples", expect="mismatch")
+    assert (result.causes, ["y" in nodes for nodes in result.culprits]) == ([], [True])
 
 
 def test_bench_does_not_rank_an_entry_whose_layers_are_wrong():
