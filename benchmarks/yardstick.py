@@ -12,6 +12,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -66,12 +67,14 @@ def main() -> None:
     per_conversion = int(sys.argv[1]) if len(sys.argv) > 1 else 8
     seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
     groups: dict[tuple[str, bool], list[Reading]] = defaultdict(list)
+    conversions = converted_networks()
+    for network, *_ in conversions:
+        (FOLDER / network.name).mkdir(exist_ok=True)
+        for index, sample in enumerate([network.sample, *network.calibration[:3]]):
+            np.savez(FOLDER / network.name / f"{index}.npz", allow_pickle=False, **sample)
     with ThreadPoolExecutor(2) as pool:
-        tasks = []
-        for network, name, path in converted_networks():
-            (FOLDER / network.name).mkdir(exist_ok=True)
-            for index, sample in enumerate([network.sample, *network.calibration[:3]]):
-                np.savez(FOLDER / network.name / f"{index}.npz", allow_pickle=False, **sample)
+        tasks: list[tuple[str, str, Callable[[], Reading | None]]] = []
+        for network, name, path in conversions:
             tasks.append((network.name, name, pool.submit(read, network, name, path, True).result))
             for _ in range(per_conversion if name in WITH_FAULTS else 0):
                 task = pool.submit(read_fault, network, name, path, 1000 * seed + len(tasks))

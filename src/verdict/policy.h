@@ -106,22 +106,24 @@ inline constexpr double lowest_top_score = 0.1;
 // Above this relative error in those channels the output is useless.
 inline constexpr double ruinous_score_error = 0.5;
 
+// ---- The yardstick ----
+
+// How many times the error of a plain conversion a test side may have, and still be proved sound by that alone. A fault
+// that passes then costs about as much as rounding does, at most. benchmarks/yardstick.py shows where sound conversions
+// and faults lie.
+inline constexpr double yardstick_limit = 1.5;
+// Kernels for fp16 may also add in that type, as XNNPACK's do, which the yardstick does not. All others add in 32 bits.
+inline constexpr double fp16_yardstick_limit = 2.5;
+// Channels whose largest values lie this many times apart, with none between, are judged as parts of their own.
+inline constexpr double gap_between_parts = 16;
+
+// ---- The check `nodes` ----
+
 // A limit for floats below fp32, and one for integers.
 struct Limits {
   double floats;
   double quantized;
 };
-
-// ---- The yardstick ----
-
-// How many times the error of a plain conversion a test side may have, and still be proved sound by that alone. A fault
-// that passes then costs about as much as rounding does, at most. benchmarks/yardstick.py shows where sound conversions
-// and faults lie. Kernels below fp32 may also add in that type, which the yardstick does not, so floats get more.
-inline constexpr Limits yardstick_limits = {2.5, 1.5};
-// Channels whose largest values lie this many times apart, with none between, are judged as parts of their own.
-inline constexpr double gap_between_parts = 16;
-
-// ---- The check `nodes` ----
 
 // The largest ratio of a layer's error to its own noise that is sound, in L2. Sound float layers are at about 1. The
 // noise of a quantized one moves values by up to a whole step, and rounding by half a step, so those are at about 0.5.

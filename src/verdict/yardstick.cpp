@@ -60,7 +60,8 @@ void Yardstick::add(const std::string& output, const Tensor& expected, const Ten
 
 double Yardstick::limit() const {
   const bool has_integers = conversion_.has_int8_operands || is_integer(conversion_.weights);
-  return has_integers ? policy::yardstick_limits.quantized : policy::yardstick_limits.floats;
+  return !has_integers && conversion_.floats == Precision::fp16 ? policy::fp16_yardstick_limit
+                                                                : policy::yardstick_limit;
 }
 
 std::vector<Yardstick::Reading> Yardstick::readings() const {

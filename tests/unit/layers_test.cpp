@@ -43,8 +43,8 @@ Network chain(size_t layers = 3) {
 }
 
 // `store` stands for the type in which each result is kept. The tensors get a prefix, so that no name pairs them.
-Trace run(const Network& network, const std::string& prefix, const std::function<Tensor(const Tensor&)>& store,
-          const Tensors& substitutes = {}) {
+Trace trace_of(const Network& network, const std::string& prefix, const std::function<Tensor(const Tensor&)>& store,
+               const Tensors& substitutes = {}) {
   Trace trace;
   std::string last = prefix + "x";
   Tensor value = normal({sample_rows, width});
@@ -69,10 +69,10 @@ LayerReport judged(const Network& original, const Network& converted, const Tens
     Random random(rounding ? static_cast<uint64_t>(rounding->seed) : 0);
     const double unit = rounding ? rounding->unit : 0;
     const auto move = [&](double value, size_t) { return value * (1 + unit * (2 * random.uniform() - 1)); };
-    return run(original, "theirs.", [&](const Tensor& x) { return changed(x, move); }, substitutes);
+    return trace_of(original, "theirs.", [&](const Tensor& x) { return changed(x, move); }, substitutes);
   };
   const Trace reference = rerun({}, {});
-  const Trace test = run(converted, "ours.", in_fp16);
+  const Trace test = trace_of(converted, "ours.", in_fp16);
   const TracePair traces{reference, test, {{"y", "y"}}, {Precision::fp16}};
   const AlignedTraces aligned = align_by_substitution(traces, rerun);
   EffectMeter meter(traces, aligned.layers, rerun, {});
@@ -159,7 +159,7 @@ TEST(Layers, ATraceThatHidesItsLayersProvesNothing) {
 }
 
 TEST(Layers, SoundLayersExplainAFailedOutputOnlyIfTheirErrorIsAsLarge) {
-  const Tensor traced = run(chain(), "", in_fp16).at(traced_output("y"));
+  const Tensor traced = trace_of(chain(), "", in_fp16).at(traced_output("y"));
   const Tensors same = {{"y", traced}};
   EXPECT_EQ(judged(chain(), chain(), &same).causes.at(0).kind, CauseKind::lossy);
   const Tensors worse = {{"y", changed(traced, [](double value, size_t) { return 1.1 * value; })}};
@@ -169,9 +169,9 @@ TEST(Layers, SoundLayersExplainAFailedOutputOnlyIfTheirErrorIsAsLarge) {
 TEST(Layers, SavedTracesNameTheFirstDifferenceAndProveNothing) {
   Network converted = chain();
   converted[2] = dense("dense1", 99);
-  const Trace reference = run(chain(), "theirs.", std::identity());
-  const Trace sound = run(chain(), "ours.", in_fp16);
-  const Trace wrong = run(converted, "ours.", in_fp16);
+  const Trace reference = trace_of(chain(), "theirs.", std::identity());
+  const Trace sound = trace_of(chain(), "ours.", in_fp16);
+  const Trace wrong = trace_of(converted, "ours.", in_fp16);
   EXPECT_NE(report_on_saved_traces({reference, sound, {{"y", "y"}}, {Precision::fp16}}).gap, "");
   const LayerReport report = report_on_saved_traces({reference, wrong, {{"y", "y"}}, {Precision::fp16}});
   EXPECT_THAT(blamed(report), ElementsAre("dense1"));

@@ -78,7 +78,7 @@ def broken_checks(arguments, place, how):
     """The checks that give the breakdown as their reason. None for a match."""
     Path("runs").unlink()
     env = os.environ | {"BREAK_AT": place[0], "BREAK_AFTER": str(place[1]), "BREAK_HOW": how}
-    result = twinrun("compare", *arguments, *["--timeout", 2] * (how == "hang"), expect=None, env=env)
+    result = twinrun("compare", *arguments, *["--timeout", 3] * (how == "hang"), expect=None, env=env)
     assert Path("runs").read_text().splitlines().count(place[0]) > place[1]
     if result.status == 0:
         return None
@@ -105,9 +105,11 @@ def test_no_run_can_break_and_leave_a_match(sides, models, checks):
     for place in [(line, before) for line, count in runs.items() for before in range(count)]:
         broken = broken_checks(arguments, place, "crash")
         assert broken, place
-        # Each check keeps a run that as few others as possible share. The test side's come first.
+        # Each check keeps a run that is most its own. A run for noise may throw, since the others then measure it.
         for check in broken:
-            place_of[check] = min(place_of.get(check, (99,)), (len(broken), place[0].startswith("reference"), place))
+            is_for_noise = "perturbed" in place[0] and check != "yardstick"
+            rank = (is_for_noise, len(broken), place[0].startswith("reference"), place)
+            place_of[check] = min(place_of.get(check, rank), rank)
     assert set(place_of) == checks
     for check, (*_, place) in place_of.items():
         for how in ("throw", "hang"):

@@ -14,11 +14,14 @@ import tokenizers
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
+from onnxruntime.quantization import quantize_static
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.optimizer import optimize_model
 from PIL import Image
 from torchvision import transforms
 
 import faults
+import nets
 import oracles
 import pretrained
 from damage import damage
@@ -51,6 +54,11 @@ def exported(factory, model, dynamo=False):
     torch.export.save(torch.export.export(model, (torch.zeros(1, 3, 224, 224),)), folder / "net.pt2")
     pretrained.export_onnx(model, folder / "net.onnx", dynamo)
     return folder / "net.pt2", folder / "net.onnx", ["--inputs", pretrained.save_samples(folder / "samples", 2)]
+
+
+def double(model, name):
+    [scales] = [each for each in model.graph.initializer if each.name == name]
+    scales.CopyFrom(onnx.numpy_helper.from_array(2 * onnx.numpy_helper.to_array(scales), name))
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +108,40 @@ def test_minilm_matches_in_fp16_despite_its_dead_channels(minilm):
 def test_padded_positions_do_not_decide_on_a_published_int8_minilm(minilm):
     quantized = fetched(lambda: hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
     assert "At the padded positions" in twinrun("compare", minilm[0], quantized, *minilm[1:], expect="match").notes
+
+
+def test_resnet18_in_int8_is_proved_against_pytorch_and_a_doubled_scale_is_named(tmp_path_factory):
+    original, export, inputs = exported(tmp_path_factory, fetched(lambda: pretrained.resnet(18)))
+    calibration = nets.Calibration()
+    calibration.samples = ({"image": pretrained.normalised(each)} for each in pretrained.picture_paths())
+    quantize_static(export, "int8.onnx", calibration, per_channel=True, reduce_range=True)
+    twinrun("compare", original, "int8.onnx", *inputs, expect="match")
+    model = onnx.load("int8.onnx")
+    guilty = faults.find_node(model, "Conv", "layer2.1/conv1")
+    [dequantizer] = [node for node in model.graph.node if node.output[0] == guilty.input[1]]
+    double(model, dequantizer.input[1])
+    onnx.save(model, "wrong.onnx")
+    assert guilty.name in twinrun("locate", original, "wrong.onnx", *inputs, expect="mismatch").culprits[0]
+
+
+def test_smollm2_in_int4_is_proved_against_its_folder_and_a_broken_layer_is_named():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    module = fetched(lambda: transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32))
+    module.config.use_cache = False
+    axes = {"image": {1: torch.export.Dim("length", max=512)}}
+    ports = {"input_names": ["input_ids"], "output_names": ["logits"], "dynamic_shapes": axes}
+    program = torch.onnx.export(Logits(module).eval(), (torch.ones(1, 8).long(),), **ports)
+    quantizer = MatMulNBitsQuantizer(program.model_proto, block_size=32)
+    quantizer.process()
+    model = quantizer.model.model
+    onnx.save(model, "int4.onnx")
+    Path("prompts.txt").write_text("The capital of France is")
+    options = ["--prompts", "prompts.txt", "--steps", 8]
+    twinrun("compare", f"hf://{name}", "int4.onnx", *options, expect="match")
+    guilty = [node for node in model.graph.node if node.op_type == "MatMulNBits"][100]
+    double(model, guilty.input[2])
+    onnx.save(model, "wrong.onnx")
+    assert guilty.name in twinrun("locate", f"hf://{name}", "wrong.onnx", *options, expect="mismatch").culprits[0]
 
 
 def test_two_faults_in_resnet50_are_found():

@@ -148,6 +148,15 @@ def test_a_stream_is_judged_by_its_layers():
     assert verdicts(twinrun(*arguments, expect="mismatch"))["nodes"] == "mismatch"
 
 
+def test_a_narrow_output_of_a_stream_does_not_loosen_the_others():
+    for name, gain in (("net", 1.0), ("wrong", 1.001)):
+        net = nets.Net()
+        state = net.Tanh(net.Add(net.input("chunk", [1, 8]), net.Mul(net.input("state", [1, 8]), gain)), name="stateN")
+        net.ending(net.Cast(net.Cast(state, to=onnx.TensorProto.FLOAT16), to=1), state).save(f"{name}.onnx")
+    result = twinrun("compare", "net.onnx", "wrong.onnx", "--state", "stateN=state", "--quick", expect="mismatch")
+    assert (verdicts(result)["as_configured"], verdicts(result)["own_precision"]) == ("match", "mismatch")
+
+
 def test_a_stream_that_ends_in_silence_still_shows_its_layers():
     net = nets.Net()
     heard = net.MatMul(net.input("chunk", [1, 32]), net.weight(32, 6), name="hear")
@@ -245,3 +254,10 @@ def test_locate_says_nothing_of_steps_that_it_could_not_run():
     model.save_pretrained("other")
     reason = twinrun("locate", "sound", "other", "--steps", 2, expect="mismatch").comparison["location"]["reason"]
     assert "can be looked into only" in reason
+
+
+def test_locate_does_not_call_a_node_right_that_it_could_not_run_alone(net):
+    test = fake(nodes={"tanh": "scale"}, before="assert 'inner' not in x")
+    [culprit] = twinrun("locate", *net, "--test", test, expect="mismatch").comparison["culprits"]
+    assert culprit["nodes"] == ["inner", "tanh"]
+    assert "right alone" not in culprit["detail"]
