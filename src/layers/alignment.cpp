@@ -89,7 +89,7 @@ class SubstitutionAligner {
     return tensors;
   }
 
-  // A node may read a tensor before or after it is quantized, or quantize it by itself as it runs.
+  // A node may read a tensor before or after it is quantized, or quantize it by itself as it runs. Empty if none does.
   Tensors dithered(Tensors tensors, uint64_t seed) const {
     std::set<std::string> read_as_integers;
     for (const TracedNode& node : test_.nodes()) {
@@ -104,6 +104,7 @@ class SubstitutionAligner {
         size = std::max(size, statistics(layer.got, layer.got).reference_peak() * 2 * policy::stated_int8_rounding);
       }
     }
+    if (std::ranges::none_of(sizes, [](const auto& entry) { return entry.second > 0; })) return {};
     Random random(seed);
     for (auto& [name, tensor] : tensors) {
       const double size = sizes[name];
@@ -127,8 +128,8 @@ class SubstitutionAligner {
          ++draw) {
       const uint64_t seed = task_.seed * policy::most_layer_noise_runs + static_cast<uint64_t>(draw);
       add_movements(noise_.by_rounding, result_.reference, rerun_(given, make_rounding(noise_.precision, seed)), names);
-      if (test_.knows_quantization())
-        add_movements(noise_.by_inputs, result_.reference, rerun_(dithered(given, seed), {}), names);
+      if (const Tensors moved = test_.knows_quantization() ? dithered(given, seed) : Tensors(); !moved.empty())
+        add_movements(noise_.by_inputs, result_.reference, rerun_(moved, {}), names);
       for (LayerPair& layer : layers()) judge(layer, result_.reference);
     }
     if (test_.knows_quantization()) allow_for_earlier_copies(given);
