@@ -209,7 +209,7 @@ class SubstitutionAligner {
   // the first that follows what it reads, or else it repeats that.
   Likeness nearest_in_order(const TracedNode& node, const std::string& name) {
     const Trace& reference = result_.reference;
-    const Likeness nearest = index_.nearest(name, [](const std::string&) { return true; });
+    Likeness nearest = index_.nearest(name, [](const std::string&) { return true; });
     size_t last_read = 0;
     for (const LayerPair& layer : result_.layers) {
       if (std::ranges::count(node.reads, layer.tensor) > 0)
@@ -217,8 +217,7 @@ class SubstitutionAligner {
     }
     if (nearest.reference.empty() || reference.producer(nearest.reference) > last_read) return nearest;
     for (const size_t first : {last_read + 1, last_read}) {
-      const Likeness later =
-          index_.nearest(name, [&](const std::string& each) { return reference.producer(each) >= first; });
+      Likeness later = index_.nearest(name, [&](const std::string& each) { return reference.producer(each) >= first; });
       if (later.distance <= nearest.distance * (1 + rounding_unit(Precision::fp16))) return later;
     }
     return nearest;

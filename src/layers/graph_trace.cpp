@@ -1,6 +1,7 @@
 #include "layers/graph_trace.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/arrays.h"
 #include "graph/describe.h"

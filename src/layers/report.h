@@ -76,6 +76,6 @@ std::string effect_text(double effect);
 LayerReport report_on(const TracePair& traces, const AlignedTraces& aligned, EffectMeter& meter,
                       const ReportOptions& options);
 // For tensors that were saved, and for a reference that cannot be run on another side's.
-LayerReport report_on_saved_traces(const TracePair& traces);
+LayerReport report_on_saved_traces(const TracePair& task);
 
 }  // namespace twinrun

@@ -24,7 +24,7 @@ inline Tensor normal(const Shape& shape, uint64_t seed = 0) {
 
 // A copy with each element changed by `change(value, index)`.
 template <typename Change>
-Tensor changed(const Tensor& tensor, Change change) {
+Tensor changed(const Tensor& tensor, const Change& change) {
   std::vector<double> values = to_doubles(tensor);
   for (size_t i = 0; i < values.size(); ++i) values[i] = change(values[i], i);
   return from_doubles(tensor.dtype(), tensor.shape(), values);
