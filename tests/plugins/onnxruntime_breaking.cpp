@@ -45,6 +45,7 @@ int append(const std::string& line) {
   return count;
 }
 
+// NOLINTNEXTLINE(readability-function-size): these are ONNX Runtime's parameters.
 OrtStatus* run(OrtSession* session, const OrtRunOptions* options, const char* const* input_names,
                const OrtValue* const* inputs, size_t input_count, const char* const* output_names, size_t output_count,
                OrtValue** outputs) noexcept {
