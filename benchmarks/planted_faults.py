@@ -1,108 +1,43 @@
 """How many planted faults twinrun catches and locates below fp32, and how many sound conversions it rejects.
 
-usage: planted_faults.py [FAULTS_IN_EACH_CONVERSION [SEED]]
+usage: planted_faults.py [FAULTS_IN_EACH_ROW [SEED [ROWS]]]
+
+ROWS is a pattern for the names of the rows in matrix.py. "sound" stands for the further conversions that get no fault,
+and "time" for the cost of the checks.
 """
 
 from __future__ import annotations
 
 import json
 import logging
+import re
 import shutil
 import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
-from numpy.typing import NDArray
 
 import measure
 
 sys.path.append(str(measure.ROOT / "examples"))
+import subjects
 from conversions import Network, conversions_of, picture_network, text_network
-from low_precision_faults import plant_fault
+from matrix import ROWS, Outcome, Trials, kind_of_sound
 
 PROGRAM = measure.ROOT / "build/bin/twinrun"
 FOLDER = measure.FOLDER / "planted"
-# None of these saturates on a CPU without VNNI, where the planted fault would not be the only one.
-WITH_FAULTS = ("fp16", "bf16", "int8 signed in 7 bits", "int8 in 7 bits", "int8 dynamic", "int4")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    precision: str
-    counts: tuple[str, ...]
-    remark: str = ""
-
-
-def answer(path: Path, network: Network) -> NDArray[np.float64]:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options)
-    halves = {each.name for each in session.get_inputs() if each.type == "tensor(float16)"}
-    inputs = {name: value.astype(np.float16) if name in halves else value for name, value in network.sample.items()}
-    return np.asarray(session.run(None, inputs)[0], np.float64)
-
-
-def comparison_of(job: str, network: Network, path: Path) -> Any:
-    command = [job, network.model, path, "--inputs", FOLDER / f"{network.name}.npz", "--json", "-"]
-    return json.loads(subprocess.run([PROGRAM, *map(str, command)], capture_output=True).stdout)["comparisons"][0]
-
-
-def nodes_check(comparison: Any) -> Any:
-    return next((check for check in comparison["checks"] if check["name"] == "nodes"), None)
 
 
 def try_sound(network: Network, name: str, path: Path) -> Outcome:
-    """A conversion that ruins the outputs is rightly a mismatch, as long as no node is blamed for it."""
-    comparison = comparison_of("compare", network, path)
-    causes = [cause["kind"] for cause in comparison["causes"]]
-    if comparison["verdict"] == "match":
-        kind = "match" if nodes_check(comparison) else "match by the yardstick"
-    elif comparison["verdict"] == "inconclusive":
-        kind = "inconclusive"
-    else:
-        kind = next((each for each in ("int8_saturation", "lossy") if each in causes), "false alarm")
-    reasons = [each["reason"] for each in comparison["checks"] if each["verdict"] != "match"] or comparison["notes"]
-    reasons = [each["reason"] for each in comparison["not_run"] if kind == "inconclusive"] + reasons
-    reasons += [comparison["error"]["message"]] if comparison["error"] else []
-    remark = (
-        "" if kind.startswith("match") else f"{network.name}, {name}: {kind}: {' '.join(reasons).splitlines()[0][:200]}"
-    )
-    return Outcome(name.split()[0], ("sound", kind), remark)
-
-
-def try_fault(network: Network, name: str, path: Path, seed: int) -> Outcome:
-    """Only a fault that costs more than the conversion itself counts."""
-    model, faulty = onnx.load(path), path.with_suffix(f".{seed}.onnx")
-    fault = plant_fault(model, np.random.default_rng(seed))
-    onnx.save(model, faulty)
-    sound = answer(path, network)
-    effect, rounding = (np.linalg.norm(answer(each, network) - sound) for each in (faulty, network.model))
-    if effect <= rounding:
-        faulty.unlink()
-        return Outcome(name.split()[0], ("too small",))
-    comparison = comparison_of("locate", network, faulty)
-    faulty.unlink()
-    # The outputs of a lossy conversion mismatch without any fault, so the check of the nodes must fail.
-    caught = (nodes_check(comparison) or {}).get("verdict") == "mismatch"
-    blamed = [set(culprit["nodes"]) for culprit in comparison["culprits"]]
-    located = bool(caught and blamed and blamed[0] & fault.nodes and len(set.union(*blamed) - fault.nodes) <= 4)
-    counts = (
-        "faults",
-        *["caught"] * caught,
-        *["located"] * located,
-        *["false match"] * (comparison["verdict"] == "match"),
-    )
-    missed = f"{network.name}, {name}, seed {seed}: {fault.text}: {comparison['verdict']}, blames {blamed[:2]}"
-    return Outcome(name.split()[0], counts, "" if located else missed)
+    command = ["compare", network.model, path, "--inputs", FOLDER / f"{network.name}.npz", "--json", "-"]
+    result = json.loads(subprocess.run([PROGRAM, *map(str, command)], capture_output=True).stdout)
+    outcome = kind_of_sound(result["comparisons"][0])
+    return Outcome(outcome.counts, outcome.remark and f"{network.name}, {name}: {outcome.remark}")
 
 
 def time_the_check() -> None:
@@ -113,8 +48,6 @@ def time_the_check() -> None:
 
 def converted_networks() -> list[tuple[Network, str, Path]]:
     """Each sound conversion, with its name and its file."""
-    logging.disable(logging.WARNING)
-    onnxruntime.set_default_logger_severity(3)
     FOLDER.mkdir(parents=True, exist_ok=True)
     found = []
     for network in (
@@ -130,24 +63,39 @@ def converted_networks() -> list[tuple[Network, str, Path]]:
     return found
 
 
+def report(name: str, outcomes: list[Outcome]) -> Counter[str]:
+    counts = sum((each.counts for each in outcomes), Counter[str]())
+    print(f"{name}: {', '.join(f'{count} {kind}' for kind, count in counts.items())}", flush=True)
+    for each in (each for each in outcomes if each.remark):
+        print(f"    {each.remark}", flush=True)
+    return counts
+
+
+@cache
+def subject_named(name: str) -> subjects.Subject:
+    subject: subjects.Subject = getattr(subjects, name)(measure.FOLDER / "matrix" / name)
+    return subject
+
+
 def main() -> None:
-    per_conversion = int(sys.argv[1]) if len(sys.argv) > 1 else 8
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 10
     seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
-    tasks = []
-    for network, name, path in converted_networks():
-        tasks.append(partial(try_sound, network, name, path))
-        for _ in range(per_conversion if name in WITH_FAULTS else 0):
-            tasks.append(partial(try_fault, network, name, path, 1000 * seed + len(tasks)))
-    totals: dict[str, Counter[str]] = {}
+    wanted = re.compile(sys.argv[3] if len(sys.argv) > 3 else "")
+    logging.disable(logging.WARNING)
+    onnxruntime.set_default_logger_severity(3)
+    totals = []
     with ThreadPoolExecutor(2) as pool:
-        for outcome in pool.map(lambda task: task(), tasks):
-            totals.setdefault(outcome.precision, Counter()).update(outcome.counts)
-            if outcome.remark:
-                print(outcome.remark, flush=True)
-    totals["all"] = sum(totals.values(), Counter())
-    for precision, counts in totals.items():
-        print(f"{precision:5}", ", ".join(f"{count} {kind}" for kind, count in counts.items()))
-    time_the_check()
+        for row in (each for each in ROWS if wanted.search(each.name)):
+            trials = Trials(row, subject_named(row.subject), PROGRAM)
+            tasks = [pool.submit(trials.sound), *map(pool.submit, trials.faulty(count, seed))]
+            totals.append(Outcome(report(row.name, [each.result() for each in tasks])))
+        if wanted.search("sound"):
+            outcomes = pool.map(lambda each: try_sound(*each), converted_networks())
+            totals.append(Outcome(report("further sound conversions", list(outcomes))))
+    report("all", totals)
+    if wanted.search("time"):
+        converted_networks()
+        time_the_check()
 
 
 if __name__ == "__main__":

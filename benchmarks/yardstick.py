@@ -1,6 +1,6 @@
 """Where sound conversions and planted faults lie on the yardstick, and so what its limits let through.
 
-Each model of planted_faults.py is saved as an .ort file, which shows no layers.
+Each further sound conversion of planted_faults.py is saved as an .ort file, which shows no layers.
 
 usage: yardstick.py [FAULTS_IN_EACH_CONVERSION [SEED]]
 """
@@ -8,6 +8,7 @@ usage: yardstick.py [FAULTS_IN_EACH_CONVERSION [SEED]]
 from __future__ import annotations
 
 import json
+import logging
 import re
 import subprocess
 import sys
@@ -26,7 +27,11 @@ import measure
 sys.path.append(str(measure.ROOT / "examples"))
 from conversions import Network
 from low_precision_faults import plant_fault
-from planted_faults import FOLDER, PROGRAM, WITH_FAULTS, answer, converted_networks
+from planted_faults import FOLDER, PROGRAM, converted_networks
+from targets import onnx_answer
+
+# None of these saturates on a CPU without VNNI, where the planted fault would not be the only one.
+WITH_FAULTS = ("fp16", "bf16", "int8 signed in 7 bits", "int8 in 7 bits", "int8 dynamic", "int4")
 
 
 class Reading(NamedTuple):
@@ -56,8 +61,8 @@ def read_fault(network: Network, name: str, path: Path, seed: int) -> Reading | 
     model, faulty = onnx.load(path), path.with_suffix(f".{seed}.onnx")
     plant_fault(model, np.random.default_rng(seed))
     onnx.save(model, faulty)
-    sound = answer(path, network)
-    effect, rounding = (np.linalg.norm(answer(each, network) - sound) for each in (faulty, network.model))
+    sound = onnx_answer(path, [network.sample])
+    effect, rounding = (np.linalg.norm(onnx_answer(each, [network.sample]) - sound) for each in (faulty, network.model))
     reading = read(network, name, faulty, False) if effect > rounding else None
     faulty.unlink()
     return reading
@@ -66,6 +71,8 @@ def read_fault(network: Network, name: str, path: Path, seed: int) -> Reading | 
 def main() -> None:
     per_conversion = int(sys.argv[1]) if len(sys.argv) > 1 else 8
     seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
+    logging.disable(logging.WARNING)
+    onnxruntime.set_default_logger_severity(3)
     groups: dict[tuple[str, bool], list[Reading]] = defaultdict(list)
     conversions = converted_networks()
     for network, *_ in conversions:

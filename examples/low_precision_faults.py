@@ -80,7 +80,7 @@ def possible_faults(
             if quantize.op_type != "QuantizeLinear":
                 continue
             offer("dequantize scale", [(node, 1)], times, quantize)
-            steps = 1 + round(40 * size)
+            steps = 1 + round(40 * min(size, 1))
             offer("zero point", [(node, 2)], lambda zero, n=steps: int(zero) + (n if zero < 80 else -n), quantize)  # type: ignore[misc]
             pairs = [(each, 1) for each in [quantize, *editor.readers(quantize)]]
             offer("small range", pairs, lambda scale: scale / (3 + 10 * size))
@@ -97,9 +97,11 @@ def possible_faults(
     return found
 
 
-def plant_fault(model: onnx.ModelProto, random: np.random.Generator, kind: str | None = None) -> Fault:
+def plant_fault(
+    model: onnx.ModelProto, random: np.random.Generator, kind: str | None = None, largest: float = 1
+) -> Fault:
     """A fault of a random kind, place and size."""
-    size = float(np.exp(random.uniform(np.log(0.1), np.log(1))))
+    size = float(np.exp(random.uniform(np.log(0.1), np.log(largest))))
     offers = possible_faults(Editor(model), size, random)
     kind = kind or str(random.choice(sorted(offers)))
     nodes = offers[kind][random.integers(len(offers[kind]))]()

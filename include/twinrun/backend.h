@@ -73,6 +73,8 @@ struct Capabilities {
   bool takes_empty_tensors = true;
   // With maps_weight_files, the option that makes it compute on the mapped weights, and keep no copy of its own.
   std::optional<Option> leaves_weights_mapped;
+  bool lists_weights = false;                // Session::weights gives those of a model in its own format.
+  std::optional<Option> needed_for_weights;  // An option that the session must have been loaded with for that.
 };
 
 struct LoadRequest {
@@ -144,6 +146,10 @@ class Session {
   // inside keeps it from step to step, while run() always starts afresh.
   virtual Tensors step(const Tensors& inputs, const std::vector<StateLink>& links);
   virtual void reset();
+
+  // Without an index, the list of the layers that have weights; with one, that layer's weights. A model that is code
+  // is run on the inputs to find them. docs/protocol.md gives the tensors. The default has none.
+  virtual Tensors weights(const Tensors& inputs, std::optional<size_t> index);
 
  private:
   Tensors held_inputs_;

@@ -69,7 +69,9 @@ class LiveObjects:
 
     def preserving(self, model: Any) -> AbstractContextManager[None]:
         context: AbstractContextManager[None] = (
-            _torch_runtime().preserved(getattr(model, "__self__", model)) if is_module(model) else nullcontext()
+            importlib.import_module("twinrun.workers.torch_state").preserved(getattr(model, "__self__", model))
+            if is_module(model)
+            else nullcontext()
         )
         return context
 

@@ -5,6 +5,7 @@
 
 #include "checks/plan.h"
 #include "layers/report.h"
+#include "layers/weights/inspection.h"
 #include "passes/pass.h"
 #include "verdict/causes.h"
 
@@ -22,6 +23,7 @@ struct ComparisonRun {
   Scope scope = Scope::tensors;
   std::deque<CheckRun> check_runs;     // The first is `as_configured`. There are none if a side could not be loaded.
   LayerReport nodes;                   // What the check of that name has found.
+  WeightReport weights;                // Likewise.
   std::vector<CauseKind> cause_kinds;  // Of the causes that were proved on tensors, best first.
   std::vector<ProvedCause> causes;     // Those causes themselves.
 

@@ -13,6 +13,7 @@
 #include "checks/pairs.h"
 #include "checks/self_checks.h"
 #include "checks/unreached.h"
+#include "checks/weights.h"
 #include "data/provenance.h"
 #include "model/folder.h"
 
@@ -58,6 +59,8 @@ class Checker {
       pass_.describe(run_.check_runs.front(), run_.comparison);
       // What is said of an output depends on whether the layers are sound, so those come first.
       if (!proved_run(run_).error) prove();
+      if (!run_.most_precise_run().error) settle_weights();
+      excuse_by_size();
       settle_fed_checks();
       settle_further_checks();
       keep_error();
@@ -92,6 +95,15 @@ class Checker {
   void prove() {
     const CheckRun& proved = proved_run(run_);
     const bool has_failed = !run_.most_precise_run().accumulator.failed_samples().empty();
+    if (const std::string& format = run_.precisions.test.unknown_format;
+        !format.empty() && !run_.precisions.same_model) {
+      for (const CheckKind kind : {CheckKind::nodes, CheckKind::yardstick})
+        plan_.settle(kind, [&] {
+          return Unanswered{fmt::format("The test model has {}, whose rounding twinrun does not know.", format),
+                            "--quick accepts the outputs alone."};
+        });
+      return;
+    }
     if (is_only_lowered()) {
       if (has_failed || !proved.accumulator.failed_samples().empty()) return;
       settle_yardstick();
@@ -110,6 +122,36 @@ class Checker {
     }
     const bool is_proof_settled = is_decided(CheckKind::nodes) && pass_.kind() != PassKind::saved;
     if (!is_proof_settled && !has_failed) settle_yardstick();
+  }
+
+  template <typename Outcome>
+  bool has_ended_as(CheckKind kind) const {
+    const CheckOutcome* outcome = plan_.outcome_of(kind);
+    return outcome != nullptr && std::holds_alternative<Outcome>(*outcome);
+  }
+
+  void settle_weights() {
+    plan_.settle(CheckKind::weights, [&] { return check_weights(run_, pass_, options_.settings); });
+    if (!has_ended_as<Failed>(CheckKind::weights)) return;
+    std::erase_if(run_.nodes.causes, [](const ProvedCause& cause) { return cause.kind == CauseKind::lossy; });
+    for (CheckRun& each : run_.check_runs) each.accumulator.set_nodes_verdict(Verdict::mismatch);
+  }
+
+  // The noise of a quantized model has nothing of what its ranges clip. So where no layer is at fault, the size of an
+  // output's error alone is no reason for a mismatch.
+  void excuse_by_size() {
+    if (pass_.kind() != PassKind::samples || !run_.precisions.only_test_is_quantized() || plan_.has_failed() ||
+        plan_.outcome_of(CheckKind::nodes) == nullptr || options_.quick)
+      return;
+    const bool is_sound = has_ended_as<Passed>(CheckKind::nodes);
+    const auto is_real = [](const NamedTensor& input) { return is_float(input.tensor.dtype()); };
+    const bool may_leave_ranges = pass_.samples().seeded && (!is_sound || run_.nodes.has_clipping) &&
+                                  std::ranges::any_of(pass_.samples().at(0).tensors, is_real);
+    const auto is_lossy = [](const ProvedCause& cause) { return cause.kind == CauseKind::lossy; };
+    for (CheckRun& each : run_.check_runs) {
+      if (is_sound && std::ranges::any_of(run_.nodes.causes, is_lossy)) each.accumulator.excuse(Excuse::sound_layers);
+      if (may_leave_ranges) each.accumulator.excuse(Excuse::seeded_inputs);
+    }
   }
 
   void settle_fed_checks() {
@@ -256,6 +298,16 @@ ComparisonSet compare_saved(const DiffOptions& options) {
   set.pass = std::move(pass);
   run_plans(set, nullptr);
   return set;
+}
+
+std::optional<Yardstick::Reading> read_yardstick(ComparisonSet& set, ComparisonRun& run) {
+  if (run.precisions.same_model || run.most_precise_run().rule().shown_precision() <= Precision::fp32)
+    return std::nullopt;
+  if (run.find_check(CheckKind::yardstick) == nullptr)
+    set.pass->run({&add_yardstick(run, set.sides->front().perturber)}, {});
+  const auto& yardstick = run.find_check(CheckKind::yardstick)->yardstick;
+  const auto worst = yardstick ? yardstick->worst() : std::nullopt;
+  return worst && worst->is_measured ? worst : std::nullopt;
 }
 
 void check_machines_held(const ComparisonSet& set, Deadline start) {

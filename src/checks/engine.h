@@ -12,6 +12,10 @@ ComparisonSet compare_sides(const CompareOptions& options, bool are_seeded = fal
 ComparisonSet compare_sides(const Sides& sides, const CompareOptions& options, const Samples& samples);
 ComparisonSet compare_saved(const DiffOptions& options);
 
+// How a test side of the set fares against a plain conversion, whether or not its verdict needed that. Nothing at fp32,
+// for one model on two runtimes, or where that cannot be measured. The models must still be loaded.
+std::optional<Yardstick::Reading> read_yardstick(ComparisonSet& set, ComparisonRun& run);
+
 // check_disk_held(), and check_host_held() for both sides of each comparison that has an answer.
 void check_machines_held(const ComparisonSet& set, Deadline start);
 

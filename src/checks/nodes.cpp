@@ -11,7 +11,6 @@
 #include "execution/flattened.h"
 #include "graph/control_flow.h"
 #include "graph/facts.h"
-#include "graph/weight_steps.h"
 #include "layers/layer_status.h"
 #include "layers/onnx/graph_inspection.h"
 #include "passes/saved_pass.h"
@@ -82,10 +81,7 @@ LayerReport look_into(const SinglePass& pass, const CheckRun& check_run, bool is
   const Sample sample = pass.samples.at(pass.index);
   Tensors given = pass.test->run(sample.tensors);
   for (NamedTensor& each : given) each.tensor = copy(each.tensor);
-  // One call of a model with state gives that state too, which the steps did not compare.
-  const std::vector<Pair> outputs =
-      is_over_steps ? pair_outputs(names_of(pass.reference->run(sample.tensors)), names_of(given), {}).pairs
-                    : check_run.accumulator.pairing().pairs;
+  const std::vector<Pair> outputs = is_over_steps ? outputs_of_one_call(pass) : check_run.accumulator.pairing().pairs;
   TraceSource reference = TraceSource::of(*pass.reference);
   TraceSource test = TraceSource::of(*pass.test);
   // The layers of a merged decoder all lie inside an If. The flattened model holds for this one sample only.
@@ -110,17 +106,6 @@ LayerReport look_into(const SinglePass& pass, const CheckRun& check_run, bool is
   LayerReport report = inspect_traces(task);
   if (may_saturate(*pass.test)) judge_saturation(report);
   return report;
-}
-
-CheckOutcome failure_of(ComparisonRun& run, Check check) {
-  constexpr size_t most_lines = 3;
-  const LayerReport& report = run.nodes;
-  std::vector<std::string> lines;
-  for (const LayerFault& fault : std::span(report.faults).first(std::min(report.faults.size(), most_lines)))
-    lines.push_back(fault.culprit.nodes.back() + ": " + fault.summary);
-  if (report.faults.size() > most_lines) lines.push_back(fmt::format("and {} more", report.faults.size() - most_lines));
-  check.reason = join(lines, "\n");
-  return Failed{check};
 }
 
 // A dump does not say which tensors are outputs, so a match needs a partner for all of the shorter one.
@@ -150,16 +135,29 @@ CheckOutcome check_dumps(ComparisonRun& run, const SavedPass& pass, const CheckR
 
 }  // namespace
 
+std::vector<Pair> outputs_of_one_call(const SinglePass& pass) {
+  const Tensors inputs = pass.samples.at(pass.index).tensors;
+  const std::vector<std::string> theirs = names_of(pass.reference->run(inputs));
+  return pair_outputs(theirs, names_of(pass.test->run(inputs)), {}).pairs;
+}
+
+CheckOutcome failure_of(const std::vector<LayerFault>& faults, Check check) {
+  constexpr size_t most_lines = 3;
+  std::vector<std::string> lines;
+  for (const LayerFault& fault : std::span(faults).first(std::min(faults.size(), most_lines)))
+    lines.push_back(fault.culprit.nodes.back() + ": " + fault.summary);
+  if (faults.size() > most_lines) lines.push_back(fmt::format("and {} more", faults.size() - most_lines));
+  check.reason = join(lines, "\n");
+  return Failed{check};
+}
+
 std::optional<Unanswered> why_unseen(const TraceSource& reference, const TraceSource& test) {
-  if (reference.side.holds_state() || test.side.holds_state())
-    return Unanswered{"A model that holds its state inside the runtime cannot be looked into.",
-                      "Export it with its state among its inputs and outputs."};
-  const std::string unknown = test.side.graph ? graph::unknown_number_format(*test.side.graph) : "";
-  if (!unknown.empty() && !same_model(reference.side, test.side))
-    return Unanswered{fmt::format("The test model has {}, whose rounding twinrun does not know.", unknown), by_outputs};
+  if (reference.side.holds_state())
+    return Unanswered{"A reference that holds its state inside the runtime cannot be run on another side's tensors.",
+                      "Give the original model as the reference."};
   if (test.side.graph && graph::has_randomness(*test.side.graph))
     return Unanswered{"The model draws random numbers.", "Export it with those as an input."};
-  if (!test.side.graph && !test.gives_layers && test.side.backend->capabilities().trace_calls)
+  if (!test.side.graph && !test.gives_layers && test.side.backend->capabilities().trace_calls && !test.runs_its_calls)
     return Unanswered{"A PyTorch test side shows its calls, which are not the kernels that it runs below fp32.",
                       "Export it, and compare the export."};
   if (!goes_by_graph(test) && !test.can_trace()) return shows_nothing(test.side, "The test side");
@@ -202,7 +200,7 @@ CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_r
   for (const SinglePass& single : pass.single_passes(check_run)) {
     run.nodes = look_into(single, check_run, pass.kind() != PassKind::samples, settings);
     for (const std::string& note : run.nodes.notes) run.add_note(note);
-    if (!run.nodes.faults.empty()) return failure_of(run, check);
+    if (!run.nodes.faults.empty()) return failure_of(run.nodes.faults, check);
     if (samples.empty() || gap.empty()) gap = run.nodes.gap;
     samples.push_back(run.nodes.sample);
     layers += run.nodes.layers.size();

@@ -6,6 +6,12 @@
 
 namespace twinrun {
 
+// One call of a model with state gives that state too, which the steps did not compare.
+std::vector<Pair> outputs_of_one_call(const SinglePass& pass);
+
+// The outcome of a check that has found these.
+CheckOutcome failure_of(const std::vector<LayerFault>& faults, Check check);
+
 // Why the layers of this pair cannot be judged, and what to try. Nothing if they can.
 std::optional<Unanswered> why_unseen(const TraceSource& reference, const TraceSource& test);
 // Whether locate looks into the two sides by their traces, as opposed to cuts of an ONNX test model.

@@ -85,7 +85,8 @@ CheckOutcome check_other_inputs(ComparisonRun& run, const Sample& first, const s
     });
   }
   // Variants of a seeded sample may well give outputs that show nothing, so only a failure on one is reported.
-  if (check_run.accumulator.failed_samples().empty() && !check_run.error) return Passed{.is_listed = false};
+  if (check_run.accumulator.failed_samples().empty() && !check_run.accumulator.is_excused() && !check_run.error)
+    return Passed{.is_listed = false};
   return judge_outputs(run, check_run);
 }
 

@@ -79,6 +79,7 @@ CheckOutcome check_other_shapes(ComparisonRun& run, const Sample& first, bool is
   }
   if (!failures.empty() || !wrong.empty()) return Failed{check};
   if (check_run.error) return broken_by(*check_run.error);
+  if (check_run.accumulator.is_excused()) return judge_outputs(run, check_run);
   // A model that cannot take a larger batch is not meant for one.
   if (!is_asked) return Passed{.is_listed = false};
   if (trials.refusals.empty()) return judge_outputs(run, check_run);

@@ -17,6 +17,8 @@ CheckOutcome judge_outputs(ComparisonRun& run, const CheckRun& check_run) {
                                     CheckKind::other_shapes};
   if (std::ranges::count(repeating, check_run.kind()) == 0) {
     for (const std::string& note : accumulator.notes()) run.add_note(note);
+    for (const std::string& note : check_run.ties ? check_run.ties->notes() : std::vector<std::string>())
+      run.add_note(note);
   }
   if (accumulator.uses_stated_bound() && check_run.kind() == CheckKind::as_configured)
     run.add_note("Noise could not be measured on the reference, so a stated bound is used" +

@@ -5,6 +5,7 @@
 #include "checks/classical.h"
 #include "checks/conclude.h"
 #include "checks/own_precision.h"
+#include "checks/weights.h"
 #include "passes/token_pass.h"
 #include "runtime/built_ins.h"
 
@@ -77,10 +78,17 @@ ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test, P
     facts.has_fp32_outputs = true;
     add(CheckKind::own_precision, run.most_precise_run().test, *rule);
   }
+  const TraceSource source = TraceSource::of(*reference.runner);
+  for (CheckRun& each : run.check_runs) {
+    if (pass.kind() == PassKind::samples && each.rule().shown_precision() > Precision::fp32 &&
+        source.takes_substitutes())
+      each.ties = std::make_shared<NearTies>(source, options.settings);
+  }
   const bool is_seeded = pass.samples().seeded;
   facts.has_seeded_calls =
       is_seeded && (pass.kind() == PassKind::samples ||
                     (pass.kind() == PassKind::stream && !original.holds_state() && !side.holds_state()));
+  facts.shows_weights = can_check_weights(original, side);
   facts.is_classical = is_classical(original) || is_classical(side);
   facts.tries_other_shapes =
       options.vary_shapes || (pass.kind() == PassKind::samples && is_seeded && options.inputs.shapes.empty());

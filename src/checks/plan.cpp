@@ -31,6 +31,7 @@ CheckPlan plan(const PairFacts& facts) {
       {CheckKind::divergence, has_tokens},
       {CheckKind::nodes, needs_proof || facts.has_dumps},
       {CheckKind::yardstick, needs_proof},
+      {CheckKind::weights, facts.shows_weights && !facts.is_waived},
       {CheckKind::other_shapes, facts.tries_other_shapes},
   };
   CheckPlan planned;

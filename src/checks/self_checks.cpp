@@ -7,6 +7,7 @@
 #include "checks/outputs.h"
 #include "core/arrays.h"
 #include "core/text.h"
+#include "graph/weight_steps.h"
 #include "runtime/built_ins.h"
 #include "runtime/remote.h"
 #include "sequence/state.h"
@@ -14,23 +15,30 @@
 namespace twinrun {
 namespace {
 
-// Kernels for integer weights may round the activations to 8 bits. OpenVINO reports whether it does. MatMulNBits says
-// whether it allows that, and the runtimes that can run a graph as it is written keep to it.
-bool keeps_float_activations(const Runner& runner) {
+// What kernels for integer weights round the activations to. They give each block of a row a scale of its own, which is
+// about as fine as bf16. OpenVINO reports whether it does so. MatMulNBits says whether it allows that, and the runtimes
+// that can run a graph as it is written keep to it.
+Precision rounding_of_activations(const Runner& runner) {
+  const OwnPrecision& own = runner.own_precision();
+  if (own.quantized || !is_integer(own.weights)) return own.quantized ? Precision::int8 : Precision::fp64;
   const auto& settings = runner.info().settings;
   if (const auto group = settings.find("DYNAMIC_QUANTIZATION_GROUP_SIZE"); group != settings.end())
-    return group->second == "0";
+    return group->second == "0" ? Precision::fp64 : Precision::bf16;
   const ModelOnBackend& side = runner.side();
   // On another machine the runtime adds no noise, and its kernels are still the same.
   const Capabilities capabilities =
       is_remote(side.spec) ? find_built_in(side.spec.name)->capabilities(side.spec) : side.backend->capabilities();
-  if (!side.graph || capabilities.perturbation != Perturbation::graph_operator) return false;
-  const auto may_round = [](const graph::Node& node) {
-    const auto level = node.attributes.find("accuracy_level");
-    return node.op == "DequantizeLinear" || node.op == "If" ||
-           (level != node.attributes.end() && level->second != "0" && level->second != "1");
-  };
-  return std::ranges::none_of(side.graph->nodes(), may_round);
+  if (capabilities.trace_calls) return Precision::fp64;
+  if (!side.graph || capabilities.perturbation != Perturbation::graph_operator) return Precision::int8;
+  return graph::lets_kernels_round(*side.graph) ? Precision::bf16 : Precision::fp64;
+}
+
+// Two decoders, or the two branches of a merged one, may have been quantized each by itself.
+bool has_one_set_of_weights(const TokenModel& test) {
+  const auto& first = test.decoder().side().graph;
+  const auto& later = test.decoder(1).side().graph;
+  if (&test.decoder(1) != &test.decoder()) return first && later && graph::has_weights_of(*later, *first);
+  return !first || !test.takes("use_cache_branch") || graph::branches_share_weights(*first);
 }
 
 // Both runs read the same weights, so the type that those are stored in allows nothing.
@@ -39,12 +47,11 @@ MatchRule rule_against_itself(const MatchRule& rule, const Precisions& precision
                                   precisions.reference_lowered.value_or(Precision::fp64),
                                   test.decoder().lowered_precision().value_or(Precision::fp64),
                                   rule.criteria.precision.value_or(Precision::fp64)});
-  const bool has_float_encoder = test.encoder() == nullptr || !is_integer(test.encoder()->own_precision().weights);
-  // Two decoders may have been converted each by itself.
-  if (&test.decoder(1) != &test.decoder() || (!test.is_pytorch() && test.takes("use_cache_branch")))
+  for (const Runner* part : {test.encoder(), &test.decoder(), &test.decoder(1)}) {
+    if (part != nullptr) precision = std::max(precision, rounding_of_activations(*part));
+  }
+  if (is_integer(precisions.test.weights) && !has_one_set_of_weights(test))
     precision = std::max(precision, precisions.test.weights);
-  if (is_integer(precisions.test.weights) && !(has_float_encoder && keeps_float_activations(test.decoder())))
-    precision = std::max(precision, Precision::int8);
   MatchRule own{.precision = std::min(precision, rule.precision), .quantized = rule.quantized, .judges_logits = true};
   own.criteria.tolerance = rule.tolerance_for("logits").value_or(Tolerance{});
   return own;

@@ -69,4 +69,6 @@ Tensors Session::step(const Tensors& inputs, const std::vector<StateLink>& links
 
 void Session::reset() { held_inputs_.clear(); }
 
+Tensors Session::weights(const Tensors& /*inputs*/, std::optional<size_t> /*index*/) { return {}; }
+
 }  // namespace twinrun

@@ -141,7 +141,7 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
   }
   if (comparison.verdict == Verdict::mismatch && comparison.causes.empty() && comparison.culprits.empty()) {
     const bool names_node = std::ranges::any_of(comparison.checks, [](const Check& check) {
-      return check.name == "nodes" && check.verdict == Verdict::mismatch;
+      return (check.name == "nodes" || check.name == "weights") && check.verdict == Verdict::mismatch;
     });
     if (!names_node)
       facts.push_back(
@@ -151,6 +151,8 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
   for (const Check& check : comparison.checks) {
     if (check.name == "nodes" && check.verdict == Verdict::match) add_once("Nodes", check.reason);
     if (check.name == "yardstick" && check.verdict == Verdict::match) add_once("Yardstick", check.reason);
+    if (check.name == "weights" && check.verdict == Verdict::match && comparison.verdict != Verdict::mismatch)
+      add_once("Weights", check.reason);
   }
   for (const NotRun& each : comparison.not_run) {
     if (each.waived && comparison.verdict == Verdict::match) add_once("Waived", each.reason);

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "checks/engine.h"
+#include "checks/weights.h"
 #include "core/fail.h"
 #include "diagnosis/causes/explain.h"
 #include "diagnosis/locate/culprits.h"
@@ -57,14 +58,14 @@ class SequenceInvestigation {
     explain(run_, {}, options_);
     const CheckRun* wrong = run_.first_wrong_steps();
     const bool is_explained = !comparison_.causes.empty() && !depth_.locates;
-    if (wrong != nullptr && wrong->steps.wrong_passes && run_.nodes.faults.empty() &&
+    if (wrong != nullptr && wrong->steps.wrong_passes && layer_faults(run_).empty() &&
         (!is_explained || options_.layers))
       for_each_pass(wrong->steps.wrong_passes, [&](const SinglePass& each) { search(each); });
     if (options_.layers && comparison_.layers.empty())
       for_each_pass([&] { return pass_.single_passes(run_.most_precise_run()); },
                     [&](const SinglePass& each) { add_layers_of(each); });
     if (!depth_.locates || comparison_.location) return;
-    if (comparison_.verdict != Verdict::mismatch || !run_.nodes.faults.empty()) {
+    if (comparison_.verdict != Verdict::mismatch || !layer_faults(run_).empty()) {
       find_culprits(run_, depth_.repro, options_.settings);
     } else {
       comparison_.location = {"inconclusive", "Inconclusive: " + why_not_located(wrong != nullptr)};

@@ -54,6 +54,9 @@ class MemoryBudget::BudgetedSession : public Session {
   std::vector<LayerTime> profile(const Tensors& inputs, size_t runs) override {
     return use([&](Session& session) { return session.profile(inputs, runs); });
   }
+  Tensors weights(const Tensors& inputs, std::optional<size_t> index) override {
+    return use([&](Session& session) { return session.weights(inputs, index); });
+  }
   Tensors step(const Tensors& inputs, const std::vector<StateLink>& links) override {
     return use([&](Session& session) {
       tenant_.holds_state = true;

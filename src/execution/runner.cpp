@@ -4,6 +4,8 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "core/number_format.h"
+#include "core/text.h"
 #include "core/text_file.h"
 #include "data/binding.h"
 #include "execution/derived_files.h"
@@ -12,6 +14,7 @@
 #include "formats/openvino_ir.h"
 #include "graph/cut.h"
 #include "graph/facts.h"
+#include "graph/weight_steps.h"
 #include "model/format.h"
 #include "runtime/remote.h"
 
@@ -52,26 +55,47 @@ void restore_rank(Tensor& tensor, const Port& declared) {
   if (declared.axes->size() == 1 && std::ranges::count(tensor.shape(), count) > 0) tensor = tensor.reshape({count});
 }
 
-OwnPrecision own_precision_of(const ModelOnBackend& side, const SessionInfo& info) {
-  if (side.graph)
-    return {graph::float_precision(*side.graph), graph::weight_precision(*side.graph),
-            graph::is_quantized(*side.graph)};
-  if (has_format(side.model, FormatKind::openvino_ir) && is_own_format(side.model, side.backend->capabilities())) {
-    const IrSummary summary = read_ir_summary(side.model);
-    return {.weights = summary.weights, .quantized = summary.operators.contains("FakeQuantize")};
+// The coarsest precision of these number formats. One that is not known is named in `own`.
+Precision coarsest_of(const std::vector<std::string>& formats, OwnPrecision& own) {
+  Precision coarsest = Precision::fp32;
+  for (const std::string& name : formats) {
+    const NumberFormat* format = find_number_format(name);
+    if (format == nullptr) own.unknown_format = name;
+    coarsest = std::max(coarsest, format != nullptr ? format->precision : Precision::int4);
   }
+  return coarsest;
+}
+
+OwnPrecision own_precision_on(const ModelOnBackend& side, const SessionInfo& info) {
+  if (side.graph)
+    return {graph::float_precision(*side.graph), graph::weight_precision(*side.graph), graph::is_quantized(*side.graph),
+            graph::unknown_number_format(*side.graph)};
+  if (has_format(side.model, FormatKind::openvino_ir) && is_own_format(side.model, side.backend->capabilities()))
+    return own_precision_of(read_ir_summary(side.model));
+  OwnPrecision own;
   const auto reported = [&](const std::string& key) {
-    const auto stored = info.settings.contains(key) ? parse_precision(info.settings.at(key)) : std::nullopt;
-    return stored.value_or(Precision::fp32);
+    std::vector<std::string> names = split(info.settings.contains(key) ? info.settings.at(key) : "", ", ");
+    std::erase(names, "");
+    return coarsest_of(names, own);
   };
   // A PyTorch model computes in the type of its weights. A file may store them in another type than it computes in.
-  const Precision activations = std::max(reported("weights"), reported("file.activations"));
-  return {.floats = is_integer(activations) ? Precision::fp32 : activations,
-          .weights = std::max(reported("weights"), reported("file.weights")),
-          .quantized = is_integer(activations)};
+  const Precision computed =
+      parse_precision(info.settings.contains("weights") ? info.settings.at("weights") : "").value_or(Precision::fp32);
+  const Precision activations = reported("file.activations");
+  own.floats = is_integer(activations) ? computed : std::max(computed, activations);
+  own.weights = std::max(computed, reported("file.weights"));
+  own.quantized = is_integer(activations);
+  return own;
 }
 
 }  // namespace
+
+OwnPrecision own_precision_of(const IrSummary& summary) {
+  OwnPrecision own{.quantized =
+                       summary.operators.contains("FakeQuantize") || summary.operators.contains("FakeConvert")};
+  own.weights = coarsest_of({summary.weight_formats.begin(), summary.weight_formats.end()}, own);
+  return own;
+}
 
 Runner::Runner(ModelOnBackend side, bool new_process)
     : side_(std::move(side)),
@@ -105,7 +129,7 @@ Runner::Runner(ModelOnBackend side, bool new_process)
   info_ = session_->info();
   ports_ = side_.graph ? side_.graph->inputs() : info().inputs;
   if (ports_) std::erase_if(*ports_, [](const Port& port) { return port.name == noise_input; });
-  own_ = own_precision_of(side_, info());
+  own_ = own_precision_on(side_, info());
 }
 
 template <typename Call>
@@ -142,6 +166,12 @@ Tensors Runner::run(const Tensors& inputs, const std::optional<Rounding>& roundi
 
 Tensors Runner::step(const Tensors& inputs, const std::vector<StateLink>& links) {
   return sorted_out(explaining([&] { return session_->step(inputs, links); })).outputs;
+}
+
+Tensors Runner::weights(const Tensors& inputs, std::optional<size_t> index) {
+  // Only a model that is code reads the inputs.
+  const bool needs_run = side_.backend->capabilities().trace_calls.has_value();
+  return explaining([&, fed = needs_run ? adapted(inputs) : Tensors()] { return session_->weights(fed, index); });
 }
 
 void Runner::reset() {

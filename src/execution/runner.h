@@ -23,7 +23,11 @@ struct OwnPrecision {
   Precision floats = Precision::fp32;
   Precision weights = Precision::fp32;
   bool quantized = false;
+  std::string unknown_format;  // A number format of the file that is not in the table. It counts as int4.
 };
+
+struct IrSummary;
+OwnPrecision own_precision_of(const IrSummary& summary);
 
 // A Runner owns a Session. It fits the inputs to the model, names the outputs, and adds to each error the back end's
 // label and the node that the error is about.
@@ -42,6 +46,8 @@ class Runner {
   // As Session::step and Session::reset. The inputs must have the model's own names and types.
   Tensors step(const Tensors& inputs, const std::vector<StateLink>& links);
   void reset();
+  // As Session::weights.
+  Tensors weights(const Tensors& inputs, std::optional<size_t> index);
   // The inputs under the model's own names and in its types.
   Tensors adapted(const Tensors& inputs) const;
 

@@ -9,8 +9,69 @@
 namespace twinrun {
 namespace {
 
-// Smaller constants of a narrow integer type are zero points or tables, not compressed weights.
-constexpr int64_t least_weight_bytes = 1024;
+// The layers of one graph, with what each reads and is read by.
+class IrWiring {
+ public:
+  explicit IrWiring(const pugi::xml_node& net) {
+    for (const pugi::xml_node& layer : net.child("layers").children("layer"))
+      types_[layer.attribute("id").value()] = layer.attribute("type").value();
+    for (const pugi::xml_node& edge : net.child("edges").children("edge")) {
+      const std::string from = edge.attribute("from-layer").value();
+      const std::string to = edge.attribute("to-layer").value();
+      readers_[from].emplace_back(to, edge.attribute("to-port").as_int());
+      reads_[to].push_back(from);
+    }
+  }
+
+  // Whether a constant holds compressed weights: it is multiplied by constant scales, or a product applies it. A mask
+  // or a table of indices may have a narrow type too, and rounds nothing.
+  bool is_dequantized(const std::string& layer, int depth = 0) {
+    return depth < deepest && std::ranges::any_of(
+                                  readers_[layer],
+                                  [&](const auto& edge) {
+                                    const auto& [reader, port] = edge;
+                                    const std::string& type = types_[reader];
+                                    if (type == "Multiply") return is_constant(reader, 0) && port == 0;
+                                    if (type == "MatMul" || type.find("Convolution") != type.npos) return port == 1;
+                                    // The rows of a table may be looked up before they are dequantized, and a codebook
+                                    // is looked up by the codes.
+                                    if (type == "Gather")
+                                      return port == 0 ? is_scaled_later(reader)
+                                                       : is_constant(reader, 0) && is_dequantized(reader, depth + 1);
+                                    return port == 0 && passes_on(type) && is_dequantized(reader, depth + 1);
+                                  });
+  }
+
+ private:
+  // No converter needs more layers to dequantize, and a damaged file may have a cycle.
+  static constexpr int deepest = 8;
+
+  static bool passes_on(const std::string& type) {
+    return type == "Convert" || type == "Subtract" || type == "Reshape" || type == "Transpose";
+  }
+
+  bool is_constant(const std::string& layer, int depth) {
+    return types_[layer] == "Const" ||
+           (depth < deepest && !reads_[layer].empty() &&
+            std::ranges::all_of(reads_[layer], [&](const std::string& read) { return is_constant(read, depth + 1); }));
+  }
+
+  bool is_scaled_later(const std::string& layer, int depth = 0) {
+    return depth < deepest && std::ranges::any_of(
+                                  readers_[layer],
+                                  [&](const auto& edge) {
+                                    const std::string& type = types_[edge.first];
+                                    if (type == "Multiply")
+                                      return edge.second == 0 && is_constant(reads_[edge.first].back(), 0);
+                                    return edge.second == 0 && passes_on(type) &&
+                                           is_scaled_later(edge.first, depth + 1);
+                                  });
+  }
+
+  std::map<std::string, std::string> types_;
+  std::map<std::string, std::vector<std::pair<std::string, int>>> readers_;
+  std::map<std::string, std::vector<std::string>> reads_;
+};
 
 Port read_port(const pugi::xml_node& port, const std::string& name) {
   static const std::map<std::string, DType> types = {
@@ -42,6 +103,10 @@ IrSummary read_ir_summary(const fs::path& path) {
       summary.weight_bytes =
           std::max<uint64_t>(summary.weight_bytes, data.node().attribute("offset").as_ullong() + size);
   }
+  IrWiring wiring(document.child("net"));
+  const auto is_wide = [](std::string_view type) {
+    return type.ends_with("32") || type.ends_with("64") || type == "boolean";
+  };
   for (const pugi::xml_node& layer : document.child("net").child("layers").children("layer")) {
     const std::string type = layer.attribute("type").value();
     const std::string name = layer.attribute("name").value();
@@ -53,11 +118,9 @@ IrSummary read_ir_summary(const fs::path& path) {
           read_port(layer.child("input").child("port"), layer.attribute("output_names").as_string(name.c_str())));
     } else if (type != "Const") {
       ++summary.operators[type];
-    } else if (stored == "f16" || stored == "bf16") {
-      summary.weights = std::max(summary.weights, stored == "f16" ? Precision::fp16 : Precision::bf16);
-    } else if (layer.child("data").attribute("size").as_llong() >= least_weight_bytes) {
-      if (stored == "u8" || stored == "i8") summary.weights = std::max(summary.weights, Precision::int8);
-      if (stored == "u4" || stored == "i4" || stored == "nf4") summary.weights = Precision::int4;
+    } else if (stored == "f16" || stored == "bf16" ||
+               (!is_wide(stored) && wiring.is_dequantized(layer.attribute("id").value()))) {
+      summary.weight_formats.emplace(stored);
     }
   }
   return summary;

@@ -1,12 +1,14 @@
 #include "graph/facts.h"
 
 #include "core/arrays.h"
+#include "core/number_format.h"
 #include "core/onnx_types.h"
 #include "core/rounding.h"
 #include "core/text.h"
 #include "graph/cut.h"
 #include "graph/operators.h"
 #include "graph/storage.h"
+#include "graph/weight_steps.h"
 
 namespace twinrun::graph {
 namespace {
@@ -24,15 +26,10 @@ void visit_all_nodes(const Model& model, const std::function<void(const onnx::No
   for (const auto& function : model.storage().proto.functions()) visit_nodes(function.node(), visit);
 }
 
-// The operators inside If, Loop and Scan, with their bit widths only. A merged decoder has all its layers there.
+// The operators inside If, Loop and Scan, without their inputs. A merged decoder has all its layers there.
 std::vector<Node> nodes_in_bodies(const Model& model) {
   std::vector<Node> found;
-  const auto add = [&](const onnx::NodeProto& inner) {
-    Node& node = found.emplace_back(Node{.op = inner.op_type()});
-    for (const auto& attribute : inner.attribute()) {
-      if (attribute.name() == "bits") node.attributes["bits"] = std::to_string(attribute.i());
-    }
-  };
+  const auto add = [&](const onnx::NodeProto& inner) { found.push_back({.op = inner.op_type()}); };
   for (const onnx::NodeProto& node : model.storage().proto.graph().node())
     for_each_subgraph(node, [&](const onnx::GraphProto& body) { visit_nodes(body.node(), add); });
   return found;
@@ -108,17 +105,15 @@ Precision weight_precision(const Model& model) {
     nodes.push_back(model.nodes()[index]);
   for (const Node& node : nodes) {
     if (node.op == "DequantizeLinear") raise_to(Precision::int8);
-    if (node.op == "MatMulNBits" || node.op == "MatMulBnb4" || node.op == "GatherBlockQuantized") {
-      const bool has_8_bits = node.attributes.contains("bits") && node.attributes.at("bits") == "8";
-      raise_to(has_8_bits ? Precision::int8 : Precision::int4);
-    }
     used.insert(node.reads.begin(), node.reads.end());
   }
   for (const auto& tensor : model.storage().proto.graph().initializer()) {
     if (!used.contains(tensor.name())) continue;
-    const int type = tensor.data_type();
-    if (type == onnx::TensorProto::INT4 || type == onnx::TensorProto::UINT4) raise_to(Precision::int4);
-    coarsen(precision, from_onnx_type(type));
+    coarsen(precision, from_onnx_type(tensor.data_type()));
+  }
+  for (const std::string& name : narrow_formats(model)) {
+    const NumberFormat* format = find_number_format(name);
+    raise_to(format != nullptr ? format->precision : Precision::int4);
   }
   return precision.value_or(Precision::fp32);
 }

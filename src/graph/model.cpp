@@ -7,6 +7,7 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "core/number_format.h"
 #include "core/onnx_types.h"
 #include "core/text.h"
 #include "formats/onnx_tensor.h"
@@ -28,6 +29,18 @@ struct Model::Index {
   std::unordered_set<std::string> output_names;
   std::once_flag inferred;
   std::unordered_map<std::string, Port> ports;
+
+  // An initializer, or the tensor of a Constant node. Null if it is neither.
+  const onnx::TensorProto* stored(const std::string& tensor) const {
+    if (const auto found = initializers.find(tensor); found != initializers.end()) return found->second;
+    const auto maker = producers.find(tensor);
+    if (maker == producers.end()) return nullptr;
+    const onnx::NodeProto& node = storage.proto.graph().node(static_cast<int>(maker->second));
+    if (node.op_type() == "Identity") return stored(node.input(0));
+    return node.op_type() == "Constant" && node.attribute_size() == 1 && node.attribute(0).has_t()
+               ? &node.attribute(0).t()
+               : nullptr;
+  }
 };
 
 namespace {
@@ -62,6 +75,15 @@ std::vector<size_t> topological_order(const std::vector<Node>& nodes) {
       fail_input("the graph has a cycle, at or before node '{}'. Export the model again", nodes[i].name);
   }
   return order;
+}
+
+onnx::TensorProto with_own_data(onnx::TensorProto proto, const Storage& storage) {
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
+    const Extent& extent = storage.extents.at(proto.name());
+    proto.clear_data_location();
+    proto.set_raw_data(extent.file->read(extent.offset, extent.size));
+  }
+  return proto;
 }
 
 std::optional<Tensor> value_of_constant_node(const onnx::NodeProto& node) {
@@ -160,15 +182,24 @@ std::optional<Tensor> Model::constant(const std::string& tensor) const {
     if (nodes()[*node].op == "Identity" && nodes()[*node].constant) return constant(nodes()[*node].inputs.at(0));
     return value_of_constant_node(storage().proto.graph().node(static_cast<int>(*node)));
   }
-  const auto found = index_->initializers.find(tensor);
-  if (found == index_->initializers.end() || !from_onnx_type(found->second->data_type())) return std::nullopt;
-  onnx::TensorProto proto = *found->second;
-  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
-    const Extent& extent = storage().extents.at(tensor);
-    proto.clear_data_location();
-    proto.set_raw_data(extent.file->read(extent.offset, extent.size));
-  }
-  return from_proto(proto, "weight '" + tensor + "'");
+  const onnx::TensorProto* proto = index_->stored(tensor);
+  if (proto == nullptr || !from_onnx_type(proto->data_type())) return std::nullopt;
+  return from_proto(with_own_data(*proto, storage()), "weight '" + tensor + "'");
+}
+
+std::optional<Tensor> Model::constant_as_floats(const std::string& tensor) const {
+  if (const auto value = constant(tensor)) return astype(*value, DType::float32);
+  const NumberFormat* format = find_number_format(stored_type(tensor));
+  if (format == nullptr) return std::nullopt;
+  const onnx::TensorProto proto = with_own_data(*index_->stored(tensor), storage());
+  std::vector<uint8_t> bytes(proto.raw_data().begin(), proto.raw_data().end());
+  for (const int32_t byte : proto.int32_data()) bytes.push_back(static_cast<uint8_t>(byte));
+  return unpack(*format, bytes, {proto.dims().begin(), proto.dims().end()});
+}
+
+std::string Model::stored_type(const std::string& tensor) const {
+  const onnx::TensorProto* proto = index_->stored(tensor);
+  return proto != nullptr ? onnx_type_name(proto->data_type()) : "";
 }
 
 std::map<std::string, std::string> Model::properties() const {

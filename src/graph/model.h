@@ -54,6 +54,10 @@ class Model {
   bool is_constant(const std::string& tensor) const;
   // The value of an initializer or a Constant node.
   std::optional<Tensor> constant(const std::string& tensor) const;
+  // The same as float32, also where the type is one that a Tensor cannot have, such as int4 or float8.
+  std::optional<Tensor> constant_as_floats(const std::string& tensor) const;
+  // The name of the type that an initializer or a Constant node is stored in. Empty for any other tensor.
+  std::string stored_type(const std::string& tensor) const;
 
   // Opsets, IR version, producer and the size of the weights.
   std::map<std::string, std::string> properties() const;

@@ -41,14 +41,17 @@ Tensor Quantization::quantize(const Tensor& reals) const {
   return from_doubles(dtype, reals.shape(), values);
 }
 
+size_t written_scale_input(const Node& writer) {
+  // Most integer operators list each input with its scale and zero point, and then those of the result.
+  const std::map<std::string, size_t> exceptions = {
+      {"QuantizeLinear", 1}, {"QLinearConcat", 0}, {"QGemm", 7}, {"QLinearWhere", 7}};
+  return exceptions.contains(writer.op) ? exceptions.at(writer.op) : writer.inputs.size() > 6 ? 6 : 3;
+}
+
 std::optional<Quantization> quantization_written_by(const Model& model, size_t node) {
   const Node& writer = model.nodes()[node];
-  if (writer.op == "QuantizeLinear") return parameters_at(model, writer, 1);
-  if (!requantizes(writer)) return std::nullopt;
-  // Most integer operators list each input with its scale and zero point, and then those of the result.
-  const std::map<std::string, size_t> exceptions = {{"QLinearConcat", 0}, {"QGemm", 7}, {"QLinearWhere", 7}};
-  if (exceptions.contains(writer.op)) return parameters_at(model, writer, exceptions.at(writer.op));
-  return parameters_at(model, writer, writer.inputs.size() > 6 ? 6 : 3);
+  if (writer.op != "QuantizeLinear" && !requantizes(writer)) return std::nullopt;
+  return parameters_at(model, writer, written_scale_input(writer));
 }
 
 ChannelQuantization channel_quantization_written_by(const Model& model, size_t node) {
@@ -104,6 +107,7 @@ std::vector<size_t> quantized_weight_inputs(const Node& node) {
                                                                    {"DynamicQuantizeMatMul", {1}},
                                                                    {"DynamicQuantizeLSTM", {1, 2}},
                                                                    {"MatMulNBits", {1}},
+                                                                   {"MatMulBnb4", {1}},
                                                                    {"QAttention", {1}},
                                                                    {"QEmbedLayerNormalization", {2, 3, 4, 5, 6}},
                                                                    {"GatherBlockQuantized", {0}}};

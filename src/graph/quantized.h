@@ -19,6 +19,9 @@ struct Quantization {
   Tensor quantize(const Tensor& reals) const;
 };
 
+// The input that holds the scale of the result, in a QuantizeLinear or an integer operator. The zero point follows it.
+size_t written_scale_input(const Node& writer);
+
 // How a QuantizeLinear node, or an integer operator such as QLinearConv, quantizes its result. Like the next two
 // functions, it gives nothing if the parameters are computed at run time or differ between channels.
 std::optional<Quantization> quantization_written_by(const Model& model, size_t node);

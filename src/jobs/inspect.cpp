@@ -27,8 +27,9 @@ void inspect_onnx(InspectResult& result, const fs::path& path) {
 
 void inspect_ir(InspectResult& result, const fs::path& path) {
   IrSummary summary = read_ir_summary(path);
-  result.properties["weights"] = to_string(summary.weights);
-  result.precision = summary.operators.contains("FakeQuantize") ? Precision::int8 : summary.weights;
+  const OwnPrecision own = own_precision_of(summary);
+  result.properties["weights"] = own.unknown_format.empty() ? to_string(own.weights) : own.unknown_format;
+  result.precision = own.quantized ? Precision::int8 : own.weights;
   result.inputs = std::move(summary.inputs);
   result.outputs = std::move(summary.outputs);
   result.operators = std::move(summary.operators);

@@ -13,7 +13,8 @@ double largest_of(const std::vector<double>& errors) { return errors.empty() ? 0
 
 // The reference's own tensor, with this layer's error and no other.
 Tensor with_error(const Suspect& suspect, const Tensor& clean) {
-  if (suspect.kind == LayerFaultKind::clipping) return suspect.clipping.within;
+  if (suspect.kind == LayerFaultKind::clipping || suspect.kind == LayerFaultKind::wide_range)
+    return suspect.clipping.within;
   const LayerPair& layer = *suspect.layer;
   if (layer.got.dtype() != DType::float32 || clean.dtype() != DType::float32) return layer.got;
   const bool is_overflow = suspect.kind == LayerFaultKind::overflowed_bias && layer.overflow;
@@ -206,6 +207,61 @@ Weighing EffectMeter::weigh(bool real_inputs) {
   std::ranges::copy_if(excused, std::back_inserter(weighing.lesser),
                        [](const Suspect& each) { return each.share >= policy::main_fault_share; });
   return weighing;
+}
+
+std::vector<Suspect> EffectMeter::wide_ranges(const std::function<std::map<std::string, double>()>& peaks) {
+  std::vector<Suspect> wide;
+  std::set<std::pair<double, double>> ranges;
+  for (const LayerPair& layer : layers_) {
+    const QuantizedRange* range = task_.test.range_of(layer.tensor);
+    const Tensor* clean = task_.reference.find(layer.counterpart.reference);
+    if (range == nullptr || range->low.size() != 1 || range->relative_step > 0 || clean == nullptr ||
+        clean->shape() != layer.got.shape())
+      continue;
+    const double peak = statistics(*clean, *clean).reference_peak();
+    const double width = std::max(-range->low[0], range->high[0]) / peak;
+    // A view or a pooling keeps the range that it reads, and rounds nothing anew.
+    if (peak > 0 && width > policy::widest_range && ranges.emplace(range->low[0], range->high[0]).second)
+      wide.push_back({.layer = &layer,
+                      .kind = LayerFaultKind::wide_range,
+                      .clipping = {on_grid_of(layer, *clean, task_.test)},
+                      .width = width});
+  }
+  if (wide.empty() || !(output_error() > policy::notable_relative_error)) return {};
+  std::map<std::string, double> largest = peaks();
+  std::erase_if(wide, [&](Suspect& each) {
+    const Tensor& clean = task_.reference.at(each.layer->counterpart.reference);
+    each.width *= std::min(1.0, statistics(clean, clean).reference_peak() / largest[each.layer->counterpart.reference]);
+    return each.width <= policy::widest_range;
+  });
+  std::vector<Suspect> measured = wide;
+  keep_worst(measured, &Suspect::width);
+  if (measure(measured) < policy::main_fault_share) return {};
+  std::ranges::copy_if(wide, std::back_inserter(measured), [&, count = measured.size()](const Suspect& each) {
+    return std::ranges::count(std::span(measured).first(count), each.layer, &Suspect::layer) == 0;
+  });
+  return measured;
+}
+
+std::optional<double> EffectMeter::error_without(const std::vector<Suspect>& suspects) {
+  std::set<std::string> later;
+  Tensors given;
+  for (const LayerPair& layer : layers_) {
+    const bool is_named = std::ranges::count(suspects, &layer, &Suspect::layer) > 0;
+    const bool follows =
+        std::ranges::any_of(layer.starts, [&](const std::string& start) { return later.contains(start); });
+    if (follows && count_weighted(task_.test, layer.nodes) > 0) return std::nullopt;
+    if (is_named || follows) {
+      later.insert(layer.tensor);
+    } else if (!layer.is_output) {
+      put(given, layer.counterpart.reference, layer.got);
+    }
+  }
+  Seen seen = seen_in(rerun_(given, {}));
+  for (size_t i = 0; i < seen.size(); ++i) {
+    if (const Tensor* substitute = find(given, observed_[i].name)) seen[i] = padding_.removed_from(*substitute);
+  }
+  return largest_of(errors_between(expected_, seen));
 }
 
 std::vector<Suspect> EffectMeter::costs() {

@@ -10,6 +10,7 @@ namespace twinrun {
 enum class LayerFaultKind {
   wrong,            // It is off by more than its own rounding.
   clipping,         // Its range cuts off a large part of the values.
+  wide_range,       // Its range is so wide that its values take few of the levels.
   overflowed_bias,  // Some of its biases did not fit an int32.
   overflow,         // Its result leaves the range of fp16.
 };
@@ -20,6 +21,7 @@ struct Suspect {
   Clipping clipping;
   double effect = 0;        // The relative error that this layer alone gives an output.
   double share = 0;         // That error as a share of the output's whole error.
+  double width = 0;         // For a wide range: how many times as far as the values it reaches.
   double output_ratio = 0;  // The same as a multiple of the output's noise.
   bool is_harmful = true;   // With it, the reference's outputs come closer to the test side's.
 };
@@ -46,6 +48,14 @@ class EffectMeter {
   double output_noise();
   // Clipping is a fault only with `real_inputs`, since random ones need not lie within any calibrated range.
   Weighing weigh(bool real_inputs);
+  // The layers whose ranges reach far beyond their values on all samples, each with what its coarse steps cost. There
+  // are none unless those give most of an error that is notable. `peaks` is asked only if this sample leaves a doubt.
+  std::vector<Suspect> wide_ranges(const std::function<std::map<std::string, double>()>& peaks);
+
+  // The largest error of an output if the test side computed as the reference does from these layers on. Nothing if
+  // weights are applied after them.
+  std::optional<double> error_without(const std::vector<Suspect>& suspects);
+
   // What the rounding and the range of each sound layer cost the outputs.
   std::vector<Suspect> costs();
 

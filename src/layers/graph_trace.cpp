@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/arrays.h"
+#include "graph/dequantize.h"
 #include "graph/describe.h"
 #include "graph/facts.h"
 #include "graph/operators.h"
@@ -63,6 +64,14 @@ Trace GraphOutline::trace(Tensors values, const Tensors& outputs) const {
     trace.add_value(name, quantization ? quantization->dequantize(value) : value);
     const auto quantizer = graph::quantizer_of(model_, name);
     if (!quantizer || trace.find(name) == nullptr) continue;
+    const graph::Node& writer = model_.nodes()[*quantizer];
+    if (const NumberFormat* format = writer.op == "QuantizeLinear" ? graph::format_written_by(model_, writer) : nullptr;
+        format != nullptr && !format->is_integer()) {
+      const auto scales = model_.constant(writer.inputs.at(1));
+      if (scales && scales->size() > 0)
+        trace.add_range(name, range_of_floats(*format, std::ranges::max(to_doubles(*scales))));
+      continue;
+    }
     const auto [channels, axis] = graph::channel_quantization_written_by(model_, *quantizer);
     QuantizedRange range{.axis = static_cast<size_t>(axis + (axis < 0 ? std::ssize(value.shape()) : 0))};
     for (const graph::Quantization& each : channels) {

@@ -39,6 +39,21 @@ LayerReport judge_sample(const LayerTask& task, const Sample& sample, Tracer& re
   return report;
 }
 
+std::map<std::string, double> peaks_in(Tracer& tracer, const Samples& samples) {
+  std::map<std::string, double> peaks;
+  const size_t count = std::min(samples.size(), policy::most_samples_for_ranges);
+  for (size_t i = 0; i < count; ++i) {
+    const Trace trace = tracer.run(samples.at(i * samples.size() / count).tensors);
+    for (const TracedNode& node : trace.nodes()) {
+      for (const std::string& name : node.results) {
+        if (const Tensor* value = trace.find(name))
+          peaks[name] = std::max(peaks[name], statistics(*value, *value).reference_peak());
+      }
+    }
+  }
+  return peaks;
+}
+
 // The option with which the test side runs its nodes as they are written.
 std::optional<Option> plain_option(const ModelOnBackend& test) {
   const Capabilities capabilities = test.backend->capabilities();
@@ -51,7 +66,9 @@ std::optional<Option> plain_option(const ModelOnBackend& test) {
 LayerReport judge_layers(const LayerTask& task, Tracer& test, const ReportOptions& options, const Tensors& unexposed) {
   report_progress(task.settings.progress, "Aligning the layers");
   Tracer reference(task.reference, true, task.settings);
-  LayerReport report = judge_sample(task, task.samples.at(task.index), reference, test, options, unexposed);
+  ReportOptions with_peaks = options;
+  with_peaks.peaks = [&] { return peaks_in(reference, task.samples); };
+  LayerReport report = judge_sample(task, task.samples.at(task.index), reference, test, with_peaks, unexposed);
   // The worst sample may be the worst because it leaves the calibrated ranges. A fault then gives a small share of its
   // error, and the main share of another's. Or it may show nothing of the fault at all.
   const size_t count = std::min(task.samples.size(), policy::most_traced_samples);
@@ -60,6 +77,8 @@ LayerReport judge_layers(const LayerTask& task, Tracer& test, const ReportOption
     const Sample sample = task.samples.at((task.index + i * task.samples.size() / count) % task.samples.size());
     LayerReport other = judge_sample(task, sample, reference, test, {false, nullptr, options.flaw_of}, {});
     if (!other.faults.empty() && std::ranges::all_of(other.faults, &LayerFault::is_harmful)) return other;
+    if (report.gap.empty() && !other.faults.empty())
+      report.gap = fmt::format("on {} some layers are off by more than their own rounding", sample.name);
   }
   return report;
 }

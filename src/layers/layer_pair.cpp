@@ -95,6 +95,10 @@ bool add_quantization(Movement& noise, const LayerPair& layer, const Trace& test
       double largest_step = 0;
       for (size_t i = 0; i < range->low.size(); ++i)
         largest_step = std::max(largest_step, (range->high[i] - range->low[i]) / range->steps);
+      // Floats round each value by half a step of its own size.
+      if (range->relative_step > 0)
+        add(range->relative_step / 2 * uniform_rms * layer.size,
+            range->relative_step / 2 * statistics(layer.expected, layer.expected).reference_peak());
       if (result == layer.tensor) {
         // Zeros are exact, as after a Relu.
         const auto moving = std::ranges::count_if(layer.expected.values<float>(), [](float each) { return each != 0; });

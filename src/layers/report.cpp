@@ -27,16 +27,14 @@ std::vector<size_t> real_nodes(const Trace& trace, std::vector<size_t> nodes) {
   return nodes;
 }
 
-std::string place_of(const TracedNode& node) {
-  if (!node.source || node.source->file.empty()) return node.description;
-  return fmt::format("{} at {}:{}", node.description, fs::path(node.source->file).filename().string(),
-                     node.source->line);
-}
+std::string place_of(const TracedNode& node) { return place_text(node.description, node.source); }
 
 std::string summary_of(const Suspect& fault, const char* bound) {
   const LayerPair& layer = *fault.layer;
   if (fault.kind == LayerFaultKind::overflowed_bias)
     return "the biases of some channels did not fit an int32, since their weights' scales are tiny";
+  if (fault.kind == LayerFaultKind::wide_range)
+    return fmt::format("its range reaches {:.3g} times as far as its values do, so its steps are coarse", fault.width);
   if (fault.kind == LayerFaultKind::clipping)
     return fmt::format("its range clips {} of the values that are not zero, which costs {} of their size",
                        percent_text(fault.clipping.share), percent_text(fault.clipping.error));
@@ -113,8 +111,9 @@ class Reporter {
     if (result == nullptr || result->shape() != layer.got.shape()) return;
     // These are copies, since a view would keep all the recorded tensors in memory.
     fault.result = copy(*result);
-    fault.expected = copy(suspect.kind == LayerFaultKind::clipping ? task_.reference.at(layer.counterpart.reference)
-                                                                   : layer.expected);
+    fault.expected = copy(suspect.kind == LayerFaultKind::clipping || suspect.kind == LayerFaultKind::wide_range
+                              ? task_.reference.at(layer.counterpart.reference)
+                              : layer.expected);
     fault.allowed = layer.limit * layer.noise;
   }
 
@@ -165,6 +164,7 @@ class Reporter {
                       .effect = fault.effect,
                       .share = fault.share,
                       .has_symptom = !is_wrong || (is_narrow && !symptom.text.empty()),
+                      .is_narrow = is_narrow,
                       .has_weights = blamed.has_weights,
                       .is_harmful = fault.is_harmful};
     if (is_wrong && result.has_symptom) result.summary += ": " + symptom.text;
@@ -301,23 +301,82 @@ void add_notes(LayerReport& report, const Reporter& reporter, const Weighing& we
         names));
 }
 
+void add_calibration(LayerReport& report, const Reporter& reporter, std::vector<Suspect> ranges) {
+  std::erase_if(ranges, [](const Suspect& each) {
+    return each.kind != LayerFaultKind::wide_range && each.kind != LayerFaultKind::clipping;
+  });
+  const bool are_wide = !ranges.empty() && ranges.front().kind == LayerFaultKind::wide_range;
+  if (!are_wide && ranges.size() < policy::fewest_places_of_one_fault) return;
+  for (const Suspect& each : ranges) report.costs.push_back(reporter.judged(*each.layer));
+  const std::string how =
+      are_wide ? fmt::format("reach up to {:.3g} times as far as these samples' values, and the coarse steps",
+                             std::ranges::max(ranges, {}, &Suspect::width).width)
+               : "are too narrow for these samples' values, and what they clip";
+  report.causes.push_back({CauseKind::calibration,
+                           fmt::format("the calibrated ranges of {} {} cost the outputs most: {}",
+                                       counted(ranges.size(), "tensor"), how, reporter.with_effects(ranges)),
+                           "Calibrate again, on inputs that are prepared just as these are. No finer type is needed."});
+}
+
+// Names only the layers whose own rounding gives a real share of the error, and says what a run without them gives.
+void add_lossy(LayerReport& report, const Reporter& reporter, EffectMeter& meter) {
+  std::vector<Suspect> costs = meter.costs();
+  for (const Suspect& cost : costs) report.costs.push_back(reporter.judged(*cost.layer));
+  const double least = costs.empty() ? 0 : costs.front().effect / policy::symptom_fit_factor;
+  std::erase_if(costs, [&](const Suspect& each) { return each.effect < least; });
+  std::string advice =
+      "Keeping some layers in a finer type may help, and so may ranges that are calibrated on inputs like these. For "
+      "an "
+      "ONNX model, twinrun quantize --max-drop finds the layers to keep.";
+  for (size_t count = 1; count <= std::min(costs.size(), most_noted_layers); ++count) {
+    const std::vector<Suspect> named(costs.begin(), costs.begin() + static_cast<ptrdiff_t>(count));
+    const auto left = meter.error_without(named);
+    if (!left || *left * policy::symptom_fit_factor > report.output_error || *left > policy::ruinous_relative_error)
+      continue;
+    costs = named;
+    advice = fmt::format(
+        "Leave {} in float, with what follows, or give values of different sizes a tensor and a range each. In a run "
+        "that "
+        "was float from there on, the error fell from {} to {}.",
+        count == 1 ? "that tensor" : "those tensors", percent_text(report.output_error), percent_text(*left));
+    break;
+  }
+  report.causes.push_back(
+      {CauseKind::lossy,
+       "no layer is at fault, and what rounding and clipping lose adds up. These cost the outputs most: " +
+           reporter.with_effects(costs),
+       advice});
+}
+
 }  // namespace
+
+std::string place_text(const std::string& description, const std::optional<Source>& source) {
+  if (!source || source->file.empty()) return description;
+  return fmt::format("{} at {}:{}", description, fs::path(source->file).filename().string(), source->line);
+}
 
 std::string effect_text(double effect) {
   return std::isfinite(effect) ? fmt::format("This alone moves an output by {}.", percent_text(effect))
-                               : "This alone breaks an output.";
+                               : "With this alone, the reference gives no finite outputs of the right shape.";
 }
 
 LayerReport report_on(const TracePair& traces, const AlignedTraces& aligned, EffectMeter& meter,
                       const ReportOptions& options) {
   const Reporter reporter(traces, aligned, options, true);
-  const Weighing weighing = meter.weigh(options.real_inputs);
+  Weighing weighing = meter.weigh(options.real_inputs);
+  const bool asks_for_width = weighing.faults.empty() && options.real_inputs && options.peaks && !traces.same_model;
+  const std::vector<Suspect> wide = asks_for_width ? meter.wide_ranges(options.peaks) : std::vector<Suspect>();
+  std::ranges::copy_if(wide, std::back_inserter(weighing.faults), [&](const Suspect& each) {
+    return each.share >= std::min(policy::least_fault_share, wide.front().share);
+  });
   LayerReport report = reporter.report(weighing.faults);
+  add_calibration(report, reporter, wide.empty() ? weighing.faults : wide);
   report.output_error = meter.output_error();
   report.has_idle = std::ranges::any_of(traces.test.nodes(), [&](const TracedNode& node) {
     const Tensor* read = node.has_weights && !node.reads.empty() ? traces.test.find(node.reads.front()) : nullptr;
     return read != nullptr && std::ranges::all_of(read->values<float>(), [](float value) { return value == 0; });
   });
+  report.has_clipping = std::ranges::any_of(aligned.layers, &LayerPair::clips_much);
   add_notes(report, reporter, weighing, options.real_inputs);
   if (!report.faults.empty()) return report;
   if (weighing.unweighed > 0)
@@ -332,14 +391,7 @@ LayerReport report_on(const TracePair& traces, const AlignedTraces& aligned, Eff
   if (options.failed_outputs == nullptr || !report.gap.empty() || report.has_lesser ||
       meter.error_of(*options.failed_outputs) > policy::lossy_error_margin * report.output_error)
     return report;
-  const std::vector<Suspect> costs = meter.costs();
-  for (const Suspect& cost : costs) report.costs.push_back(reporter.judged(*cost.layer));
-  report.causes.push_back(
-      {CauseKind::lossy,
-       "no layer is at fault, and what rounding and clipping lose adds up. These cost the outputs most: " +
-           reporter.with_effects(costs),
-       "Keep them in a finer type, calibrate on inputs like these, or give values of different sizes a tensor and a "
-       "range each. For an ONNX model, twinrun quantize --max-drop finds the layers to keep."});
+  add_lossy(report, reporter, meter);
   return report;
 }
 

@@ -28,6 +28,7 @@ struct LayerFault {
   double effect = 0;          // The relative error that this fault alone gives an output.
   double share = 0;           // That error as a share of the output's whole error.
   bool has_symptom = false;   // The summary says what is wrong, and not only by how much.
+  bool is_narrow = true;      // The layer has few nodes. If not, only the first of them is named.
   bool is_kernel = false;     // The layer is right when the runtime does not optimise.
   bool has_weights = false;   // Its fault is then its own, even if other layers come from the same line of the source.
   bool is_harmful = true;     // Without it the outputs would be closer, which is not so with a corrected bias.
@@ -45,14 +46,17 @@ struct LayerReport {
   std::vector<Layer> rows;
   std::vector<JudgedLayer> layers;
   std::vector<LayerFault> faults;  // Those that cost the outputs most come first.
-  std::vector<JudgedLayer> costs;  // For the cause `lossy`: the sound layers whose rounding costs most, in that order.
+  // For the cause `lossy`, the sound layers whose rounding costs most, in that order. For `calibration`, all layers
+  // whose ranges are far from their values.
+  std::vector<JudgedLayer> costs;
   std::vector<ProvedCause> causes;
   std::vector<std::string> notes;
-  std::string gap;          // Why the want of faults proves nothing, as a clause. Empty if it does.
-  double output_error = 0;  // The largest relative error of an output, in the traced run.
-  bool has_lesser = false;  // Some layers are off, and cost too little on this sample to be faults.
-  bool has_idle = false;    // Some weights met only zeros on it.
-  bool is_proved = false;   // Each layer was run alone. If not, only the first place that differs is known.
+  std::string gap;            // Why the want of faults proves nothing, as a clause. Empty if it does.
+  double output_error = 0;    // The largest relative error of an output, in the traced run.
+  bool has_lesser = false;    // Some layers are off, and cost too little on this sample to be faults.
+  bool has_clipping = false;  // Some range cuts off much of the values.
+  bool has_idle = false;      // Some weights met only zeros on it.
+  bool is_proved = false;     // Each layer was run alone. If not, only the first place that differs is known.
   size_t runs = 0;
 
   // For an ONNX test model, what locate and fix need to cut it.
@@ -68,7 +72,12 @@ struct ReportOptions {
   const Tensors* failed_outputs = nullptr;
   // What the file itself shows to be wrong with a layer, as a clause. It goes before what the results suggest.
   std::function<std::string(const LayerPair&)> flaw_of;
+  // The largest magnitude of each of the reference's tensors, over the samples. Without it no range is called too wide.
+  std::function<std::map<std::string, double>()> peaks;
 };
+
+// The description, with the file and the line if they are known.
+std::string place_text(const std::string& description, const std::optional<Source>& source);
 
 // As in "This alone moves an output by 3%."
 std::string effect_text(double effect);

@@ -50,13 +50,13 @@ class SymptomFit {
   std::string describe() const {
     const double xx = total([](const LineSums& each) { return each.xx; });
     const double xy = total([](const LineSums& each) { return each.xy; });
-    if (explains(total([](const LineSums& each) { return each.yy; }) - xy * xy / xx)) return gain_text(xy / xx);
+    if (explains(total([](const LineSums& each) { return each.yy; }) - xy * xy / xx)) return text_for(xy / xx);
     const double values = total([](const LineSums& each) { return each.n; });
     if (values < static_cast<double>(policy::fewest_values_in_channel * channels_.size())) return "";
     if (explains(total([](const LineSums& each) { return each.left_with(1); }))) return offset_text();
     const double gain = total(&LineSums::covariation) / total(&LineSums::x_variation);
     if (names_weights_ && explains(total([&](const LineSums& each) { return each.left_with(gain); })))
-      return std::abs(gain - 1) < policy::least_named_gain ? offset_text() : gain_text(gain);
+      return std::abs(gain - 1) < policy::least_named_gain ? offset_text() : text_for(gain);
     return explains(total([](const LineSums& each) { return each.left_with(each.gain()); })) ? channel_text() : "";
   }
 
@@ -82,12 +82,9 @@ class SymptomFit {
            policy::symptom_fit_factor * fitted >= layer_.error;
   }
 
-  std::string gain_text(double gain) const {
-    if (std::abs(gain) < policy::least_named_gain) return "its results are nearly zero";
-    if (!names_weights_ || !(gain > 0)) return fmt::format("its results are {:.4g} times the reference's", gain);
-    const int digits = std::abs(gain - 1) < policy::least_named_gain ? 4 : 3;
-    return fmt::format("its {} are {:#.{}g} times too {}", layer_.is_quantized ? "scales" : "weights",
-                       gain > 1 ? gain : 1 / gain, digits, gain > 1 ? "large" : "small");
+  std::string text_for(double gain) const {
+    if (names_weights_ || std::abs(gain) < policy::least_named_gain) return gain_text(gain, layer_.is_quantized);
+    return fmt::format("its results are {:.4g} times the reference's", gain);
   }
 
   std::string offset_text() const {
@@ -112,7 +109,7 @@ class SymptomFit {
     }
     if (names_weights_ && layer_.is_quantized && explains(left)) return "the per-channel scales are in reverse order";
     const auto [low, high] = std::ranges::minmax(channels_, {}, &LineSums::gain);
-    if (high.gain() - low.gain() < policy::least_named_gain) return gain_text(low.gain());
+    if (high.gain() - low.gain() < policy::least_named_gain) return text_for(low.gain());
     return fmt::format("each channel is off by a factor of its own, from {:.3g} to {:.3g}", low.gain(), high.gain());
   }
 
@@ -165,6 +162,14 @@ bool computes(const TracedNode& node, const Trace& trace, const std::vector<std:
 }
 
 }  // namespace
+
+std::string gain_text(double gain, bool is_quantized) {
+  if (std::abs(gain) < policy::least_named_gain) return "its results are nearly zero";
+  if (!(gain > 0)) return fmt::format("its results are {:.4g} times the reference's", gain);
+  const int digits = std::abs(gain - 1) < policy::least_named_gain ? 4 : 3;
+  return fmt::format("its {} are {:#.{}g} times too {}", is_quantized ? "scales" : "weights",
+                     gain > 1 ? gain : 1 / gain, digits, gain > 1 ? "large" : "small");
+}
 
 std::string scale_or_bias_symptom(const LayerPair& layer, bool names_weights) {
   const size_t rank = layer.expected.shape().size();

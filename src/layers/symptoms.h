@@ -5,6 +5,9 @@
 
 namespace twinrun {
 
+// The clause for a layer whose weights are all off by that factor.
+std::string gain_text(double gain, bool is_quantized);
+
 // A clause such as "the per-channel scales are in reverse order". Empty if no wrong scale or bias gives these results.
 // It needs the layer's tensors and figures only. With `names_weights`, the layer has exactly one set of weights.
 std::string scale_or_bias_symptom(const LayerPair& layer, bool names_weights);

@@ -37,6 +37,11 @@ double QuantizedRange::mean_step() const {
   return sum / (steps * static_cast<double>(low.size()));
 }
 
+QuantizedRange range_of_floats(const NumberFormat& format, double scale) {
+  const double end = format.largest * std::abs(scale);
+  return {{-end}, {end}, 2 * format.largest / format.step_at(0), 0, format.step_at(1)};
+}
+
 void Trace::add_node(TracedNode node) {
   std::erase_if(node.reads, [&](const std::string& read) { return !producers_.contains(read); });
   for (const std::string& result : node.results) producers_[result] = nodes_.size();
@@ -65,7 +70,7 @@ void Trace::add_output(const NamedTensor& output, const std::string& source) {
   values_[name] = is_float(output.tensor.dtype()) ? astype(output.tensor, DType::float32) : output.tensor;
   // An output that has been rearranged no longer has its ranges along the same axis.
   if (const QuantizedRange* range = range_of(source); range != nullptr && range->low.size() == 1)
-    add_range(name, {{range->low.front()}, {range->high.front()}, range->steps});
+    add_range(name, {{range->low.front()}, {range->high.front()}, range->steps, 0, range->relative_step});
 }
 
 const Tensor* Trace::find(const std::string& name) const {
@@ -123,18 +128,23 @@ Trace trace_of_layers(const TracedRun& run) {
   try {
     for (const Json& node : record.at("layers")) {
       const std::string name = node.at("name");
-      trace.add_node({.name = name,
-                      .description = name + ": " + node.at("description").get<std::string>(),
-                      .reads = node.at("reads"),
-                      .results = node.at("results"),
-                      .has_weights = node.at("has_weights"),
-                      .weight_steps = node.at("weight_steps"),
-                      .overflowed_biases = node.value("overflowed_biases", std::vector<size_t>()),
-                      .rounds_reads = node.at("weight_steps").get<double>() > 0 && record.value("rounds_reads", true)});
+      trace.add_node(
+          {.name = name,
+           .description = name + ": " + node.at("description").get<std::string>(),
+           .reads = node.at("reads"),
+           .results = node.at("results"),
+           .has_weights = node.at("has_weights"),
+           .weight_steps = weight_steps_from(node.at("weight_steps")),
+           .overflowed_biases = node.value("overflowed_biases", std::vector<size_t>()),
+           .rounds_reads = weight_steps_from(node.at("weight_steps")) > 0 && record.value("rounds_reads", true)});
     }
     for (const auto& [name, value] : run.inner) trace.add_value(name, value);
-    for (const auto& [name, each] : record.at("ranges").items())
-      trace.add_range(name, {each.at("low"), each.at("high"), each.at("steps"), each.at("axis")});
+    for (const auto& [name, each] : record.at("ranges").items()) {
+      const NumberFormat* floats = find_number_format(each.value("floats", ""));
+      trace.add_range(name, floats != nullptr
+                                ? range_of_floats(*floats, each.at("scale"))
+                                : QuantizedRange{each.at("low"), each.at("high"), each.at("steps"), each.at("axis")});
+    }
     for (const NamedTensor& output : run.outputs) trace.add_output(output, record.at("outputs").value(output.name, ""));
   } catch (const Json::exception& error) {
     fail_runtime("the record of layers is malformed: {}", error.what());
@@ -154,13 +164,19 @@ Trace trace_of_calls(const Tensors& results) {
     if (!computed.contains(name)) trace.add_node({.name = "input", .description = "input", .results = {name}});
   }
   for (const Call& call : record.calls) {
-    const std::string function = split(call.function, ".").back();
-    trace.add_node({.name = call.scope + ": " + function,
+    const std::string function = call.name.substr(call.scope.size() + 2);
+    trace.add_node({.name = call.name,
                     .description = call.source.call,
                     .reads = call.reads,
                     .results = call.results,
-                    .has_weights = function.starts_with("conv") || function == "linear" || function == "addmm",
-                    .source = call.source});
+                    .has_weights = call.has_weights || function.starts_with("conv") || function.starts_with("linear") ||
+                                   function.starts_with("addmm"),
+                    .weight_steps = call.weight_steps,
+                    .source = call.source,
+                    .rounds_reads = call.rounds_reads,
+                    .only_converts = function.find("quantize") != function.npos && call.weight_steps == 0});
+    if (call.range.size() == 3)
+      trace.add_range(call.results.front(), {{call.range[0]}, {call.range[1]}, call.range[2]});
   }
   for (const NamedTensor& each : results) {
     if (!each.name.starts_with(call_prefix) && each.name != calls_output)

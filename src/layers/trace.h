@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/number_format.h"
 #include "execution/runner.h"
 
 namespace twinrun {
@@ -30,9 +31,13 @@ struct QuantizedRange {
   std::vector<double> high;
   double steps = 0;
   size_t axis = 0;
+  double relative_step = 0;  // For levels that are floats: the step as a share of the value. `steps` are the finest.
 
   double mean_step() const;
 };
+
+// Of a tensor that is stored in 8-bit floats or narrower ones, with one scale.
+QuantizedRange range_of_floats(const NumberFormat& format, double scale);
 
 class Trace {
  public:

@@ -18,6 +18,12 @@ bool traces_own_format(const ModelOnBackend& side) {
 
 }  // namespace
 
+TraceSource TraceSource::of(const Runner& runner) {
+  const OwnPrecision& own = runner.own_precision();
+  return {runner.side(), runner.gives_layers(),
+          is_integer(own.weights) && !runner.lowered_precision() && !runner.info().settings.contains("compiled")};
+}
+
 bool TraceSource::can_trace() const {
   return gives_layers || side.can_cut() || side.backend->capabilities().trace_calls || traces_own_format(side);
 }

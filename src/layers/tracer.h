@@ -11,7 +11,10 @@ struct TraceSource {
   ModelOnBackend side;
   bool gives_layers = false;  // A run has returned inner tensors, which is the only way in which a program shows that.
 
-  static TraceSource of(const Runner& runner) { return {runner.side(), runner.gives_layers()}; }
+  // PyTorch computes on quantized weights in the very calls that it shows, as long as nothing has compiled them.
+  bool runs_its_calls = false;
+
+  static TraceSource of(const Runner& runner);
   // Whether a Tracer can be made for it.
   bool can_trace() const;
   // Whether, as a reference, it can be run on another side's tensors and with noise.

@@ -27,6 +27,14 @@ void CheckAccumulator::set_nodes_verdict(std::optional<Verdict> verdict) {
   for (OutputAccumulator& output : outputs_) output.set_nodes_verdict(verdict);
 }
 
+bool CheckAccumulator::is_excused() const { return std::ranges::any_of(outputs_, &OutputAccumulator::is_excused); }
+
+void CheckAccumulator::excuse(Excuse why) {
+  has_seeded_excuse_ = has_seeded_excuse_ || why == Excuse::seeded_inputs;
+  for (OutputAccumulator& output : outputs_) output.excuse(why);
+  if (std::ranges::none_of(outputs_, &OutputAccumulator::has_failed)) failures_.clear();
+}
+
 SampleOutcome CheckAccumulator::add(size_t index, const Sample& sample, const Tensors& reference, const Tensors& test,
                                     Noise& noise) {
   // A program or a folder of files may give other outputs on a later sample, so each is paired afresh.
@@ -84,6 +92,7 @@ SampleOutcome CheckAccumulator::add(size_t index, const Sample& sample, const Te
   failures_.push_back(std::move(found));
   std::ranges::stable_sort(failures_, std::greater(), &FailedSample::ratio);
   if (failures_.size() > policy::most_failed_samples) failures_.pop_back();
+  if (has_seeded_excuse_) excuse(Excuse::seeded_inputs);
   return outcome;
 }
 
@@ -122,7 +131,9 @@ Check CheckAccumulator::finish(std::string* advice) const {
   } else if ((check.boxes ? on_boxes == Verdict::inconclusive : doubts.size() == outputs_.size()) ||
              std::ranges::any_of(outputs_, &OutputAccumulator::is_doubtful)) {
     check.reason = join(doubts, "\n") + "\nSuch outputs show nothing. ";
-    remedy = "Use inputs like those that the model is meant for, or leave them out with --ignore-output.";
+    remedy = has_seeded_excuse_
+                 ? "Give real inputs with --inputs."
+                 : "Use inputs like those that the model is meant for, or leave them out with --ignore-output.";
   }
   if (!remedy.empty()) check.verdict = Verdict::inconclusive;
   check.reason += remedy;

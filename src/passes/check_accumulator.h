@@ -50,6 +50,10 @@ class CheckAccumulator {
   // The coarsest resolution_of() among the outputs, on the first sample.
   std::optional<double> resolution() const { return resolution_; }
   void set_nodes_verdict(std::optional<Verdict> verdict);
+  // Seeded inputs excuse the samples that are still to come, too.
+  void excuse(Excuse why);
+  bool is_excused() const;
+  bool has_seeded_excuse() const { return has_seeded_excuse_; }
   // The worst few, worst first.
   const std::vector<FailedSample>& failed_samples() const { return failures_; }
 
@@ -57,6 +61,7 @@ class CheckAccumulator {
   CheckKind kind_;
   MatchRule rule_;
   BoxAccumulator boxes_;
+  bool has_seeded_excuse_ = false;
   size_t samples_ = 0;
   size_t worst_index_ = 0;
   double worst_ratio_ = 0;

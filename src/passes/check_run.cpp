@@ -35,7 +35,10 @@ Samples one_sample(Sample sample) {
 }
 
 CheckRun CheckRun::again_as(CheckKind other) const {
-  return {reference, test, perturber, CheckAccumulator(other, rule()), perturbs_test, reads_rerun};
+  CheckRun again{reference, test, perturber, CheckAccumulator(other, rule()), perturbs_test, reads_rerun};
+  again.ties = ties ? ties->anew() : nullptr;
+  if (accumulator.has_seeded_excuse()) again.accumulator.excuse(Excuse::seeded_inputs);
+  return again;
 }
 
 void CheckRun::attempt(const std::string& place, const std::function<void()>& work) {
@@ -52,7 +55,10 @@ void CheckRun::attempt(const std::string& place, const std::function<void()>& wo
 SampleOutcome CheckRun::add(size_t index, const Sample& sample, const Tensors& expected, const Tensors& got,
                             Noise& noise) {
   if (yardstick) add_to_yardstick(*yardstick, rule(), sample, expected, got, noise);
-  const SampleOutcome outcome = yardstick ? SampleOutcome() : accumulator.add(index, sample, expected, got, noise);
+  const SampleOutcome outcome =
+      yardstick
+          ? SampleOutcome()
+          : accumulator.add(index, sample, expected, ties ? ties->settled(sample, expected, got, rule()) : got, noise);
   if (!noise.obstacle().reason.empty()) obstacle = noise.obstacle().reason;
   if (!error) error = noise.obstacle().breakdown;
   return outcome;

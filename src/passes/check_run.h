@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/check_accumulator.h"
+#include "passes/near_ties.h"
 #include "verdict/perturber.h"
 #include "verdict/yardstick.h"
 
@@ -45,6 +46,7 @@ struct CheckRun {
   std::optional<Failure> error;        // A runtime's failure. The check gets no more samples after it.
   std::string obstacle;                // Why the noise could not be measured.
   StepLog steps;
+  std::shared_ptr<NearTies> ties;  // Null where indices must be equal.
 
   CheckKind kind() const { return accumulator.kind(); }
   const MatchRule& rule() const { return accumulator.rule(); }

@@ -25,7 +25,8 @@ class Pass {
   // Gives each check both sides' outputs at every sample or step, with their noise. A model that several checks share
   // runs once. A runtime's failure goes into the checks that it hits. A pass can be run again, for other checks.
   virtual void run(const std::vector<CheckRun*>& check_runs, const PassWatcher& watcher) = 0;
-  // Single passes that together go through all of the check's two models. There are none if a side hides its state.
+  // Single passes that together go through all of the check's two models. If a side hides its state, there
+  // is at most the one that starts with none.
   virtual std::vector<SinglePass> single_passes(const CheckRun& check_run) = 0;
   // Adds what only this kind of pass knows about a check that has run, such as the figures of a sequence.
   virtual void describe(const CheckRun& check_run, Comparison& comparison) = 0;

@@ -147,6 +147,15 @@ Precisions precisions_of(const PendingSide& reference, const PendingSide& test) 
                         .rerun_lowered = test.rerun ? test.rerun->lowered_precision() : std::nullopt,
                         .has_rerun = test.rerun != nullptr,
                         .lowering_asked = side.spec.option("precision").has_value()};
+  // A quantized PyTorch model is judged as it is, and not against a float original that nobody gave. So its
+  // quantization allows nothing, unless the test side has added it.
+  if (reference.runner->side().backend->capabilities().trace_calls && is_integer(precisions.reference.weights)) {
+    precisions.reference.quantized = false;
+    precisions.reference.weights = std::min(precisions.reference.weights, precisions.test.weights);
+    if (side.backend->capabilities().trace_calls && precisions.reference.weights == precisions.test.weights &&
+        reference.own.quantized)
+      precisions.test.quantized = false;
+  }
   // The steps of 16-bit activations are far finer than those of the weights, and so say nothing of the noise.
   precisions.perturbs_test =
       precisions.only_test_is_quantized() && side.graph && !graph::has_only_wide_activations(*side.graph);

@@ -21,7 +21,8 @@ void include_other_files(OwnPrecision& own, const TokenModel& model) {
   for (const Runner* part : {model.encoder(), &model.decoder(1)}) {
     if (part == nullptr) continue;
     const OwnPrecision& other = part->own_precision();
-    own = {std::max(own.floats, other.floats), std::max(own.weights, other.weights), own.quantized || other.quantized};
+    own = {std::max(own.floats, other.floats), std::max(own.weights, other.weights), own.quantized || other.quantized,
+           std::max(own.unknown_format, other.unknown_format)};
   }
 }
 
@@ -184,7 +185,9 @@ std::vector<SinglePass> TokenPass::passes_for(const CheckRun& check_run, const G
   const TokenModel& reference = model_of(check_run.reference);
   const TokenModel& test = model_of(check_run.test);
   std::vector<SinglePass> passes;
-  if (!test.shows_cache() || test.is_pytorch()) return passes;
+  // A side that hides its cache can still be looked into while that is empty.
+  if (!test.shows_cache() && !in_one_pass && step > 0) return passes;
+  if (test.is_pytorch() && !in_one_pass) return passes;
   if (reference.encoder() != nullptr && test.encoder() != nullptr) {
     const TokenBatch tokens(batch.prompts(), reference.config().pad_token, batch.extra_padding);
     passes.push_back(
@@ -202,7 +205,8 @@ std::vector<SinglePass> TokenPass::single_passes(const CheckRun& check_run) {
   const GenerationBatch batch{.rows = {&worst}};
   std::vector<SinglePass> passes = passes_for(check_run, batch, steps_ - 1, true);
   // What reads the cache, which may be a file or a branch of its own, is idle in one pass.
-  if (!passes.empty() && steps_ > 1 && model_of(check_run.test).has_cache())
+  const TokenModel& test = model_of(check_run.test);
+  if (steps_ > 1 && test.has_cache() && test.shows_cache() && !test.is_pytorch())
     passes.emplace_back(decoder_pass(check_run, batch, steps_ - 1, false)).samples.seeded = listed_.seeded;
   return passes;
 }

@@ -99,14 +99,12 @@ std::optional<Change> reconcile_pair(graph::Draft& draft, const JudgedLayer& lay
   return std::nullopt;
 }
 
-std::optional<Change> measure_range(graph::Draft& draft, const LayerReport& check, const JudgedLayer& layer,
-                                    const Samples& samples) {
+std::optional<Change> give_range(graph::Draft& draft, const LayerReport& check, const JudgedLayer& layer,
+                                 const Interval& values) {
   const auto quantizer = quantizer_in(draft.model(), layer);
-  if (!quantizer) return std::nullopt;
   const graph::Model& original = check.reference.onnx();
-  const auto [low, high, has_tiny] =
-      intervals_of(check.trusted.with_model_of(check.reference), {layer.counterpart}, samples)[layer.counterpart];
-  if (!std::isfinite(high - low) || high == low) return std::nullopt;
+  const auto [low, high, has_tiny] = values;
+  if (!quantizer || !std::isfinite(high - low) || high == low) return std::nullopt;
   // The range may stand for a Clip that the converter removed.
   const auto producer = original.producer(layer.counterpart);
   const double headroom = producer && original.nodes()[*producer].op == "Clip" ? 1 : range_headroom;
@@ -118,6 +116,14 @@ std::optional<Change> measure_range(graph::Draft& draft, const LayerReport& chec
       RepairKind::range,
       fmt::format("Gave '{}' the range {:.3g} to {:.3g}, from the original's values. It was {:.3g} to {:.3g}.",
                   layer.counterpart, wanted.lowest(), wanted.highest(), present.lowest(), present.highest())};
+}
+
+std::optional<Change> measure_range(graph::Draft& draft, const LayerReport& check, const JudgedLayer& layer,
+                                    const Samples& samples) {
+  if (!quantizer_in(draft.model(), layer)) return std::nullopt;
+  return give_range(
+      draft, check, layer,
+      intervals_of(check.trusted.with_model_of(check.reference), {layer.counterpart}, samples)[layer.counterpart]);
 }
 
 // Gives each node of a layer the operator, the attributes and the constants of the original's node in its place.
@@ -383,6 +389,22 @@ Candidate overflow_repair(const LayerReport& check, const LayerFault& fault, con
     return Change{RepairKind::full_precision,
                   fmt::format("Put {} in fp32. Their values leave the range of fp16, or come near that.",
                               nodes_text(model, nodes))};
+  };
+}
+
+Candidate recalibration(const LayerReport& check, const Samples& samples) {
+  return [&](graph::Draft& draft) -> std::optional<Change> {
+    if (!check.reference.graph) return std::nullopt;
+    std::vector<std::string> counterparts;
+    for (const JudgedLayer& layer : check.costs) counterparts.push_back(layer.counterpart);
+    auto intervals = intervals_of(check.trusted.with_model_of(check.reference), counterparts, samples);
+    std::vector<std::string> changed;
+    for (const JudgedLayer& layer : check.costs) {
+      if (give_range(draft, check, layer, intervals[layer.counterpart])) changed.push_back(layer.counterpart);
+    }
+    if (changed.empty()) return std::nullopt;
+    return Change{RepairKind::range,
+                  fmt::format("Gave {} new ranges, from the original's values.", quoted_list(changed))};
   };
 }
 

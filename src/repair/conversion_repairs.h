@@ -10,6 +10,7 @@ namespace twinrun::repair {
 Candidates conversion_repairs(const LayerReport& check, const LayerFault& fault, const Samples& samples);
 Candidate overflow_repair(const LayerReport& check, const LayerFault& fault, const Samples& samples);
 // They put the costliest layer back in float, then the two costliest, and so on.
+Candidate recalibration(const LayerReport& check, const Samples& samples);
 Candidates lossy_repairs(const LayerReport& check, const Samples& samples);
 
 }  // namespace twinrun::repair

@@ -11,10 +11,17 @@ namespace twinrun::repair {
 namespace {
 
 std::unique_ptr<Examination> diagnosed(const std::function<ComparisonSet()>& compare, const CompareOptions& options,
-                                       ReproWriter* repro) {
+                                       ReproWriter* repro, bool is_changed) {
   const auto start = std::chrono::steady_clock::now();
   auto examination = std::make_unique<Examination>(compare());
   ComparisonSet& set = examination->set;
+  for (ComparisonRun& run : set.runs) {
+    const auto reading =
+        is_changed && run.comparison.verdict == Verdict::match ? read_yardstick(set, run) : std::nullopt;
+    if (reading && reading->ratio > policy::farthest_repair_in_yardsticks &&
+        reading->error > policy::notable_relative_error)
+      examination->far_off = reading;
+  }
   const bool has_steps =
       std::ranges::any_of(set.runs, [](const auto& run) { return run.comparison.sequence.has_value(); });
   investigate(set, options, {.locates = has_steps, .repro = repro});
@@ -34,14 +41,14 @@ std::unique_ptr<Examination> examine_on(const fs::path& file, CompareOptions opt
   options.test_model = file;
   options.layers = false;
   const auto compare = [&] { return compare_sides(open_sides(options), options, samples); };
-  auto examination = diagnosed(compare, options, nullptr);
+  auto examination = diagnosed(compare, options, nullptr, true);
   const OwnPrecision own = examination->set.runs.front().precisions.test;
   if (!is_own_reference || examination->verdict() != Verdict::match ||
       (!own.quantized && std::max(own.floats, own.weights) <= Precision::fp32))
     return examination;
   // Below fp32, two files are allowed the rounding of a conversion, and the runtime alone is not.
   options.model = file;
-  auto alone = diagnosed(compare, options, nullptr);
+  auto alone = diagnosed(compare, options, nullptr, false);
   return std::move(alone->verdict() == Verdict::match ? examination : alone);
 }
 
@@ -58,7 +65,7 @@ bool Examination::has_error() const {
 }
 
 std::unique_ptr<Examination> examine(const CompareOptions& options, ReproWriter* repro) {
-  return diagnosed([&] { return compare_sides(options); }, options, repro);
+  return diagnosed([&] { return compare_sides(options); }, options, repro, false);
 }
 
 std::unique_ptr<Examination> examine(const fs::path& file, const CompareOptions& options, const Samples& samples,

@@ -11,6 +11,8 @@ namespace twinrun::repair {
 struct Examination {
   ComparisonSet set;
   std::vector<Fault> faults;
+  // For a changed model that matches, and is still far worse than a plain conversion of the reference would be.
+  std::optional<Yardstick::Reading> far_off;
 
   Verdict verdict() const;
   // Whether a back end gave no answer.

@@ -81,13 +81,16 @@ Fault fault_of(const ComparisonRun& run, const ProvedCause& cause, const Samples
               .detail = fmt::format("{}: {}. {}", name, cause.evidence, cause.advice),
               .candidates = port_repairs(cause.corrections, run.comparison, is_at_inputs(cause.kind))};
   if (cause.kind == CauseKind::int8_saturation) fault.candidates = {store_weights_unsigned};
+  if (cause.kind == CauseKind::calibration && run.nodes.test.graph && !run.nodes.test.derived)
+    fault.candidates = {recalibration(run.nodes, samples)};
   if (cause.kind == CauseKind::lossy) fault.candidates = lossy_repairs(run.nodes, samples);
   return fault;
 }
 
 // Where these are proved, the culprits are only where they show.
 bool goes_before_culprits(CauseKind kind) {
-  return kind == CauseKind::output_order || kind == CauseKind::input_order || kind == CauseKind::int8_saturation;
+  return kind == CauseKind::output_order || kind == CauseKind::input_order || kind == CauseKind::int8_saturation ||
+         kind == CauseKind::calibration;
 }
 
 }  // namespace

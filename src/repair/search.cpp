@@ -224,6 +224,15 @@ bool RepairSearch::prove() {
   latest_ = examine(file, options_, samples_, resized_, is_own_reference_);
   folder_ = std::move(folder);
   if (latest_->verdict() != Verdict::match) return false;
+  if (const auto& far_off = latest_->far_off) {
+    notes_.push_back(
+        fmt::format("After these changes '{}' is still off by {}, where a plain conversion is off by {}. That is no "
+                    "repair: quantize "
+                    "the original again, as twinrun quantize does.",
+                    far_off->output, percent_text(far_off->error), percent_text(far_off->plain_error)));
+    proofs_ = most_proofs;
+    return false;
+  }
   if (const std::vector<std::string> doubted = inputs_in_doubt(); !doubted.empty()) {
     notes_.push_back(fmt::format(
         "The correction was fitted to the samples, and it may stand for {}, which the test model never reads or the "

@@ -65,14 +65,17 @@ Capabilities openvino_capabilities(const BackendSpec&) {
           .trace_layers = Option{"trace", "on"},
           .perturb_layers = Option{"perturb", "on"},
           .may_move_channels = true,
-          .may_saturate = true};
+          .may_saturate = true,
+          .lists_weights = true,
+          .needed_for_weights = Option{"trace", "on"}};
 }
 
 Capabilities litert_capabilities(const BackendSpec& spec) {
   Capabilities capabilities{.own_format = "LiteRT",
                             .trace_layers = Option{"trace", "on"},
                             .may_move_channels = true,
-                            .may_reorder_ports = true};
+                            .may_reorder_ports = true,
+                            .lists_weights = true};
   const std::string level = spec.option("opt").value_or("all");
   if (level == "all") capabilities.optimizer_levels.emplace_back("opt", "basic");
   if (level != "none") capabilities.optimizer_levels.emplace_back("opt", "none");
@@ -84,7 +87,8 @@ Capabilities ncnn_capabilities(const BackendSpec& spec) {
                             .runs_alone = Option{"alone", "on"},
                             .own_format = "ncnn",
                             .trace_layers = Option{"trace", "on"},
-                            .may_move_channels = true};
+                            .may_move_channels = true,
+                            .lists_weights = true};
   if (spec.option("opt") != "none") capabilities.optimizer_levels = {{"opt", "none"}};
   return capabilities;
 }
@@ -96,7 +100,8 @@ Capabilities torch_capabilities(const BackendSpec& spec) {
           .optimizer_levels =
               spec.option("compile") == "on" ? std::vector<Option>{{"compile", "off"}} : std::vector<Option>{},
           .runs_alone = Option{"alone", "on"},
-          .own_format = "PyTorch"};
+          .own_format = "PyTorch",
+          .lists_weights = true};
 }
 
 Capabilities tensorrt_capabilities(const BackendSpec&) {
@@ -122,7 +127,7 @@ Capabilities opencv_capabilities(const BackendSpec& spec) {
   return capabilities;
 }
 
-Capabilities executorch_capabilities(const BackendSpec&) { return {.own_format = "ExecuTorch"}; }
+Capabilities executorch_capabilities(const BackendSpec&) { return {.own_format = "ExecuTorch", .lists_weights = true}; }
 
 Capabilities evaluator_capabilities(const BackendSpec&) {
   return {.takes_onnx = true,

@@ -59,6 +59,12 @@ class WorkerSession : public Session {
   }
   void reset() override { worker_->ask({.type = "reset"}, "run"); }
 
+  Tensors weights(const Tensors& inputs, std::optional<size_t> index) override {
+    Message request{.type = "weights", .tensors = inputs};
+    if (index) request.options = {{"index", std::to_string(*index)}};
+    return worker_->ask(std::move(request), "run").tensors;
+  }
+
  private:
   std::unique_ptr<Worker> worker_;
   SessionInfo info_;

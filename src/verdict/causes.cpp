@@ -29,6 +29,8 @@ constexpr std::array cause_rows = {
     CauseRow{CauseKind::padding, "padding", CauseReach::nodes},
     CauseRow{CauseKind::tree_threshold, "tree_threshold", CauseReach::nodes},
     CauseRow{CauseKind::cache, "cache", CauseReach::nodes},
+    CauseRow{CauseKind::calibration, "calibration", CauseReach::nodes},
+    CauseRow{CauseKind::hidden_state, "hidden_state", CauseReach::whole_run},
     CauseRow{CauseKind::xy_swapped, "xy_swapped", CauseReach::box_places},
     CauseRow{CauseKind::length_width_swapped, "length_width_swapped", CauseReach::box_places},
     CauseRow{CauseKind::scale_offset, "scale_offset", CauseReach::box_places},

@@ -31,6 +31,8 @@ enum class CauseKind {
   padding,
   tree_threshold,
   cache,
+  calibration,
+  hidden_state,
   xy_swapped,
   length_width_swapped,
   scale_offset,

@@ -19,14 +19,15 @@ enum class CheckKind {
   divergence,      // What the test side's logits cost in probability.
   nodes,           // Each layer against its own rounding.
   yardstick,       // The outputs' error against that of a plain conversion.
+  weights,         // The stored weights against the reference's.
   other_shapes,    // The test side on inputs of other sizes.
 };
 
 // The name in results.
 inline std::string to_string(CheckKind kind) {
-  constexpr std::array names = {"as_configured", "full_precision", "export",    "own_precision",
-                                "other_inputs",  "classical",      "one_pass",  "padded_batch",
-                                "divergence",    "nodes",          "yardstick", "other_shapes"};
+  constexpr std::array names = {"as_configured", "full_precision", "export",       "own_precision", "other_inputs",
+                                "classical",     "one_pass",       "padded_batch", "divergence",    "nodes",
+                                "yardstick",     "weights",        "other_shapes"};
   return names.at(static_cast<size_t>(kind));
 }
 

@@ -89,6 +89,7 @@ void OutputAccumulator::add(const std::string& sample, bool new_inputs, const Te
   }
   accumulate(total_, found);
   doubtful_ = doubtful_ || judgement.doubtful;
+  worst_relative_error_ = std::max(worst_relative_error_, found.relative_l2());
   result_.cosine = std::min(result_.cosine, found.cosine());
   keep_larger(result_.max_abs, found.max_abs_error, found.max_abs_index, sample, reference, test);
   keep_larger(result_.max_rel, found.max_rel_error, found.max_rel_index, sample, reference, test);
@@ -113,7 +114,17 @@ std::optional<std::string> OutputAccumulator::ruinous_error() const {
   return damage_;
 }
 
-bool OutputAccumulator::is_doubtful() const { return (doubtful_ && !is_negligible()) || ruinous_error(); }
+void OutputAccumulator::excuse(Excuse why) {
+  if (!std::isfinite(worst_ratio_) || bound_ == Bound::tolerance || (!has_failed() && !ruinous_error())) return;
+  if (why == Excuse::sound_layers && (ruinous_error() || worst_relative_error_ > policy::ruinous_relative_error))
+    return;
+  result_.failed_samples = 0;
+  excuse_ = why;
+}
+
+bool OutputAccumulator::is_doubtful() const {
+  return (doubtful_ && !is_negligible()) || ruinous_error() || excuse_ == Excuse::seeded_inputs;
+}
 
 OutputResult OutputAccumulator::finish() const {
   OutputResult result = result_;
@@ -138,6 +149,11 @@ OutputResult OutputAccumulator::finish() const {
     if (result.samples > 1)
       result.reason += fmt::format(" ({} of {} samples fail; the worst is {})", result.failed_samples, result.samples,
                                    result.worst_sample);
+  } else if (excuse_ == Excuse::seeded_inputs) {
+    result.verdict = Verdict::inconclusive;
+    result.reason =
+        fmt::format("it is off by {}, but seeded inputs may leave the ranges that the model was calibrated for",
+                    percent_text(result.relative_l2));
   } else if (const auto ruinous = ruinous_error(); ruinous && precision_ > Precision::fp32) {
     result.verdict = Verdict::mismatch;
     result.reason = nodes_verdict_ == Verdict::match
@@ -173,8 +189,15 @@ std::vector<std::string> OutputAccumulator::notes() const {
         fmt::format("Output '{}' is {:.3g} times the size of the reference's, which the given tolerance lets pass.",
                     result_.name, scale));
   }
-  if (!has_failed() && !is_doubtful() && !is_negligible() && !judges_logits_ && nodes_verdict_ != Verdict::mismatch &&
-      bound_ != Bound::tolerance && total_.relative_l2() > policy::notable_relative_error) {
+  if (excuse_ == Excuse::sound_layers) {
+    notes.push_back(
+        fmt::format("Output '{}' is off by up to {}, which is more than its noise. No layer is at fault: rounding and "
+                    "clipping add up "
+                    "to that. `twinrun eval` says what it costs.",
+                    result_.name, percent_text(worst_relative_error_)));
+  } else if (!has_failed() && !is_doubtful() && !is_negligible() && !judges_logits_ &&
+             nodes_verdict_ != Verdict::mismatch && bound_ != Bound::tolerance &&
+             total_.relative_l2() > policy::notable_relative_error) {
     notes.push_back(
         fmt::format("Output '{}' is off by {} of its size. {} rounding explains that much{}.", result_.name,
                     percent_text(total_.relative_l2()), to_string(precision_),

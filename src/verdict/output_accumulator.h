@@ -6,6 +6,12 @@
 
 namespace twinrun {
 
+// Why an error that is beyond the noise, and has a size, need not be a fault.
+enum class Excuse {
+  sound_layers,   // Each layer is within its rounding, and they explain the error. It matches unless it is ruinous.
+  seeded_inputs,  // They may lie outside the ranges that the model was calibrated for. It shows nothing then.
+};
+
 class OutputAccumulator {
  public:
   OutputAccumulator(const Pair& pair, const MatchRule& rule);
@@ -27,6 +33,8 @@ class OutputAccumulator {
   bool can_be_ruined() const { return bound_ != Bound::tolerance && !is_negligible() && !judges_logits_; }
   // Says whether the nodes were found sound, which alone allows an error to be laid on rounding.
   void set_nodes_verdict(std::optional<Verdict> verdict) { nodes_verdict_ = verdict; }
+  void excuse(Excuse why);
+  bool is_excused() const { return excuse_.has_value(); }
   Bound bound() const { return bound_; }
   OutputResult finish() const;
   // What a reader should know, although it does not decide the verdict.
@@ -46,6 +54,8 @@ class OutputAccumulator {
   std::optional<std::string> damage_;
   std::optional<Verdict> nodes_verdict_;
   bool doubtful_ = false;
+  std::optional<Excuse> excuse_;
+  double worst_relative_error_ = 0;
   Statistics total_;
   Statistics padded_;
   std::string mask_;

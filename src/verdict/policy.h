@@ -114,6 +114,8 @@ inline constexpr double ruinous_score_error = 0.5;
 inline constexpr double yardstick_limit = 1.5;
 // Kernels for fp16 may also add in that type, as XNNPACK's do, which the yardstick does not. All others add in 32 bits.
 inline constexpr double fp16_yardstick_limit = 2.5;
+// A repair is no good if it is still this many times as far off as a plain conversion, and off by a notable share.
+inline constexpr double farthest_repair_in_yardsticks = 4;
 // Channels whose largest values lie this many times apart, with none between, are judged as parts of their own.
 inline constexpr double gap_between_parts = 16;
 
@@ -165,6 +167,13 @@ inline constexpr double most_clipped_share = 0.05;
 inline constexpr double most_clipped_error = 0.1;
 // No calibration gives up this share of the norm as well, so such a range need not give most of an output's error.
 inline constexpr double gross_clipped_error = 0.25;
+// A range that reaches this many times as far as its values has lost three of its bits.
+inline constexpr double widest_range = 8;
+// Those values are taken from this many samples.
+inline constexpr size_t most_samples_for_ranges = 16;
+// This many layers that are off in the same way are taken for one mistake of the converter, or of its calibration.
+inline constexpr size_t fewest_places_of_one_fault = 3;
+
 // An infinity in fp16 is a fault if it moves an output by more than this, which is several roundings.
 inline constexpr double least_overflow_effect = 0.005;
 // An underflow loses digits by degrees, so it must move an output by more than any sound fp16 conversion does.
@@ -188,6 +197,26 @@ inline constexpr double least_named_gain = 0.02;
 inline constexpr double bias_scale_slack = 0.01;
 // A bias beyond this share of int32 leaves too little room for the sum of a few hundred products of 8-bit numbers.
 inline constexpr double fullest_int32_bias = 0.995;
+
+// ---- The check `weights` ----
+
+// Weights may be off by this many times their own rounding, as a root mean square. One value is off by 1.73 at most.
+inline constexpr double weight_limit = 2;
+// Floats may have been rounded several times, as when a normalisation is folded in that type.
+inline constexpr double float_weight_roundings = 2;
+// GPTQ and its like move weights further, to cancel the error of others. So an error that has no pattern must be this
+// many times the limit.
+inline constexpr double patternless_error_in_limits = 2;
+// A shift of all weights is taken for a wrong zero point from this share of a step on. Truncation gives a half.
+inline constexpr double least_zero_point_shift = 0.4;
+// Two sets of weights are the same ones if their rows correlate this well. Unrelated rows of 9 values reach 0.28.
+inline constexpr double least_weight_likeness = 0.5;
+// Weights that differ are at fault if the reference, given those, leaves this share of the test side's error at most.
+// A fault that costs as much as the conversion leaves 0.71.
+inline constexpr double most_error_left_by_weights = 0.8;
+// That is tried on this many samples, and with this many layers one by one.
+inline constexpr size_t most_weight_trial_samples = 4;
+inline constexpr size_t most_weight_trials = 8;
 
 // ---- Converted models, whose layouts and layers are not the original's ----
 

@@ -23,7 +23,9 @@ SCALAR_TYPES = {
     **dict(enumerate("uint8 int8 int16 int32 int64 float16 float32 float64".split())),
     **{11: "bool", 15: "bfloat16", 27: "uint16", 28: "uint32", 29: "uint64"},
 }
-XNNPACK_TYPES = {2: "float16", 8: "int4", 10: "int4", 14: "bfloat16"}
+XNNPACK_TYPES = dict(
+    enumerate("float32 float16 int8 uint8 int32 int8 int32 int4 int8 int4 int8 int32 float32 bfloat16".split(), 1)
+)
 # The members of the unions KernelTypes, InstructionArguments and XValueUnion that are read here.
 NUMBER_FORMATS = {2: "q", 3: "?", 4: "d"}
 TENSOR, STRING = 5, 6
@@ -31,7 +33,7 @@ KERNEL_CALL, DELEGATE_CALL = 1, 2
 QUANTIZED_VALUE = 2
 
 
-class _Fields:
+class Fields:
     """A table of a flatbuffer, whose fields are read by their numbers."""
 
     def __init__(self, data: Any, pointer: int) -> None:
@@ -46,10 +48,10 @@ class _Fields:
         place = self._place(number)
         return struct.unpack_from("<" + code, self._data if place else bytes(8), place)[0]
 
-    def table(self, number: int) -> _Fields:
+    def table(self, number: int) -> Fields:
         if not self._place(number):
             raise ValueError("a table is missing")
-        return _Fields(self._data, self._place(number))
+        return Fields(self._data, self._place(number))
 
     def has(self, number: int) -> bool:
         return self._place(number) != 0
@@ -69,9 +71,9 @@ class _Fields:
     def text(self, number: int) -> str:
         return bytes(self.numbers(number, "B")).decode()
 
-    def tables(self, number: int) -> list[_Fields]:
+    def tables(self, number: int) -> list[Fields]:
         start, count = self.vector(number)
-        return [_Fields(self._data, start + 4 * i) for i in range(count)]
+        return [Fields(self._data, start + 4 * i) for i in range(count)]
 
 
 @dataclass
@@ -122,7 +124,7 @@ def _names(encoded: str, count: int, role: str) -> list[str]:
     ]
 
 
-def _value(name: str, value: _Fields) -> Value:
+def _value(name: str, value: Fields) -> Value:
     kind = value.number(0, "B")
     if kind == TENSOR:
         tensor = value.table(1)
@@ -134,31 +136,37 @@ def _value(name: str, value: _Fields) -> Value:
     return Value(name, constant=value.table(1).text(0) if kind == STRING else None)
 
 
-class _Program:
+class Program:
+    """The bytes of a .pte file."""
+
     def __init__(self, data: Any) -> None:
-        self._data = data
-        self._root = _Fields(data, 0)
+        self.data = data
+        self.root = Fields(data, 0)
         base = struct.unpack_from("<Q", data, 24)[0] if data[8:12] == b"eh00" else 0
-        self._segments = [(base + each.number(0, "Q"), each.number(1, "Q")) for each in self._root.tables(4)]
-        end = max((start + size for start, size in self._segments if size > 0), default=0)
+        self.segments = [(base + each.number(0, "Q"), each.number(1, "Q")) for each in self.root.tables(4)]
+        end = max((start + size for start, size in self.segments if size > 0), default=0)
         if end > len(data):
             raise ValueError(f"it has {len(data)} of its {end} bytes")
-        self._own_keys = {each.text(0) for each in self._root.tables(7)}
-        self.plans = {plan.text(0): plan for plan in self._root.tables(1)}
+        self.named_segments = {each.text(0): each.number(1, "I") for each in self.root.tables(7)}
+        self.plans = {plan.text(0): plan for plan in self.root.tables(1)}
 
-    def _add_xnnpack(self, method: Method, reference: _Fields) -> None:
+    def xnnpack_graph(self, reference: Fields) -> tuple[Fields, int]:
+        """The graph of a delegate, and where the constants start that lie with it."""
         index = reference.number(1, "I")
         is_segment = reference.number(0, "b") == 1
-        start = self._segments[index][0] if is_segment else self._root.tables(3)[index].vector(0)[0]
-        if self._data[start + 4 : start + 8] == b"XH00":
-            start += struct.unpack_from("<I", self._data, start + 10)[0]
-        graph = _Fields(self._data, start)
+        start = self.segments[index][0] if is_segment else self.root.tables(3)[index].vector(0)[0]
+        has_header = self.data[start + 4 : start + 8] == b"XH00"
+        graph, _, constants = struct.unpack_from("<3I", self.data, start + 10) if has_header else (0, 0, 0)
+        return Fields(self.data, start + graph), start + constants
+
+    def _add_xnnpack(self, method: Method, reference: Fields) -> None:
+        graph, _ = self.xnnpack_graph(reference)
         for value in graph.tables(2):
             is_quantized = value.number(0, "B") == QUANTIZED_VALUE
             tensor = value.table(1).table(0) if is_quantized else value.table(1)
-            method.types.add(XNNPACK_TYPES.get(tensor.number(0, "h"), ""))
+            method.types.add(XNNPACK_TYPES.get(tensor.number(0, "h"), f"xnn_type_{tensor.number(0, 'h')}"))
             method.is_quantized |= is_quantized
-        if {each.text(2) for each in graph.tables(8)} - self._own_keys - {""}:
+        if {each.text(2) for each in graph.tables(8)} - self.named_segments.keys() - {""}:
             method.needs_data_file = True
 
     def method(self, name: str) -> Method:
@@ -193,7 +201,7 @@ def read_method(path: Path, name: str) -> Method:
         if file.read(6)[4:] != b"ET":
             raise InputError(f"{path} is no ExecuTorch program. Write to_executorch().buffer to a .pte file")
         try:
-            program = _Program(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            program = Program(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             if name not in program.plans:
                 raise InputError(
                     f"{path} has no method '{name}'; it has {', '.join(sorted(program.plans)) or 'none'}. "

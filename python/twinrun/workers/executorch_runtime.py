@@ -17,8 +17,10 @@ import torch
 from executorch.extension.pybindings import portable_lib
 
 from twinrun.workers.executorch_file import Method, Value, read_method
+from twinrun.workers.executorch_weights import PteWeights
 from twinrun.workers.torch_runtime import to_torch
 from twinrun.workers.trees import to_wire
+from twinrun.workers.weights import WeightedLayer
 from twinrun.workers.wire import InputError, Request, StageError, Tensor, check_type, from_array
 
 # The name that write_tensor_data_to_file gives to weights that have no tag.
@@ -81,6 +83,7 @@ class ExecuTorchSession:
             self._module.method_meta(self._name)
         except RuntimeError as error:
             raise InputError(f"{self._files()} is damaged, or is for another release of ExecuTorch: {error}") from error
+        self._weighted: list[WeightedLayer] | None = None
         self._input_scales, self._output_scales = (self._scales(role) for role in ("input", "output"))
         self.info = {
             **describe(),
@@ -116,7 +119,8 @@ class ExecuTorchSession:
         }
         floats = "bf16" if "bfloat16" in method.types else "fp16" if "float16" in method.types else "fp32"
         settings["file.activations"] = "int8" if method.is_quantized else floats
-        settings["file.weights"] = "int4" if "int4" in method.types else settings["file.activations"]
+        narrow = {each for each in method.types if each == "int4" or each.startswith("xnn_type")}
+        settings["file.weights"] = ", ".join(sorted({settings["file.activations"], *narrow}))
         if self._data:
             settings["data"] = str(self._data)
         scaled = [method.inputs[i].name for i in self._input_scales]
@@ -149,6 +153,11 @@ class ExecuTorchSession:
     @contextmanager
     def bind(self, inputs: list[Tensor]) -> Iterator[Callable[[], object]]:
         yield partial(self._module.run_method, self._name, self._arguments(inputs))
+
+    def weights(self, _: list[Tensor]) -> list[WeightedLayer]:
+        if self._weighted is None:
+            self._weighted = PteWeights(self._path, self._name, self._data).layers()
+        return self._weighted
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         try:

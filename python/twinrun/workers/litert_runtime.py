@@ -15,6 +15,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
 
 from twinrun.workers.litert_file import LiteRtFile
+from twinrun.workers.weights import WeightedLayer
 from twinrun.workers.wire import Array, InputError, Request, Tensor, from_array
 
 KERNELS = {
@@ -68,7 +69,7 @@ class LiteRtSession:
         first: Any = next(iter(signatures.values()), {"inputs": {}, "outputs": {}})
         self._inputs, self._outputs = _named(inputs, first["inputs"]), _named(outputs, first["outputs"])
 
-        settings = {**describe()["settings"], "opt": level, "threads": str(threads), **self._file.precisions()}
+        settings = {**describe()["settings"], "opt": level, "threads": str(threads), **self._file.formats()}
         if self._file.convolves_an_input():
             settings["file.layout"] = "channels_last"
         if len(signatures) > 1:
@@ -122,6 +123,9 @@ class LiteRtSession:
     def bind(self, inputs: list[Tensor]) -> Iterator[Callable[[], None]]:
         self._set_inputs(inputs)
         yield self._interpreter.invoke
+
+    def weights(self, _: list[Tensor]) -> list[WeightedLayer]:
+        return self._file.weights()
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         self._set_inputs(inputs)

@@ -12,14 +12,11 @@ from typing import Any, Callable, Iterator
 import ncnn
 import numpy as np
 
-from twinrun.workers import traces
+from twinrun.workers import ncnn_weights, traces
+from twinrun.workers.weights import WeightedLayer
 from twinrun.workers.wire import Array, InputError, Request, Tensor, from_array
 
-# A layer's weights in a .bin file begin with a tag that gives their type. No real weight has these bits.
-WEIGHT_TAGS = {0x01306B47: "fp16", 0x000D4B38: "int8"}
 WEIGHTED_LAYERS = re.compile(r"(De)?[cC]onvolution.*|InnerProduct|Gemm|LSTM|GRU|RNN|MultiHeadAttention")
-# The usual size of an int8 weight in steps. Only ncnn's own layers can find their weights in the file.
-INT8_WEIGHT_IN_STEPS = 25
 FP16_OPTIONS = ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic")
 OPTIMIZATIONS = ("use_winograd_convolution", "use_sgemm_convolution", "use_packing_layout")
 # A Mat has no batch axis in older releases, and each row of a batch then runs alone.
@@ -28,11 +25,6 @@ HAS_BATCHES = hasattr(ncnn.Mat, "batch")
 
 def describe() -> dict[str, Any]:
     return {"version": ncnn.__version__, "device": "CPU", "settings": {"python": sys.executable}}
-
-
-def _stored_precision(weights: Path) -> str:
-    words = np.fromfile(weights, np.uint32)
-    return ["fp32", *(name for tag, name in WEIGHT_TAGS.items() if (words == tag).any())][-1]
 
 
 def _by_number(names: list[str]) -> list[str]:
@@ -91,7 +83,9 @@ class NcnnSession:
                 f"{weights} does not hold the weights of {self._path}: it is cut short, or is another model's"
             )
         self._outputs = _by_number(self._net.output_names())
-        self._weights = _stored_precision(weights)
+        self._fitting_shapes: set[tuple[tuple[int, ...], ...]] = set()
+        self._formats = ncnn_weights.stored_formats(weights)
+        self._weighted: list[WeightedLayer] | None = None
 
         options = self._net.opt
         lowered = (
@@ -105,7 +99,7 @@ class NcnnSession:
             **describe()["settings"],
             **{name: str(int(getattr(options, name))) for name in (*FP16_OPTIONS, *OPTIMIZATIONS)},
             "threads": str(options.num_threads),
-            "file.weights": self._weights,
+            "file.weights": ", ".join(sorted(self._formats)) or "float32",
             "adapted": "the first axis of each input and output was taken as the batch, which ncnn's layers lack",
         }
         self.info = {
@@ -152,7 +146,27 @@ class NcnnSession:
                 )
         return [mat for _, mat in results]
 
+    def _check_sizes(self, inputs: list[Tensor]) -> None:
+        """An InnerProduct that gets too many values reads past its weights, and gives whatever lies there."""
+        shapes = tuple(each.array.shape for each in inputs)
+        if shapes in self._fitting_shapes:
+            return
+        names, settings = [blob.name for blob in self._net.blobs()], self._settings_of_layers()
+        for layer in (each for each in self._net.layers() if each.type == "InnerProduct"):
+            stated = dict(word.split("=") for word in settings[names[layer.tops[0]]])
+            taken = int(stated["2"]) // int(stated["0"])
+            [mat] = self._extract(self._mats(inputs)[0], [names[layer.bottoms[0]]])
+            count = mat.w * mat.h * mat.d * mat.c * mat.elempack
+            if count != taken and (mat.dims != 2 or mat.w != taken):
+                raise RuntimeError(
+                    f"layer '{layer.name}' takes {taken} values, and inputs of the shape "
+                    f"{', '.join(str(list(each)) for each in shapes)} give it {count}. {self._path.name} was converted "
+                    "for another size: give inputs of that size, or convert it again"
+                )
+        self._fitting_shapes.add(shapes)
+
     def _values(self, inputs: list[Tensor], blobs: list[str]) -> dict[str, Array]:
+        self._check_sizes(inputs)
         runs = [self._extract(mats, blobs) for mats in self._mats(inputs)]
         if HAS_BATCHES:
             values = {blob: np.array(mat.numpy(batch_index=0)) for blob, mat in zip(blobs, runs[0])}
@@ -176,12 +190,12 @@ class NcnnSession:
                 has_weights = WEIGHTED_LAYERS.fullmatch(layer.type) is not None
                 is_int8 = (
                     has_weights
-                    and self._weights == "int8"
+                    and "int8" in self._formats
                     and any(re.fullmatch(r"1?8=[1-9]\d*", each) for each in words)
                 )
                 description = f"{layer.type}({' '.join(words)})"
                 reads = [each for each in reads if each in live]
-                trace.add_layer(layer.name, description, reads, results, has_weights, INT8_WEIGHT_IN_STEPS * is_int8)
+                trace.add_layer(layer.name, description, reads, results, has_weights, "int8" if is_int8 else 0)
                 live += results
         integers = {each.name for each in inputs if each.array.dtype.kind in "iu"}
         for blob, value in self._values(inputs, [each for each in live if each not in integers]).items():
@@ -194,8 +208,14 @@ class NcnnSession:
 
     @contextmanager
     def bind(self, inputs: list[Tensor]) -> Iterator[Callable[[], object]]:
+        self._check_sizes(inputs)
         runs = self._mats(inputs)
         yield lambda: [self._extract(mats, self._outputs) for mats in runs]
+
+    def weights(self, _: list[Tensor]) -> list[WeightedLayer]:
+        if self._weighted is None:
+            self._weighted = ncnn_weights.read_layers(self._path, self._path.with_suffix(".bin"))
+        return self._weighted
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         outputs = [from_array(name, value) for name, value in self._values(inputs, self._outputs).items()]

@@ -14,6 +14,8 @@ from typing import Any, Callable
 import numpy as np
 
 from twinrun.workers import noise, traces
+from twinrun.workers.openvino_weights import FLOATS, IrWeights, values_of
+from twinrun.workers.weights import WeightedLayer, substitutes_in
 from twinrun.workers.wire import Array, Request, Tensor, from_array, to_array
 
 # Importing the converter is slow, and reports the import to its makers.
@@ -83,7 +85,7 @@ def _constant(output: Any) -> Array | None:
     node = output.get_node()
     if node.get_type_name() == "Convert":
         return _constant(node.input_value(0))
-    return np.array(node.get_data(dtype=np.float32)) if node.get_type_name() == "Constant" else None
+    return values_of(node) if node.get_type_name() == "Constant" else None
 
 
 def _range_of(node: Any) -> tuple[Array, Array, int] | None:
@@ -94,22 +96,31 @@ def _range_of(node: Any) -> tuple[Array, Array, int] | None:
     return None if low is None or high is None else (low, high, int(node.get_attributes()["levels"]) - 1)
 
 
-def _weight_steps(output: Any) -> float:
+def _weight_steps(output: Any) -> float | str:
     """Follows the weights back through the nodes that dequantize them."""
     node = output.get_node()
     stored = output.get_element_type()
     if node.get_type_name() == "Constant":
-        if stored.bitwidth < 8:
-            return traces.INT4_WEIGHT_IN_STEPS
-        return 0 if stored.is_real() or stored.bitwidth > 16 else traces.weight_in_steps(node.data)
-    grid, weights = _range_of(node), _constant(node.input_value(0)) if node.inputs() else None
-    if grid is not None and weights is not None:
-        return traces.weight_in_steps(np.rint(weights * grid[2] / np.maximum(grid[1] - grid[0], 1e-30)))
+        if stored.get_type_name() in FLOATS or stored.bitwidth > 16:
+            return 0
+        return (
+            str(stored.get_type_name())
+            if stored.bitwidth < 8 or stored.is_real()
+            else traces.weight_in_steps(node.data)
+        )
+    if node.get_type_name() == "FakeConvert":
+        return str(node.get_attributes()["destination_type"])
+    if node.get_type_name() == "Gather" and len(node.get_input_partial_shape(0)) == 1:
+        return _weight_steps(node.input_value(1))  # The codes of a codebook.
+    grid = _range_of(node)
+    reals = _constant(node.input_value(0)) if grid is not None else None
+    if grid is not None and reals is not None:
+        return traces.weight_in_steps(np.rint(reals * grid[2] / np.maximum(grid[1] - grid[0], 1e-30)))
     return _weight_steps(node.input_value(0)) if node.inputs() else 0
 
 
-def _table_steps(tables: list[Any]) -> float:
-    """The coarsest of weights that no product applies, such as embeddings. A mask has less than a step."""
+def _table_steps(tables: list[Any]) -> float | str:
+    """Those of weights that no product applies, such as embeddings. A mask has less than a step."""
     wide = [
         each
         for each in tables
@@ -118,7 +129,7 @@ def _table_steps(tables: list[Any]) -> float:
         and len(each.get_partial_shape()) >= 2
         and each.get_partial_shape()[-1].get_min_length() > 1
     ]
-    return min((steps for steps in map(_weight_steps, wide) if steps >= 1), default=0)
+    return next((steps for steps in map(_weight_steps, wide) if isinstance(steps, str) or steps >= 1), 0)
 
 
 def _weight_role(layer: Any) -> noise.Role:
@@ -155,29 +166,35 @@ class IrSession:
     """An IR whose inner tensors can be read, perturbed or replaced."""
 
     def __init__(self, request: Request) -> None:
-        core = ov.Core()
+        self._core, self._path = ov.Core(), request.text
         for plugin in request.values("plugin"):
-            core.add_extension(plugin)
-        model = core.read_model(request.text)
-        if model.get_sinks():
-            raise RuntimeError("it holds state, which a single pass cannot show")
+            self._core.add_extension(plugin)
+        self._model = model = self._core.read_model(self._path)
         self._traces = request.option("trace") == "on"
         self._has_hooks = request.option("perturb") == "on"
+        if model.get_sinks() and self._has_hooks:
+            raise RuntimeError("it holds state, which a single pass cannot show")
         self._rounding: noise.Rounding | None = None
         self._substitutes: dict[str, Array] = {}
         self._seen: dict[str, Array] = {}
         self._seen_ranges: noise.SeenRanges = {}
         self._read_graph(model)
+        self._weighted = IrWeights(model).layers()
         if self._has_hooks:
             self._add_hooks()
-            device, config = "CPU", {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_PRECISION_HINT": "f32"}
+            self._device, self._config = "CPU", {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_PRECISION_HINT": "f32"}
         else:
-            model = ov.Model([*model.outputs, *self._floats.values()], model.get_parameters())
-            device, config = request.option("device", "CPU"), self._config_of(request)
-        compiled = core.compile_model(model, device, config)
-        self._rounds_reads = device != "CPU" or compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE") != 0
-        self._request = compiled.create_infer_request()
+            results = [*model.get_results(), *map(ov.opset13.result, self._floats.values())]
+            self._model = ov.Model(results, model.get_sinks(), model.get_parameters())
+            self._device, self._config = request.option("device", "CPU"), self._config_of(request)
+        # A session that only lists weights never compiles. A model that takes no hooks must fail as it is loaded.
+        self._request = self._compile() if self._has_hooks else None
         self.info = {**describe(), "inputs": [{"name": name, "dtype": dtype} for name, dtype in self._inputs.items()]}
+
+    def _compile(self) -> Any:
+        compiled = self._core.compile_model(self._model, self._device, self._config)
+        self._rounds_reads = self._device != "CPU" or compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE") != 0
+        return compiled.create_infer_request()
 
     @staticmethod
     def _config_of(request: Request) -> dict[str, str]:
@@ -200,24 +217,30 @@ class IrSession:
         # The nodes that depend on the values of an input, each with the results of such nodes that it reads.
         self._layers: list[tuple[Any, list[str]]] = []
         self._floats: dict[str, Any] = {}
-        self._weights: dict[str, float] = {}
-        self._tables: dict[str, float] = {}
+        self._weight_steps: dict[str, float | str] = {}
+        self._tables: dict[str, float | str] = {}
         live: set[str] = set()
         for node in model.get_ordered_ops():
             reads = [_key(each) for each in node.input_values() if _key(each) in live]
-            if node.get_type_name() in ("Result", "ShapeOf") or not (reads or node.get_type_name() == "Parameter"):
+            if node.get_type_name() in ("Result", "ShapeOf", "Assign") or not (
+                reads or node.get_type_name() == "Parameter"
+            ):
                 continue
             self._layers.append((node, reads))
             live.update(map(_key, node.outputs()))
             self._floats.update((_key(each), each) for each in node.outputs() if each.get_element_type().is_real())
             if _applies_weights(node) and _key(node.input_value(1)) not in live:
-                self._weights[node.get_name()] = _weight_steps(node.input_value(1))
+                self._weight_steps[node.get_name()] = _weight_steps(node.input_value(1))
             elif self._traces:
                 self._tables[node.get_name()] = _table_steps([it for it in node.input_values() if _key(it) not in live])
         if not self._has_hooks:
             # Quantizers correct a bias for the error of the weights, so a layer is right only together with its bias.
             for node, reads in self._layers:
-                if node.get_type_name() == "Add" and len(reads) == 1 and self._weights.get(reads[0].rpartition(".")[0]):
+                if (
+                    node.get_type_name() == "Add"
+                    and len(reads) == 1
+                    and self._weight_steps.get(reads[0].rpartition(".")[0])
+                ):
                     self._floats.pop(reads[0], None)
         self._descriptions = [_description(node) for node, _ in self._layers] if self._traces else []
         self._ranges = {_key(node.output(0)): grid for node, _ in self._layers for grid in [_range_of(node)] if grid}
@@ -262,7 +285,9 @@ class IrSession:
         # The second input ties the hook to the run. Without it, the weights would be perturbed once, at compile time.
         for node in (node for node, _ in self._layers if _applies_weights(node)):
             for place in (0, 1):
-                role = _weight_role(node) if place == 1 and node.get_name() in self._weights else noise.Role.OPERAND
+                role = (
+                    _weight_role(node) if place == 1 and node.get_name() in self._weight_steps else noise.Role.OPERAND
+                )
                 site = noise.NoiseSite(len(self._hooks) + 1, role=role)
                 self._hooks.append(Hook([node.input_value(place), node.input_value(0)], on_read(site)))
                 node.input(place).replace_source_output(self._hooks[-1].output(0))
@@ -270,10 +295,10 @@ class IrSession:
     def _trace(self, values: dict[str, Array]) -> traces.LayerTrace:
         trace = traces.LayerTrace(self._rounds_reads)
         for (node, reads), description in zip(self._layers, self._descriptions):
-            weights = self._weights.get(node.get_name())
+            applied = self._weight_steps.get(node.get_name())
             results = map(_key, node.outputs())
-            steps = self._tables.get(node.get_name(), weights or 0)
-            trace.add_layer(node.get_friendly_name(), description, reads, results, weights is not None, steps)
+            steps = self._tables.get(node.get_name(), applied or 0)
+            trace.add_layer(node.get_friendly_name(), description, reads, results, applied is not None, steps)
         for key in self._floats:
             if key in values:
                 trace.add_value(key, values[key])
@@ -282,12 +307,31 @@ class IrSession:
             if key in values and sum(size > 1 for size in shape) <= 1:
                 axis = values[key].ndim - len(shape) + int(np.argmax(shape)) if shape else 0
                 trace.add_range(key, low, high, steps, axis)
+        for node, _ in self._layers:
+            factors = _constant(node.input_value(1)) if node.get_type_name() == "FakeConvert" else None
+            if factors is not None:
+                trace.add_float_range(
+                    _key(node.output(0)), node.get_attributes()["destination_type"], 1 / float(factors.min())
+                )
         for name, key in self._outputs.items():
             trace.add_output(name, key)
         return trace
 
+    def weights(self, _: list[Tensor]) -> list[WeightedLayer]:
+        return self._weighted
+
+    def _run_with(self, others: dict[tuple[int, str], Array], inputs: list[Array]) -> list[Tensor]:
+        model = self._core.read_model(self._path)
+        IrWeights(model).substitute(others)
+        results = self._core.compile_model(model, self._device, self._config)(inputs).values()
+        return [from_array(name, value) for name, value in zip(self._outputs, results)]
+
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         given = {tensor.name: to_array(tensor) for tensor in inputs}
+        if others := substitutes_in(inputs):
+            return self._run_with(others, [given[name] for name in self._inputs])
+        self._request = self._request or self._compile()
+        self._request.reset_state()
         self._rounding = noise.Rounding(*given[noise.NOISE_INPUT].tolist()) if noise.NOISE_INPUT in given else None
         self._substitutes, self._seen = given, {}
         results = list(self._request.infer([given[name] for name in self._inputs]).values())

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from twinrun.workers import weights
 from twinrun.workers.stream import StreamChannel
 from twinrun.workers.timing import time_runs
 from twinrun.workers.wire import Channel, InputError, Request, StageError, Tensor, from_array
@@ -45,7 +46,7 @@ class Session(Protocol):
 
     A session may also have a context manager `bind(inputs)`, which converts the inputs once and yields a function
     that runs the model on them. Timing uses it to leave the conversions out. One that holds state inside has
-    `step(inputs)`, which keeps that state, and `reset()`.
+    `step(inputs)`, which keeps that state, and `reset()`. With `weights(inputs)` it lists the layers that have weights.
     """
 
     info: dict[str, Any]
@@ -113,6 +114,8 @@ class Server:
             profile: Any = getattr(self._session, "profile", lambda *_: [])
             layers = profile(request.tensors, int(request.option("runs")))
             return {}, [from_array(f"{kernel}\n{name}", np.array([seconds])) for kernel, name, seconds in layers]
+        if request.type == "weights" and self._session is not None:
+            return {}, weights.answer(getattr(self._session, "weights", lambda _: [])(request.tensors), request)
         if request.type == "hello":
             return {"info": self._runtime().describe()}, []
         if request.type != "load":

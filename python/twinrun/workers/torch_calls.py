@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -17,7 +18,8 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from twinrun.workers.wire import TYPES
+from twinrun.workers.torch_weights import Call, WeightFinder
+from twinrun.workers.wire import TYPES, Array
 
 CALLS_OUTPUT = "twinrun.calls"
 CALL_PREFIX = "twinrun.call."
@@ -89,15 +91,19 @@ class CallRecorder(TorchFunctionMode):
     A result whose name is among the `substitutes` is recorded as it was computed, and later calls read the substitute.
     """
 
-    def __init__(self, inputs: dict[str, torch.Tensor], substitutes: dict[str, torch.Tensor]) -> None:
+    def __init__(self, substitutes: dict[str, torch.Tensor], other_weights: dict[tuple[int, str], Array]) -> None:
         super().__init__()
-        self._substitutes = substitutes
+        self.weights = WeightFinder(lambda tensor: tensor in self._names, other_weights)
+        self._substitutes, self.has_substitutes = substitutes, bool(substitutes)
         self._result_count = 0
+        self._name_counts: Counter[str] = Counter()
         self.values: list[tuple[str, torch.Tensor]] = []
         self._names = WeakIdKeyDictionary()
         self._calls: list[dict[str, Any]] = []
         self._scopes = [("model", 0)]
         self._from_shapes: set[str] = set()
+
+    def record_inputs(self, inputs: dict[str, torch.Tensor]) -> None:
         for tensor in inputs.values():
             self._record_tensor(tensor)
 
@@ -108,11 +114,17 @@ class CallRecorder(TorchFunctionMode):
         self._names[tensor] = name
         with _without_recording():
             # The tensor is copied, since a later operation may change it in place.
-            self.values.append((name, tensor.detach().clone()))
+            self.values.append((name, tensor.dequantize() if tensor.is_quantized else tensor.detach().clone()))
             substitute = self._substitutes.get(name)
             if substitute is not None and substitute.shape == tensor.shape and 0 not in tensor.stride():
                 tensor.detach().copy_(substitute)
         return name
+
+    def _next_name(self, function: str) -> str:
+        """An exported program makes all its calls in one module, so those after the first are numbered."""
+        name = f"{self._scopes[-1][0]}: {function}"
+        self._name_counts[name] += 1
+        return name if self._name_counts[name] == 1 else f"{name} #{self._name_counts[name]}"
 
     def _recorded_names(self, arguments: Any) -> list[str]:
         return [self._names[tensor] for tensor in _tensors(arguments) if tensor in self._names]
@@ -131,14 +143,12 @@ class CallRecorder(TorchFunctionMode):
         copies = dict(self.values) if aliases else {}
         return [each for each in aliases if not torch.equal(each, copies[self._names[each]])]
 
-    def _record_call(
-        self, text: str, reads: list[str], result: Any, is_view: bool = False, is_alias: bool = False
-    ) -> None:
+    def _record_call(self, text: str, reads: list[str], result: Any, is_alias: bool = False, **facts: Any) -> None:
         with _without_recording():
             results = [
                 self._record_tensor(tensor, is_alias)
                 for tensor in _tensors(result)
-                if str(tensor.dtype).replace("torch.", "") in TYPES
+                if str(tensor.dtype).replace("torch.", "") in TYPES or tensor.is_quantized
             ]
         if results:
             file, line = _source_location()
@@ -153,7 +163,7 @@ class CallRecorder(TorchFunctionMode):
                     "reads": reads,
                     "results": results,
                     "from_shapes": from_shapes,
-                    "is_view": is_view,
+                    **facts,
                 }
             )
 
@@ -161,9 +171,24 @@ class CallRecorder(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         keywords = kwargs or {}
-        result = func(*args, **keywords)
+        name = (resolve_name(func) or getattr(func, "__name__", "call")).replace(".__get__", "")
+        call = Call(getattr(func, "__name__", "").partition(".")[0], list(args), dict(keywords))
+
+        scope = self._scopes[-1][0]
+
+        def describe() -> tuple[str, str, tuple[str, int]]:
+            text = f"{scope}: {name}({_arguments_text(func, args, keywords)})"
+            return self._next_name(call.function), text, _source_location()
+
+        with _without_recording():
+            facts = self.weights.before(call, describe)
+        result = func(*call.arguments, **call.keywords)
+        with _without_recording():
+            facts.update(self.weights.after(call, result, bool(facts), not inspect.isfunction(func)))
         if self._recorded_names((args, keywords)) and (_tensors(result) or func is torch.Tensor.__setitem__):
-            name = (resolve_name(func) or getattr(func, "__name__", "call")).replace(".__get__", "")
+            facts["name"] = facts.get("name") or self._next_name(
+                name.split(".")[-1] if name.startswith("torch") else call.function
+            )
             made = args[0] if result is None else result
             is_in_place = bool(args) and made is args[0]
             self._record_call(
@@ -171,6 +196,7 @@ class CallRecorder(TorchFunctionMode):
                 self._value_reads(name, args, keywords),
                 made,
                 is_view=not is_in_place and _are_views(_tensors(made), _tensors(args)),
+                **facts,
             )
             for alias in self._changed_aliases(made) if is_in_place and _writes(name) else ():
                 reads = self._recorded_names((alias, made))
@@ -200,12 +226,12 @@ class CallRecorder(TorchFunctionMode):
             stack.enter_context(self)
             yield
 
-    def results(self, outputs: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    def results(self, outputs: list[tuple[str, Any]], kept: list[str]) -> list[tuple[str, Any]]:
         """The recorded tensors, then the calls as JSON in a tensor of bytes, for src/execution/call_record.h."""
         sources = {
             name: self._names[value]
             for name, value in outputs
             if isinstance(value, torch.Tensor) and value in self._names
         }
-        text = json.dumps({"calls": self._calls, "outputs": sources})
+        text = json.dumps({"calls": self._calls, "outputs": sources, "kept": kept})
         return [*self.values, (CALLS_OUTPUT, np.frombuffer(text.encode(), np.uint8))]

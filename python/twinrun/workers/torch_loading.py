@@ -26,8 +26,17 @@ CHECKPOINT_ADVICE = (
 )
 
 
+def _program_text(path: Path) -> bytes:
+    with zipfile.ZipFile(path) as archive:
+        return b"".join(archive.read(name) for name in archive.namelist() if name.endswith(".json"))
+
+
 def load_exported(path: Path, device: str = "") -> tuple[Model, list[dict[str, Any]]]:
     """Loads a .pt2 file. Returns it as a module, with the name, type and shape of each tensor input."""
+    # The operators of a quantized program are known only once these are imported.
+    importlib.import_module("torch.ao.quantization.fx._decomposed")
+    if b"torch.ops.torchao" in _program_text(path) and importlib.util.find_spec("torchao"):
+        importlib.import_module("torchao")
     program = torch.export.load(path)
     if device:
         # Export writes the device into each call that makes a tensor, where Module.to does not reach.

@@ -14,10 +14,20 @@ from typing import Any, Dict
 import numpy as np
 import torch
 
-from twinrun.workers import cuda, noise, torch_compiled, torch_devices, torch_loading, torch_transformers
+from twinrun.workers import (
+    cuda,
+    noise,
+    torch_compiled,
+    torch_devices,
+    torch_loading,
+    torch_quantized,
+    torch_transformers,
+)
 from twinrun.workers.torch_calls import CALL_PREFIX, CallRecorder
 from twinrun.workers.torch_noise import NoiseMode
+from twinrun.workers.torch_state import changed_since, held_tensors, preserved
 from twinrun.workers.trees import flatten, to_wire
+from twinrun.workers.weights import SUBSTITUTE_PREFIX, WeightedLayer, substitutes_in
 from twinrun.workers.wire import InputError, Request, StageError, Tensor
 
 NARROW_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -48,27 +58,6 @@ def seeded() -> Iterator[None]:
     finally:
         np.random.set_state(states[0])  # noqa: NPY002
         random.setstate(states[1])
-
-
-def _reset_attributes(module: torch.nn.Module, saved: dict[str, Any]) -> None:
-    vars(module).clear()
-    vars(module).update(saved)
-
-
-@contextmanager
-def preserved(model: Any, mode: str = "") -> Iterator[None]:
-    """Restores each module's mode, buffers and attributes on exit. `mode` sets "train" or "eval" until then."""
-    with ExitStack() as stack:
-        for module in model.modules() if isinstance(model, torch.nn.Module) else ():
-            stack.callback(_reset_attributes, module, dict(vars(module)))
-            for name, buffer in module.named_buffers(recurse=False):
-                if 0 not in buffer.stride() and not buffer.is_inference():
-                    stack.callback(buffer.detach().copy_, buffer.detach().clone())
-                stack.callback(setattr, module, name, buffer)
-            if mode:
-                stack.callback(setattr, module, "training", module.training)
-                module.training = mode == "train"
-        yield
 
 
 def to_torch(tensor: Tensor) -> torch.Tensor:
@@ -103,6 +92,7 @@ class TorchSession:
         self._mode = request.option("mode")
         self._records_calls = request.option("trace") == "on"
         self._seen_ranges: noise.SeenRanges = {}
+        self._weighted: tuple[list[str], list[WeightedLayer]] | None = None
         self._parameters = _parameter_names(model)
         self._needed = _parameter_names(model, needed_only=True)
         # The Python API replaces these two, so that the caller's model gets arguments in the form the caller gave.
@@ -118,6 +108,7 @@ class TorchSession:
         for name, dtype in NARROW_TYPES.items():
             if any(weight.dtype == dtype for weight in weights):
                 self.info["settings"]["weights"] = name
+        self.info["settings"].update(torch_quantized.formats_in(modules[0]) if modules else {})
         # PyTorch's settings do not reach into an engine, whose precision the user must state.
         follows_settings = bool(weights) or not torch_devices.holds_engine(self._owner)
         tf32 = follows_settings and (self._precision == "tf32" if self._precision else torch_devices.uses_tf32())
@@ -172,9 +163,11 @@ class TorchSession:
         elif self._precision and self.device.type == "cuda":
             stack.enter_context(torch_devices.tf32(self._precision == "tf32"))
 
-    def _run_model(self, given: Inputs, rounding: noise.Rounding | None, substitutes: Inputs) -> list[tuple[str, Any]]:
+    def _run_model(
+        self, given: Inputs, rounding: noise.Rounding | None, recorder: CallRecorder | None
+    ) -> list[tuple[str, Any]]:
         # A compiler fuses the calls, so its model would show neither their rounding nor their results.
-        needs_eager = rounding is not None or self._records_calls
+        needs_eager = rounding is not None or recorder is not None
         if needs_eager and isinstance(self.model, torch_compiled.Package):
             raise StageError("run", "AOTInductor's package shows none of its calls; the exported program does")
         with ExitStack() as stack:
@@ -185,19 +178,20 @@ class TorchSession:
                 stack.enter_context(torch_compiled.eager())
             # A plain run in eval mode keeps its changes to the model's state, so that twinrun can detect a model whose
             # results depend on earlier runs. Every other kind of run must leave the state as it was.
-            if (
-                rounding is not None
-                or self._records_calls
-                or self._mode
-                or self.info["settings"].get("mode") == "train"
-            ):
+            if needs_eager or self._mode or self.info["settings"].get("mode") == "train":
                 stack.enter_context(preserved(self._owner, self._mode))
             mode = NoiseMode(rounding, self._seen_ranges) if rounding is not None else None
             if mode is not None:
                 stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
                 for tensor in given.values():
                     mode.perturb_input(tensor)
-            recorder = CallRecorder(given, substitutes) if self._records_calls else None
+            if recorder is not None:
+                recorder.record_inputs(given)
+            # Only a plain recorded run is asked what the module keeps.
+            is_plain = (
+                self._records_calls and rounding is None and recorder is not None and not recorder.has_substitutes
+            )
+            held = held_tensors(self._owner) if is_plain else None
             with ExitStack() as modes:
                 if mode is not None:
                     modes.enter_context(mode)
@@ -209,7 +203,8 @@ class TorchSession:
             if mode is not None and not mode.saw_arithmetic:
                 raise RuntimeError("it computes outside PyTorch, where no noise can be added")
             outputs = list(flatten(result))
-            recorded = recorder.results(outputs) if recorder is not None else []
+            kept = changed_since(self._owner, held) if held is not None else []
+            recorded = recorder.results(outputs, kept) if recorder is not None and self._records_calls else []
             # The outputs are copied, since one may be a module's buffer, which is about to be restored.
             return [
                 (name, value.clone() if isinstance(value, torch.Tensor) else value) for name, value in outputs
@@ -238,9 +233,23 @@ class TorchSession:
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         roundings = [noise.Rounding(*tensor.array.tolist()) for tensor in inputs if tensor.name == noise.NOISE_INPUT]
         substitutes = {tensor.name: to_torch(tensor) for tensor in inputs if tensor.name.startswith(CALL_PREFIX)}
-        given = self.prepare_inputs([each for each in inputs if each.name not in (noise.NOISE_INPUT, *substitutes)])
-        results = self._run_model(given, roundings[0] if roundings else None, substitutes)
+        reserved = (noise.NOISE_INPUT, CALL_PREFIX, SUBSTITUTE_PREFIX)
+        given = self.prepare_inputs([each for each in inputs if not each.name.startswith(reserved)])
+        other_weights = substitutes_in(inputs)
+        recorder = CallRecorder(substitutes, other_weights) if self._records_calls or other_weights else None
+        results = self._run_model(given, roundings[0] if roundings else None, recorder)
         return [to_wire(name, value) for name, value in results]
+
+    def weights(self, inputs: list[Tensor]) -> list[WeightedLayer]:
+        # An encoder and a decoder are told apart by the names of their inputs.
+        names = [each.name for each in inputs]
+        if self._weighted is None or self._weighted[0] != names:
+            recorder = CallRecorder({}, {})
+            if not isinstance(self.model, torch_compiled.Package):
+                self._run_model(self.prepare_inputs(inputs), None, recorder)
+            recorder.values.clear()
+            self._weighted = names, recorder.weights.layers
+        return self._weighted[1]
 
     def step(self, inputs: list[Tensor]) -> list[Tensor]:
         with self._decoder.stepping() if self._decoder is not None else nullcontext():

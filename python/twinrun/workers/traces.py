@@ -11,8 +11,6 @@ from twinrun.workers.wire import Array, Tensor, from_array
 
 LAYER_PREFIX = "twinrun.layer."
 LAYERS_OUTPUT = "twinrun.layers"
-# The usual size of a 4-bit weight in quantization steps. Such weights are packed, and are not read.
-INT4_WEIGHT_IN_STEPS = 2.5
 
 
 def weight_in_steps(integers: Array, axis: int = 0) -> float:
@@ -43,9 +41,13 @@ class LayerTrace:
         reads: Iterable[object],
         results: Iterable[object],
         has_weights: bool = False,
-        weight_steps: float = 0,
+        weight_steps: float | str = 0,
     ) -> None:
-        """A layer that reads nothing is an input. `weight_steps` is from weight_in_steps, or 0 for float weights."""
+        """A layer that reads nothing is an input.
+
+        `weight_steps` is from weight_in_steps, or 0 for float weights. For weights that were not measured it is the
+        name of their number format.
+        """
         self._record["layers"].append(
             {
                 "name": name,
@@ -64,6 +66,10 @@ class LayerTrace:
         """Says that a tensor is quantized. `low` and `high` hold one value, or one for each place along `axis`."""
         ends = [each.ravel().tolist() for each in np.broadcast_arrays(low, high)]
         self._record["ranges"][f"{LAYER_PREFIX}{key}"] = {"low": ends[0], "high": ends[1], "steps": steps, "axis": axis}
+
+    def add_float_range(self, key: object, format_name: str, scale: float) -> None:
+        """Says that a tensor is rounded to narrow floats, which are multiplied by the scale."""
+        self._record["ranges"][f"{LAYER_PREFIX}{key}"] = {"floats": format_name, "scale": scale}
 
     def add_overflowed_biases(self, channels: list[int]) -> None:
         """Says that the last layer's bias did not fit its integer type at these places of its result's last axis."""

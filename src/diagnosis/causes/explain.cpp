@@ -123,6 +123,7 @@ std::vector<ProvedCause> find_causes(Comparison& comparison, CheckRun& check_run
   cause_search.attempt_one([&] { return train_mode_cause(check_run, options.settings); });
   cause_search.attempt_one([&] { return strides_cause(check_run, options.settings); });
   cause_search.attempt_one([&] { return stability_cause(check_run, samples); });
+  cause_search.attempt_one([&] { return hidden_state_cause(check_run); });
   cause_search.attempt_one([&] {
     optimizer = optimizer_cause(check_run);
     return std::nullopt;

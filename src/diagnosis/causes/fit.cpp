@@ -38,6 +38,15 @@ ErrorProfile noise_after(const Observation& observed, const Tensor& predicted, c
   return noise;
 }
 
+bool is_fp16_remainder(const Observation& before, const Observation& after) {
+  if (after.reference.shape() != after.test.shape() || !is_float(after.reference.dtype())) return false;
+  const Statistics left = statistics(after.reference, after.test);
+  const double error =
+      before.reference.shape() == before.test.shape() ? statistics(before.reference, before.test).relative_l2() : 1;
+  return left.nonfinite_unequal == 0 && left.relative_l2() <= policy::noise_limit * rounding_unit(Precision::fp16) &&
+         left.relative_l2() * policy::cure_factor * policy::cure_factor <= error;
+}
+
 std::optional<double> cure_by(const Observations& observations, const MatchRule& rule,
                               const std::function<Observation(const Observation&)>& change,
                               const std::function<ErrorProfile(const Observation&, const Tensor&)>& noise_of) {
@@ -55,7 +64,7 @@ std::optional<double> cure_by(const Observations& observations, const MatchRule&
     if (std::isfinite(before) && policy::cure_factor * share(changed) > share(observed)) return std::nullopt;
     changed.noise = noise_of(observed, changed.reference);
     const double after = error_ratio(changed);
-    if (!is_cured(before, after, rule)) return std::nullopt;
+    if (!is_cured(before, after, rule) && (few || !is_fp16_remainder(observed, changed))) return std::nullopt;
     worst = std::max(worst, after);
   }
   return observations.empty() ? std::nullopt : std::optional(worst);
@@ -109,6 +118,13 @@ bool is_cured(double before, double after, const MatchRule& rule) {
   return after <= rule.limit() && before >= policy::cure_factor * after && before > rule.limit();
 }
 
+bool leaves_only_fp16(const FailedSample& failure, const Tensors& expected, const Tensors& got) {
+  return std::ranges::all_of(failure.failed, [&](const std::string& name) {
+    return is_fp16_remainder({at(failure.reference, name), at(failure.test, name)},
+                             {at(expected, name), at(got, name)});
+  });
+}
+
 std::optional<double> cure_by_changing_test(const Observations& observations, const Transform& transform,
                                             const MatchRule& rule) {
   return cure_by(
@@ -128,6 +144,7 @@ std::optional<double> cure_by_changing_reference(const Observations& observation
 }
 
 std::string cure_text(double ratio) {
+  if (ratio > policy::noise_limit) return "(but for an error as small as weights in fp16 give)";
   return ratio == 0 ? "(no error is left)" : fmt::format("(the error is then {} x the noise)", ratio_text(ratio));
 }
 

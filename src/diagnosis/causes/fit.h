@@ -32,6 +32,10 @@ bool is_informative(const Tensor& prediction, const Tensor& test);
 // The one meaning of "cured": the ratio was above the limit, is now within it, and has shrunk by policy::cure_factor.
 bool is_cured(double before, double after, const MatchRule& rule);
 
+// A cure also stands if it leaves a tiny share of the error, and no more than weights in fp16 would, which converters
+// use unasked. `expected` and `got` are the two sides' outputs after it.
+bool leaves_only_fp16(const FailedSample& failure, const Tensors& expected, const Tensors& got);
+
 // Applies `transform` to the test side. If that cures every observation, gives the worst ratio that is left.
 std::optional<double> cure_by_changing_test(const Observations& observations, const Transform& transform,
                                             const MatchRule& rule);

@@ -157,7 +157,8 @@ std::optional<double> explains(CheckRun& check_run, const Mistake& mistake, cons
   Noise noise(rule.precision, *check_run.perturber, inputs);
   noise.set_reference(predicted);
   const double ratio = worst_ratio(predicted, failure.test, noise, rule, policy::few_noise_runs);
-  return ratio <= rule.limit() ? std::optional(ratio) : std::nullopt;
+  return ratio <= rule.limit() || leaves_only_fp16(failure, predicted, failure.test) ? std::optional(ratio)
+                                                                                     : std::nullopt;
 }
 
 std::optional<double> explains_all(CheckRun& check_run, const Mistake& mistake) {

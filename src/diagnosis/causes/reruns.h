@@ -8,6 +8,8 @@ namespace twinrun {
 
 // Gives nondeterministic or stale_state.
 std::optional<ProvedCause> stability_cause(CheckRun& check_run, const Samples& samples);
+// A PyTorch reference that carries a tensor from one call to the next.
+std::optional<ProvedCause> hidden_state_cause(CheckRun& check_run);
 std::optional<ProvedCause> optimizer_cause(CheckRun& check_run);
 std::optional<ProvedCause> train_mode_cause(CheckRun& check_run, const Settings& settings);
 // A live callable that is right only on contiguous inputs.

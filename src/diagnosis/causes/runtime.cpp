@@ -7,6 +7,10 @@
 #include "core/arrays.h"
 #include "core/text.h"
 #include "diagnosis/causes/reruns.h"
+#include "execution/call_record.h"
+#include "formats/openvino_ir.h"
+#include "graph/facts.h"
+#include "model/format.h"
 
 namespace twinrun {
 namespace {
@@ -39,6 +43,39 @@ bool may_be_rounding(const FailedSample& failure, const MatchRule& rule) {
   });
 }
 
+// A difference between two runs counts only if it is large enough to explain the error.
+bool differ_as_much(const Tensors& a, const Tensors& b, const FailedSample& failure, const MatchRule& rule) {
+  Noise noise(rule.precision, failure.noise);
+  const double ratio = worst_ratio(a, b, noise, rule);
+  if (ratio <= rule.limit()) return false;
+  return std::ranges::any_of(failure.failed, [&](const std::string& name) {
+    const Tensor& reference = at(failure.reference, name);
+    const bool comparable = at(a, name).shape() == reference.shape() && at(b, name).shape() == reference.shape() &&
+                            at(failure.test, name).shape() == reference.shape();
+    return !comparable || std::isinf(ratio) ||
+           statistics(at(a, name), at(b, name)).error_squares >=
+               std::pow(policy::least_instability_share, 2) *
+                   statistics(reference, at(failure.test, name)).error_squares;
+  });
+}
+
+// The name of an operator that draws random numbers, in any format. Empty if the model has none.
+std::string random_node_of(const Runner& runner) {
+  const ModelOnBackend& side = runner.side();
+  const bool is_ir = !side.graph && has_format(side.model, FormatKind::openvino_ir);
+  if (side.graph && !graph::has_randomness(*side.graph)) return "";
+  const auto operators = side.graph ? graph::count_operators(*side.graph)
+                         : is_ir    ? read_ir_summary(side.model).operators
+                                    : runner.info().operators;
+  for (const auto& [name, count] : operators) {
+    const std::string plain = lowercase(name);
+    if (plain.find("rand") != plain.npos || plain.find("bernoulli") != plain.npos ||
+        plain.find("multinomial") != plain.npos)
+      return name;
+  }
+  return side.graph ? "Dropout" : "";
+}
+
 std::string setting(const Runner& runner, const std::string& key) {
   const auto found = runner.info().settings.find(key);
   return found == runner.info().settings.end() ? "" : found->second;
@@ -60,9 +97,10 @@ std::optional<double> cure_by_option(CheckRun& check_run, const std::function<bo
     const Tensors expected = same_outputs(reference->run(each.sample.tensors), each);
     Noise noise(rule.precision, perturber, each.sample.tensors);
     noise.set_reference(expected);
-    worst = std::max(worst, worst_ratio(expected, run_paired(*test, each.sample.tensors, check_run), noise, rule,
-                                        policy::few_noise_runs));
-    if (worst > rule.limit()) return std::nullopt;
+    const Tensors got = run_paired(*test, each.sample.tensors, check_run);
+    const double ratio = worst_ratio(expected, got, noise, rule, policy::few_noise_runs);
+    if (ratio > rule.limit() && !leaves_only_fp16(each, expected, got)) return std::nullopt;
+    worst = std::max(worst, ratio);
   }
   return worst;
 }
@@ -91,21 +129,18 @@ std::optional<ProvedCause> stability_cause(CheckRun& check_run, const Samples& s
   const FailedSample& failure = check_run.accumulator.failed_samples().front();
   const MatchRule& rule = check_run.accumulator.rule();
   const Tensors& inputs = failure.sample.tensors;
-  // A difference between two runs counts only if it is large enough to explain the error.
-  const auto differ = [&](const Tensors& a, const Tensors& b) {
-    Noise noise(rule.precision, failure.noise);
-    const double ratio = worst_ratio(a, b, noise, rule);
-    if (ratio <= rule.limit()) return false;
-    return std::ranges::any_of(failure.failed, [&](const std::string& name) {
-      const Tensor& reference = at(failure.reference, name);
-      const bool comparable = at(a, name).shape() == reference.shape() && at(b, name).shape() == reference.shape() &&
-                              at(failure.test, name).shape() == reference.shape();
-      return !comparable || std::isinf(ratio) ||
-             statistics(at(a, name), at(b, name)).error_squares >=
-                 std::pow(policy::least_instability_share, 2) *
-                     statistics(reference, at(failure.test, name)).error_squares;
-    });
-  };
+  const auto differ = [&](const Tensors& a, const Tensors& b) { return differ_as_much(a, b, failure, rule); };
+  if (const std::string node = random_node_of(*check_run.test); !node.empty()) {
+    if (!differ(failure.test, run_paired(*check_run.test, inputs, check_run))) return std::nullopt;
+    return ProvedCause{
+        CauseKind::nondeterministic,
+        fmt::format("the test model draws random numbers, at {}, and so its answer for {} changes from run to run "
+                    "by as much as the error",
+                    node, failure.sample.name),
+        "No runtime draws the same numbers as another. Make them an input of both models, or set the input that "
+        "scales them to zero.",
+        failure.failed};
+  }
   const auto fresh = [&] { return Runner(check_run.test->side(), true); };
 
   // Nothing ran before the first sample. So if that repeats in the loaded model, there is no need to load a fresh one.
@@ -143,6 +178,29 @@ std::optional<ProvedCause> stability_cause(CheckRun& check_run, const Samples& s
       fmt::format("the test side gives different answers for {} from run to run, by as much as the error",
                   failure.sample.name),
       "Look for a race, memory that is not initialised, or dropout left on. Try one thread.", failure.failed};
+}
+
+std::optional<ProvedCause> hidden_state_cause(CheckRun& check_run) {
+  const FailedSample& failure = check_run.accumulator.failed_samples().front();
+  const auto records_calls = check_run.reference->side().backend->capabilities().trace_calls;
+  const auto differs = [&](const Tensors& first, const Tensors& again) {
+    return differ_as_much(first, again, failure, check_run.rule());
+  };
+  if (!records_calls ||
+      !differs(failure.reference, same_outputs(check_run.reference->run(failure.sample.tensors), failure)) ||
+      differs(failure.test, run_paired(*check_run.test, failure.sample.tensors, check_run)))
+    return std::nullopt;
+  const CallRecord record =
+      read_call_record(Runner(check_run.reference->side().with(*records_calls)).run(failure.sample.tensors));
+  if (record.kept.empty()) return std::nullopt;
+  return ProvedCause{
+      CauseKind::hidden_state,
+      fmt::format("the module keeps {} between calls, so its answer for {} depends on the previous call, by as much as "
+                  "the error. The test side's does not",
+                  quoted_list(record.kept), failure.sample.name),
+      "An export holds such a tensor as a constant. Make it an input and an output of forward(), export again, and "
+      "compare with --state OUTPUT=INPUT.",
+      failed_outputs(check_run.accumulator.failed_samples())};
 }
 
 std::optional<ProvedCause> optimizer_cause(CheckRun& check_run) {

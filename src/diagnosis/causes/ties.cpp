@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "diagnosis/causes/reruns.h"
 #include "graph/cut.h"
+#include "verdict/picks.h"
 
 namespace twinrun {
 namespace {
@@ -24,28 +25,6 @@ const graph::Node* selecting_node(const graph::Model& model, std::string tensor)
     tensor = node.inputs.at(0);
   }
   return nullptr;
-}
-
-bool picks_equal_values(const Tensor& scores, const std::vector<double>& peaks, size_t axis, const Tensor& ours,
-                        const Tensor& theirs) {
-  const AxisView view = axis_view(scores.shape(), axis);
-  if (ours.shape() != theirs.shape() || scores.size() == 0) return false;
-  const size_t picked = ours.size() / (view.outer * view.inner);
-  std::set<size_t> used;
-  for (size_t i = 0; i < ours.size(); ++i) {
-    const double index = item(theirs, i);
-    if (std::isnan(index) || index < 0 || index >= static_cast<double>(view.length)) return false;
-    const auto position = [&](double along) {
-      return (i / view.inner / picked * view.length + static_cast<size_t>(along)) * view.inner + i % view.inner;
-    };
-    const size_t expected = position(item(ours, i));
-    const size_t got = position(index);
-    const double gap =
-        item(scores, expected) == item(scores, got) ? 0 : std::abs(item(scores, expected) - item(scores, got));
-    if (!(gap <= policy::tie_in_noise * (peaks[expected] + peaks[got])) || (picked > 1 && !used.insert(got).second))
-      return false;
-  }
-  return true;
 }
 
 }  // namespace
@@ -73,10 +52,10 @@ std::optional<ProvedCause> tied_indices_cause(CheckRun& check_run, const std::st
     const int64_t rank = std::ssize(scores.shape());
     const int64_t axis = node->attributes.contains("axis") ? parse_integer(node->attributes.at("axis")).value_or(0)
                                                            : -int64_t{node->op == "TopK"};
-    if (rank == 0 ||
-        !picks_equal_values(scores, peak_of_each(scores, is_float(scores.dtype()) ? allowed : ErrorProfile{}),
-                            static_cast<size_t>((axis + rank) % rank), at(each.reference, output),
-                            at(each.test, output))) {
+    std::vector<double> slack = peak_of_each(scores, is_float(scores.dtype()) ? allowed : ErrorProfile{});
+    for (double& peak : slack) peak *= policy::tie_in_noise;
+    if (rank == 0 || !picks_equal_values(scores, slack, static_cast<size_t>((axis + rank) % rank),
+                                         at(each.reference, output), at(each.test, output))) {
       return std::nullopt;
     }
   }

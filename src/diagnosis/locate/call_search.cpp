@@ -6,6 +6,7 @@
 
 #include "core/arrays.h"
 #include "core/text.h"
+#include "diagnosis/locate/reasons.h"
 #include "diagnosis/locate/substitution.h"
 #include "graph/facts.h"
 #include "graph/operators.h"
@@ -156,6 +157,9 @@ class CallSearch {
     std::vector<std::string> lines = {
         fmt::format("The export has this call's inputs, and not its result: {}.", join(replay.symptoms(), "; "))};
     if (const std::string text = symptom(nodes, replay); !text.empty()) lines.push_back("What differs: " + text + ".");
+    const std::string reason =
+        export_reason(substituter_.aligner().test(), nodes, alignment().values, finding.culprit.descriptions.front());
+    if (!reason.empty()) lines.push_back(reason);
     std::vector<std::string> others;
     for (auto call = std::next(layer.begin()); call != layer.end() && others.size() < most_shown_calls; ++call) {
       // A write is recorded once for each tensor that it changes.

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "checks/nodes.h"
+#include "checks/weights.h"
 #include "core/progress.h"
 #include "core/text.h"
 #include "data/provenance.h"
@@ -116,9 +117,12 @@ Findings search(ComparisonRun& run, const Settings& settings) {
     return inconclusive("only the boxes differ, and nodes are judged element by element. Run locate without --boxes.");
   if (std::ranges::count(run.cause_kinds, CauseKind::lossy) > 0)
     return {LocationAnswer::none, "No node is blamed: the error is that of rounding and clipping."};
-  // The export then lacks every dropout, and is right to.
-  if (std::ranges::count(run.cause_kinds, CauseKind::train_mode) > 0)
-    return {LocationAnswer::none, "No node is blamed: the cause, train_mode, belongs to the whole run."};
+  // The export then lacks every dropout, or has a constant for the state, and no node of it is wrong.
+  for (const CauseKind kind : {CauseKind::train_mode, CauseKind::hidden_state}) {
+    if (std::ranges::count(run.cause_kinds, kind) > 0)
+      return {LocationAnswer::none,
+              fmt::format("No node is blamed: the cause, {}, belongs to the whole run.", row_of(kind).name)};
+  }
   if (isolating == nullptr) return inconclusive("no sample differs by more than rounding explains, so no node does.");
   if (goes_by_traces(*isolating) && !whole_model_cause(run)) return locate_by_traces(run, *isolating, settings);
   const bool two_graphs =
@@ -179,8 +183,7 @@ std::vector<Finding> find_culprits(ComparisonRun& run, ReproWriter* repro, const
   }
   Findings findings;
   try {
-    findings =
-        run.nodes.faults.empty() || whole_model_cause(run) ? search(run, settings) : findings_of(run.nodes, settings);
+    findings = layer_faults(run).empty() || whole_model_cause(run) ? search(run, settings) : findings_of(run, settings);
   } catch (const Error& error) {
     findings = inconclusive(fmt::format("the model could not be taken apart: {}", error.what()));
   }

@@ -8,9 +8,11 @@
 #include "core/arrays.h"
 #include "core/text.h"
 #include "diagnosis/locate/prober.h"
+#include "diagnosis/locate/reasons.h"
 #include "diagnosis/locate/shrink.h"
 #include "execution/flattened.h"
 #include "graph/describe.h"
+#include "graph/operators.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -101,13 +103,22 @@ class RuntimeSearch {
     if (!replay) return;
     await_effect();
     effect_ = prober_.effect(*replay, *task_.perturber, task_.measured);
-    const CulpritKind kind = kind_of(group, *replay);
+    // Nodes that only move values may make the ties, and are right to.
+    const bool is_tie = std::all_of(group.begin(), group.end() - 1,
+                                    [&](size_t index) { return graph::only_rearranges(node(index)); }) &&
+                        picks_another_of_equals(model(), group.back(), prober_.values(), *replay);
+    const CulpritKind kind = is_tie ? CulpritKind::node : kind_of(group, *replay);
     Culprit culprit{.noise_ratio = replay->ratio};
-    for (const size_t index : group) {
+    for (const size_t index : is_tie ? NodeSet{group.back()} : group) {
       culprit.nodes.push_back(node(index).name);
       culprit.descriptions.push_back(graph::describe(model(), index, prober_.values()));
     }
     culprit.detail = fmt::format("{}: {}.", detail_opening(kind, is_each_right), join(replay->symptoms(), "; "));
+    if (is_tie) {
+      culprit.detail = fmt::format(
+          "Among equal values it picks another than the reference does: {}. ONNX breaks such ties by their place.",
+          join(replay->symptoms(), "; "));
+    }
     drifts_ = drifts_ || kind == CulpritKind::drift;
     // A kernel's fault shows in every node that has its operator and attributes.
     std::string key = operators_of(model(), group);

@@ -38,14 +38,16 @@ std::optional<NamedTensor> Substituter::lost_output(size_t node) const {
 }
 
 // A substitution is proved if the outputs agree with it in place, or if a later node that diverged before agrees with
-// the reference again. That node must compute something, since one that only copies would agree with any substitute.
+// the reference again. That node must compute something, since one that only copies, or multiplies by one, would agree
+// with any substitute.
 bool Substituter::is_proved(const Substitution& substitution) const {
   if (substitution.after.diverging.empty() || model().is_output(substitution.replaced.name)) return true;
   return std::ranges::any_of(alignment_.diverging, [&](size_t index) {
     const graph::Node& later = model().nodes()[index];
     const auto agreed = substitution.after.counterparts.find(later.outputs.front());
     return index > substitution.node && !graph::is_exact(later) && agreed != substitution.after.counterparts.end() &&
-           !alignment_.counterparts.contains(later.outputs.front()) && agreed->second.name != substitution.counterpart;
+           !alignment_.counterparts.contains(later.outputs.front()) &&
+           std::ranges::count(agreed->second.equals, substitution.counterpart) == 0;
   });
 }
 

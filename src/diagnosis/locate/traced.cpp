@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "checks/weights.h"
 #include "core/text.h"
 #include "diagnosis/locate/differences.h"
 #include "diagnosis/locate/third_opinion.h"
@@ -81,16 +82,19 @@ Finding finding_of(const LayerReport& report, const LayerFault& fault) {
 
 }  // namespace
 
-Findings findings_of(const LayerReport& report, const Settings& settings) {
+Findings findings_of(const ComparisonRun& run, const Settings& settings) {
+  const LayerReport& report = run.nodes;
   Findings findings{.answer = LocationAnswer::found, .probes = report.runs};
   std::optional<ThirdOpinion> opinion;
-  for (const LayerFault& fault : report.faults) {
-    Finding finding = finding_of(report, fault);
-    if (fault.is_kernel && finding.replay)
+  for (const LayerFault* fault : layer_faults(run)) {
+    // One that the weights alone have shown has no layer to run again.
+    Finding finding = fault->layer.traced_nodes.empty() ? Finding{CulpritKind::model_difference, fault->culprit}
+                                                        : finding_of(report, *fault);
+    if (fault->is_kernel && finding.replay)
       (opinion ? *opinion : opinion.emplace(report.trusted, report.test, settings)).ask(finding);
     add_finding(findings.found, std::move(finding));
   }
-  if (!report.is_proved && !findings.found.empty())
+  if (!report.is_proved && !report.faults.empty())
     findings.reason =
         "The reference cannot be run on the test side's tensors, so only the first place that differs is known.";
   return findings;
@@ -99,7 +103,7 @@ Findings findings_of(const LayerReport& report, const Settings& settings) {
 Findings locate_by_traces(ComparisonRun& run, const CheckRun& check_run, const Settings& settings) {
   const LayerReport& report =
       report_for(run.nodes, check_run, check_run.accumulator.failed_samples().front().sample, settings);
-  if (!report.faults.empty()) return findings_of(report, settings);
+  if (!report.faults.empty()) return findings_of(run, settings);
   return {
       LocationAnswer::inconclusive,
       report.gap.empty()

@@ -7,7 +7,7 @@
 namespace twinrun {
 
 // In the report's order, which puts the faults that cost the outputs most first. The findings refer to the report.
-Findings findings_of(const LayerReport& report, const Settings& settings);
+Findings findings_of(const ComparisonRun& run, const Settings& settings);
 
 // locate and --layers for a test side that shows its layers, and cannot run a cut. Both reuse what the check `nodes`,
 // or the other of the two, has found.

@@ -247,9 +247,7 @@ class ParameterFlow {
 
   void from_quantizer(size_t node) {
     const Node& writer = draft_.node(node);
-    const std::set<std::string> with_two_operands = {"QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"};
-    if (writer.op != "QuantizeLinear" && !with_two_operands.contains(writer.op)) return;
-    set({node, writer.op == "QuantizeLinear" ? 1U : 6U}, old_);
+    set({node, written_scale_input(writer)}, old_);
     follow(writer.outputs.at(0));
   }
 

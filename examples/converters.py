@@ -1,27 +1,30 @@
 """Converts a PyTorch module to each format with that format's real converter. Each function returns the file's name."""
 
+from __future__ import annotations
+
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 # Without this package, OpenVINO's converter and NNCF report nothing to their makers.
-sys.modules["openvino_telemetry"] = None
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
 
-def _tensors(inputs):
+def _tensors(inputs: Any) -> tuple[torch.Tensor, ...]:
     return tuple(map(torch.from_numpy, inputs))
 
 
-def to_onnx(module, inputs, stem, **options):
+def to_onnx(module: Any, inputs: Any, stem: str, **options: Any) -> str:
     names = [f"in_{index}" for index in range(len(inputs))]
     torch.onnx.export(module, _tensors(inputs), f"{stem}.onnx", dynamo=False, **{"input_names": names, **options})
     return f"{stem}.onnx"
 
 
-def to_ir(module, inputs, stem, fp16=False, calibration=None, **quantizing):
+def to_ir(module: Any, inputs: Any, stem: str, fp16: bool = False, calibration: Any = None, **quantizing: Any) -> str:
     """With `calibration`, a list of samples, NNCF quantizes the model, with the options in `quantizing`."""
     import openvino as ov
 
@@ -34,30 +37,32 @@ def to_ir(module, inputs, stem, fp16=False, calibration=None, **quantizing):
     return f"{stem}.xml"
 
 
-def to_litert(module, inputs, stem, fp16=False, **options):
+def to_litert(module: Any, inputs: Any, stem: str, fp16: bool = False, **options: Any) -> str:
     """Goes through ONNX and onnx2tf, which puts the channels last."""
     return onnx_to_litert(to_onnx(module, inputs, stem, **options), stem, fp16)
 
 
-def onnx_to_litert(source, stem, fp16=False, **options):
+def onnx_to_litert(source: str, stem: str, fp16: bool = False, **options: Any) -> str:
     import onnx2tf
 
     onnx2tf.convert(source, output_folder_path=stem, not_use_onnxsim=True, non_verbose=True, **options)
     return str(Path(stem, f"{Path(stem).name}_float{16 if fp16 else 32}.tflite").rename(f"{stem}.tflite"))
 
 
-def quantize_litert(model, stem, calibration=None):
+def quantize_litert(model: str, stem: str, calibration: Any = None) -> str:
     """`calibration` is a list of inputs with their channels first. Without it, only the weights are quantized."""
+    from ai_edge_litert.interpreter import Interpreter
     from ai_edge_quantizer import quantizer, recipe
 
     tool = quantizer.Quantizer(model)
     tool.load_quantization_recipe(recipe.static_wi8_ai8() if calibration else recipe.dynamic_wi8_afp32())
-    samples = [{"in_0": np.ascontiguousarray(np.moveaxis(each, 1, -1))} for each in calibration or []]
+    [name] = Interpreter(model).get_signature_list()["serving_default"]["inputs"] if calibration else [""]
+    samples = [{name: np.ascontiguousarray(np.moveaxis(each, 1, -1))} for each in calibration or []]
     tool.quantize(tool.calibrate({"serving_default": samples}) if samples else None).export_model(f"{stem}.tflite")
     return f"{stem}.tflite"
 
 
-def to_ncnn(module, inputs, stem, fp16=False):
+def to_ncnn(module: Any, inputs: Any, stem: str, fp16: bool = False) -> str:
     import pnnx
 
     torch.jit.trace(module, _tensors(inputs)).save(f"{stem}.pt")
@@ -68,7 +73,28 @@ def to_ncnn(module, inputs, stem, fp16=False):
     return f"{stem}.ncnn.param"
 
 
-def to_executorch(module, inputs, stem, delegate=True, calibration=None, integer_io=False, data_file=False, **options):
+def quantize_pt2e(module: Any, example: tuple[Any, ...], calibration: Any) -> Any:
+    """As for XNNPACK: int8 activations, and int8 weights with a scale for each channel."""
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    quantizer = xnnpack.XNNPACKQuantizer().set_global(xnnpack.get_symmetric_quantization_config(True))
+    prepared = prepare_pt2e(torch.export.export(module, example).module(), quantizer)
+    for each in calibration:
+        prepared(torch.from_numpy(each))
+    return convert_pt2e(prepared)
+
+
+def to_executorch(
+    module: Any,
+    inputs: Any,
+    stem: str,
+    delegate: bool = True,
+    calibration: Any = None,
+    integer_io: bool = False,
+    data_file: bool = False,
+    **options: Any,
+) -> str:
     """`calibration` is a list of inputs, to quantize with. `options` are those of torch.export."""
     from executorch import exir
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
@@ -77,14 +103,7 @@ def to_executorch(module, inputs, stem, delegate=True, calibration=None, integer
 
     example = tuple(torch.from_numpy(each) if isinstance(each, np.ndarray) else each for each in inputs)
     if calibration:
-        from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
-        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-
-        quantizer = xnnpack.XNNPACKQuantizer().set_global(xnnpack.get_symmetric_quantization_config(True))
-        module = prepare_pt2e(torch.export.export(module, example).module(), quantizer)
-        for each in calibration:
-            module(torch.from_numpy(each))
-        module = convert_pt2e(module)
+        module = quantize_pt2e(module, example, calibration)
     if data_file and delegate:
         module = torch.export.export(module, example).module()
         delegate_external_constants_pass_unlifted(module=module, gen_tag_fn=lambda _: Path(stem).name)

@@ -1,0 +1,131 @@
+#include "checks/weights.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "checks/nodes.h"
+#include "core/arrays.h"
+#include "core/progress.h"
+#include "core/text.h"
+#include "graph/control_flow.h"
+#include "sequence/state.h"
+
+namespace twinrun {
+namespace {
+
+// Quantizers change weights on purpose, and each trial costs runs. So once the model is proved, only what none of them
+// does is tried. At fp32 outputs that match have already cleared all that the samples reach.
+WeightSymptom last_symptom_to_try(ComparisonRun& run) {
+  const CheckRun& precise = run.most_precise_run();
+  const auto has_passed = [&](CheckKind kind) {
+    const CheckOutcome* outcome = run.plan.outcome_of(kind);
+    return outcome != nullptr && std::holds_alternative<Passed>(*outcome);
+  };
+  const bool has_failed = !precise.accumulator.failed_samples().empty();
+  if (precise.rule().shown_precision() <= Precision::fp32) {
+    const bool is_unseen = !TraceSource::of(*precise.test).can_trace() && !precise.test->side().graph;
+    return has_failed && is_unseen ? WeightSymptom::column_factors : WeightSymptom::rows_of_table;
+  }
+  return has_passed(CheckKind::nodes) || has_passed(CheckKind::yardstick) ? WeightSymptom::zero_point
+                                                                          : WeightSymptom::column_factors;
+}
+
+WeightRounding rounding_of(const ComparisonRun& run, const MatchRule& rule) {
+  const Precisions& precisions = run.precisions;
+  WeightRounding rounding;
+  // A file may hold rounded values in a wider type, and a quantized model may keep its other layers in fp16.
+  for (const Precision each : {precisions.reference.floats, precisions.test.floats, rule.shown_precision()})
+    rounding.floats = std::max(rounding.floats, is_integer(each) ? Precision::fp16 : each);
+  if (rule.criteria.precision && is_integer(*rule.criteria.precision)) rounding.integers = rule.criteria.precision;
+  return rounding;
+}
+
+std::vector<Tensors> trial_samples(const SinglePass& single) {
+  std::vector<Tensors> samples;
+  const size_t count = std::min(single.samples.size(), policy::most_weight_trial_samples);
+  for (size_t i = 0; i < count; ++i)
+    samples.push_back(
+        single.samples.at((single.index + i * single.samples.size() / count) % single.samples.size()).tensors);
+  return samples;
+}
+
+std::string coverage_text(const WeightReport& all) {
+  const std::string text = fmt::format("Of {} with weights, {} have the reference's, within the rounding of {}.",
+                                       counted(all.layers, "layer"), all.paired - all.differing,
+                                       join({all.formats.begin(), all.formats.end()}, " and "));
+  if (all.differing == 0) return text;
+  return fmt::format(
+      "{} {} differ, and none was found to harm the outputs. Converters move factors and correct biases on purpose.",
+      text, all.differing);
+}
+
+bool shares_a_node(const LayerFault& a, const LayerFault& b) {
+  return std::ranges::find_first_of(a.culprit.nodes, b.culprit.nodes) != a.culprit.nodes.end();
+}
+
+}  // namespace
+
+bool can_check_weights(const ModelOnBackend& reference, const ModelOnBackend& test) {
+  const bool are_one = same_model(reference, test) && reference.backend->capabilities().loads_file &&
+                       test.backend->capabilities().loads_file;
+  return !are_one && shows_weights(reference) && shows_weights(test) && TraceSource{reference}.takes_substitutes();
+}
+
+CheckOutcome check_weights(ComparisonRun& run, Pass& pass, const Settings& settings) {
+  const CheckRun& precise = run.most_precise_run();
+  const WeightSymptom last_tried = last_symptom_to_try(run);
+  report_progress(settings.progress, "Checking the weights");
+  Check check{.precision = precise.rule().shown_precision()};
+  WeightReport all;
+  std::set<const Runner*> seen;
+  for (const SinglePass& single : pass.single_passes(precise)) {
+    // Each branch of a merged decoder may have weights of its own.
+    const auto& model = single.test->side().graph;
+    if (!seen.insert(single.test).second && !(model && std::ranges::any_of(model->nodes(), graph::has_body))) continue;
+    WeightTask task{*single.reference,
+                    *single.test,
+                    trial_samples(single),
+                    precise.accumulator.pairing().pairs,
+                    rounding_of(run, precise.rule()),
+                    last_tried,
+                    settings};
+    if (pass.kind() != PassKind::samples && last_tried != WeightSymptom::rows_of_table) {
+      task.outputs = outputs_of_one_call(single);
+      std::erase_if(task.outputs, [](const Pair& pair) { return is_cache_output(pair.reference); });
+    }
+    run.weights = inspect_weights(task);
+    if (!run.weights.faults.empty()) return failure_of(run.weights.faults, check);
+    all.layers += run.weights.layers;
+    all.paired += run.weights.paired;
+    all.differing += run.weights.differing;
+    all.formats.merge(run.weights.formats);
+  }
+  check.reason = coverage_text(all);
+  return Passed{check, all.paired > 0 && last_tried != WeightSymptom::rows_of_table};
+}
+
+std::vector<const LayerFault*> layer_faults(const ComparisonRun& run) {
+  std::vector<const LayerFault*> faults;
+  std::vector<const LayerFault*> others;
+  for (const LayerFault& fault : run.nodes.faults) {
+    const bool has_wrong_weights =
+        std::ranges::any_of(run.weights.faults, [&](const LayerFault& each) { return shares_a_node(each, fault); });
+    // A second fault would still be in what the wrong weights leave of the error. If it is not, it only followed them.
+    if (has_wrong_weights) {
+      if (fault.is_narrow) faults.push_back(&fault);
+    } else if (fault.kind == LayerFaultKind::overflow || fault.effect <= 2 * run.weights.error_left ||
+               std::isinf(run.weights.error_left)) {
+      others.push_back(&fault);
+    }
+  }
+  if (run.weights.faults.empty()) return others;
+  for (const LayerFault& fault : run.weights.faults) {
+    if (std::ranges::none_of(faults, [&](const LayerFault* each) { return shares_a_node(*each, fault); }))
+      faults.push_back(&fault);
+  }
+  faults.insert(faults.end(), others.begin(), others.end());
+  return faults;
+}
+
+}  // namespace twinrun

@@ -1,0 +1,49 @@
+// Holds a layer's weights and its bias to the reference's, within their own rounding, and says how they differ.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "layers/weights/pairing.h"
+
+namespace twinrun {
+
+// From what is most likely a fault to what quantizers do on purpose.
+enum class WeightSymptom {
+  rows_of_table,  // A few rows of a table are other ones. Nothing else in a model can undo that.
+  gain,
+  zero_point,
+  factors,  // One for each row, or for each block.
+  other_values,
+  bias,
+  column_factors,  // As after SmoothQuant or AWQ.
+};
+
+struct WeightDifference {
+  WeightPair pair;
+  WeightSymptom symptom = WeightSymptom::other_values;
+  std::string text;           // A clause.
+  double relative_error = 0;  // Of the weights, or else of the bias.
+  double ratio = 0;           // That error as a multiple of their rounding.
+  bool is_folded = false;     // The test side has the reference's batch normalisation in its weights.
+  std::vector<size_t> rows;   // Those that are off, counted within the pair.
+  bool has_other_bias = false;
+};
+
+// What weights may have been rounded to, besides the formats that they are stored in.
+struct WeightRounding {
+  Precision floats = Precision::fp32;
+  std::optional<Precision> integers;  // The user allows these, so floats may hold values that were quantized.
+};
+
+// Nothing if they agree, or if the format of either is not known.
+std::optional<WeightDifference> difference_between(const LayerWeights& reference, const LayerWeights& test,
+                                                   const WeightPair& pair, WeightRole role,
+                                                   const WeightRounding& rounding);
+
+// Gives the reference's weights what is off in the test side's. `changed` starts empty, and can take several pairs.
+void apply_difference(LayerWeights& changed, const LayerWeights& reference, const LayerWeights& test,
+                      const WeightDifference& difference);
+
+}  // namespace twinrun

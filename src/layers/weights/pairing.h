@@ -1,0 +1,45 @@
+// Pairs the weights of two models by their values, since converters keep neither names nor order.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "core/weights.h"
+
+namespace twinrun {
+
+// Rows of a test layer that are rows of a reference's layer. Converters join and split the projections of attention.
+struct WeightPair {
+  size_t test = 0;
+  size_t reference = 0;
+  size_t first_test_row = 0;
+  size_t first_reference_row = 0;
+  size_t rows = 0;
+  bool is_guess = false;  // The values are not alike, and no other layer of that shape was left.
+};
+
+// Holds a little of each of the reference's weights. A factor for each row or column hardly changes what it finds.
+class WeightIndex {
+ public:
+  void add(size_t layer, WeightRole role, const LayerWeights& weights);
+
+  // The parts of the reference that these weights consist of, from their first row on.
+  std::vector<WeightPair> partners_of(size_t layer, WeightRole role, const LayerWeights& weights);
+
+  // The first of the reference's layers that has this shape and no partner yet.
+  std::optional<WeightPair> guess_for(size_t layer, WeightRole role, const Shape& shape);
+
+ private:
+  struct Entry {
+    size_t layer;
+    WeightRole role;
+    Shape shape;
+    Tensor first_columns;
+    bool is_paired = false;
+  };
+
+  std::vector<Entry> entries_;
+};
+
+}  // namespace twinrun
