@@ -36,7 +36,8 @@ class Row:
 
     @property
     def name(self) -> str:
-        return f"{self.subject}: {self.reference} against {self.test} in {self.number_format}{self.state and ', ' + self.state}"
+        state = f", {self.state}" if self.state else ""
+        return f"{self.subject}: {self.reference} against {self.test} in {self.number_format}{state}"
 
 
 def _onnx(convert: conversions.Convert) -> Callable[[Subject, str], Target]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import re
 import shutil
 import subprocess
@@ -24,8 +25,9 @@ import onnxruntime
 
 import measure
 
-sys.path.append(str(measure.ROOT / "examples"))
+sys.path += [str(measure.ROOT / "examples"), str(measure.ROOT / "tests/e2e/helpers")]
 import subjects
+import warm_workers
 from conversions import Network, conversions_of, picture_network, text_network
 from matrix import ROWS, Outcome, Trials, kind_of_sound
 
@@ -81,10 +83,12 @@ def main() -> None:
     count = int(sys.argv[1]) if len(sys.argv) > 1 else 10
     seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
     wanted = re.compile(sys.argv[3] if len(sys.argv) > 3 else "")
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
     logging.disable(logging.WARNING)
     onnxruntime.set_default_logger_severity(3)
     totals = []
-    with ThreadPoolExecutor(2) as pool:
+    # Nothing here is timed, and most of a run would go into importing PyTorch.
+    with warm_workers.running(), ThreadPoolExecutor(2) as pool:
         for row in (each for each in ROWS if wanted.search(each.name)):
             trials = Trials(row, subject_named(row.subject), PROGRAM)
             tasks = [pool.submit(trials.sound), *map(pool.submit, trials.faulty(count, seed))]

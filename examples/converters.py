@@ -56,6 +56,8 @@ def quantize_litert(model: str, stem: str, calibration: Any = None) -> str:
 
     tool = quantizer.Quantizer(model)
     tool.load_quantization_recipe(recipe.static_wi8_ai8() if calibration else recipe.dynamic_wi8_afp32())
+    # The quantizer fails on the constant that this operator pads with.
+    tool.update_quantization_recipe(".*", "PADV2", algorithm_key="no_quantize")
     [name] = Interpreter(model).get_signature_list()["serving_default"]["inputs"] if calibration else [""]
     samples = [{name: np.ascontiguousarray(np.moveaxis(each, 1, -1))} for each in calibration or []]
     tool.quantize(tool.calibrate({"serving_default": samples}) if samples else None).export_model(f"{stem}.tflite")

@@ -24,7 +24,12 @@ namespace {
 class Checker {
  public:
   Checker(ComparisonRun& run, Pass& pass, const CompareOptions& options, std::shared_ptr<Perturber> perturber)
-      : run_(run), plan_(run.plan), pass_(pass), options_(options), perturber_(std::move(perturber)) {}
+      : run_(run),
+        plan_(run.plan),
+        pass_(pass),
+        options_(options),
+        perturber_(std::move(perturber)),
+        weights_(std::in_place, run, pass, options.settings) {}
 
   // The checks that the first run of the pass feeds.
   std::vector<CheckRun*> begin() {
@@ -109,7 +114,8 @@ class Checker {
       settle_yardstick();
       if (is_decided(CheckKind::yardstick)) return;
     }
-    plan_.settle(CheckKind::nodes, [&] { return check_nodes(run_, pass_, proved, options_.settings); });
+    plan_.settle(CheckKind::nodes,
+                 [&] { return check_nodes(run_, pass_, proved, weights_.value(), options_.settings); });
     const CheckOutcome* nodes = plan_.outcome_of(CheckKind::nodes);
     if (nodes != nullptr && !std::holds_alternative<Unanswered>(*nodes)) {
       // Sound layers do not prove that rounding ruined an output, since the runtime may have added to its error.
@@ -131,7 +137,8 @@ class Checker {
   }
 
   void settle_weights() {
-    plan_.settle(CheckKind::weights, [&] { return check_weights(run_, pass_, options_.settings); });
+    plan_.settle(CheckKind::weights, [&] { return weights_.value().outcome(); });
+    weights_.reset();
     if (!has_ended_as<Failed>(CheckKind::weights)) return;
     std::erase_if(run_.nodes.causes, [](const ProvedCause& cause) { return cause.kind == CauseKind::lossy; });
     for (CheckRun& each : run_.check_runs) each.accumulator.set_nodes_verdict(Verdict::mismatch);
@@ -219,6 +226,7 @@ class Checker {
   Pass& pass_;
   const CompareOptions& options_;
   std::shared_ptr<Perturber> perturber_;
+  std::optional<WeightsCheck> weights_;  // Until it is settled, since it may hold a worker.
   std::optional<SelfChecks> self_checks_;
   std::optional<CoverageTracker> coverage_;
 };

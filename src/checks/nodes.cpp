@@ -77,7 +77,8 @@ bool fails_by_size(const CheckAccumulator& accumulator) {
          });
 }
 
-LayerReport look_into(const SinglePass& pass, const CheckRun& check_run, bool is_over_steps, const Settings& settings) {
+LayerReport look_into(const SinglePass& pass, const CheckRun& check_run, bool is_over_steps, const Anchors& anchors,
+                      const Settings& settings) {
   const Sample sample = pass.samples.at(pass.index);
   Tensors given = pass.test->run(sample.tensors);
   for (NamedTensor& each : given) each.tensor = copy(each.tensor);
@@ -101,7 +102,8 @@ LayerReport look_into(const SinglePass& pass, const CheckRun& check_run, bool is
                        check_run.rule().for_inner_tensors(),
                        given,
                        !is_over_steps && fails_by_size(check_run.accumulator),
-                       settings};
+                       settings,
+                       anchors};
   if (goes_by_graph(test)) return inspect_graph(task, may_saturate(*pass.test));
   LayerReport report = inspect_traces(task);
   if (may_saturate(*pass.test)) judge_saturation(report);
@@ -184,7 +186,8 @@ std::string why_no_layers(const CheckRun& check_run) {
   return why.reason + " " + why.advice;
 }
 
-CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_run, const Settings& settings) {
+CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_run, WeightsCheck& weights,
+                         const Settings& settings) {
   if (const auto* saved = dynamic_cast<const SavedPass*>(&pass)) {
     if (!saved->test().dump.empty()) return check_dumps(run, *saved, check_run);
     return Unanswered{"Saved outputs show no layers.",
@@ -198,7 +201,7 @@ CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_r
   size_t layers = 0;
   size_t sound = 0;
   for (const SinglePass& single : pass.single_passes(check_run)) {
-    run.nodes = look_into(single, check_run, pass.kind() != PassKind::samples, settings);
+    run.nodes = look_into(single, check_run, pass.kind() != PassKind::samples, weights.anchors_of(single), settings);
     for (const std::string& note : run.nodes.notes) run.add_note(note);
     if (!run.nodes.faults.empty()) return failure_of(run.nodes.faults, check);
     if (samples.empty() || gap.empty()) gap = run.nodes.gap;

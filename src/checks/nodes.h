@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checks/comparison_run.h"
+#include "checks/weights.h"
 #include "layers/inspection.h"
 
 namespace twinrun {
@@ -20,6 +21,7 @@ bool goes_by_traces(const CheckRun& check_run);
 std::string why_no_layers(const CheckRun& check_run);
 
 // Looks into the models of `check_run`, whose runners must still be open. What it finds goes into `run.nodes`.
-CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_run, const Settings& settings);
+CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_run, WeightsCheck& weights,
+                         const Settings& settings);
 
 }  // namespace twinrun

@@ -72,34 +72,47 @@ bool can_check_weights(const ModelOnBackend& reference, const ModelOnBackend& te
   return !are_one && shows_weights(reference) && shows_weights(test) && TraceSource{reference}.takes_substitutes();
 }
 
-CheckOutcome check_weights(ComparisonRun& run, Pass& pass, const Settings& settings) {
-  const CheckRun& precise = run.most_precise_run();
-  const WeightSymptom last_tried = last_symptom_to_try(run);
-  report_progress(settings.progress, "Checking the weights");
+WeightInspection& WeightsCheck::inspection_of(const SinglePass& single) {
+  const auto& model = single.test->side().graph;
+  const bool branches = model && std::ranges::any_of(model->nodes(), graph::has_body);
+  // PyTorch runs an encoder and its decoder in one session, and tells them apart by their inputs.
+  const std::string inputs = model ? "" : join(names_of(single.samples.at(single.index).tensors), " ");
+  const std::pair key(single.test, branches ? single.samples.sources.at(single.index).name : inputs);
+  if (const auto known = inspections_.find(key); known != inspections_.end()) return known->second;
+  report_progress(settings_.progress, "Checking the weights");
+  const WeightTask task{*single.reference,
+                        *single.test,
+                        trial_samples(single),
+                        rounding_of(run_, run_.most_precise_run().rule()),
+                        last_symptom_to_try(run_) == WeightSymptom::rows_of_table,
+                        settings_};
+  return inspections_.try_emplace(key, task).first->second;
+}
+
+Anchors WeightsCheck::anchors_of(const SinglePass& single) {
+  return run_.plan.is_open(CheckKind::weights) ? inspection_of(single).anchors() : Anchors();
+}
+
+CheckOutcome WeightsCheck::outcome() {
+  const CheckRun& precise = run_.most_precise_run();
+  const WeightSymptom last_tried = last_symptom_to_try(run_);
   Check check{.precision = precise.rule().shown_precision()};
   WeightReport all;
-  std::set<const Runner*> seen;
-  for (const SinglePass& single : pass.single_passes(precise)) {
-    // Each branch of a merged decoder may have weights of its own.
-    const auto& model = single.test->side().graph;
-    if (!seen.insert(single.test).second && !(model && std::ranges::any_of(model->nodes(), graph::has_body))) continue;
-    WeightTask task{*single.reference,
-                    *single.test,
-                    trial_samples(single),
-                    precise.accumulator.pairing().pairs,
-                    rounding_of(run, precise.rule()),
-                    last_tried,
-                    settings};
-    if (pass.kind() != PassKind::samples && last_tried != WeightSymptom::rows_of_table) {
-      task.outputs = outputs_of_one_call(single);
-      std::erase_if(task.outputs, [](const Pair& pair) { return is_cache_output(pair.reference); });
+  std::set<const WeightInspection*> seen;
+  for (const SinglePass& single : pass_.single_passes(precise)) {
+    WeightInspection& inspection = inspection_of(single);
+    if (!seen.insert(&inspection).second) continue;
+    std::vector<Pair> outputs = precise.accumulator.pairing().pairs;
+    if (pass_.kind() != PassKind::samples && last_tried != WeightSymptom::rows_of_table) {
+      outputs = outputs_of_one_call(single);
+      std::erase_if(outputs, [](const Pair& pair) { return is_cache_output(pair.reference); });
     }
-    run.weights = inspect_weights(task);
-    if (!run.weights.faults.empty()) return failure_of(run.weights.faults, check);
-    all.layers += run.weights.layers;
-    all.paired += run.weights.paired;
-    all.differing += run.weights.differing;
-    all.formats.merge(run.weights.formats);
+    run_.weights = inspection.report(outputs, last_tried);
+    if (!run_.weights.faults.empty()) return failure_of(run_.weights.faults, check);
+    all.layers += run_.weights.layers;
+    all.paired += run_.weights.paired;
+    all.differing += run_.weights.differing;
+    all.formats.merge(run_.weights.formats);
   }
   check.reason = coverage_text(all);
   return Passed{check, all.paired > 0 && last_tried != WeightSymptom::rows_of_table};

@@ -55,6 +55,12 @@ Rounding make_rounding(Precision precision, uint64_t seed) {
           .really = integer_flags(precision, is_integer(precision))};
 }
 
+Rounding weight_rounding(Precision weights, uint64_t seed) {
+  Rounding rounding = make_rounding(Precision::fp16, seed);
+  rounding.really = integer_flags(weights, false);
+  return rounding;
+}
+
 Rounding plain_rounding(const Conversion& conversion) {
   // A quantized model may keep its other layers in fp16.
   Rounding rounding = make_rounding(std::max(conversion.floats, Precision::fp16), 0);

@@ -66,6 +66,8 @@ struct Conversion {
 std::string to_string(const Conversion& conversion);
 
 Rounding make_rounding(Precision precision, uint64_t seed);
+// A run in fp16 whose weights are really rounded to int8 or int4.
+Rounding weight_rounding(Precision weights, uint64_t seed);
 // The run that rounds as a plain converter would.
 Rounding plain_rounding(const Conversion& conversion);
 Tensor to_tensor(const Rounding& rounding);

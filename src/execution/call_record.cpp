@@ -14,6 +14,11 @@ double weight_steps_from(const Json& stated) {
   return format != nullptr ? format->usual_steps() : 0;
 }
 
+Tensors asking_for_calls(Tensors extras) {
+  extras.push_back({std::string(calls_output), Tensor()});
+  return extras;
+}
+
 CallRecord read_call_record(const Tensors& outputs) {
   const Tensor& text = at(outputs, calls_output);
   const Json trace = parse_json({reinterpret_cast<const char*>(text.data()), text.nbytes()}, "the record of calls");

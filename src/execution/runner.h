@@ -58,6 +58,8 @@ class Runner {
   // Frees the model. What is known about it stays, but it cannot be run again.
   void close() { session_.reset(); }
 
+  bool is_open() const { return session_ != nullptr; }
+
   const ModelOnBackend& side() const { return side_; }
   const SessionInfo& info() const { return info_; }
   std::optional<Signature> signature() const;

@@ -61,7 +61,12 @@ bool is_clamped(const Tensor* argument, const Tensor* result) {
 class SubstitutionAligner {
  public:
   SubstitutionAligner(const TracePair& task, const Rerun& rerun)
-      : task_(task), test_(task.test), rerun_(rerun), index_(task.test), result_{task.reference, output_layers(task)} {}
+      : task_(task),
+        test_(task.test),
+        rerun_(rerun),
+        stages_(task.reference, task.test, task.anchors),
+        index_(task.test, &stages_),
+        result_{task.reference, output_layers(task)} {}
 
   AlignedTraces run() {
     add_alike();
@@ -71,6 +76,7 @@ class SubstitutionAligner {
       if (!has_dropped && !add_alike() && !add_guess()) break;
       measure();
     }
+    measure_noise([](const LayerPair&) { return true; });
     if (noise_.precision > Precision::fp32) merge_rescaled();
     return std::move(result_);
   }
@@ -116,23 +122,70 @@ class SubstitutionAligner {
     return tensors;
   }
 
+  // A perturbed run costs several plain ones. So while pairs still come and go, the noise of a layer that has changed
+  // is measured anew only if it could decide whether the layer fails.
   void measure() {
     delimit(layers(), task_.reference, test_);
+    result_.reference = rerun_(substitutes(), {});
+    for (LayerPair& layer : layers()) judge(layer, result_.reference);
+    measure_noise([&](const LayerPair& layer) { return layer.fails(); });
+  }
+
+  void measure_fully() {
+    measure();
+    measure_noise([](const LayerPair&) { return true; });
+  }
+
+  void measure_noise(const std::function<bool(const LayerPair&)>& matters) {
     const Tensors given = substitutes();
-    result_.reference = rerun_(given, {});
-    std::vector<std::string> names;
-    for (const LayerPair& layer : layers()) names.push_back(layer.counterpart.reference);
-    noise_ = {.precision = noise_precision(task_), .same_model = task_.same_model};
-    for (int draw = 0; draw == 0 || (draw < policy::most_layer_noise_runs &&
-                                     std::ranges::any_of(layers(), &LayerPair::wants_more_noise));
-         ++draw) {
-      const uint64_t seed = task_.seed * policy::most_layer_noise_runs + static_cast<uint64_t>(draw);
+    const auto draws_of = [&](const LayerPair& layer) -> int& {
+      Draws& draws = draws_[layer.counterpart.reference];
+      if (draws.starts != layer.reference_starts) draws = {layer.reference_starts};
+      return draws.count;
+    };
+    const auto wants_draw = [&](const LayerPair& layer) {
+      return draws_of(layer) == 0 ? matters(layer)
+                                  : draws_of(layer) < policy::most_layer_noise_runs && layer.wants_more_noise();
+    };
+    while (std::ranges::any_of(layers(), wants_draw)) {
+      std::map<std::string, int*> counts;
+      for (const LayerPair& layer : layers()) counts[layer.counterpart.reference] = &draws_of(layer);
+      std::vector<std::string> names;
+      for (const auto& [name, count] : counts) {
+        if ((*count)++ == 0) noise_.forget(name);
+        if (*count <= policy::most_layer_noise_runs) names.push_back(name);
+      }
+      const uint64_t seed = task_.seed * policy::most_layer_noise_runs + next_draw_++;
       add_movements(noise_.by_rounding, result_.reference, rerun_(given, make_rounding(noise_.precision, seed)), names);
       if (const Tensors moved = test_.knows_quantization() ? dithered(given, seed) : Tensors(); !moved.empty())
         add_movements(noise_.by_inputs, result_.reference, rerun_(moved, {}), names);
       for (LayerPair& layer : layers()) judge(layer, result_.reference);
     }
-    if (test_.knows_quantization()) allow_for_earlier_copies(given);
+    if (!test_.knows_quantization()) return;
+    allow_for_earlier_copies(given);
+    for (const Precision weights : {Precision::int4, Precision::int8}) allow_for_real_steps(given, weights);
+  }
+
+  // Noise moves each weight by a share of its own size, and a quantizer by a share of the largest beside it. That costs
+  // far more where small weights meet huge inputs, as in language models.
+  void allow_for_real_steps(const Tensors& given, Precision weights) {
+    const auto has_such_weights = [&](size_t index) {
+      const TracedNode& node = test_.nodes()[index];
+      return node.has_weights && node.weight_steps > 0 &&
+             (node.weight_steps < policy::most_steps_of_4_bits) == (weights == Precision::int4);
+    };
+    std::vector<std::string> names;
+    bool is_needed = false;
+    for (const LayerPair& layer : task_.same_model ? std::span<LayerPair>() : layers()) {
+      if (noise_.by_weights.contains(layer.counterpart.reference) ||
+          std::ranges::none_of(layer.nodes, has_such_weights))
+        continue;
+      names.push_back(layer.counterpart.reference);
+      is_needed = is_needed || (layer.fails() && layer.ratio < policy::gross_error_in_limits * layer.limit);
+    }
+    if (!is_needed) return;
+    add_movements(noise_.by_weights, result_.reference, rerun_(given, weight_rounding(weights, task_.seed)), names);
+    for (LayerPair& layer : layers()) judge(layer, result_.reference);
   }
 
   // A node may read a tensor before it is quantized, while the reference's was given the clipped copy.
@@ -234,8 +287,10 @@ class SubstitutionAligner {
         const Likeness nearest = likeliest_partner(node, name);
         // A pair that was dropped comes back only when the values have come much closer, as after a fault before it.
         const auto dropped = dropped_.find(name);
-        const double farthest = dropped == dropped_.end() ? policy::farthest_counterpart
-                                                          : dropped->second / policy::counterpart_proof_factor;
+        // A layer's weights have shown what it stands for, however wrong its result is.
+        const double farthest = dropped != dropped_.end()    ? dropped->second / policy::counterpart_proof_factor
+                                : stages_.begins_stage(name) ? INFINITY
+                                                             : policy::farthest_counterpart;
         if (nearest.distance < farthest) layers().push_back(layer_between(test_, name, nearest));
       }
     }
@@ -295,7 +350,7 @@ class SubstitutionAligner {
           continue;
         const std::string& name = theirs[depth - i];
         const Tensor& expected = result_.reference.at(name);
-        if (expected.size() != test_.at(ours[i]).size()) continue;
+        if (expected.size() != test_.at(ours[i]).size() || !stages_.are_same(ours[i], name)) continue;
         Likeness likeness = index_.nearest(ours[i], [&](const std::string& each) { return each == name; });
         if (!(likeness.distance < policy::farthest_counterpart))
           likeness = {name, likeliest_layout(test_.at(ours[i]).shape(), expected.shape()), 1};
@@ -392,7 +447,7 @@ class SubstitutionAligner {
     if (between.empty()) return;
     const AlignedTraces apart = result_;
     std::erase_if(layers(), [&](const LayerPair& layer) { return between.contains(layer.tensor); });
-    measure();
+    measure_fully();
     // A merged layer that fails hides which of its parts is at fault, so those stay as they were.
     std::set<size_t> still_suspect;
     for (const LayerPair& merged : layers()) {
@@ -406,16 +461,24 @@ class SubstitutionAligner {
     if (layers().size() == apart.layers.size()) {
       result_ = apart;
     } else if (layers().size() > merged) {
-      measure();
+      measure_fully();
     }
   }
 
   const TracePair& task_;
   const Trace& test_;
   const Rerun& rerun_;
+  Stages stages_;
   LikenessIndex index_;
   AlignedTraces result_;
-  LayerNoise noise_;
+  LayerNoise noise_{.precision = noise_precision(task_), .same_model = task_.same_model};
+  // For each of the reference's tensors, how often its noise was measured since its layer last changed.
+  struct Draws {
+    std::vector<std::string> starts;
+    int count = 0;
+  };
+  std::map<std::string, Draws> draws_;
+  uint64_t next_draw_ = 0;
   std::map<std::string, double> dropped_;  // With the distance at which each had been paired.
   std::set<Link> tried_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "layers/layer_pair.h"
+#include "layers/stages.h"
 #include "verdict/pairing.h"
 
 namespace twinrun {
@@ -14,6 +15,7 @@ struct TracePair {
   MatchRule rule;
   bool same_model = false;
   uint64_t seed = 0;
+  Anchors anchors;
 };
 
 // Runs the reference again on that sample, as Tracer::run does.

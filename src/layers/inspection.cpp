@@ -17,7 +17,8 @@ LayerReport judge_sample(const LayerTask& task, const Sample& sample, Tracer& re
   const Trace theirs = reference.run(sample.tensors);
   const Trace ours = tracing.get();
   const TracePair traces{
-      theirs, ours, task.outputs, task.rule, same_model(task.reference.side, task.test.side), task.settings.seed};
+      theirs,      ours, task.outputs, task.rule, same_model(task.reference.side, task.test.side), task.settings.seed,
+      task.anchors};
   size_t runs = 0;
   const Rerun rerun = [&](const Tensors& substitutes, const std::optional<Rounding>& rounding) {
     ++runs;

@@ -17,6 +17,7 @@ struct LayerTask {
   Tensors given;            // What the test side really gives for that sample. Empty if that is not asked about.
   bool has_failed = false;  // Its outputs mismatch, and no tolerance has a part in that.
   const Settings& settings;
+  Anchors anchors;
 };
 
 // Holds the layers that `test` shows against the reference's. They prove nothing if the outputs in `unexposed` are much

@@ -116,7 +116,11 @@ bool add_quantization(Movement& noise, const LayerPair& layer, const Trace& test
   const double factor = weight_error / rounding_unit(measured.precision);
   // A table that is only looked up did not move at all.
   const double least = count_weighted(test, layer.nodes) == 0 ? weight_error * layer.size : 0;
-  if (factor > 0) add(std::max(factor * rounding.l2, least), factor * rounding.peak);
+  // Real rounding moves a value by half of what this noise stands for.
+  const auto rounded = measured.by_weights.find(layer.counterpart.reference);
+  const Movement real = rounded == measured.by_weights.end() ? Movement() : rounded->second;
+  if (factor > 0)
+    add(std::max({factor * rounding.l2, least, 2 * real.l2}), std::max(factor * rounding.peak, 2 * real.peak));
   // A side that does not describe its quantization is taken to store each result in 8 bits.
   if (is_integer(measured.precision)) {
     const Statistics own = statistics(layer.expected, layer.expected);

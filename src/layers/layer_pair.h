@@ -70,9 +70,16 @@ void add_movements(Movements& movements, const Trace& plain, const Trace& moved,
 struct LayerNoise {
   Precision precision = Precision::fp32;  // Of the perturbed runs.
   Movements by_rounding;
-  Movements by_inputs;  // When each quantized input moves within its layer.
+  Movements by_inputs;   // When each quantized input moves within its layer.
+  Movements by_weights;  // When the weights are really rounded. It is measured only for layers that fail without it.
   // Both sides run one model. Quantizing its weights then explains nothing, and the perturbed runs have its own steps.
   bool same_model = false;
+
+  void forget(const std::string& tensor) {
+    by_rounding.erase(tensor);
+    by_inputs.erase(tensor);
+    by_weights.erase(tensor);
+  }
 };
 
 // Fills in the layer's figures. Its names, its nodes and `got` must be set. `expected` is null if the reference has no

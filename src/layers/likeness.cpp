@@ -138,7 +138,7 @@ Likeness LikenessIndex::nearest(const std::string& test, const std::function<boo
   const Tensor& value = test_.at(test);
   Likeness best;
   for (const Sampled& candidate : by_size_[value.size()]) {
-    if (!is_allowed(candidate.name)) continue;
+    if ((stages_ != nullptr && !stages_->are_same(test, candidate.name)) || !is_allowed(candidate.name)) continue;
     std::vector<Arranged>& ways = arranged_[{test, candidate.shape}];
     for (const AxisOrder& how : ways.empty() ? axis_orders(value.shape(), candidate.shape) : std::vector<AxisOrder>())
       ways.push_back({how, sample_of(value, how)});

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/arrays.h"
+#include "layers/stages.h"
 #include "layers/trace.h"
 
 namespace twinrun {
@@ -30,10 +31,11 @@ struct Likeness {
   double distance = INFINITY;  // 0 for equal tensors, and about 1 for unrelated ones.
 };
 
-// Holds samples of the tensors of two traces. The test side's trace must outlive it.
+// Holds samples of the tensors of two traces. The test side's trace must outlive it. With `stages`,
+// only tensors of one stage are alike.
 class LikenessIndex {
  public:
-  explicit LikenessIndex(const Trace& test) : test_(test) {}
+  explicit LikenessIndex(const Trace& test, const Stages* stages = nullptr) : test_(test), stages_(stages) {}
 
   void set_reference(const Trace& reference);
   // Whether the test side's tensor has enough different values to be recognised.
@@ -56,6 +58,7 @@ class LikenessIndex {
   };
 
   const Trace& test_;
+  const Stages* stages_;
   std::map<size_t, std::vector<Sampled>> by_size_;
   std::map<std::pair<std::string, Shape>, std::vector<Arranged>> arranged_;
 };

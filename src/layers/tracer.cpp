@@ -18,10 +18,11 @@ bool traces_own_format(const ModelOnBackend& side) {
 
 }  // namespace
 
-TraceSource TraceSource::of(const Runner& runner) {
+TraceSource TraceSource::of(Runner& runner) {
   const OwnPrecision& own = runner.own_precision();
   return {runner.side(), runner.gives_layers(),
-          is_integer(own.weights) && !runner.lowered_precision() && !runner.info().settings.contains("compiled")};
+          is_integer(own.weights) && !runner.lowered_precision() && !runner.info().settings.contains("compiled"),
+          &runner};
 }
 
 bool TraceSource::can_trace() const {
@@ -44,7 +45,11 @@ Tracer::Tracer(const TraceSource& source, bool is_reference, const Settings& set
     if (is_reference && !capabilities.follows_graph) side_ = on_plain_runtime(side_, settings);
   } else if (capabilities.trace_calls) {
     records_calls_ = true;
-    runner_.emplace(side_.with(*capabilities.trace_calls));
+    if (source.loaded != nullptr && source.loaded->is_open()) {
+      borrowed_ = source.loaded;
+    } else {
+      runner_.emplace(side_.with(*capabilities.trace_calls));
+    }
   } else if (capabilities.trace_layers) {
     if (is_reference && capabilities.perturb_layers) side_ = side_.with(*capabilities.perturb_layers);
     runner_.emplace(side_.with(*capabilities.trace_layers));
@@ -53,6 +58,8 @@ Tracer::Tracer(const TraceSource& source, bool is_reference, const Settings& set
 
 Trace Tracer::run(const Tensors& inputs, const Tensors& substitutes, const std::optional<Rounding>& rounding) {
   if (outline_) return run_graph(*outline_, inputs, substitutes, rounding);
+  if (borrowed_ != nullptr)
+    return trace_of_calls(borrowed_->run_traced(inputs, asking_for_calls(substitutes), rounding).outputs);
   if (!runner_) fail_runtime("{} shows no inner tensors", side_.label);
   const TracedRun run = runner_->run_traced(inputs, substitutes, rounding);
   return records_calls_ ? trace_of_calls(run.outputs) : trace_of_layers(run);

@@ -14,7 +14,9 @@ struct TraceSource {
   // PyTorch computes on quantized weights in the very calls that it shows, as long as nothing has compiled them.
   bool runs_its_calls = false;
 
-  static TraceSource of(const Runner& runner);
+  Runner* loaded = nullptr;  // PyTorch needs no second load to show its calls.
+
+  static TraceSource of(Runner& runner);
   // Whether a Tracer can be made for it.
   bool can_trace() const;
   // Whether, as a reference, it can be run on another side's tensors and with noise.
@@ -41,6 +43,7 @@ class Tracer {
   const Settings& settings_;
   bool records_calls_ = false;
   std::optional<Runner> runner_;
+  Runner* borrowed_ = nullptr;
 
   // An ONNX model is rebuilt whenever other tensors, or other shapes, are fed in.
   std::optional<GraphOutline> outline_;

@@ -141,6 +141,8 @@ inline constexpr double scale_error_weight = 2;
 // That, and a sum of magnitudes, means something only in a result of this many values. The sum is taken over a sample.
 inline constexpr size_t fewest_values_for_layer_means = 64;
 inline constexpr size_t layer_sample_size = 8192;
+// Weights that measure fewer of their own steps than this have 4 bits or fewer.
+inline constexpr double most_steps_of_4_bits = 4;
 // Exporters mask an attention score by adding -10,000 or less. A score below minus this is taken as masked.
 inline constexpr double least_masked_score = 1000;
 // The noise of a layer is the largest in up to this many perturbed runs.

@@ -151,14 +151,18 @@ def _move_in_place(values: Array, amplitude: Amplitude, random: np.random.Genera
     for start in range(0, values.size, BLOCK_SIZE):
         block = values[start : start + BLOCK_SIZE]
         magnitudes = np.abs(block)
-        rounds = (magnitudes > amplitude.exact_up_to) | (magnitudes != np.trunc(magnitudes))
+        rounds = magnitudes != np.trunc(magnitudes)
         moved = np.maximum(magnitudes, amplitude.floor)
         moved *= amplitude.relative
         moved += amplitude.absolute
         moved *= RANDOM_TABLE[random.integers(BLOCK_SIZE) :][: block.size]
         moved += block
         # Rounding keeps zeros and signs: a value pushed below zero would turn a later Log or Sqrt into NaN.
-        np.copysign(moved, block, out=block, where=rounds & np.isfinite(moved))
+        if rounds.all() and np.isfinite(moved).all():
+            np.copysign(moved, block, out=block)
+        else:
+            rounds |= magnitudes > amplitude.exact_up_to
+            np.copyto(block, np.copysign(moved, block), where=rounds & np.isfinite(moved))
 
 
 def _on_grid(values: Array, step: Array | float) -> Array:

@@ -91,8 +91,12 @@ class CallRecorder(TorchFunctionMode):
     A result whose name is among the `substitutes` is recorded as it was computed, and later calls read the substitute.
     """
 
-    def __init__(self, substitutes: dict[str, torch.Tensor], other_weights: dict[tuple[int, str], Array]) -> None:
+    def __init__(
+        self, substitutes: dict[str, torch.Tensor], other_weights: dict[tuple[int, str], Array], shows: bool
+    ) -> None:
+        """One that `shows` nothing only finds the weights, and hands out others."""
         super().__init__()
+        self.shows = shows
         self.weights = WeightFinder(lambda tensor: tensor in self._names, other_weights)
         self._substitutes, self.has_substitutes = substitutes, bool(substitutes)
         self._result_count = 0
@@ -112,6 +116,8 @@ class CallRecorder(TorchFunctionMode):
         self._result_count += not is_alias
         name = f"{self._names[tensor]}.{self._result_count}" if is_alias else f"{CALL_PREFIX}{self._result_count - 1}"
         self._names[tensor] = name
+        if not self.shows:
+            return name
         with _without_recording():
             # The tensor is copied, since a later operation may change it in place.
             self.values.append((name, tensor.dequantize() if tensor.is_quantized else tensor.detach().clone()))
@@ -198,7 +204,7 @@ class CallRecorder(TorchFunctionMode):
                 is_view=not is_in_place and _are_views(_tensors(made), _tensors(args)),
                 **facts,
             )
-            for alias in self._changed_aliases(made) if is_in_place and _writes(name) else ():
+            for alias in self._changed_aliases(made) if is_in_place and self.shows and _writes(name) else ():
                 reads = self._recorded_names((alias, made))
                 self._record_call(f"{name}({_arguments_text(func, args, keywords)})", reads, alias, is_alias=True)
         return result

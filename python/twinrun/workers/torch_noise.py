@@ -77,17 +77,22 @@ class NoiseMode(TorchDispatchMode):
         self._input_dependent.add(_storage_address(tensor))
         self._perturb(tensor, 0, False)
 
-    def _perturb(
-        self, tensor: torch.Tensor, terms: float, absolute: bool, role: noise.Role = noise.Role.RESULT
-    ) -> None:
+    def _perturb(self, tensor: torch.Tensor, terms: float, absolute: bool) -> None:
+        if (
+            0 not in tensor.stride()
+            and (moved := self._moved(tensor, terms, absolute, noise.Role.RESULT)) is not tensor
+        ):
+            tensor.detach().copy_(moved)
+
+    def _moved(self, tensor: torch.Tensor, terms: float, absolute: bool, role: noise.Role) -> torch.Tensor:
         stored = str(tensor.dtype).replace("torch.", "")
-        if stored not in noise.ROUNDING_OF_DTYPE or _storage_address(tensor) == 0 or 0 in tensor.stride():
-            return
+        if stored not in noise.ROUNDING_OF_DTYPE or _storage_address(tensor) == 0:
+            return tensor
         self._site_count += 1
         wide = tensor.detach().cpu() if stored == "float64" else tensor.detach().float().cpu()
         site = noise.NoiseSite(self._site_count, terms, absolute, role=role)
         moved = noise.perturb(wide.numpy(), stored, self._rounding, site, self._seen)
-        tensor.detach().copy_(torch.as_tensor(moved))
+        return torch.as_tensor(moved).to(tensor.device, tensor.dtype)
 
     def _as_read(self, name: str, place: int, argument: Any) -> Any:
         """An argument of a convolution or a matrix product, as a model below fp32 would hold it."""
@@ -104,9 +109,10 @@ class NoiseMode(TorchDispatchMode):
             role = noise.Role.WEIGHTS_BY_FIRST_AXIS
         else:
             role = noise.Role.WEIGHTS_BY_LAST_AXIS
-        changed = argument.clone()
-        self._perturb(changed, 0, False, role)
-        return changed
+        # A linear layer's weights come as a transposed view, and are moved far faster in the order in which they lie.
+        if role == noise.Role.WEIGHTS_BY_LAST_AXIS and argument.ndim == 2 and argument.T.is_contiguous():
+            return self._moved(argument.T, 0, False, noise.Role.WEIGHTS_BY_FIRST_AXIS).T
+        return self._moved(argument, 0, False, role)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None

@@ -23,7 +23,7 @@ from twinrun.workers import (
     torch_quantized,
     torch_transformers,
 )
-from twinrun.workers.torch_calls import CALL_PREFIX, CallRecorder
+from twinrun.workers.torch_calls import CALL_PREFIX, CALLS_OUTPUT, CallRecorder
 from twinrun.workers.torch_noise import NoiseMode
 from twinrun.workers.torch_state import changed_since, held_tensors, preserved
 from twinrun.workers.trees import flatten, to_wire
@@ -188,9 +188,7 @@ class TorchSession:
             if recorder is not None:
                 recorder.record_inputs(given)
             # Only a plain recorded run is asked what the module keeps.
-            is_plain = (
-                self._records_calls and rounding is None and recorder is not None and not recorder.has_substitutes
-            )
+            is_plain = rounding is None and recorder is not None and recorder.shows and not recorder.has_substitutes
             held = held_tensors(self._owner) if is_plain else None
             with ExitStack() as modes:
                 if mode is not None:
@@ -204,7 +202,7 @@ class TorchSession:
                 raise RuntimeError("it computes outside PyTorch, where no noise can be added")
             outputs = list(flatten(result))
             kept = changed_since(self._owner, held) if held is not None else []
-            recorded = recorder.results(outputs, kept) if recorder is not None and self._records_calls else []
+            recorded = recorder.results(outputs, kept) if recorder is not None and recorder.shows else []
             # The outputs are copied, since one may be a module's buffer, which is about to be restored.
             return [
                 (name, value.clone() if isinstance(value, torch.Tensor) else value) for name, value in outputs
@@ -233,10 +231,11 @@ class TorchSession:
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         roundings = [noise.Rounding(*tensor.array.tolist()) for tensor in inputs if tensor.name == noise.NOISE_INPUT]
         substitutes = {tensor.name: to_torch(tensor) for tensor in inputs if tensor.name.startswith(CALL_PREFIX)}
-        reserved = (noise.NOISE_INPUT, CALL_PREFIX, SUBSTITUTE_PREFIX)
+        reserved = (noise.NOISE_INPUT, CALL_PREFIX, CALLS_OUTPUT, SUBSTITUTE_PREFIX)
         given = self.prepare_inputs([each for each in inputs if not each.name.startswith(reserved)])
         other_weights = substitutes_in(inputs)
-        recorder = CallRecorder(substitutes, other_weights) if self._records_calls or other_weights else None
+        shows = self._records_calls or any(each.name == CALLS_OUTPUT for each in inputs)
+        recorder = CallRecorder(substitutes, other_weights, shows) if shows or other_weights else None
         results = self._run_model(given, roundings[0] if roundings else None, recorder)
         return [to_wire(name, value) for name, value in results]
 
@@ -244,10 +243,9 @@ class TorchSession:
         # An encoder and a decoder are told apart by the names of their inputs.
         names = [each.name for each in inputs]
         if self._weighted is None or self._weighted[0] != names:
-            recorder = CallRecorder({}, {})
+            recorder = CallRecorder({}, {}, False)
             if not isinstance(self.model, torch_compiled.Package):
                 self._run_model(self.prepare_inputs(inputs), None, recorder)
-            recorder.values.clear()
             self._weighted = names, recorder.weights.layers
         return self._weighted[1]
 

@@ -190,8 +190,8 @@ std::optional<ProvedCause> hidden_state_cause(CheckRun& check_run) {
       !differs(failure.reference, same_outputs(check_run.reference->run(failure.sample.tensors), failure)) ||
       differs(failure.test, run_paired(*check_run.test, failure.sample.tensors, check_run)))
     return std::nullopt;
-  const CallRecord record =
-      read_call_record(Runner(check_run.reference->side().with(*records_calls)).run(failure.sample.tensors));
+  const CallRecord record = read_call_record(
+      check_run.reference->run_traced(failure.sample.tensors, asking_for_calls(), std::nullopt).outputs);
   if (record.kept.empty()) return std::nullopt;
   return ProvedCause{
       CauseKind::hidden_state,

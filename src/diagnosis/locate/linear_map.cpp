@@ -98,7 +98,13 @@ std::optional<Tensor> constant_value(const ModelOnBackend& side, const std::stri
   const auto keeps_values = [&](size_t index) {
     return graph::only_rearranges(model.nodes()[index]) || model.nodes()[index].op == "Constant";
   };
-  if (nodes.empty() || !side.can_cut() || !std::ranges::all_of(nodes, keeps_values)) return std::nullopt;
+  return std::ranges::all_of(nodes, keeps_values) ? computed_constant(side, tensor) : std::nullopt;
+}
+
+std::optional<Tensor> computed_constant(const ModelOnBackend& side, const std::string& tensor) {
+  const graph::Model& model = side.onnx();
+  const graph::NodeSet nodes = graph::boundary_between(model, {}, {tensor}).nodes;
+  if (nodes.empty() || !side.can_cut() || !model.is_constant(tensor)) return model.constant(tensor);
   try {
     const Port port{.name = tensor, .dtype = model.port(tensor).dtype};
     return Runner(side.with(graph::cut(model, nodes, {}, {port}))).run({}).at(0).tensor;

@@ -16,6 +16,9 @@ struct LinearMap {
 // The value of a constant, even where Transpose, Reshape and the like make it from the stored one.
 std::optional<Tensor> constant_value(const ModelOnBackend& side, const std::string& tensor);
 
+// The same, whatever nodes compute it.
+std::optional<Tensor> computed_constant(const ModelOnBackend& side, const std::string& tensor);
+
 // The map that starts at `layer`, and takes in as many of `followers` as can be folded. Nothing if the layer's weights
 // are no constant floats.
 std::optional<LinearMap> linear_map(const ModelOnBackend& side, size_t layer, const graph::NodeSet& followers);

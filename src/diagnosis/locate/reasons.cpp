@@ -52,7 +52,7 @@ std::string export_reason(const ModelOnBackend& exported, const graph::NodeSet& 
     if (node.op.starts_with("Scatter") && (stated("reduction").empty() || stated("reduction") == "none") &&
         (has("_add") || has("_reduce") || has("accumulate=True"))) {
       const Tensor* computed = find(values, node.inputs.at(1));
-      const auto indices = computed != nullptr ? std::optional(*computed) : constant_value(exported, node.inputs[1]);
+      const auto indices = computed != nullptr ? std::optional(*computed) : computed_constant(exported, node.inputs[1]);
       if (indices && repeats_an_index(node, *indices))
         return "The scatter has no reduction, so repeated indices overwrite each other. Below opset 16 a scatter "
                "cannot "

@@ -177,6 +177,9 @@ class GraphInspection {
       if (report_.faults.empty()) throw;  // A runtime that cannot run the cuts must not cost what is known of the file.
     }
     const size_t known = report_.faults.size();
+    // Beside a fault of the file, a kernel that gives a small part of the error would only lead away from it.
+    std::erase_if(kernels.faults,
+                  [&](const LayerFault& each) { return known > 0 && each.share < policy::main_fault_share; });
     add_unless_blamed(kernels.faults);
     if (may_saturate) {
       const ModelOnBackend cured = task_.test.side.with(graph::with_unsigned_weights(model(), true));

@@ -1,268 +1,82 @@
 #include "layers/weights/inspection.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include <fmt/format.h>
-
-#include "core/arrays.h"
 #include "core/number_format.h"
-#include "core/text.h"
-#include "metrics/statistics.h"
-#include "verdict/padding.h"
-#include "verdict/parts.h"
-#include "verdict/policy.h"
+#include "layers/weights/trials.h"
 
 namespace twinrun {
-namespace {
 
-using Differences = std::vector<const WeightDifference*>;
-
-// What giving the reference some of the test side's weights does to one part of an output. All are relative errors.
-struct WeightTrial {
-  double effect = 0;            // Between the reference with and without them.
-  double error = 0;             // Between the test side and the reference.
-  double left = INFINITY;       // Between the test side and the reference with them.
-  double most_left = INFINITY;  // The same, in whichever part has most.
-
-  bool proves_fault() const { return left <= policy::most_error_left_by_weights * error; }
-};
-
-bool has_table(const WeightReader& reader) {
-  return std::ranges::count(reader.layers(), WeightRole::table, &WeightedLayer::role) > 0;
-}
-
-class WeightInspection {
- public:
-  WeightInspection(const WeightTask& task, WeightReader& reference, WeightReader& test)
-      : task_(task), reference_(reference), test_(test) {}
-
-  WeightReport run() {
-    find_differences();
-    std::ranges::stable_sort(
-        differences_, {}, [](const WeightDifference& each) { return std::pair(each.symptom, -each.relative_error); });
-    Differences open;
-    for (const WeightDifference& each : differences_) {
-      if (each.symptom == WeightSymptom::rows_of_table) {
-        report_.faults.push_back(fault_of({&each}, std::nullopt));
-      } else if (each.symptom <= task_.last_tried) {
-        open.push_back(&each);
-      }
-    }
-    if (!blame_alike(open, WeightSymptom::gain) && !blame_alike(open, WeightSymptom::zero_point) && !blame_each(open))
-      blame_alike(open, WeightSymptom::factors);
-    return std::move(report_);
-  }
-
- private:
-  bool is_wanted(const WeightedLayer& layer) const {
-    return task_.last_tried != WeightSymptom::rows_of_table || layer.role == WeightRole::table;
-  }
-
-  void judge(const LayerWeights& ours, const WeightPair& pair, bool& differs) {
-    const auto theirs = reference_.read(pair.reference);
-    auto found =
-        theirs ? difference_between(*theirs, ours, pair, test_.layers()[pair.test].role, task_.rounding) : std::nullopt;
-    differs = differs || found;
-    if (found) differences_.push_back(std::move(*found));
-  }
-
-  void add(const LayerWeights& ours, const std::vector<WeightPair>& pairs) {
-    bool differs = false;
-    for (const WeightPair& pair : pairs) judge(ours, pair, differs);
-    if (pairs.front().is_guess && differs) return;
-    report_.paired += 1;
-    report_.differing += differs ? 1 : 0;
-    report_.formats.insert(std::string(find_number_format(ours.format)->name));
-  }
-
-  void find_differences() {
-    WeightIndex index;
-    for (size_t layer = 0; layer < reference_.layers().size(); ++layer) {
-      const auto weights = is_wanted(reference_.layers()[layer]) ? reference_.read(layer) : std::nullopt;
-      if (weights) index.add(layer, reference_.layers()[layer].role, *weights);
-    }
-    std::vector<std::pair<size_t, Shape>> unpaired;
-    for (size_t layer = 0; layer < test_.layers().size(); ++layer) {
-      if (!is_wanted(test_.layers()[layer])) continue;
-      report_.layers += 1;
-      const auto ours = test_.read(layer);
-      if (!ours || find_number_format(ours->format) == nullptr) continue;
-      if (const auto pairs = index.partners_of(layer, test_.layers()[layer].role, *ours); !pairs.empty()) {
-        add(*ours, pairs);
-      } else {
-        unpaired.emplace_back(layer, ours->values.shape());
-      }
-    }
-    for (const auto& [layer, shape] : unpaired) {
-      const auto guess = index.guess_for(layer, test_.layers()[layer].role, shape);
-      if (const auto ours = guess ? test_.read(layer) : std::nullopt) add(*ours, {*guess});
-    }
-  }
-
-  // The trial's figures are those of the part of an output whose error it explains best.
-  WeightTrial try_with(const Differences& differences) {
-    if (got_.empty()) {
-      expected_ = reference_.run_with({}, task_.samples);
-      for (const Tensors& sample : task_.samples) {
-        got_.push_back(task_.test.run(sample));
-        for (NamedTensor& each : got_.back()) each.tensor = copy(each.tensor);
-      }
-    }
-    std::map<size_t, LayerWeights> changed;
-    for (const WeightDifference* each : differences) {
-      const auto theirs = reference_.read(each->pair.reference);
-      const auto ours = test_.read(each->pair.test);
-      if (theirs && ours) apply_difference(changed[each->pair.reference], *theirs, *ours, *each);
-    }
-    std::vector<Tensors> moved;
-    try {
-      moved = reference_.run_with(changed, task_.samples);
-    } catch (const Error& error) {
-      if (!error.failure().how.empty()) throw;
-      return {};  // A layer that computes on integers takes no other weights, and so nothing is proved against it.
-    }
-    WeightTrial best;
-    double most_left = 0;
-    for (const Pair& pair : task_.outputs) {
-      for (const WeightTrial& each : trials_of(pair, moved)) {
-        most_left = std::max(most_left, each.left);
-        if (each.error > 0 && !(each.left / each.error >= best.left / best.error)) best = each;
-      }
-    }
-    best.most_left = most_left;
-    return best;
-  }
-
-  std::vector<WeightTrial> trials_of(const Pair& pair, const std::vector<Tensors>& moved) const {
-    std::vector<WeightTrial> sums;
-    std::vector<double> sizes;
-    for (size_t i = 0; i < task_.samples.size(); ++i) {
-      const Tensor* from = find(expected_[i], pair.reference);
-      const Tensor* with = find(moved[i], pair.reference);
-      const Tensor* to = find(got_[i], pair.test);
-      if (from == nullptr || with == nullptr || to == nullptr || !is_float(from->dtype()) ||
-          from->shape() != to->shape() || from->shape() != with->shape() ||
-          statistics(*with, *to).nonfinite_unequal > 0)
-        return {};
-      const Padding padding(task_.samples[i], false);
-      const std::array kept = {padding.removed_from(*from), padding.removed_from(*with), padding.removed_from(*to)};
-      const Parts parts(kept[0]);
-      const std::array found = {parts.deviations(kept[0], kept[1]), parts.deviations(kept[0], kept[2]),
-                                parts.deviations(kept[1], kept[2])};
-      sizes.resize(std::max(sizes.size(), parts.sizes().size()));
-      sums.resize(sizes.size(), {.left = 0});
-      for (size_t part = 0; part < parts.sizes().size(); ++part) {
-        sizes[part] += parts.sizes()[part].squares;
-        sums[part] = {sums[part].effect + found[0][part].squares, sums[part].error + found[1][part].squares,
-                      sums[part].left + found[2][part].squares};
-      }
-    }
-    std::vector<WeightTrial> trials;
-    for (size_t part = 0; part < sums.size(); ++part) {
-      const auto relative = [&](double squares) { return std::sqrt(squares / sizes[part]); };
-      if (sizes[part] > 0)
-        trials.push_back({relative(sums[part].effect), relative(sums[part].error), relative(sums[part].left)});
-    }
-    return trials;
-  }
-
-  // One mistake of a converter shows in many layers, none of which need matter alone.
-  bool blame_alike(const Differences& open, WeightSymptom symptom) {
-    Differences group = open;
-    std::erase_if(group, [&](const WeightDifference* each) { return each->symptom != symptom; });
-    const WeightTrial trial = group.size() >= policy::fewest_places_of_one_fault ? try_with(group) : WeightTrial();
-    if (!trial.proves_fault()) return false;
-    report_.faults.insert(report_.faults.begin(), fault_of(group, trial));
-    report_.error_left = trial.most_left;
-    return true;
-  }
-
-  bool blame_each(const Differences& open) {
-    std::vector<std::pair<const WeightDifference*, WeightTrial>> harmful;
-    for (const WeightDifference* each : std::span(open).first(std::min(open.size(), policy::most_weight_trials))) {
-      const WeightTrial trial = try_with({each});
-      if (trial.left < trial.error && trial.effect >= policy::least_fault_share * trial.error)
-        harmful.emplace_back(each, trial);
-    }
-    if (harmful.empty()) return false;
-    std::ranges::stable_sort(harmful, {}, [](const auto& each) { return each.second.left / each.second.error; });
-    // A further layer is blamed only if it explains much of what those before it leave.
-    Differences blamed = {harmful.front().first};
-    WeightTrial together = harmful.front().second;
-    std::vector<LayerFault> faults = {fault_of(blamed, together)};
-    for (const auto& [difference, alone] : std::span(harmful).subspan(1)) {
-      blamed.push_back(difference);
-      const WeightTrial more = try_with(blamed);
-      if (more.left / more.error <= policy::most_error_left_by_weights * together.left / together.error) {
-        together = more;
-        faults.push_back(fault_of({difference}, alone));
-      } else {
-        blamed.pop_back();
-      }
-    }
-    if (!together.proves_fault()) return false;
-    report_.faults.insert(report_.faults.begin(), faults.begin(), faults.end());
-    report_.error_left = together.most_left;
-    return true;
-  }
-
-  LayerFault fault_of(const Differences& places, const std::optional<WeightTrial>& trial) const {
-    const WeightDifference& first = *places.front();
-    const WeightedLayer& ours = test_.layers()[first.pair.test];
-    const WeightedLayer& theirs = reference_.layers()[first.pair.reference];
-    LayerFault fault{.culprit = {.nodes = ours.nodes,
-                                 .descriptions = {ours.description},
-                                 .noise_ratio = first.ratio,
-                                 .source = theirs.source},
-                     .summary = first.text,
-                     .effect = trial ? trial->effect : 0,
-                     .share = trial ? trial->effect / trial->error : 0,
-                     .has_symptom = true,
-                     .has_weights = true};
-    if (places.size() > 1)
-      fault.summary +=
-          fmt::format(", and {} off in the same way",
-                      places.size() == 2 ? "one more layer is" : fmt::format("{} more layers are", places.size() - 1));
-    for (const WeightDifference* each : std::span(places).subspan(1)) {
-      fault.culprit.nodes.insert(fault.culprit.nodes.end() - std::ssize(ours.nodes),
-                                 test_.layers()[each->pair.test].nodes.back());
-    }
-    std::vector<std::string> lines = {
-        fmt::format("By the weights that are stored, {}.", fault.summary),
-        fmt::format("In the reference it is {}.", place_text(theirs.description, theirs.source))};
-    lines.push_back(trial
-                        ? fmt::format("{} With {} weights the reference is within {} of the test side, in place of {}.",
-                                      effect_text(trial->effect), places.size() > 1 ? "those" : "these",
-                                      percent_text(trial->left), percent_text(trial->error))
-                        : "Any input that looks up such a row gets another answer, whether or not the samples do.");
-    fault.culprit.detail = join(lines, "\n");
-    return fault;
-  }
-
-  const WeightTask& task_;
-  WeightReader& reference_;
-  WeightReader& test_;
-  std::vector<WeightDifference> differences_;
-  std::vector<Tensors> expected_;
-  std::vector<Tensors> got_;
-  WeightReport report_;
-};
-
-}  // namespace
-
-WeightReport inspect_weights(const WeightTask& task) {
-  std::optional<WeightReader> reference;
-  std::optional<WeightReader> test;
+WeightInspection::WeightInspection(WeightTask task) : task_(std::move(task)) {
   const auto open = [&](bool is_test) -> const WeightReader& {
-    return (is_test ? test : reference)
-        .emplace(is_test ? task.test : task.reference, task.samples.at(0), task.settings);
+    return (is_test ? test_ : reference_)
+        .emplace(is_test ? task_.test : task_.reference, task_.samples.at(0), task_.settings);
   };
   // Most models have no table. An ONNX file says so at once, and any other may need a worker of its own.
-  const bool is_test_first = task.test.side().graph.has_value();
-  if (!has_table(open(is_test_first)) && task.last_tried == WeightSymptom::rows_of_table) return {};
+  const bool is_test_first = task_.test.side().graph.has_value();
+  if (std::ranges::none_of(open(is_test_first).layers(), [&](const WeightedLayer& each) { return is_wanted(each); }))
+    return;
   open(!is_test_first);
-  return WeightInspection(task, *reference, *test).run();
+  find_differences();
+  std::ranges::stable_sort(differences_, {},
+                           [](const WeightDifference& each) { return std::pair(each.symptom, -each.relative_error); });
+}
+
+void WeightInspection::add(const LayerWeights& ours, const std::vector<WeightPair>& pairs) {
+  const size_t known = differences_.size();
+  for (const WeightPair& pair : pairs) {
+    const WeightedLayer& layer = test_.value().layers()[pair.test];
+    if (pair.is_sole && layer.role == WeightRole::product)
+      anchors_.emplace(layer.nodes.back(), reference_.value().layers()[pair.reference].nodes.back());
+    const auto theirs = reference_.value().read(pair.reference);
+    if (auto found = theirs ? difference_between(*theirs, ours, pair, layer.role, task_.rounding) : std::nullopt)
+      differences_.push_back(std::move(*found));
+  }
+  const bool differs = differences_.size() > known;
+  if (pairs.front().is_guess && differs) return;
+  counts_.paired += 1;
+  counts_.differing += differs ? 1 : 0;
+  counts_.formats.emplace(find_number_format(ours.format)->name);
+}
+
+void WeightInspection::find_differences() {
+  WeightReader& reference = reference_.value();
+  WeightReader& test = test_.value();
+  WeightIndex index;
+  for (size_t layer = 0; layer < reference.layers().size(); ++layer) {
+    const auto weights = is_wanted(reference.layers()[layer]) ? reference.read(layer) : std::nullopt;
+    if (weights) index.add(layer, reference.layers()[layer].role, *weights);
+  }
+  std::vector<std::pair<size_t, Shape>> unpaired;
+  for (size_t layer = 0; layer < test.layers().size(); ++layer) {
+    if (!is_wanted(test.layers()[layer])) continue;
+    counts_.layers += 1;
+    const auto ours = test.read(layer);
+    if (!ours || find_number_format(ours->format) == nullptr) continue;
+    if (const auto pairs = index.partners_of(layer, test.layers()[layer].role, *ours); !pairs.empty()) {
+      add(*ours, pairs);
+    } else {
+      unpaired.emplace_back(layer, ours->values.shape());
+    }
+  }
+  for (const auto& [layer, shape] : unpaired) {
+    auto guess = index.guess_for(layer, test.layers()[layer].role, shape);
+    const auto ours = guess ? test.read(layer) : std::nullopt;
+    if (!ours) continue;
+    guess->is_sole = unpaired.size() == 1 && index.is_all_paired(WeightRole::product);
+    add(*ours, {*guess});
+  }
+}
+
+WeightReport WeightInspection::report(const std::vector<Pair>& outputs, WeightSymptom last_tried) {
+  WeightReport report = counts_;
+  std::vector<const WeightDifference*> open;
+  for (const WeightDifference& each : differences_) {
+    if (each.symptom <= last_tried) open.push_back(&each);
+  }
+  if (!open.empty() && reference_ && test_)
+    blame_weights(report, {*reference_, *test_, task_.test, task_.samples, outputs}, open);
+  return report;
 }
 
 }  // namespace twinrun

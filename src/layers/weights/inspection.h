@@ -7,6 +7,7 @@
 
 #include "execution/weight_reader.h"
 #include "layers/report.h"
+#include "layers/stages.h"
 #include "layers/weights/difference.h"
 
 namespace twinrun {
@@ -15,10 +16,8 @@ struct WeightTask {
   Runner& reference;
   Runner& test;
   std::vector<Tensors> samples;
-  std::vector<Pair> outputs;
   WeightRounding rounding;
-  // Differences up to this one are put to the test. With rows_of_table only tables are read, and nothing is run.
-  WeightSymptom last_tried = WeightSymptom::column_factors;
+  bool reads_only_tables = false;
   const Settings& settings;
 };
 
@@ -32,6 +31,30 @@ struct WeightReport {
   double error_left = INFINITY;
 };
 
-WeightReport inspect_weights(const WeightTask& task);
+// The runners must stay open as long as it is used.
+class WeightInspection {
+ public:
+  // Reads both sides' weights, and finds those that differ.
+  explicit WeightInspection(WeightTask task);
+
+  const Anchors& anchors() const { return anchors_; }
+
+  // Runs the reference on the weights that differ, to see which are at fault. Symptoms after `last_tried` are left be.
+  WeightReport report(const std::vector<Pair>& outputs, WeightSymptom last_tried);
+
+ private:
+  bool is_wanted(const WeightedLayer& layer) const {
+    return !task_.reads_only_tables || layer.role == WeightRole::table;
+  }
+  void find_differences();
+  void add(const LayerWeights& ours, const std::vector<WeightPair>& pairs);
+
+  WeightTask task_;
+  std::optional<WeightReader> reference_;
+  std::optional<WeightReader> test_;
+  std::vector<WeightDifference> differences_;
+  Anchors anchors_;
+  WeightReport counts_;
+};
 
 }  // namespace twinrun

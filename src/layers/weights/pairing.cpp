@@ -24,7 +24,7 @@ double row_likeness(const Tensor& test, const Tensor& reference, const WeightPai
   const auto n = static_cast<double>(columns);
   double sum = 0;
   double count = 0;
-  for (size_t row = 0; row < pair.rows; row += pair.rows * columns / policy::layer_sample_size + 1) {
+  for (size_t row = 0; row < pair.rows; row += pair.rows * columns / policy::trace_sample_size + 1) {
     const auto ours = test.values<float>().subspan((pair.first_test_row + row) * columns, columns);
     const auto theirs = reference.values<float>().subspan((pair.first_reference_row + row) * columns, columns);
     double x = 0, y = 0, xx = 0, xy = 0, yy = 0;
@@ -51,6 +51,7 @@ std::vector<WeightPair> WeightIndex::partners_of(size_t layer, WeightRole role, 
   // Equal weights may serve several layers, as a table does that is tied to the head. These settle such ties.
   constexpr double for_same_role = 2e-4;
   constexpr double for_unpaired = 1e-4;
+  constexpr double clear_lead = 0.05;
   const Tensor ours = first_columns_of(weights.values);
   std::vector<WeightPair> pairs;
   for (size_t row = 0; row < weights.rows() && weights.columns() >= policy::fewest_values_to_align;
@@ -58,6 +59,7 @@ std::vector<WeightPair> WeightIndex::partners_of(size_t layer, WeightRole role, 
     Entry* partner = nullptr;
     WeightPair best;
     double best_likeness = policy::least_weight_likeness;
+    std::multiset<double, std::greater<>> of_same_role;
     for (Entry& entry : entries_) {
       const auto rows = static_cast<size_t>(entry.shape[0]);
       const size_t left = weights.rows() - row;
@@ -69,14 +71,21 @@ std::vector<WeightPair> WeightIndex::partners_of(size_t layer, WeightRole role, 
         const WeightPair pair{layer, entry.layer, row, first, std::min(left, rows - first)};
         const double likeness = row_likeness(ours, entry.first_columns, pair) +
                                 (entry.role == role ? for_same_role : 0) + (entry.is_paired ? 0 : for_unpaired);
+        if (entry.role == role) of_same_role.insert(likeness);
         if (likeness > best_likeness) std::tie(partner, best, best_likeness) = std::tuple(&entry, pair, likeness);
       }
     }
     if (partner == nullptr) break;
     partner->is_paired = true;
+    best.is_sole = partner->role == role &&
+                   (of_same_role.size() < 2 || *std::next(of_same_role.begin()) < best_likeness - clear_lead);
     pairs.push_back(best);
   }
   return pairs;
+}
+
+bool WeightIndex::is_all_paired(WeightRole role) const {
+  return std::ranges::all_of(entries_, [&](const Entry& entry) { return entry.is_paired || entry.role != role; });
 }
 
 std::optional<WeightPair> WeightIndex::guess_for(size_t layer, WeightRole role, const Shape& shape) {
@@ -84,7 +93,7 @@ std::optional<WeightPair> WeightIndex::guess_for(size_t layer, WeightRole role, 
       entries_, [&](const Entry& entry) { return !entry.is_paired && entry.role == role && entry.shape == shape; });
   if (found == entries_.end()) return std::nullopt;
   found->is_paired = true;
-  return WeightPair{layer, found->layer, 0, 0, static_cast<size_t>(shape[0]), true};
+  return WeightPair{layer, found->layer, 0, 0, static_cast<size_t>(shape[0]), false, true};
 }
 
 }  // namespace twinrun

@@ -16,6 +16,7 @@ struct WeightPair {
   size_t first_test_row = 0;
   size_t first_reference_row = 0;
   size_t rows = 0;
+  bool is_sole = false;   // No other layer of the reference has weights that are nearly as like these.
   bool is_guess = false;  // The values are not alike, and no other layer of that shape was left.
 };
 
@@ -29,6 +30,8 @@ class WeightIndex {
 
   // The first of the reference's layers that has this shape and no partner yet.
   std::optional<WeightPair> guess_for(size_t layer, WeightRole role, const Shape& shape);
+
+  bool is_all_paired(WeightRole role) const;
 
  private:
   struct Entry {

@@ -1,0 +1,197 @@
+#include "layers/weights/trials.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include "core/arrays.h"
+#include "core/text.h"
+#include "metrics/statistics.h"
+#include "verdict/padding.h"
+#include "verdict/parts.h"
+#include "verdict/policy.h"
+
+namespace twinrun {
+namespace {
+
+using Differences = std::vector<const WeightDifference*>;
+
+// What giving the reference some of the test side's weights does to one part of an output. All are relative errors.
+struct WeightTrial {
+  double effect = 0;            // Between the reference with and without them.
+  double error = 0;             // Between the test side and the reference.
+  double left = INFINITY;       // Between the test side and the reference with them.
+  double most_left = INFINITY;  // The same, in whichever part has most.
+
+  bool proves_fault() const { return left <= policy::most_error_left_by_weights * error; }
+};
+
+class WeightTrials {
+ public:
+  WeightTrials(WeightReport& report, const WeightSides& sides) : report_(report), sides_(sides) {}
+
+  void run(Differences open) {
+    std::erase_if(open, [&](const WeightDifference* each) {
+      if (each->symptom == WeightSymptom::rows_of_table) report_.faults.push_back(fault_of({each}, std::nullopt));
+      return each->symptom == WeightSymptom::rows_of_table;
+    });
+    if (!blame_alike(open, WeightSymptom::gain) && !blame_alike(open, WeightSymptom::zero_point) && !blame_each(open))
+      blame_alike(open, WeightSymptom::factors);
+  }
+
+ private:
+  // The trial's figures are those of the part of an output whose error it explains best.
+  WeightTrial try_with(const Differences& differences) {
+    if (got_.empty()) {
+      expected_ = sides_.reference.run_with({}, sides_.samples);
+      for (const Tensors& sample : sides_.samples) {
+        got_.push_back(sides_.test_runner.run(sample));
+        for (NamedTensor& each : got_.back()) each.tensor = copy(each.tensor);
+      }
+    }
+    std::map<size_t, LayerWeights> changed;
+    for (const WeightDifference* each : differences) {
+      const auto theirs = sides_.reference.read(each->pair.reference);
+      const auto ours = sides_.test.read(each->pair.test);
+      if (theirs && ours) apply_difference(changed[each->pair.reference], *theirs, *ours, *each);
+    }
+    std::vector<Tensors> moved;
+    try {
+      moved = sides_.reference.run_with(changed, sides_.samples);
+    } catch (const Error& error) {
+      if (!error.failure().how.empty()) throw;
+      return {};  // A layer that computes on integers takes no other weights, and so nothing is proved against it.
+    }
+    WeightTrial best;
+    double most_left = 0;
+    for (const Pair& pair : sides_.outputs) {
+      for (const WeightTrial& each : trials_of(pair, moved)) {
+        most_left = std::max(most_left, each.left);
+        if (each.error > 0 && !(each.left / each.error >= best.left / best.error)) best = each;
+      }
+    }
+    best.most_left = most_left;
+    return best;
+  }
+
+  std::vector<WeightTrial> trials_of(const Pair& pair, const std::vector<Tensors>& moved) const {
+    std::vector<WeightTrial> sums;
+    std::vector<double> sizes;
+    for (size_t i = 0; i < sides_.samples.size(); ++i) {
+      const Tensor* from = find(expected_[i], pair.reference);
+      const Tensor* with = find(moved[i], pair.reference);
+      const Tensor* to = find(got_[i], pair.test);
+      if (from == nullptr || with == nullptr || to == nullptr || !is_float(from->dtype()) ||
+          from->shape() != to->shape() || from->shape() != with->shape() ||
+          statistics(*with, *to).nonfinite_unequal > 0)
+        return {};
+      const Padding padding(sides_.samples[i], false);
+      const std::array kept = {padding.removed_from(*from), padding.removed_from(*with), padding.removed_from(*to)};
+      const Parts parts(kept[0]);
+      const std::array found = {parts.deviations(kept[0], kept[1]), parts.deviations(kept[0], kept[2]),
+                                parts.deviations(kept[1], kept[2])};
+      sizes.resize(std::max(sizes.size(), parts.sizes().size()));
+      sums.resize(sizes.size(), {.left = 0});
+      for (size_t part = 0; part < parts.sizes().size(); ++part) {
+        sizes[part] += parts.sizes()[part].squares;
+        sums[part] = {sums[part].effect + found[0][part].squares, sums[part].error + found[1][part].squares,
+                      sums[part].left + found[2][part].squares};
+      }
+    }
+    std::vector<WeightTrial> trials;
+    for (size_t part = 0; part < sums.size(); ++part) {
+      const auto relative = [&](double squares) { return std::sqrt(squares / sizes[part]); };
+      if (sizes[part] > 0)
+        trials.push_back({relative(sums[part].effect), relative(sums[part].error), relative(sums[part].left)});
+    }
+    return trials;
+  }
+
+  // One mistake of a converter shows in many layers, none of which need matter alone.
+  bool blame_alike(const Differences& open, WeightSymptom symptom) {
+    Differences group = open;
+    std::erase_if(group, [&](const WeightDifference* each) { return each->symptom != symptom; });
+    const WeightTrial trial = group.size() >= policy::fewest_places_of_one_fault ? try_with(group) : WeightTrial();
+    if (!trial.proves_fault()) return false;
+    report_.faults.insert(report_.faults.begin(), fault_of(group, trial));
+    report_.error_left = trial.most_left;
+    return true;
+  }
+
+  bool blame_each(const Differences& open) {
+    std::vector<std::pair<const WeightDifference*, WeightTrial>> harmful;
+    for (const WeightDifference* each : std::span(open).first(std::min(open.size(), policy::most_weight_trials))) {
+      const WeightTrial trial = try_with({each});
+      if (trial.left < trial.error && trial.effect >= policy::least_fault_share * trial.error)
+        harmful.emplace_back(each, trial);
+    }
+    if (harmful.empty()) return false;
+    std::ranges::stable_sort(harmful, {}, [](const auto& each) { return each.second.left / each.second.error; });
+    // A further layer is blamed only if it explains much of what those before it leave.
+    Differences blamed = {harmful.front().first};
+    WeightTrial together = harmful.front().second;
+    std::vector<LayerFault> faults = {fault_of(blamed, together)};
+    for (const auto& [difference, alone] : std::span(harmful).subspan(1)) {
+      blamed.push_back(difference);
+      const WeightTrial more = try_with(blamed);
+      if (more.left / more.error <= policy::most_error_left_by_weights * together.left / together.error) {
+        together = more;
+        faults.push_back(fault_of({difference}, alone));
+      } else {
+        blamed.pop_back();
+      }
+    }
+    if (!together.proves_fault()) return false;
+    report_.faults.insert(report_.faults.begin(), faults.begin(), faults.end());
+    report_.error_left = together.most_left;
+    return true;
+  }
+
+  LayerFault fault_of(const Differences& places, const std::optional<WeightTrial>& trial) const {
+    const WeightDifference& first = *places.front();
+    const WeightedLayer& ours = sides_.test.layers()[first.pair.test];
+    const WeightedLayer& theirs = sides_.reference.layers()[first.pair.reference];
+    LayerFault fault{.culprit = {.nodes = ours.nodes,
+                                 .descriptions = {ours.description},
+                                 .noise_ratio = first.ratio,
+                                 .source = theirs.source},
+                     .summary = first.text,
+                     .effect = trial ? trial->effect : 0,
+                     .share = trial ? trial->effect / trial->error : 0,
+                     .has_symptom = true,
+                     .has_weights = true};
+    if (places.size() > 1)
+      fault.summary +=
+          fmt::format(", and {} off in the same way",
+                      places.size() == 2 ? "one more layer is" : fmt::format("{} more layers are", places.size() - 1));
+    for (const WeightDifference* each : std::span(places).subspan(1)) {
+      fault.culprit.nodes.insert(fault.culprit.nodes.end() - std::ssize(ours.nodes),
+                                 sides_.test.layers()[each->pair.test].nodes.back());
+    }
+    std::vector<std::string> lines = {
+        fmt::format("By the weights that are stored, {}.", fault.summary),
+        fmt::format("In the reference it is {}.", place_text(theirs.description, theirs.source))};
+    lines.push_back(trial
+                        ? fmt::format("{} With {} weights the reference is within {} of the test side, in place of {}.",
+                                      effect_text(trial->effect), places.size() > 1 ? "those" : "these",
+                                      percent_text(trial->left), percent_text(trial->error))
+                        : "Any input that looks up such a row gets another answer, whether or not the samples do.");
+    fault.culprit.detail = join(lines, "\n");
+    return fault;
+  }
+
+  WeightReport& report_;
+  const WeightSides& sides_;
+  std::vector<Tensors> expected_;
+  std::vector<Tensors> got_;
+};
+
+}  // namespace
+
+void blame_weights(WeightReport& report, const WeightSides& sides,
+                   const std::vector<const WeightDifference*>& differences) {
+  WeightTrials(report, sides).run(differences);
+}
+
+}  // namespace twinrun

@@ -1,0 +1,23 @@
+// Tells the weights that are at fault from those that a converter has changed on purpose, by running the reference on
+// them. A fault brings its outputs to the test side's. A factor that another layer undoes takes them further away.
+#pragma once
+
+#include <vector>
+
+#include "layers/weights/inspection.h"
+
+namespace twinrun {
+
+struct WeightSides {
+  WeightReader& reference;
+  WeightReader& test;
+  Runner& test_runner;
+  const std::vector<Tensors>& samples;
+  const std::vector<Pair>& outputs;
+};
+
+// Adds the faults, and the error that they leave, to the report. The likeliest of `differences` come first.
+void blame_weights(WeightReport& report, const WeightSides& sides,
+                   const std::vector<const WeightDifference*>& differences);
+
+}  // namespace twinrun
