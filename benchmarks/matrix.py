@@ -88,7 +88,7 @@ def kind_of_sound(comparison: Any) -> Outcome:
 
 
 def is_located(comparison: Any, fault: Fault) -> bool:
-    """The first culprit must be the guilty layer, and at most four other nodes may be blamed."""
+    """The guilty layer must be the only culprit. It may have five more nodes, as a dynamically quantized one has."""
     if not comparison["culprits"]:
         return False
     first, *others = comparison["culprits"]
@@ -98,7 +98,7 @@ def is_located(comparison: Any, fault: Fault) -> bool:
         .removeprefix("model.")
     )
     innocent = {node for each in [first, *others] for node in each["nodes"]} - fault.nodes
-    return bool(fault.nodes & {*first["nodes"], module}) and len(innocent) <= 4 and not others
+    return bool(fault.nodes & {*first["nodes"], module}) and len(innocent) <= 5 and not others
 
 
 class Trials:

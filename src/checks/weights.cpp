@@ -14,8 +14,8 @@
 namespace twinrun {
 namespace {
 
-// Quantizers change weights on purpose, and each trial costs runs. So once the model is proved, only what none of them
-// does is tried. At fp32 outputs that match have already cleared all that the samples reach.
+// Quantizers change weights on purpose, and each trial costs runs. So once the model is proved, corrected biases and
+// rescaled inputs are left be. At fp32 outputs that match have already cleared all that the samples reach.
 WeightSymptom last_symptom_to_try(ComparisonRun& run) {
   const CheckRun& precise = run.most_precise_run();
   const auto has_passed = [&](CheckKind kind) {
@@ -27,7 +27,7 @@ WeightSymptom last_symptom_to_try(ComparisonRun& run) {
     const bool is_unseen = !TraceSource::of(*precise.test).can_trace() && !precise.test->side().graph;
     return has_failed && is_unseen ? WeightSymptom::column_factors : WeightSymptom::rows_of_table;
   }
-  return has_passed(CheckKind::nodes) || has_passed(CheckKind::yardstick) ? WeightSymptom::zero_point
+  return has_passed(CheckKind::nodes) || has_passed(CheckKind::yardstick) ? WeightSymptom::other_values
                                                                           : WeightSymptom::column_factors;
 }
 

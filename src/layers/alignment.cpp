@@ -73,7 +73,7 @@ class SubstitutionAligner {
     measure();
     for (int round = 0; round < policy::most_trace_rounds; ++round) {
       const bool has_dropped = drop_false_pairs();
-      if (!has_dropped && !add_alike() && !add_guess()) break;
+      if (!has_dropped && !drop_idle_extras() && !add_alike() && !add_guess()) break;
       measure();
     }
     measure_noise([](const LayerPair&) { return true; });
@@ -329,13 +329,53 @@ class SubstitutionAligner {
         return place != first_place.end() && place->second > test_.producer(layer.tensor);
       });
     };
+    // A product may pass for the layer that it is a part of, if the bias is within its noise. Its Add then comes
+    // closer.
+    std::set<std::string> unfinished;
+    for (const LayerPair& layer : layers()) {
+      const LayerPair* before = same_tensor_before(layer, layers());
+      if (before != nullptr && layer.fails() && !before->fails() && layer.error < before->error)
+        unfinished.insert(before->tensor);
+    }
     return std::erase_if(layers(), [&](const LayerPair& layer) {
-             const bool is_false = layer.fails() && (!is_last(layer) || spoils_next(layer));
+             const bool is_false =
+                 layer.fails() ? !is_last(layer) || spoils_next(layer) : unfinished.contains(layer.tensor);
              if (layer.is_output || (!is_false && !is_circular(layer))) return false;
              double& distance = dropped_.try_emplace(layer.tensor, policy::farthest_counterpart).first->second;
              distance = std::min(distance, layer.counterpart.distance);
              return true;
            }) > 0;
+  }
+
+  // A test side that writes a normalisation out has a tensor halfway, which looks like the input with a wrong scale.
+  // That is no fault if the layers after it are just as right when the reference reads the input itself.
+  bool drop_idle_extras() {
+    std::map<std::string, std::string> extras;
+    Tensors given = substitutes();
+    for (const LayerPair& layer : layers()) {
+      const LayerPair* before = same_tensor_before(layer, layers());
+      if (layer.is_output || !layer.fails() || before == nullptr || before->fails() ||
+          !tried_.insert({layer.tensor, ""}).second)
+        continue;
+      extras[layer.tensor] = layer.counterpart.reference;
+      put(given, layer.counterpart.reference, before->got);
+    }
+    if (extras.empty()) return false;
+    const Trace without = rerun_(given, {});
+    std::map<std::string, bool> is_idle;
+    for (const LayerPair& next : layers()) {
+      for (const std::string& start : next.starts) {
+        if (!extras.contains(start)) continue;
+        LayerPair again = next;
+        judge(again, without);
+        const bool is_as_right = extras[start] != next.counterpart.reference && !again.fails() &&
+                                 (again.error <= policy::copy_margin * next.error || !next.is_quantized);
+        is_idle.try_emplace(start, true).first->second &= is_as_right;
+      }
+    }
+    std::erase_if(is_idle, [](const auto& entry) { return !entry.second; });
+    for (const auto& entry : is_idle) dropped_[entry.first] = 0;
+    return std::erase_if(layers(), [&](const LayerPair& layer) { return is_idle.contains(layer.tensor); }) > 0;
   }
 
   // The pairs that may split a failing layer, earliest first.

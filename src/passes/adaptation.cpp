@@ -16,6 +16,7 @@ namespace {
 double distance_of(const Tensor& reference, const Tensor& test) {
   if (reference.shape() != test.shape()) return INFINITY;
   const Statistics found = statistics(reference, test);
+  if (found.nonfinite_unequal > 0) return policy::largest_ranked_relative_error;
   return found.error_squares == 0 ? 0 : std::min(found.relative_l2(), policy::largest_ranked_relative_error);
 }
 

@@ -147,19 +147,27 @@ class NcnnSession:
         return [mat for _, mat in results]
 
     def _check_sizes(self, inputs: list[Tensor]) -> None:
-        """An InnerProduct that gets too many values reads past its weights, and gives whatever lies there."""
+        """A layer that gets too many values or channels reads past its weights, and gives whatever lies there."""
         shapes = tuple(each.array.shape for each in inputs)
         if shapes in self._fitting_shapes:
             return
         names, settings = [blob.name for blob in self._net.blobs()], self._settings_of_layers()
-        for layer in (each for each in self._net.layers() if each.type == "InnerProduct"):
+        for layer in self._net.layers():
+            read = names[layer.bottoms[0]] if layer.bottoms else ""
+            if layer.type != "InnerProduct" and (layer.type != "Convolution" or read not in self._net.input_names()):
+                continue
             stated = dict(word.split("=") for word in settings[names[layer.tops[0]]])
-            taken = int(stated["2"]) // int(stated["0"])
-            [mat] = self._extract(self._mats(inputs)[0], [names[layer.bottoms[0]]])
-            count = mat.w * mat.h * mat.d * mat.c * mat.elempack
-            if count != taken and (mat.dims != 2 or mat.w != taken):
+            [mat] = self._extract(self._mats(inputs)[0], [read])
+            if layer.type == "Convolution":
+                taps = int(stated["1"]) * int(stated.get("11", stated["1"]))
+                taken, count = int(stated.get("6", 0)) // int(stated["0"]) // taps, mat.c * mat.elempack
+                fits = taken in (0, count) or mat.dims == 1
+            else:
+                taken, count = int(stated["2"]) // int(stated["0"]), mat.w * mat.h * mat.d * mat.c * mat.elempack
+                fits = count == taken or (mat.dims == 2 and mat.w == taken)
+            if not fits:
                 raise RuntimeError(
-                    f"layer '{layer.name}' takes {taken} values, and inputs of the shape "
+                    f"layer '{layer.name}' takes {taken} values or channels, and inputs of the shape "
                     f"{', '.join(str(list(each)) for each in shapes)} give it {count}. {self._path.name} was converted "
                     "for another size: give inputs of that size, or convert it again"
                 )

@@ -117,8 +117,8 @@ class WeightFit {
     if (is_table && describe_table(found)) return true;
     const auto is_named = [&](WeightSymptom symptom, std::string text) {
       std::tie(found.symptom, found.text) = std::tuple(symptom, std::move(text));
-      const bool is_in_few_rows =
-          symptom == WeightSymptom::factors && !found.rows.empty() && total_.error < 2 * total_.noise;
+      const bool is_in_few_rows = symptom == WeightSymptom::factors && !found.rows.empty() &&
+                                  (found.rows.size() == 1 || total_.error < 2 * total_.noise);
       if (symptom == WeightSymptom::other_values || is_in_few_rows) return true;
       found.rows.resize(rows_.size());
       std::iota(found.rows.begin(), found.rows.end(), 0);
@@ -134,7 +134,7 @@ class WeightFit {
     if (test_.is_quantized() && explains(total_.left_by_zero_points) &&
         total_.left_by_zero_points < total_.left_by_blocks)
       return is_named(WeightSymptom::zero_point, "some of its zero points are off by whole steps");
-    if (const std::string text = factors_text(found.rows); !text.empty()) return is_named(WeightSymptom::factors, text);
+    if (const std::string text = factors_text(found); !text.empty()) return is_named(WeightSymptom::factors, text);
     if (total_.is_beyond(policy::weight_limit) && explains(left_by_columns()))
       return is_named(WeightSymptom::column_factors, "each input channel of its weights is off by a factor of its own");
     const double limit = policy::patternless_error_in_limits * policy::weight_limit;
@@ -207,7 +207,8 @@ class WeightFit {
     return true;
   }
 
-  std::string factors_text(const std::vector<size_t>& wrong) const {
+  std::string factors_text(WeightDifference& found) const {
+    const std::vector<size_t>& wrong = found.rows;
     double left = 0;
     double left_if_reversed = 0;
     for (size_t row = 0; row < rows_.size(); ++row) {
@@ -219,7 +220,9 @@ class WeightFit {
       const RowSums& sums = rows_[row];
       return sums.left_with(sums.gain()) * squared(policy::symptom_fit_factor) <= sums.error;
     });
-    if (test_.is_quantized() && explains(left_if_reversed)) return "the per-channel scales are in reverse order";
+    const bool is_reversed = test_.is_quantized() && explains(left_if_reversed);
+    found.is_never_meant = is_reversed || (wrong.size() == 1 && has_few && rows_.size() > 1);
+    if (is_reversed) return "the per-channel scales are in reverse order";
     if (wrong.size() == 1 && has_few)
       return fmt::format("only channel {} is wrong, by a factor of {:.3g}", wrong.front(), rows_[wrong.front()].gain());
     if (rows_.size() > 1 && (explains(left) || (has_few && !total_.is_beyond(policy::weight_limit)))) {
@@ -291,6 +294,7 @@ bool describe_bias(WeightDifference& found, const RowView& reference, const RowV
   if (!sums.is_beyond(policy::weight_limit)) return false;
   if (!found.rows.empty()) return true;
   found.symptom = WeightSymptom::bias;
+  found.is_never_meant = sums.yy == 0;
   found.relative_error = std::sqrt(sums.error / std::max(sums.xx, sums.yy));
   found.ratio = std::sqrt(sums.error / sums.noise);
   found.text = sums.yy == 0 ? "its bias is zero, and its weights are right"
@@ -324,7 +328,7 @@ std::optional<WeightDifference> difference_between(const LayerWeights& reference
 }
 
 void apply_difference(LayerWeights& changed, const LayerWeights& reference, const LayerWeights& test,
-                      const WeightDifference& difference) {
+                      const WeightDifference& difference, double share) {
   const WeightPair& pair = difference.pair;
   const RowView ours(test, pair.first_test_row, true, {});
   const RowView theirs(reference, pair.first_reference_row, difference.is_folded, {});
@@ -332,10 +336,11 @@ void apply_difference(LayerWeights& changed, const LayerWeights& reference, cons
   for (const size_t row : difference.rows) {
     const auto factor = static_cast<float>(ours.factor(row) / theirs.factor(row));
     if (!std::isfinite(factor)) continue;
-    std::ranges::transform(
-        ours.stored(row),
-        &changed.values.mutable_values<float>()[(pair.first_reference_row + row) * reference.columns()],
-        [&](float value) { return factor * value; });
+    const auto values =
+        changed.values.mutable_values<float>().subspan((pair.first_reference_row + row) * reference.columns());
+    std::ranges::transform(ours.stored(row), theirs.stored(row), values.begin(), [&](float to, float from) {
+      return std::lerp(from, factor * to, static_cast<float>(share));
+    });
   }
   if (!difference.has_other_bias) return;
   if (changed.bias.size() == 0)
@@ -344,8 +349,8 @@ void apply_difference(LayerWeights& changed, const LayerWeights& reference, cons
                                                             std::vector<double>(reference.rows()));
   for (size_t i = 0; i < bias_count(test, pair) && pair.first_reference_row + i < changed.bias.size(); ++i) {
     const double bias = (ours.own_bias(i) + ours.shift(i) - theirs.shift(i)) / theirs.factor(i);
-    if (std::isfinite(bias))
-      changed.bias.mutable_values<float>()[pair.first_reference_row + i] = static_cast<float>(bias);
+    float& value = changed.bias.mutable_values<float>()[pair.first_reference_row + i];
+    if (std::isfinite(bias)) value = static_cast<float>(std::lerp(value, bias, share));
   }
 }
 

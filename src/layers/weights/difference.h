@@ -29,6 +29,8 @@ struct WeightDifference {
   bool is_folded = false;     // The test side has the reference's batch normalisation in its weights.
   std::vector<size_t> rows;   // Those that are off, counted within the pair.
   bool has_other_bias = false;
+  bool is_never_meant =
+      false;  // No converter gives one channel a factor on purpose, reverses the scales or drops a bias.
 };
 
 // What weights may have been rounded to, besides the formats that they are stored in.
@@ -42,8 +44,9 @@ std::optional<WeightDifference> difference_between(const LayerWeights& reference
                                                    const WeightPair& pair, WeightRole role,
                                                    const WeightRounding& rounding);
 
-// Gives the reference's weights what is off in the test side's. `changed` starts empty, and can take several pairs.
+// Gives the reference's weights that share of what is off in the test side's. `changed` starts empty, and can take
+// several pairs.
 void apply_difference(LayerWeights& changed, const LayerWeights& reference, const LayerWeights& test,
-                      const WeightDifference& difference);
+                      const WeightDifference& difference, double share);
 
 }  // namespace twinrun

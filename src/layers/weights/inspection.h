@@ -39,7 +39,8 @@ class WeightInspection {
 
   const Anchors& anchors() const { return anchors_; }
 
-  // Runs the reference on the weights that differ, to see which are at fault. Symptoms after `last_tried` are left be.
+  // Runs the reference on the weights that differ, to see which are at fault. Symptoms after `last_tried` are left be,
+  // unless they are never meant.
   WeightReport report(const std::vector<Pair>& outputs, WeightSymptom last_tried);
 
  private:

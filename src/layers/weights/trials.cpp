@@ -23,6 +23,7 @@ struct WeightTrial {
   double error = 0;             // Between the test side and the reference.
   double left = INFINITY;       // Between the test side and the reference with them.
   double most_left = INFINITY;  // The same, in whichever part has most.
+  double share = 1;             // How much of the difference the reference was given.
 
   bool proves_fault() const { return left <= policy::most_error_left_by_weights * error; }
 };
@@ -42,7 +43,7 @@ class WeightTrials {
 
  private:
   // The trial's figures are those of the part of an output whose error it explains best.
-  WeightTrial try_with(const Differences& differences) {
+  WeightTrial try_with(const Differences& differences, double share = 1) {
     if (got_.empty()) {
       expected_ = sides_.reference.run_with({}, sides_.samples);
       for (const Tensors& sample : sides_.samples) {
@@ -54,7 +55,7 @@ class WeightTrials {
     for (const WeightDifference* each : differences) {
       const auto theirs = sides_.reference.read(each->pair.reference);
       const auto ours = sides_.test.read(each->pair.test);
-      if (theirs && ours) apply_difference(changed[each->pair.reference], *theirs, *ours, *each);
+      if (theirs && ours) apply_difference(changed[each->pair.reference], *theirs, *ours, *each, share);
     }
     std::vector<Tensors> moved;
     try {
@@ -72,6 +73,7 @@ class WeightTrials {
       }
     }
     best.most_left = most_left;
+    best.share = share;
     return best;
   }
 
@@ -119,10 +121,25 @@ class WeightTrials {
     return true;
   }
 
+  // The test side's ranges may clip most of what a huge factor does, and the reference has none. A part of the factor
+  // then comes closer. That search could also fit by chance, so it is kept for what is never sound.
+  WeightTrial try_alone(const WeightDifference& difference) {
+    constexpr int most_searches = 3;
+    WeightTrial trial = try_with({&difference});
+    for (int search = 0;
+         search < most_searches && difference.is_never_meant && !trial.proves_fault() && trial.effect > trial.error;
+         ++search) {
+      const double share = trial.share * std::max(trial.error / trial.effect, 1 / policy::cure_factor) *
+                           policy::most_error_left_by_weights;
+      trial = try_with({&difference}, share);
+    }
+    return trial;
+  }
+
   bool blame_each(const Differences& open) {
     std::vector<std::pair<const WeightDifference*, WeightTrial>> harmful;
     for (const WeightDifference* each : std::span(open).first(std::min(open.size(), policy::most_weight_trials))) {
-      const WeightTrial trial = try_with({each});
+      const WeightTrial trial = try_alone(*each);
       if (trial.left < trial.error && trial.effect >= policy::least_fault_share * trial.error)
         harmful.emplace_back(each, trial);
     }
@@ -172,11 +189,14 @@ class WeightTrials {
     std::vector<std::string> lines = {
         fmt::format("By the weights that are stored, {}.", fault.summary),
         fmt::format("In the reference it is {}.", place_text(theirs.description, theirs.source))};
-    lines.push_back(trial
-                        ? fmt::format("{} With {} weights the reference is within {} of the test side, in place of {}.",
-                                      effect_text(trial->effect), places.size() > 1 ? "those" : "these",
-                                      percent_text(trial->left), percent_text(trial->error))
-                        : "Any input that looks up such a row gets another answer, whether or not the samples do.");
+    if (!trial) {
+      lines.emplace_back("Any input that looks up such a row gets another answer, whether or not the samples do.");
+    } else {
+      lines.push_back(fmt::format("{} With {} the reference is within {} of the test side, in place of {}.",
+                                  effect_text(trial->effect),
+                                  trial->share < 1 ? percent_text(trial->share) + " of that change" : "those weights",
+                                  percent_text(trial->left), percent_text(trial->error)));
+    }
     fault.culprit.detail = join(lines, "\n");
     return fault;
   }
