@@ -333,13 +333,16 @@ class SubstitutionAligner {
     // closer.
     std::set<std::string> unfinished;
     for (const LayerPair& layer : layers()) {
-      const LayerPair* before = same_tensor_before(layer, layers());
-      if (before != nullptr && layer.fails() && !before->fails() && layer.error < before->error)
+      if (!layer.fails() || layer.starts.size() != 1 || count_weighted(test_, layer.nodes) > 0) continue;
+      const auto before = std::ranges::find(layers(), layer.starts.front(), &LayerPair::tensor);
+      if (before != layers().end() && count_weighted(test_, before->nodes) > 0 &&
+          before->expected.shape() == layer.got.shape() && layer.got.dtype() == DType::float32 &&
+          std::sqrt(statistics(before->expected, layer.got).error_squares) < before->error)
         unfinished.insert(before->tensor);
     }
     return std::erase_if(layers(), [&](const LayerPair& layer) {
              const bool is_false =
-                 layer.fails() ? !is_last(layer) || spoils_next(layer) : unfinished.contains(layer.tensor);
+                 unfinished.contains(layer.tensor) || (layer.fails() && (!is_last(layer) || spoils_next(layer)));
              if (layer.is_output || (!is_false && !is_circular(layer))) return false;
              double& distance = dropped_.try_emplace(layer.tensor, policy::farthest_counterpart).first->second;
              distance = std::min(distance, layer.counterpart.distance);
@@ -397,15 +400,22 @@ class SubstitutionAligner {
         guesses.emplace_back(ours[i], likeness);
       }
     }
-    // The test side may lack the first node of the layer. Its input then stands for its result too.
+    // The test side may lack the first node of the layer that changes anything. Its input then stands for that result
+    // too.
     for (const LayerPair& before : result_.layers) {
-      const std::vector<std::string> input = {before.counterpart.reference};
+      std::set<std::string> unchanged = {before.counterpart.reference};
       for (const std::string& name :
            std::ranges::count(layer.starts, before.tensor) > 0 ? theirs : std::vector<std::string>()) {
         const TracedNode& node = result_.reference.nodes()[result_.reference.producer(name)];
-        if (node.reads == input && !node.has_weights && result_.reference.at(name).shape() == before.got.shape() &&
-            !tried_.contains({before.tensor, name}))
+        const Tensor& result = result_.reference.at(name);
+        if (node.reads.size() != 1 || !unchanged.contains(node.reads[0]) || node.has_weights ||
+            result.shape() != before.got.shape())
+          continue;
+        if (identical(result, before.got)) {
+          unchanged.insert(name);
+        } else if (!tried_.contains({before.tensor, name})) {
           guesses.emplace(guesses.begin(), before.tensor, Likeness{name, before.counterpart.how, 1});
+        }
       }
     }
     return guesses;

@@ -202,6 +202,13 @@ Weighing EffectMeter::weigh(bool real_inputs) {
       weighing.lesser.push_back(suspect);
     }
   }
+  // A fault drives later values out of ranges that are sound.
+  const auto follows_a_fault = [&, faults = weighing.faults](const Suspect& later) {
+    return std::ranges::any_of(
+        faults, [&](const Suspect& each) { return !each.layer->clips_inside && each.layer < later.layer; });
+  };
+  std::erase_if(weighing.faults,
+                [&](const Suspect& each) { return each.layer->clips_inside && follows_a_fault(each); });
   keep_worst(excused, badness);
   measure(excused);
   std::ranges::copy_if(excused, std::back_inserter(weighing.lesser),

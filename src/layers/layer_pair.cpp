@@ -75,7 +75,7 @@ Clipping inner_clipping(const TracedNode& node, const QuantizedRange& range, con
 }
 
 // Adds the errors of the layer's quantized weights and tensors to the noise. Returns whether it has any.
-bool add_quantization(Movement& noise, const LayerPair& layer, const Trace& test, const LayerNoise& measured) {
+bool add_quantization(Movement& noise, LayerPair& layer, const Trace& test, const LayerNoise& measured) {
   const Movement rounding = noise;
   bool is_quantized = false;
   const auto add = [&](double l2, double peak) {
@@ -107,7 +107,9 @@ bool add_quantization(Movement& noise, const LayerPair& layer, const Trace& test
         // A tensor that only the test side has cannot be perturbed, so the result may be off by as much as it is.
         const double share = own_step / rms;
         add(share * uniform_rms * layer.size, share * rms_of(layer.expected));
-        if (const Clipping clipping = inner_clipping(node, *range, test); clipping.share > 0 && !clipping.is_much())
+        const Clipping clipping = inner_clipping(node, *range, test);
+        layer.clips_inside = layer.clips_inside || clipping.error > policy::most_clipped_error;
+        if (clipping.share > 0 && !clipping.is_much())
           add(clipping.error * layer.size, clipping.largest_cut / rms * rms_of(layer.expected));
       }
     }
@@ -225,6 +227,7 @@ void measure_layer(LayerPair& layer, const Tensor* expected, const Trace& refere
   const Clipping clipping = clipping_of(layer, *expected, test);
   layer.expected = clipping.within;
   layer.clips_much = clipping.is_much();
+  layer.clips_inside = false;
   layer.overflow.reset();
   if (is_real) excuse_overflowed_biases(layer, test);
   const auto [right, got] = without_masked(reference, layer.counterpart.reference, layer.expected, layer.got);

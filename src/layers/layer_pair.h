@@ -27,8 +27,9 @@ struct LayerPair {
   double ratio = 0;  // The error as a multiple of the noise, by whichever measure gives most.
   double limit = 0;
   bool is_quantized = false;
-  bool is_copy = false;     // It only repeats an earlier tensor that is off, in another shape or on another grid.
-  bool clips_much = false;  // Its range does, on what the reference computes from the test side's tensors.
+  bool is_copy = false;       // It only repeats an earlier tensor that is off, in another shape or on another grid.
+  bool clips_much = false;    // Its range does, on what the reference computes from the test side's tensors.
+  bool clips_inside = false;  // So does the range of a tensor that only the test side has.
   // What the channels whose bias overflowed are off by, which `expected` includes. Absent if that is within rounding.
   std::optional<Tensor> overflow;
 

@@ -3,6 +3,7 @@
 
 #include "checks/conclude.h"
 #include "checks/nodes.h"
+#include "checks/weights.h"
 #include "core/text.h"
 #include "core/text_file.h"
 #include "model/format.h"
@@ -18,7 +19,7 @@ using testing::IsEmpty;
 constexpr std::array all_passes = {PassKind::samples, PassKind::tokens, PassKind::stream, PassKind::saved};
 
 PairFacts needing_all(PassKind pass) {
-  return {pass, Precision::int8, true, false, true, true, true, true, true, true, true};
+  return {pass, Precision::int8, true, false, true, true, true, true, true, true, true, false, true};
 }
 
 std::vector<std::string> names_in(const CheckPlan& planned) {
@@ -86,7 +87,9 @@ std::vector<std::string> checks_for(const ModelFormat& original, const ModelForm
   };
   const ModelOnBackend reference = open(original, "original", original.reference_backend);
   const ModelOnBackend test = open(converted, "converted", converted.backend);
-  const CheckPlan planned = plan({.precision = Precision::int8, .has_export = can_check_export(reference, test)});
+  const CheckPlan planned = plan({.precision = Precision::int8,
+                                  .has_export = can_check_export(reference, test),
+                                  .shows_weights = can_check_weights(reference, test)});
   std::array<std::vector<std::string>, 2> cells;
   for (const CheckPlan::Entry& entry : planned.entries()) {
     const bool can_run =

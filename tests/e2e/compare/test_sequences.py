@@ -315,3 +315,18 @@ def test_a_stream_keeps_its_state():
 )
 def test_a_wrong_state_is_refused(arguments, words):
     assert words in twinrun("compare", nets.recurrent("a.onnx"), *arguments, expect=2).error["message"]
+
+
+@slow
+@pytest.mark.parametrize(("fault", "cause"), [("stored", "cache"), ("mask", "padding")])
+def test_kernels_that_round_activations_hide_no_fault_of_the_cache_or_the_mask(export, fault, cause):
+    quantize(export(fault), 4)
+    model = onnx.load(f"{fault}/q.onnx")
+    for node in (each for each in model.graph.node if each.op_type == "MatMulNBits"):
+        node.attribute.append(onnx.helper.make_attribute("accuracy_level", 4))
+    for node in (each for each in model.graph.node if each.op_type == "Constant"):
+        if numpy_helper.to_array(node.attribute[0].t).tolist() == pytest.approx(1.01):
+            node.attribute[0].t.CopyFrom(numpy_helper.from_array(np.float32(1.5)))
+    onnx.save(model, f"{fault}/q.onnx")
+    arguments = [export(), f"{fault}/q.onnx", "--prompts", "prompts.txt", "--steps", 6, "--quick"]
+    assert twinrun("compare", *arguments, expect="mismatch").causes == [cause]
