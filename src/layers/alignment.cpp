@@ -101,22 +101,28 @@ class SubstitutionAligner {
     for (const TracedNode& node : test_.nodes()) {
       if (node.rounds_reads) read_as_integers.insert(node.reads.begin(), node.reads.end());
     }
-    std::map<std::string, double> sizes;
+    std::map<std::string, std::vector<float>> sizes;  // Of the step at each element.
     for (const LayerPair& layer : result_.layers) {
-      double& size = sizes[layer.counterpart.reference];
-      if (const QuantizedRange* range = test_.range_of(layer.tensor)) {
-        size = std::max(size, range->mean_step());
-      } else if (read_as_integers.contains(layer.tensor)) {
-        size = std::max(size, statistics(layer.got, layer.got).reference_peak() * 2 * policy::stated_int8_rounding);
+      std::vector<float> steps = steps_of(layer, test_);
+      if (steps.empty() && read_as_integers.contains(layer.tensor)) {
+        const double peak = statistics(layer.got, layer.got).reference_peak();
+        steps.assign(layer.got.size(), static_cast<float>(peak * 2 * policy::stated_int8_rounding));
       }
+      if (steps.empty()) continue;
+      std::vector<float>& largest = sizes[layer.counterpart.reference];
+      largest.resize(steps.size());
+      std::ranges::transform(largest, steps, largest.begin(), [](float a, float b) { return std::max(a, b); });
     }
-    if (std::ranges::none_of(sizes, [](const auto& entry) { return entry.second > 0; })) return {};
+    if (sizes.empty()) return {};
     Random random(seed);
     for (auto& [name, tensor] : tensors) {
-      const double size = sizes[name];
-      if (size > 0) tensor = copy(tensor);
-      for (float& value : size > 0 ? tensor.mutable_values<float>() : std::span<float>()) {
-        if (value != 0) value = std::copysign(value + static_cast<float>(size * (random.uniform() - 0.5)), value);
+      const std::vector<float>& steps = sizes[name];
+      if (steps.size() != tensor.size() || tensor.dtype() != DType::float32) continue;
+      tensor = copy(tensor);
+      const std::span<float> values = tensor.mutable_values<float>();
+      for (size_t i = 0; i < values.size(); ++i) {
+        if (values[i] != 0)
+          values[i] = std::copysign(values[i] + static_cast<float>(steps[i] * (random.uniform() - 0.5)), values[i]);
       }
     }
     return tensors;
@@ -357,7 +363,9 @@ class SubstitutionAligner {
     Tensors given = substitutes();
     for (const LayerPair& layer : layers()) {
       const LayerPair* before = same_tensor_before(layer, layers());
-      if (layer.is_output || !layer.fails() || before == nullptr || before->fails() ||
+      const bool only_converts =
+          std::ranges::all_of(layer.nodes, [&](size_t index) { return test_.nodes()[index].only_converts; });
+      if (layer.is_output || only_converts || !layer.fails() || before == nullptr || before->fails() ||
           !tried_.insert({layer.tensor, ""}).second)
         continue;
       extras[layer.tensor] = layer.counterpart.reference;

@@ -228,7 +228,7 @@ std::vector<Suspect> EffectMeter::wide_ranges(const std::function<std::map<std::
     const double peak = statistics(*clean, *clean).reference_peak();
     const double width = std::max(-range->low[0], range->high[0]) / peak;
     // A view or a pooling keeps the range that it reads, and rounds nothing anew.
-    if (peak > 0 && width > policy::widest_range && ranges.emplace(range->low[0], range->high[0]).second)
+    if (ranges.emplace(range->low[0], range->high[0]).second && peak > 0 && width > policy::widest_range)
       wide.push_back({.layer = &layer,
                       .kind = LayerFaultKind::wide_range,
                       .clipping = {on_grid_of(layer, *clean, task_.test)},

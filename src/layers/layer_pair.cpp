@@ -192,6 +192,19 @@ Tensor on_grid_of(const LayerPair& layer, const Tensor& values, const Trace& tes
   return rounded;
 }
 
+std::vector<float> steps_of(const LayerPair& layer, const Trace& test) {
+  const auto view = view_of_range(layer, layer.got, test);
+  if (!view) return {};
+  const QuantizedRange& range = *test.range_of(layer.tensor);
+  std::vector<float> steps;
+  steps.reserve(layer.got.size());
+  for (size_t run = 0; run < view->outer * view->length; ++run) {
+    const double width = range.high[run % view->length] - range.low[run % view->length];
+    steps.insert(steps.end(), view->inner, static_cast<float>(width / range.steps));
+  }
+  return steps;
+}
+
 void add_movements(Movements& movements, const Trace& plain, const Trace& moved,
                    const std::vector<std::string>& tensors) {
   for (const std::string& name : tensors) {

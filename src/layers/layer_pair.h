@@ -55,6 +55,9 @@ Clipping clipping_of(const LayerPair& layer, const Tensor& values, const Trace& 
 // The same values, also rounded to the steps of that range.
 Tensor on_grid_of(const LayerPair& layer, const Tensor& values, const Trace& test);
 
+// The step of that range at each element of the result. Empty if it has no range.
+std::vector<float> steps_of(const LayerPair& layer, const Trace& test);
+
 // How far a tensor moved in a perturbed run.
 struct Movement {
   double l2 = 0;

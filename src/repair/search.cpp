@@ -227,8 +227,7 @@ bool RepairSearch::prove() {
   if (const auto& far_off = latest_->far_off) {
     notes_.push_back(
         fmt::format("After these changes '{}' is still off by {}, where a plain conversion is off by {}. That is no "
-                    "repair: quantize "
-                    "the original again, as twinrun quantize does.",
+                    "repair: quantize the original again, as twinrun quantize does.",
                     far_off->output, percent_text(far_off->error), percent_text(far_off->plain_error)));
     proofs_ = most_proofs;
     return false;

@@ -13,14 +13,19 @@ from twinrun.workers.wire import Array
 PRODUCTS = ("Convolution", "GroupConvolution", "MatMul")
 FLOATS = ("f64", "f32", "f16", "bf16")
 
+_NUMPY_TYPES = {"f16", "f32", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "boolean"}
+
 
 def values_of(constant: Any) -> Array:
     """OpenVINO itself decodes the types that NumPy lacks, such as u4, nf4 and f8e4m3."""
     from openvino import Tensor, Type, opset13
 
+    name = constant.get_output_element_type(0).get_type_name()
+    if name in _NUMPY_TYPES:
+        return np.asarray(constant.data, np.float32)
     values = Tensor(Type.f32, constant.get_output_shape(0))
     if not opset13.convert(constant, Type.f32).evaluate([values], [constant.get_tensor_view()]):
-        raise RuntimeError(f"OpenVINO cannot convert {constant.get_output_element_type(0).get_type_name()}")
+        raise RuntimeError(f"OpenVINO cannot convert {name}")
     return np.array(values.data)
 
 

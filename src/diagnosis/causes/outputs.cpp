@@ -126,7 +126,8 @@ std::optional<ProvedCause> scale_cause(const Observations& observations, const M
       return from_doubles(DType::float64, tensor.shape(), values);
     };
     const auto ratio = cure_by_changing_reference(observations, apply, rule);
-    if (!ratio) continue;
+    // A short piece of any curve is nearly a line, so a fitted one must leave nothing but noise.
+    if (!ratio || *ratio > rule.limit()) continue;
     const std::string formula =
         (line.scale == 1 ? "" : fmt::format(" x {:.6g}", line.scale)) +
         (line.offset == 0 ? "" : fmt::format(" {} {:.6g}", line.offset < 0 ? '-' : '+', std::abs(line.offset)));

@@ -88,8 +88,10 @@ Findings findings_of(const ComparisonRun& run, const Settings& settings) {
   std::optional<ThirdOpinion> opinion;
   for (const LayerFault* fault : layer_faults(run)) {
     // One that the weights alone have shown has no layer to run again.
-    Finding finding = fault->layer.traced_nodes.empty() ? Finding{CulpritKind::model_difference, fault->culprit}
-                                                        : finding_of(report, *fault);
+    const bool is_of_weights =
+        std::ranges::any_of(run.weights.faults, [&](const LayerFault& each) { return &each == fault; });
+    Finding finding =
+        is_of_weights ? Finding{CulpritKind::model_difference, fault->culprit} : finding_of(report, *fault);
     if (fault->is_kernel && finding.replay)
       (opinion ? *opinion : opinion.emplace(report.trusted, report.test, settings)).ask(finding);
     add_finding(findings.found, std::move(finding));

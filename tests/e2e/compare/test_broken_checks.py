@@ -92,8 +92,8 @@ def broken_checks(arguments, place, how):
     ("models", "checks"),
     [
         (samples, {"as_configured", "export", "own_precision", "other_inputs", "nodes", "other_shapes"}),
-        (tokens, {"as_configured", "export", "one_pass", "padded_batch", "nodes"}),
-        (stream, {"as_configured", "export", "nodes"}),
+        (tokens, {"as_configured", "export", "one_pass", "padded_batch", "nodes", "weights"}),
+        (stream, {"as_configured", "export", "nodes", "weights"}),
         (unseen, {"as_configured", "yardstick"}),
     ],
 )

@@ -82,8 +82,9 @@ def test_clipping_on_purpose_is_no_fault(original):
         "calibrate_method": quantization.CalibrationMethod.Percentile,
         "extra_options": {"CalibPercentile": 99},
     }
-    result = run("locate", original, to_int8(original, **percentile), expect="mismatch")
-    assert (nodes_check(result)["verdict"], result.causes, result.culprits) == ("match", ["lossy"], [])
+    result = run("locate", original, to_int8(original, **percentile), expect="match")
+    assert (nodes_check(result)["verdict"], result.culprits) == ("match", [])
+    assert "No layer is at fault" in result.notes
 
 
 def weight_of(editor, node, index=1):
@@ -144,7 +145,7 @@ def test_a_range_that_is_too_small_is_a_fault_on_real_inputs_only(original):
     faulty = edited(to_int8(original), change)
     reason = nodes_check(run("compare", original, faulty, expect="mismatch"))["reason"]
     assert f"its range clips {(nets.image(99) > 0.7 * 256 / 255).mean():.0%}" in reason
-    seeded = twinrun("compare", original, "int8.onnx", expect="mismatch")
+    seeded = twinrun("compare", original, "int8.onnx", expect="inconclusive")
     assert nodes_check(seeded)["verdict"] == "match"
     assert "Seeded inputs often leave a calibrated range" in seeded.notes
 
@@ -250,8 +251,8 @@ def test_activations_may_have_a_scale_for_each_channel(gain, verdict):
         return net.ending(net.Div(x, sizes[:, None, None], name="y")).save(path)
 
     np.savez("sample.npz", image=nets.image(99))
-    result = run("compare", save("a.onnx", False), save("b.onnx", True), expect="mismatch")
-    assert (nodes_check(result)["verdict"], "lossy" in result.causes) == (verdict, verdict == "match")
+    result = run("compare", save("a.onnx", False), save("b.onnx", True), expect=verdict)
+    assert nodes_check(result)["verdict"] == verdict
 
 
 @pytest.mark.parametrize(("gain", "verdict"), [(1, "match"), (1.3, "mismatch")])

@@ -75,7 +75,7 @@ def test_pytorch_against_int8_onnx_is_judged_by_its_layers(pictures):
     sound = twinrun("compare", "net.pt2", "sound.onnx", "--inputs", "samples", expect="match")
     assert verdicts(sound)["nodes"] == "match"
     wrong = twinrun("compare", "net.pt2", "wrong.onnx", "--inputs", "samples", expect="mismatch")
-    assert verdicts(wrong) == {"as_configured": "match", "nodes": "mismatch"}
+    assert verdicts(wrong) == {"as_configured": "match", "nodes": "mismatch", "weights": "mismatch"}
 
 
 def test_the_yardstick_is_what_an_independent_rounding_costs():

@@ -136,11 +136,10 @@ def test_a_small_fault_is_found_on_a_sample_that_is_clipped(files):
     assert ["LeakyRelu" in culprit["detail"] for culprit in result.comparison["culprits"]] == [True]
 
 
-def test_a_sound_model_whose_ranges_clip_a_sample_is_lossy(files):
+def test_a_sound_model_whose_ranges_clip_a_sample_matches_with_a_note(files):
     np.save("wide.npy", pictures(16)[9] * 1.1)
-    result = twinrun("locate", "lite.onnx", "lite8.tflite", "--inputs", "wide.npy", expect="mismatch")
-    assert ([cause["kind"] for cause in result.comparison["causes"]], result.culprits) == (["lossy"], [])
-    assert "by clipping" in result.comparison["causes"][0]["evidence"]
+    result = twinrun("locate", "lite.onnx", "lite8.tflite", "--inputs", "wide.npy", expect="match")
+    assert "rounding and clipping add up to that" in result.notes
 
 
 def test_smoothed_attention_is_blamed_only_where_it_is_wrong():
