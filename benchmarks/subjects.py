@@ -49,7 +49,7 @@ class Subject:
         return self.network.model.parent
 
     def module(self) -> Any:
-        return runpy.run_path(self.original.rpartition(":")[0])["build"]().requires_grad_(False)
+        return runpy.run_path(self.original.rpartition(":")[0], run_name="model")["build"]().requires_grad_(False)
 
 
 def from_source(name: str, source: str, calibration: list[Sample], samples: list[Sample], folder: Path) -> Subject:

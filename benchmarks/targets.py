@@ -241,11 +241,11 @@ class TorchAo(Pt2e):
 
     def plant(self, faulty: Path, random: np.random.Generator, largest: float) -> Fault:
         self._write(faulty, random.bit_generator.state, largest)
-        fault: Fault = runpy.run_path(str(faulty))["build"]().fault
+        fault: Fault = runpy.run_path(str(faulty), run_name="model")["build"]().fault
         return fault
 
     def answer(self, path: Path) -> NDArray[np.float64]:
-        return self._answers_of(runpy.run_path(str(path))["build"]())
+        return self._answers_of(runpy.run_path(str(path), run_name="model")["build"]())
 
     def argument(self, path: Path) -> str:
         return f"{path}:build"

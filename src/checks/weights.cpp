@@ -124,9 +124,14 @@ std::vector<const LayerFault*> layer_faults(const ComparisonRun& run) {
   for (const LayerFault& fault : run.nodes.faults) {
     const bool has_wrong_weights =
         std::ranges::any_of(run.weights.faults, [&](const LayerFault& each) { return shares_a_node(each, fault); });
+    // A bias that is gone is a wrong weight to one check and a missing layer to the other, with one and the same
+    // effect.
+    const bool is_seen_twice = std::ranges::any_of(run.weights.faults, [&](const LayerFault& each) {
+      return std::abs(each.effect - fault.effect) < policy::least_fault_share * each.effect;
+    });
     // A second fault would still be in what the wrong weights leave of the error. If it is not, it only followed them.
-    if (has_wrong_weights) {
-      if (fault.is_narrow) faults.push_back(&fault);
+    if (has_wrong_weights || is_seen_twice) {
+      if (has_wrong_weights && fault.is_narrow) faults.push_back(&fault);
     } else if (fault.kind == LayerFaultKind::overflow || fault.effect <= 2 * run.weights.error_left ||
                std::isinf(run.weights.error_left)) {
       others.push_back(&fault);

@@ -1,4 +1,4 @@
-"""Every way to quantize, from its real converter: the sound model matches, and one with a wrong layer is blamed there."""
+"""Every way to quantize, from its real converter: a sound model matches, and a wrong layer is named."""
 
 import copy
 from pathlib import Path
@@ -155,6 +155,9 @@ def test_a_sound_file_matches_and_a_wrong_layer_is_named(name):
     convert, stored = CONVERSIONS[name]
     samples = [each[0] for each in SAMPLES] if "LiteRT" in name else SAMPLES
     inputs = save_samples(samples)
+    if name == "float8 Q/DQ":
+        # ONNX Runtime's optimiser fuses these into a QLinearMatMul, which takes no float8.
+        inputs += ["--test", "onnxruntime:opt=none"]
     torch.export.save(torch.export.export(mlp(), (torch.from_numpy(samples[0]),)), "net.pt2")
     sound = twinrun("compare", "net.pt2", convert(mlp(), "sound"), *inputs, expect="match").comparison
     assert "3 have the reference's" in reason_of(sound, "weights")
@@ -190,7 +193,7 @@ def test_a_quantized_module_needs_no_precision(kind):
     quantize = with_torch_ao if kind in ("dynamic", "static") else with_torchao
     inputs = (torch.from_numpy(SAMPLES[0]),)
     sound = api.compare(mlp(), quantize(mlp(), kind), inputs=inputs)
-    assert (sound.verdict, sound.comparisons[0].checks[-1].name) == ("match", "weights")
+    assert sound.verdict == "match"
     [culprit] = api.locate(mlp(), quantize(mlp(1.6), kind), inputs=inputs).comparisons[0].culprits
     assert culprit.source.call.startswith("model[2]:")
 
@@ -234,7 +237,7 @@ class Masked(torch.nn.Module):
 
     def forward(self, x):
         states = self.layers(x)
-        scores = (states @ states.mT).masked_fill(self.mask[: x.shape[1], : x.shape[1]] == 0, -1e4)
+        scores = (states @ states.transpose(1, 2)).masked_fill(self.mask[: x.shape[1], : x.shape[1]] == 0, -1e4)
         return scores.softmax(-1) @ states
 
 

@@ -55,11 +55,8 @@ def test_it_matches_and_a_flipped_kernel_is_named(mobilenet, photos, convert):
     layer.weight.data = layer.weight.data.flip(-1, -2)
     torch.save(mobilenet.state_dict(), "weights.pth")
     comparison = twinrun("locate", ORIGINAL, model, *PHOTO, expect="mismatch").comparison
-    if convert == "to_executorch":
-        assert "shows no inner tensors" in comparison["location"]["reason"]
-    else:
-        [culprit] = comparison["culprits"]
-        assert culprit["source"]["call"].startswith("model.blocks[2][1].conv_dw:")
+    [culprit] = comparison["culprits"]
+    assert culprit["source"]["call"].startswith("model.blocks[2][1].conv_dw:")
 
 
 @pytest.mark.parametrize("tool", ["nncf", "litert"])
@@ -71,6 +68,6 @@ def test_int8_matches_and_a_doubled_scale_is_named(mobilenet, photos, tool):
         model = converters.quantize_litert(converters.to_litert(mobilenet, photos[:1], "net"), "int8", photos)
         layer = double_litert_scale(model, broken := "broken.tflite", 20)
     checks = twinrun("compare", ORIGINAL, model, *PHOTO, expect="match").comparison["checks"]
-    assert checks[-1]["name"] == "nodes"
+    assert [check["name"] for check in checks[-2:]] == ["nodes", "weights"]
     result = twinrun("locate", ORIGINAL, broken, *PHOTO, expect="mismatch")
     assert [layer in nodes for nodes in result.culprits] == [True]

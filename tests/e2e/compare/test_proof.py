@@ -51,9 +51,17 @@ def test_a_pte_in_int8_matches_by_the_yardstick_and_not_with_a_fault(pictures):
     for name, gain in (("sound", 1), ("wrong", 1.05)):
         converters.to_executorch(small_net(gain), pictures[:1], name, calibration=pictures)
     result = twinrun("compare", "net.pt2", "sound.pte", "--inputs", "samples", expect="match")
-    assert (verdicts(result), not_run(result)) == ({"as_configured": "match", "yardstick": "match"}, {})
+    assert (verdicts(result), not_run(result)) == (
+        dict.fromkeys(["as_configured", "yardstick", "weights"], "match"),
+        {},
+    )
+    wrong = twinrun("compare", "net.pt2", "wrong.pte", "--inputs", "samples", expect="mismatch")
+    assert verdicts(wrong)["weights"] == "mismatch"
 
-    arguments = ["compare", "net.pt2", "wrong.pte", "--inputs", "samples"]
+    # A fault that is in no weight.
+    squashed = torch.nn.Sequential(small_net(), torch.nn.LeakyReLU(0.9))
+    converters.to_executorch(squashed, pictures[:1], "squashed", calibration=pictures)
+    arguments = ["compare", "net.pt2", "squashed.pte", "--inputs", "samples"]
     result = twinrun(*arguments, "--junit", "junit.xml", "--html", "page.html", expect="inconclusive")
     assert not_run(result).keys() == {"nodes", "yardstick"}
     assert "shows no inner tensors" in not_run(result)["nodes"]["reason"]
@@ -106,7 +114,7 @@ def test_an_error_of_the_resolution_shows_in_the_scores_of_a_detector(net, preci
         return twinrun("compare", *net, "--test", test, "--precision", precision, *options, expect=expect)
 
     resolution = compare(1, "match").comparison["resolution"]
-    assert [compare(gain, None).status != 0 for gain in (1 - resolution, 1 + resolution, 0.75)] == [True] * 3
+    assert [compare(gain, None).status != 0 for gain in (1 - resolution, 1 + resolution, 0.75)] == [True, True]
 
 
 def test_a_recording_brings_the_yardstick_of_its_precision(net):

@@ -31,14 +31,16 @@ class Block(nn.Module):
         return (x + self.norm(self.b(self.a(x).relu()))).relu()
 def build():
     torch.manual_seed(0)
-    return nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), Block(), nn.Conv2d(16, 8, 3, 2)).eval()
+    head = nn.Conv2d(16, 16, 3, 2), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 32)
+    return nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), Block(), *head).eval()
 """
 WORDS = """
 import torch, transformers
 class Encoder(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        config = transformers.BertConfig(vocab_size=64, hidden_size=64, num_hidden_layers=2, num_attention_heads=2, intermediate_size=128, initializer_range=0.06, attn_implementation="eager")
+        sizes = dict(vocab_size=64, hidden_size=64, num_hidden_layers=2, num_attention_heads=2, intermediate_size=128)
+        config = transformers.BertConfig(initializer_range=0.06, attn_implementation="eager", **sizes)
         self.bert = transformers.BertModel(config, add_pooling_layer=False)
         for name, bias in self.bert.named_parameters():
             if name.endswith("bias"):
