@@ -57,7 +57,7 @@ def from_source(name: str, source: str, calibration: list[Sample], samples: list
     (folder / "inputs").mkdir(parents=True, exist_ok=True)
     (folder / "model.py").write_text(source)
     for index, sample in enumerate(samples):
-        np.save(folder / f"inputs/{index}.npy", *sample.values())
+        np.save(folder / f"inputs/{index}.npy", next(iter(sample.values())))
     network = Network(name, folder / "model.onnx", calibration, samples[0])
     subject = Subject(network, f"{folder}/model.py:build", samples, ("--inputs", str(folder / "inputs")))
     if not network.model.exists():

@@ -67,7 +67,7 @@ def quantize_litert(model: str, stem: str, calibration: Any = None) -> str:
 def to_ncnn(module: Any, inputs: Any, stem: str, fp16: bool = False) -> str:
     import pnnx
 
-    torch.jit.trace(module, _tensors(inputs)).save(f"{stem}.pt")
+    torch.jit.trace(module, _tensors(inputs)).save(f"{stem}.pt")  # type: ignore[no-untyped-call]
     types = {"float32": "", "int64": "i64"}
     shapes = ",".join(str(list(each.shape)).replace(" ", "") + types[each.dtype.name] for each in inputs)
     command = [pnnx.EXEC_PATH, f"{stem}.pt", f"inputshape={shapes}", f"fp16={int(fp16)}"]

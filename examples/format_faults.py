@@ -106,7 +106,7 @@ def _places_in_ir(model: Any) -> Iterator[Place]:
         scaling = node.input_value(1).get_node() if stored is not None else None
         while scaling is not None and scaling.get_type_name() in ("Convert", "Reshape"):
             scaling = scaling.input_value(0).get_node()
-        if scaling is None or scaling.get_type_name() != "Multiply":
+        if stored is None or scaling is None or scaling.get_type_name() != "Multiply":
             continue
         is_bytes = stored.get_element_type().get_type_name() in ("i8", "u8")
         place = Place(
@@ -202,7 +202,8 @@ def plant_in_torchao(module: Any, random: np.random.Generator, largest: float) -
     places = []
     for name, layer in module.named_modules():
         if isinstance(layer, torch.nn.Linear):
-            stored = getattr(layer.weight, "original_weight_tensor", layer.weight).tensor_impl
+            weight: Any = getattr(layer.weight, "original_weight_tensor", layer.weight)
+            stored = weight.tensor_impl
             parts = {"codes": stored.int_data, "scales": stored.scale, "bias": layer.bias}
             places.append(
                 Place(

@@ -10,7 +10,7 @@
 #include "core/json.h"
 #include "execution/flattened.h"
 #include "graph/control_flow.h"
-#include "graph/layer_weights.h"
+#include "graph/editing/layer_weights.h"
 #include "model/format.h"
 
 namespace twinrun {

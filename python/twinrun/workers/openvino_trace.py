@@ -14,7 +14,7 @@ from typing import Any, Callable
 import numpy as np
 
 from twinrun.workers import noise, traces
-from twinrun.workers.openvino_weights import FLOATS, IrWeights, values_of
+from twinrun.workers.openvino_weights import FLOATS, IrWeights, operators, values_of
 from twinrun.workers.weights import WeightedLayer, substitutes_in
 from twinrun.workers.wire import Array, Request, Tensor, from_array, to_array
 
@@ -184,7 +184,7 @@ class IrSession:
             self._add_hooks()
             self._device, self._config = "CPU", {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_PRECISION_HINT": "f32"}
         else:
-            results = [*model.get_results(), *map(ov.opset13.result, self._floats.values())]
+            results = [*model.get_results(), *map(operators().result, self._floats.values())]
             self._model = ov.Model(results, model.get_sinks(), model.get_parameters())
             self._device, self._config = request.option("device", "CPU"), self._config_of(request)
         # A session that only lists weights never compiles. A model that takes no hooks must fail as it is loaded.

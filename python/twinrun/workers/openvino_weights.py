@@ -16,15 +16,22 @@ FLOATS = ("f64", "f32", "f16", "bf16")
 _NUMPY_TYPES = {"f16", "f32", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "boolean"}
 
 
+def operators() -> Any:
+    """Before 2025 they were in openvino.runtime."""
+    import openvino
+
+    return (openvino if hasattr(openvino, "opset13") else openvino.runtime).opset13
+
+
 def values_of(constant: Any) -> Array:
     """OpenVINO itself decodes the types that NumPy lacks, such as u4, nf4 and f8e4m3."""
-    from openvino import Tensor, Type, opset13
+    from openvino import Tensor, Type
 
     name = constant.get_output_element_type(0).get_type_name()
     if name in _NUMPY_TYPES:
         return np.asarray(constant.data, np.float32)
     values = Tensor(Type.f32, constant.get_output_shape(0))
-    if not opset13.convert(constant, Type.f32).evaluate([values], [constant.get_tensor_view()]):
+    if not operators().convert(constant, Type.f32).evaluate([values], [constant.get_tensor_view()]):
         raise RuntimeError(f"OpenVINO cannot convert {name}")
     return np.array(values.data)
 
@@ -59,7 +66,7 @@ def dequantized(output: Any) -> Weights | None:
     if kind == "Gather":
         # A codebook's levels may lie anywhere, so its widest gap is taken as the step.
         is_codebook = first.values.ndim == 1 and first.values.size > 1
-        gap = np.diff(np.sort(first.values)).max() if is_codebook else 0
+        gap = np.diff(np.sort(first.values)).max() if is_codebook else None
         return Weights(first.values[operands[1].values.astype(int)], operands[1].format, gap) if is_codebook else None
     return first if kind == "Convert" else first.rearranged(lambda each: each.reshape(tuple(output.get_shape())))
 
@@ -127,8 +134,7 @@ class IrWeights:
         ]
 
     def substitute(self, others: dict[tuple[int, str], Array]) -> None:
-        from openvino import opset13
-
+        opset13 = operators()
         for (index, part), values in others.items():
             node = self._nodes[index]
             is_table = node.get_type_name() == "Gather"

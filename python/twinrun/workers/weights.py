@@ -63,7 +63,7 @@ def unpacked(data: Array, bits: int, count: int, signed: bool) -> Array:
     """Integers of 2 or 4 bits, which fill each byte from its lowest bit."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
     codes = ((data.view(np.uint8).reshape(-1, 1) >> shifts) & (2**bits - 1)).ravel()[:count].astype(np.int8)
-    return np.where(codes >= 2 ** (bits - 1), codes - 2**bits, codes) if signed else codes
+    return np.asarray(np.where(codes >= 2 ** (bits - 1), codes - 2**bits, codes) if signed else codes)
 
 
 def from_bfloat16(bits: Array) -> Array:

@@ -211,8 +211,10 @@ class WeightFit {
     const std::vector<size_t>& wrong = found.rows;
     double left = 0;
     double left_if_reversed = 0;
+    double most_in_one_row = 0;
     for (size_t row = 0; row < rows_.size(); ++row) {
       left += rows_[row].left_with(rows_[row].gain());
+      most_in_one_row = std::max(most_in_one_row, rows_[row].error - rows_[row].left_with(rows_[row].gain()));
       // Each row's factor is then its scale over that of its mirror image.
       left_if_reversed += rows_[row].left_with(test_.scale(row, 0) / test_.scale(rows_.size() - 1 - row, 0));
     }
@@ -220,7 +222,9 @@ class WeightFit {
       const RowSums& sums = rows_[row];
       return sums.left_with(sums.gain()) * squared(policy::symptom_fit_factor) <= sums.error;
     });
-    const bool is_reversed = test_.is_quantized() && explains(left_if_reversed);
+    // Where the scales are all alike but one, reversing them would also explain a fault in that one.
+    const bool is_reversed =
+        test_.is_quantized() && explains(left_if_reversed) && left_if_reversed < total_.error - most_in_one_row;
     found.is_never_meant = is_reversed || (wrong.size() == 1 && has_few && rows_.size() > 1);
     if (is_reversed) return "the per-channel scales are in reverse order";
     if (wrong.size() == 1 && has_few)

@@ -1,4 +1,4 @@
-#include "graph/layer_weights.h"
+#include "graph/editing/layer_weights.h"
 
 #include <algorithm>
 #include <cmath>
