@@ -51,9 +51,9 @@ std::vector<Tensors> trial_samples(const SinglePass& single) {
 }
 
 std::string coverage_text(const WeightReport& all) {
-  const std::string text = fmt::format("Of {} with weights, {} have the reference's, within the rounding of {}.",
-                                       counted(all.layers, "layer"), all.paired - all.differing,
-                                       join({all.formats.begin(), all.formats.end()}, " and "));
+  std::string text = fmt::format("Of {} with weights, {} have the reference's, within the rounding of {}.",
+                                 counted(all.layers, "layer"), all.paired - all.differing,
+                                 join({all.formats.begin(), all.formats.end()}, " and "));
   if (all.differing == 0) return text;
   return fmt::format(
       "{} {} differ, and none was found to harm the outputs. Converters move factors and correct biases on purpose.",

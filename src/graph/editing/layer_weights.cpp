@@ -92,7 +92,7 @@ std::string name_at(const Model& model, const Operand& operand) {
 }
 
 // An integer product leaves its scales to a Mul after it, by the product of the weights' scale and the input's.
-std::string scale_after(const Model& model, size_t node) {
+std::string folded_scale_after(const Model& model, size_t node) {
   const auto scaling = next_node(model, node);
   for (size_t input = 0; scaling && model.nodes()[*scaling].op == "Mul" && input < 2; ++input) {
     if (const auto scale = constant_operand(model, model.producer(model.nodes()[*scaling].inputs.at(input)), "Mul"))
@@ -119,7 +119,7 @@ std::optional<Dequantized> stored_weights(const Model& model, size_t node) {
   if (packs_weights(layer)) return unpacked_weights(model, layer);
   if (inputs.zero_points != no_input) {
     const std::string scales =
-        inputs.scales != no_input ? input_or_none(layer, inputs.scales) : scale_after(model, node);
+        inputs.scales != no_input ? input_or_none(layer, inputs.scales) : folded_scale_after(model, node);
     if (scales.empty()) return std::nullopt;
     return dequantized(model, stored,
                        {scales, input_or_none(layer, inputs.zero_points), static_cast<int64_t>(row_axis(layer))});
