@@ -195,9 +195,13 @@ class SubstitutionAligner {
     for (const LayerPair& layer : layers()) {
       if (!layer.fails() || layer.starts.size() != 1 || count_weighted(test_, layer.nodes) > 0) continue;
       const auto before = std::ranges::find(layers(), layer.starts.front(), &LayerPair::tensor);
-      if (before != layers().end() && count_weighted(test_, before->nodes) > 0 &&
-          before->expected.shape() == layer.got.shape() && layer.got.dtype() == DType::float32 &&
-          std::sqrt(statistics(before->expected, layer.got).error_squares) < before->error)
+      if (before == layers().end() || count_weighted(test_, before->nodes) == 0 ||
+          test_.at(layer.tensor).shape() != test_.at(before->tensor).shape())
+        continue;
+      // The Add itself may stand for a later view, of another shape.
+      const Tensor sum = before->counterpart.how.applied_to(test_.at(layer.tensor));
+      if (sum.shape() == before->expected.shape() && sum.dtype() == DType::float32 &&
+          std::sqrt(statistics(before->expected, sum).error_squares) < before->error)
         unfinished.insert(before->tensor);
     }
     return std::erase_if(layers(), [&](const LayerPair& layer) {

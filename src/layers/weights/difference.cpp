@@ -32,7 +32,7 @@ class RowView {
     tiny_ = floats == Precision::fp16 ? smallest_normal(floats) : 0;
     if (!rounding.integers || format_.is_quantized()) return;
     const auto [low, high] = std::ranges::minmax(weights.values.values<float>());
-    stated_step_ = std::max(-low, high) / (*rounding.integers == Precision::int8 ? INT8_MAX : 7);
+    stated_step_ = std::max(-low, high) / (*rounding.integers == Precision::int8 ? 127.0F : 7.0F);
   }
 
   double factor(size_t row) const { return is_folded_ ? element_or(weights_.fold_factors, first_ + row, 1) : 1; }

@@ -37,8 +37,9 @@ class WeightTrials {
       if (each->symptom == WeightSymptom::rows_of_table) report_.faults.push_back(fault_of({each}, std::nullopt));
       return each->symptom == WeightSymptom::rows_of_table;
     });
-    if (!blame_alike(open, WeightSymptom::gain) && !blame_alike(open, WeightSymptom::zero_point) && !blame_each(open))
-      blame_alike(open, WeightSymptom::factors);
+    if (!blame_alike(open, WeightSymptom::gain) && !blame_alike(open, WeightSymptom::zero_point) && !blame_each(open) &&
+        !blame_alike(open, WeightSymptom::factors))
+      blame_lone_factor(open);
   }
 
  private:
@@ -163,6 +164,16 @@ class WeightTrials {
     report_.faults.insert(report_.faults.begin(), faults.begin(), faults.end());
     report_.error_left = together.most_left;
     return true;
+  }
+
+  // A converter that moves a factor changes two layers. Where only one has changed, and in a way that is never meant,
+  // it is enough that an output feels it: rounding or clipping may keep the trial from explaining the error.
+  void blame_lone_factor(Differences open) {
+    std::erase_if(open, [](const WeightDifference* each) { return each->symptom == WeightSymptom::bias; });
+    if (open.size() != 1 || open.front()->symptom != WeightSymptom::factors || !open.front()->is_never_meant) return;
+    const WeightTrial trial = try_with(open);
+    if (trial.error > 0 && trial.effect >= policy::least_fault_share * trial.error)
+      report_.faults.push_back(fault_of(open, trial));
   }
 
   LayerFault fault_of(const Differences& places, const std::optional<WeightTrial>& trial) const {

@@ -310,13 +310,14 @@ def test_zero_points_that_are_off_in_every_layer_are_one_fault():
     assert "wrong zero point, and 2 more layers are off in the same way" in reason_of(result.comparison, "weights")
 
 
-def test_one_doubled_channel_is_not_taken_for_reversed_scales():
+@pytest.mark.parametrize(("layer", "factor"), [(2, 3), (1, 2)])
+def test_one_wrong_channel_is_named_though_4_bits_cost_as_much(layer, factor):
     model = onnx.load(in_bits(4)(mlp(), "sound"))
-    last = [node.input[2] for node in model.graph.node if node.op_type == "MatMulNBits"][-1]
-    tensor = next(each for each in model.graph.initializer if each.name == last)
+    name = [node.input[2] for node in model.graph.node if node.op_type == "MatMulNBits"][layer]
+    tensor = next(each for each in model.graph.initializer if each.name == name)
     scales = numpy_helper.to_array(tensor).copy()
-    scales.reshape(64, -1)[3] *= 3
-    tensor.CopyFrom(numpy_helper.from_array(scales, last))
+    scales.reshape(64, -1)[3] *= factor
+    tensor.CopyFrom(numpy_helper.from_array(scales, name))
     onnx.save(model, "wrong.onnx")
     result = twinrun("compare", exported(mlp(), "net"), "wrong.onnx", *save_samples(SAMPLES), expect="mismatch")
     assert "only channel 3 is wrong" in reason_of(result.comparison, "weights")
