@@ -114,7 +114,7 @@ def test_an_error_of_the_resolution_shows_in_the_scores_of_a_detector(net, preci
         return twinrun("compare", *net, "--test", test, "--precision", precision, *options, expect=expect)
 
     resolution = compare(1, "match").comparison["resolution"]
-    assert [compare(gain, None).status != 0 for gain in (1 - resolution, 1 + resolution, 0.75)] == [True, True]
+    assert [compare(gain, None).status != 0 for gain in (1 - resolution, 1 + resolution, 0.75)] == [True] * 3
 
 
 def test_a_recording_brings_the_yardstick_of_its_precision(net):
