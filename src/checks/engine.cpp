@@ -130,16 +130,10 @@ class Checker {
     if (!is_proof_settled && !has_failed) settle_yardstick();
   }
 
-  template <typename Outcome>
-  bool has_ended_as(CheckKind kind) const {
-    const CheckOutcome* outcome = plan_.outcome_of(kind);
-    return outcome != nullptr && std::holds_alternative<Outcome>(*outcome);
-  }
-
   void settle_weights() {
     plan_.settle(CheckKind::weights, [&] { return weights_.value().outcome(); });
     weights_.reset();
-    if (!has_ended_as<Failed>(CheckKind::weights)) return;
+    if (!plan_.has_ended_as<Failed>(CheckKind::weights)) return;
     std::erase_if(run_.nodes.causes, [](const ProvedCause& cause) { return cause.kind == CauseKind::lossy; });
     for (CheckRun& each : run_.check_runs) each.accumulator.set_nodes_verdict(Verdict::mismatch);
   }
@@ -150,7 +144,7 @@ class Checker {
     if (pass_.kind() != PassKind::samples || !run_.precisions.only_test_is_quantized() || plan_.has_failed() ||
         plan_.outcome_of(CheckKind::nodes) == nullptr || options_.quick)
       return;
-    const bool is_sound = has_ended_as<Passed>(CheckKind::nodes);
+    const bool is_sound = plan_.has_ended_as<Passed>(CheckKind::nodes);
     const auto is_real = [](const NamedTensor& input) { return is_float(input.tensor.dtype()); };
     const bool may_leave_ranges = pass_.samples().seeded && (!is_sound || run_.nodes.has_clipping) &&
                                   std::ranges::any_of(pass_.samples().at(0).tensors, is_real);

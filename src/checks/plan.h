@@ -42,6 +42,10 @@ class CheckPlan {
   void settle(CheckKind kind, const std::function<CheckOutcome()>& check);
   // Null if the check is not planned.
   const CheckOutcome* outcome_of(CheckKind kind) const;
+  template <typename Outcome>
+  bool has_ended_as(CheckKind kind) const {
+    return std::get_if<Outcome>(outcome_of(kind)) != nullptr;
+  }
   bool has_failed() const;
   const std::vector<Entry>& entries() const { return entries_; }
 

@@ -18,17 +18,14 @@ namespace {
 // rescaled inputs are left be. At fp32 outputs that match have already cleared all that the samples reach.
 WeightSymptom last_symptom_to_try(ComparisonRun& run) {
   const CheckRun& precise = run.most_precise_run();
-  const auto has_passed = [&](CheckKind kind) {
-    const CheckOutcome* outcome = run.plan.outcome_of(kind);
-    return outcome != nullptr && std::holds_alternative<Passed>(*outcome);
-  };
   const bool has_failed = !precise.accumulator.failed_samples().empty();
   if (precise.rule().shown_precision() <= Precision::fp32) {
     const bool is_unseen = !TraceSource::of(*precise.test).can_trace() && !precise.test->side().graph;
     return has_failed && is_unseen ? WeightSymptom::column_factors : WeightSymptom::rows_of_table;
   }
-  return has_passed(CheckKind::nodes) || has_passed(CheckKind::yardstick) ? WeightSymptom::other_values
-                                                                          : WeightSymptom::column_factors;
+  return run.plan.has_ended_as<Passed>(CheckKind::nodes) || run.plan.has_ended_as<Passed>(CheckKind::yardstick)
+             ? WeightSymptom::other_values
+             : WeightSymptom::column_factors;
 }
 
 WeightRounding rounding_of(const ComparisonRun& run, const MatchRule& rule) {
