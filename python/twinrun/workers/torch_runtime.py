@@ -25,7 +25,7 @@ from twinrun.workers import (
 )
 from twinrun.workers.torch_calls import CALL_PREFIX, CALLS_OUTPUT, CallRecorder
 from twinrun.workers.torch_noise import NoiseMode
-from twinrun.workers.torch_state import changed_since, held_tensors, preserved
+from twinrun.workers.torch_state import changed_since, held_tensors, preserved, snapshot
 from twinrun.workers.trees import flatten, to_wire
 from twinrun.workers.weights import SUBSTITUTE_PREFIX, WeightedLayer, substitutes_in
 from twinrun.workers.wire import InputError, Request, StageError, Tensor
@@ -93,6 +93,7 @@ class TorchSession:
         self._records_calls = request.option("trace") == "on"
         self._seen_ranges: noise.SeenRanges = {}
         self._weighted: tuple[list[str], list[WeightedLayer]] | None = None
+        self._restore_for_noise: Callable[[], None] | None = None
         self._parameters = _parameter_names(model)
         self._needed = _parameter_names(model, needed_only=True)
         # The Python API replaces these two, so that the caller's model gets arguments in the form the caller gave.
@@ -180,6 +181,11 @@ class TorchSession:
             # results depend on earlier runs. Every other kind of run must leave the state as it was.
             if needs_eager or self._mode or self.info["settings"].get("mode") == "train":
                 stack.enter_context(preserved(self._owner, self._mode))
+            # Noise is the difference between two such runs. Plain runs of the caller's own module go on between them,
+            # and what those do to its state is no noise.
+            if rounding is not None:
+                self._restore_for_noise = self._restore_for_noise or snapshot(self._owner)
+                self._restore_for_noise()
             mode = NoiseMode(rounding, self._seen_ranges) if rounding is not None else None
             if mode is not None:
                 stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -33,24 +34,35 @@ def _put_back(tensor: torch.Tensor, data: torch.Tensor, values: torch.Tensor) ->
     data.copy_(values)
 
 
+def snapshot(model: Any) -> Callable[[], None]:
+    """Returns a function that restores each module's mode, buffers and attributes. It can be called again."""
+    steps: list[Callable[[], None]] = []
+    for _, module in _modules(model):
+        steps.append(partial(setattr, module, "training", module.training))
+        for name, tensor in _may_be_state(module):
+            steps.append(partial(setattr, module, name, tensor))
+            is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+            if is_plain and 0 not in tensor.stride() and not tensor.is_inference():
+                steps.append(partial(_put_back, tensor, tensor.data, tensor.detach().clone()))
+        steps.append(partial(_reset_attributes, module, dict(vars(module))))
+
+    def restore() -> None:
+        for step in steps:
+            step()
+
+    return restore
+
+
 @contextmanager
 def preserved(model: Any, mode: str = "") -> Iterator[None]:
-    """Restores each module's mode, buffers and attributes on exit. `mode` sets "train" or "eval" until then."""
-    with ExitStack() as stack:
-        for _, module in _modules(model):
-            stack.callback(_reset_attributes, module, dict(vars(module)))
-            for name, tensor in _may_be_state(module):
-                if (
-                    type(tensor) in (torch.Tensor, torch.nn.Parameter)
-                    and 0 not in tensor.stride()
-                    and not tensor.is_inference()
-                ):
-                    stack.callback(_put_back, tensor, tensor.data, tensor.detach().clone())
-                stack.callback(setattr, module, name, tensor)
-            if mode:
-                stack.callback(setattr, module, "training", module.training)
-                module.training = mode == "train"
+    """Restores the modules on exit. `mode` sets "train" or "eval" until then."""
+    restore = snapshot(model)
+    try:
+        for _, module in _modules(model) if mode else ():
+            module.training = mode == "train"
         yield
+    finally:
+        restore()
 
 
 def held_tensors(model: Any) -> dict[str, list[torch.Tensor]]:

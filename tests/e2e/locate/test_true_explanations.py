@@ -181,10 +181,8 @@ def test_a_module_that_keeps_a_tensor_is_not_blamed_on_its_cell(kind):
     export = converters.to_onnx(Remembering(kind).eval(), frames[:1], "net")
     module = Remembering(kind).eval()
     [comparison] = api.locate(module, export, inputs=save_samples(frames)[1]).comparisons
-    assert (comparison.verdict in ("mismatch", "inconclusive"), comparison.culprits) == (True, [])
+    assert (comparison.verdict, comparison.culprits) == ("mismatch", [])
     assert not module.memory.any()
-    if comparison.verdict == "inconclusive":
-        pytest.xfail("a perturbed run can start from a later state than the plain one, which then passes for noise")
     [cause] = comparison.causes
     assert (cause.kind, "'memory'" in cause.evidence) == ("hidden_state", True)
 
