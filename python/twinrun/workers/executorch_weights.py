@@ -20,7 +20,8 @@ from twinrun.workers.executorch_file import Fields, Program
 from twinrun.workers.weights import WeightedLayer, Weights, from_bfloat16, spread, unpacked
 from twinrun.workers.wire import Array
 
-# By their numbers in the union of XNNPACK's nodes: the name, and the field of the weights. That of the bias follows it.
+# By their numbers in the union of XNNPACK's nodes: the name, and the field of the weights. The input's comes before
+# it, and the bias's after it.
 XNNPACK_LAYERS = {2: ("FullyConnected", 1), 7: ("Conv2d", 16), 13: ("DepthwiseConv2d", 16), 39: ("ConvTranspose2d", 16)}
 PER_CHANNEL, PER_TENSOR, PER_GROUP = 1, 2, 4
 TRANSPOSES_WEIGHTS = 1
@@ -47,6 +48,11 @@ def _numbers(data: Any, start: int, kind: str, count: int) -> Array:
     if kind == "bfloat16":
         return from_bfloat16(np.frombuffer(data, np.uint16, count, start))
     return np.frombuffer(data, kind, count, start)
+
+
+def _scale_of(value: Fields) -> float | None:
+    has_one = value.number(0, "B") == pte.QUANTIZED_VALUE and value.table(1).number(1, "B") == PER_TENSOR
+    return float(value.table(1).table(2).number(0, "f")) if has_one else None
 
 
 class PteWeights:
@@ -97,7 +103,7 @@ class PteWeights:
         self, graph: Fields, constants: int, node: Fields, values: dict[int, Fields]
     ) -> Weights | None:
         kind, field = XNNPACK_LAYERS[node.number(0, "B")]
-        stored, bias = (values.get(node.table(1).number(each, "I")) for each in (field, field + 1))
+        read, stored, bias = (values.get(node.table(1).number(each, "I")) for each in (field - 1, field, field + 1))
         weights = self._xnnpack_value(graph, constants, stored)
         if weights is None:
             return None
@@ -105,7 +111,8 @@ class PteWeights:
         is_transposed = kind == "FullyConnected" and node.table(1).number(4, "I") & TRANSPOSES_WEIGHTS
         moved = weights.rearranged(lambda each: np.moveaxis(each, -1, 0 if is_transposed or "Depthwise" in kind else 1))
         absent = Weights(np.zeros(len(moved.values), np.float32), "float32")
-        return moved.with_bias(absent if bias is None else self._xnnpack_value(graph, constants, bias))
+        added = absent if bias is None else self._xnnpack_value(graph, constants, bias)
+        return moved.with_summed_bias(added, None if read is None else _scale_of(read))
 
     def _xnnpack_layers(self, number: int, delegate: Fields) -> Iterator[WeightedLayer]:
         graph, constants = self._program.xnnpack_graph(delegate.table(1))

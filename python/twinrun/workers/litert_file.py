@@ -158,8 +158,10 @@ class LiteRtFile:
             return stored.rearranged(lambda each: each.reshape(shape) if is_transposed else each.reshape(shape).T)
         # A convolution has its input channels last, and a depthwise one its output channels.
         moved = stored.rearranged(lambda each: np.moveaxis(each, -1, 0 if "DEPTHWISE" in kind else 1))
-        place = 3 if kind == "TRANSPOSE_CONV" else 2
-        return moved.with_bias(self._dequantized(operator.inputs[place]) if len(operator.inputs) > place else None)
+        read, place = (2, 3) if kind == "TRANSPOSE_CONV" else (0, 2)
+        bias = self._dequantized(operator.inputs[place]) if len(operator.inputs) > place else None
+        source = self._tensors[operator.inputs[read]]
+        return moved.with_summed_bias(bias, source.quantization.scale[0] if _is_quantized(source) else None)
 
     def _tensor_name(self, index: int) -> str:
         return str((self._tensors[index].name or b"").decode(errors="replace")) or f"tensor {index}"

@@ -36,6 +36,15 @@ class Weights:
             self.bias_steps = None if bias.scales is None else np.broadcast_to(bias.scales, bias.values.shape)
         return self
 
+    def with_summed_bias(self, bias: Weights | None, input_scale: float | None) -> Weights:
+        """An integer kernel adds an int32 bias to its sum of products, whatever scale the file states for the bias.
+        `input_scale` is None if the input is not quantized ahead of time."""
+        if bias is None or bias.format != "int32" or bias.scales is None or self.scales is None or input_scale is None:
+            return self.with_bias(bias)
+        of_rows = np.broadcast_to(self.scales, self.values.shape).reshape(len(self.values), -1)[:, 0]
+        codes = np.divide(bias.values, bias.scales, out=np.zeros(bias.values.shape), where=bias.scales != 0)
+        return self.with_bias(Weights(codes * input_scale * of_rows, bias.format, input_scale * of_rows))
+
 
 @dataclass
 class WeightedLayer:
