@@ -14,8 +14,9 @@
 namespace twinrun {
 namespace {
 
-// Quantizers change weights on purpose, and each trial costs runs. So once the model is proved, corrected biases and
-// rescaled inputs are left be. At fp32 outputs that match have already cleared all that the samples reach.
+// Quantizers change weights on purpose, and each trial costs runs. So once the model is proved, rescaled inputs are
+// left be, and so are corrected biases if the layers have cleared them. At fp32 outputs that match have already cleared
+// all that the samples reach.
 WeightSymptom last_symptom_to_try(ComparisonRun& run) {
   const CheckRun& precise = run.most_precise_run();
   const bool has_failed = !precise.accumulator.failed_samples().empty();
@@ -23,9 +24,8 @@ WeightSymptom last_symptom_to_try(ComparisonRun& run) {
     const bool is_unseen = !TraceSource::of(*precise.test).can_trace() && !precise.test->side().graph;
     return has_failed && is_unseen ? WeightSymptom::column_factors : WeightSymptom::rows_of_table;
   }
-  return run.plan.has_ended_as<Passed>(CheckKind::nodes) || run.plan.has_ended_as<Passed>(CheckKind::yardstick)
-             ? WeightSymptom::other_values
-             : WeightSymptom::column_factors;
+  if (run.plan.has_ended_as<Passed>(CheckKind::nodes)) return WeightSymptom::other_values;
+  return run.plan.has_ended_as<Passed>(CheckKind::yardstick) ? WeightSymptom::bias : WeightSymptom::column_factors;
 }
 
 WeightRounding rounding_of(const ComparisonRun& run, const MatchRule& rule) {
@@ -48,13 +48,18 @@ std::vector<Tensors> trial_samples(const SinglePass& single) {
 }
 
 std::string coverage_text(const WeightReport& all) {
-  std::string text = fmt::format("Of {} with weights, {} have the reference's, within the rounding of {}.",
-                                 counted(all.layers, "layer"), all.paired - all.differing,
-                                 join({all.formats.begin(), all.formats.end()}, " and "));
-  if (all.differing == 0) return text;
-  return fmt::format(
-      "{} {} differ, and none was found to harm the outputs. Converters move factors and correct biases on purpose.",
-      text, all.differing);
+  if (all.paired == 0) return "No weights of the test side could be read and paired with the reference's.";
+  std::vector<std::string> sentences = {
+      fmt::format("Of {} whose weights are listed, {} have the reference's, within the rounding of {}.",
+                  counted(all.layers, "layer"), all.paired - all.differing,
+                  join({all.formats.begin(), all.formats.end()}, " and "))};
+  if (all.layers > all.paired)
+    sentences.push_back(fmt::format("{} could not be read or paired.", all.layers - all.paired));
+  if (all.differing > 0)
+    sentences.push_back(fmt::format(
+        "{} differ, which no run proved to be a fault. Converters move factors and correct biases on purpose.",
+        all.differing));
+  return join(sentences, " ");
 }
 
 bool shares_a_node(const LayerFault& a, const LayerFault& b) {
@@ -128,7 +133,8 @@ std::vector<const LayerFault*> layer_faults(const ComparisonRun& run) {
     });
     // A second fault would still be in what the wrong weights leave of the error. If it is not, it only followed them.
     if (has_wrong_weights || is_seen_twice) {
-      if (has_wrong_weights && fault.is_narrow) faults.push_back(&fault);
+      // The results say more than the weights do, unless they only point at some node near them.
+      if (has_wrong_weights && fault.is_narrow && (fault.has_weights || fault.has_symptom)) faults.push_back(&fault);
     } else if (fault.kind == LayerFaultKind::overflow || fault.effect <= 2 * run.weights.error_left ||
                std::isinf(run.weights.error_left)) {
       others.push_back(&fault);

@@ -73,7 +73,11 @@ class SubstitutionAligner {
     judge_.measure();
     for (int round = 0; round < policy::most_trace_rounds; ++round) {
       const bool has_dropped = drop_false_pairs();
-      if (!has_dropped && !drop_idle_extras() && !add_alike() && !add_guess()) break;
+      if (!has_dropped && !drop_idle_extras() && !add_alike() && !add_guess()) {
+        // A layer may have passed by the noise of a larger one that it was split from.
+        judge_.measure_all_noise();
+        if (!drop_false_pairs()) break;
+      }
       judge_.measure();
     }
     judge_.measure_all_noise();
@@ -189,8 +193,8 @@ class SubstitutionAligner {
         return place != first_place.end() && place->second > test_.producer(layer.tensor);
       });
     };
-    // A product may pass for the layer that it is a part of, if the bias is within its noise. Its Add then comes
-    // closer.
+    // A product may pass for the layer that it is a part of, if the bias is within its noise or its error. Its Add then
+    // comes closer, or stands for nothing that the reference computes.
     std::set<std::string> unfinished;
     for (const LayerPair& layer : layers()) {
       if (!layer.fails() || layer.starts.size() != 1 || count_weighted(test_, layer.nodes) > 0) continue;
@@ -200,8 +204,9 @@ class SubstitutionAligner {
         continue;
       // The Add itself may stand for a later view, of another shape.
       const Tensor sum = before->counterpart.how.applied_to(test_.at(layer.tensor));
-      if (sum.shape() == before->expected.shape() && sum.dtype() == DType::float32 &&
-          std::sqrt(statistics(before->expected, sum).error_squares) < before->error)
+      if (sum.shape() != before->expected.shape() || sum.dtype() != DType::float32) continue;
+      if (std::sqrt(statistics(before->expected, sum).error_squares) < before->error ||
+          (before->fails() && identical(layer.expected, before->got)))
         unfinished.insert(before->tensor);
     }
     return std::erase_if(layers(), [&](const LayerPair& layer) {

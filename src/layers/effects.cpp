@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/arrays.h"
+#include "layers/symptoms.h"
 #include "metrics/statistics.h"
 
 namespace twinrun {
@@ -147,7 +148,11 @@ double EffectMeter::measure(std::vector<Suspect>& suspects) {
     const std::vector<double> effects = errors_between(expected_, seen);
     suspect.effect = largest_of(effects);
     suspect.share = share_of(effects);
-    suspect.is_harmful = std::isinf(suspect.effect) || largest_of(errors_between(seen, got_)) < output_error();
+    const double left = largest_of(errors_between(seen, got_));
+    suspect.may_be_correction = layer.is_quantized && count_weighted(task_.test, layer.nodes) > 0 &&
+                                !is_gross(suspect, false) && is_only_shifted(layer);
+    suspect.is_harmful = std::isinf(suspect.effect) ||
+                         left < output_error() * (suspect.may_be_correction ? policy::most_error_left_by_weights : 1);
     largest_share = std::max(largest_share, suspect.share);
     for (size_t i = 0; i < sums.size() && std::isfinite(suspect.effect); ++i) {
       for (size_t at = 0; at < sums[i].size(); ++at) {

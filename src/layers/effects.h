@@ -24,6 +24,8 @@ struct Suspect {
   double width = 0;         // For a wide range: how many times as far as the values it reaches.
   double output_ratio = 0;  // The same as a multiple of the output's noise.
   bool is_harmful = true;   // With it, the reference's outputs come closer to the test side's.
+  // Only its bias is off, and not by much. Quantizers correct biases from a few samples, and may miss.
+  bool may_be_correction = false;
 };
 
 // In each list, those that cost the outputs most come first.

@@ -77,7 +77,9 @@ LayerReport judge_layers(const LayerTask& task, Tracer& test, const ReportOption
   for (size_t i = 1; i < count && report.faults.empty() && is_in_doubt; ++i) {
     const Sample sample = task.samples.at((task.index + i * task.samples.size() / count) % task.samples.size());
     LayerReport other = judge_sample(task, sample, reference, test, {false, nullptr, options.flaw_of}, {});
-    if (!other.faults.empty() && std::ranges::all_of(other.faults, &LayerFault::is_harmful)) return other;
+    // A corrected bias helps some samples and harms others, so one that was picked for its harm proves nothing.
+    const auto is_proved = [](const LayerFault& each) { return each.is_harmful && !each.may_be_correction; };
+    if (!other.faults.empty() && std::ranges::all_of(other.faults, is_proved)) return other;
     if (report.gap.empty() && !other.faults.empty())
       report.gap = fmt::format("on {} some layers are off by more than their own rounding", sample.name);
   }

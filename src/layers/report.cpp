@@ -166,7 +166,8 @@ class Reporter {
                       .has_symptom = !is_wrong || (is_narrow && !symptom.text.empty()),
                       .is_narrow = is_narrow,
                       .has_weights = blamed.has_weights,
-                      .is_harmful = fault.is_harmful};
+                      .is_harmful = fault.is_harmful,
+                      .may_be_correction = fault.may_be_correction};
     if (is_wrong && result.has_symptom) result.summary += ": " + symptom.text;
     keep_for_replay(result, fault);
     std::vector<std::string> lines;

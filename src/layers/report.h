@@ -23,15 +23,16 @@ struct JudgedLayer {
 struct LayerFault {
   LayerFaultKind kind = LayerFaultKind::wrong;
   JudgedLayer layer;
-  Culprit culprit;            // Its `kind` stays empty.
-  std::string summary;        // What is wrong, as a clause.
-  double effect = 0;          // The relative error that this fault alone gives an output.
-  double share = 0;           // That error as a share of the output's whole error.
-  bool has_symptom = false;   // The summary says what is wrong, and not only by how much.
-  bool is_narrow = true;      // The layer has few nodes. If not, only the first of them is named.
-  bool is_kernel = false;     // The layer is right when the runtime does not optimise.
-  bool has_weights = false;   // Its fault is then its own, even if other layers come from the same line of the source.
-  bool is_harmful = true;     // Without it the outputs would be closer, which is not so with a corrected bias.
+  Culprit culprit;           // Its `kind` stays empty.
+  std::string summary;       // What is wrong, as a clause.
+  double effect = 0;         // The relative error that this fault alone gives an output.
+  double share = 0;          // That error as a share of the output's whole error.
+  bool has_symptom = false;  // The summary says what is wrong, and not only by how much.
+  bool is_narrow = true;     // The layer has few nodes. If not, only the first of them is named.
+  bool is_kernel = false;    // The layer is right when the runtime does not optimise.
+  bool has_weights = false;  // Its fault is then its own, even if other layers come from the same line of the source.
+  bool is_harmful = true;    // Without it the outputs would be closer, which is not so with a corrected bias.
+  bool may_be_correction = false;
   bool is_underflow = false;  // For the kind `overflow`: the values are too small, not too large.
 
   // What it takes to run a layer of an ONNX model again. `result` has the model's own type.

@@ -51,13 +51,16 @@ class SymptomFit {
     const double xx = total([](const LineSums& each) { return each.xx; });
     const double xy = total([](const LineSums& each) { return each.xy; });
     if (explains(total([](const LineSums& each) { return each.yy; }) - xy * xy / xx)) return text_for(xy / xx);
-    const double values = total([](const LineSums& each) { return each.n; });
-    if (values < static_cast<double>(policy::fewest_values_in_channel * channels_.size())) return "";
-    if (explains(total([](const LineSums& each) { return each.left_with(1); }))) return offset_text();
+    if (!has_enough_values()) return "";
+    if (is_shifted()) return offset_text();
     const double gain = total(&LineSums::covariation) / total(&LineSums::x_variation);
     if (names_weights_ && explains(total([&](const LineSums& each) { return each.left_with(gain); })))
       return std::abs(gain - 1) < policy::least_named_gain ? offset_text() : text_for(gain);
     return explains(total([](const LineSums& each) { return each.left_with(each.gain()); })) ? channel_text() : "";
+  }
+
+  bool is_shifted() const {
+    return has_enough_values() && explains(total([](const LineSums& each) { return each.left_with(1); }));
   }
 
   bool is_confined_to(const std::function<bool(size_t)>& is_among) const {
@@ -71,6 +74,11 @@ class SymptomFit {
     double sum = 0;
     for (const LineSums& each : channels_) sum += term(each);
     return sum;
+  }
+
+  bool has_enough_values() const {
+    return total([](const LineSums& each) { return each.n; }) >=
+           static_cast<double>(policy::fewest_values_in_channel * channels_.size());
   }
 
   // What is left must be no more than rounding, and a small part of the error. The values that were fitted must hold
@@ -117,6 +125,21 @@ class SymptomFit {
   std::vector<LineSums> channels_;
   bool names_weights_;
 };
+
+// Tries the likeliest axes of the channels in turn, until `accepts` takes a fit.
+bool any_fit(const LayerPair& layer, bool names_weights, const std::function<bool(const SymptomFit&)>& accepts) {
+  const size_t rank = layer.expected.shape().size();
+  if (!std::isfinite(layer.error) || rank == 0 || layer.expected.size() < policy::fewest_values_in_channel)
+    return false;
+  // A picture has its channels on the second axis, and a sequence on the last.
+  const size_t second = std::min<size_t>(1, rank - 1);
+  for (const size_t axis : {rank > 3 ? second : rank - 1, rank > 3 ? rank - 1 : second, size_t{0}}) {
+    for (const bool with_flattened : {true, false}) {
+      if (accepts(SymptomFit(layer, axis, with_flattened, names_weights))) return true;
+    }
+  }
+  return false;
+}
 
 // How far `result` is from being a function of `argument`, element by element, as a root mean square.
 double distance_from_function(const Tensor& argument, const Tensor& result) {
@@ -172,18 +195,12 @@ std::string gain_text(double gain, bool is_quantized) {
 }
 
 std::string scale_or_bias_symptom(const LayerPair& layer, bool names_weights) {
-  const size_t rank = layer.expected.shape().size();
-  if (!std::isfinite(layer.error) || rank == 0 || layer.expected.size() < policy::fewest_values_in_channel) return "";
-  // A picture has its channels on the second axis, and a sequence on the last.
-  const size_t second = std::min<size_t>(1, rank - 1);
-  for (const size_t axis : {rank > 3 ? second : rank - 1, rank > 3 ? rank - 1 : second, size_t{0}}) {
-    for (const bool with_flattened : {true, false}) {
-      std::string text = SymptomFit(layer, axis, with_flattened, names_weights).describe();
-      if (!text.empty()) return text;
-    }
-  }
-  return "";
+  std::string text;
+  any_fit(layer, names_weights, [&](const SymptomFit& fit) { return !(text = fit.describe()).empty(); });
+  return text;
 }
+
+bool is_only_shifted(const LayerPair& layer) { return any_fit(layer, false, &SymptomFit::is_shifted); }
 
 bool is_confined_to(const LayerPair& layer, size_t axis, const std::function<bool(size_t)>& is_among) {
   return std::isfinite(layer.error) && SymptomFit(layer, axis, true, false).is_confined_to(is_among);

@@ -70,13 +70,8 @@ void WeightInspection::find_differences() {
 
 WeightReport WeightInspection::report(const std::vector<Pair>& outputs, WeightSymptom last_tried) {
   WeightReport report = counts_;
-  std::vector<const WeightDifference*> open;
-  for (const WeightDifference& each : differences_) {
-    if (each.symptom <= last_tried || (each.is_never_meant && last_tried != WeightSymptom::rows_of_table))
-      open.push_back(&each);
-  }
-  if (!open.empty() && reference_ && test_)
-    blame_weights(report, {*reference_, *test_, task_.test, task_.samples, outputs}, open);
+  if (reference_ && test_)
+    blame_weights(report, {*reference_, *test_, task_.test, task_.samples, outputs}, differences_, last_tried);
   return report;
 }
 

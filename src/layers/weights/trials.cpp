@@ -32,13 +32,19 @@ class WeightTrials {
  public:
   WeightTrials(WeightReport& report, const WeightSides& sides) : report_(report), sides_(sides) {}
 
-  void run(Differences open) {
+  void run(const std::vector<WeightDifference>& differences, WeightSymptom last_tried) {
+    Differences open;
+    for (const WeightDifference& each : differences) {
+      if (each.symptom <= last_tried || (each.is_never_meant && last_tried != WeightSymptom::rows_of_table))
+        open.push_back(&each);
+    }
     std::erase_if(open, [&](const WeightDifference* each) {
       if (each->symptom == WeightSymptom::rows_of_table) report_.faults.push_back(fault_of({each}, std::nullopt));
       return each->symptom == WeightSymptom::rows_of_table;
     });
     if (!blame_alike(open, WeightSymptom::gain) && !blame_alike(open, WeightSymptom::zero_point) && !blame_each(open) &&
-        !blame_alike(open, WeightSymptom::factors))
+        !blame_alike(open, WeightSymptom::factors) &&
+        std::ranges::count(differences, WeightSymptom::column_factors, &WeightDifference::symptom) == 0)
       blame_lone_factor(open);
   }
 
@@ -220,9 +226,9 @@ class WeightTrials {
 
 }  // namespace
 
-void blame_weights(WeightReport& report, const WeightSides& sides,
-                   const std::vector<const WeightDifference*>& differences) {
-  WeightTrials(report, sides).run(differences);
+void blame_weights(WeightReport& report, const WeightSides& sides, const std::vector<WeightDifference>& differences,
+                   WeightSymptom last_tried) {
+  WeightTrials(report, sides).run(differences, last_tried);
 }
 
 }  // namespace twinrun

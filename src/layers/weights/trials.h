@@ -16,8 +16,9 @@ struct WeightSides {
   const std::vector<Pair>& outputs;
 };
 
-// Adds the faults, and the error that they leave, to the report. The likeliest of `differences` come first.
-void blame_weights(WeightReport& report, const WeightSides& sides,
-                   const std::vector<const WeightDifference*>& differences);
+// Adds the faults, and the error that they leave, to the report. The likeliest of `differences` come first. Symptoms
+// after `last_tried` are left be, unless they are never meant.
+void blame_weights(WeightReport& report, const WeightSides& sides, const std::vector<WeightDifference>& differences,
+                   WeightSymptom last_tried);
 
 }  // namespace twinrun

@@ -13,6 +13,7 @@ from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 
 import converters
+import format_faults
 import nets
 import twinrun as api
 from harness import script, twinrun
@@ -291,6 +292,48 @@ def test_a_factor_that_the_next_layer_undoes_is_no_fault():
     file = converters.to_executorch(moved, SAMPLES[:1], "moved", calibration=SAMPLES)
     result = twinrun("locate", exported(mlp(), "net"), file, *save_samples(SAMPLES), expect="match")
     assert "2 differ" in reason_of(result.comparison, "weights")
+
+
+def test_a_wrong_scale_in_a_pte_also_scales_the_bias():
+    module = mlp()
+    module[2].bias += 0.5
+    data = Path(converters.to_executorch(module, SAMPLES[:1], "net", calibration=SAMPLES)).read_bytes()
+    quantized = converters.quantize_pt2e(module, (torch.from_numpy(SAMPLES[0]),), SAMPLES)
+    scales = list(format_faults.layers_of_pt2e(quantized))[1][1]["scales"].astype(np.float32)
+    Path("wrong.pte").write_bytes(data.replace(scales.tobytes(), (scales * 1.2).tobytes()))
+    result = twinrun("locate", exported(module, "net"), "wrong.pte", *save_samples(SAMPLES), expect="mismatch")
+    [culprit] = result.comparison["culprits"]
+    assert "its scales are 1.20 times too large" in culprit["detail"]
+
+
+def test_a_bias_correction_is_blamed_where_it_doubles_the_error():
+    import nncf
+    import openvino
+
+    torch.manual_seed(1)
+    nn = torch.nn
+    layers = nn.Conv1d(16, 16, 3), nn.LeakyReLU(0.1), nn.Conv1d(16, 16, 4, 2, 1), nn.ELU(), nn.Conv1d(16, 4, 3)
+    module = nn.Sequential(*layers).eval().requires_grad_(False)
+    errors, results, inputs = [], [], save_samples(SAMPLES)
+    for is_off in (True, False):
+        options = nncf.AdvancedQuantizationParameters(disable_bias_correction=is_off)
+        file = converters.to_ir(module, SAMPLES[:1], "net", calibration=SAMPLES[:4], advanced_parameters=options)
+        compiled = openvino.compile_model(file, "CPU")
+        errors.append(np.linalg.norm([compiled(x)[0] - module(torch.from_numpy(x)).numpy() for x in SAMPLES]))
+        results.append(
+            twinrun("locate", exported(module, "net"), file, *inputs, expect="match" if is_off else "mismatch")
+        )
+    assert errors[1] > 2 * errors[0]
+    assert "its bias is off" in results[1].comparison["culprits"][0]["detail"]
+
+
+@pytest.mark.parametrize("shift", [0.002, 0.004])
+def test_a_bias_that_is_off_by_less_than_rounding_costs_is_not_blamed(shift):
+    moved = mlp()
+    moved[2].bias += shift * torch.randn(64, generator=torch.Generator().manual_seed(0))
+    file = converters.to_ir(moved, SAMPLES[:1], "net", calibration=SAMPLES)
+    [comparison] = api.locate(exported(mlp(), "net"), file, inputs=save_samples(SAMPLES)[1]).comparisons
+    assert (comparison.verdict in ("match", "inconclusive"), comparison.culprits) == (True, [])
 
 
 def test_an_ir_can_be_the_reference():
