@@ -36,7 +36,7 @@ def changes_of(size: float, random: np.random.Generator) -> dict[str, tuple[str,
         return np.clip(np.round(moved), max(np.iinfo(values.dtype).min, -127), np.iinfo(values.dtype).max)
 
     def one_channel(scales: NDArray[Any]) -> Any:
-        scales[random.integers(len(scales))] *= 1 + 30 * size
+        scales.flat[random.integers(scales.size)] *= 1 + 30 * size
         return scales
 
     return {

@@ -126,10 +126,10 @@ std::vector<const LayerFault*> layer_faults(const ComparisonRun& run) {
   for (const LayerFault& fault : run.nodes.faults) {
     const bool has_wrong_weights =
         std::ranges::any_of(run.weights.faults, [&](const LayerFault& each) { return shares_a_node(each, fault); });
-    // A bias that is gone is a wrong weight to one check and a missing layer to the other, with one and the same
-    // effect.
+    // A bias that is gone is a wrong weight to one check, and a missing or shifted layer to the other.
     const bool is_seen_twice = std::ranges::any_of(run.weights.faults, [&](const LayerFault& each) {
-      return std::abs(each.effect - fault.effect) < policy::least_fault_share * each.effect;
+      return (each.is_omission && fault.is_omission) ||
+             std::abs(each.effect - fault.effect) < policy::least_fault_share * each.effect;
     });
     // A second fault would still be in what the wrong weights leave of the error. If it is not, it only followed them.
     if (has_wrong_weights || is_seen_twice) {

@@ -35,6 +35,8 @@ struct LayerWeights {
   // What a batch normalisation after the layer multiplies each row by, and then adds. Converters fold these in.
   Tensor fold_factors;
   Tensor fold_shifts;
+  // What a node before the layer multiplies each input channel by. SmoothQuant adds one, and divides the weights by it.
+  Tensor input_factors;
 
   size_t rows() const { return static_cast<size_t>(values.shape().at(0)); }
   size_t columns() const { return static_cast<size_t>(values.shape().at(1)); }

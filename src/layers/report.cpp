@@ -173,6 +173,7 @@ class Reporter {
     std::vector<std::string> lines;
     if (is_wrong && is_lacking(layer)) {
       result.summary = "the layer after it is missing";
+      result.is_omission = true;
       lines.emplace_back("Its result is right, and the test side goes on without the reference's next layer.");
     } else if (is_narrow) {
       lines.push_back(fmt::format("On the same inputs, {}.", result.summary));

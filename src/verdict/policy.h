@@ -216,6 +216,10 @@ inline constexpr double least_weight_likeness = 0.5;
 // Weights that differ are at fault if the reference, given those, leaves this share of the test side's error at most.
 // A fault that costs as much as the conversion leaves 0.71.
 inline constexpr double most_error_left_by_weights = 0.8;
+// If no other layer differs, it is enough that they move an output by this share of that error,
+inline constexpr double least_lone_weight_share = 0.4;
+// and that this much of that movement is found in the error.
+inline constexpr double least_found_effect_share = 2.0 / 3;
 // That is tried on this many samples, and with this many layers one by one.
 inline constexpr size_t most_weight_trial_samples = 4;
 inline constexpr size_t most_weight_trials = 8;
@@ -566,6 +570,49 @@ inline constexpr size_t agreeing_pairs_percent = 5;
 inline constexpr size_t moved_pairs_percent = 10;
 // This many of the pairs that do not agree must have clearly moved, or else the cause leaves too much unexplained.
 inline constexpr size_t moved_of_differing_pairs_percent = 25;
+
+// ---- When NMS or a score threshold is the cause ----
+
+// Together they must explain this many of the boxes that are on one side only.
+inline constexpr size_t selected_boxes_percent = 90;
+// The lost boxes are the lowest in score, or the highest in overlap. That must be at most this likely by chance.
+inline constexpr double selection_by_chance = 0.05;
+// A fitted scale of the boxes that is this near to 1 is called none.
+inline constexpr double least_named_box_scale = 0.005;
+
+// ---- Pictures as inputs ----
+
+// Two ways to compute one resize differ by one grey level at most. A quarter more allows for the fit of the scale.
+inline constexpr double most_rounding_in_levels = 1.25;
+// Decoders of JPEG differ by more, but by less than this many levels as a root mean square.
+inline constexpr double most_decoder_error_in_levels = 1.5;
+// Two pictures show the same thing in the same place if their grey values correlate this well.
+inline constexpr double same_picture_correlation = 0.97;
+// A framing is worth trying exactly from this correlation on. Aliasing lowers it, and so do channels of other scales.
+inline constexpr double least_framing_correlation = 0.7;
+// Filters differ at edges. Shrinking two pictures eightfold then leaves at most this share of their difference.
+inline constexpr double most_filter_error_when_shrunk = 0.4;
+// Recipes are recovered from this many of the inputs on which two programs differ.
+inline constexpr size_t most_examined_inputs = 8;
+
+// ---- The stages of a program ----
+
+// Inputs that differ by this share of their largest value are the same, but for the order of fp32 operations.
+inline constexpr double same_input_error = 2e-6;
+// Features that two libraries compute in fp32, such as a spectrogram, may differ by this share.
+inline constexpr double most_feature_error = 1e-4;
+// Outputs that differ by this share are within the noise limit of any network, so the engine need not measure that.
+inline constexpr double same_output_error = 4e-6;
+// The engine gets this many of the calls on which the networks differ most.
+inline constexpr size_t most_engine_calls = 4;
+// In the programs, the networks may be this many times further apart than the engine found them.
+inline constexpr double most_error_in_program = 3;
+// A result may be off by this share of each number, and by a tenth of that of the largest, besides its printing.
+inline constexpr double most_result_error = 1e-4;
+// Programs round the padding and the scale in their own ways when they undo a letterbox. This is in input pixels.
+inline constexpr double most_undoing_error = 1;
+// A later network's inputs change when an earlier one's outputs are replaced, so a chain takes a run for each link.
+inline constexpr int most_substitution_runs = 4;
 
 // ---- selftest ----
 

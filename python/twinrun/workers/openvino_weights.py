@@ -80,6 +80,16 @@ def _bias_input(node: Any, live: set[str]) -> Any:
     return None if other.get_source_output().get_node().get_name() in live else other
 
 
+def _input_factors(node: Any, columns: int, live: set[str]) -> Array | None:
+    """The constant of a Multiply before the node, if that has one value for each input channel."""
+    source = node.input_value(0).get_node()
+    source = source.input_value(0).get_node() if source.get_type_name() == "FakeQuantize" else source
+    if source.get_type_name() != "Multiply" or source.input_value(1).get_node().get_name() in live:
+        return None
+    factors = dequantized(source.input_value(1))
+    return factors.values if factors and factors.values.all() and factors.values.size == columns else None
+
+
 def _looks_up_rows(gather: Any) -> bool:
     axis = dequantized(gather.input_value(2))
     return axis is not None and not axis.values.any()
@@ -118,6 +128,7 @@ class IrWeights:
         if node.get_type_name() == "MatMul" and stored.values.size != np.prod(stored.values.shape[-2:]):
             return None
         weights = stored.rearranged(partial(_as_rows, node))
+        weights.input_factors = None if is_table else _input_factors(node, weights.values.shape[1], self._live)
         place = None if is_table else _bias_input(node, self._live)
         bias = dequantized(place.get_source_output()) if place is not None else None
         return weights.with_bias(bias if bias is not None and bias.values.size == len(weights.values) else None)

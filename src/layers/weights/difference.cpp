@@ -107,6 +107,8 @@ class WeightFit {
   }
 
   double error() const { return total_.error; }
+  double error_after_gain() const { return total_.left_with(total_.gain()); }
+  bool is_within_rounding() const { return !total_.is_beyond(policy::weight_limit); }
 
   // From the simplest pattern to the most general, which could imitate the others.
   bool describe(WeightDifference& found, bool is_table) const {
@@ -124,7 +126,7 @@ class WeightFit {
       std::iota(found.rows.begin(), found.rows.end(), 0);
       return true;
     };
-    if (explains(total_.left_with(total_.gain())))
+    if (explains(error_after_gain()))
       return is_named(WeightSymptom::gain, gain_text(total_.gain(), test_.is_quantized()));
     if (const double shift = total_.error_by_step / total_.steps;
         std::abs(shift) >= policy::least_zero_point_shift && explains(total_.error - shift * total_.error_by_step))
@@ -275,6 +277,19 @@ class WeightFit {
   std::vector<double> our_steps_;
 };
 
+float input_factor(const LayerWeights& weights, size_t column) {
+  const std::span<const float> factors = weights.input_factors.values<float>();
+  return factors[column / (weights.columns() / factors.size())];
+}
+
+// The reference's weights as SmoothQuant would leave them behind the test side's input factors.
+LayerWeights smoothed(LayerWeights reference, const LayerWeights& test) {
+  reference.values = copy(reference.values);
+  const std::span<float> values = reference.values.mutable_values<float>();
+  for (size_t i = 0; i < values.size(); ++i) values[i] /= input_factor(test, i % test.columns());
+  return reference;
+}
+
 size_t bias_count(const LayerWeights& test, const WeightPair& pair) {
   return test.rows() == 1 ? std::max<size_t>(test.bias.size(), 1) : pair.rows;
 }
@@ -326,6 +341,16 @@ std::optional<WeightDifference> difference_between(const LayerWeights& reference
       found.is_folded = false;
     }
   }
+  // The factors may as well be the gains of a normalisation that both sides have.
+  std::optional<LayerWeights> divided;
+  if (test.input_factors.size() > 0 && !fit->is_within_rounding()) {
+    const RowView behind(divided.emplace(smoothed(reference, test)), pair.first_reference_row, found.is_folded,
+                         {rounding.floats});
+    if (WeightFit other(behind, ours, pair.rows); other.error_after_gain() < fit->error_after_gain()) {
+      fit.emplace(std::move(other));
+      found.is_smoothed = true;
+    }
+  }
   if (!fit->describe(found, role == WeightRole::table)) found.rows.clear();
   found.has_other_bias = describe_bias(found, theirs(found.is_folded), ours, bias_count(test, pair));
   return found.rows.empty() && !found.has_other_bias ? std::nullopt : std::optional(found);
@@ -342,9 +367,10 @@ void apply_difference(LayerWeights& changed, const LayerWeights& reference, cons
     if (!std::isfinite(factor)) continue;
     const auto values =
         changed.values.mutable_values<float>().subspan((pair.first_reference_row + row) * reference.columns());
-    std::ranges::transform(ours.stored(row), theirs.stored(row), values.begin(), [&](float to, float from) {
-      return std::lerp(from, factor * to, static_cast<float>(share));
-    });
+    for (size_t i = 0; i < reference.columns(); ++i) {
+      const float to = factor * ours.stored(row)[i] * (difference.is_smoothed ? input_factor(test, i) : 1);
+      values[i] = std::lerp(theirs.stored(row)[i], to, static_cast<float>(share));
+    }
   }
   if (!difference.has_other_bias) return;
   if (changed.bias.size() == 0)

@@ -29,8 +29,9 @@ struct WeightDifference {
   bool is_folded = false;     // The test side has the reference's batch normalisation in its weights.
   std::vector<size_t> rows;   // Those that are off, counted within the pair.
   bool has_other_bias = false;
-  bool is_never_meant =
-      false;  // No converter gives one channel a factor on purpose, reverses the scales or drops a bias.
+  // No converter gives one channel a factor on purpose, reverses the scales or drops a bias.
+  bool is_never_meant = false;
+  bool is_smoothed = false;  // The test side has divided its weights by its input factors.
 };
 
 // What weights may have been rounded to, besides the formats that they are stored in.

@@ -25,6 +25,8 @@ struct WeightTrial {
   double most_left = INFINITY;  // The same, in whichever part has most.
   double share = 1;             // How much of the difference the reference was given.
 
+  // How much of the effect lies in the error. It is near 1 for a fault, and near 0 for what another layer undoes.
+  double found_share() const { return (error * error + effect * effect - left * left) / (2 * effect * effect); }
   bool proves_fault() const { return left <= policy::most_error_left_by_weights * error; }
 };
 
@@ -43,9 +45,10 @@ class WeightTrials {
       return each->symptom == WeightSymptom::rows_of_table;
     });
     if (!blame_alike(open, WeightSymptom::gain) && !blame_alike(open, WeightSymptom::zero_point) && !blame_each(open) &&
-        !blame_alike(open, WeightSymptom::factors) &&
-        std::ranges::count(differences, WeightSymptom::column_factors, &WeightDifference::symptom) == 0)
-      blame_lone_factor(open);
+        !blame_alike(open, WeightSymptom::factors))
+      blame_lone(open, std::ranges::any_of(differences, [](const WeightDifference& each) {
+                   return each.symptom == WeightSymptom::column_factors;
+                 }));
   }
 
  private:
@@ -172,14 +175,20 @@ class WeightTrials {
     return true;
   }
 
-  // A converter that moves a factor changes two layers. Where only one has changed, and in a way that is never meant,
-  // it is enough that an output feels it: rounding or clipping may keep the trial from explaining the error.
-  void blame_lone_factor(Differences open) {
-    std::erase_if(open, [](const WeightDifference* each) { return each->symptom == WeightSymptom::bias; });
-    if (open.size() != 1 || open.front()->symptom != WeightSymptom::factors || !open.front()->is_never_meant) return;
+  // A converter that moves a factor changes two layers, and one that tunes weights changes many. Where only one has
+  // changed, less is asked of its trial: rounding or clipping may keep that from explaining the error.
+  void blame_lone(Differences open, bool has_rescaled) {
+    std::erase_if(open, [](const WeightDifference* each) {
+      return each->symptom >= WeightSymptom::bias && !each->is_never_meant;
+    });
+    if (open.size() != 1) return;
     const WeightTrial trial = try_with(open);
-    if (trial.error > 0 && trial.effect >= policy::least_fault_share * trial.error)
-      report_.faults.push_back(fault_of(open, trial));
+    const bool needs_only_effect =
+        open.front()->is_never_meant && open.front()->symptom == WeightSymptom::factors && !has_rescaled;
+    const bool is_fault = needs_only_effect ? trial.effect >= policy::least_fault_share * trial.error
+                                            : trial.effect >= policy::least_lone_weight_share * trial.error &&
+                                                  trial.found_share() >= policy::least_found_effect_share;
+    if (trial.error > 0 && is_fault) report_.faults.push_back(fault_of(open, trial));
   }
 
   LayerFault fault_of(const Differences& places, const std::optional<WeightTrial>& trial) const {
@@ -194,7 +203,8 @@ class WeightTrials {
                      .effect = trial ? trial->effect : 0,
                      .share = trial ? trial->effect / trial->error : 0,
                      .has_symptom = true,
-                     .has_weights = true};
+                     .has_weights = true,
+                     .is_omission = first.symptom == WeightSymptom::bias && first.is_never_meant};
     if (places.size() > 1)
       fault.summary +=
           fmt::format(", and {} off in the same way",
