@@ -43,7 +43,8 @@ def wrong_includes(paths: list[Path], allowed: dict[str, set[str]]) -> Iterator[
         for each in includes:
             if layer_of(each) not in allowed[layer_of(path)]:
                 yield f"{name} includes {each.relative_to(ROOT)}, which does not lie below it"
-        if name.parts[0] == "include":
+        # The C header beside this folder stands alone, and needs the system's headers.
+        if name.parts[:2] == ("include", "twinrun"):
             foreign = re.findall(r"^#include <(.*[./].*)>", path.read_text(encoding="utf-8"), re.MULTILINE)
             private = [each.name for each in includes if each.parent != path.parent]
             yield from (f"{name} is public and includes {each}" for each in foreign + private)

@@ -36,5 +36,24 @@ if(TARGET opencv_videoio)
   target_link_libraries(video-worker PRIVATE opencv_videoio opencv_core)
 endif()
 
+# These two are loaded into the user's program. So they bring no library and no folder of libraries with them, and are
+# never built with sanitizers. The first relies on a tail call, and so is always optimised.
+add_library(watch-preload MODULE watch/preload.cpp)
+target_compile_options(watch-preload PRIVATE -fno-exceptions)
+add_library(watch-hooks MODULE watch/hooks.cpp watch/onnxruntime.cpp watch/openvino.cpp watch/opencv.cpp)
+twinrun_unite(watch-hooks)
+if(ONNXRUNTIME_INCLUDE)
+  target_include_directories(watch-hooks SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+endif()
+foreach(name watch-preload watch-hooks)
+  set_target_properties(${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${TWINRUN_LIBEXEC} CXX_VISIBILITY_PRESET hidden)
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  target_compile_options(${name} PRIVATE -O2 -fno-sanitize=all)
+  target_link_options(${name} PRIVATE -fno-sanitize=all -static-libstdc++ LINKER:--no-undefined
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/watch/exports.map)
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+  add_dependencies(workers ${name})
+endforeach()
+
 file(MAKE_DIRECTORY ${TWINRUN_LIBEXEC})
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python ${TWINRUN_LIBEXEC}/python SYMBOLIC)

@@ -216,10 +216,28 @@ struct Sequence {
   std::vector<double> noise_ratios;        // For each step, the largest over all prompts.
 };
 
+// What apps says of one part of two programs.
+struct AppStage {
+  Verdict verdict = Verdict::match;
+  std::string reason;
+  std::string cost;  // What this stage alone does to the result, if it differs.
+};
+
+struct AppStages {
+  AppStage preprocessing;
+  AppStage network;
+  AppStage postprocessing;
+  AppStage result;               // Of the programs as they are. Rounding in a stage that matches may make it differ.
+  std::string reference_recipe;  // Each side's preprocessing as a configuration for eval, if it was recovered.
+  std::string test_recipe;
+  std::shared_ptr<const BoxComparison> boxes;  // Of `result`, if that is boxes.
+  std::vector<Figure> figures;                 // Only the HTML report uses these.
+};
+
 struct Comparison {
   Verdict verdict = Verdict::inconclusive;
   std::string headline;
-  std::string scope;  // "optimizer", "runtime", "export", "export_and_runtime" or "tensors".
+  std::string scope;  // "optimizer", "runtime", "export", "export_and_runtime", "tensors" or "programs".
   std::string scope_text;
   BackendReport reference;
   BackendReport test;
@@ -237,6 +255,7 @@ struct Comparison {
   std::vector<Unreached> unreached;
   std::optional<Sequence> sequence;
   std::vector<NotRun> not_run;
+  std::optional<AppStages> stages;
 };
 
 struct CompareResult {

@@ -1,6 +1,7 @@
 // The whole public API.
 #pragma once
 
+#include "twinrun/apps.h"
 #include "twinrun/bench.h"
 #include "twinrun/boxes.h"
 #include "twinrun/eval.h"

@@ -5,10 +5,12 @@ from twinrun.accuracy import eval, quantize
 from twinrun.detections import boxes, score
 from twinrun.jobs import backends, compare, diff, fix, inspect, locate, run
 from twinrun.options import Options
+from twinrun.programs import apps, watch
 from twinrun.results import BackendError, Cause, Comparison, Culprit, InputError, Layer, Result, Source, TwinrunError
 from twinrun.speed import bench
 from twinrun.suites import cache, report, selftest, suite
 from twinrun.workers.trees import WithLayers
+from twinrun_watch.marks import mark_input, mark_output
 
 __all__ = [
     "BackendError",
@@ -22,6 +24,7 @@ __all__ = [
     "Source",
     "TwinrunError",
     "WithLayers",
+    "apps",
     "backends",
     "bench",
     "boxes",
@@ -32,6 +35,8 @@ __all__ = [
     "fix",
     "inspect",
     "locate",
+    "mark_input",
+    "mark_output",
     "quantize",
     "report",
     "run",
@@ -39,4 +44,5 @@ __all__ = [
     "selftest",
     "suite",
     "testing",
+    "watch",
 ]

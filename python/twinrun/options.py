@@ -101,14 +101,32 @@ class _BoxMatching(Reports, total=False):
     precision: str
 
 
-class BoxesOptions(_BoxMatching, total=False):
-    """The options of `boxes`."""
+class _BoxReading(_BoxMatching, total=False):
+    """The same, for two sides that may write their boxes in other ways."""
 
     test_format: str
     test_columns: str | Sequence[str]
     degrees: str
-    images: PathLike
     min_score: float
+
+
+class WatchOptions(Reports, total=False):
+    """The options of `watch`."""
+
+    timeout: float
+
+
+class AppsOptions(_BoxReading, WatchOptions, total=False):
+    """The options of `apps`."""
+
+    recipes: PathLike
+    quick: bool
+
+
+class BoxesOptions(_BoxReading, total=False):
+    """The options of `boxes`."""
+
+    images: PathLike
     points: PathLike
     pillar_size: float | Sequence[float]
     point_range: Sequence[float]

@@ -123,15 +123,16 @@ void add_criteria_arguments(Arguments& arguments, Criteria& options) {
   add_box_output_arguments(arguments, options.box_outputs);
 }
 
+void add_timeout_argument(Arguments& arguments, Settings& options) {
+  arguments.push_back({"--timeout", "SECONDS", "The longest that one load or one run may take (default: 600)",
+                       [&](const auto& text) { options.timeout_s = number_from(text, "--timeout", 0.001); }});
+}
+
 void add_settings_arguments(Arguments& arguments, Settings& options) {
-  arguments.insert(
-      arguments.end(),
-      {
-          {"--timeout", "SECONDS", "The longest that one load or one run may take (default: 600)",
-           [&](const auto& text) { options.timeout_s = number_from(text, "--timeout", 0.001); }},
-          {"--seed", "N", "For seeded inputs and the noise estimate (default: 0)",
-           [&](const auto& text) { options.seed = static_cast<uint64_t>(integer_from(text, "--seed", 0, INT64_MAX)); }},
-      });
+  add_timeout_argument(arguments, options);
+  arguments.push_back({"--seed", "N", "For seeded inputs and the noise estimate (default: 0)", [&](const auto& text) {
+                         options.seed = static_cast<uint64_t>(integer_from(text, "--seed", 0, INT64_MAX));
+                       }});
   add_cache_arguments(arguments, options);
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "cli/values.h"
+#include "twinrun/boxes.h"
 #include "twinrun/eval.h"
 #include "twinrun/suite.h"
 
@@ -50,6 +51,8 @@ Command locate_command();
 Command fix_command();
 Command run_command();
 Command diff_command();
+Command apps_command();
+Command watch_command();
 Command boxes_command();
 Command score_command();
 Command eval_command();
@@ -68,11 +71,14 @@ void add_locate_arguments(Arguments& arguments, LocateOptions& options);
 void add_input_arguments(Arguments& arguments, InputOptions& options);
 void add_criteria_arguments(Arguments& arguments, Criteria& options);
 void add_settings_arguments(Arguments& arguments, Settings& options);
+void add_timeout_argument(Arguments& arguments, Settings& options);
 void add_text_model_arguments(Arguments& arguments, Settings& options);
 void add_cache_arguments(Arguments& arguments, Settings& options);
 void add_selection_arguments(Arguments& arguments, Selection& selection);
 void add_shard_arguments(Command& command, std::optional<Shard>& shard);
 void add_box_rule_arguments(Arguments& arguments, BoxRules& rules);
+// The formats of both sides, the precision and the rules.
+void add_box_reading_arguments(Arguments& arguments, BoxesOptions& options);
 void add_box_output_arguments(Arguments& arguments, BoxOutputs& outputs);
 void add_dataset_arguments(Arguments& arguments, DatasetOptions& options);
 void add_level_arguments(Arguments& arguments, LevelFiles& files);

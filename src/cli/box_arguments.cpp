@@ -42,6 +42,33 @@ void add_box_rule_arguments(Arguments& arguments, BoxRules& rules) {
                    });
 }
 
+void add_box_reading_arguments(Arguments& arguments, BoxesOptions& options) {
+  BoxSource& reference = options.reference;
+  BoxSource& test = options.test;
+  const auto take_degrees = [&](const std::string& text) {
+    const std::string side = choice_from(text, "--degrees", {"ref", "test", "both"});
+    reference.degrees = side != "test";
+    test.degrees = side != "ref";
+  };
+  arguments.insert(arguments.end(),
+                   {
+                       {"--format", "FORMAT", "xyxy, yolo, coco, rotated, kitti or lidar",
+                        [&](const auto& text) { reference.format = lowercase(text); }},
+                       {"--columns", "A,B,...", "Another order of columns, as in class,score,x1,y1,x2,y2",
+                        [&](const auto& text) { reference.columns = columns_from(text); }},
+                       {"--test-format", "FORMAT", "The test side's, if it differs",
+                        [&](const auto& text) { test.format = lowercase(text); }},
+                       {"--test-columns", "A,B,...", "The test side's, if they differ",
+                        [&](const auto& text) { test.columns = columns_from(text); }},
+                       {"--min-score", "X", "Leave out the boxes that score less, on both sides",
+                        [&](const auto& text) { options.min_score = number_from(text, "--min-score"); }},
+                       {"--degrees", "SIDE", "Angles are in degrees on: ref, test or both", take_degrees},
+                       {"--precision", "P", "What the test side is allowed: fp32, tf32, fp16, bf16, int8 or int4",
+                        [&](const auto& text) { options.precision = precision_from(text, "--precision"); }},
+                   });
+  add_box_rule_arguments(arguments, options.rules);
+}
+
 void add_box_output_arguments(Arguments& arguments, BoxOutputs& outputs) {
   arguments.insert(arguments.end(),
                    {

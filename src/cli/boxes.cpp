@@ -1,7 +1,7 @@
 #include "twinrun/boxes.h"
 
 #include "cli/arguments.h"
-#include "core/text.h"
+#include "data/box_sets.h"
 
 namespace twinrun::cli {
 namespace {
@@ -34,11 +34,6 @@ Command boxes_command() {
   const auto options = std::make_shared<BoxesOptions>();
   BoxSource& reference = options->reference;
   BoxSource& test = options->test;
-  const auto take_degrees = [&](const std::string& text) {
-    const std::string side = choice_from(text, "--degrees", {"ref", "test", "both"});
-    reference.degrees = side != "test";
-    test.degrees = side != "ref";
-  };
   Command command{.name = "boxes",
                   .summary = "Which detections were lost, and why?",
                   .examples =
@@ -48,27 +43,13 @@ Command boxes_command() {
       {"REF", "", "The reference's boxes: a file, or a folder with one for each frame",
        [&](const auto& text) { reference.path = text; }, Count::required},
       {"TEST", "", "The same from the test side", [&](const auto& text) { test.path = text; }, Count::required},
-      {"--format", "FORMAT", "xyxy, yolo, coco, rotated, kitti or lidar",
-       [&](const auto& text) { reference.format = lowercase(text); }},
-      {"--columns", "A,B,...", "Another order of columns, as in class,score,x1,y1,x2,y2",
-       [&](const auto& text) { reference.columns = columns_from(text); }},
-      {"--test-format", "FORMAT", "The test side's, if it differs",
-       [&](const auto& text) { test.format = lowercase(text); }},
-      {"--test-columns", "A,B,...", "The test side's, if they differ",
-       [&](const auto& text) { test.columns = columns_from(text); }},
       {"--images", "FOLDER", "The frames' pictures, for --html to draw the boxes on",
        [options](const auto& text) { options->images = text; }},
-      {"--min-score", "X", "Leave out the boxes that score less, on both sides",
-       [options](const auto& text) { options->min_score = number_from(text, "--min-score"); }},
-      {"--degrees", "SIDE", "Angles are in degrees on: ref, test or both", take_degrees},
-      {"--precision", "P", "What the test side is allowed: fp32, tf32, fp16, bf16, int8 or int4",
-       [options](const auto& text) { options->precision = precision_from(text, "--precision"); }},
   };
-  add_box_rule_arguments(command.arguments, options->rules);
+  add_box_reading_arguments(command.arguments, *options);
   add_cloud_arguments(command.arguments, *options);
   command.run = [options, &reference, &test](const Progress& progress) {
-    if (test.format.empty() && test.columns.empty()) test.columns = reference.columns;
-    if (test.format.empty()) test.format = reference.format;
+    test = with_columns_of(reference, test);
     options->settings.progress = progress;
     return describe(boxes(*options));
   };

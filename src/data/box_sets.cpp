@@ -73,6 +73,12 @@ std::string format_of_predictions(const fs::path& folder) {
 
 }  // namespace
 
+BoxSource with_columns_of(const BoxSource& reference, BoxSource test) {
+  if (test.format.empty() && test.columns.empty()) test.columns = reference.columns;
+  if (test.format.empty()) test.format = reference.format;
+  return test;
+}
+
 BoxSet read_boxes(const BoxSource& source) {
   BoxSet set;
   const auto layout = [&] {

@@ -9,4 +9,7 @@ namespace twinrun {
 
 BoxSet read_boxes(const BoxSource& source);
 
+// The test side has the reference's format and columns, unless it states its own.
+BoxSource with_columns_of(const BoxSource& reference, BoxSource test);
+
 }  // namespace twinrun

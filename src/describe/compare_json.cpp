@@ -5,6 +5,7 @@
 #include "describe/boxes.h"
 #include "describe/common_json.h"
 #include "describe/sequence.h"
+#include "describe/stages.h"
 
 namespace twinrun {
 namespace {
@@ -126,6 +127,7 @@ Json comparison_json(const Comparison& comparison) {
           {"resolution", comparison.resolution ? json_number(*comparison.resolution) : Json()},
           {"unreached", list(comparison.unreached, unreached_json)},
           {"sequence", comparison.sequence ? json_of(*comparison.sequence) : Json()},
+          {"stages", comparison.stages ? json_of(*comparison.stages) : Json()},
           {"notes", comparison.notes},
           {"error", comparison.error ? json_of(*comparison.error) : Json()}};
 }

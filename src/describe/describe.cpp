@@ -1,10 +1,11 @@
-// Describes failures, and the results of run, inspect and backends, which have no verdict.
+// Describes failures, and the results of run, watch, inspect and backends, which have no verdict.
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
 #include "describe/common_json.h"
 #include "describe/failure_facts.h"
+#include "twinrun/apps.h"
 
 namespace twinrun {
 namespace {
@@ -81,6 +82,34 @@ Document describe(const RunResult& result) {
           .cases = {{result.backend.model, result.backend.name, Verdict::match, title}},
           .provenance = result.provenance,
           .fields = dump_json(fields)};
+}
+
+Document describe(const WatchResult& result) {
+  const auto types = [](const std::vector<Port>& ports) {
+    std::vector<std::string> texts;
+    for (const Port& port : ports) texts.push_back(type_text(port));
+    return join(texts, ", ");
+  };
+  Table table{.columns = {"network", "runtime", "calls", "inputs", "outputs"}};
+  Json networks = Json::array();
+  for (const auto& [runtime, model, calls, inputs, outputs] : result.networks) {
+    table.rows.push_back({model, runtime, std::to_string(calls), types(inputs), types(outputs)});
+    networks.push_back({{"runtime", runtime},
+                        {"model", model},
+                        {"calls", calls},
+                        {"inputs", ports_json(inputs)},
+                        {"outputs", ports_json(outputs)}});
+  }
+  Section section{.title = fmt::format("Saved a run on {} in {}", counted(result.samples, "input"), result.folder),
+                  .tables = {table}};
+  for (const std::string& note : result.notes) section.facts.push_back({"Note", note});
+  return {
+      .job = "watch",
+      .sections = {section},
+      .cases = {{result.folder, "watch", Verdict::match, section.title}},
+      .provenance = result.provenance,
+      .fields = dump_json(
+          {{"folder", result.folder}, {"samples", result.samples}, {"networks", networks}, {"notes", result.notes}})};
 }
 
 Document describe(const InspectResult& result) {

@@ -12,6 +12,7 @@
 #include "describe/compare_json.h"
 #include "describe/failure_facts.h"
 #include "describe/sequence.h"
+#include "describe/stages.h"
 
 namespace twinrun {
 namespace {
@@ -186,7 +187,7 @@ std::string as_lines(const std::string& first, const std::vector<Fact>& facts) {
 }
 
 std::string comparison_summary(const Comparison& comparison) {
-  const bool are_two = comparison.test.model != comparison.reference.model;
+  const bool are_two = comparison.test.model != comparison.reference.model && !comparison.stages;
   const auto name = [&](const BackendReport& side) {
     return are_two && !side.model.empty()
                ? fmt::format("{} on {}", std::filesystem::path(side.model).filename().string(), side.name)
@@ -203,25 +204,51 @@ std::string comparison_summary(const Comparison& comparison) {
   return fmt::format("{} does not give the answers of {}.", test, reference);
 }
 
+// The engine's tables and figures are about the networks alone, and matter only if those differ.
+Section section_of_programs(const Comparison& comparison) {
+  const AppStages& stages = comparison.stages.value();
+  Section section{.verdict = comparison.verdict,
+                  .title = comparison.headline,
+                  .facts = stage_facts(comparison),
+                  .figures = stages.figures};
+  for (const Culprit& culprit : comparison.culprits) add_culprit(section.facts, culprit);
+  for (const NotRun& each : comparison.not_run) {
+    if (each.waived) section.facts.push_back({"Waived", each.reason});
+  }
+  for (const std::string& note : comparison.notes) section.facts.push_back({"Note", note});
+  if (stages.boxes) section.page_tables = box_tables(*stages.boxes, true);
+  if (stages.network.verdict == Verdict::match) return section;
+  std::ranges::move(figures_of(comparison), std::back_inserter(section.figures));
+  for (const Check& check : comparison.checks) {
+    if (!check.outputs.empty()) section.page_tables.push_back(check_table(check, comparison));
+  }
+  return section;
+}
+
+Section section_of_models(const Comparison& comparison, const std::string& job) {
+  Section section{.verdict = comparison.verdict,
+                  .title = comparison.headline,
+                  .facts = findings(comparison, job),
+                  .figures = figures_of(comparison)};
+  for (const Check& check : comparison.checks) {
+    if (!check.outputs.empty()) section.tables.push_back(check_table(check, comparison));
+    if (!check.boxes) continue;
+    std::vector<Table> tables = box_tables(*check.boxes, false);
+    if (tables.empty()) continue;
+    tables.front().title = fmt::format("{}. Boxes: {}", check_title(check, comparison), counts_text(*check.boxes));
+    std::ranges::move(tables, std::back_inserter(section.tables));
+  }
+  if (!comparison.layers.empty()) section.tables.push_back(layer_table(comparison.layers));
+  return section;
+}
+
 }  // namespace
 
 Document describe(const CompareResult& result) {
   Document document{
       .job = result.job, .verdict = result.verdict, .provenance = result.provenance, .fields = compare_fields(result)};
   for (const Comparison& comparison : result.comparisons) {
-    Section section{.verdict = comparison.verdict,
-                    .title = comparison.headline,
-                    .facts = findings(comparison, result.job),
-                    .figures = figures_of(comparison)};
-    for (const Check& check : comparison.checks) {
-      if (!check.outputs.empty()) section.tables.push_back(check_table(check, comparison));
-      if (!check.boxes) continue;
-      std::vector<Table> tables = box_tables(*check.boxes, false);
-      if (tables.empty()) continue;
-      tables.front().title = fmt::format("{}. Boxes: {}", check_title(check, comparison), counts_text(*check.boxes));
-      std::ranges::move(tables, std::back_inserter(section.tables));
-    }
-    if (!comparison.layers.empty()) section.tables.push_back(layer_table(comparison.layers));
+    Section section = comparison.stages ? section_of_programs(comparison) : section_of_models(comparison, result.job);
     const std::string model = comparison.test.model.empty() ? result.job : comparison.test.model;
     document.cases.push_back({model, comparison.test.name + " against " + comparison.reference.name, comparison.verdict,
                               as_lines(comparison.headline, section.facts)});

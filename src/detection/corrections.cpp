@@ -98,6 +98,20 @@ std::vector<Correction> for_turned_boxes(const Matching& matching) {
   return found;
 }
 
+std::vector<Correction> for_scores() {
+  const auto undone_by = [](const char* evidence, double (*function)(double)) {
+    Correction correction = fixed(
+        {CauseKind::activation, evidence, "Apply the sigmoid once, in the model or after it."}, {score}, [=](Box& box) {
+          if (box.has(score) && std::isfinite(function(box[score]))) box.set(score, function(box[score]));
+        });
+    correction.must_be_close = true;
+    return correction;
+  };
+  return {undone_by("the test side's scores lack a sigmoid", [](double logit) { return 1 / (1 + std::exp(-logit)); }),
+          undone_by("the test side's scores have gone through one sigmoid too many",
+                    [](double share) { return std::log(share / (1 - share)); })};
+}
+
 // Maps each class of the test side to the reference's class that is most often in the same place.
 std::optional<Correction> relabelling(const Matching& matching, const std::vector<MatchedFrame>& frames) {
   std::map<std::string, std::map<std::string, size_t>> votes;
@@ -154,6 +168,7 @@ std::vector<BoxPair> pairs_by_place(const Matching& matching, const Boxes& refer
 
 std::vector<Correction> corrections_for(const Matching& matching, const std::vector<MatchedFrame>& frames) {
   std::vector<Correction> found = matching.view == View::picture ? for_corners() : for_turned_boxes(matching);
+  std::ranges::move(for_scores(), std::back_inserter(found));
   if (auto correction = relabelling(matching, frames)) found.push_back(std::move(*correction));
   std::ranges::move(rescalings(matching, frames), std::back_inserter(found));
   return found;

@@ -11,7 +11,8 @@ struct Correction {
   ProvedCause cause;          // Its evidence says what is wrong. The counts that prove it are appended later.
   std::vector<Field> fields;  // The fields that it changes. Empty if it changes the class.
   std::function<void(Box& box, size_t frame)> apply;
-  size_t fitted = 0;  // How many boxes would agree only because the correction was fitted to them.
+  size_t fitted = 0;           // How many boxes would agree only because the correction was fitted to them.
+  bool must_be_close = false;  // It could bring other boxes to agree loosely.
 };
 
 // The corrections to try: one for each convention that can be mixed up for this kind of box, and those fitted to the

@@ -22,8 +22,8 @@ std::optional<double> inferred_threshold(std::vector<double> values) {
   return std::nullopt;
 }
 
-// Infers a cap on the number of boxes in a frame.
-
+// Infers a cap on the number of boxes in a frame. A cap takes boxes only from full frames, and only the worst. So there
+// is none if the side loses more of the other's boxes in any other way.
 std::optional<size_t> inferred_cap(const Matching& matching, size_t side) {
   size_t most = 0;
   size_t frames_at_most = 0;
@@ -31,6 +31,17 @@ std::optional<size_t> inferred_cap(const Matching& matching, size_t side) {
     if (frame.boxes[side].size() > most) most = frame.boxes[side].size(), frames_at_most = 0;
     frames_at_most += frame.boxes[side].size() == most ? 1 : 0;
   }
+  std::array<size_t, 2> losses{};  // That a cap would explain, and the rest.
+  for (const MatchedFrame& frame : matching.frames) {
+    const Boxes& own = frame.boxes[side];
+    for (const size_t index : frame.unmatched[1 - side]) {
+      const Box& lost = frame.boxes[1 - side][index];
+      const double least = lost[Field::score] - matching.rounding.of(lost, Field::score);
+      const bool is_worst = std::ranges::all_of(own, [&](const Box& box) { return box[Field::score] >= least; });
+      ++losses[own.size() == most && is_worst ? 0 : 1];
+    }
+  }
+  if (losses[1] > losses[0]) return std::nullopt;
   const bool is_round = most >= policy::round_box_cap && most % policy::round_box_cap == 0;
   const bool recurs = most >= policy::smallest_inferred_box_cap && frames_at_most >= policy::fewest_frames_at_box_cap;
   return is_round || recurs ? std::optional(most) : std::nullopt;

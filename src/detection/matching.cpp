@@ -185,4 +185,17 @@ Matching match_boxes(BoxSet reference, BoxSet test, const BoxRules& rules, Preci
   return matching;
 }
 
+Matching match_boxes(BoxSet reference, BoxSet test, const BoxesOptions& options) {
+  BoxRules rules = options.rules;
+  if (const auto least = options.min_score) {
+    // Rounding may push a box across this limit, as across the detector's own threshold.
+    rules.score_threshold = std::max(*least, rules.score_threshold.value_or(*least));
+    for (BoxSet* set : {&reference, &test}) {
+      for (BoxList& frame : set->frames)
+        std::erase_if(frame.boxes, [&](const Box& box) { return box.has(Field::score) && box[Field::score] < *least; });
+    }
+  }
+  return match_boxes(std::move(reference), std::move(test), rules, options.precision);
+}
+
 }  // namespace twinrun

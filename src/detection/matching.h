@@ -3,7 +3,7 @@
 
 #include "detection/rounding_bounds.h"
 #include "metrics/overlap.h"
-#include "twinrun/box_inputs.h"
+#include "twinrun/boxes.h"
 
 namespace twinrun {
 
@@ -40,6 +40,8 @@ struct Matching {
 
 // Throws if the sides have no kind of box in common.
 Matching match_boxes(BoxSet reference, BoxSet test, const BoxRules& rules, Precision precision);
+// By the rules, the precision and the lowest score of the options.
+Matching match_boxes(BoxSet reference, BoxSet test, const BoxesOptions& options);
 
 // Chooses the pairs with the largest total weight. Only boxes within `reach` of each other are weighed, and `weigh`
 // returns nothing for two that must not be paired.

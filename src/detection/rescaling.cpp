@@ -82,6 +82,26 @@ std::string fit_text(const Fit& fit, const Solid& typical) {
   return fmt::format("({}, {})", parts[0], parts[1]);
 }
 
+// What such a fit usually comes from, in a picture.
+std::string advice_for(const std::vector<Fit>& fits) {
+  const auto holds_for_all = [&](const auto& is_so) { return std::ranges::all_of(fits, is_so); };
+  const auto is_one = [](double scale) { return std::abs(scale - 1) < policy::least_named_box_scale; };
+  if (holds_for_all([&](const Fit& fit) { return is_one(fit[0].scale) && is_one(fit[1].scale); })) {
+    // A letterbox pads along one axis only.
+    const bool is_diagonal = holds_for_all([](const Fit& fit) {
+      return policy::cure_factor * std::min(std::abs(fit[0].offset), std::abs(fit[1].offset)) >
+             std::max(std::abs(fit[0].offset), std::abs(fit[1].offset));
+    });
+    return is_diagonal ? "The boxes have the right size and are shifted, as by half a cell. Check the grid's offset in "
+                         "the decoding."
+                       : "The boxes have the right size and are shifted along one axis. Take off the padding, or add "
+                         "the crop's corner.";
+  }
+  if (holds_for_all([&](const Fit& fit) { return is_one(fit[0].scale * fit[1].scale); }))
+    return "One side scales x by the picture's height, and y by its width. Swap the two.";
+  return "One side has not undone a letterbox or a resize: take off the padding, then divide by the scale.";
+}
+
 void undo(const Fit& fit, Box& box, bool corners) {
   for (size_t axis = 0; axis < 2; ++axis) {
     const auto [scale, offset] = fit[axis];
@@ -111,9 +131,13 @@ std::vector<Correction> rescalings(const Matching& matching, const std::vector<M
   const auto fit = fit_to(all);
   if (!fit) return {};
   const std::vector<Field> fields = corners ? std::vector{x1, y1, x2, y2} : std::vector{x, y, dx, dy};
-  const std::string advice =
-      corners ? "One side has not undone a letterbox or a resize: take off the padding, then divide by the scale."
-              : "Check the range, the size of a cell and the stride in the decoding.";
+  std::vector<Fit> of_frames;
+  for (const auto& own : each) of_frames.push_back(own.value_or(Fit{}));
+  std::erase_if(of_frames, [](const Fit& own) {
+    return own[0].scale == 1 && own[0].offset == 0 && own[1].scale == 1 && own[1].offset == 0;
+  });
+  const std::string advice = corners ? advice_for(of_frames.empty() ? std::vector{*fit} : of_frames)
+                                     : "Check the range, the size of a cell and the stride in the decoding.";
   std::vector<Correction> found = {
       {{CauseKind::scale_offset, "the test side has " + fit_text(*fit, all[0].second) + " for the reference's (x, y)",
         advice},

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/rounding.h"
+#include "formats/printing.h"
 #include "metrics/overlap.h"
 #include "verdict/policy.h"
 
@@ -14,15 +15,6 @@ namespace {
 double network_error(Precision precision) {
   if (precision <= Precision::fp32) return policy::box_error_share_at_fp32;
   return precision <= Precision::fp16 ? policy::box_error_share_at_fp16 : policy::box_error_share_below_fp16;
-}
-
-// What the last printed digit of this value is worth. Zero if the value did not come from text.
-
-double printed_step(const PrintedPrecision& printing, double value) {
-  if (printing.decimals == PrintedPrecision{}.decimals) return 0;
-  const double magnitude = std::abs(value) / std::min(printing.scale, 1.0);
-  const double last_digit = magnitude > 0 ? std::floor(std::log10(magnitude)) + 1 - printing.digits : -INFINITY;
-  return printing.scale * std::pow(10.0, std::max<double>(-printing.decimals, last_digit));
 }
 
 }  // namespace

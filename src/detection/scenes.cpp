@@ -22,8 +22,6 @@ constexpr double window_margin_share = 0.06;
 constexpr double narrowest_window_share = 0.6;
 constexpr uint8_t background_grey = 20;
 constexpr uint8_t point_grey = 170;
-// If all coordinates are below this, they are shares of the picture's size and not pixels.
-constexpr double largest_normalized_coordinate = 2;
 
 // A window around all outlines, with a margin. It is widened if it would be a thin strip.
 Footprint bounds_of(const std::vector<Outline>& outlines) {

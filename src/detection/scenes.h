@@ -6,6 +6,9 @@
 
 namespace twinrun {
 
+// If all coordinates are below this, they are shares of the picture's size and not pixels.
+inline constexpr double largest_normalized_coordinate = 2;
+
 // The outlines' kinds are: reference, test, missing, extra. Unmatched boxes come last, so that they are drawn on top
 // and are kept when there are too many.
 std::vector<Outline> outlines_of(const MatchedFrame& frame, View view, bool camera_axes,

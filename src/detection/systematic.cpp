@@ -8,6 +8,7 @@
 
 #include "core/text.h"
 #include "detection/corrections.h"
+#include "detection/selection.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -92,7 +93,7 @@ std::optional<Proof> prove(const Matching& matching, const std::vector<MatchedFr
   const Agreeing after = count_agreeing(matching, proof.corrected, correction.fields);
   if (is_below_percent(after[1], possible, policy::corrected_boxes_percent)) return std::nullopt;
   const Agreeing before = count_agreeing(matching, frames, correction.fields);
-  for (size_t tier = 0; tier < 2; ++tier) {
+  for (size_t tier = 0; tier < (correction.must_be_close ? 1 : 2); ++tier) {
     const size_t least =
         correction.fitted +
         (tier == 0 && !correction.fields.empty() ? policy::fewest_close_agreements : policy::fewest_loose_agreements);
@@ -153,6 +154,11 @@ std::vector<ProvedCause> systematic_causes(const Matching& matching) {
     if (!best) break;
     causes.push_back(best->cause);
     frames = std::move(best->corrected);
+  }
+  // One threshold cuts elsewhere among scores that have gone through another function.
+  const bool has_other_scores = std::ranges::count(causes, CauseKind::activation, &ProvedCause::kind) > 0;
+  for (const ProvedCause& cause : selection_causes(matching, causes.empty() ? matching.frames : frames)) {
+    if (cause.kind != CauseKind::score_threshold || !has_other_scores) causes.push_back(cause);
   }
   return causes;
 }

@@ -6,7 +6,8 @@
 
 namespace twinrun {
 
-// A cause is proved if undoing it on the test side makes most boxes agree.
+// A cause is proved if undoing it on the test side makes most boxes agree. The boxes that are then still on one side
+// only may show a threshold or NMS.
 std::vector<ProvedCause> systematic_causes(const Matching& matching);
 
 // Infers that the two sides had different inputs, if some pairs agree to the last digit while others have moved in most

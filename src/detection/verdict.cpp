@@ -40,6 +40,16 @@ BoxCounts counts_of(const Matching& matching, const MatchedFrame& frame, const s
   return counts;
 }
 
+void count_boxes(BoxComparison& result, const Matching& matching, const ExplainedFrames& unmatched) {
+  result.totals = {};
+  for (size_t i = 0; i < matching.frames.size(); ++i) {
+    const BoxCounts& counts = result.frames[i].counts = counts_of(matching, matching.frames[i], unmatched[i]);
+    for (const auto field : {&BoxCounts::matched, &BoxCounts::missing, &BoxCounts::extra, &BoxCounts::borderline,
+                             &BoxCounts::moved, &BoxCounts::flipped, &BoxCounts::class_changed})
+      result.totals.*field += counts.*field;
+  }
+}
+
 // Each way in which the boxes differ by more than rounding, as a clause.
 std::vector<std::string> differences(const BoxComparison& result, const ExplainedFrames& unmatched) {
   const BoxCounts& totals = result.totals;
@@ -153,8 +163,23 @@ void attribute_to(CauseKind cause, ExplainedFrames& unmatched) {
   }
 }
 
+// Rounding excuses a lost box only where all else is as close as rounding leaves it.
+void withdraw_excuses(const std::vector<ProvedCause>& causes, ExplainedFrames& unmatched) {
+  for (auto& frame : unmatched) {
+    for (ExplainedBox& box : frame) {
+      const auto is_its_cause = [&](const ProvedCause& cause) {
+        return row_of(cause.kind).reach == CauseReach::box_places ||
+               (cause.kind == CauseKind::nms && box.reason == UnmatchedReason::nms) ||
+               (cause.kind == CauseKind::score_threshold && box.reason == UnmatchedReason::threshold);
+      };
+      box.borderline = box.borderline && std::ranges::none_of(causes, is_its_cause);
+    }
+  }
+}
+
 void add_box_causes(BoxComparison& result, const Matching& matching, ExplainedFrames& unmatched) {
   std::vector<ProvedCause> causes = systematic_causes(matching);
+  withdraw_excuses(causes, unmatched);
   const auto moves_boxes = [](const ProvedCause& cause) { return row_of(cause.kind).reach == CauseReach::box_places; };
   if (const auto cause = std::ranges::find_if(causes, moves_boxes); cause != causes.end())
     attribute_to(cause->kind, unmatched);
@@ -165,7 +190,10 @@ void add_box_causes(BoxComparison& result, const Matching& matching, ExplainedFr
   }
   for (const ProvedCause& cause : causes) result.causes.push_back(to_result(cause));
   const BoxCounts& totals = result.totals;
-  if (causes.empty() && totals.moved > 0 && totals.moved * 100 <= totals.matched * policy::few_moved_boxes_percent) {
+  // A gate that accepts the moved boxes would accept lost ones too.
+  const bool loses_few = totals.missing + totals.extra - totals.borderline <= totals.moved;
+  if (causes.empty() && loses_few && totals.moved > 0 &&
+      totals.moved * 100 <= totals.matched * policy::few_moved_boxes_percent) {
     result.notes.emplace_back(
         "Few of the matched boxes have moved. NMS does that when it keeps another of two neighbours whose scores tie, "
         "which cannot be told from a fault here. Gates such as --min-recall accept it.");
@@ -183,22 +211,17 @@ BoxComparison judge_boxes(const Matching& matching) {
 
   ExplainedFrames unmatched = explain_unmatched(matching, result.fields);
 
-  for (size_t i = 0; i < matching.frames.size(); ++i) {
-    const MatchedFrame& frame = matching.frames[i];
-    const BoxCounts counts = counts_of(matching, frame, unmatched[i]);
-    result.frames.push_back({frame.name,
-                             !frame.present[0]   ? "test"
-                             : !frame.present[1] ? "reference"
-                                                 : "",
-                             counts, field_errors(matching.rounding, {&frame, 1})});
-    for (const auto field : {&BoxCounts::matched, &BoxCounts::missing, &BoxCounts::extra, &BoxCounts::borderline,
-                             &BoxCounts::moved, &BoxCounts::flipped, &BoxCounts::class_changed})
-      result.totals.*field += counts.*field;
+  for (const MatchedFrame& frame : matching.frames) {
+    const char* only_on = !frame.present[0] ? "test" : !frame.present[1] ? "reference" : "";
+    result.frames.push_back({frame.name, only_on, {}, field_errors(matching.rounding, {&frame, 1})});
   }
-  const std::vector<std::string> found = differences(result, unmatched);
-  decide(result, rules, found);
+  count_boxes(result, matching, unmatched);
+  if (!differences(result, unmatched).empty()) {
+    add_box_causes(result, matching, unmatched);
+    count_boxes(result, matching, unmatched);
+  }
+  decide(result, rules, differences(result, unmatched));
   note_what_is_not_compared(result, matching);
-  if (!found.empty()) add_box_causes(result, matching, unmatched);
   for (size_t i = 0; i < unmatched.size(); ++i) {
     for (const ExplainedBox& box : unmatched[i]) result.frames[i].unmatched.push_back(to_result(box));
   }

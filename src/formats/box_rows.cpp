@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "formats/npy.h"
 #include "formats/picture.h"
+#include "formats/printing.h"
 #include "formats/table.h"
 
 namespace twinrun {
@@ -109,20 +110,6 @@ bool is_header(const Row& row) {
   for (size_t i = first; i < row.cells.size(); ++i) numbered = numbered && row.cells[i] == std::to_string(i - first);
   return numbered ||
          std::ranges::none_of(row.cells, [](const std::string& cell) { return number_in(cell).has_value(); });
-}
-
-void note_printing(PrintedPrecision& printing, std::string_view number) {
-  const size_t exponent = std::min(number.find_first_of("eE"), number.size());
-  const size_t point = std::min(number.find('.'), exponent);
-  const size_t first = std::min(number.find_first_of("123456789"), exponent);
-  const auto power =
-      std::clamp(number_in(number.substr(std::min(exponent + 1, number.size()))).value_or(0), -400.0, 400.0);
-  const auto decimals = static_cast<int>(std::min<size_t>(exponent - std::min(point + 1, exponent), 400));
-  printing.decimals = std::max(printing.decimals, decimals - static_cast<int>(power));
-  const auto digits =
-      static_cast<int>(std::min<size_t>(exponent - first, 400)) - (first < point && point < exponent ? 1 : 0);
-  printing.digits = std::max(printing.digits, digits);
-  ++printing.count;
 }
 
 // Turns the rows of one file or array into boxes, and adds them to a set.

@@ -44,16 +44,7 @@ BoxesResult boxes(const BoxesOptions& options) {
   const std::array names = {first_name(reference), first_name(test)};
 
   report_progress(options.settings.progress, "Matching");
-  BoxRules rules = options.rules;
-  if (const auto least = options.min_score) {
-    // Rounding may push a box across this limit, as across the detector's own threshold.
-    rules.score_threshold = std::max(*least, rules.score_threshold.value_or(*least));
-    for (BoxSet* set : {&reference, &test}) {
-      for (BoxList& frame : set->frames)
-        std::erase_if(frame.boxes, [&](const Box& box) { return box.has(Field::score) && box[Field::score] < *least; });
-    }
-  }
-  const Matching matching = match_boxes(std::move(reference), std::move(test), rules, options.precision);
+  const Matching matching = match_boxes(std::move(reference), std::move(test), options);
   const auto is_shared = [](const MatchedFrame& frame) { return frame.present[0] && frame.present[1]; };
   if (!names[0].empty() && !names[1].empty() && std::ranges::none_of(matching.frames, is_shared)) {
     fail_input(

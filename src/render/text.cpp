@@ -46,7 +46,8 @@ std::string table_text(const Table& table, bool color) {
 
 // What a reader wants first, in this order. Facts of one rank keep theirs, so advice stays beside its cause.
 size_t rank_of(const Fact& fact) {
-  if (fact.label == "Cause" || fact.label == "Try") return 0;
+  constexpr std::array first = {"Preprocessing", "Network", "Postprocessing", "Cause", "Try"};
+  if (std::ranges::count(first, fact.label) > 0) return 0;
   return fact.label == "Culprit" || fact.label == "Repro" || fact.label == "First" ? 1 : 2;
 }
 

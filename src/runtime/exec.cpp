@@ -1,7 +1,5 @@
 #include "runtime/exec.h"
 
-#include <array>
-
 #include "core/fail.h"
 #include "formats/npy.h"
 #include "runtime/built_ins.h"
@@ -11,25 +9,11 @@
 namespace twinrun {
 namespace {
 
-using Placeholders = std::array<std::pair<std::string_view, std::string>, 3>;
-
-// Replaces the placeholders in one pass, so that a path which itself holds "{inputs}" stays as it is.
-std::string fill_in(std::string_view word, const Placeholders& placeholders) {
-  std::string filled;
-  while (!word.empty()) {
-    const auto* found =
-        std::ranges::find_if(placeholders, [&](const auto& entry) { return word.starts_with(entry.first); });
-    filled += found == placeholders.end() ? word.substr(0, 1) : found->second;
-    word.remove_prefix(found == placeholders.end() ? 1 : found->first.size());
-  }
-  return filled;
-}
-
 class ExecSession : public Session {
  public:
   ExecSession(const BackendSpec& spec, const fs::path& model, const WorkerLimits& limits) : limits_(limits) {
     const Placeholders placeholders = {
-        {{"{model}", fs::absolute(model)}, {"{inputs}", inputs_file()}, {"{outputs}", outputs_file()}}};
+        {"{model}", fs::absolute(model)}, {"{inputs}", inputs_file()}, {"{outputs}", outputs_file()}};
     for (const std::string& word : split_words(spec.command)) command_.push_back(fill_in(word, placeholders));
     info_.settings["command"] = spec.command;
   }

@@ -31,11 +31,30 @@ std::pair<Descriptor, Descriptor> make_pipe() {
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
+std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1, nullptr);
+  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+std::vector<std::string> environment_with(const std::vector<std::string>& variables) {
+  std::vector<std::string> all;
+  for (char** entry = environ; *entry != nullptr; ++entry) all.emplace_back(*entry);
+  for (const std::string& variable : variables) {
+    std::erase_if(all, [name = variable.substr(0, variable.find('=') + 1)](const std::string& each) {
+      return each.starts_with(name);
+    });
+    all.push_back(variable);
+  }
+  return all;
+}
+
 // Each pair in `placed` is a descriptor of this process and the number that it gets in the guard.
-pid_t start_guard(std::vector<std::string> arguments, const std::vector<std::pair<int, int>>& placed) {
+pid_t start_guard(std::vector<std::string> arguments, const std::vector<std::pair<int, int>>& placed,
+                  const std::vector<std::string>& variables = {}) {
   arguments.insert(arguments.begin(), helper_folder() / "guard");
-  std::vector<char*> words(arguments.size() + 1, nullptr);
-  std::ranges::transform(arguments, words.begin(), [](std::string& word) { return word.data(); });
+  const std::vector<char*> words = pointers_to(arguments);
+  std::vector<std::string> environment = environment_with(variables);
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -59,7 +78,7 @@ pid_t start_guard(std::vector<std::string> arguments, const std::vector<std::pai
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
 
   pid_t pid = -1;
-  errno = posix_spawn(&pid, words[0], &actions, &attributes, words.data(), environ);
+  errno = posix_spawn(&pid, words[0], &actions, &attributes, words.data(), pointers_to(environment).data());
   const std::string reason = errno == 0 ? "" : system_reason();
   posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
@@ -96,16 +115,19 @@ Deadline deadline_in(double seconds) {
   return std::chrono::steady_clock::now() + std::chrono::duration_cast<Deadline::duration>(span);
 }
 
-Process::Process(const std::vector<std::string>& command, const Descriptor& socket, uint64_t memory_bytes)
+Process::Process(const std::vector<std::string>& command, const Descriptor& socket, uint64_t memory_bytes,
+                 const ProcessSetup& setup)
     : memory_bytes_(memory_bytes) {
   auto [watched, lifeline] = make_pipe();
   auto [output, printed] = make_pipe();
   std::vector<std::pair<int, int>> placed = {
-      {printed.get(), STDOUT_FILENO}, {printed.get(), STDERR_FILENO}, {watched.get(), lifeline_fd}};
+      {setup.standard_output < 0 ? printed.get() : setup.standard_output, STDOUT_FILENO},
+      {printed.get(), STDERR_FILENO},
+      {watched.get(), lifeline_fd}};
   if (socket.is_open()) placed.emplace_back(socket.get(), socket_fd);
   std::vector<std::string> arguments = {"run", std::to_string(memory_bytes)};
   arguments.insert(arguments.end(), command.begin(), command.end());
-  guard_ = start_guard(arguments, placed);
+  guard_ = start_guard(arguments, placed, setup.variables);
   lifeline_ = std::move(lifeline);
   output_ = std::move(output);
   fcntl(output_.get(), F_SETFL, O_NONBLOCK);

@@ -23,12 +23,18 @@ struct WorkerLimits {
   uint64_t memory_bytes = 0;  // Zero for no limit.
 };
 
+struct ProcessSetup {
+  std::vector<std::string> variables;  // Each NAME=VALUE replaces what the environment or an earlier one has.
+  int standard_output = -1;            // A descriptor that takes it in place of the log.
+};
+
 // A running program. Destroying this object ends the program and everything that the program started.
 class Process {
  public:
   // `socket` becomes the program's descriptor 3. The program is ended if it and its descendants together hold more than
   // `memory_bytes`.
-  explicit Process(const std::vector<std::string>& command, const Descriptor& socket = {}, uint64_t memory_bytes = 0);
+  explicit Process(const std::vector<std::string>& command, const Descriptor& socket = {}, uint64_t memory_bytes = 0,
+                   const ProcessSetup& setup = {});
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process() { end(); }

@@ -67,6 +67,17 @@ BackendSpec parse_backend(std::string_view text) {
   return spec;
 }
 
+std::string fill_in(std::string_view word, const Placeholders& placeholders) {
+  std::string filled;
+  while (!word.empty()) {
+    const auto found =
+        std::ranges::find_if(placeholders, [&](const auto& entry) { return word.starts_with(entry.first); });
+    filled += found == placeholders.end() ? word.substr(0, 1) : found->second;
+    word.remove_prefix(found == placeholders.end() ? 1 : found->first.size());
+  }
+  return filled;
+}
+
 std::string with_option(const std::string& text, const Option& added) {
   BackendSpec spec = parse_backend(text);
   spec.options.push_back(added);

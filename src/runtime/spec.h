@@ -8,6 +8,11 @@ namespace twinrun {
 // Splits as a POSIX shell splits words: quotes and backslashes count, and nothing is expanded.
 std::vector<std::string> split_words(std::string_view command);
 
+using Placeholders = std::vector<std::pair<std::string_view, std::string>>;
+
+// Replaces the placeholders in one pass, so that a path which itself holds "{inputs}" stays as it is.
+std::string fill_in(std::string_view word, const Placeholders& placeholders);
+
 // The same spec, with one more option at the end.
 std::string with_option(const std::string& text, const Option& added);
 

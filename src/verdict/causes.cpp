@@ -45,6 +45,10 @@ constexpr std::array cause_rows = {
     CauseRow{CauseKind::inputs_differ, "inputs_differ", CauseReach::box_places},
     CauseRow{CauseKind::pillar_cap, "pillar_cap", CauseReach::box_places},
     CauseRow{CauseKind::point_cap, "point_cap", CauseReach::box_places},
+    CauseRow{CauseKind::input_resize, "input_resize", CauseReach::whole_run},
+    CauseRow{CauseKind::input_geometry, "input_geometry", CauseReach::whole_run},
+    CauseRow{CauseKind::nms, "nms", CauseReach::box_traits},
+    CauseRow{CauseKind::score_threshold, "score_threshold", CauseReach::box_traits},
 };
 
 // row_of indexes the table by kind.

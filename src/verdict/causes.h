@@ -47,6 +47,10 @@ enum class CauseKind {
   inputs_differ,
   pillar_cap,
   point_cap,
+  input_resize,
+  input_geometry,
+  nms,
+  score_threshold,
 };
 
 // What a cause acts on.

@@ -601,8 +601,11 @@ inline constexpr size_t most_examined_inputs = 8;
 inline constexpr double same_input_error = 2e-6;
 // Features that two libraries compute in fp32, such as a spectrogram, may differ by this share.
 inline constexpr double most_feature_error = 1e-4;
-// Outputs that differ by this share are within the noise limit of any network, so the engine need not measure that.
-inline constexpr double same_output_error = 4e-6;
+// If two networks turn other inputs into outputs within this many limits of the stated bound, one of them does a part
+// of the preprocessing itself.
+inline constexpr double most_made_up_error_in_limits = 10;
+// A network that is further off than this in a program has not computed in fp32 there.
+inline constexpr double most_fp32_network_error = 1e-4;
 // The engine gets this many of the calls on which the networks differ most.
 inline constexpr size_t most_engine_calls = 4;
 // In the programs, the networks may be this many times further apart than the engine found them.

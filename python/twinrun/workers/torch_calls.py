@@ -23,7 +23,8 @@ from twinrun.workers.wire import TYPES, Array
 
 CALLS_OUTPUT = "twinrun.calls"
 CALL_PREFIX = "twinrun.call."
-LIBRARY_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
+LIBRARY_FOLDERS = tuple(each + os.sep for each in (os.path.dirname(torch.__file__), OWN_FOLDER, OWN_FOLDER + "_watch"))
 # These take only a size, a type or a device from their first argument, and those from their second.
 SHAPED_BY_FIRST = re.compile(r"\.(new_\w+|new|(zeros|ones|empty|full|rand|randn|randint)_like|zero_)$")
 SHAPED_BY_SECOND = re.compile(r"\.(type_as|expand_as|view_as|reshape_as|to)$")

@@ -10,14 +10,6 @@
 namespace twinrun {
 namespace {
 
-struct Activation {
-  std::string name;
-  WrongActivation mistake;
-  Transform apply;
-  double low = 0;  // The range of its results.
-  double high = 1;
-};
-
 Tensor sigmoid(const Tensor& tensor) {
   std::vector<double> values = to_doubles(tensor);
   for (double& value : values) value = 1 / (1 + std::exp(-value));
@@ -45,23 +37,6 @@ Tensor softmax(const Tensor& tensor, size_t axis, bool logarithm) {
       value(i) = logarithm ? value(i) - largest - std::log(sum) : std::exp(value(i) - largest) / sum;
   }
   return from_doubles(DType::float64, tensor.shape(), values);
-}
-
-std::vector<Activation> activations_for(const Shape& shape) {
-  std::vector<Activation> activations;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    if (shape[axis] < 2) continue;
-    activations.push_back({fmt::format("softmax over axis {}", axis), {"Softmax", axis}, [axis](const Tensor& tensor) {
-                             return softmax(tensor, axis, false);
-                           }});
-    activations.push_back({fmt::format("log-softmax over axis {}", axis),
-                           {"LogSoftmax", axis},
-                           [axis](const Tensor& tensor) { return softmax(tensor, axis, true); },
-                           -INFINITY,
-                           0});
-  }
-  activations.push_back({"sigmoid", {"Sigmoid"}, sigmoid});
-  return activations;
 }
 
 bool is_within(const Tensor& tensor, const Activation& activation) {
@@ -143,6 +118,23 @@ std::string ranges_text(const std::vector<int64_t>& indices) {
 }
 
 }  // namespace
+
+std::vector<Activation> activations_for(const Shape& shape) {
+  std::vector<Activation> activations;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] < 2) continue;
+    activations.push_back({fmt::format("softmax over axis {}", axis), {"Softmax", axis}, [axis](const Tensor& tensor) {
+                             return softmax(tensor, axis, false);
+                           }});
+    activations.push_back({fmt::format("log-softmax over axis {}", axis),
+                           {"LogSoftmax", axis},
+                           [axis](const Tensor& tensor) { return softmax(tensor, axis, true); },
+                           -INFINITY,
+                           0});
+  }
+  activations.push_back({"sigmoid", {"Sigmoid"}, sigmoid});
+  return activations;
+}
 
 std::optional<ProvedCause> activation_cause(const Observations& observations, const MatchRule& rule) {
   const Tensor& first = observations.front().reference;

@@ -8,6 +8,7 @@
 #include "checks/conclude.h"
 #include "core/progress.h"
 #include "diagnosis/causes/patterns.h"
+#include "diagnosis/causes/pictures.h"
 #include "diagnosis/causes/reruns.h"
 #include "graph/classical.h"
 #include "graph/facts.h"
@@ -42,11 +43,14 @@ class CauseSearch {
   void attempt(const std::function<std::vector<ProvedCause>()>& search) {
     if (open_.empty()) return;
     try {
+      // One search may give several causes that explain an output together.
+      const std::vector<std::string> before = open_;
       for (const ProvedCause& cause : search()) {
         const auto is_covered = [&](const std::string& name) {
           return cause.outputs.empty() || std::ranges::count(cause.outputs, name) > 0;
         };
-        if (std::erase_if(open_, is_covered) > 0) found_.push_back(cause);
+        std::erase_if(open_, is_covered);
+        if (std::ranges::any_of(before, is_covered)) found_.push_back(cause);
       }
     } catch (const Error& error) {
       // The verdict is already known, so a run that fails while looking for the cause only leaves a note.
@@ -151,6 +155,22 @@ std::vector<ProvedCause> find_causes(Comparison& comparison, CheckRun& check_run
   return cause_search.finish(optimizer);
 }
 
+// Bare tensors may be what two programs feed their networks. Only causes that every failed sample shows are kept.
+std::vector<ProvedCause> input_picture_causes(Comparison& comparison, const CheckAccumulator& accumulator,
+                                              const std::string& output) {
+  std::optional<std::vector<ProvedCause>> shared;
+  for (const Observation& each : observe(accumulator.failed_samples(), output, accumulator.rule())) {
+    const PictureDifference found = picture_difference(each.reference, each.test);
+    if (!found.hint.empty() && !shared) comparison.notes.push_back(found.hint);
+    shared = shared.value_or(found.causes);
+    std::erase_if(*shared, [&](const ProvedCause& cause) {
+      return std::ranges::count(found.causes, cause.kind, &ProvedCause::kind) == 0;
+    });
+  }
+  for (ProvedCause& cause : shared.value()) cause.outputs = {output};
+  return *shared;
+}
+
 }  // namespace
 
 void explain(ComparisonRun& run, const Samples& samples, const CompareOptions& options) {
@@ -196,6 +216,10 @@ void explain_saved(Comparison& comparison, const CheckAccumulator& accumulator, 
   cause_search.attempt([&] { return output_causes(accumulator.failed_samples(), accumulator.rule()); });
   cause_search.attempt_one(
       [&] { return narrow_grid_cause(accumulator.failed_samples(), accumulator.rule(), noise_at); });
+  for (const std::string& output : std::vector(cause_search.open_outputs())) {
+    if (accumulator.failed_samples().front().sample.tensors.empty())
+      cause_search.attempt([&] { return input_picture_causes(comparison, accumulator, output); });
+  }
   cause_search.attempt([&] { return shape_causes(accumulator.failed_samples(), accumulator.rule()); });
   std::ranges::transform(cause_search.finish(), std::back_inserter(comparison.causes), to_result);
 }

@@ -23,6 +23,8 @@ POSITIONALS = {
     "inspect": ["a.onnx"],
     "bench": ["a.onnx"],
     "diff": ["a", "b"],
+    "apps": ["a", "b"],
+    "watch": ["a"],
     "boxes": ["a", "b"],
     "score": ["coco", "a", "b"],
     "eval": ["a.yaml"],
