@@ -42,6 +42,7 @@ def prepare(folder: Path) -> None:
     (folder / "photos").mkdir(parents=True, exist_ok=True)
     for path in pretrained.picture_paths(4):
         shutil.copy(path, folder / "photos")
+    shutil.copytree(Path(__file__).parent / "apps", folder, dirs_exist_ok=True)
     network = load_network()
     torch.export.save(torch.export.export(network, (torch.zeros(1, 3, 224, 224),)), folder / "net.pt2")
     pretrained.export_onnx(network, folder / "net.onnx")
@@ -69,9 +70,19 @@ def main() -> None:
         ("A converter flipped one kernel. Which?", 1, "locate net.onnx converted.onnx --layers"),
         ("This model is sound, and the runtime's optimiser gets it wrong.", 1, "locate pooled.onnx --repro repro"),
         ("Repair it, and leave the optimiser on.", 0, "fix pooled.onnx -o fixed.onnx"),
+        (
+            "The export is right, and the app's answers are still wrong. Why?",
+            1,
+            "apps 'python predict.py net.pt2 {inputs}' 'python app.py net.onnx {inputs} --hasty' --inputs photos",
+        ),
     ]
     for number, (question, status, command) in enumerate(steps, 1):
-        arguments = [*command.split(), *PICTURES, "--html", f"step{number}.html"]
+        arguments = [
+            *shlex.split(command),
+            *([] if "--inputs" in command else PICTURES),
+            "--html",
+            f"step{number}.html",
+        ]
         print(f"\n{number}. {question}\n$ twinrun {shlex.join(arguments)}\n", flush=True)
         if subprocess.run([program, *arguments], cwd=folder).returncode != status:
             sys.exit(f"That step should have ended with status {status}.")

@@ -178,6 +178,10 @@ std::string boxes_clause(const BoxComparison& boxes) {
   if (totals.extra > 0) parts.push_back(fmt::format("adds {}{}", totals.extra, parts.empty() ? " to " + all : ""));
   if (totals.moved > 0) parts.push_back(fmt::format("moves {}{}", totals.moved, parts.empty() ? " of " + all : ""));
   if (parts.empty()) return boxes.reason;
+  const auto furthest = std::ranges::max_element(
+      boxes.fields, {}, [](const FieldError& each) { return each.beyond_rounding > 0 ? each.max : 0; });
+  if (totals.moved > 0 && parts.size() == 1 && furthest != boxes.fields.end())
+    parts.back() += fmt::format(", by up to {:.2g} in {}", furthest->max, furthest->field);
   const std::string last = parts.back();
   parts.pop_back();
   return "the app " + (parts.empty() ? last : join(parts, ", ") + " and " + last);

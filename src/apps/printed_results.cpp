@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <ranges>
 
 #include <fmt/format.h>
 
@@ -22,6 +23,7 @@ constexpr std::string_view number_mark = "#";
 constexpr std::string_view idle_marks = "[](){},;:=|'\"";
 constexpr std::array<std::string_view, 7> idle_words = {"tensor", "array", "np", "dtype", "float32", "float64", "."};
 constexpr size_t most_quoted_bytes = 60;
+constexpr size_t most_searched_results = 32;
 
 struct PrintedNumber {
   double value = 0;
@@ -103,8 +105,7 @@ std::optional<size_t> worst_number(const Printed& reference, const Printed& test
 }
 
 // Empty if they agree.
-std::string printed_difference(const std::array<const SampleResult*, 2>& results, const Printed& reference,
-                               const Printed& test, Precision precision) {
+std::string printed_difference(const Printed& reference, const Printed& test, Precision precision) {
   if (reference.words != test.words) {
     const auto [theirs, ours] = std::ranges::mismatch(reference.words, test.words);
     const auto word = [](const auto& at, const std::vector<std::string>& words) {
@@ -112,13 +113,8 @@ std::string printed_difference(const std::array<const SampleResult*, 2>& results
              : *at == number_mark ? "a number"
                                   : "'" + shortened(*at, most_quoted_bytes) + "'";
     };
-    const bool is_short = std::ranges::all_of(results, [](const SampleResult* each) {
-      return !each->text.empty() && each->text.size() <= most_quoted_bytes;
-    });
-    return is_short ? fmt::format("the app gives {:?}, and the reference {:?}", trimmed(results[1]->text),
-                                  trimmed(results[0]->text))
-                    : fmt::format("the app has {} where the reference has {}", word(ours, test.words),
-                                  word(theirs, reference.words));
+    return fmt::format("the app has {} where the reference has {}", word(ours, test.words),
+                       word(theirs, reference.words));
   }
   if (reference.numbers.size() != test.numbers.size())
     return fmt::format("the app gives {}, and the reference {}", counted(test.numbers.size(), "number"),
@@ -127,6 +123,10 @@ std::string printed_difference(const std::array<const SampleResult*, 2>& results
   return worst ? fmt::format("number {} is {:.6g} in the app, and {:.6g} in the reference", *worst + 1,
                              test.numbers[*worst].value, reference.numbers[*worst].value)
                : "";
+}
+
+bool can_be_quoted(const SampleResult& result) {
+  return !result.text.empty() && result.text.size() <= most_quoted_bytes && result.arrays.empty();
 }
 
 // Whether the numbers are all among the values, and have their largest. So a list of the best few counts too.
@@ -163,12 +163,23 @@ std::vector<std::string> functions_behind(const Printed& printed, const Tensors&
   return names;
 }
 
+// A program that reads a whole folder does not say which input a call is for. Then the reference's numbers tell.
+std::optional<std::string> input_behind(const std::string& name, const Tensors& outputs,
+                                        const ProgramResults& reference) {
+  if (reference.contains(name)) return name;
+  for (const auto& [input, result] : reference | std::views::take(most_searched_results)) {
+    if (!functions_behind(Printed(result), outputs).empty()) return input;
+  }
+  return std::nullopt;
+}
+
 std::optional<Cause> activation_behind(const std::array<const ProgramResults*, 2>& sides,
                                        const std::map<std::string, Tensors>& outputs) {
   std::array<std::optional<std::vector<std::string>>, 2> names;
-  for (const auto& [input, tensors] : outputs) {
-    for (size_t side = 0; side < 2 && sides[0]->contains(input); ++side) {
-      const std::vector<std::string> found = functions_behind(Printed(sides[side]->at(input)), tensors);
+  for (const auto& [call, tensors] : outputs) {
+    const auto input = input_behind(call, tensors, *sides[0]);
+    for (size_t side = 0; side < 2 && input; ++side) {
+      const std::vector<std::string> found = functions_behind(Printed(sides[side]->at(*input)), tensors);
       names[side] = names[side].value_or(found);
       std::erase_if(*names[side], [&](const std::string& name) { return std::ranges::count(found, name) == 0; });
     }
@@ -191,7 +202,7 @@ std::optional<Cause> factor_between(const ProgramResults& reference, const Progr
   for (const auto& [name, result] : reference) {
     const Printed theirs(result);
     Printed ours(test.at(name));
-    if (theirs.numbers.size() != ours.numbers.size()) return std::nullopt;
+    if (theirs.words != ours.words || theirs.numbers.size() != ours.numbers.size()) return std::nullopt;
     factor = factor.value_or(peak_of(ours) / peak_of(theirs));
     if (!std::isnormal(*factor)) return std::nullopt;
     ours.printing.scale /= *factor;
@@ -216,9 +227,12 @@ ResultDifference compare_printed(const ProgramResults& reference, const ProgramR
     const Printed ours(test.at(name));
     has_any = has_any || !theirs.words.empty() || !ours.words.empty();
     difference.is_fine = difference.is_fine || peak_of(theirs) > 0;
-    const std::string text = printed_difference({&result, &test.at(name)}, theirs, ours, precision);
-    if (!text.empty() && differing++ == 0)
-      difference.clause = name.empty() ? text : fmt::format("for {}, {}", name, text);
+    std::string text = printed_difference(theirs, ours, precision);
+    if (text.empty() || differing++ > 0) continue;
+    if (can_be_quoted(result) && can_be_quoted(test.at(name)))
+      text =
+          fmt::format("the app gives {:?}, and the reference {:?}", trimmed(test.at(name).text), trimmed(result.text));
+    difference.clause = name.empty() ? text : fmt::format("for {}, {}", name, text);
   }
   if (!has_any) return {Verdict::inconclusive, "neither program gives a result"};
   if (differing == 0) {
@@ -228,8 +242,9 @@ ResultDifference compare_printed(const ProgramResults& reference, const ProgramR
     return difference;
   }
   difference.verdict = Verdict::mismatch;
-  if (reference.size() > 1)
-    difference.clause = fmt::format("{} of {} results differ: {}", differing, reference.size(), difference.clause);
+  difference.extent =
+      reference.size() > 1 ? fmt::format("{} of {} results differ", differing, reference.size()) : "the result differs";
+  if (reference.size() > 1) difference.clause = difference.extent + ": " + difference.clause;
   return difference;
 }
 

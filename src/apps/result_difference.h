@@ -12,6 +12,7 @@ struct ResultDifference {
   bool is_fine = false;  // The results have digits that a small error would change. A label has none.
   std::shared_ptr<const BoxComparison> boxes;
   Gallery gallery;
+  std::string extent;  // The clause without its example, which speaks of the two programs as they are.
 };
 
 }  // namespace twinrun

@@ -234,7 +234,7 @@ class StageJudge {
     const auto cost_between = [&](const ResultSource& nearer_guest, const ResultSource& nearer_host) {
       const ResultDifference found = results_.compare(
           host == 1 ? std::array{nearer_guest, nearer_host} : std::array{nearer_host, nearer_guest}, Precision::fp32);
-      return found.verdict == Verdict::inconclusive ? "" : found.clause;
+      return found.verdict == Verdict::inconclusive ? "" : found.extent.empty() ? found.clause : found.extent;
     };
     const ResultSource as_it_is = own()[host];
     const ResultSource on_outputs{&exchanged().watched, host, frames_otherwise()};

@@ -27,7 +27,21 @@ struct Selected {
   Boxes kept;
   std::vector<bool> is_shared;  // For each of `kept`: the other side has it too.
   Boxes lost;                   // Only the other side has them.
+  std::array<double, 2> far_edges{};
+
+  // Programs clip their boxes to the picture after NMS, which has seen other overlaps.
+  bool may_be_clipped(const Box& box) const {
+    using enum Field;
+    return box.has(x1) && (box[x1] == 0 || box[y1] == 0 || box[x2] == far_edges[0] || box[y2] == far_edges[1]);
+  }
 };
+
+// The largest value of the field, if it is whole, as a picture's size is. Else NaN.
+double far_edge(const Boxes& boxes, Field field) {
+  double edge = 0;
+  for (const Box& box : boxes) edge = std::max(edge, box[field]);
+  return edge == std::floor(edge) ? edge : NAN;
+}
 
 std::array<Selected, 2> selected_in(const Matching& matching, const MatchedFrame& frame) {
   std::array<Selected, 2> sides;
@@ -41,6 +55,7 @@ std::array<Selected, 2> selected_in(const Matching& matching, const MatchedFrame
   for (const auto& [i, j] : best_pairs(matching, frame.boxes[0], frame.boxes[1], 0, weigh))
     sides[0].is_shared[i] = sides[1].is_shared[j] = true;
   for (size_t side = 0; side < 2; ++side) {
+    sides[side].far_edges = {far_edge(frame.boxes[side], Field::x2), far_edge(frame.boxes[side], Field::y2)};
     for (size_t i = 0; i < frame.boxes[side].size(); ++i) {
       if (!sides[side].is_shared[i]) sides[1 - side].lost.push_back(frame.boxes[side][i]);
     }
@@ -71,12 +86,27 @@ class SelectionSearch {
     }
   }
 
-  size_t lost() const { return lost_; }
-  size_t explained() const { return best_.count + below_threshold(false).size(); }
+  // How many of the lost boxes are explained, and how many not. Those that cannot be known count as neither.
+  std::array<size_t, 2> explained_and_not() const {
+    size_t most = 0;
+    for (const Selected& frame : frames_) most = std::max(most, frame.kept.size());
+    size_t open = 0;
+    for (const Selected& frame : frames_) {
+      const bool may_be_full = frame.kept.size() == most && most % policy::smallest_trusted_box_cap == 0;
+      open += static_cast<size_t>(std::ranges::count_if(frame.lost, [&](const Box& box) {
+        return box[Field::score] >= lowest_ && !(may_be_full && is_lowest(box, frame)) && !is_near_edge(box, frame) &&
+               (best_.count == 0 || overlap_with_better(box, frame, best_.kind)[0] <= best_.most_kept);
+      }));
+    }
+    return {best_.count + below_threshold(false).size(), open};
+  }
 
-  std::optional<ProvedCause> nms_cause() const {
-    // A box that is lost to a neighbour which only this side has follows from what the other side's rules did.
-    if (best_.by_shared == 0) return std::nullopt;
+  std::optional<ProvedCause> nms_cause(const SelectionSearch& other) const {
+    // A box that is lost to a neighbour which only this side has follows from what the other side's rules did. And if
+    // the other side measures the overlap otherwise, the two thresholds cannot be compared.
+    if (best_.by_shared == 0 || (is_capped() && loses_only_lowest()) ||
+        (other.best_.kind.corners_as_sizes && other.best_.count > best_.count))
+      return std::nullopt;
     const std::string rule = best_.kind.corners_as_sizes ? "reads the corners x2 and y2 as a width and a height"
                              : best_.kind.across_classes ? "ignores classes"
                                                          : "allows less overlap";
@@ -123,13 +153,16 @@ class SelectionSearch {
     return iou(solid(a), solid(b));
   }
 
-  // The largest overlap with a box that scores no lower: of all that were kept, and of those that both sides have.
+  // The largest overlap with a kept box that scores no lower: of all, and of those that the other side lacks.
   std::array<double, 2> overlap_with_better(const Box& box, const Selected& frame, const NmsKind& kind) const {
     std::array<double, 2> largest{};
+    const double least = box[Field::score] - matching_.rounding.of(box, Field::score);
     for (size_t i = 0; i < std::min(frame.kept.size(), policy::most_boxes_for_overlaps); ++i) {
       const Box& other = frame.kept[i];
-      const double share = &other != &box && other[Field::score] >= box[Field::score] ? overlap(box, other, kind) : 0;
-      largest = {std::max(largest[0], share), std::max(largest[1], frame.is_shared[i] ? share : 0)};
+      if (&other == &box || other[Field::score] < least || frame.may_be_clipped(box) || frame.may_be_clipped(other))
+        continue;
+      const double share = overlap(box, other, kind);
+      largest = {std::max(largest[0], share), std::max(largest[1], frame.is_shared[i] ? 0 : share)};
     }
     return largest;
   }
@@ -142,10 +175,10 @@ class SelectionSearch {
     }
     for (const Selected& frame : frames_) {
       for (const Box& box : frame.lost) {
-        const auto [largest, with_shared] = overlap_with_better(box, frame, kind);
+        const auto [largest, with_own] = overlap_with_better(box, frame, kind);
         if (box[Field::score] < lowest_ || largest <= found.most_kept) continue;
         ++found.count;
-        found.by_shared += with_shared > found.most_kept ? 1 : 0;
+        found.by_shared += with_own > found.most_kept ? 0 : 1;
         found.least_lost = std::min(found.least_lost, largest);
       }
     }
@@ -163,12 +196,30 @@ class SelectionSearch {
     for (const Selected& frame : frames_) {
       for (const Box& box : frame.lost) {
         if (!(box[Field::score] < lowest_ - matching_.rounding.of(box, Field::score))) continue;
-        const bool may_be_nms = overlap_with_better(box, frame, best_.kind)[0] >
-                                (best_.count > 0 ? best_.most_kept : policy::lowest_assumed_nms_iou);
+        const bool may_be_nms =
+            is_near_edge(box, frame) || overlap_with_better(box, frame, best_.kind)[0] >
+                                            (best_.count > 0 ? best_.most_kept : policy::lowest_assumed_nms_iou);
         if (!unless_suppressed || !may_be_nms) scores.push_back(box[Field::score]);
       }
     }
     return scores;
+  }
+
+  bool is_near_edge(const Box& box, const Selected& frame) const {
+    return frame.may_be_clipped(box) || std::ranges::any_of(frame.kept, [&](const Box& other) {
+             return frame.may_be_clipped(other) && other[Field::score] >= box[Field::score] &&
+                    overlap(box, other, best_.kind) > policy::lowest_assumed_nms_iou;
+           });
+  }
+
+  static bool is_lowest(const Box& box, const Selected& frame) {
+    return std::ranges::all_of(frame.kept, [&](const Box& other) { return other[Field::score] >= box[Field::score]; });
+  }
+
+  bool loses_only_lowest() const {
+    return std::ranges::all_of(frames_, [](const Selected& frame) {
+      return std::ranges::all_of(frame.lost, [&](const Box& box) { return is_lowest(box, frame); });
+    });
   }
 
   // A cap on a frame's boxes cuts off the lowest too, but only in frames that are full.
@@ -211,12 +262,12 @@ std::vector<ProvedCause> selection_causes(const Matching& matching, const std::v
   }
   if (shared < policy::fewest_close_agreements || 2 * shared < boxes) return {};
   const std::array searches = {SelectionSearch(matching, 0, sides[0]), SelectionSearch(matching, 1, sides[1])};
-  if ((searches[0].explained() + searches[1].explained()) * 100 <
-      (searches[0].lost() + searches[1].lost()) * policy::selected_boxes_percent)
-    return {};
+  const std::array counts = {searches[0].explained_and_not(), searches[1].explained_and_not()};
+  const size_t explained = counts[0][0] + counts[1][0];
+  if (explained * 100 < (explained + counts[0][1] + counts[1][1]) * policy::selected_boxes_percent) return {};
   std::vector<ProvedCause> causes;
-  for (const SelectionSearch& search : {searches[1], searches[0]}) {
-    for (const auto& cause : {search.nms_cause(), search.threshold_cause()}) {
+  for (const size_t side : {1UL, 0UL}) {
+    for (const auto& cause : {searches[side].nms_cause(searches[1 - side]), searches[side].threshold_cause()}) {
       if (cause) causes.push_back(*cause);
     }
   }

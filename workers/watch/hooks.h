@@ -67,7 +67,7 @@ class Registry {
   State* state_ = new State;
 };
 
-// The real function behind `Hook`. A process may hold two copies of a runtime, and only the first is watched.
+// The real function behind `Hook`, which stands for the first that it is given.
 template <auto Hook>
 inline decltype(Hook) real_of = nullptr;
 

@@ -1,5 +1,6 @@
 // OpenVINO's C++ API, which its C API and its Python package call too. The hooks do not link it. They call its
 // functions by their mangled names, with types that have the same layout as its own.
+#include <algorithm>
 #include <array>
 #include <exception>
 #include <functional>
@@ -37,54 +38,53 @@ struct TypeName {
 
 using Callback = std::function<void(std::exception_ptr)>;
 
-const void* any_function = nullptr;
+// A process may hold several copies of OpenVINO, as when OpenCV and FFmpeg bring theirs. Each has its own hooks.
+constexpr size_t most_copies = 3;
+
 Registry<std::string> paths;  // Of models, compiled models and requests.
 Registry<twinrun_call> pending_calls;
 
-// Functions that return strings have another name in GCC's new ABI.
-template <typename Function>
-Function* function_named(const std::string& name, const std::string& parameters = "Ev") {
-  void* found = function_beside(any_function, name + parameters);
-  return reinterpret_cast<Function*>(found != nullptr ? found : function_beside(any_function, name + "B5cxx11Ev"));
-}
-
+// The functions of one copy, which also defines `any_function`.
 struct Functions {
+  // Those that return strings have another name in GCC's new ABI.
+  template <typename Function>
+  Function* named(const std::string& name, const std::string& parameters = "Ev") const {
+    void* found = function_beside(any_function, name + parameters);
+    return reinterpret_cast<Function*>(found != nullptr ? found : function_beside(any_function, name + "B5cxx11Ev"));
+  }
+
   using Ports = const std::vector<Output>&(const Handle*);
-  Handle (*compiled_model)(Handle*) = function_named<Handle(Handle*)>("_ZN2ov12InferRequest18get_compiled_model");
-  std::array<Ports*, 2> ports = {function_named<Ports>("_ZNK2ov13CompiledModel6inputs"),
-                                 function_named<Ports>("_ZNK2ov13CompiledModel7outputs")};
-  Handle (*tensor)(Handle*,
-                   const Output&) = function_named<Handle(Handle*, const Output&)>("_ZN2ov12InferRequest10get_tensor",
+  // Of strings, each of which begins with a pointer to its text.
+  using Names = const std::unordered_set<const char*>&(const Output*);
+  using Sizes = const std::vector<int64_t>&(const Handle*);
+
+  const void* any_function;
+  Handle (*compiled_model)(Handle*) = named<Handle(Handle*)>("_ZN2ov12InferRequest18get_compiled_model");
+  std::array<Ports*, 2> ports = {named<Ports>("_ZNK2ov13CompiledModel6inputs"),
+                                 named<Ports>("_ZNK2ov13CompiledModel7outputs")};
+  Handle (*tensor)(Handle*, const Output&) = named<Handle(Handle*, const Output&)>("_ZN2ov12InferRequest10get_tensor",
                                                                                    "ERKNS_6OutputIKNS_4NodeEEE");
-  const void* (*any_name)(const Output*) =
-      function_named<const void*(const Output*)>("_ZNK2ov6OutputIKNS_4NodeEE12get_any_name");
-  const std::unordered_set<int>& (*names)(const Output*) =
-      function_named<const std::unordered_set<int>&(const Output*)>("_ZNK2ov6OutputIKNS_4NodeEE9get_names");
-  const std::vector<int64_t>& (*shape)(const Handle*) =
-      function_named<const std::vector<int64_t>&(const Handle*)>("_ZNK2ov6Tensor9get_shape");
-  const void* (*type)(const Handle*) = function_named<const void*(const Handle*)>("_ZNK2ov6Tensor16get_element_type");
-  TypeName (*type_name)(const void*) = function_named<TypeName(const void*)>("_ZNK2ov7element4Type13get_type_name");
-  bool (*is_continuous)(const Handle*) = function_named<bool(const Handle*)>("_ZNK2ov6Tensor13is_continuous");
-  void* (*data)(const Handle*) = function_named<void*(const Handle*)>("_ZNK2ov6Tensor4data");
+  Names* names = named<Names>("_ZNK2ov6OutputIKNS_4NodeEE9get_names");
+  Sizes* shape = named<Sizes>("_ZNK2ov6Tensor9get_shape");
+  const void* (*type)(const Handle*) = named<const void*(const Handle*)>("_ZNK2ov6Tensor16get_element_type");
+  TypeName (*type_name)(const void*) = named<TypeName(const void*)>("_ZNK2ov7element4Type13get_type_name");
+  bool (*is_continuous)(const Handle*) = named<bool(const Handle*)>("_ZNK2ov6Tensor13is_continuous");
+  void* (*data)(const Handle*) = named<void*(const Handle*)>("_ZNK2ov6Tensor4data");
 
   bool are_all_there() const {
-    return compiled_model && ports[0] && ports[1] && tensor && any_name && names && shape && type && type_name &&
-           is_continuous && data;
+    return compiled_model && ports[0] && ports[1] && tensor && names && shape && type && type_name && is_continuous &&
+           data;
   }
 };
 
-const Functions& functions() {
-  static const Functions found;
-  return found;
-}
+std::array<std::optional<Functions>, most_copies> copies;
 
 // It has no type if it lies on a device, or has gaps.
-Buffer buffer_at(Handle* request, const Output& port) {
+Buffer buffer_at(const Functions& ov, Handle* request, const Output& port) {
   static const std::map<std::string_view, const char*>& types = *new std::map<std::string_view, const char*>{
       {"f64", "float64"}, {"f32", "float32"}, {"f16", "float16"}, {"i64", "int64"},
       {"i32", "int32"},   {"i16", "int16"},   {"i8", "int8"},     {"u64", "uint64"},
       {"u32", "uint32"},  {"u16", "uint16"},  {"u8", "uint8"},    {"boolean", "bool"}};
-  const Functions& ov = functions();
   try {
     const Handle tensor = ov.tensor(request, port);
     const TypeName name = ov.type_name(ov.type(&tensor));
@@ -96,62 +96,70 @@ Buffer buffer_at(Handle* request, const Output& port) {
   }
 }
 
-void record_ports(twinrun_call& call, Handle* request, bool are_outputs) {
+void record_ports(const Functions& ov, twinrun_call& call, Handle* request, bool are_outputs) {
   if (call.number == 0) return;
-  const Functions& ov = functions();
   const Handle compiled = ov.compiled_model(request);
-  for (const Output& port : ov.ports[are_outputs ? 1 : 0](&compiled))
-    record(call, are_outputs, ov.names(&port).empty() ? "" : text_of(ov.any_name(&port)), buffer_at(request, port));
+  for (const Output& port : ov.ports[are_outputs ? 1 : 0](&compiled)) {
+    const auto& names = ov.names(&port);
+    const auto first = std::ranges::min_element(names, {}, [](const char* name) { return std::string_view(name); });
+    record(call, are_outputs, first == names.end() ? "" : *first, buffer_at(ov, request, port));
+  }
 }
 
-twinrun_call begin_request(Handle* request) {
-  if (request->object == nullptr || !functions().are_all_there()) return {};
-  twinrun_call call = begin_call("openvino", paths.get(request->object.get()), any_function);
-  record_ports(call, request, false);
+twinrun_call begin_request(const Functions& ov, Handle* request) {
+  if (request->object == nullptr) return {};
+  twinrun_call call = begin_call("openvino", paths.get(request->object.get()), ov.any_function);
+  record_ports(ov, call, request, false);
   return call;
 }
 
 // Whichever comes first of the callback and the end of a wait records the outputs.
-void end_request(Handle* request) {
+void end_request(const Functions& ov, Handle* request) {
   twinrun_call call = pending_calls.set(request->object.get(), {});
-  record_ports(call, request, true);
+  record_ports(ov, call, request, true);
 }
 
+template <size_t Copy>
 void infer(Handle* request) {
-  twinrun_call call = begin_request(request);
-  real_of<infer>(request);
-  record_ports(call, request, true);
+  twinrun_call call = begin_request(*copies[Copy], request);
+  real_of<infer<Copy>>(request);
+  record_ports(*copies[Copy], call, request, true);
 }
 
+template <size_t Copy>
 void start_async(Handle* request) {
-  pending_calls.set(request->object.get(), begin_request(request));
-  real_of<start_async>(request);
+  pending_calls.set(request->object.get(), begin_request(*copies[Copy], request));
+  real_of<start_async<Copy>>(request);
 }
 
+template <size_t Copy>
 void wait(Handle* request) {
-  real_of<wait>(request);
-  end_request(request);
+  real_of<wait<Copy>>(request);
+  end_request(*copies[Copy], request);
 }
 
+template <size_t Copy>
 bool wait_for(Handle* request, int64_t milliseconds) {
-  const bool has_ended = real_of<wait_for>(request, milliseconds);
-  if (has_ended) end_request(request);
+  const bool has_ended = real_of<wait_for<Copy>>(request, milliseconds);
+  if (has_ended) end_request(*copies[Copy], request);
   return has_ended;
 }
 
 // The callback gets a handle that owns nothing, since a request that held itself would never be freed.
+template <size_t Copy>
 void set_callback(Handle* request, Callback callback) {
   Handle unowned = *request;
   unowned.object = std::shared_ptr<void>(std::shared_ptr<void>(), request->object.get());
   const auto recording = [unowned, callback](std::exception_ptr error) mutable {
-    if (!error) end_request(&unowned);
+    if (!error) end_request(*copies[Copy], &unowned);
     callback(std::move(error));
   };
-  real_of<set_callback>(request, callback ? Callback(recording) : std::move(callback));
+  real_of<set_callback<Copy>>(request, callback ? Callback(recording) : std::move(callback));
 }
 
+template <size_t Copy>
 Handle create_request(Handle* compiled) {
-  Handle request = real_of<create_request>(compiled);
+  Handle request = real_of<create_request<Copy>>(compiled);
   paths.set(request.object.get(), paths.get(compiled->object.get()));
   return request;
 }
@@ -167,7 +175,7 @@ Result load(void* core, const void* source, const void* a, const void* b, const 
 
 template <typename Result, bool TakesPath, int Overload = 0>
 void* install_load(void* real) {
-  constexpr int most_overloads = 6;
+  constexpr int most_overloads = 6 * most_copies;
   void* hook = install<load<Result, TakesPath, Overload>>(real);
   if constexpr (Overload + 1 < most_overloads) {
     if (hook == real) return install_load<Result, TakesPath, Overload + 1>(real);
@@ -188,18 +196,32 @@ void* loading_hook(std::string_view name, void* real) {
   return real;
 }
 
+template <size_t Copy>
+void* request_hook(std::string_view name, void* real) {
+  const Functions found{real};
+  if (!found.are_all_there()) return real;
+  if (!copies[Copy]) copies[Copy].emplace(found);
+  if (copies[Copy]->data != found.data) {
+    if constexpr (Copy + 1 < most_copies) return request_hook<Copy + 1>(name, real);
+    return real;
+  }
+  return name == "_ZN2ov12InferRequest5inferEv"                    ? install<infer<Copy>>(real)
+         : name == "_ZN2ov12InferRequest11start_asyncEv"           ? install<start_async<Copy>>(real)
+         : name == "_ZN2ov12InferRequest4waitEv"                   ? install<wait<Copy>>(real)
+         : name.starts_with("_ZN2ov12InferRequest8wait_forE")      ? install<wait_for<Copy>>(real)
+         : name.starts_with("_ZN2ov12InferRequest12set_callbackE") ? install<set_callback<Copy>>(real)
+         : name == "_ZN2ov13CompiledModel20create_infer_requestEv" ? install<create_request<Copy>>(real)
+                                                                   : real;
+}
+
 }  // namespace
 
 void* openvino_hook(std::string_view name, void* real) {
-  void* hook = name == "_ZN2ov12InferRequest5inferEv"                    ? install<infer>(real)
-               : name == "_ZN2ov12InferRequest11start_asyncEv"           ? install<start_async>(real)
-               : name == "_ZN2ov12InferRequest4waitEv"                   ? install<wait>(real)
-               : name.starts_with("_ZN2ov12InferRequest8wait_forE")      ? install<wait_for>(real)
-               : name.starts_with("_ZN2ov12InferRequest12set_callbackE") ? install<set_callback>(real)
-               : name == "_ZN2ov13CompiledModel20create_infer_requestEv" ? install<create_request>(real)
-                                                                         : loading_hook(name, real);
-  if (hook != real && any_function == nullptr) any_function = real;
-  return hook;
+  const bool is_on_request = std::ranges::any_of(
+      std::array{"5infer", "11start_async", "4wait", "8wait_for", "12set_callback"},
+      [&](const std::string& each) { return name.starts_with("_ZN2ov12InferRequest" + each + "E"); });
+  return is_on_request || name.ends_with("20create_infer_requestEv") ? request_hook<0>(name, real)
+                                                                     : loading_hook(name, real);
 }
 
 }  // namespace twinrun::watch

@@ -21,7 +21,8 @@ using HookFor = void* (*)(const char* name, void* real);
 
 constexpr size_t most_objects = 512;
 constexpr std::array runtime_libraries = {"libonnxruntime", "libopenvino.", "libopencv_dnn", "libopencv_world"};
-constexpr std::array name_starts = {"OrtGetApiBase", "_ZN2ov", "_ZNK2ov4Core", "_ZN2cv3dnn"};
+constexpr std::array name_starts = {"OrtGetApiBase", "_ZN2ov12InferRequest", "_ZN2ov13CompiledModel20",
+                                    "_ZN2ov4Core13", "_ZNK2ov4Core10",       "_ZN2cv3dnn14dnn4_v"};
 
 std::atomic<bool> is_started = false;
 std::atomic<bool> is_scanning = false;
@@ -131,7 +132,7 @@ void redirect_calls(const Object& object) {
     for (size_t i = 0; i < object.value(size) / sizeof(ElfW(Rela)); ++i) {
       const ElfW(Rela) & slot = object.at<const ElfW(Rela)>(object.value(table))[i];
       const char* name = names + symbols[ELF64_R_SYM(slot.r_info)].st_name;
-      // OpenCV may bring an OpenVINO of its own, which must not take the hooks from the program's.
+      // Where OpenCV runs a network on OpenVINO, that is inside a call which is recorded already.
       if (slot.r_addend != 0 || !starts_with_any(name, name_starts) ||
           (is_opencv && std::strstr(name, "2ov") != nullptr))
         continue;

@@ -72,7 +72,7 @@ bool has_same_scale(const PictureRecipe& reference, const PictureRecipe& test, b
 
 std::vector<double> padding_levels(const PictureRecipe& recipe) {
   std::vector<double> levels;
-  for (size_t c = 0; c < recipe.padding.size(); ++c) levels.push_back(std::round(recipe.padding_level(c) * 10) / 10);
+  for (size_t c = 0; c < recipe.padding.size(); ++c) levels.push_back(std::round(recipe.padding_level(c) * 2) / 2);
   return levels;
 }
 

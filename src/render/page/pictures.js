@@ -11,25 +11,32 @@ const PENS = [
 function gallery(figure) {
   const outline = ({ kind, corners, label }) =>
     svg("polygon", { points: corners.join(" "), ...PENS[kind] }, tip(`${figure.legend[kind]}: ${label}`));
-  // A matched pair gets one tag, and in a crowd only the boxes that differ get any.
+  // A matched pair gets one tag, and in a crowd only the boxes that differ get any. No tag covers another.
   const MOST_TAGS = 30;
-  const tags = (outlines, width) => {
-    const size = width / 28;
-    return outlines
-      .filter(({ kind, tag }) => tag && (kind > 1 || (kind === 0 && outlines.length <= 2 * MOST_TAGS)))
-      .slice(-MOST_TAGS)
-      .map(({ kind, corners, tag }) => {
-        const [x, y] = [0, 1].map((axis) => Math.min(...corners.filter((_, i) => i % 2 === axis)));
-        const place = { x: Math.max(x, 0), y: kind === 3 ? Math.max(y, 0) + size : Math.max(y - size / 4, size) };
-        const ink = `fill:${PENS[kind].stroke};stroke:#000;stroke-width:${size / 5}px;font-size:${size}px`;
-        return svg("text", { ...place, style: `${ink};paint-order:stroke;pointer-events:none` }, tag);
-      });
+  const tags = (outlines, [width, height]) => {
+    const size = Math.max(width, height) / 28;
+    const paired = outlines.length > 2 * MOST_TAGS ? -1 : outlines.some(({ kind }) => kind === 0) ? 0 : 1;
+    const placed = [];
+    const isFree = (a) => placed.every((b) => Math.abs(a.y - b.y) >= size || a.x >= b.end || b.x >= a.end);
+    for (const { kind, corners, tag } of [...outlines].sort((a, b) => (b.kind > 1) - (a.kind > 1))) {
+      if (!tag || (kind < 2 && kind !== paired) || placed.length === MOST_TAGS) continue;
+      const [left, top] = [0, 1].map((axis) => Math.min(...corners.filter((_, i) => i % 2 === axis)));
+      const length = 0.62 * size * tag.length;
+      const x = Math.max(Math.min(left, width - length), 0);
+      const rows = [-0.25, 1, 2.2].map((row) => Math.min(Math.max(top + row * size, size), height));
+      const place = rows.map((y) => ({ x, y, end: x + length, kind, tag })).find(isFree);
+      if (place) placed.push(place);
+    }
+    return placed.map(({ x, y, kind, tag }) => {
+      const ink = `fill:${PENS[kind].stroke};stroke:#000;stroke-width:${size / 5}px;font-size:${size}px`;
+      return svg("text", { x, y, style: `${ink};paint-order:stroke;pointer-events:none` }, tag);
+    });
   };
   const scene = ({ caption, picture, size: [width, height], outlines }) =>
     html("figure", {},
       svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": caption },
         picture && svg("image", { href: `data:image/jpeg;base64,${picture}`, width, height }),
-        outlines.map(outline), tags(outlines, Math.max(width, height))),
+        outlines.map(outline), tags(outlines, [width, height])),
       html("figcaption", {}, caption));
   const sample = (kind) => svg("line", { x1: 2, x2: 24, y1: 7, y2: 7, ...PENS[kind] });
   const isSmall = figure.scenes.every((each) => Math.max(...each.size) <= 200);

@@ -1,13 +1,15 @@
-"""The workers are sent to other machines, so they must run on Python 3.8. Ruff holds their syntax to it."""
+"""The workers go to other machines and the hooks into other programs, so they must run on Python 3.8."""
 
 import ast
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import sshd
-from harness import ROOT
+from harness import ROOT, twinrun
 
 PACKAGE = ROOT / "python/twinrun"
 # What came later and is easily reached for. Inside a function, neither Ruff nor an import would find it.
@@ -44,7 +46,8 @@ def newer_uses(source):
 
 def test_no_worker_calls_what_came_later():
     assert len(newer_uses("def f(a): return zip(a, a.removeprefix('b'), strict=True)")) == 2
-    uses = {file.name: newer_uses(file.read_text()) for file in (PACKAGE / "workers").glob("*.py")}
+    files = [*(PACKAGE / "workers").glob("*.py"), *(ROOT / "python/twinrun_watch").rglob("*.py")]
+    uses = {file: newer_uses(file.read_text()) for file in files}
     assert {name: found for name, found in uses.items() if found} == {}
 
 
@@ -52,3 +55,12 @@ def test_no_worker_calls_what_came_later():
 def test_every_worker_imports():
     python = sshd.old_environment() / "bin/python3"
     subprocess.run([python, "-IB", "-c", IMPORT_ALL, PACKAGE, *sys.stdlib_module_names], check=True)
+
+
+@pytest.mark.slow
+def test_an_old_program_is_watched():
+    code = "from twinrun_watch.marks import *; mark_input('x', [1.0]); mark_output('y', [2.0])"
+    Path("input.txt").touch()
+    command = shlex.join([str(sshd.old_environment() / "bin/python3"), "-c", code, "{input}"])
+    [network] = twinrun("watch", "--save", "saved", "--inputs", "input.txt", command, expect=0).json["networks"]
+    assert network["calls"] == 1

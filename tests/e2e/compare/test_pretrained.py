@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -190,14 +191,16 @@ def test_the_demo_runs_without_the_weights_and_the_tutorial_can_be_followed():
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "small seeded network" in done.stdout
-    assert all(word in done.stdout.rpartition("$ twinrun")[2] for word in ("Culprit", "MaxPool", "Cause"))
+    *_, repair, programs = done.stdout.split("$ twinrun")
+    assert all(word in repair for word in ("Culprit", "MaxPool", "Cause"))
+    assert all(words in programs for words in ("feeds BGR", "nearest filter", "Network         right", "softmax"))
 
     tutorial = (ROOT / "docs/tutorial.md").read_text()
     [photos] = re.findall(r'^PHOTOS="(.*)"', tutorial, re.MULTILINE)
     steps = re.findall(r"^\$ twinrun (.*)\n(?:\.\.\.\n)?(\w+)", tutorial, re.MULTILINE)
-    assert len(steps) == 5
+    assert len(steps) == 7
     for command, verdict in steps:
-        arguments = command.replace("$PHOTOS", photos).split()
+        arguments = shlex.split(command.replace("$PHOTOS", photos))
         done = subprocess.run([PROGRAM, *arguments], cwd="demo", capture_output=True, text=True)
         assert done.returncode == {"MATCH": 0, "MISMATCH": 1}[verdict], done.stdout + done.stderr
 

@@ -1,5 +1,6 @@
 """--html in a real browser, --markdown through a real parser, and `report` on saved results."""
 
+import itertools
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 import nets
+import programs
 import scenes
 import twinrun as api
 from cases import save_case
@@ -245,3 +247,21 @@ def test_a_result_without_its_report_and_a_failure_have_pages(show, net):
     Path("old.json").write_text(json.dumps(saved))
     assert "logits" in show("report", "old.json", expect="mismatch").locator("main").inner_text()
     assert "no such file" in show("compare", "absent.onnx", expect=2).locator("h1").inner_text()
+
+
+@pytest.mark.slow
+def test_apps_shows_both_inputs_and_both_sides_boxes_with_tags_that_lie_apart(show):
+    programs.save_detector()
+    commands = programs.command(threshold=0.7), programs.command(threshold=0.8, channels="bgr")
+    page = show("apps", *commands, "--inputs", programs.save_photos(count=2), "--format", "xyxy", expect="mismatch")
+    assert "feeds BGR" in page.locator("main").inner_text()
+    captions = " ".join(page.locator(".scenes figcaption").all_inner_texts())
+    assert all(words in captions.lower() for words in ("the reference", "the app", "difference"))
+    scenes_with_tags = page.locator(".scenes svg:has(text)").all()
+    assert len(scenes_with_tags) == 4
+    for scene in scenes_with_tags:
+        tags = [each.bounding_box() for each in scene.locator("text").all()]
+        assert min(tag["height"] for tag in tags) >= 10
+        for a, b in itertools.combinations(tags, 2):
+            left = min(a, b, key=lambda tag: tag["x"])
+            assert abs(a["y"] - b["y"]) > a["height"] / 2 or abs(a["x"] - b["x"]) > 0.9 * left["width"]
