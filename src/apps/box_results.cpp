@@ -80,12 +80,13 @@ struct AxisMap {
   }
 };
 
-// Moves the boxes of one frame into the picture of the program whose outputs they came from.
+// Moves the boxes of one frame to where the app would put them. Its own stay, since its NMS may depend on their place.
 class FrameRefit {
  public:
   FrameRefit(const RecipePair& recipes, size_t host, bool is_in_shares)
       : hosts_{AxisMap(*recipes[host], 0, is_in_shares), AxisMap(*recipes[host], 1, is_in_shares)},
-        guests_{AxisMap(*recipes[1 - host], 0, is_in_shares), AxisMap(*recipes[1 - host], 1, is_in_shares)} {}
+        guests_{AxisMap(*recipes[1 - host], 0, is_in_shares), AxisMap(*recipes[1 - host], 1, is_in_shares)},
+        apps_(host == 1 ? hosts_ : guests_) {}
 
   void apply(const std::array<Boxes*, 2>& sides, const std::array<bool, 2>& is_refitted) const {
     for (size_t axis = 0; axis < 2; ++axis) {
@@ -93,10 +94,9 @@ class FrameRefit {
       for (size_t side = 0; side < 2; ++side) {
         const AxisMap& own = is_refitted[side] ? hosts_[axis] : guests_[axis];
         if (is_clipped(*sides[side], axis, own.length))
-          kept = {std::max(kept[0], own.into(guests_[axis], 0)),
-                  std::min(kept[1], own.into(guests_[axis], own.length))};
+          kept = {std::max(kept[0], own.into(apps_[axis], 0)), std::min(kept[1], own.into(apps_[axis], own.length))};
         for (Box& box : *sides[side]) {
-          for (const Field field : corners_along[axis]) box.set(field, own.into(guests_[axis], box[field]));
+          for (const Field field : corners_along[axis]) box.set(field, own.into(apps_[axis], box[field]));
         }
       }
       // What one program has clipped to its picture cannot be known, so it is clipped on both sides.
@@ -107,12 +107,12 @@ class FrameRefit {
         }
         if (std::isfinite(kept[0]))
           std::erase_if(*boxes, [&](const Box& box) {
-            return (box[corners_along[axis][1]] - box[corners_along[axis][0]]) * guests_[axis].scale <=
+            return (box[corners_along[axis][1]] - box[corners_along[axis][0]]) * apps_[axis].scale <=
                    policy::most_undoing_error;
           });
       }
     }
-    for (Box& box : *sides[1]) snap(box, *sides[0]);
+    for (Box& box : *sides[0]) snap(box, *sides[1]);
   }
 
  private:
@@ -130,7 +130,7 @@ class FrameRefit {
       double largest = 0;
       for (size_t axis = 0; axis < 2; ++axis) {
         for (const Field field : corners_along[axis])
-          largest = std::max(largest, std::abs(box[field] - other[field]) * guests_[axis].scale);
+          largest = std::max(largest, std::abs(box[field] - other[field]) * apps_[axis].scale);
       }
       return largest;
     };
@@ -143,6 +143,7 @@ class FrameRefit {
 
   std::array<AxisMap, 2> hosts_;
   std::array<AxisMap, 2> guests_;
+  std::array<AxisMap, 2> apps_;
 };
 
 // Returns false if a frame's boxes cannot be moved.

@@ -226,7 +226,7 @@ class StageJudge {
     const std::array differs = {before_.verdict == Verdict::mismatch, network_.verdict == Verdict::mismatch};
     if (!differs[0] && !differs[1]) return;
     if (differs[0] != differs[1] && after_.verdict != Verdict::mismatch) {
-      costs_[differs[0] ? 0 : 1] = whole_.clause;
+      costs_[differs[0] ? 0 : 1] = whole_.extent.empty() ? whole_.clause : whole_.extent;
       return;
     }
     if (!exchanged().is_taken[outward]) return;

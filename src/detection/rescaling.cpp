@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "core/median.h"
+#include "detection/clipping.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -51,7 +52,17 @@ std::vector<BoxPair> likely_pairs(const Matching& matching, const MatchedFrame& 
   return pairs;
 }
 
-// The fit uses medians, so that clipped boxes and wrong pairs do not distort it.
+// All of them, if too few would be left.
+std::vector<BoxPair> without_clipped(const std::vector<BoxPair>& pairs, const MatchedFrame& frame) {
+  const std::array edges = {ClippingEdges(frame.boxes[0]), ClippingEdges(frame.boxes[1])};
+  std::vector<BoxPair> whole = pairs;
+  std::erase_if(whole, [&](const BoxPair& pair) {
+    return edges[0].touch(frame.boxes[0][pair.first]) || edges[1].touch(frame.boxes[1][pair.second]);
+  });
+  return whole.size() < policy::fewest_pairs_for_rescaling ? pairs : whole;
+}
+
+// The fit uses medians, so that wrong pairs do not distort it.
 std::optional<Fit> fit_to(const Solids& pairs) {
   Fit fit;
   for (size_t axis = 0; axis < 2; ++axis) {
@@ -102,7 +113,8 @@ std::string advice_for(const std::vector<Fit>& fits) {
   return "One side has not undone a letterbox or a resize: take off the padding, then divide by the scale.";
 }
 
-void undo(const Fit& fit, Box& box, bool corners) {
+void undo(const Fit& fit, Box& box, bool corners, const ClippingEdges& edges) {
+  const Box before = box;
   for (size_t axis = 0; axis < 2; ++axis) {
     const auto [scale, offset] = fit[axis];
     const auto [first, second] = corners ? (axis == 0 ? std::pair{x1, x2} : std::pair{y1, y2})
@@ -110,6 +122,7 @@ void undo(const Fit& fit, Box& box, bool corners) {
     box.set(first, (box[first] - offset) / scale);
     box.set(second, (box[second] - (corners ? offset : 0)) / scale);
   }
+  edges.clip(box, before);
 }
 
 }  // namespace
@@ -119,10 +132,13 @@ std::vector<Correction> rescalings(const Matching& matching, const std::vector<M
   if (!corners && matching.camera_axes) return {};
   Solids all;
   std::vector<std::optional<Fit>> each;
+  std::vector<ClippingEdges> edges;
   std::string example;
   for (const MatchedFrame& frame : frames) {
+    edges.push_back(corners ? ClippingEdges(frame.boxes[0]) : ClippingEdges());
     Solids own;
-    for (const auto& [i, j] : likely_pairs(matching, frame))
+    for (const auto& [i, j] :
+         corners ? without_clipped(likely_pairs(matching, frame), frame) : likely_pairs(matching, frame))
       own.emplace_back(matching.flat(frame.boxes[0][i]), matching.flat(frame.boxes[1][j]));
     if (each.emplace_back(fit_to(own)) && example.empty())
       example = fmt::format("{} in {}", fit_text(*each.back(), own[0].second), frame.name);
@@ -142,12 +158,12 @@ std::vector<Correction> rescalings(const Matching& matching, const std::vector<M
       {{CauseKind::scale_offset, "the test side has " + fit_text(*fit, all[0].second) + " for the reference's (x, y)",
         advice},
        fields,
-       [=](Box& box, size_t) { undo(*fit, box, corners); },
+       [=](Box& box, size_t frame) { undo(*fit, box, corners, edges[frame]); },
        1}};
   if (!corners) return found;
   found.push_back({{CauseKind::scale_offset, "each frame has a scale and an offset of its own, as " + example, advice},
                    fields,
-                   [each](Box& box, size_t frame) { undo(each[frame].value_or(Fit{}), box, true); },
+                   [=](Box& box, size_t frame) { undo(each[frame].value_or(Fit{}), box, true, edges[frame]); },
                    static_cast<size_t>(std::ranges::count_if(each, [](const auto& one) { return one.has_value(); }))});
   return found;
 }

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "core/text.h"
+#include "detection/clipping.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -27,21 +28,8 @@ struct Selected {
   Boxes kept;
   std::vector<bool> is_shared;  // For each of `kept`: the other side has it too.
   Boxes lost;                   // Only the other side has them.
-  std::array<double, 2> far_edges{};
-
-  // Programs clip their boxes to the picture after NMS, which has seen other overlaps.
-  bool may_be_clipped(const Box& box) const {
-    using enum Field;
-    return box.has(x1) && (box[x1] == 0 || box[y1] == 0 || box[x2] == far_edges[0] || box[y2] == far_edges[1]);
-  }
+  ClippingEdges edges;          // NMS has seen other overlaps of the boxes that touch them.
 };
-
-// The largest value of the field, if it is whole, as a picture's size is. Else NaN.
-double far_edge(const Boxes& boxes, Field field) {
-  double edge = 0;
-  for (const Box& box : boxes) edge = std::max(edge, box[field]);
-  return edge == std::floor(edge) ? edge : NAN;
-}
 
 std::array<Selected, 2> selected_in(const Matching& matching, const MatchedFrame& frame) {
   std::array<Selected, 2> sides;
@@ -55,7 +43,7 @@ std::array<Selected, 2> selected_in(const Matching& matching, const MatchedFrame
   for (const auto& [i, j] : best_pairs(matching, frame.boxes[0], frame.boxes[1], 0, weigh))
     sides[0].is_shared[i] = sides[1].is_shared[j] = true;
   for (size_t side = 0; side < 2; ++side) {
-    sides[side].far_edges = {far_edge(frame.boxes[side], Field::x2), far_edge(frame.boxes[side], Field::y2)};
+    if (matching.view == View::picture) sides[side].edges = ClippingEdges(frame.boxes[side]);
     for (size_t i = 0; i < frame.boxes[side].size(); ++i) {
       if (!sides[side].is_shared[i]) sides[1 - side].lost.push_back(frame.boxes[side][i]);
     }
@@ -159,8 +147,7 @@ class SelectionSearch {
     const double least = box[Field::score] - matching_.rounding.of(box, Field::score);
     for (size_t i = 0; i < std::min(frame.kept.size(), policy::most_boxes_for_overlaps); ++i) {
       const Box& other = frame.kept[i];
-      if (&other == &box || other[Field::score] < least || frame.may_be_clipped(box) || frame.may_be_clipped(other))
-        continue;
+      if (&other == &box || other[Field::score] < least || frame.edges.touch(box) || frame.edges.touch(other)) continue;
       const double share = overlap(box, other, kind);
       largest = {std::max(largest[0], share), std::max(largest[1], frame.is_shared[i] ? 0 : share)};
     }
@@ -206,8 +193,8 @@ class SelectionSearch {
   }
 
   bool is_near_edge(const Box& box, const Selected& frame) const {
-    return frame.may_be_clipped(box) || std::ranges::any_of(frame.kept, [&](const Box& other) {
-             return frame.may_be_clipped(other) && other[Field::score] >= box[Field::score] &&
+    return frame.edges.touch(box) || std::ranges::any_of(frame.kept, [&](const Box& other) {
+             return frame.edges.touch(other) && other[Field::score] >= box[Field::score] &&
                     overlap(box, other, best_.kind) > policy::lowest_assumed_nms_iou;
            });
   }
