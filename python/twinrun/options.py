@@ -116,9 +116,10 @@ class WatchOptions(Reports, total=False):
     timeout: float
 
 
-class AppsOptions(_BoxReading, WatchOptions, total=False):
+class AppsOptions(_BoxReading, total=False):
     """The options of `apps`."""
 
+    timeout: float
     recipes: PathLike
     quick: bool
 

@@ -32,7 +32,7 @@ def _run_programs(job: str, programs: Sequence[App], flags: dict[str, Any]) -> R
             elif callable(each):
                 commands.append(shlex.join(stack.enter_context(serving(each, scratch / str(index)))))
             elif isinstance(each, Sequence):
-                commands.append(shlex.join(map(os.fspath, each)))
+                commands.append(shlex.join(os.fspath(word) for word in each))
             else:
                 raise InputError(
                     f"a program is {type(each).__name__}; give a command, a saved run or a function of a path"

@@ -104,7 +104,12 @@ def _watch_bindings(session_class: Any, binding_class: Any) -> None:
 
     def note_clearing(kind: str) -> None:
         real = getattr(binding_class, f"clear_binding_{kind}")
-        setattr(binding_class, f"clear_binding_{kind}", lambda binding: bound(binding, kind).clear() or real(binding))
+
+        def clear(binding: Any) -> None:
+            bound(binding, kind).clear()
+            real(binding)
+
+        setattr(binding_class, f"clear_binding_{kind}", clear)
 
     note("bind_cpu_input", "inputs", lambda arr_on_cpu: arr_on_cpu)
     note("bind_ortvalue_input", "inputs", lambda ortvalue: ortvalue)

@@ -114,4 +114,4 @@ def watch(_: Any) -> None:
             result = real(module, *given, **named)
         return changed(result, _recorder(call.output))
 
-    torch.nn.Module.__call__ = call_module  # type: ignore[method-assign, assignment]
+    torch.nn.Module.__call__ = call_module  # type: ignore[method-assign]
