@@ -19,7 +19,7 @@ struct AppsOptions {
 };
 
 // The one comparison has `stages`. Throws if a program fails, or calls no runtime.
-CompareResult apps(const AppsOptions& options);
+CompareResult apps(AppsOptions options);
 
 struct WatchOptions {
   std::vector<std::string> command;

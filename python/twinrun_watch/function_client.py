@@ -18,7 +18,7 @@ def main() -> None:
         order = {"input": sys.argv[2], "folder": os.environ["TWINRUN_WATCH"], "library": library}
         caller.sendall(json.dumps(order).encode() + b"\n")
         answer = json.load(caller.makefile())
-    sys.stdout.buffer.write(answer["printed"].encode(errors="replace"))
+    sys.stdout.buffer.write(bytes.fromhex(answer["printed"]))
     sys.exit(answer["error"] or 0)
 
 

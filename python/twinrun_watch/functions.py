@@ -20,6 +20,8 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import twinrun_watch
 from twinrun_watch import calls, openvino_hooks
 
@@ -40,6 +42,14 @@ def _as_text(value: Any, depth: int = 0) -> str:
     return ("\n" if has_rows else " ").join(_as_text(each, depth + 1) for each in value)
 
 
+def _as_bytes(result: Any) -> bytes:
+    """An array with rows becomes a .npy file, which keeps its shape."""
+    if getattr(result, "ndim", 0) > 1 and (array := np.array(result.tolist())).size and array.dtype.kind in "fi":
+        np.save(file := io.BytesIO(), array)
+        return file.getvalue()
+    return _as_text(result).encode(errors="surrogateescape")
+
+
 def _call(function: Callable[[str], Any], order: dict[str, str]) -> dict[str, Any]:
     with _one_at_a_time, redirect_stdout(io.StringIO()) as printed:
         openvino_hooks.library = ctypes.CDLL(order["library"])
@@ -48,7 +58,7 @@ def _call(function: Callable[[str], Any], order: dict[str, str]) -> dict[str, An
         os.environ["TWINRUN_WATCH"], calls.thread.may_wait = order["folder"], False
         try:
             result = function(order["input"])
-            return {"printed": printed.getvalue() if result is None else _as_text(result), "error": ""}
+            return {"printed": _as_bytes(printed.getvalue() if result is None else result).hex(), "error": ""}
         except (Exception, SystemExit):
             return {"printed": "", "error": traceback.format_exc()}
         finally:

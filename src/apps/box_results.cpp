@@ -75,6 +75,8 @@ struct AxisMap {
     scale *= static_cast<double>(recipe.picture[axis]) / length;
   }
 
+  bool operator==(const AxisMap&) const = default;
+
   double into(const AxisMap& other, double place) const {
     return (place * scale + offset - other.offset) / other.scale;
   }
@@ -89,6 +91,7 @@ class FrameRefit {
         apps_(host == 1 ? hosts_ : guests_) {}
 
   void apply(const std::array<Boxes*, 2>& sides, const std::array<bool, 2>& is_refitted) const {
+    if (hosts_ == guests_) return;
     for (size_t axis = 0; axis < 2; ++axis) {
       std::array<double, 2> kept = {-INFINITY, INFINITY};
       for (size_t side = 0; side < 2; ++side) {

@@ -96,7 +96,20 @@ std::array<std::vector<CallPart>, 2> parts_of(const std::array<const WatchedCall
   return parts;
 }
 
-std::vector<CallPair> pair_parts(const std::array<std::vector<CallPart>, 2>& parts, std::array<size_t, 2>& lone) {
+void count_lone_calls(const std::vector<CallPart>& parts, const std::vector<CallSignature>& signatures,
+                      const std::vector<bool>& is_paired, size_t side, PairedCalls& paired) {
+  std::optional<size_t> begun_run;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (is_paired[i]) begun_run = parts[i].call->run;
+    bool is_idle = is_paired[i] || signatures[i].is_blank;
+    for (size_t k = 0; k < parts.size() && !is_idle; ++k)
+      is_idle =
+          is_paired[k] && signatures[k].input == signatures[i].input && signatures[k].output == signatures[i].output;
+    if (!is_idle) ++(begun_run == parts[i].call->run ? paired.lone_calls : paired.early_calls)[side];
+  }
+}
+
+std::vector<CallPair> pair_parts(const std::array<std::vector<CallPart>, 2>& parts, PairedCalls& paired) {
   const auto is_same_input = [](const CallPart& a, const CallPart& b) {
     return !a.call->input.empty() && a.call->input == b.call->input;
   };
@@ -108,7 +121,7 @@ std::vector<CallPair> pair_parts(const std::array<std::vector<CallPart>, 2>& par
   }
   std::array<std::vector<CallSignature>, 2> signatures;
   for (size_t side = 0; side < 2; ++side) {
-    for (const CallPart& part : parts[side]) lone[side] += signatures[side].emplace_back(part).is_blank ? 0 : 1;
+    for (const CallPart& part : parts[side]) signatures[side].emplace_back(part);
   }
   std::vector<std::vector<Candidate>> candidates(parts[0].size());
   for (size_t i = 0; i < parts[0].size(); ++i) {
@@ -121,12 +134,14 @@ std::vector<CallPair> pair_parts(const std::array<std::vector<CallPart>, 2>& par
     }
   }
   const auto partners = assign(candidates, parts[1].size());
+  std::array is_paired = {std::vector<bool>(parts[0].size()), std::vector<bool>(parts[1].size())};
   for (size_t i = 0; i < partners.size(); ++i) {
     if (!partners[i]) continue;
     pairs.push_back({parts[0][i], parts[1][*partners[i]]});
-    lone[0] -= signatures[0][i].is_blank ? 0 : 1;
-    lone[1] -= signatures[1][*partners[i]].is_blank ? 0 : 1;
+    is_paired[0][i] = is_paired[1][*partners[i]] = true;
   }
+  for (size_t side = 0; side < 2; ++side)
+    count_lone_calls(parts[side], signatures[side], is_paired[side], side, paired);
   return pairs;
 }
 
@@ -159,7 +174,7 @@ std::vector<PortPair> pair_ports(const Tensors& reference, const Tensors& test, 
 }
 
 void add_network(PairedCalls& paired, const std::array<const WatchedCalls*, 2>& sides) {
-  NetworkPair network{pair_parts(parts_of(sides), paired.lone_calls)};
+  NetworkPair network{pair_parts(parts_of(sides), paired)};
   if (network.calls.empty()) {
     for (size_t side = 0; side < 2; ++side) paired.lone_networks[side].push_back(sides[side]->front());
     return;

@@ -40,7 +40,10 @@ struct NetworkPair {
 struct PairedCalls {
   std::vector<NetworkPair> networks;
   std::array<WatchedCalls, 2> lone_networks;  // The first call of each.
-  std::array<size_t, 2> lone_calls{};         // Of paired networks, without those on blank inputs.
+  // Of paired networks, the calls that have no partner and that are neither blank nor the repeat of another: those
+  // before a run's first paired call, which may warm the runtime up, and the rest.
+  std::array<size_t, 2> early_calls{};
+  std::array<size_t, 2> lone_calls{};
 };
 
 PairedCalls pair_calls(const Watched& reference, const Watched& test);

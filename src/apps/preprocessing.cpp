@@ -49,6 +49,29 @@ std::array<double, 2> levels_apart(const PairedTensor& pair) {
   return {apart[0], std::sqrt(apart[1] / static_cast<double>(pictures[0].size()))};
 }
 
+// Rounding scatters. A division by 256 for one by 255 stays within a grey level too, and leaves a straight line.
+std::optional<ProvedCause> slight_scale_in(const PairedTensor& pair) {
+  const std::array pictures = {as_picture(pair.reference), as_picture(pair.test)};
+  const auto channels = static_cast<size_t>(pictures[0].shape()[2]);
+  const auto at = [&](size_t side, size_t i) { return static_cast<double>(pictures[side].values<float>()[i]); };
+  std::vector<LineFit> lines(channels);
+  for (size_t i = 0; i < pictures[0].size(); ++i) lines[i % channels].add(at(0, i), at(1, i));
+  double apart = 0;
+  double left = 0;
+  for (size_t i = 0; i < pictures[0].size(); ++i) {
+    const LineFit& line = lines[i % channels];
+    if (!std::isfinite(line.gain())) return std::nullopt;
+    apart = std::max(apart, std::abs(at(1, i) - at(0, i)));
+    left = std::max(left, std::abs(line.gain() * at(0, i) + line.offset() - at(1, i)));
+  }
+  if (left * policy::cure_factor > apart) return std::nullopt;
+  const double offset = std::abs(lines[0].offset()) < apart / 100 ? 0 : lines[0].offset();
+  return ProvedCause{CauseKind::input_scale,
+                     fmt::format("the app's values are {:.4g} times the reference's{}, which is slight and no rounding",
+                                 lines[0].gain(), offset == 0 ? "" : fmt::format(", plus {:.2g}", offset)),
+                     advice_on_input(CauseKind::input_scale)};
+}
+
 Tensor middle_square(Tensor picture) {
   const int64_t side = std::min(picture.shape()[0], picture.shape()[1]);
   for (size_t axis = 0; axis < 2; ++axis) {
@@ -66,6 +89,26 @@ bool have_same_inputs(const NetworkPair& network) {
     return std::ranges::all_of(network.tensors(pair, inward), [](const PairedTensor& each) {
       return difference_of(each) <= policy::same_input_error;
     });
+  });
+}
+
+bool takes_other_types(const NetworkPair& network) {
+  return std::ranges::any_of(network.tensors(network.calls.front(), inward), [](const PairedTensor& each) {
+    return has_channels_last(each.reference.shape()) && is_float(each.reference.dtype()) != is_float(each.test.dtype());
+  });
+}
+
+bool is_only_padded(const NetworkPair& network) {
+  const auto is_padded = [](const PairedTensor& each) {
+    const std::array rows = {to_doubles(each.reference), to_doubles(each.test)};
+    const auto [theirs, ours] = std::ranges::mismatch(rows[0], rows[1]);
+    const std::span<const double> rest =
+        theirs == rows[0].end() ? std::span(ours, rows[1].end()) : std::span(theirs, rows[0].end());
+    return !is_float(each.reference.dtype()) && (theirs == rows[0].end() || ours == rows[1].end()) &&
+           std::ranges::adjacent_find(rest, std::not_equal_to()) == rest.end();
+  };
+  return std::ranges::all_of(network.calls, [&](const CallPair& pair) {
+    return std::ranges::all_of(network.tensors(pair, inward), is_padded);
   });
 }
 
@@ -223,8 +266,13 @@ void PreprocessingStage::judge(const NetworkPair& network) {
       const bool has_levels =
           is_a_picture && (is_picture(inputs_->files.front()) || input.reference.shape().back() == 3 ||
                            *(input.reference.shape().end() - 3) == 3);
-      if (has_levels && levels_apart(input)[0] > policy::most_rounding_in_levels)
-        pictures.emplace_back(levels_apart(input)[1], &pair);
+      const auto [largest, mean] = has_levels ? levels_apart(input) : std::array{0.0, 0.0};
+      if (largest > policy::most_rounding_in_levels) {
+        pictures.emplace_back(mean, &pair);
+      } else if (const auto cause =
+                     largest > policy::least_scale_error_in_levels ? slight_scale_in(input) : std::nullopt) {
+        report_.blame({*cause});
+      }
       if (has_levels || difference_of(input) <= policy::most_feature_error || std::exchange(has_other, true)) continue;
       const bool has_one_shape = input.reference.shape() == input.test.shape();
       const Statistics found = has_one_shape ? statistics(input.reference, input.test) : Statistics();

@@ -13,6 +13,11 @@ using RecipePair = std::array<std::optional<PictureRecipe>, 2>;
 
 // Whether every input of every call is the same on both sides, but for the rounding of its type.
 bool have_same_inputs(const NetworkPair& network);
+// Whether one side feeds a picture as whole numbers, and the other as reals.
+bool takes_other_types(const NetworkPair& network);
+// Whether the inputs are rows of whole numbers, such as tokens and their mask, which only padding at the end tells
+// apart.
+bool is_only_padded(const NetworkPair& network);
 
 class PreprocessingStage {
  public:

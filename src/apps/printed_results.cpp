@@ -35,6 +35,7 @@ struct Printed {
   std::vector<std::string> words;
   std::vector<PrintedNumber> numbers;
   PrintedPrecision printing;
+  std::vector<Shape> shapes;  // Of its arrays that have rows and columns.
 
   explicit Printed(const SampleResult& result) {
     for (std::string_view rest = result.text; !rest.empty();) rest.remove_prefix(take(rest));
@@ -44,6 +45,9 @@ struct Printed {
       });
     for (const auto& [name, array] : result.arrays) {
       words.emplace_back(number_mark);
+      Shape shape = array.shape();
+      std::erase(shape, 1);
+      if (shape.size() > 1) shapes.push_back(shape);
       for (const double value : to_doubles(array)) numbers.push_back({value, !is_float(array.dtype())});
     }
     // How the numbers are grouped into lines and arrays does not matter either.
@@ -63,7 +67,7 @@ struct Printed {
   size_t take(std::string_view rest) {
     double value = 0;
     const char* end = std::from_chars(rest.data(), rest.data() + rest.size(), value).ptr;
-    const std::string_view number(rest.data(), end);
+    const std::string_view number = rest.substr(0, static_cast<size_t>(end - rest.data()));
     if (!number.empty() && (!std::isalpha(static_cast<unsigned char>(number.back())) || number.size() == rest.size() ||
                             !is_in_word(*end))) {
       numbers.push_back({value, number.find_first_not_of("-0123456789") == number.npos});
@@ -95,9 +99,14 @@ std::optional<size_t> worst_number(const Printed& reference, const Printed& test
     const PrintedNumber& a = reference.numbers[i];
     const PrintedNumber& b = test.numbers[i];
     if (a.value == b.value || (std::isnan(a.value) && std::isnan(b.value))) continue;
-    const double bound = a.is_whole && b.is_whole ? 0
-                                                  : reference.half_digit(a.value) + test.half_digit(b.value) +
-                                                        share * (std::abs(a.value) + peak / 10);
+    // A number without a point may have been cut to a whole one, which is no mere printing.
+    const auto printing = [&](const Printed& side, const PrintedNumber& number) {
+      const double half = side.half_digit(number.value);
+      return number.is_whole ? std::min(half, policy::most_whole_printing_share * std::abs(number.value)) : half;
+    };
+    const double bound = a.is_whole && b.is_whole
+                             ? 0
+                             : printing(reference, a) + printing(test, b) + share * (std::abs(a.value) + peak / 10);
     const double ratio = std::isfinite(a.value - b.value) ? std::abs(a.value - b.value) / bound : INFINITY;
     if (ratio > largest) std::tie(worst, largest) = std::pair(i, ratio);
   }
@@ -119,6 +128,9 @@ std::string printed_difference(const Printed& reference, const Printed& test, Pr
   if (reference.numbers.size() != test.numbers.size())
     return fmt::format("the app gives {}, and the reference {}", counted(test.numbers.size(), "number"),
                        reference.numbers.size());
+  if (const auto [theirs, ours] = std::ranges::mismatch(reference.shapes, test.shapes);
+      reference.shapes.size() == test.shapes.size() && ours != test.shapes.end())
+    return fmt::format("the app gives an array of {}, and the reference of {}", shape_text(*ours), shape_text(*theirs));
   const auto worst = worst_number(reference, test, precision);
   return worst ? fmt::format("number {} is {:.6g} in the app, and {:.6g} in the reference", *worst + 1,
                              test.numbers[*worst].value, reference.numbers[*worst].value)
@@ -202,7 +214,8 @@ std::optional<Cause> factor_between(const ProgramResults& reference, const Progr
   for (const auto& [name, result] : reference) {
     const Printed theirs(result);
     Printed ours(test.at(name));
-    if (theirs.words != ours.words || theirs.numbers.size() != ours.numbers.size()) return std::nullopt;
+    if (theirs.words != ours.words || theirs.shapes != ours.shapes || theirs.numbers.size() != ours.numbers.size())
+      return std::nullopt;
     factor = factor.value_or(peak_of(ours) / peak_of(theirs));
     if (!std::isnormal(*factor)) return std::nullopt;
     ours.printing.scale /= *factor;

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include <nlohmann/json.hpp>
+
 #include "core/fail.h"
+#include "core/json.h"
 #include "core/text.h"
 #include "core/text_file.h"
 #include "formats/npy.h"
@@ -27,11 +30,11 @@ void add_file(SampleResult& result, const fs::path& file) {
   const InputFile opened(file, true);
   if (opened.read(0, std::min<size_t>(opened.size(), 6)) == "\x93NUMPY")
     return result.arrays.push_back({"", read_npy(file)});
-  const std::string text = read_text(file);
-  if (text.find('\0') != text.npos)
+  if (const std::string start = opened.read(0, std::min<size_t>(opened.size(), 4));
+      start == "\x89PNG" || start.starts_with("\xff\xd8"))
     fail_input(
-        "a program's result{} is not text. Have it print numbers or words, or write them or a .npy file to {{output}}",
-        file.filename() == "printed.txt" ? "" : ", " + file.filename().string() + ",");
+        "a program's result is a picture. Have it print numbers or words, or write them or a .npy file to {{output}}");
+  const std::string text = read_text(file);
   result.text += text + (text.empty() || text.ends_with('\n') ? "" : "\n");
   if (extension_of(file) == ".json") result.coco = file;
 }
@@ -65,7 +68,9 @@ std::string without_name(const std::string& text, const WatchedRun& run) {
 ProgramResults split_by_names(const std::string& text, const ProgramInputs& inputs) {
   ProgramResults results;
   SampleResult* current = nullptr;
-  for (std::string& line : split(text, "\n")) {
+  // JSON may hold all inputs on one line. Its numbers are written again, which may drop their last zeros.
+  const bool is_one_json_line = trimmed(text).find('\n') == std::string::npos && Json::accept(text);
+  for (std::string& line : split(is_one_json_line ? dump_json(parse_json(text, "the result"), 1) : text, "\n")) {
     for (const fs::path& file :
          line.find_first_not_of("0123456789+-.eE ,\t") == line.npos ? std::span<const fs::path>() : inputs.files) {
       if (!take_name(line, file.string()) && !take_name(line, file.filename())) continue;

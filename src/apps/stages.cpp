@@ -5,6 +5,7 @@
 #include "apps/pictures/recipe_text.h"
 #include "apps/postprocessing.h"
 #include "core/text.h"
+#include "formats/picture.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -31,6 +32,7 @@ class StageJudge {
         jobs_(jobs),
         scratch_(scratch),
         paired_(pair_calls(sides[0].watched, sides[1].watched)),
+        is_of_pictures_(is_picture(inputs.files.front())),
         pictures_(inputs),
         results_(inputs, options, scratch),
         whole_(results_.compare(own(), Precision::fp32, true)) {}
@@ -38,6 +40,7 @@ class StageJudge {
   Comparison run() {
     for (size_t index = 0; index < paired_.networks.size(); ++index) judge_up_to_outputs(index);
     before_ = pictures_.report();
+    if (converts_inside_) forget_what_may_be_inside();
     note_what_is_unpaired();
     if (before_.verdict == Verdict::match)
       before_.say(Verdict::match, made_up_for_       ? "Its inputs differ, and its network makes up for that."
@@ -89,18 +92,38 @@ class StageJudge {
     const NetworkPair* again = index > 0 && exchanged().is_taken[outward] ? exchanged_network(network) : nullptr;
     PreprocessingStage trial = pictures_;
     trial.judge(again != nullptr ? *again : network);
-    const bool is_made_up_for = apart <= policy::most_made_up_error_in_limits &&
-                                trial.report().verdict > pictures_.report().verdict &&
-                                network.first_call(0).network != network.first_call(1).network;
+    // No runtime takes whole numbers for a network's reals, unless it has been told how to turn them into those.
+    const bool converts_inside = takes_other_types(network);
+    const bool is_made_up_for =
+        apart <= policy::most_made_up_error_in_limits && trial.report().verdict > pictures_.report().verdict &&
+        (network.first_call(0).network != network.first_call(1).network || converts_inside || is_only_padded(network));
     made_up_for_ = made_up_for_ || is_made_up_for;
     if (!is_made_up_for) pictures_ = trial;
     if (apart <= 1 || is_made_up_for) return add_network_report({{.sentences = {"It gives the same outputs."}}});
+    if (converts_inside) {
+      converts_inside_ = true;
+      return add_network_report(
+          {{.verdict = Verdict::mismatch,
+            .sentences = {"One of the two takes whole numbers, and does the rest of the preprocessing itself. "
+                          "From the same file their outputs differ, so that part may be wrong, or the network, or what "
+                          "is said above."},
+            .notes = {"`twinrun locate` on the two models judges the networks alone."}}});
+    }
     again = exchanged().is_taken[inward] ? exchanged_network(network) : nullptr;
     if (again != nullptr) return add_network_report(judge_network(*again, 1 - exchanged().host, task));
     add_network_report(
         {{.verdict = Verdict::inconclusive,
           .sentences = {fmt::format("It could not be run on the same tensors: {}.", exchanged().obstacle)},
           .advice = "Mend the preprocessing first, or compare the two models with `twinrun locate`."}});
+  }
+
+  void forget_what_may_be_inside() {
+    const size_t forgotten = std::erase_if(before_.causes, [](const Cause& cause) {
+      return cause.kind == row_of(CauseKind::input_scale).name ||
+             cause.kind == row_of(CauseKind::input_channel_order).name;
+    });
+    if (forgotten > 0 && before_.causes.empty())
+      before_ = {Verdict::inconclusive, {"It feeds other values, which its network may expect."}};
   }
 
   void note_what_is_unpaired() {
@@ -115,9 +138,17 @@ class StageJudge {
                                 "mark its tensors."
                               : "Mark the other program's tensors for that network.";
       }
+      if (paired_.early_calls[side] > 0)
+        network_.notes.push_back(
+            fmt::format("{} at the start of {} had no partner, and was taken to warm the runtime up.",
+                        counted(paired_.early_calls[side], "call"), app_side_names[side]));
+      // In a chain or a loop, what comes after one call decides on the next.
+      const bool feeds_pictures = paired_.networks.size() == 1 && is_of_pictures_;
       if (paired_.lone_calls[side] > 0)
-        network_.notes.push_back(fmt::format("{} of {} had no partner, as a call that warms a runtime up has none.",
-                                             counted(paired_.lone_calls[side], "call"), app_side_names[side]));
+        before_.say(
+            feeds_pictures ? Verdict::mismatch : Verdict::inconclusive,
+            fmt::format("{} of {} had no partner, as when the other skips a file, or takes fewer crops or steps.",
+                        counted(paired_.lone_calls[side], "call"), app_side_names[side]));
       const auto unread =
           std::ranges::find_if(sides_[side].watched.calls, [](const auto& call) { return !call->unread.empty(); });
       if (unread == sides_[side].watched.calls.end()) continue;
@@ -212,13 +243,44 @@ class StageJudge {
         !has_all_outputs() || std::ranges::any_of(std::array{CauseKind::activation, CauseKind::output_scale,
                                                              CauseKind::output_layout, CauseKind::shape},
                                                   [&](CauseKind kind) { return network_.has_cause(kind); });
-    if (before_.verdict != Verdict::match || whole_.verdict != Verdict::match || !whole_.is_fine || !ends_elsewhere ||
-        !paired_.lone_networks[0].empty() || !paired_.lone_networks[1].empty())
+    if (!ends_elsewhere || !paired_.lone_networks[0].empty() || !paired_.lone_networks[1].empty()) return;
+    // A second softmax is a fault of the network only if the app goes on as the reference does.
+    const auto is_about_outputs = [](const Cause& cause) {
+      return cause.kind == row_of(CauseKind::activation).name || cause.kind == row_of(CauseKind::output_scale).name;
+    };
+    const bool may_make_up =
+        after_.verdict == Verdict::mismatch && std::ranges::all_of(after_.causes, is_about_outputs);
+    const std::optional<ResultDifference> together = before_.verdict == Verdict::match ? whole_
+                                                     : may_make_up                     ? from_same_inputs()
+                                                                                       : std::nullopt;
+    if (together && together->verdict == Verdict::match && together->is_fine) {
+      network_ = {
+          Verdict::match,
+          {"It ends at another place than the reference's, so it was judged together with the postprocessing."}};
+      after_ = {Verdict::match, {"From the same inputs, the two stages give the same result."}};
+    } else if (together && may_make_up) {
+      const std::string how = network_.causes.empty() ? "" : ": " + network_.causes.front().evidence;
+      network_ = {
+          Verdict::inconclusive,
+          {fmt::format("It ends at another place than the reference's{}. The postprocessing may allow for that.", how)},
+          {},
+          "Print the scores too, or export the model as far as the reference's goes."};
+      after_ = {together->verdict == Verdict::mismatch ? Verdict::mismatch : Verdict::inconclusive,
+                {fmt::format("Together with the network, and from the same inputs, {}.", together->clause)}};
+      costs_[2].clear();
+    } else {
       return;
-    network_ = {Verdict::match,
-                {"It ends at another place than the reference's, so it was judged together with the postprocessing."}};
-    after_ = {Verdict::match, {"From the same inputs, the two stages give the same result."}};
+    }
     engine_.reset();
+  }
+
+  // The two results, where one program has been given the other's inputs and has kept its own outputs.
+  std::optional<ResultDifference> from_same_inputs() {
+    const Exchange fed = exchange_tensors(sides_, paired_, scratch_ / "together", false);
+    if (!fed.is_taken[inward] || frames_otherwise()) return std::nullopt;
+    std::array<ResultSource, 2> sources = own();
+    sources[fed.host].watched = &fed.watched;
+    return results_.compare(sources, Precision::fp32);
   }
 
   // Each cost is between two runs that differ in that stage alone.
@@ -229,7 +291,7 @@ class StageJudge {
       costs_[differs[0] ? 0 : 1] = whole_.extent.empty() ? whole_.clause : whole_.extent;
       return;
     }
-    if (!exchanged().is_taken[outward]) return;
+    if (!exchanged().is_taken[outward] || converts_inside_) return;
     const size_t host = exchanged().host;
     const auto cost_between = [&](const ResultSource& nearer_guest, const ResultSource& nearer_host) {
       const ResultDifference found = results_.compare(
@@ -306,6 +368,7 @@ class StageJudge {
   const EngineJobs& jobs_;
   const fs::path& scratch_;
   PairedCalls paired_;
+  bool is_of_pictures_;
   PreprocessingStage pictures_;
   ResultJudge results_;
   ResultDifference whole_;
@@ -317,6 +380,7 @@ class StageJudge {
   std::optional<Comparison> engine_;
   bool has_same_inputs_ = true;
   bool made_up_for_ = false;
+  bool converts_inside_ = false;
   bool is_unsteady_ = false;
 };
 

@@ -4,6 +4,11 @@
 
 namespace twinrun {
 
+bool ComparisonRun::has_wrong_network() const {
+  const auto has_failed = [](const CheckPlan::Entry& each) { return std::holds_alternative<Failed>(each.outcome); };
+  return std::cmp_greater(std::ranges::count_if(plan.entries(), has_failed), shipped_causes.size());
+}
+
 CheckRun* ComparisonRun::find_check(CheckKind kind) {
   const auto found = std::ranges::find_if(check_runs, [&](const CheckRun& each) { return each.kind() == kind; });
   return found == check_runs.end() ? nullptr : &*found;

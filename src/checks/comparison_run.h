@@ -26,7 +26,12 @@ struct ComparisonRun {
   WeightReport weights;                // Likewise.
   std::vector<CauseKind> cause_kinds;  // Of the causes that were proved on tensors, best first.
   std::vector<ProvedCause> causes;     // Those causes themselves.
+  bool covers_files = false;           // Whether what ships beside the weights is compared too.
+  std::vector<ProvedCause> shipped_causes;  // One for each of those checks that has failed.
+  std::string scope_addition;
 
+  // Whether a check of the network itself has failed.
+  bool has_wrong_network() const;
   // Null if that check was not made.
   CheckRun* find_check(CheckKind kind);
   // The most precise run of the test side itself.

@@ -142,6 +142,7 @@ void conclude(ComparisonRun& run, const Criteria& criteria, size_t samples) {
   const Scope scope = run.scope;
   add_outcomes(comparison, run.plan);
   describe_scope(comparison, scope);
+  comparison.scope_text += run.scope_addition;
   const bool with_models =
       !precisions.same_model && !comparison.test.model.empty() && !comparison.reference.model.empty();
   comparison.headline = fmt::format("{} against {}", side_text(comparison.test, comparison.reference, with_models),

@@ -12,10 +12,12 @@
 #include "checks/outputs.h"
 #include "checks/pairs.h"
 #include "checks/self_checks.h"
+#include "checks/shipped/shipped.h"
 #include "checks/unreached.h"
 #include "checks/weights.h"
 #include "data/provenance.h"
 #include "model/folder.h"
+#include "passes/folder_options.h"
 
 namespace twinrun {
 namespace {
@@ -68,6 +70,7 @@ class Checker {
       excuse_by_size();
       settle_fed_checks();
       settle_further_checks();
+      if (run_.covers_files) settle_shipped_checks(run_, options_);
       keep_error();
       if (coverage_) std::ranges::copy(coverage_->unreached(), std::back_inserter(run_.comparison.unreached));
     }
@@ -254,39 +257,39 @@ std::vector<fs::path> files_with_parts(const Sides& sides) {
 }
 
 ComparisonSet load_and_check(const Sides& sides, const CompareOptions& options, const std::optional<Samples>& samples,
-                             bool are_seeded) {
-  ComparisonSet set{std::make_unique<CompareOptions>(options), std::make_unique<Sides>(sides)};
-  const bool has_parts = !samples && choose_pass(request_of(sides, options)) == PassKind::tokens;
+                             Purpose purpose) {
+  ComparisonSet set{std::make_unique<CompareOptions>(for_folders(options, sides)), std::make_unique<Sides>(sides)};
+  const bool has_parts = !samples && choose_pass(request_of(sides, *set.options)) == PassKind::tokens;
   auto hashes = std::async(std::launch::async, hash_files,
                            samples     ? std::vector<fs::path>()
                            : has_parts ? files_with_parts(sides)
                                        : files_of(sides));
-  set.pass = open_pass(*set.sides, *set.options, samples, are_seeded);
+  set.pass = open_pass(*set.sides, *set.options, samples, purpose.are_seeded);
   const PendingSide& reference = set.sides->front();
   for (size_t i = 1; i < sides.size(); ++i)
-    set.runs.push_back(begin_run(reference, set.sides->at(i), *set.pass, options));
+    set.runs.push_back(begin_run(reference, set.sides->at(i), *set.pass, *set.options, purpose.covers_files));
   run_plans(set, reference.perturber);
   set.files = hashes.get();
   return set;
 }
 
 ComparisonSet check_sides(Sides sides, const CompareOptions& options, const std::optional<Samples>& samples,
-                          bool are_seeded) {
-  if (ComparisonSet set = load_and_check(sides, options, samples, are_seeded);
+                          Purpose purpose) {
+  if (ComparisonSet set = load_and_check(sides, options, samples, purpose);
       std::ranges::none_of(set.runs, may_fail_by_mapping))
     return set;
   if (auto& reference = sides.front().side) reference->leaves_weights_mapped = false;
-  return load_and_check(sides, options, samples, are_seeded);
+  return load_and_check(sides, options, samples, purpose);
 }
 
 }  // namespace
 
-ComparisonSet compare_sides(const CompareOptions& options, bool are_seeded) {
-  return check_sides(open_sides(options), options, std::nullopt, are_seeded);
+ComparisonSet compare_sides(const CompareOptions& options, Purpose purpose) {
+  return check_sides(open_sides(options), options, std::nullopt, purpose);
 }
 
 ComparisonSet compare_sides(const Sides& sides, const CompareOptions& options, const Samples& samples) {
-  return check_sides(sides, options, samples, false);
+  return check_sides(sides, options, samples, {});
 }
 
 ComparisonSet compare_saved(const DiffOptions& options) {

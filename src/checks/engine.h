@@ -6,8 +6,14 @@
 
 namespace twinrun {
 
-// The models stay loaded, for the search for causes. `are_seeded` says that the options' samples were drawn at random.
-ComparisonSet compare_sides(const CompareOptions& options, bool are_seeded = false);
+// What a job knows about its comparison, beyond the user's options.
+struct Purpose {
+  bool are_seeded = false;    // The options' samples were drawn at random, and so may leave a calibrated range.
+  bool covers_files = false;  // The question is about all that ships, and not only the network.
+};
+
+// The models stay loaded, for the search for causes.
+ComparisonSet compare_sides(const CompareOptions& options, Purpose purpose = {});
 // The same for these sides. `samples` stand in for the inputs that the options describe.
 ComparisonSet compare_sides(const Sides& sides, const CompareOptions& options, const Samples& samples);
 ComparisonSet compare_saved(const DiffOptions& options);

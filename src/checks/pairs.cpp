@@ -5,6 +5,7 @@
 #include "checks/classical.h"
 #include "checks/conclude.h"
 #include "checks/own_precision.h"
+#include "checks/shipped/shipped.h"
 #include "checks/weights.h"
 #include "passes/token_pass.h"
 #include "runtime/built_ins.h"
@@ -46,7 +47,7 @@ std::optional<MatchRule> own_precision_rule(ComparisonRun& run, const Pass& pass
 }  // namespace
 
 ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test, Pass& pass,
-                        const CompareOptions& options) {
+                        const CompareOptions& options, bool covers_files) {
   ComparisonRun run{.comparison = {.reference = reference.report(),
                                    .test = test.report(),
                                    .notes = reference.notes,
@@ -98,6 +99,8 @@ ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test, P
     facts.takes_padding = tokens->has_token_prompts() &&
                           model.takes(model.config().has_encoder ? "encoder_attention_mask" : "attention_mask");
   }
+  run.covers_files = covers_files && !options.quick && !precisions.same_model;
+  if (run.covers_files) facts.shipped = shipped_checks(original.model, side.model);
   run.plan = plan(facts);
   if (const auto& failure = test.on_reference_error)
     run.plan.settle(CheckKind::export_only, [&] { return broken_by(*failure); });

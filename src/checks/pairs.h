@@ -8,7 +8,7 @@ namespace twinrun {
 
 // If a side could not be loaded, the run has that error and no checks to feed.
 ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test, Pass& pass,
-                        const CompareOptions& options);
+                        const CompareOptions& options, bool covers_files);
 ComparisonRun begin_run(const SavedPass& pass, const CompareOptions& options);
 
 // The run that a proof is about: the most precise one, unless only the runtime's own choice is below fp32.

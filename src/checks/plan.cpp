@@ -19,7 +19,7 @@ bool can_be_waived(CheckKind kind) {
 CheckPlan plan(const PairFacts& facts) {
   const bool needs_proof = facts.precision > Precision::fp32;
   const bool has_tokens = facts.pass == PassKind::tokens;
-  const std::vector<std::pair<CheckKind, bool>> needs = {
+  std::vector<std::pair<CheckKind, bool>> needs = {
       {CheckKind::as_configured, true},
       {CheckKind::full_precision, facts.is_lowered},
       {CheckKind::export_only, facts.has_export},
@@ -34,6 +34,7 @@ CheckPlan plan(const PairFacts& facts) {
       {CheckKind::weights, facts.shows_weights && !facts.is_waived},
       {CheckKind::other_shapes, facts.tries_other_shapes},
   };
+  for (const CheckKind kind : facts.shipped) needs.emplace_back(kind, true);
   CheckPlan planned;
   planned.is_waived_ = facts.is_waived;
   for (const auto& [kind, is_needed] : needs) {

@@ -23,7 +23,8 @@ struct PairFacts {
   bool takes_padding = false;
   bool tries_other_shapes = false;
   bool has_dumps = false;
-  bool shows_weights = false;  // The sides have two models, and the weights of both can be read.
+  bool shows_weights = false;      // The sides have two models, and the weights of both can be read.
+  std::vector<CheckKind> shipped;  // The checks of what lies beside the weights.
 };
 
 // Every check starts as not run, and none can be taken off. So one that is forgotten makes the verdict inconclusive.

@@ -126,9 +126,11 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
     add_once("Try", each.advice);
   }
   // One fault often fails several checks for the same reason, so only the last, most precise check is quoted. A check
-  // of the test side against itself says less than one against the reference.
+  // of the test side against itself says less than one against the reference, and one of the shipped files has its
+  // cause.
   const auto rank = [&](const Check& check) {
-    return std::pair(check.verdict == Verdict::mismatch, check.name != "one_pass" && check.name != "padded_batch");
+    return std::tuple(check.verdict == Verdict::mismatch, !check.reason.starts_with("what ships"),
+                      check.name != "one_pass" && check.name != "padded_batch");
   };
   const auto last = std::ranges::max_element(comparison.checks.rbegin(), comparison.checks.rend(), {}, rank);
   if (last != comparison.checks.rend() && last->verdict == Verdict::mismatch) add_once("Differs", last->reason);

@@ -65,7 +65,7 @@ class SequenceInvestigation {
       for_each_pass([&] { return pass_.single_passes(run_.most_precise_run()); },
                     [&](const SinglePass& each) { add_layers_of(each); });
     if (!depth_.locates || comparison_.location) return;
-    if (comparison_.verdict != Verdict::mismatch || !layer_faults(run_).empty()) {
+    if (!run_.has_wrong_network() || !layer_faults(run_).empty()) {
       find_culprits(run_, depth_.repro, options_.settings);
     } else {
       comparison_.location = {"inconclusive", "Inconclusive: " + why_not_located(wrong != nullptr)};
@@ -165,8 +165,12 @@ class SequenceInvestigation {
 }  // namespace
 
 void investigate(ComparisonSet& set, const CompareOptions& options, const Depth& depth) {
-  if (set.pass->kind() == PassKind::samples) return investigate_samples(set, options, depth);
-  for (ComparisonRun& run : set.runs) SequenceInvestigation(run, *set.pass, options, depth).run();
+  if (set.pass->kind() == PassKind::samples) investigate_samples(set, options, depth);
+  for (ComparisonRun& run : set.runs) {
+    if (set.pass->kind() != PassKind::samples) SequenceInvestigation(run, *set.pass, options, depth).run();
+    // These explain nothing of the networks' outputs, so the search above has gone on without them.
+    for (const ProvedCause& cause : run.shipped_causes) run.add_cause(cause);
+  }
 }
 
 }  // namespace twinrun

@@ -10,6 +10,7 @@
 #include "data/box_sets.h"
 #include "data/provenance.h"
 #include "formats/box_rows.h"
+#include "jobs/compare.h"
 #include "runtime/spec.h"
 #include "store/staged_folder.h"
 #include "watch/saved.h"
@@ -34,8 +35,7 @@ void check_before_running(const AppsOptions& options) {
 
 }  // namespace
 
-CompareResult apps(const AppsOptions& given) {
-  AppsOptions options = given;
+CompareResult apps(AppsOptions options) {
   options.boxes.test = with_columns_of(options.boxes.reference, options.boxes.test);
   check_before_running(options);
   const ProgramInputs inputs = list_program_inputs(options.inputs);
@@ -55,7 +55,9 @@ CompareResult apps(const AppsOptions& given) {
   for (size_t side = 0; side < 2; ++side) {
     if (sides[side].program) sides[side].watched = sides[side].program->run(scratch.path() / std::to_string(side));
   }
-  Comparison comparison = compare_stages(sides, inputs, options, {locate, run, diff}, scratch.path());
+  // The programs themselves show what they make of their inputs, whichever files lie beside their models.
+  const auto locate_in_network = [](const LocateOptions& asked) { return locate(asked, {}); };
+  Comparison comparison = compare_stages(sides, inputs, options, {locate_in_network, run, diff}, scratch.path());
   comparison.scope = "programs";
   comparison.scope_text = "Two whole programs, on these inputs.";
   comparison.reference = report_of(sides[0].watched, texts[0]);

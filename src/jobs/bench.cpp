@@ -98,7 +98,7 @@ void check_agreement(LoadedCandidate& loaded, const LoadedCandidate& first, cons
   for (const NamedTensor& input :
        loaded.samples.empty() || !options.prompts.empty() ? Tensors() : loaded.samples.front())
     asked.inputs.shapes[input.name] = input.tensor.shape();
-  const Comparison comparison = compare(asked, has_seeded_inputs(options)).comparisons.front();
+  const Comparison comparison = compare(asked, {.are_seeded = has_seeded_inputs(options)}).comparisons.front();
   loaded.entry.agreement = comparison.verdict;
   for (const std::string& caveat : caveats_of(comparison)) result.notes.push_back(loaded.entry.name + ": " + caveat);
   if (comparison.error) record_bench_failure(*comparison.error, loaded.entry.name, result);

@@ -10,9 +10,9 @@
 namespace twinrun {
 namespace {
 
-ComparisonSet compare_and_investigate(const CompareOptions& options, const Depth& depth, bool are_seeded = false) {
+ComparisonSet compare_and_investigate(const CompareOptions& options, const Depth& depth, Purpose purpose) {
   const auto start = std::chrono::steady_clock::now();
-  ComparisonSet set = compare_sides(options, are_seeded);
+  ComparisonSet set = compare_sides(options, purpose);
   investigate(set, options, depth);
   check_machines_held(set, start);
   return set;
@@ -36,15 +36,17 @@ CompareResult summarize(const std::string& job, const ComparisonSet& set, const 
   return result;
 }
 
-CompareResult compare(const CompareOptions& options, bool are_seeded) {
-  return summarize("compare", compare_and_investigate(options, {}, are_seeded), options);
+CompareResult compare(const CompareOptions& options, Purpose purpose) {
+  return summarize("compare", compare_and_investigate(options, {}, purpose), options);
 }
 
-CompareResult compare(const CompareOptions& options) { return compare(options, false); }
+CompareResult compare(const CompareOptions& options) { return compare(options, {.covers_files = true}); }
 
-CompareResult locate(const LocateOptions& options) {
+CompareResult locate(const LocateOptions& options) { return locate(options, {.covers_files = true}); }
+
+CompareResult locate(const LocateOptions& options, Purpose purpose) {
   const auto repro = options.repro.empty() ? nullptr : std::make_unique<ReproWriter>(options.repro);
-  ComparisonSet set = compare_and_investigate(options.compare, {.locates = true, .repro = repro.get()});
+  ComparisonSet set = compare_and_investigate(options.compare, {.locates = true, .repro = repro.get()}, purpose);
   if (repro) repro->publish();
   return summarize("locate", set, options.compare);
 }

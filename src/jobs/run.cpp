@@ -12,6 +12,7 @@
 #include "formats/digest.h"
 #include "store/staged_folder.h"
 #include "verdict/perturber.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {

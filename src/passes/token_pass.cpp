@@ -220,6 +220,9 @@ void TokenPass::describe(const CheckRun& check_run, Comparison& comparison) {
   }
   if (steps_ == 1) comparison.notes.emplace_back("One step reads no cache. A wrong one shows from --steps 2 on.");
   const TokenModel& test = model_of(check_run.test);
+  if (test.config().pads_right)
+    comparison.notes.emplace_back(
+        "In a batch, the test side's prompts were padded on the right, as onnxruntime-genai does.");
   if (test.has_cache() && !test.config().has_encoder)
     comparison.unreached.push_back(
         {"input_ids", "it never had several new tokens on top of a cache, as in a chat's second turn"});

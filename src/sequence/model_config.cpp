@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/fail.h"
 #include "core/json.h"
 #include "core/text_file.h"
 #include "model/folder.h"
@@ -25,6 +26,11 @@ ModelConfig config_from(const std::string& text, const std::string& source) {
                     .pad_token = first_integer(config, {"pad_token_id"}).value_or(0),
                     .has_encoder = config.value("is_encoder_decoder", Json()) == true,
                     .json = text};
+  if (const Json decoder = config.value("decoder", Json()); found.has_encoder && decoder.is_object()) {
+    if (!found.vocabulary) found.vocabulary = first_integer(decoder, {"vocab_size"});
+    if (!found.context) found.context = first_integer(decoder, {"max_position_embeddings", "n_positions"});
+    if (!found.start_token) found.start_token = first_integer(decoder, {"decoder_start_token_id"});
+  }
   // T5 has n_positions too, but its positions are relative and have no end.
   if (!found.context && !found.has_encoder) found.context = first_integer(config, {"n_positions"});
   for (const Json& token : config.value("eos_token_id", Json())) {
@@ -32,14 +38,30 @@ ModelConfig config_from(const std::string& text, const std::string& source) {
   }
   const std::string classes = dump_json(config.value("architectures", Json()));
   found.names_its_class = classes.starts_with("[\"") && !config.contains("auto_map");
-  for (const char* ending : {"ForCausalLM\"", "LMHeadModel\"", "ForConditionalGeneration\"", "MTModel\""})
+  for (const char* ending :
+       {"ForCausalLM\"", "LMHeadModel\"", "ForConditionalGeneration\"", "MTModel\"", "EncoderDecoderModel\""})
     found.generates = found.generates || classes.find(ending) != classes.npos;
+  return found;
+}
+
+// What onnxruntime-genai's builder writes in place of config.json.
+ModelConfig genai_config(const fs::path& file) {
+  const Json whole = parse_json(read_text(file), file.string());
+  if (!whole.contains("model") || !whole.at("model").contains("decoder"))
+    fail_input("{} has no model.decoder. Run onnxruntime-genai's builder again", file.string());
+  const Json& model = whole.at("model");
+  ModelConfig found = config_from(dump_json(model), file);
+  found.context = first_integer(model, {"context_length"});
+  found.head_size = first_integer(model.at("decoder"), {"head_size"});
+  found.pads_right = found.generates = true;
   return found;
 }
 
 }  // namespace
 
 ModelConfig read_model_config(const fs::path& model) {
+  if (const auto folder = fs::is_directory(model) ? std::nullopt : folder_with(model, "genai_config.json"))
+    return genai_config(*folder / "genai_config.json");
   const auto folder = folder_with(model, "config.json");
   return folder ? config_from(read_text(*folder / "config.json"), *folder / "config.json") : ModelConfig{};
 }

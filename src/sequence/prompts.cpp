@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "data/seeded.h"
 #include "data/text_samples.h"
+#include "formats/picture.h"
 
 namespace twinrun {
 namespace {
@@ -30,9 +31,22 @@ void require_known(std::span<const int64_t> tokens, const std::string& name, con
 
 }  // namespace
 
+std::vector<PromptSource> picture_prompts(const fs::path& path) {
+  std::vector<fs::path> files =
+      fs::is_directory(path) ? std::vector<fs::path>(fs::directory_iterator(path), {}) : std::vector{path};
+  const size_t others = std::erase_if(
+      files, [](const fs::path& file) { return !is_picture(file) || file.filename().native().starts_with('.'); });
+  std::ranges::sort(files, natural_less, [](const fs::path& file) -> std::string_view { return file.native(); });
+  std::vector<PromptSource> prompts;
+  for (size_t i = 0; i < files.size() && files.size() >= others; ++i)
+    prompts.push_back({.name = files[i].filename(), .picture = fs::absolute(files[i])});
+  return prompts;
+}
+
 std::vector<PromptSource> read_prompts(const fs::path& path) {
   if (!fs::exists(path)) fail_input("cannot read the prompts {}: there is no such file", path.string());
-  std::vector<PromptSource> prompts;
+  std::vector<PromptSource> prompts = picture_prompts(path);
+  if (!prompts.empty()) return prompts;
   for (const TextSample& sample : read_text_samples({.data = path, .of_prompts = true}).samples) {
     if (!sample.sound.empty()) {
       prompts.push_back({.name = sample.name, .sound = fs::absolute(sample.sound)});
@@ -49,11 +63,13 @@ std::vector<PromptSource> read_prompts(const fs::path& path) {
 }
 
 Tensors encode_prompt(const PromptSource& source, TextCodec& codec) {
+  if (!source.picture.empty()) return codec.pixels(source.picture);
   return source.sound.empty() ? codec.encode(source.text) : codec.features(source.sound);
 }
 
 Prompt make_prompt(const PromptSource& source, TextCodec& codec, const ModelConfig& config, size_t steps) {
-  if (!source.sound.empty() && !config.has_encoder) fail_input("{} is sound, and the model reads text", source.name);
+  if (source.text.empty() && !config.has_encoder)
+    fail_input("{} is {}, and the model reads text", source.name, source.sound.empty() ? "a picture" : "sound");
   Prompt prompt{.name = source.name, .source = encode_prompt(source, codec)};
   if (const Tensor* ids = find(prompt.source, "input_ids")) {
     prompt.tokens.assign(ids->values<int64_t>().begin(), ids->values<int64_t>().end());

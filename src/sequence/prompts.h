@@ -9,10 +9,13 @@ namespace twinrun {
 struct PromptSource {
   std::string name;  // As in "prompt 3", or the name of a recording.
   std::string text;
-  fs::path sound;  // If set, there is no text.
+  fs::path sound;  // If one of these is set, there is no text.
+  fs::path picture;
 };
 
-// Reads what eval takes as texts or recordings. Throws if there is no prompt.
+// Empty unless the path is a picture, or a folder of which most files are.
+std::vector<PromptSource> picture_prompts(const fs::path& path);
+// Reads pictures, or what eval takes as texts or recordings. Throws if there is no prompt.
 std::vector<PromptSource> read_prompts(const fs::path& path);
 
 struct Prompt {

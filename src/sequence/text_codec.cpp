@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include <nlohmann/json.hpp>
+
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "model/folder.h"
@@ -55,6 +57,15 @@ std::string TextCodec::plain_words(const std::string& text) {
 }
 
 Tensors TextCodec::features(const fs::path& sound) { return owned(session_->run({{"sound", bytes_of(sound)}})); }
+
+Tensors TextCodec::pixels(const fs::path& picture) { return owned(session_->run({{"picture", bytes_of(picture)}})); }
+
+Tensors TextCodec::processed_probes() { return owned(session_->run({{"probes", bytes_of("all")}})); }
+
+Json TextCodec::ask(const std::string& question, const Json& argument) {
+  const std::string asked = dump_json(Json::array({question, argument}));
+  return parse_json(text_in(session_->run({{"ask", bytes_of(asked)}})), "the tokenizer's answer");
+}
 
 std::string TextCodec::language_token(const std::string& language) {
   return text_in(session_->run({{"language", bytes_of(language)}}));

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/file.h"
+#include "core/json.h"
 #include "twinrun/jobs.h"
 
 namespace twinrun {
@@ -23,6 +24,12 @@ class TextCodec {
   std::string plain_words(const std::string& text);
   // The model's inputs for a recording, which is mixed to one channel and brought to the model's sample rate.
   Tensors features(const fs::path& sound);
+  // The same for a picture.
+  Tensors pixels(const fs::path& picture);
+  // What the folder's processor makes of a few made-up pictures or sounds.
+  Tensors processed_probes();
+  // The answer of the function of that name in python/twinrun/workers/shipped.py.
+  Json ask(const std::string& question, const Json& argument);
   std::string decode(std::span<const int64_t> tokens, bool with_special = false);
   // The token of a language that is named by its code or in English, as in <|fr|> for "french".
   std::string language_token(const std::string& language);

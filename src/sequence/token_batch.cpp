@@ -44,21 +44,34 @@ bool is_token_input(const std::string& name) {
   return std::ranges::count(names, name) > 0;
 }
 
-TokenBatch::TokenBatch(const std::vector<Prompt>& prompts, int64_t pad_token, size_t extra_padding) {
+TokenBatch::TokenBatch(const std::vector<Prompt>& prompts, int64_t pad_token, size_t extra_padding, bool pads_right) {
   for (const NamedTensor& input : prompts.front().source)
     source_.push_back({input.name, stacked_source(prompts, input, pad_token, extra_padding)});
   size_t width = 0;
   for (const Prompt& prompt : prompts)
     width = std::max(width, prompt.tokens.size() + (source_.empty() ? extra_padding : 0));
   for (const Prompt& prompt : prompts) {
-    padding_.push_back(width - prompt.tokens.size());
-    std::vector<int64_t>& row = tokens_.emplace_back(padding_.back(), pad_token);
-    row.insert(row.end(), prompt.tokens.begin(), prompt.tokens.end());
+    const size_t padding = width - prompt.tokens.size();
+    std::vector<int64_t>& row = tokens_.emplace_back(padding, pad_token);
+    row.insert(pads_right ? row.begin() : row.end(), prompt.tokens.begin(), prompt.tokens.end());
+    std::vector<bool>& is_real = is_real_.emplace_back(padding, false);
+    is_real.insert(pads_right ? is_real.begin() : is_real.end(), prompt.tokens.size(), true);
   }
 }
 
 void TokenBatch::append(const std::vector<int64_t>& tokens) {
-  for (size_t row = 0; row < rows(); ++row) tokens_[row].push_back(tokens.at(row));
+  for (size_t row = 0; row < rows(); ++row) {
+    tokens_[row].push_back(tokens.at(row));
+    is_real_[row].push_back(true);
+  }
+}
+
+std::vector<int64_t> TokenBatch::last_positions() const {
+  std::vector<int64_t> positions;
+  positions.reserve(rows());
+  for (const std::vector<bool>& row : is_real_)
+    positions.push_back(row.rend() - std::find(row.rbegin(), row.rend(), true) - 1);
+  return positions;
 }
 
 Tensors TokenBatch::decoder_inputs(size_t first) const {
@@ -66,11 +79,12 @@ Tensors TokenBatch::decoder_inputs(size_t first) const {
   std::vector<double> positions;
   std::vector<double> mask;
   for (size_t row = 0; row < rows(); ++row) {
-    for (size_t i = 0; i < length(); ++i) {
-      mask.push_back(i < padding_[row] ? 0 : 1);
+    for (size_t i = 0, real = 0; i < length(); ++i) {
+      mask.push_back(is_real_[row][i] ? 1 : 0);
+      const size_t position = is_real_[row][i] ? real++ : 0;
       if (i < first) continue;
       ids.push_back(static_cast<double>(tokens_[row][i]));
-      positions.push_back(static_cast<double>(i - std::min(i, padding_[row])));
+      positions.push_back(static_cast<double>(position));
     }
   }
   const auto count = static_cast<int64_t>(rows());

@@ -31,6 +31,24 @@ std::optional<int64_t> vocabulary_of(const ModelOnBackend& side) {
   return side.graph ? graph::input_limits(*side.graph, "input_ids").index_bound : std::nullopt;
 }
 
+// A cache is [batch, heads, length, head size].
+Port with_head_size(Port port, const ModelConfig& config) {
+  if (config.head_size && port.axes && port.axes->size() == 4 && port.axes->back().size < 0)
+    port.axes->back().size = *config.head_size;
+  return port;
+}
+
+// Of [batch, length, ...], each row at its own position.
+Tensor at_positions(const Tensor& tensor, const std::vector<int64_t>& positions) {
+  Shape shape = tensor.shape();
+  std::vector<int64_t> places = positions;
+  for (size_t row = 0; row < places.size(); ++row) places[row] += static_cast<int64_t>(row) * shape[1];
+  Shape flat(shape.begin() + 1, shape.end());
+  flat.front() *= shape.front();
+  shape[1] = 1;
+  return take(tensor.reshape(flat), 0, places).reshape(shape);
+}
+
 }  // namespace
 
 ModelOnBackend for_tokens(const ModelOnBackend& side) {
@@ -138,7 +156,7 @@ Tensors TokenModel::decoder_feed(const TokenBatch& batch, size_t first, const Te
       feed.push_back(
           {port.name, from_doubles(port.dtype.value_or(DType::int64), shape, std::vector(element_count(shape), 1.0))});
     } else if (first == 0) {
-      feed.push_back({port.name, initial_state(port, batch.rows())});
+      feed.push_back({port.name, initial_state(with_head_size(port, config_), batch.rows())});
     }
   }
   return feed;
@@ -187,7 +205,9 @@ Tensors TokenModel::step(size_t first) {
   const Shape logits = outputs.front().tensor.shape();
   for (auto& [name, tensor] : outputs) {
     if (tensor.shape().size() < 2 || tensor.shape()[0] != logits[0] || tensor.shape()[1] != logits[1]) continue;
-    tensor = take(tensor, 1, {logits[1] - 1});
+    const bool has_all =
+        first == 0 && std::cmp_equal(logits[0], batch_.rows()) && std::cmp_equal(logits[1], batch_.length());
+    tensor = has_all ? at_positions(tensor, batch_.last_positions()) : take(tensor, 1, {logits[1] - 1});
   }
   return outputs;
 }
@@ -195,7 +215,7 @@ Tensors TokenModel::step(size_t first) {
 Tensors TokenModel::start(const std::vector<Prompt>& prompts, size_t extra_padding, bool with_positions) {
   with_positions_ = with_positions;
   is_under_way_ = false;
-  batch_ = TokenBatch(prompts, config_.pad_token, extra_padding);
+  batch_ = TokenBatch(prompts, config_.pad_token, extra_padding, config_.pads_right);
   carried_ = encode(batch_);
   return step(0);
 }

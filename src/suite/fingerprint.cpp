@@ -14,6 +14,7 @@
 #include "model/source.h"
 #include "runtime/registry.h"
 #include "runtime/remote.h"
+#include "sequence/shipped_files.h"
 #include "suite/folder.h"
 
 namespace twinrun {
@@ -29,6 +30,7 @@ void add_stamps(const fs::path& path, std::string& text) {
 
 void add_model_stamps(const fs::path& model, std::string& text) {
   for (const fs::path& file : model_files(model)) add_stamps(file, text);
+  for (const fs::path& file : shipped_files(model)) add_stamps(file, text);
 }
 
 std::vector<fs::path> local_files(const SuiteModel& model) {

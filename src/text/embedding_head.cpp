@@ -211,6 +211,7 @@ void EmbeddingHead::read_modules(const fs::path& folder, TextCodec& codec) {
     } else {
       fail_unknown(list, "module", type);
     }
+    if (kind != "Pooling") module_kinds_.push_back(kind);
   }
 }
 
@@ -229,6 +230,15 @@ Tensor EmbeddingHead::embedding(const Tensor& vectors) const {
   }
   for (const Module& module : modules_) result = module(std::move(result));
   return truncated(from_doubles(DType::float32, {std::ssize(result)}, result));
+}
+
+std::string EmbeddingHead::steps() const {
+  std::vector<std::string> names;
+  names.reserve(poolings_.size());
+  for (const Pooling pooling : poolings_)
+    names.push_back(std::ranges::find(pooling_names, pooling, &PoolingName::pooling)->mode + std::string(" pooling"));
+  std::ranges::copy(module_kinds_, std::back_inserter(names));
+  return join(names, " + ");
 }
 
 Tensor EmbeddingHead::truncated(const Tensor& embedding) const {

@@ -21,6 +21,8 @@ class EmbeddingHead {
   Tensor truncated(const Tensor& embedding) const;
   // What the model puts before each text.
   const std::string& prompt() const { return prompt_; }
+  // As in "mean, Dense, Normalize".
+  std::string steps() const;
   const std::vector<fs::path>& files() const { return files_; }
 
  private:
@@ -30,6 +32,7 @@ class EmbeddingHead {
 
   std::vector<Pooling> poolings_ = {Pooling::mean};  // Their results are joined.
   std::vector<Module> modules_;
+  std::vector<std::string> module_kinds_;
   std::string prompt_;
   size_t unpooled_tokens_ = 0;  // So many first ones are the prompt, if that is left out.
   size_t most_values_ = SIZE_MAX;

@@ -5,11 +5,11 @@
 namespace twinrun {
 
 TextFeeder::TextFeeder(const TextTask& task, const ModelOnBackend& side)
-    : task_(task), model_(make_text_model(task, std::make_shared<Runner>(side))) {}
+    : task_(task), model_file_(side.model), model_(make_text_model(task, std::make_shared<Runner>(side))) {}
 
 void TextFeeder::for_each(const std::vector<size_t>& samples, const std::function<void(const Feed&)>& take) const {
   for (const size_t index : samples) {
-    const EncodedItem encoded = task_.encode(index);
+    const EncodedItem encoded = task_.encode(index, model_file_);
     if (!encoded.pieces.empty()) take({{index}, model_->feed(encoded.pieces.front())});
   }
 }

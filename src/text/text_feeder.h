@@ -18,6 +18,7 @@ class TextFeeder : public Feeder {
 
  private:
   const TextTask& task_;
+  fs::path model_file_;
   std::unique_ptr<TextModel> model_;
 };
 

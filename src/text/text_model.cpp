@@ -73,9 +73,9 @@ class OnePassModel : public TextModel {
     std::vector<std::string> names = {"last_hidden_state", "token_embeddings"};
     if (!task_.plan().recipe.pooling) names.insert(names.begin(), {"sentence_embedding", "text_embeds"});
     const Tensor vectors = first_row(output_among(outputs, names, 2, 3));
-    if (vectors.shape().size() == 1) return {task_.head().truncated(vectors)};
+    if (vectors.shape().size() == 1) return {task_.head(runner_->side().model).truncated(vectors)};
     const size_t tokens = std::min(at(piece.inputs, "input_ids").size(), static_cast<size_t>(vectors.shape()[0]));
-    return {task_.head().embedding(rows_of(vectors, 0, tokens))};
+    return {task_.head(runner_->side().model).embedding(rows_of(vectors, 0, tokens))};
   }
 
   Tensors feed(const Piece& piece) override {
@@ -130,7 +130,7 @@ class OnePassModel : public TextModel {
     std::vector<int64_t> letters;
     for (size_t frame = 0; std::cmp_less(frame, logits.shape()[0]); ++frame)
       letters.push_back(best_class(rows_of(logits, frame, 1).values<float>()).value_or(task_.config().pad_token));
-    return {.transcript = task_.codec().decode(letters, true)};
+    return {.transcript = task_.codec(runner_->side().model).decode(letters, true)};
   }
 
   const TextTask& task_;

@@ -65,11 +65,12 @@ class TextPredictions : public PredictionSource {
     if (!encoded.problem.empty()) return {{index, encoded.problem}};
     PredictedSample sample{.index = index, .predictions = std::vector<Prediction>(models_.size())};
     std::vector<TokenSums> sums(models_.size());
-    for (const Piece& piece : encoded.pieces) {
+    for (size_t part = 0; part < encoded.pieces.size(); ++part) {
       Answer first;
       for (size_t i = 0; i < models_.size(); ++i) {
         if (!roster.is_active(i)) continue;
         try {
+          const Piece piece = piece_for(models_[i].runner->side().model, index, encoded, part);
           if (dump_ != nullptr && index < InputDump::most_samples) dump_->add(i, models_[i].model->feed(piece));
           const Answer own = models_[i].model->answer(piece);
           if (i == 0) first = own;
@@ -86,6 +87,20 @@ class TextPredictions : public PredictionSource {
   }
 
  private:
+  // Each side reads a text as its own tokenizer has it.
+  Piece piece_for(const fs::path& model, size_t index, const EncodedItem& usual, size_t part) const {
+    if (!task_.has_own_files(model)) return usual.pieces[part];
+    const EncodedItem own = task_.encode(index, model);
+    if (own.pieces.size() != usual.pieces.size() || own.pieces[part].tokens != usual.pieces[part].tokens ||
+        own.pieces[part].next_tokens != usual.pieces[part].next_tokens)
+      fail_input(
+          "the tokenizer beside {} makes other tokens of {} than the first model's, so their scores cannot be "
+          "compared. "
+          "`twinrun compare` shows how they differ, and --tokenizer gives both the same",
+          model.string(), task_.plan().dataset.items[index].name);
+    return own.pieces[part];
+  }
+
   Tensor prediction_of(const Answer& answer, const TokenSums& sums, size_t index) const {
     if (task_.task() == Task::language_model) return to_prediction(sums);
     if (task_.task() != Task::speech) return copy(answer.values);

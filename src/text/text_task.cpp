@@ -11,6 +11,7 @@
 #include "core/text_file.h"
 #include "evaluation/dataset/text_labels.h"
 #include "model/folder.h"
+#include "sequence/shipped_files.h"
 #include "sequence/state.h"
 
 namespace twinrun {
@@ -67,9 +68,38 @@ TextTask::TextTask(Plan plan, const std::vector<ModelOnBackend>& sides, const Se
   settle_length(sides);
   settle_text_task(plan_, task(), class_names_in(config_));
   codec_ = std::make_unique<TextCodec>(tokenizer, settings);
-  if (task() != Task::embedding) return;
-  const auto folder = folder_beside("modules.json");
-  head_.emplace(plan_.recipe.pooling, folder ? folder : folder_beside("1_Pooling/config.json"), *codec_);
+  if (task() == Task::embedding) {
+    const auto folder = folder_beside("modules.json");
+    head_.emplace(plan_.recipe.pooling, folder ? folder : folder_beside("1_Pooling/config.json"), *codec_);
+  }
+  for (const ModelOnBackend& side : sides) open_own_files(side.model, settings);
+}
+
+void TextTask::open_own_files(const fs::path& model, const Settings& settings) {
+  const auto own_folder = [&](ShippedPart part, const std::optional<fs::path>& usual) {
+    const auto folder = folder_of(part, model);
+    return folder && usual && !have_same_files(part, *usual, *folder) ? folder : std::nullopt;
+  };
+  // --tokenizer holds for every side.
+  auto folder = settings.tokenizer.empty() ? own_folder(ShippedPart::tokenizer, places_.back()) : std::nullopt;
+  if (task() == Task::speech && settings.tokenizer.empty()) {
+    const bool has_both = folder_of(ShippedPart::tokenizer, model) && folder_of(ShippedPart::processor, model);
+    folder = !has_both ? std::nullopt : folder ? folder : own_folder(ShippedPart::processor, places_.back());
+  }
+  if (folder) own_codecs_[model] = std::make_unique<TextCodec>(*folder, settings);
+  const auto first = std::ranges::find_if(
+      places_, [](const fs::path& place) { return folder_of(ShippedPart::pooling, place).has_value(); });
+  if (!head_ || first == places_.end()) return;
+  if (const auto own = own_folder(ShippedPart::pooling, folder_of(ShippedPart::pooling, *first)))
+    own_heads_.try_emplace(model, plan_.recipe.pooling, own, codec(model));
+}
+
+const EmbeddingHead& TextTask::head(const fs::path& model) const {
+  return own_heads_.contains(model) ? own_heads_.at(model) : head_.value();
+}
+
+TextCodec& TextTask::codec(const fs::path& model) const {
+  return own_codecs_.contains(model) ? *own_codecs_.at(model) : *codec_;
 }
 
 void TextTask::check_keys() const {
@@ -126,6 +156,7 @@ std::vector<fs::path> TextTask::files() const {
   }
   std::ranges::copy(tokenizer_files(places_.back()), std::back_inserter(found));
   for (const fs::path& place : places_) {
+    if (has_own_files(place)) std::ranges::copy(shipped_files(place), std::back_inserter(found));
     for (const auto& part : {encoder_beside(place), later_decoder_beside(place)}) {
       if (part) std::ranges::copy(model_files(*part), std::back_inserter(found));
     }
@@ -133,11 +164,11 @@ std::vector<fs::path> TextTask::files() const {
   return found;
 }
 
-EncodedItem TextTask::encode_text(const Item& item) const {
+EncodedItem TextTask::encode_text(const Item& item, const fs::path& model) const {
   const auto second = item.texts.size() > 1 ? std::optional(item.texts[1]) : std::nullopt;
   std::vector<std::string> texts = item.texts;
-  if (head_) texts.front().insert(0, head_->prompt());
-  const Tensors whole = codec_->encode(texts.front(), second);
+  if (head_) texts.front().insert(0, head(model).prompt());
+  const Tensors whole = codec(model).encode(texts.front(), second);
   const auto tokens = at(whole, "input_ids").values<int64_t>();
   if (!tokens.empty() && config_.vocabulary && std::ranges::max(tokens) >= *config_.vocabulary)
     fail_input("{} has the token {}, and the model knows {}. Name its own tokenizer with --tokenizer", item.name,
@@ -146,7 +177,7 @@ EncodedItem TextTask::encode_text(const Item& item) const {
   if (tokens.size() < (task() == Task::language_model ? 2 : 1))
     return {.problem = item.name + " has too few tokens to score"};
   if (task() != Task::language_model) {
-    const Tensors cut = codec_->encode_within(texts, most_tokens_);
+    const Tensors cut = codec(model).encode_within(texts, most_tokens_);
     return {{Piece{cut}}, at(cut, "input_ids").size() < tokens.size() ? "too long for one run: cut at the end" : ""};
   }
   EncodedItem encoded;
@@ -160,11 +191,11 @@ EncodedItem TextTask::encode_text(const Item& item) const {
   return encoded;
 }
 
-EncodedItem TextTask::encode(size_t index) const {
+EncodedItem TextTask::encode(size_t index, const fs::path& model) const {
   const Item& item = plan_.dataset.items[index];
-  if (task() != Task::speech) return encode_text(item);
+  if (task() != Task::speech) return encode_text(item, model);
   try {
-    return {{Piece{codec_->features(fs::absolute(item.sound))}}};
+    return {{Piece{codec(model).features(fs::absolute(item.sound))}}};
   } catch (const Error& error) {
     if (!plan_.skip_bad || error.failure().kind != ErrorKind::input) throw;
     return {.problem = error.what()};

@@ -33,20 +33,24 @@ class TextTask {
   const Plan& plan() const { return plan_; }
   Task task() const { return plan_.dataset.task; }
   const ModelConfig& config() const { return config_; }
-  const EmbeddingHead& head() const { return *head_; }
+  // Here and below, `model` is one of the sides. Where it brings no files of its own, it has the first side's.
+  const EmbeddingHead& head(const fs::path& model) const;
   // The files that the answers depend on, besides the models' own.
   std::vector<fs::path> files() const;
   // The text of a file that lies beside one of the models, or in the tokenizer's folder.
   std::optional<std::string> text_beside(const std::string& name) const;
-  TextCodec& codec() const { return *codec_; }
+  TextCodec& codec(const fs::path& model = {}) const;
 
-  EncodedItem encode(size_t index) const;
+  EncodedItem encode(size_t index, const fs::path& model = {}) const;
+  // Whether that model may get other inputs than the first.
+  bool has_own_files(const fs::path& model) const { return own_codecs_.contains(model) || own_heads_.contains(model); }
 
  private:
   void settle_length(const std::vector<ModelOnBackend>& sides);
   std::optional<fs::path> folder_beside(const std::string& name) const;
   void check_keys() const;
-  EncodedItem encode_text(const Item& item) const;
+  EncodedItem encode_text(const Item& item, const fs::path& model) const;
+  void open_own_files(const fs::path& model, const Settings& settings);
 
   Plan plan_;
   std::vector<fs::path> places_;
@@ -54,6 +58,8 @@ class TextTask {
   std::optional<EmbeddingHead> head_;
   size_t most_tokens_ = SIZE_MAX;
   std::unique_ptr<TextCodec> codec_;
+  std::map<fs::path, std::unique_ptr<TextCodec>> own_codecs_;
+  std::map<fs::path, EmbeddingHead> own_heads_;
 };
 
 }  // namespace twinrun

@@ -112,14 +112,14 @@ class Transcriber : public TextModel {
  public:
   Transcriber(const TextTask& task, std::shared_ptr<Runner> runner)
       : task_(task),
+        codec_(task.codec(runner->side().model)),
         rules_(transcript_rules(task)),
         holds_encoder_(is_encoder_part(*runner)),
         model_(whole_model(std::move(runner))) {}
 
   Answer answer(const Piece& piece) override {
     const Written written = write(piece);
-    return {.transcript =
-                std::string(trimmed(task_.codec().decode(std::span(written.tokens).subspan(written.preamble))))};
+    return {.transcript = std::string(trimmed(codec_.decode(std::span(written.tokens).subspan(written.preamble))))};
   }
 
   Tensors feed(const Piece& piece) override {
@@ -168,6 +168,7 @@ class Transcriber : public TextModel {
   }
 
   const TextTask& task_;
+  TextCodec& codec_;
   TranscriptRules rules_;
   bool holds_encoder_;
   TokenModel model_;

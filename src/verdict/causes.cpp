@@ -49,6 +49,11 @@ constexpr std::array cause_rows = {
     CauseRow{CauseKind::input_geometry, "input_geometry", CauseReach::whole_run},
     CauseRow{CauseKind::nms, "nms", CauseReach::box_traits},
     CauseRow{CauseKind::score_threshold, "score_threshold", CauseReach::box_traits},
+    CauseRow{CauseKind::tokenizer, "tokenizer", CauseReach::whole_run},
+    CauseRow{CauseKind::chat_template, "chat_template", CauseReach::whole_run},
+    CauseRow{CauseKind::stop_tokens, "stop_tokens", CauseReach::whole_run},
+    CauseRow{CauseKind::pooling, "pooling", CauseReach::whole_run},
+    CauseRow{CauseKind::config, "config", CauseReach::whole_run},
 };
 
 // row_of indexes the table by kind.

@@ -51,6 +51,11 @@ enum class CauseKind {
   input_geometry,
   nms,
   score_threshold,
+  tokenizer,
+  chat_template,
+  stop_tokens,
+  pooling,
+  config,
 };
 
 // What a cause acts on.

@@ -21,13 +21,21 @@ enum class CheckKind {
   yardstick,       // The outputs' error against that of a plain conversion.
   weights,         // The stored weights against the reference's.
   other_shapes,    // The test side on inputs of other sizes.
+  // What ships beside the weights, against the reference's.
+  tokenizer,
+  chat_template,
+  stop_tokens,
+  pooling,
+  processor,
+  labels,
 };
 
 // The name in results.
 inline std::string to_string(CheckKind kind) {
   constexpr std::array names = {"as_configured", "full_precision", "export",       "own_precision", "other_inputs",
                                 "classical",     "one_pass",       "padded_batch", "divergence",    "nodes",
-                                "yardstick",     "weights",        "other_shapes"};
+                                "yardstick",     "weights",        "other_shapes", "tokenizer",     "chat_template",
+                                "stop_tokens",   "pooling",        "processor",    "labels"};
   return names.at(static_cast<size_t>(kind));
 }
 

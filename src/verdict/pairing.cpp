@@ -40,7 +40,7 @@ void check_names(const Names& reference, const Names& test, const Criteria& crit
   for (const auto& [name, tolerance] : criteria.output_tolerances) require(reference, name, "a tolerance", "reference");
   for (const std::string& name : criteria.ignored_outputs) {
     const auto is_meant = [&](const std::string& output) { return is_under(output, name); };
-    if (std::ranges::none_of(test, is_meant) && std::ranges::none_of(reference, is_meant))
+    if (name != pooler_output && std::ranges::none_of(test, is_meant) && std::ranges::none_of(reference, is_meant))
       require(reference, name, "--ignore-output", "reference");
   }
 }

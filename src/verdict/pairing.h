@@ -22,7 +22,10 @@ struct Pairing {
   std::vector<std::string> unpaired_test;
 };
 
-// Throws if the criteria name an output that is not there.
+// Only some of transformers' encoders have this output, which is not known before they run.
+inline constexpr std::string_view pooler_output = "pooler_output";
+
+// Throws if the criteria name an output that is not there, other than that one.
 Pairing pair_outputs(const std::vector<std::string>& reference, const std::vector<std::string>& test,
                      const Criteria& criteria);
 

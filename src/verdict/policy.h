@@ -612,6 +612,10 @@ inline constexpr size_t most_engine_calls = 4;
 inline constexpr double most_error_in_program = 3;
 // A result may be off by this share of each number, and by a tenth of that of the largest, besides its printing.
 inline constexpr double most_result_error = 1e-4;
+// A whole number stands for one that is this near to it, as a share of its size.
+inline constexpr double most_whole_printing_share = 0.01;
+// Two inputs that lie on one line, and differ by this many grey levels, are scaled otherwise and not rounded.
+inline constexpr double least_scale_error_in_levels = 0.5;
 // Programs round the padding and the scale in their own ways when they undo a letterbox. This is in input pixels.
 inline constexpr double most_undoing_error = 1;
 // A later network's inputs change when an earlier one's outputs are replaced, so a chain takes a run for each link.

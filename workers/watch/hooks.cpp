@@ -23,8 +23,8 @@ std::string model_path(const char* text) {
 
 std::string saved_model(const void* data, size_t size, const char* extension) {
   if (twinrun_folder() == nullptr) return "";
-  const std::string path = std::filesystem::path(twinrun_folder()).parent_path() / "models" /
-                           (std::to_string(size) + "-" + std::to_string(twinrun_hash(data, size, 1)) + extension);
+  std::string path = std::filesystem::path(twinrun_folder()).parent_path() / "models" /
+                     (std::to_string(size) + "-" + std::to_string(twinrun_hash(data, size, 1)) + extension);
   if (!model_path(path.c_str()).empty()) return path;
   const std::string partial = path + "." + std::to_string(getpid());
   const bool is_whole = std::ofstream(partial, std::ios::binary)

@@ -18,7 +18,7 @@ struct Mat {
   std::array<size_t, 3> steps;
 
   // It points into itself, so it must be returned without a copy. One would not link.
-  Mat(const Mat&);
+  Mat(const Mat&);  // NOLINT(clang-diagnostic-undefined-internal)
   Mat& operator=(const Mat&) = delete;
   ~Mat() {}  // NOLINT(modernize-use-equals-default)
 };

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import json
 import unicodedata
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import transformers
 
+from twinrun.workers import shipped
 from twinrun.workers.model_folder import shown_to_transformers
 from twinrun.workers.sound import read_sound
 from twinrun.workers.wire import InputError, Request, Tensor, from_array
@@ -62,6 +64,34 @@ class Codec:
     def _extractor(self) -> Any:
         return self._open(transformers.AutoFeatureExtractor, "feature extractor")
 
+    @cached_property
+    def _file_tokenizer(self) -> Any:
+        return shipped.file_tokenizer(Path(self._source))
+
+    @cached_property
+    def _picture_processor(self) -> Any:
+        return self._open(transformers.AutoImageProcessor, "picture processor")
+
+    def _pixels(self, path: str) -> Any:
+        from PIL import Image, ImageOps
+
+        try:
+            picture = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+        except OSError as error:
+            raise InputError(f"cannot read the picture {path}: {error}. Save it again") from error
+        return self._picture_processor(picture, return_tensors="np")
+
+    def _probes(self, _: str) -> Any:
+        hears = b'"sampling_rate"' in Path(self._source, "preprocessor_config.json").read_bytes()
+        return shipped.processed_probes(self._extractor if hears else self._picture_processor)
+
+    def _answer(self, question: str, argument: Any) -> Any:
+        if question == "readings":
+            return shipped.readings(self._tokenizer, self._file_tokenizer, argument)
+        if question == "rendered":
+            return shipped.rendered(self._tokenizer, argument)
+        return {"traits": shipped.traits, "vocabulary": shipped.vocabulary}[question](self._tokenizer)
+
     def _features(self, path: str) -> Any:
         rate = self._extractor.sampling_rate
         samples = read_sound(path, rate)
@@ -81,9 +111,17 @@ class Codec:
             answer = _plain_words if question == "words" else _language_token
             text = answer(inputs[0].array.tobytes().decode(errors="replace"))
             return [from_array("text", np.frombuffer(text.encode(), np.uint8))]
-        if question in ("sound", "weights"):
-            read = self._features if question == "sound" else _weights_in
-            arrays = read(inputs[0].array.tobytes().decode(errors="surrogateescape"))
+        if question == "ask":
+            text = json.dumps(self._answer(*json.loads(inputs[0].array.tobytes())))
+            return [from_array("text", np.frombuffer(text.encode(), np.uint8))]
+        readers: dict[str, Any] = {
+            "sound": self._features,
+            "picture": self._pixels,
+            "probes": self._probes,
+            "weights": _weights_in,
+        }
+        if question in readers:
+            arrays = readers[question](inputs[0].array.tobytes().decode(errors="surrogateescape"))
         else:
             limits = {}
             if question == "most_tokens":
@@ -91,7 +129,7 @@ class Codec:
                 inputs, limits = inputs[1:], {"truncation": True, "max_length": most}
             texts = [each.array.tobytes().decode(errors="replace") for each in inputs]
             arrays = {name: np.array([row], np.int64) for name, row in self._tokenizer(*texts, **limits).items()}
-        return [from_array(name, array) for name, array in arrays.items()]
+        return [from_array(name, np.asarray(array)) for name, array in arrays.items()]
 
 
 def describe() -> dict[str, Any]:

@@ -174,7 +174,7 @@ std::vector<ProvedCause> input_picture_causes(Comparison& comparison, const Chec
 }  // namespace
 
 void explain(ComparisonRun& run, const Samples& samples, const CompareOptions& options) {
-  if (run.comparison.verdict != Verdict::mismatch) return;
+  if (!run.has_wrong_network()) return;
   add_box_causes(run.comparison);
   // No sample has failed if only the boxes differ, or if the error is ruinous although rounding explains it.
   CheckRun* failed = run.most_isolating_failure();

@@ -181,6 +181,11 @@ std::vector<Finding> find_culprits(ComparisonRun& run, ReproWriter* repro, const
     if (comparison.verdict == Verdict::match) comparison.location = to_result(Findings{LocationAnswer::none});
     return {};
   }
+  if (!run.has_wrong_network()) {
+    comparison.location =
+        to_result(Findings{LocationAnswer::none, "No node is blamed: what differs lies beside the weights."});
+    return {};
+  }
   Findings findings;
   try {
     findings = layer_faults(run).empty() || whole_model_cause(run) ? search(run, settings) : findings_of(run, settings);

@@ -230,6 +230,100 @@ def test_an_export_may_take_in_the_steps_around_the_network():
     assert causes(result) == ["input_resize"]
 
 
+def test_steps_that_the_export_has_taken_in_are_not_blamed_for_another_fault():
+    model = export(classifier(), (1, 3, 128, 128))
+    export(classifier(last=[torch.nn.Softmax(1)]), (1, 3, 128, 128), "soft.onnx")
+    result = api.apps(
+        classifying(model), classifying("soft.onnx", lambda scores: scores, channels="bgr"), inputs="photos"
+    )
+    assert (stages(result), causes(result)) == ("xmm", ["input_channel_order"])
+
+
+@pytest.mark.parametrize("is_reversed", [False, True])
+def test_a_runtime_may_do_the_preprocessing(is_reversed):
+    import openvino
+
+    model, core = export(classifier(), (1, 3, 128, 128)), openvino.Core()
+    steps = openvino.preprocess.PrePostProcessor(core.read_model(model))
+    steps.input().tensor().set_element_type(openvino.Type.u8)
+    steps.input().preprocess().convert_element_type(openvino.Type.f32).scale(255.0)
+
+    def app(path):
+        settings = USUAL | {"std": 1, "channels": "bgr" if is_reversed else "rgb"}
+        compiled = core.compile_model(built, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        return torch.tensor(compiled(programs.prepare(path, settings)[0].astype(np.uint8))[0][0]).softmax(0)
+
+    built = steps.build()
+    result = api.apps(classifying(model), app, inputs="photos")
+    assert (result.verdict, causes(result)) == ("mismatch" if is_reversed else "match", [])
+
+
+@pytest.mark.parametrize(
+    ("reference", "app", "words"),
+    [
+        (lambda scores: float(scores.softmax(0)[0]) / 3, lambda scores: 0, "the app gives"),
+        (lambda scores: scores.reshape(3, 4).numpy(), lambda scores: scores.reshape(2, 6).numpy(), "an array of [2,6]"),
+    ],
+)
+def test_a_result_is_not_excused_by_how_it_is_written(reference, app, words):
+    model = export(classifier(), (1, 3, 128, 128))
+    result = api.apps(classifying(model, reference), classifying(model, app), inputs="photos")
+    assert (stages(result), words in str(result)) == ("mmx", True)
+
+
+def test_a_division_by_256_is_no_rounding():
+    model = export(classifier(), (1, 3, 128, 128))
+    result = api.apps(classifying(model), classifying(model, std=256), inputs="photos")
+    assert (stages(result), causes(result)) == ("xmm", ["input_scale"])
+    assert "0.9961 times" in str(result)
+
+
+def test_a_call_that_the_app_leaves_out_is_no_warm_up():
+    session = onnxruntime.InferenceSession(export(classifier(), (1, 3, 128, 128)))
+
+    def program(before=False, after=False):
+        def run(path):
+            tensor = programs.prepare(path, USUAL)[0]
+            noise = np.random.default_rng(0).random(tensor.shape, "f")
+            for each in [noise] * before + [tensor] + [tensor[..., ::-1].copy()] * after:
+                session.run(None, {"input": each})
+            return "cat"
+
+        return run
+
+    assert api.apps(program(), program(before=True), inputs="photos").verdict == "match"
+    assert stages(api.apps(program(after=True), program(), inputs="photos"))[0] == "x"
+
+
+def test_another_padding_value_hides_no_shift_of_the_boxes():
+    shifted = detector(fit="letterbox", pad=0, shift=0.1)
+    result = api.apps(detector(fit="letterbox"), shifted, inputs="photos", format="xyxy")
+    assert (stages(result), causes(result)) == ("xmx", ["input_geometry", "scale_offset"])
+
+
+def test_json_on_one_line_is_split_by_the_names_in_it():
+    export(classifier(), (1, 3, 128, 128))
+    script = """
+import json, pathlib
+found = [{'file': path.name, 'best': int(programs.maps_of(programs.prepare(path, s)[0], s).argmax())}
+         for s in [programs.USUAL | {'model': 'net.onnx'}] for path in sorted(pathlib.Path(sys.argv[1]).iterdir())]
+print(json.dumps(found, indent=int(sys.argv[2]) or None))"""
+    twinrun(
+        "apps", python(script, "{inputs}", "2"), python(script, "{inputs}", "0"), "--inputs", "photos", expect="match"
+    )
+
+
+@pytest.mark.parametrize("is_masked", [True, False])
+def test_padding_after_the_tokens_is_right_if_it_is_masked(is_masked):
+    Path("text.txt").write_text("3 1 4 1 5")
+    table = torch.nn.EmbeddingBag(8, 6, mode="sum", padding_idx=0 if is_masked else None).requires_grad_(False)
+
+    def program(padding):
+        return lambda path: table(torch.tensor([[*map(int, Path(path).read_text().split()), *[0] * padding]]))
+
+    assert api.apps(program(0), program(3), inputs="text.txt").verdict == ("match" if is_masked else "mismatch")
+
+
 def test_a_printed_time_is_not_blamed_on_the_postprocessing():
     import time
 

@@ -1,0 +1,39 @@
+// What the checks of the shipped files share.
+#pragma once
+
+#include <array>
+
+#include "sequence/text_codec.h"
+#include "verdict/causes.h"
+
+namespace twinrun {
+
+// The folders that one part comes from: the reference's, and the test side's.
+class ShippedPair {
+ public:
+  ShippedPair(std::array<fs::path, 2> folders, const Settings& settings)
+      : folders_(std::move(folders)), settings_(settings) {}
+
+  const fs::path& folder(size_t side) const { return folders_[side]; }
+  TextCodec& codec(size_t side);
+  // Both sides answer at once.
+  std::array<Json, 2> ask(const std::string& question, const Json& argument);
+  // An empty object if that side lacks the file.
+  Json read(size_t side, const std::string& name) const;
+
+ private:
+  std::array<fs::path, 2> folders_;
+  const Settings& settings_;
+  std::array<std::optional<TextCodec>, 2> codecs_;
+};
+
+struct ShippedFinding {
+  std::optional<ProvedCause> cause;
+  std::vector<std::string> notes;  // Differences that are no fault.
+};
+
+// As in "normalizer.lowercase is false, and true in the reference", for the first few values that differ. Empty if none
+// does.
+std::string differing_settings(const Json& reference, const Json& test);
+
+}  // namespace twinrun

@@ -1,0 +1,91 @@
+#include "checks/shipped/shipped.h"
+
+#include <fmt/format.h>
+
+#include "checks/shipped/settings.h"
+#include "checks/shipped/tokenizer.h"
+#include "core/text.h"
+#include "sequence/prompts.h"
+#include "sequence/shipped_files.h"
+
+namespace twinrun {
+namespace {
+
+struct ShippedRow {
+  ShippedPart part;
+  CheckKind check;
+  const char* name;  // In a sentence. Null if nothing rests on the reference's where the test side has none.
+};
+
+constexpr std::array shipped_rows = {ShippedRow{ShippedPart::tokenizer, CheckKind::tokenizer, "tokenizer"},
+                                     ShippedRow{ShippedPart::chat_template, CheckKind::chat_template, "chat template"},
+                                     ShippedRow{ShippedPart::stop_tokens, CheckKind::stop_tokens, "stop tokens"},
+                                     ShippedRow{ShippedPart::pooling, CheckKind::pooling, "pooling"},
+                                     ShippedRow{ShippedPart::processor, CheckKind::processor, "processor"},
+                                     ShippedRow{ShippedPart::labels, CheckKind::labels, nullptr}};
+
+// An encoder's configuration names an end token too, at which nothing stops.
+std::optional<fs::path> folder_in_reference(ShippedPart part, const fs::path& model) {
+  return part == ShippedPart::stop_tokens && !read_model_config(model).generates ? std::nullopt
+                                                                                 : folder_of(part, model);
+}
+
+std::vector<std::string> prompt_texts(const CompareOptions& options) {
+  std::vector<std::string> texts;
+  if (options.sequence.prompts.empty()) return texts;
+  for (const PromptSource& source : read_prompts(options.sequence.prompts)) {
+    if (!source.text.empty()) texts.push_back(source.text);
+  }
+  return texts;
+}
+
+ShippedFinding compare_part(ShippedPart part, ShippedPair& pair, const CompareOptions& options) {
+  switch (part) {
+    case ShippedPart::tokenizer: return compare_tokenizers(pair, prompt_texts(options));
+    case ShippedPart::chat_template: return compare_chat_templates(pair);
+    case ShippedPart::stop_tokens: return compare_stop_tokens(pair);
+    case ShippedPart::pooling: return compare_pooling(pair);
+    case ShippedPart::processor: return compare_processors(pair);
+    default: return compare_labels(pair);
+  }
+}
+
+}  // namespace
+
+std::vector<CheckKind> shipped_checks(const fs::path& reference, const fs::path& test) {
+  std::vector<CheckKind> checks;
+  for (const ShippedRow& row : shipped_rows) {
+    const auto theirs = folder_of(row.part, test);
+    const auto ours = theirs ? folder_in_reference(row.part, reference) : std::nullopt;
+    if (ours && theirs && !have_same_files(row.part, *ours, *theirs)) checks.push_back(row.check);
+  }
+  return checks;
+}
+
+void settle_shipped_checks(ComparisonRun& run, const CompareOptions& options) {
+  const CheckRun& sides = run.check_runs.front();
+  // The parts of one folder share its workers.
+  std::map<std::array<fs::path, 2>, ShippedPair> pairs;
+  std::vector<std::string> lacking;
+  for (const ShippedRow& row : shipped_rows) {
+    const auto ours = folder_in_reference(row.part, sides.reference->side().model);
+    const auto theirs = ours ? folder_of(row.part, sides.test->side().model) : std::nullopt;
+    if (ours && !theirs && row.name != nullptr) lacking.emplace_back(row.name);
+    if (!ours || !theirs) continue;
+    run.plan.settle(row.check, [&]() -> CheckOutcome {
+      const std::array folders = {*ours, *theirs};
+      const ShippedFinding found =
+          compare_part(row.part, pairs.try_emplace(folders, folders, options.settings).first->second, options);
+      for (const std::string& note : found.notes) run.add_note(note);
+      if (!found.cause) return Passed{{.reason = "The two sides' files differ, and do the same."}};
+      run.shipped_causes.push_back(*found.cause);
+      return Failed{{.reason = fmt::format("what ships beside the weights, by the check {}", to_string(row.check))}};
+    });
+  }
+  if (!lacking.empty())
+    run.scope_addition = fmt::format(
+        " The test side brings no {}, so the reference's stood in, and what you ship for that is not checked.",
+        join(lacking, " and no "));
+}
+
+}  // namespace twinrun

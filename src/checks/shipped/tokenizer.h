@@ -1,0 +1,11 @@
+// Compares two tokenizers by what they do to texts, and two chat templates by what they make of chats.
+#pragma once
+
+#include "checks/shipped/finding.h"
+
+namespace twinrun {
+
+ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::string>& prompts);
+ShippedFinding compare_chat_templates(ShippedPair& pair);
+
+}  // namespace twinrun
