@@ -237,6 +237,13 @@ class NetworkJudge {
                                     .quick = task_.options.quick})
                              .comparisons.front();
     report_.comparison->notes.clear();
+    // The stated bound knows nothing of the model, and a deep one may round by more.
+    if (Comparison& found = *report_.comparison; found.verdict == Verdict::mismatch && names.empty() &&
+                                                 found.causes.empty() && error_ <= policy::most_fp32_network_error) {
+      found.verdict = Verdict::inconclusive;
+      found.not_run = {{"network", "That may be rounding, which cannot be measured without the reference's model.",
+                        "Give the reference as a command, or compare the two models with `twinrun compare`."}};
+    }
     if (report_.comparison->verdict == Verdict::mismatch && !criteria.precision)
       report_.stage.notes.emplace_back(
           "The app's network was held to fp32. If it is meant to run below that, give --precision.");

@@ -39,9 +39,16 @@ std::vector<std::string> prompt_texts(const CompareOptions& options) {
   return texts;
 }
 
+// A recogniser of speech does, without generating.
+bool answers_in_tokens(const fs::path& folder) {
+  const ModelConfig config = read_model_config(folder);
+  return config.generates || !config.names_its_class || config.json.find("ForCTC\"") != std::string::npos;
+}
+
 ShippedFinding compare_part(ShippedPart part, ShippedPair& pair, const CompareOptions& options) {
   switch (part) {
-    case ShippedPart::tokenizer: return compare_tokenizers(pair, prompt_texts(options));
+    case ShippedPart::tokenizer:
+      return compare_tokenizers(pair, prompt_texts(options), answers_in_tokens(pair.folder(0)));
     case ShippedPart::chat_template: return compare_chat_templates(pair);
     case ShippedPart::stop_tokens: return compare_stop_tokens(pair);
     case ShippedPart::pooling: return compare_pooling(pair);

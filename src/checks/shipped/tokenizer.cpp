@@ -31,11 +31,18 @@ constexpr size_t most_shown_bytes = 160;
 
 using Texts = std::vector<std::string>;  // One text, or a pair.
 
+// The two tokenizers. How they decode matters only for a model that answers in tokens.
+struct Tokenizers {
+  ShippedPair& pair;
+  bool decode;
+};
+
 // What both sides make of one text.
 struct TextReadings {
   Texts texts;
   Json reference;
   Json test;
+  bool is_decoded = false;
 
   // Many runtimes read tokenizer.json alone, and transformers may hide a fault in it behind its own settings.
   bool differs_by_file() const {
@@ -45,16 +52,18 @@ struct TextReadings {
     return !reference.at("by_file").is_null() && !is_off(reference) && is_off(test);
   }
   bool differs_in(const char* field) const { return reference.at(field) != test.at(field); }
-  bool differs() const { return differs_in("ids") || differs_in("types") || differs_in("text") || differs_by_file(); }
+  bool differs() const {
+    return differs_in("ids") || differs_in("types") || (is_decoded && differs_in("text")) || differs_by_file();
+  }
   size_t size() const { return join(texts, "").size(); }
 };
 
 // The shortest of those that differ.
-std::optional<TextReadings> first_difference(ShippedPair& pair, const std::vector<Texts>& texts) {
-  const std::array<Json, 2> answers = pair.ask("readings", texts);
+std::optional<TextReadings> first_difference(const Tokenizers& both, const std::vector<Texts>& texts) {
+  const std::array<Json, 2> answers = both.pair.ask("readings", texts);
   std::optional<TextReadings> shortest;
   for (size_t i = 0; i < texts.size(); ++i) {
-    const TextReadings each{texts[i], answers[0].at(i), answers[1].at(i)};
+    const TextReadings each{texts[i], answers[0].at(i), answers[1].at(i), both.decode};
     if (each.differs() && (!shortest || each.size() < shortest->size())) shortest = each;
   }
   return shortest;
@@ -76,9 +85,9 @@ std::vector<Texts> shorter_texts(const std::string& text) {
   return found;
 }
 
-TextReadings shrunk(ShippedPair& pair, TextReadings found) {
+TextReadings shrunk(const Tokenizers& both, TextReadings found) {
   for (size_t round = 0; round < most_shrinking_rounds && found.texts.size() == 1; ++round) {
-    const auto shorter = first_difference(pair, shorter_texts(found.texts.front()));
+    const auto shorter = first_difference(both, shorter_texts(found.texts.front()));
     if (!shorter) break;
     found = *shorter;
   }
@@ -99,7 +108,7 @@ std::string difference_text(const TextReadings& found) {
   if (found.differs_in("ids"))
     return found.differs_in("pieces") ? in_field("splits", "pieces") : in_field("numbers", "ids");
   if (found.differs_in("types")) return in_field("gives the token types of", "types");
-  if (found.differs_in("text")) return in_field("decodes", "text");
+  if (found.is_decoded && found.differs_in("text")) return in_field("decodes", "text");
   const char* field = found.test.at("by_file").at("pieces") == found.reference.at("pieces") ? "ids" : "pieces";
   return "where tokenizer.json is read without transformers, " +
          both("takes", found.test.at("by_file").at(field), found.reference.at(field));
@@ -159,7 +168,8 @@ std::array<std::string, 2> differing_parts(const std::string& reference, const s
 
 }  // namespace
 
-ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::string>& prompts) {
+ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::string>& prompts, bool decode) {
+  const Tokenizers both{pair, decode};
   const std::array<Json, 2> traits = pair.ask("traits", Json());
   std::vector<Texts> texts = {{"Is it a pair?", "Yes, it is."}};
   for (const char* text : ordinary_texts) texts.push_back({text});
@@ -168,8 +178,8 @@ ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::stri
     if (texts.size() < prompts.size() + most_probed_tokens) texts.push_back({"a" + token.get<std::string>() + " b"});
   }
   std::string evidence;
-  if (const auto found = first_difference(pair, texts)) {
-    const TextReadings shortest = shrunk(pair, *found);
+  if (const auto found = first_difference(both, texts)) {
+    const TextReadings shortest = shrunk(both, *found);
     evidence = difference_text(shortest);
     if (const std::string settings = differing_settings(traits[0].at("settings"), traits[1].at("settings"));
         !settings.empty())
@@ -186,10 +196,10 @@ ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::stri
     return {ProvedCause{CauseKind::tokenizer, evidence, "Ship the tokenizer's files that the model was trained with."}};
   texts.clear();
   for (const char* text : rare_texts) texts.push_back({text});
-  const auto rare = first_difference(pair, texts);
+  const auto rare = first_difference(both, texts);
   if (!rare) return {};
   return {
-      .notes = {fmt::format("The tokenizers differ only on rare forms: {}.", difference_text(shrunk(pair, *rare)))}};
+      .notes = {fmt::format("The tokenizers differ only on rare forms: {}.", difference_text(shrunk(both, *rare)))}};
 }
 
 ShippedFinding compare_chat_templates(ShippedPair& pair) {

@@ -5,7 +5,7 @@
 
 namespace twinrun {
 
-ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::string>& prompts);
+ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::string>& prompts, bool decode);
 ShippedFinding compare_chat_templates(ShippedPair& pair);
 
 }  // namespace twinrun

@@ -271,6 +271,19 @@ def test_a_result_is_not_excused_by_how_it_is_written(reference, app, words):
     assert (stages(result), words in str(result)) == ("mmx", True)
 
 
+@pytest.mark.parametrize(("error", "letter"), [(0, "m"), (5e-5, "i"), (1e-2, "x")])
+def test_behind_marks_a_small_error_may_be_rounding(error, letter):
+    def marked(share):
+        def run(path):
+            pixels = api.mark_input("pixels", programs.prepare(path, USUAL)[0]).ravel()[:2000]
+            noise = np.random.default_rng(0).normal(size=2000).astype("f")
+            return api.mark_output("scores", pixels * (1 + share * noise)).argmax() >= 0
+
+        return run
+
+    assert stages(api.apps(marked(0), marked(error), inputs="photos"))[1] == letter
+
+
 def test_a_division_by_256_is_no_rounding():
     model = export(classifier(), (1, 3, 128, 128))
     result = api.apps(classifying(model), classifying(model, std=256), inputs="photos")

@@ -169,6 +169,11 @@ def pool_by_first_token():
         (pool_by_first_token, "mismatch", "by cls pooling + Normalize, and the reference by mean pooling"),
         (lambda: edit("modules.json", list.pop), "mismatch", "another length"),
         (lambda: Path("shipped/1_Pooling/config.json").write_text('{"pooling_mode_mean_tokens": true}'), "match", ""),
+        (
+            lambda: edit("tokenizer.json", lambda content: content.update(decoder={"type": "Fuse"})),
+            "match",
+            "tokenizer",
+        ),
         (lambda: Path("shipped/modules.json").write_text("[{"), "inconclusive", "modules.json"),
         (lambda: (Path("shipped/modules.json").unlink(), shutil.rmtree("shipped/1_Pooling")), "match", "no pooling"),
     ],
