@@ -12,7 +12,7 @@
 #include "checks/outputs.h"
 #include "checks/pairs.h"
 #include "checks/self_checks.h"
-#include "checks/shipped/shipped.h"
+#include "checks/shipped.h"
 #include "checks/unreached.h"
 #include "checks/weights.h"
 #include "data/provenance.h"

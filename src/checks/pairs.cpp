@@ -5,7 +5,7 @@
 #include "checks/classical.h"
 #include "checks/conclude.h"
 #include "checks/own_precision.h"
-#include "checks/shipped/shipped.h"
+#include "checks/shipped.h"
 #include "checks/weights.h"
 #include "passes/token_pass.h"
 #include "runtime/built_ins.h"

@@ -1,4 +1,4 @@
-#include "checks/shipped/shipped.h"
+#include "checks/shipped.h"
 
 #include <fmt/format.h>
 
