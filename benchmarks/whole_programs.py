@@ -1,4 +1,4 @@
-"""`watch` and `apps`, beside the programs' own runs: ResNet-18 on a folder of 200 pictures, and on 4, one at a time.
+"""`watch` and `apps`, beside the programs' own runs: ResNet-18 on a folder of 200 pictures, and on 2, one at a time.
 
 usage: whole_programs.py [watched] [whole_job]
 """
@@ -27,7 +27,7 @@ def prepare() -> None:
     if (HERE / "net.onnx").exists():
         return
     paths = pretrained.picture_paths()
-    for folder, count in {"many": 200, "few": 4}.items():
+    for folder, count in {"many": 200, "few": 2}.items():
         (HERE / folder).mkdir(parents=True, exist_ok=True)
         for index in range(count):
             picture = Image.open(paths[index % len(paths)]).convert("RGB").rotate(index)

@@ -6,7 +6,6 @@
 #include "watch/hooks.h"
 
 namespace twinrun::watch {
-namespace {
 
 struct Mat {
   int flags;
@@ -18,10 +17,12 @@ struct Mat {
   std::array<size_t, 3> steps;
 
   // It points into itself, so it must be returned without a copy. One would not link.
-  Mat(const Mat&);  // NOLINT(clang-diagnostic-undefined-internal)
+  Mat(const Mat&);
   Mat& operator=(const Mat&) = delete;
   ~Mat() {}  // NOLINT(modernize-use-equals-default)
 };
+
+namespace {
 
 // A cv::_InputArray or cv::_OutputArray.
 struct AnyArray {

@@ -121,10 +121,11 @@ std::string vocabulary_difference(ShippedPair& pair) {
   std::string first;
   size_t count = 0;
   for (size_t id = 0; id < reference.size(); ++id) {
-    const Json theirs = id < test.size() ? test.at(id) : Json("");
-    if (reference.at(id) == theirs || reference.at(id) == "" || count++ > 0) continue;
-    first = fmt::format("{} is {} there, and {} in the reference's", id, theirs == "" ? "missing" : shown(theirs),
-                        shown(reference.at(id)));
+    const std::string expected = reference.at(id);
+    const std::string got = id < test.size() ? test.at(id).get<std::string>() : "";
+    if (expected == got || expected.empty() || count++ > 0) continue;
+    first = fmt::format("{} is {} there, and {} in the reference's", id, got.empty() ? "missing" : shown(got),
+                        shown(expected));
   }
   return count == 0 ? "" : fmt::format("the test side's tokenizer differs in {}: {}", counted(count, "token"), first);
 }

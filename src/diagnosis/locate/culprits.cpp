@@ -173,6 +173,27 @@ Findings search(ComparisonRun& run, const Settings& settings) {
   return inconclusive(why_not_in_runtime(*isolating));
 }
 
+// Layers that start with the same nodes, as those of the query, the key and the value do, all fail if one of those is
+// wrong. Faults in each layer's own weights would look the same, so the check of the weights must have passed.
+Finding narrowed(Finding finding, const ComparisonRun& run) {
+  auto& culprit = finding.culprit;
+  const std::vector<std::string> common = finding.common_nodes.value_or(culprit.nodes);
+  if (common.empty() || common.size() == culprit.nodes.size() || culprit.descriptions.size() != culprit.nodes.size() ||
+      run.nodes.faults.empty() || !run.plan.has_ended_as<Passed>(CheckKind::weights) ||
+      !std::equal(common.begin(), common.end(), culprit.nodes.begin()))
+    return finding;
+  const std::vector<std::string> readers(culprit.nodes.begin() + std::ssize(common), culprit.nodes.end());
+  culprit.nodes.resize(common.size());
+  culprit.descriptions.resize(common.size());
+  culprit.source.reset();
+  culprit.detail = fmt::format(
+      "Several layers start with this, and each is off by more than its own rounding, though its weights are right. "
+      "Their other nodes are {}.",
+      quoted_list(readers));
+  finding.places = 1;
+  return finding;
+}
+
 }  // namespace
 
 std::vector<Finding> find_culprits(ComparisonRun& run, ReproWriter* repro, const Settings& settings) {
@@ -200,7 +221,7 @@ std::vector<Finding> find_culprits(ComparisonRun& run, ReproWriter* repro, const
     }
     if (const auto& model = finding.side.graph)
       finding.culprit.neighbours = among_neighbours(*model, finding.culprit.nodes);
-    comparison.culprits.push_back(to_result(finding));
+    comparison.culprits.push_back(to_result(narrowed(finding, run)));
     // Between two models, the table of layers cannot tell a second fault from the error of the first.
     for (Layer& layer : comparison.layers) {
       if (finding.kind == CulpritKind::model_difference && layer.status == to_string(LayerStatus::inherited) &&

@@ -15,7 +15,10 @@ void add_finding(std::vector<Finding>& found, Finding finding) {
            (overlap(each.fault_keys, finding.fault_keys) || overlap(each.culprit.nodes, finding.culprit.nodes));
   });
   if (same == found.end()) return found.push_back(std::move(finding));
+  std::vector<std::string> common = same->common_nodes.value_or(same->culprit.nodes);
+  std::erase_if(common, [&](const std::string& node) { return std::ranges::count(finding.culprit.nodes, node) == 0; });
   if (finding.culprit.output_noise_ratio > same->culprit.output_noise_ratio) std::swap(*same, finding);
+  same->common_nodes = common;
   std::ranges::move(finding.replacements, std::back_inserter(same->replacements));
   const size_t nodes = same->culprit.nodes.size();
   const auto extend = [](std::vector<std::string>& list, const std::vector<std::string>& more) {

@@ -52,8 +52,9 @@ struct Finding {
   std::optional<Cut> reference_layer;   // The nodes of that other model that gave them, if it is ONNX.
   std::vector<std::string> fault_keys;  // Findings that share a key, or a node, are places of one fault.
   size_t places = 1;
-  std::vector<Replacement> replacements;    // One for each place, where two ONNX models differ.
-  const LayerFault* layer_fault = nullptr;  // Set if it comes from a LayerReport, which must outlive it.
+  std::optional<std::vector<std::string>> common_nodes;  // Those that all the findings merged into it have.
+  std::vector<Replacement> replacements;                 // One for each place, where two ONNX models differ.
+  const LayerFault* layer_fault = nullptr;               // Set if it comes from a LayerReport, which must outlive it.
 };
 
 // The outcome of a search. Its first three fields are those of the public Location.
@@ -62,6 +63,7 @@ struct Findings {
   std::string reason;
   size_t probes = 0;
   std::vector<Finding> found;
+  std::optional<std::vector<std::string>> common_nodes;  // Those that all the findings merged into it have.
 };
 
 // Adds the finding, or merges it into an earlier one of the same fault. The worse of the two keeps its figures.
