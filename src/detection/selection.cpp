@@ -83,6 +83,7 @@ class SelectionSearch {
       const bool may_be_full = frame.kept.size() == most && most % policy::smallest_trusted_box_cap == 0;
       open += static_cast<size_t>(std::ranges::count_if(frame.lost, [&](const Box& box) {
         return box[Field::score] >= lowest_ && !(may_be_full && is_lowest(box, frame)) && !is_near_edge(box, frame) &&
+               !has_moved_twin(box, frame) &&
                (best_.count == 0 || overlap_with_better(box, frame, best_.kind)[0] <= best_.most_kept);
       }));
     }
@@ -163,7 +164,7 @@ class SelectionSearch {
     for (const Selected& frame : frames_) {
       for (const Box& box : frame.lost) {
         const auto [largest, with_own] = overlap_with_better(box, frame, kind);
-        if (box[Field::score] < lowest_ || largest <= found.most_kept) continue;
+        if (box[Field::score] < lowest_ || largest <= found.most_kept || has_moved_twin(box, frame)) continue;
         ++found.count;
         found.by_shared += with_own > found.most_kept ? 0 : 1;
         found.least_lost = std::min(found.least_lost, largest);
@@ -190,6 +191,17 @@ class SelectionSearch {
       }
     }
     return scores;
+  }
+
+  // The side may have the very box in another place, as when it has clipped it.
+  bool has_moved_twin(const Box& box, const Selected& frame) const {
+    for (size_t i = 0; i < frame.kept.size(); ++i) {
+      const Box& other = frame.kept[i];
+      if (!frame.is_shared[i] && overlap(box, other, {}) > 0 &&
+          std::abs(other[Field::score] - box[Field::score]) <= matching_.rounding.of(box, Field::score))
+        return true;
+    }
+    return false;
   }
 
   bool is_near_edge(const Box& box, const Selected& frame) const {
