@@ -12,8 +12,10 @@ import sys
 import torch
 from PIL import Image
 
-import pretrained
 from measure import FOLDER, ROOT, Job, race, run_parts
+
+sys.path.append(str(ROOT / "examples"))
+import pretrained
 
 HERE = FOLDER / "programs"
 TWINRUN = ROOT / "build/bin/twinrun"
