@@ -131,13 +131,8 @@ std::vector<const LayerFault*> layer_faults(const ComparisonRun& run) {
       return (each.is_omission && fault.is_omission) ||
              std::abs(each.effect - fault.effect) < policy::least_fault_share * each.effect;
     });
-    // Wrong weights take the two traces apart, so a later tensor may be paired with its neighbour, as a product is with
-    // its sum. That looks like a small fault without a symptom, or like a missing layer.
-    const bool may_be_mispaired =
-        (!fault.has_symptom || fault.is_omission) &&
-        std::ranges::any_of(run.weights.faults, [&](const LayerFault& each) { return 2 * fault.effect < each.effect; });
     // A second fault would still be in what the wrong weights leave of the error. If it is not, it only followed them.
-    if (has_wrong_weights || is_seen_twice || may_be_mispaired) {
+    if (has_wrong_weights || is_seen_twice) {
       // The results say more than the weights do, unless they only point at some node near them.
       if (has_wrong_weights && fault.is_narrow && (fault.has_weights || fault.has_symptom)) faults.push_back(&fault);
     } else if (fault.kind == LayerFaultKind::overflow || fault.effect <= 2 * run.weights.error_left ||

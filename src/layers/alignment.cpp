@@ -73,7 +73,7 @@ class SubstitutionAligner {
     judge_.measure();
     for (int round = 0; round < policy::most_trace_rounds; ++round) {
       const bool has_dropped = drop_false_pairs();
-      if (!has_dropped && !drop_idle_extras() && !add_alike() && !add_guess()) {
+      if (!has_dropped && !drop_idle_extras() && !add_alike() && !add_dropped() && !add_guess()) {
         // A layer may have passed by the noise of a larger one that it was split from.
         judge_.measure_all_noise();
         if (!drop_false_pairs()) break;
@@ -159,6 +159,25 @@ class SubstitutionAligner {
       }
     }
     return layers().size() > before;
+  }
+
+  // A right pair fails, and is dropped, while a false one lies before it. Once the pairs have settled, a tensor inside
+  // a failing layer is tried once more if it is much more like the reference's than the layer's own result is.
+  bool add_dropped() {
+    for (const LayerPair& layer : layers()) {
+      if (!layer.fails() || layer.is_output) continue;
+      const double own =
+          index_.nearest(layer.tensor, [&](const std::string& each) { return each == layer.counterpart.reference; })
+              .distance;
+      for (const std::string& name : inner_results(test_, layer.nodes, layer.tensor, SIZE_MAX)) {
+        if (!dropped_.contains(name) || settled_.contains(name)) continue;
+        const double distance = index_.nearest(name, [](const std::string&) { return true; }).distance;
+        if (!(distance * policy::counterpart_proof_factor < own)) continue;
+        settled_.insert(name);
+        dropped_.erase(name);
+      }
+    }
+    return add_alike();
   }
 
   // The nodes after a fault compute rightly on its wrong result. A tensor that is only like the reference's, as a
@@ -248,7 +267,10 @@ class SubstitutionAligner {
       }
     }
     std::erase_if(is_idle, [](const auto& entry) { return !entry.second; });
-    for (const auto& entry : is_idle) dropped_[entry.first] = 0;
+    for (const auto& entry : is_idle) {
+      dropped_[entry.first] = 0;
+      settled_.insert(entry.first);
+    }
     return std::erase_if(layers(), [&](const LayerPair& layer) { return is_idle.contains(layer.tensor); }) > 0;
   }
 
@@ -331,6 +353,26 @@ class SubstitutionAligner {
     return is_closer;
   }
 
+  // A sum may pass for its product, if the bias is within the noise. The reference's Add then seems to be missing. But
+  // with the product computed by the reference itself, the tensor is closer to the sum, and only its pair was false.
+  bool move_pairs_to(const LayerPair& guess) {
+    const auto before = std::ranges::find(layers(), guess.tensor, &LayerPair::tensor);
+    if (before == layers().end()) return false;
+    const std::string from = before->counterpart.reference;
+    Tensors given = judge_.substitutes();
+    std::erase_if(given, [&](const NamedTensor& each) { return each.name == from; });
+    const Trace own = rerun_(given, {});
+    const auto error_against = [&](const std::string& name) {
+      return statistics(own.at(name), guess.got).error_squares;
+    };
+    if (!(error_against(guess.counterpart.reference) < error_against(from))) return false;
+    for (LayerPair& layer : layers()) {
+      if (layer.counterpart.reference == from && identical(layer.got, guess.got))
+        layer.counterpart.reference = guess.counterpart.reference;
+    }
+    return true;
+  }
+
   bool add_guess() {
     std::vector<const LayerPair*> failing;
     for (const LayerPair& layer : layers()) {
@@ -352,7 +394,7 @@ class SubstitutionAligner {
         tried_.insert(link_of(guess));
         if (!is_proved(*layer, guess, distances)) continue;
         // The tensors after it must be paired in the same round, or the guess would be dropped for want of them.
-        layers().push_back(guess);
+        if (!move_pairs_to(guess)) layers().push_back(guess);
         result_.reference = rerun_(judge_.substitutes(), {});
         add_alike();
         return true;
@@ -394,6 +436,7 @@ class SubstitutionAligner {
   AlignedTraces result_;
   LayerJudge judge_{task_, rerun_, result_};
   std::map<std::string, double> dropped_;  // With the distance at which each had been paired.
+  std::set<std::string> settled_;          // Those that stay dropped.
   std::set<Link> tried_;
 };
 
