@@ -1,4 +1,4 @@
-"""Makes the environment of environment.yml in a folder. Needs only the standard library.
+"""Makes a conda environment in a folder. Needs only the standard library.
 
 usage: make_env.py ENVIRONMENT.yml FOLDER [build|demo|all]
 """
@@ -76,7 +76,8 @@ def main() -> None:
             install(conda, prefix)
             # Without dependencies: conda has supplied them, and OpenVINO's telemetry stays out.
             pip_install = [str(prefix / "bin/python"), "-I", "-m", "pip", "install", "-q", "--no-deps"]
-            subprocess.run([*pip_install, "--root-user-action=ignore", *pip], check=True)
+            if pip:
+                subprocess.run([*pip_install, "--root-user-action=ignore", *pip], check=True)
         except subprocess.CalledProcessError as error:
             sys.exit(f"Could not make the environment: {error.cmd[0]} failed. Its messages are above.")
         for each in PARTS[: PARTS.index(part) + 1]:

@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OLD_PYTHON = ROOT / "tests/remote_environment.yml"
+OLD_PYTHON = ROOT / "tests/environments/remote.yml"
 PINS = {
     "8.5": ["tensorrt==8.5.3.1"],  # The bindings were not yet published alone, so this is a download of 550 MB.
     "8.6": ["tensorrt-bindings==8.6.1"],
@@ -55,7 +55,7 @@ def add_empty_libraries(bindings: Path) -> None:
 
 def install() -> None:
     FOLDER.mkdir()
-    (FOLDER / "python3.8").symlink_to(subprocess.check_output([ROOT / "scripts/remote_env"], text=True).strip())
+    (FOLDER / "python3.8").symlink_to(subprocess.check_output([ROOT / "scripts/test_env", "remote"], text=True).strip())
     pip_install("rtx", FOLDER / "rtx")
     for release in PINS.keys() - {"rtx"}:
         (FOLDER / release).mkdir()

@@ -35,12 +35,21 @@ struct Transcript {
   std::string text;
 };
 
+// What one of the forms of a model in a folder costs, and how sure its score is.
+struct Variant {
+  uint64_t bytes = 0;  // Of all its files.
+  double ms_per_sample = 0;
+  double low = 0;  // The 95% interval of the result's metric.
+  double high = 0;
+};
+
 struct BackendRun {
   BackendReport backend;
   std::vector<Flip> flips;  // Sorted by agreement, lowest first.
   std::optional<McNemar> mcnemar;
   std::vector<Confusion> confusion;     // The cells of the confusion matrix that are not zero.
   std::vector<Transcript> transcripts;  // For speech.
+  std::optional<Variant> variant;
 };
 
 struct SkippedSample {

@@ -198,6 +198,14 @@ struct OtherToken {
   bool tie = false;   // Rounding explains the change.
 };
 
+// What the two sides write for one prompt, when each picks its own tokens.
+struct GeneratedTexts {
+  std::string prompt;
+  std::string shared;  // Before the first token that differs.
+  std::string reference;
+  std::string test;
+};
+
 struct Perplexities {
   double reference = 0;
   double test = 0;
@@ -214,6 +222,7 @@ struct Sequence {
   std::optional<double> top1_agreement;
   std::optional<Perplexities> perplexity;  // Of the tokens that the reference chose.
   std::vector<double> noise_ratios;        // For each step, the largest over all prompts.
+  std::optional<GeneratedTexts> texts;     // For the prompt of `first_other_token`.
 };
 
 // What apps says of one part of two programs.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import tempfile
 from collections.abc import Callable, Mapping
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from twinrun.live import LiveObjects
-from twinrun.options import InspectOptions, Options, PathLike, Reports, to_flags
+from twinrun.options import InspectOptions, Options, PathLike, Reports, texts_as_file, to_flags
 from twinrun.program import execute
 from twinrun.results import InputError, Result
 from twinrun.samples import Samples
@@ -35,9 +34,7 @@ def _run_command(job: str, sides: Mapping[str, Model | None], inputs: Any, optio
         if flags.get("prompts") is not None and not _is_path(flags["prompts"]):
             if not flags["prompts"]:
                 raise InputError("prompts= is empty; give a list of texts, or the path of a file")
-            lines = [json.dumps({"text": text}) + "\n" for text in flags["prompts"]]
-            flags["prompts"] = scratch / "prompts.jsonl"
-            flags["prompts"].write_text("".join(lines), encoding="utf-8")
+            flags["prompts"] = texts_as_file(flags["prompts"], scratch / "prompts")
         live = LiveObjects(samples)
         models = []
         for key, model in sides.items():

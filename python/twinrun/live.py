@@ -12,9 +12,12 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from twinrun.samples import Samples
 from twinrun.workers.function import FunctionSession
 from twinrun.workers.serve import Session
+from twinrun.workers.token_calls import call_on_tokens
 from twinrun.workers.trees import flatten, to_wire
 from twinrun.workers.wire import Request, Tensor, to_array
 
@@ -32,6 +35,11 @@ def _torch_runtime() -> Any:
     return importlib.import_module("twinrun.workers.torch_runtime")
 
 
+def _without_gradients() -> AbstractContextManager[Any]:
+    """A callable may wrap a PyTorch model. Its gradients would cost time, and make .numpy() fail."""
+    return sys.modules["torch"].no_grad() if "torch" in sys.modules else nullcontext()
+
+
 class ArraySession:
     """A session that runs a callable on NumPy arrays."""
 
@@ -40,12 +48,24 @@ class ArraySession:
         self.info: dict[str, Any] = {"settings": {}}
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
-        # The callable may wrap a PyTorch model. Its gradients would cost time, and make .numpy() fail.
-        with sys.modules["torch"].no_grad() if "torch" in sys.modules else nullcontext():
+        with _without_gradients():
             if self._samples is None:
                 result = self._model(*map(to_array, inputs))
             else:
                 result = self._samples.call(self._model, self._samples.restore(inputs, None, self._contiguous))
+        return [to_wire(name, value) for name, value in flatten(result)]
+
+
+class TokenSession:
+    """A session that runs a callable on the tokens so far, as NumPy arrays."""
+
+    def __init__(self, model: Callable[..., Any]) -> None:
+        self._model = model
+        self.info: dict[str, Any] = {"settings": {}}
+
+    def run(self, inputs: list[Tensor]) -> list[Tensor]:
+        with _without_gradients():
+            result = call_on_tokens(self._model, {each.name: np.array(to_array(each)) for each in inputs})
         return [to_wire(name, value) for name, value in flatten(result)]
 
 
@@ -83,7 +103,7 @@ class LiveObjects:
         if request.option("role"):
             return FunctionSession(model, request.option("role"))
         contiguous = request.option("contiguous") == "on"
-        session: Any = ArraySession(model, samples, contiguous)
+        session: Any = TokenSession(model) if request.option("tokens") else ArraySession(model, samples, contiguous)
         if self.takes_torch(model):
             session = _torch_runtime().TorchSession(model, request)
             if samples is not None:

@@ -239,7 +239,7 @@ class BenchOptions(Reports, _InputOptions, _CalibrationFiles, _TextModel, total=
     config: PathLike
     batch: int | Sequence[int]
     threads: int | Sequence[int]
-    prompts: PathLike | Sequence[str]
+    prompts: PathLike | Sequence[str | Sequence[Mapping[str, Any]]]
     steps: int
     in_flight: int
     iterations: int
@@ -266,7 +266,7 @@ class Options(_BoxMatching, _InputOptions, total=False):
     ignore_output: str | Sequence[str]
     layers: bool
     vary_shapes: bool
-    prompts: PathLike | Sequence[str]
+    prompts: PathLike | Sequence[str | Sequence[Mapping[str, Any]]]
     steps: int
     max_kl: float
     state: Mapping[str, str]
@@ -291,11 +291,12 @@ def _text(value: Any) -> str:
 
 
 def texts_as_file(texts: Any, stem: Path) -> PathLike:
-    """Saves strings as JSON Lines. A path stays as it is."""
+    """Saves strings, or chats as lists of messages, as JSON Lines. A path stays as it is."""
     if isinstance(texts, (str, os.PathLike)):
         return texts
     path = stem.with_suffix(".jsonl")
-    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts), encoding="utf-8")
+    rows = ({"messages": each} if isinstance(each, (list, tuple)) else {"text": each} for each in texts)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     return path
 
 

@@ -244,14 +244,10 @@ void run_plans(ComparisonSet& set, const std::shared_ptr<Perturber>& perturber) 
   set.samples = set.pass->samples();
 }
 
-// With the encoders and later decoders that lie beside them.
 std::vector<fs::path> files_with_parts(const Sides& sides) {
   std::vector<fs::path> files = files_of(sides);
   for (const PendingSide& pending : sides) {
-    if (!pending.side) continue;
-    for (const auto& part : {encoder_beside(pending.side->model), later_decoder_beside(pending.side->model)}) {
-      if (part) files.push_back(*part);
-    }
+    if (pending.side) std::ranges::copy(parts_beside(pending.side->model), std::back_inserter(files));
   }
   return files;
 }

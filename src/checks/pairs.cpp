@@ -95,7 +95,7 @@ ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test, P
       options.vary_shapes || (pass.kind() == PassKind::samples && is_seeded && options.inputs.shapes.empty());
   if (auto* tokens = dynamic_cast<TokenPass*>(&pass)) {
     const TokenModel& model = tokens->model_of(test.runner);
-    facts.reads_cache = model.has_cache() && tokens->steps() > 1;
+    facts.reads_cache = model.has_cache() && tokens->steps() > 1 && !model.fixed_sizes().reads_one_token;
     facts.takes_padding = tokens->has_token_prompts() &&
                           model.takes(model.config().has_encoder ? "encoder_attention_mask" : "attention_mask");
   }

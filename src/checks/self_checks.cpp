@@ -47,9 +47,7 @@ MatchRule rule_against_itself(const MatchRule& rule, const Precisions& precision
                                   precisions.reference_lowered.value_or(Precision::fp64),
                                   test.decoder().lowered_precision().value_or(Precision::fp64),
                                   rule.criteria.precision.value_or(Precision::fp64)});
-  for (const Runner* part : {test.encoder(), &test.decoder(), &test.decoder(1)}) {
-    if (part != nullptr) precision = std::max(precision, rounding_of_activations(*part));
-  }
+  for (const Runner* part : test.parts()) precision = std::max(precision, rounding_of_activations(*part));
   if (is_integer(precisions.test.weights) && !has_one_set_of_weights(test))
     precision = std::max(precision, precisions.test.weights);
   MatchRule own{.precision = std::min(precision, rule.precision), .quantized = rule.quantized, .judges_logits = true};

@@ -1,6 +1,7 @@
 #include "checks/shipped.h"
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include "checks/shipped/settings.h"
 #include "checks/shipped/tokenizer.h"
@@ -35,8 +36,20 @@ std::vector<std::string> prompt_texts(const CompareOptions& options) {
   if (options.sequence.prompts.empty()) return texts;
   for (const PromptSource& source : read_prompts(options.sequence.prompts)) {
     if (!source.text.empty()) texts.push_back(source.text);
+    for (const Json& message : source.chat.empty() ? Json() : Json::parse(source.chat).value("messages", Json())) {
+      if (message.value("content", Json()).is_string()) texts.push_back(message.at("content"));
+    }
   }
   return texts;
+}
+
+std::vector<Json> prompt_chats(const CompareOptions& options) {
+  std::vector<Json> chats;
+  if (options.sequence.prompts.empty()) return chats;
+  for (const PromptSource& source : read_prompts(options.sequence.prompts)) {
+    if (!source.chat.empty()) chats.push_back(Json::parse(source.chat));
+  }
+  return chats;
 }
 
 // A recogniser of speech does, without generating.
@@ -49,7 +62,7 @@ ShippedFinding compare_part(ShippedPart part, ShippedPair& pair, const CompareOp
   switch (part) {
     case ShippedPart::tokenizer:
       return compare_tokenizers(pair, prompt_texts(options), answers_in_tokens(pair.folder(0)));
-    case ShippedPart::chat_template: return compare_chat_templates(pair);
+    case ShippedPart::chat_template: return compare_chat_templates(pair, prompt_chats(options));
     case ShippedPart::stop_tokens: return compare_stop_tokens(pair);
     case ShippedPart::pooling: return compare_pooling(pair);
     case ShippedPart::processor: return compare_processors(pair);
@@ -84,7 +97,10 @@ void settle_shipped_checks(ComparisonRun& run, const CompareOptions& options) {
       const ShippedFinding found =
           compare_part(row.part, pairs.try_emplace(folders, folders, options.settings).first->second, options);
       for (const std::string& note : found.notes) run.add_note(note);
-      if (!found.cause) return Passed{{.reason = "The two sides' files differ, and do the same."}};
+      if (!found.cause)
+        return Passed{{.reason = found.notes.empty() ? "The two sides' files differ, and do the same."
+                                                     : "The two sides' files differ in nothing but what a note says."},
+                      found.has_compared};
       run.shipped_causes.push_back(*found.cause);
       return Failed{{.reason = fmt::format("what ships beside the weights, by the check {}", to_string(row.check))}};
     });

@@ -128,8 +128,9 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
   // One fault often fails several checks for the same reason, so only the last, most precise check is quoted. A check
   // of the test side against itself says less than one against the reference, and one of the shipped files has its
   // cause.
+  constexpr std::array shipped = {"tokenizer", "chat_template", "stop_tokens", "pooling", "processor", "labels"};
   const auto rank = [&](const Check& check) {
-    return std::tuple(check.verdict == Verdict::mismatch, !check.reason.starts_with("what ships"),
+    return std::tuple(check.verdict == Verdict::mismatch, std::ranges::count(shipped, check.name) == 0,
                       check.name != "one_pass" && check.name != "padded_batch");
   };
   const auto last = std::ranges::max_element(comparison.checks.rbegin(), comparison.checks.rend(), {}, rank);
@@ -241,6 +242,10 @@ Section section_of_models(const Comparison& comparison, const std::string& job) 
     std::ranges::move(tables, std::back_inserter(section.tables));
   }
   if (!comparison.layers.empty()) section.tables.push_back(layer_table(comparison.layers));
+  if (comparison.sequence && comparison.sequence->texts) {
+    section.page_tables = section.tables;
+    section.page_tables.insert(section.page_tables.begin(), texts_table(*comparison.sequence->texts));
+  }
   return section;
 }
 

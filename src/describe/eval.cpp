@@ -8,6 +8,7 @@
 #include "describe/common_json.h"
 #include "describe/score_figures.h"
 #include "describe/scores.h"
+#include "describe/variants.h"
 #include "twinrun/eval_result.h"
 
 namespace twinrun {
@@ -23,6 +24,11 @@ void add_run(Json& entry, const BackendRun& run) {
       run.mcnemar
           ? Json{{"lost", run.mcnemar->lost}, {"gained", run.mcnemar->gained}, {"p_value", run.mcnemar->p_value}}
           : Json();
+  if (const auto& variant = run.variant)
+    entry["variant"] = {{"bytes", variant->bytes},
+                        {"ms_per_sample", variant->ms_per_sample},
+                        {"low", json_number(variant->low)},
+                        {"high", json_number(variant->high)}};
   entry["flips"] = entry["confusion"] = Json::array();
   for (const Flip& flip : run.flips) {
     entry["flips"].push_back({{"sample", flip.sample},
@@ -84,11 +90,19 @@ Document describe(const EvalResult& result) {
       "{} on {}{}{}", result.task, counted(result.samples, "sample"), result.has_labels ? "" : " without labels",
       result.skipped.empty() ? "" : fmt::format("; {} more could not be read", result.skipped.size()));
   std::ranges::move(sample_figures(result), std::back_inserter(section.figures));
+  const bool has_variants = result.runs.front().variant.has_value();
+  if (has_variants) {
+    if (section.page_tables.empty()) section.page_tables = section.tables;
+    section.tables = {variant_table(result)};
+    section.page_tables.insert(section.page_tables.begin(), section.tables.front());
+    section.figures.insert(section.figures.begin(), accuracy_against_time(result));
+  }
   std::vector<Fact> facts;
   Json json = json_of(result);
   for (size_t i = 0; i < result.runs.size(); ++i) {
     add_run(json["results"][i], result.runs[i]);
-    if (!result.runs[i].flips.empty()) facts.push_back({"Flipped", flips_text(result.results[i], result.runs[i])});
+    if (!result.runs[i].flips.empty() && !has_variants)
+      facts.push_back({"Flipped", flips_text(result.results[i], result.runs[i])});
   }
   if (const std::string text = confusion_text(result.results.back(), result.runs.back().confusion); !text.empty())
     facts.push_back({"Confused", fmt::format("most often on {}: {}", result.results.back().name, text)});

@@ -35,6 +35,9 @@ Json json_of(const Sequence& sequence) {
   Json perplexity;
   if (const auto& both = sequence.perplexity)
     perplexity = {{"reference", json_number(both->reference)}, {"test", json_number(both->test)}};
+  Json texts;
+  if (const auto& both = sequence.texts)
+    texts = {{"prompt", both->prompt}, {"shared", both->shared}, {"reference", both->reference}, {"test", both->test}};
   Json ratios = Json::array();
   for (const double ratio : sequence.noise_ratios) ratios.push_back(json_number(ratio));
   return {{"steps", sequence.steps},
@@ -45,7 +48,8 @@ Json json_of(const Sequence& sequence) {
           {"kl_p99", optional_figure(sequence.kl_p99)},
           {"top1_agreement", optional_figure(sequence.top1_agreement)},
           {"perplexity", perplexity},
-          {"noise_ratios", ratios}};
+          {"noise_ratios", ratios},
+          {"texts", texts}};
 }
 
 std::vector<Fact> sequence_facts(const Sequence& sequence) {
@@ -66,6 +70,12 @@ std::vector<Fact> sequence_facts(const Sequence& sequence) {
                      sequence.perplexity->test, sequence.perplexity->reference)});
   }
   return facts;
+}
+
+Table texts_table(const GeneratedTexts& texts) {
+  return {.title = fmt::format("What each side writes for {}, from the first token that differs", texts.prompt),
+          .columns = {"both", "then the reference", "then the test side"},
+          .rows = {{texts.shared, texts.reference, texts.test}}};
 }
 
 Figure error_by_step(const Sequence& sequence, std::vector<Zone> zones) {

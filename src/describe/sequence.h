@@ -8,6 +8,7 @@ namespace twinrun {
 
 Json json_of(const Sequence& sequence);
 std::vector<Fact> sequence_facts(const Sequence& sequence);
+Table texts_table(const GeneratedTexts& texts);
 Figure error_by_step(const Sequence& sequence, std::vector<Zone> zones);
 
 // A decoder returns dozens of cached tensors. This keeps the worst of them, under a name that counts them all.

@@ -10,6 +10,7 @@
 #include "evaluation/pass.h"
 #include "evaluation/prediction_store.h"
 #include "evaluation/scoring/conclusion.h"
+#include "evaluation/variants.h"
 #include "formats/digest.h"
 #include "runtime/spec.h"
 
@@ -49,6 +50,10 @@ std::string predictions_fingerprint(const Plan& plan, const EvalOptions& options
 
 std::vector<ModelOnBackend> open_evaluated_models(const Recipe& recipe, const EvalOptions& options) {
   std::vector<std::string> specs = options.backends.empty() ? recipe.backends : options.backends;
+  // A gate on a known value, a plan of precisions and a shard are each about one model.
+  const bool takes_variants = specs.empty() && fs::is_directory(recipe.model) && !options.reference &&
+                              !recipe.reference && recipe.references.empty() && options.levels.statistics.empty() &&
+                              options.levels.levels.empty() && !options.shard;
   if (specs.empty()) specs.emplace_back();
   std::vector<ModelOnBackend> sides;
   for (const std::string& spec : specs) {
@@ -58,7 +63,7 @@ std::vector<ModelOnBackend> open_evaluated_models(const Recipe& recipe, const Ev
           "end");
     sides.push_back(open_model(recipe.model, spec, false, options.settings));
   }
-  return sides;
+  return takes_variants ? with_variants(sides.front()) : sides;
 }
 
 void evaluate(const Plan& plan, PredictionSource& source, const EvalOptions& options, EvalResult& result) {
@@ -77,7 +82,8 @@ void evaluate(const Plan& plan, PredictionSource& source, const EvalOptions& opt
   if (options.shard) {
     run_shard(plan, source, pass, options, result);
   } else {
-    std::vector<ScoredSet> sets = run_pass(plan, source, pass, result).sets;
+    auto [sets, scored] = run_pass(plan, source, pass, result);
+    measure_variants(source, scored, sets, options, result);
     if (dump) std::ranges::copy(dump->publish(), std::back_inserter(result.notes));
     conclude(result, std::move(sets), plan, options);
   }

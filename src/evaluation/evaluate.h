@@ -8,7 +8,8 @@
 
 namespace twinrun {
 
-// Opens the model on each back end that the options name, or else on those of the configuration.
+// Opens the model on each back end that the options name, or else on those of the configuration. With none, a
+// folder gives all its variants.
 std::vector<ModelOnBackend> open_evaluated_models(const Recipe& recipe, const EvalOptions& options);
 
 // Runs the samples through the back ends and scores them, or saves them for merging if this is a shard. It also writes

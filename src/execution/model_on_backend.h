@@ -24,6 +24,8 @@ struct ModelOnBackend {
   std::shared_ptr<DerivedFiles> derived_files;  // Where the variants of this model are written.
   std::optional<Adaptation> adaptation;         // Set once a converted model has been fitted to its original.
   std::shared_ptr<MemoryBudget> memory;         // Shared by the sides of a comparison. Null in other jobs.
+  std::shared_ptr<double>
+      busy_s;  // If set, it sums how long the back end takes to answer, over all of the model's parts.
   // The runtime computes on the one copy of the weights in `derived_files`. Its kernels then differ from the usual
   // ones, so a test side never does.
   bool leaves_weights_mapped = false;

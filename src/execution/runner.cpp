@@ -1,6 +1,7 @@
 #include "execution/runner.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "core/arrays.h"
 #include "core/fail.h"
@@ -20,6 +21,22 @@
 
 namespace twinrun {
 namespace {
+
+// Adds the time for which it lives to a sum, if there is one.
+class Stopwatch {
+ public:
+  explicit Stopwatch(double* seconds) : seconds_(seconds) {}
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+  ~Stopwatch() {
+    if (seconds_ != nullptr)
+      *seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  double* seconds_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
 
 // A worker on another machine gets only the files that the request lists.
 LoadRequest with_files(LoadRequest request, const BackendSpec& spec) {
@@ -45,6 +62,24 @@ std::unique_ptr<Session> load_with_shared_weights(const ModelOnBackend& side, Lo
     session = load_session(side, request);
   });
   return session;
+}
+
+// An optimiser can make a graph that its own runtime refuses. Empty unless the model loads with less of it.
+std::string level_that_loads(const ModelOnBackend& side, const LoadRequest& request) {
+  for (const Option& level : side.backend->capabilities().optimizer_levels) {
+    LoadRequest lower = request;
+    lower.overrides.push_back(level);
+    try {
+      load_session(side, lower);
+      return fmt::format(
+          "\nIt is the optimiser that fails: the model loads with {0}={1}, and with no higher level. Set that level in "
+          "your own program, and check it with {2}:{0}={1}",
+          level.first, level.second, side.spec.name);
+    } catch (const Error& error) {
+      if (!error.failure().how.empty()) break;
+    }
+  }
+  return "";
 }
 
 // Some runtimes return a scalar or a vector as a matrix. This gives it the rank that the model declares.
@@ -124,7 +159,11 @@ Runner::Runner(ModelOnBackend side, bool new_process)
   try {
     session_ = bytes > 0 ? side_.memory->open(bytes, load) : load();
   } catch (const std::exception& error) {
-    throw explained(error, "load");
+    Failure failure = explained(error, "load").failure();
+    if (failure.kind == ErrorKind::runtime && failure.stage == "load" && failure.how.empty() && !side_.derived &&
+        !shares)
+      failure.message += level_that_loads(side_, request);
+    throw Error(failure);
   }
   info_ = session_->info();
   ports_ = side_.graph ? side_.graph->inputs() : info().inputs;
@@ -134,6 +173,7 @@ Runner::Runner(ModelOnBackend side, bool new_process)
 
 template <typename Call>
 auto Runner::explaining(const Call& call) const {
+  const Stopwatch watch(side_.busy_s.get());
   try {
     return call();
   } catch (const std::exception& error) {

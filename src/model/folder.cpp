@@ -14,8 +14,8 @@ namespace {
 std::optional<fs::path> main_file_of(const fs::path& folder, FormatKind kind) {
   if (kind == FormatKind::pytorch) return is_transformers_folder(folder) ? std::optional(folder) : std::nullopt;
   const std::vector<fs::path> files = files_in(folder, format_of(kind).extensions);
-  for (const char* stem :
-       {"decoder_model_merged", "decoder_model", "model", "openvino_decoder_model", "openvino_model"}) {
+  for (const char* stem : {"decoder_model_merged", "decoder_model", "model", "openvino_decoder_model",
+                           "openvino_language_model", "openvino_model"}) {
     const auto found = std::ranges::find_if(files, [&](const fs::path& file) { return file.stem() == stem; });
     if (found != files.end()) return *found;
   }
@@ -26,7 +26,7 @@ std::optional<fs::path> main_file_of(const fs::path& folder, FormatKind kind) {
 
 // A quantized part has a suffix, as in decoder_model_merged_int8.onnx. Its partner may have that too, or none.
 std::optional<fs::path> part_beside(const fs::path& decoder, const std::string& part) {
-  static const std::regex pattern("(.*)decoder_model(?:_merged)?(.*)");
+  static const std::regex pattern("(.*)(?:decoder|language)_model(?:_merged)?(.*)");
   const std::string stem = decoder.stem();
   std::smatch match;
   if (!std::regex_match(stem, match, pattern)) return std::nullopt;
@@ -59,6 +59,33 @@ std::optional<fs::path> encoder_beside(const fs::path& decoder) { return part_be
 
 std::optional<fs::path> later_decoder_beside(const fs::path& decoder) {
   return part_beside(decoder, "decoder_with_past_model");
+}
+
+std::optional<fs::path> embedder_beside(const fs::path& decoder) {
+  const auto found = part_beside(decoder, "embed_tokens");
+  return found ? found : part_beside(decoder, "text_embeddings_model");
+}
+
+std::optional<fs::path> vision_encoder_beside(const fs::path& decoder) {
+  const auto found = part_beside(decoder, "vision_encoder");
+  return found ? found : part_beside(decoder, "vision_embeddings_model");
+}
+
+std::vector<fs::path> parts_beside(const fs::path& decoder) {
+  std::vector<fs::path> parts;
+  for (const auto beside : {encoder_beside, later_decoder_beside, embedder_beside, vision_encoder_beside}) {
+    if (const auto part = beside(decoder)) parts.push_back(*part);
+  }
+  return parts;
+}
+
+std::vector<fs::path> variants_of(const fs::path& model) {
+  std::vector<fs::path> variants = {model};
+  if (fs::is_directory(model)) return variants;
+  for (const fs::path& file : files_in(model.parent_path(), {extension_of(model)})) {
+    if (file.stem().native().starts_with(model.stem().native() + "_")) variants.push_back(file);
+  }
+  return variants;
 }
 
 std::optional<fs::path> folder_with(const fs::path& model, const std::string& name) {

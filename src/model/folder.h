@@ -17,6 +17,14 @@ fs::path main_file(const fs::path& folder, const std::vector<FormatKind>& wanted
 std::optional<fs::path> encoder_beside(const fs::path& decoder);
 // Some exports have one decoder for the first step, and this one for all later steps.
 std::optional<fs::path> later_decoder_beside(const fs::path& decoder);
+// A decoder that reads pictures too takes embeddings. One part makes those of the tokens, and one those of the
+// pictures.
+std::optional<fs::path> embedder_beside(const fs::path& decoder);
+std::optional<fs::path> vision_encoder_beside(const fs::path& decoder);
+// All of those that are there.
+std::vector<fs::path> parts_beside(const fs::path& decoder);
+// The model, and the other forms of it in its folder, such as model_fp16.onnx beside model.onnx.
+std::vector<fs::path> variants_of(const fs::path& model);
 
 // The folder with a file of this name that belongs to the model: its own, or the one above a folder named "onnx".
 std::optional<fs::path> folder_with(const fs::path& model, const std::string& name);

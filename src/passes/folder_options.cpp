@@ -17,8 +17,9 @@ CompareOptions for_folders(CompareOptions options, const Sides& sides) {
   const fs::path& model = side_of(sides.front()).model;
   std::vector<InputPath>& paths = options.inputs.paths;
   if (paths.size() == 1 && options.sequence.prompts.empty() && !picture_prompts(paths.front().path).empty() &&
-      (is_transformers_folder(model) || encoder_beside(model))) {
-    if (const ModelConfig config = read_model_config(model); config.has_encoder && config.generates)
+      (is_transformers_folder(model) || !parts_beside(model).empty())) {
+    if (const ModelConfig config = read_model_config(model);
+        config.generates && (config.has_encoder || config.image_token))
       options.sequence.prompts = std::exchange(paths, {}).front().path;
   }
   const auto gives_only_tokens = [&](const PendingSide& each) {

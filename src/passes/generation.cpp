@@ -71,7 +71,8 @@ std::vector<std::vector<Tensors>> follow(TokenModel& model, const GenerationBatc
 
 StepFeed feed_of_step(TokenModel& reference, TokenModel& test, const GenerationBatch& batch, size_t step,
                       bool in_one_pass) {
-  const bool is_stepwise = !in_one_pass && reference.has_cache() && reference.shows_cache() && test.has_cache();
+  const bool is_stepwise =
+      !in_one_pass && reference.has_cache() && test.has_cache() && reference.can_hand_cache_to(test);
   TokenBatch tokens(batch.prompts(), reference.config().pad_token, batch.extra_padding, test.config().pads_right);
   Tensors carried = reference.encode(tokens);
   StepFeed feed;

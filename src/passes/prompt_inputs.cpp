@@ -7,6 +7,11 @@
 #include "sequence/token_batch.h"
 
 namespace twinrun {
+namespace {
+
+bool is_code(const fs::path& model) { return extension_of(model_file(model)) == ".py"; }
+
+}  // namespace
 
 PromptInputs::PromptInputs(const Sides& sides, const CompareOptions& options) : options_(options) {
   for (const PendingSide& pending : sides) {
@@ -16,6 +21,15 @@ PromptInputs::PromptInputs(const Sides& sides, const CompareOptions& options) : 
   }
   if (options.sequence.prompts.empty()) return;
   sources_ = read_prompts(options.sequence.prompts);
+  // A live model has no files, and may know of a tokenizer once it is loaded.
+  const auto has_files = [](const PendingSide& each) {
+    return each.side && each.side->backend->capabilities().loads_file;
+  };
+  if (const ModelConfig config = read_model_config(models_.empty() ? "" : models_.front()); config.generates) {
+    for (const PromptSource& source : sources_) require_readable(source, config);
+  }
+  if (std::ranges::all_of(sides, has_files) && std::ranges::none_of(models_, is_code))
+    require_tokenizer(models_, options.settings);
   if (const auto found = find_tokenizer(models_, options.settings)) {
     loading_ = std::async(std::launch::async, [this, source = *found] {
       try {
@@ -78,9 +92,9 @@ std::vector<Tensors> PromptInputs::samples() {
   return made;
 }
 
-std::string PromptInputs::text_of(int64_t token) {
+std::string PromptInputs::text_of(std::span<const int64_t> tokens) {
   try {
-    return codec().decode(std::span(&token, 1), true);
+    return codec().decode(tokens, true);
   } catch (const Error&) {
     return "";  // Seeded prompts need no tokenizer.
   }

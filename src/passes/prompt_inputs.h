@@ -21,7 +21,7 @@ class PromptInputs {
   // For a model that generates nothing: each prompt is one sample.
   std::vector<Tensors> samples();
   // Empty if there is no tokenizer.
-  std::string text_of(int64_t token);
+  std::string text_of(std::span<const int64_t> tokens);
 
  private:
   TextCodec& codec();

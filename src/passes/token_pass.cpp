@@ -18,8 +18,7 @@ namespace {
 constexpr size_t most_batch_bytes = size_t{64} << 20;
 
 void include_other_files(OwnPrecision& own, const TokenModel& model) {
-  for (const Runner* part : {model.encoder(), &model.decoder(1)}) {
-    if (part == nullptr) continue;
+  for (const Runner* part : model.parts()) {
     const OwnPrecision& other = part->own_precision();
     own = {std::max(own.floats, other.floats), std::max(own.weights, other.weights), own.quantized || other.quantized,
            std::max(own.unknown_format, other.unknown_format)};
@@ -33,12 +32,35 @@ ModelConfig common_config(const std::vector<const TokenModel*>& models, std::vec
     const ModelConfig& own = model->config();
     if (common.has_encoder != own.has_encoder)
       fail_input("only one of the two models has an encoder. Give the original and an export of that same model");
-    for (const auto field : {&ModelConfig::vocabulary, &ModelConfig::context, &ModelConfig::start_token}) {
+    for (const auto field :
+         {&ModelConfig::vocabulary, &ModelConfig::context, &ModelConfig::start_token, &ModelConfig::image_token}) {
       if (!(common.*field)) common.*field = own.*field;
     }
+    if (model->fixed_sizes().any() && own.context) common.context = std::min(common.context, own.context);
     if (source_ports.empty() || !model->is_pytorch()) source_ports = model->source_ports();
   }
   return common;
+}
+
+// The passes of the parts that make a decoder's embeddings. PyTorch is told by its inputs which part is meant.
+std::vector<SinglePass> embedding_passes(const TokenModel& reference, const TokenModel& test, const Prompt& prompt) {
+  const Embedder* ours = test.embedder();
+  const Embedder* theirs = reference.embedder();
+  if (ours == nullptr || (theirs == nullptr && !reference.is_pytorch())) return {};
+  const Tensor ids = Tensor::copy_of(DType::int64, {1, std::ssize(prompt.tokens)}, prompt.tokens.data());
+  std::vector<SinglePass> passes = {{theirs != nullptr ? &theirs->table() : &reference.decoder(), &ours->table(),
+                                     one_sample({"the tokens' embeddings", {{"ids_to_embed", ids}}})}};
+  if (!prompt.pictures.empty())
+    passes.push_back({theirs != nullptr ? theirs->vision_encoder() : &reference.decoder(), ours->vision_encoder(),
+                      one_sample({"the vision encoder's pass", prompt.pictures})});
+  return passes;
+}
+
+// Up to the first end token.
+std::vector<int64_t> until_end(std::vector<int64_t> tokens, const ModelConfig& config) {
+  const auto end = std::ranges::find_first_of(tokens, config.end_tokens);
+  tokens.erase(end == tokens.end() ? end : end + 1, tokens.end());
+  return tokens;
 }
 
 }  // namespace
@@ -57,7 +79,9 @@ TokenPass::TokenPass(Sides& sides, const CompareOptions& options)
     : options_(options), steps_(options.sequence.steps.value_or(policy::default_steps)), inputs_(sides, options) {
   if (steps_ == 0) fail_input("there is nothing to compare in 0 steps");
   for (PendingSide& pending : sides) {
-    if (pending.side) pending.side = for_tokens(*pending.side);
+    if (!pending.side) continue;
+    require_steppable(*pending.side, options.sequence.state);
+    pending.side = for_tokens(*pending.side);
   }
   load_sides(sides, options.settings);
   load_models(sides);
@@ -101,7 +125,8 @@ void TokenPass::load_models(Sides& sides) {
 }
 
 bool TokenPass::has_token_prompts() const {
-  return !prompts_.empty() &&
+  const auto has_pictures = [](const Prompt& prompt) { return !prompt.pictures.empty(); };
+  return !prompts_.empty() && std::ranges::none_of(prompts_, has_pictures) &&
          (prompts_.front().source.empty() || find(prompts_.front().source, "input_ids") != nullptr);
 }
 
@@ -185,14 +210,17 @@ std::vector<SinglePass> TokenPass::passes_for(const CheckRun& check_run, const G
   const TokenModel& reference = model_of(check_run.reference);
   const TokenModel& test = model_of(check_run.test);
   std::vector<SinglePass> passes;
-  // A side that hides its cache can still be looked into while that is empty.
-  if (!test.shows_cache() && !in_one_pass && step > 0) return passes;
+  // One call of a model with fixed sizes has other inputs and outputs than the reference's.
+  if (test.fixed_sizes().any() || reference.fixed_sizes().any()) return passes;
+  // A side whose cache cannot be given can still be looked into while that is empty.
+  if (test.has_cache() && !reference.can_hand_cache_to(test) && !in_one_pass && step > 0) return passes;
   if (test.is_pytorch() && !in_one_pass) return passes;
   if (reference.encoder() != nullptr && test.encoder() != nullptr) {
     const TokenBatch tokens(batch.prompts(), reference.config().pad_token, batch.extra_padding);
     passes.push_back(
         {reference.encoder(), test.encoder(), one_sample({"the encoder's pass", test.encoder_feed(tokens)})});
   }
+  std::ranges::move(embedding_passes(reference, test, batch.rows.front()->prompt), std::back_inserter(passes));
   passes.push_back(decoder_pass(check_run, batch, step, in_one_pass));
   if (!in_one_pass && step > 0) passes.push_back(decoder_pass(check_run, batch, step - 1, false));
   for (SinglePass& pass : passes) pass.samples.seeded = listed_.seeded;
@@ -206,24 +234,44 @@ std::vector<SinglePass> TokenPass::single_passes(const CheckRun& check_run) {
   std::vector<SinglePass> passes = passes_for(check_run, batch, steps_ - 1, true);
   // What reads the cache, which may be a file or a branch of its own, is idle in one pass.
   const TokenModel& test = model_of(check_run.test);
-  if (steps_ > 1 && test.has_cache() && test.shows_cache() && !test.is_pytorch())
+  if (steps_ > 1 && test.has_cache() && model_of(check_run.reference).can_hand_cache_to(test) && !test.is_pytorch())
     passes.emplace_back(decoder_pass(check_run, batch, steps_ - 1, false)).samples.seeded = listed_.seeded;
   return passes;
+}
+
+std::optional<GeneratedTexts> TokenPass::free_texts(const CheckRun& check_run, const std::string& prompt) {
+  const auto found = std::ranges::find(prompts_, prompt, &Prompt::name);
+  const ModelConfig& config = model_of(check_run.reference).config();
+  const std::vector<int64_t> ours = until_end(picked_.at(static_cast<size_t>(found - prompts_.begin())), config);
+  std::vector<int64_t> theirs;
+  try {
+    theirs = until_end(generate(model_of(check_run.test), *found, steps_).tokens, config);
+  } catch (const Error&) {
+    return std::nullopt;  // The texts only illustrate the verdict.
+  }
+  const auto [left, right] = std::ranges::mismatch(ours, theirs);
+  if (left == ours.end() && right == theirs.end()) return std::nullopt;
+  return GeneratedTexts{prompt, inputs_.text_of({ours.begin(), left}), inputs_.text_of({left, ours.end()}),
+                        inputs_.text_of({right, theirs.end()})};
 }
 
 void TokenPass::describe(const CheckRun& check_run, Comparison& comparison) {
   Sequence& sequence = comparison.sequence.emplace(Sequence{.steps = steps_});
   figures_[&check_run].report_to(sequence);
   if (auto& other = sequence.first_other_token) {
-    other->reference_text = inputs_.text_of(other->reference);
-    other->test_text = inputs_.text_of(other->test);
+    other->reference_text = inputs_.text_of(std::span(&other->reference, 1));
+    other->test_text = inputs_.text_of(std::span(&other->test, 1));
+    if (!other->test_text.empty() && !check_run.error) sequence.texts = free_texts(check_run, other->prompt);
   }
   if (steps_ == 1) comparison.notes.emplace_back("One step reads no cache. A wrong one shows from --steps 2 on.");
   const TokenModel& test = model_of(check_run.test);
   if (test.config().pads_right)
     comparison.notes.emplace_back(
         "In a batch, the test side's prompts were padded on the right, as onnxruntime-genai does.");
-  if (test.has_cache() && !test.config().has_encoder)
+  const auto has_pictures = [](const Prompt& prompt) { return !prompt.pictures.empty(); };
+  if (test.config().image_token && std::ranges::none_of(prompts_, has_pictures))
+    comparison.unreached.push_back({"pixel_values", "no prompt had a picture, so the vision encoder never ran"});
+  if (test.has_cache() && !test.config().has_encoder && !test.fixed_sizes().reads_one_token)
     comparison.unreached.push_back(
         {"input_ids", "it never had several new tokens on top of a cache, as in a chat's second turn"});
   if (!test.is_pytorch() && test.takes("beam_idx"))

@@ -38,7 +38,7 @@ class TokenPass : public Pass {
   // The whole model whose decoder a side's runner holds.
   TokenModel& model_of(const std::shared_ptr<Runner>& runner) { return *models_.at(runner.get()); }
   size_t steps() const { return steps_; }
-  // Whether the prompts are tokens, which can be padded, and not sound.
+  // Whether the prompts are tokens, which can be padded, and have neither sound nor pictures.
   bool has_token_prompts() const;
   // The encoder's pass, that of the step, and that of the step before, which wrote the cache that it reads.
   std::vector<SinglePass> passes_for(const CheckRun& check_run, const GenerationBatch& batch, size_t step,
@@ -49,6 +49,8 @@ class TokenPass : public Pass {
   void add_prompts(const std::vector<CheckRun*>& check_runs, const std::deque<Generation>& generations,
                    size_t first_index, const PassWatcher& watcher);
   void add_prompt(CheckRun& check_run, FollowedPrompt& prompt);
+  // What each side writes when it picks its own tokens. Nothing if that is the same.
+  std::optional<GeneratedTexts> free_texts(const CheckRun& check_run, const std::string& prompt);
   SinglePass decoder_pass(const CheckRun& check_run, const GenerationBatch& batch, size_t step, bool in_one_pass);
 
   const CompareOptions& options_;

@@ -23,10 +23,12 @@ ModelConfig config_from(const std::string& text, const std::string& source) {
   ModelConfig found{.vocabulary = first_integer(config, {"vocab_size"}),
                     .context = first_integer(config, {"max_target_positions", "max_position_embeddings"}),
                     .start_token = first_integer(config, {"decoder_start_token_id"}),
+                    .image_token = first_integer(config, {"image_token_id", "image_token_index"}),
                     .pad_token = first_integer(config, {"pad_token_id"}).value_or(0),
                     .has_encoder = config.value("is_encoder_decoder", Json()) == true,
                     .json = text};
-  if (const Json decoder = config.value("decoder", Json()); found.has_encoder && decoder.is_object()) {
+  if (const Json decoder = config.value(found.has_encoder ? "decoder" : "text_config", Json());
+      decoder.is_object() && (found.has_encoder || found.image_token)) {
     if (!found.vocabulary) found.vocabulary = first_integer(decoder, {"vocab_size"});
     if (!found.context) found.context = first_integer(decoder, {"max_position_embeddings", "n_positions"});
     if (!found.start_token) found.start_token = first_integer(decoder, {"decoder_start_token_id"});

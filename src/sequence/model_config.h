@@ -9,6 +9,7 @@ struct ModelConfig {
   std::optional<int64_t> vocabulary;
   std::optional<int64_t> context;      // The most tokens that the decoder, or a model without one, has positions for.
   std::optional<int64_t> start_token;  // What the decoder of an encoder-decoder reads first.
+  std::optional<int64_t> image_token;  // What holds the places of a picture in a decoder's prompt.
   int64_t pad_token = 0;
   std::vector<int64_t> end_tokens;
   std::optional<int64_t> head_size;  // Of a cache whose ports leave it open.

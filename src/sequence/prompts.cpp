@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <nlohmann/json.hpp>
+
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/random.h"
@@ -29,6 +31,54 @@ void require_known(std::span<const int64_t> tokens, const std::string& name, con
   }
 }
 
+std::string chat_in(const HeadedTable& table, const Row& row, size_t column, const fs::path& path) {
+  const std::string place = fmt::format("{}:{}", path.string(), row.line);
+  const Json messages = Json::parse(HeadedTable::cell(row, column), nullptr, false);
+  const auto is_message = [](const Json& each) { return each.is_object() && each.value("role", Json()).is_string(); };
+  if (!messages.is_array() || messages.empty() || !std::ranges::all_of(messages, is_message))
+    fail_input(R"({} has no list of messages. Write each chat on one line, as {{"messages": [{{"role": "user", )"
+               R"("content": "Hello"}}]}})",
+               place);
+  const auto tools = table.column("tools");
+  const std::string listed = tools ? HeadedTable::cell(row, *tools) : "";
+  return dump_json({{"messages", messages},
+                    {"tools", listed.empty() ? Json() : parse_json(listed, place)},
+                    {"folder", fs::absolute(path).parent_path().string()}});
+}
+
+// Empty unless the file is JSON with `messages`. A line without them may have a plain text.
+std::vector<PromptSource> chat_prompts(const fs::path& path) {
+  if (fs::is_directory(path) || !extension_of(path).starts_with(".json")) return {};
+  const auto table = read_headed_table(path, {{"messages", "text", "prompt"}});
+  const auto column = table ? table->column("messages") : std::nullopt;
+  if (!table || !column) return {};
+  const auto plain = table->column_among({"text", "prompt"});
+  std::vector<PromptSource> prompts;
+  for (const Row& row : table->rows) {
+    PromptSource& prompt = prompts.emplace_back(fmt::format("prompt {}", prompts.size() + 1));
+    if (plain && HeadedTable::cell(row, *column).empty()) prompt.text = HeadedTable::cell(row, *plain);
+    if (prompt.text.empty()) prompt.chat = chat_in(*table, row, *column, path);
+  }
+  return prompts;
+}
+
+PromptSource asking_about(const PromptSource& picture) {
+  const Json content = {{{"type", "image"}, {"path", picture.picture.string()}},
+                        {{"type", "text"}, {"text", "Describe the picture."}}};
+  const Json messages = Json::array({{{"role", "user"}, {"content", content}}});
+  return {.name = picture.name, .chat = dump_json({{"messages", messages}, {"tools", nullptr}, {"folder", ""}})};
+}
+
+void keep_pictures(Prompt& prompt) {
+  for (const auto& [name, tensor] : find(prompt.source, "pixel_values") != nullptr ? prompt.source : Tensors()) {
+    if (name.ends_with("token_type_ids")) {
+      prompt.types.assign(tensor.values<int64_t>().begin(), tensor.values<int64_t>().end());
+    } else if (name != "input_ids" && name != "attention_mask") {
+      prompt.pictures.push_back({name, tensor});
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<PromptSource> picture_prompts(const fs::path& path) {
@@ -46,6 +96,7 @@ std::vector<PromptSource> picture_prompts(const fs::path& path) {
 std::vector<PromptSource> read_prompts(const fs::path& path) {
   if (!fs::exists(path)) fail_input("cannot read the prompts {}: there is no such file", path.string());
   std::vector<PromptSource> prompts = picture_prompts(path);
+  if (prompts.empty()) prompts = chat_prompts(path);
   if (!prompts.empty()) return prompts;
   for (const TextSample& sample : read_text_samples({.data = path, .of_prompts = true}).samples) {
     if (!sample.sound.empty()) {
@@ -63,13 +114,19 @@ std::vector<PromptSource> read_prompts(const fs::path& path) {
 }
 
 Tensors encode_prompt(const PromptSource& source, TextCodec& codec) {
+  if (!source.chat.empty()) return codec.encode_chat(source.chat);
   if (!source.picture.empty()) return codec.pixels(source.picture);
   return source.sound.empty() ? codec.encode(source.text) : codec.features(source.sound);
 }
 
+void require_readable(const PromptSource& source, const ModelConfig& config) {
+  if (config.has_encoder || (source.sound.empty() && (source.picture.empty() || config.image_token))) return;
+  fail_input("{} is {}, and the model reads text", source.name, source.sound.empty() ? "a picture" : "sound");
+}
+
 Prompt make_prompt(const PromptSource& source, TextCodec& codec, const ModelConfig& config, size_t steps) {
-  if (source.text.empty() && !config.has_encoder)
-    fail_input("{} is {}, and the model reads text", source.name, source.sound.empty() ? "a picture" : "sound");
+  require_readable(source, config);
+  if (!source.picture.empty() && !config.has_encoder) return make_prompt(asking_about(source), codec, config, steps);
   Prompt prompt{.name = source.name, .source = encode_prompt(source, codec)};
   if (const Tensor* ids = find(prompt.source, "input_ids")) {
     prompt.tokens.assign(ids->values<int64_t>().begin(), ids->values<int64_t>().end());
@@ -79,6 +136,7 @@ Prompt make_prompt(const PromptSource& source, TextCodec& codec, const ModelConf
     require_fits(prompt, config, 1);
     prompt.tokens = {config.start_token.value_or(0)};
   } else {
+    keep_pictures(prompt);
     prompt.source.clear();
   }
   require_fits(prompt, config, steps);
@@ -94,6 +152,7 @@ Prompt seeded_prompt(const ModelConfig& config, const std::vector<Port>& encoder
   Random random(Random(seed).next() + index);
   std::vector<int64_t> tokens(shortest + (index * 4 + 2) % lengths);
   for (int64_t& token : tokens) token = static_cast<int64_t>(random.next() % static_cast<uint64_t>(*config.vocabulary));
+  if (config.image_token) std::ranges::replace(tokens, *config.image_token, config.pad_token);
   Prompt prompt{.name = fmt::format("seeded {}", index), .tokens = tokens};
   if (!encoder_ports.empty()) {
     const Shape shape = {1, std::ssize(tokens)};

@@ -52,6 +52,8 @@ Tensors TextCodec::encode_within(const std::vector<std::string>& texts, size_t m
   return owned(session_->run(question));
 }
 
+Tensors TextCodec::encode_chat(const std::string& chat) { return owned(session_->run({{"chat", bytes_of(chat)}})); }
+
 std::string TextCodec::plain_words(const std::string& text) {
   return text_in(session_->run({{"words", bytes_of(text)}}));
 }

@@ -20,6 +20,8 @@ class TextCodec {
   Tensors encode(const std::string& text, const std::optional<std::string>& second = std::nullopt);
   // The same for a text or a pair, which the tokenizer cuts to `most_tokens` or to its own limit.
   Tensors encode_within(const std::vector<std::string>& texts, size_t most_tokens);
+  // The same for a chat as PromptSource holds it, through the model's template. Its pictures give further inputs.
+  Tensors encode_chat(const std::string& chat);
   // The text in lower case and without punctuation, as Unicode defines both.
   std::string plain_words(const std::string& text);
   // The model's inputs for a recording, which is mixed to one channel and brought to the model's sample rate.

@@ -38,13 +38,14 @@ std::vector<double> counting(size_t from, size_t to) {
 }  // namespace
 
 bool is_token_input(const std::string& name) {
-  constexpr std::array names = {"input_ids",        "attention_mask",        "position_ids",
-                                "token_type_ids",   "cache_position",        "beam_idx",
-                                "use_cache_branch", "encoder_hidden_states", "encoder_attention_mask"};
+  constexpr std::array names = {
+      "input_ids", "attention_mask",   "position_ids",          "token_type_ids",         "cache_position",
+      "beam_idx",  "use_cache_branch", "encoder_hidden_states", "encoder_attention_mask", "inputs_embeds"};
   return std::ranges::count(names, name) > 0;
 }
 
-TokenBatch::TokenBatch(const std::vector<Prompt>& prompts, int64_t pad_token, size_t extra_padding, bool pads_right) {
+TokenBatch::TokenBatch(const std::vector<Prompt>& prompts, int64_t pad_token, size_t extra_padding, bool pads_right)
+    : pictures_(prompts.front().pictures), types_(prompts.front().types) {
   for (const NamedTensor& input : prompts.front().source)
     source_.push_back({input.name, stacked_source(prompts, input, pad_token, extra_padding)});
   size_t width = 0;
@@ -66,11 +67,20 @@ void TokenBatch::append(const std::vector<int64_t>& tokens) {
   }
 }
 
+TokenBatch TokenBatch::prefix(size_t length) const {
+  TokenBatch start = *this;
+  for (size_t row = 0; row < rows(); ++row) {
+    start.tokens_[row].resize(length);
+    start.is_real_[row].resize(length);
+  }
+  return start;
+}
+
 std::vector<int64_t> TokenBatch::last_positions() const {
   std::vector<int64_t> positions;
   positions.reserve(rows());
   for (const std::vector<bool>& row : is_real_)
-    positions.push_back(row.rend() - std::find(row.rbegin(), row.rend(), true) - 1);
+    positions.push_back(std::max<int64_t>(row.rend() - std::find(row.rbegin(), row.rend(), true) - 1, 0));
   return positions;
 }
 
@@ -78,6 +88,7 @@ Tensors TokenBatch::decoder_inputs(size_t first) const {
   std::vector<double> ids;
   std::vector<double> positions;
   std::vector<double> mask;
+  std::vector<double> types;
   for (size_t row = 0; row < rows(); ++row) {
     for (size_t i = 0, real = 0; i < length(); ++i) {
       mask.push_back(is_real_[row][i] ? 1 : 0);
@@ -85,6 +96,7 @@ Tensors TokenBatch::decoder_inputs(size_t first) const {
       if (i < first) continue;
       ids.push_back(static_cast<double>(tokens_[row][i]));
       positions.push_back(static_cast<double>(position));
+      types.push_back(i < types_.size() ? static_cast<double>(types_[i]) : 0);
     }
   }
   const auto count = static_cast<int64_t>(rows());
@@ -92,12 +104,13 @@ Tensors TokenBatch::decoder_inputs(size_t first) const {
   Tensors inputs = {{"input_ids", from_doubles(DType::int64, shape, ids)},
                     {"attention_mask", from_doubles(DType::int64, {count, static_cast<int64_t>(length())}, mask)},
                     {"position_ids", from_doubles(DType::int64, shape, positions)},
-                    {"token_type_ids", from_doubles(DType::int64, shape, std::vector(ids.size(), 0.0))},
+                    {"token_type_ids", from_doubles(DType::int64, shape, types)},
                     {"cache_position", from_doubles(DType::int64, {shape[1]}, counting(first, length()))},
                     {"beam_idx", from_doubles(DType::int32, {count}, counting(0, rows()))},
                     {"use_cache_branch", from_doubles(DType::boolean, {1}, std::vector{first > 0 ? 1.0 : 0.0})}};
   if (find(source_, "input_ids") != nullptr)
     inputs.push_back({"encoder_attention_mask", at(source_, "attention_mask")});
+  if (first == 0) inputs.insert(inputs.end(), pictures_.begin(), pictures_.end());
   return inputs;
 }
 

@@ -18,12 +18,16 @@ class TokenBatch {
 
   // Adds one token to each row.
   void append(const std::vector<int64_t>& tokens);
+  // The first tokens of each row.
+  TokenBatch prefix(size_t length) const;
   size_t rows() const { return tokens_.size(); }
   size_t length() const { return tokens_.front().size(); }
   // Of each row, the place of the last token that is no padding.
   std::vector<int64_t> last_positions() const;
 
   const Tensors& encoder_inputs() const { return source_; }
+  // Prompts with pictures run alone.
+  const Tensors& pictures() const { return pictures_; }
   // Every usual input, for a pass that reads the tokens from `first` on and has the earlier ones in its cache.
   Tensors decoder_inputs(size_t first) const;
 
@@ -31,6 +35,8 @@ class TokenBatch {
   std::vector<std::vector<int64_t>> tokens_;
   std::vector<std::vector<bool>> is_real_;
   Tensors source_;
+  Tensors pictures_;
+  std::vector<int64_t> types_;
 };
 
 }  // namespace twinrun

@@ -31,13 +31,6 @@ std::optional<int64_t> vocabulary_of(const ModelOnBackend& side) {
   return side.graph ? graph::input_limits(*side.graph, "input_ids").index_bound : std::nullopt;
 }
 
-// A cache is [batch, heads, length, head size].
-Port with_head_size(Port port, const ModelConfig& config) {
-  if (config.head_size && port.axes && port.axes->size() == 4 && port.axes->back().size < 0)
-    port.axes->back().size = *config.head_size;
-  return port;
-}
-
 // Of [batch, length, ...], each row at its own position.
 Tensor at_positions(const Tensor& tensor, const std::vector<int64_t>& positions) {
   Shape shape = tensor.shape();
@@ -52,7 +45,7 @@ Tensor at_positions(const Tensor& tensor, const std::vector<int64_t>& positions)
 }  // namespace
 
 ModelOnBackend for_tokens(const ModelOnBackend& side) {
-  return runs_live_module(side) ? side.with(Option{"tokens", "on"}) : side;
+  return runs_live_module(side) || !side.backend->capabilities().loads_file ? side.with(Option{"tokens", "on"}) : side;
 }
 
 TokenModel::TokenModel(std::shared_ptr<Runner> decoder, std::vector<StateLink> stated, std::shared_ptr<Runner> encoder)
@@ -60,13 +53,20 @@ TokenModel::TokenModel(std::shared_ptr<Runner> decoder, std::vector<StateLink> s
       encoder_(std::move(encoder)),
       stated_(std::move(stated)),
       config_(model_config(*decoder_)),
-      is_pytorch_(runs_live_module(decoder_->side())),
+      is_pytorch_(runs_live_module(decoder_->side()) && decoder_->info().settings.contains("config")),
       holds_state_(decoder_->side().holds_state()),
       has_cache_(is_pytorch_ || holds_state_) {
   if (is_pytorch_) {
     if (config_.has_encoder) encoder_ = decoder_;
-    return;
+  } else if (decoder_->signature()) {
+    load_parts();
+  } else if (config_.has_encoder) {
+    fail_input("{} declares no inputs, and can stand only for a model without an encoder. Give --inputs for one pass",
+               decoder_->side().label);
   }
+}
+
+void TokenModel::load_parts() {
   const ModelOnBackend& side = decoder_->side();
   const auto later = later_decoder_beside(side.model);
   if (later && !holds_state_ && links_of(*decoder_, *decoder_).empty())
@@ -74,24 +74,32 @@ TokenModel::TokenModel(std::shared_ptr<Runner> decoder, std::vector<StateLink> s
   const Runner& stepping = later_decoder_ ? *later_decoder_ : *decoder_;
   links_ = links_of(stepping, stepping);
   first_links_ = links_of(*decoder_, stepping);
+  require_supplied(side, inputs_of(stepping), first_links_);
+  fixed_ = fixed_sizes_of(inputs_of(stepping));
+  fixed_.reads_one_token = fixed_sizes_of(inputs_of(*decoder_)).reads_one_token;
+  // What is told where to write its one token, and has no port for a cache, must have one inside.
+  holds_state_ = holds_state_ || (fixed_.reads_one_token && first_links_.empty() && takes("cache_position"));
   has_cache_ = holds_state_ || !first_links_.empty();
-  if (side.model.stem().native().find("decoder_with_past") != std::string::npos && !takes(hidden_states) &&
-      config_.has_encoder)
-    fail_input("{} cannot make the first step. Name its folder, or the decoder_model beside it", side.model.string());
-  for (const Port& port : inputs_of(stepping)) {
-    if (!is_token_input(port.name) && std::ranges::count(first_links_, port.name, &StateLink::input) == 0) {
-      fail_input(
-          "{} takes '{}', which is neither made of tokens nor fed by an output. Pair it with --state OUTPUT={}, "
-          "or give --inputs for one pass",
-          side.model.string(), port.name, port.name);
-    }
-  }
-  if (!takes("input_ids"))
-    fail_input("{} on {} declares no input 'input_ids', so it cannot be given tokens", side.model.string(), side.label);
+  if (const auto room = fixed_.mask ? fixed_.mask : fixed_.cache)
+    config_.context = std::min(*room, config_.context.value_or(*room));
   config_.has_encoder = takes(hidden_states);
   if (const auto file = encoder_beside(side.model); file && config_.has_encoder && !encoder_)
     encoder_ = std::make_shared<Runner>(side.with_part(*file));
+  if (takes("inputs_embeds")) embedder_.emplace(side);
   if (!config_.vocabulary) config_.vocabulary = vocabulary_of(side);
+}
+
+std::vector<const Runner*> TokenModel::parts() const {
+  std::vector<const Runner*> parts = {decoder_.get(), later_decoder_.get(), encoder_.get()};
+  if (embedder_) parts.insert(parts.end(), {&embedder_->table(), embedder_->vision_encoder()});
+  std::erase(parts, nullptr);
+  return parts;
+}
+
+bool TokenModel::can_hand_cache_to(const TokenModel& other) const {
+  if (holds_state_ || other.holds_state_ || fixed_.any() || other.fixed_.any()) return false;
+  // PyTorch shows the keys and values of attention, and no other state. --state may give those any name.
+  return !is_pytorch_ || std::ranges::all_of(other.links_, is_attention_cache, &StateLink::input);
 }
 
 std::vector<StateLink> TokenModel::links_of(const Runner& from, const Runner& to) const {
@@ -99,6 +107,7 @@ std::vector<StateLink> TokenModel::links_of(const Runner& from, const Runner& to
 }
 
 bool TokenModel::takes(const std::string& input) const {
+  if (!is_pytorch_ && !decoder_->signature()) return input == "input_ids";
   return is_pytorch_ || std::ranges::count(inputs_of(*decoder_), input, &Port::name) > 0;
 }
 
@@ -147,6 +156,15 @@ Tensors TokenModel::decoder_feed(const TokenBatch& batch, size_t first, const Te
     return known;
   }
   Tensors feed;
+  if (!decoder_->signature()) {
+    for (const char* name : {"input_ids", "attention_mask", "position_ids"}) feed.push_back({name, at(known, name)});
+    feed.insert(feed.end(), batch.pictures().begin(), batch.pictures().end());
+    return feed;
+  }
+  put(known, "attention_mask", at_fixed_length(at(known, "attention_mask"), fixed_));
+  if (embedder_)
+    put(known, "inputs_embeds",
+        embedder_->embeddings(at(known, "input_ids"), first == 0 ? batch.pictures() : Tensors(), config_.image_token));
   for (const Port& port : inputs_of(decoder(first))) {
     if (const Tensor* tensor = find(known, port.name)) {
       feed.push_back({port.name, astype(*tensor, port.dtype.value_or(tensor->dtype()))});
@@ -215,9 +233,15 @@ Tensors TokenModel::step(size_t first) {
 Tensors TokenModel::start(const std::vector<Prompt>& prompts, size_t extra_padding, bool with_positions) {
   with_positions_ = with_positions;
   is_under_way_ = false;
-  batch_ = TokenBatch(prompts, config_.pad_token, extra_padding, config_.pads_right);
-  carried_ = encode(batch_);
-  return step(0);
+  const TokenBatch whole(prompts, config_.pad_token, extra_padding, config_.pads_right);
+  carried_ = encode(whole);
+  batch_ = fixed_.reads_one_token ? whole.prefix(1) : whole;
+  Tensors outputs = step(0);
+  while (batch_.length() < whole.length()) {
+    batch_ = whole.prefix(batch_.length() + 1);
+    outputs = step(batch_.length() - 1);
+  }
+  return outputs;
 }
 
 Tensors TokenModel::next(const std::vector<int64_t>& tokens) {

@@ -1,14 +1,16 @@
 // A loaded model that continues tokens: a decoder with or without a cache, a stateful IR, or an encoder-decoder.
 #pragma once
 
-#include "sequence/state.h"
-#include "sequence/token_batch.h"
+#include "sequence/embedder.h"
+#include "sequence/token_ports.h"
 
 namespace twinrun {
 
 // The side as a Runner must load it for a TokenModel.
 ModelOnBackend for_tokens(const ModelOnBackend& side);
 
+// A side that declares no inputs, such as a program or a callable, is given all tokens so far in each step.
+//
 // The outputs that these functions give are [batch, length, ...], without the cache, and the logits come first under
 // the name "logits". A step gives only the last position.
 class TokenModel {
@@ -39,22 +41,31 @@ class TokenModel {
   Runner& decoder(size_t first = 0) const { return first > 0 && later_decoder_ ? *later_decoder_ : *decoder_; }
   // Null if there is none. In PyTorch it is the decoder's runner.
   Runner* encoder() const { return encoder_.get(); }
+  // Null unless the decoder takes embeddings from files beside it.
+  const Embedder* embedder() const { return embedder_ ? &*embedder_ : nullptr; }
+  // Those of all its files.
+  std::vector<const Runner*> parts() const;
   // The inputs of the encoder, or the hidden states that stand in for it if its file is missing.
   std::vector<Port> source_ports() const;
   const ModelConfig& config() const { return config_; }
   bool takes(const std::string& input) const;
   bool is_pytorch() const { return is_pytorch_; }
   bool has_cache() const { return has_cache_; }
-  // Whether the cache can be read and given, which a stateful IR does not allow.
-  bool shows_cache() const { return !holds_state_; }
+  const FixedSizes& fixed_sizes() const { return fixed_; }
+  // Whether its cache can be given to the other model. A stateful IR hides it. One of fixed length, or a recurrent
+  // state, is laid out as only the same kind of export has it.
+  bool can_hand_cache_to(const TokenModel& other) const;
 
  private:
   std::vector<StateLink> links_of(const Runner& from, const Runner& to) const;
+  void load_parts();
   Tensors step(size_t first);
 
   std::shared_ptr<Runner> decoder_;
   std::shared_ptr<Runner> later_decoder_;
   std::shared_ptr<Runner> encoder_;
+  std::optional<Embedder> embedder_;
+  FixedSizes fixed_;
   std::vector<StateLink> stated_;
   std::vector<StateLink> links_;        // Those of the decoder that runs the later steps.
   std::vector<StateLink> first_links_;  // From the first step's decoder to that one.

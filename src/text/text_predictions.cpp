@@ -75,7 +75,8 @@ class TextPredictions : public PredictionSource {
           const Answer own = models_[i].model->answer(piece);
           if (i == 0) first = own;
           if (task_.task() == Task::language_model)
-            add_window(sums[i], own.values, i == 0 ? nullptr : &first.values, piece.next_tokens);
+            add_window(sums[i], own.values, i == 0 || !roster.is_active(0) ? nullptr : &first.values,
+                       piece.next_tokens);
           sample.predictions[i].tensor = prediction_of(own, sums[i], index);
         } catch (const Error& error) {
           roster.drop(i, error);

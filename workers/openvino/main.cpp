@@ -152,16 +152,31 @@ class OvModel : public Session {
   }
 
  private:
+  struct InputBuffer {
+    std::shared_ptr<ov_tensor_t> tensor;
+    Shape shape;
+    DType dtype = DType::float32;
+  };
+
   std::shared_ptr<ov_infer_request_t> make_request() const {
     ov_infer_request_t* made = nullptr;
     api_.check(OV(api_, ov_compiled_model_create_infer_request)(compiled_.get(), &made));
     return {made, OV(api_, ov_infer_request_free)};
   }
 
-  void set_inputs(ov_infer_request_t* request, const Tensors& inputs) const {
+  // An input keeps its buffer while its shape stays the same. Some kernels of the CPU plugin remember the address that
+  // they first read, as those of Whisper's int8 cross-attention do, and would go on reading a buffer that is gone.
+  void set_inputs(ov_infer_request_t* request, const Tensors& inputs) {
+    buffers_.resize(inputs_.size());
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      const auto tensor = api_.to_library(at(inputs, inputs_[i].name));
-      api_.check(OV(api_, ov_infer_request_set_input_tensor_by_index)(request, i, tensor.get()));
+      const Tensor& input = at(inputs, inputs_[i].name);
+      InputBuffer& buffer = buffers_[i];
+      if (buffer.tensor && buffer.shape == input.shape() && buffer.dtype == input.dtype()) {
+        api_.fill(buffer.tensor.get(), input);
+      } else {
+        buffer = {api_.to_library(input), input.shape(), input.dtype()};
+      }
+      api_.check(OV(api_, ov_infer_request_set_input_tensor_by_index)(request, i, buffer.tensor.get()));
     }
   }
 
@@ -237,6 +252,7 @@ class OvModel : public Session {
   std::shared_ptr<ov_infer_request_t> request_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
+  std::vector<InputBuffer> buffers_;
   SessionInfo info_;
   bool stateful_ = false;
   bool is_stepping_ = false;

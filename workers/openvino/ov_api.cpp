@@ -81,12 +81,15 @@ std::shared_ptr<ov_tensor_t> Api::to_library(const Tensor& tensor) const {
   ov_tensor_t* made = nullptr;
   check(OV(*this, ov_tensor_create)(type, {std::ssize(shape), shape.data()}, &made));
   std::shared_ptr<ov_tensor_t> owned(made, OV(*this, ov_tensor_free));
-  if (tensor.size() > 0) {
-    void* data = nullptr;
-    check(OV(*this, ov_tensor_data)(made, &data));
-    std::memcpy(data, tensor.data(), tensor.nbytes());
-  }
+  fill(made, tensor);
   return owned;
+}
+
+void Api::fill(ov_tensor_t* target, const Tensor& values) const {
+  if (values.size() == 0) return;
+  void* data = nullptr;
+  check(OV(*this, ov_tensor_data)(target, &data));
+  std::memcpy(data, values.data(), values.nbytes());
 }
 
 Tensor Api::from_library(const ov_tensor_t* tensor, std::string_view what) const {

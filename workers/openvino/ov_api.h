@@ -29,6 +29,8 @@ class Api {
   Port describe(const ov_output_const_port_t* port) const;
   // Both conversions copy the data, since the library may write to its inputs and reuses the memory of its outputs.
   std::shared_ptr<ov_tensor_t> to_library(const Tensor& tensor) const;
+  // The two must have one shape and one type.
+  void fill(ov_tensor_t* target, const Tensor& values) const;
   Tensor from_library(const ov_tensor_t* tensor, std::string_view what) const;
 
  private:

@@ -14,7 +14,8 @@ from twinrun.workers.wire import InputError, Request, StageError, Tensor
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.tiktoken", "*.jinja"]
 # The weights of what sentence-transformers puts after the network.
 SMALL_FILES += ["[1-9]_*/model.safetensors", "[1-9]_*/pytorch_model.bin"]
-_ONNX_PARTS = [["decoder_model_merged", "encoder_model"], ["decoder_model", "decoder_with_past_model", "encoder_model"]]
+_ENCODERS = ["encoder_model", "embed_tokens", "vision_encoder"]
+_ONNX_PARTS = [["decoder_model_merged", *_ENCODERS], ["decoder_model", "decoder_with_past_model", *_ENCODERS]]
 # For each format, the sets of files that make a model, best first. The first pattern of a set must find a file.
 WEIGHTS = {
     "PyTorch": [["model*.safetensors"], ["pytorch_model*.bin"]],

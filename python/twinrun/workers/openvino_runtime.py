@@ -78,8 +78,11 @@ def _describe_port(name: str, port: Any) -> dict[str, Any]:
     return described
 
 
-def _to_openvino(tensor: Tensor) -> Any:
-    made = ov.Tensor(getattr(ov.Type, TYPE_NAMES[tensor.dtype]), ov.Shape(tensor.array.shape))
+def _to_openvino(tensor: Tensor, earlier: Any) -> Any:
+    """Refills the earlier tensor if it fits, since some kernels go on reading the address that they first read."""
+    kind, shape = getattr(ov.Type, TYPE_NAMES[tensor.dtype]), ov.Shape(tensor.array.shape)
+    fits = earlier is not None and earlier.element_type == kind and earlier.shape == shape
+    made = earlier if fits else ov.Tensor(kind, shape)
     if tensor.array.size:
         made.data.view(tensor.array.dtype)[...] = tensor.array
     return made
@@ -108,6 +111,7 @@ class OpenVinoSession:
         self._compiled = self._compile(self._core.read_model(request.text), device)
         self._request = self._compiled.create_infer_request()
         self._is_lent = False
+        self._buffers: dict[str, Any] = {}
         names = _port_names(self._compiled.inputs, request.input_names)
         self._inputs = [name or f"input_{index}" for index, name in enumerate(names)]
         self._outputs = _port_names(self._compiled.outputs, request.output_names)
@@ -151,7 +155,8 @@ class OpenVinoSession:
     def _set_inputs(self, request: Any, inputs: list[Tensor]) -> None:
         given = {tensor.name: tensor for tensor in inputs}
         for index, name in enumerate(self._inputs):
-            request.set_input_tensor(index, _to_openvino(given[name]))
+            self._buffers[name] = _to_openvino(given[name], self._buffers.get(name))
+            request.set_input_tensor(index, self._buffers[name])
 
     def reset(self) -> None:
         if self._stateful:

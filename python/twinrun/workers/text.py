@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import transformers
 
-from twinrun.workers import shipped
+from twinrun.workers import chats, shipped
 from twinrun.workers.model_folder import shown_to_transformers
 from twinrun.workers.sound import read_sound
 from twinrun.workers.wire import InputError, Request, Tensor, from_array
@@ -72,14 +72,17 @@ class Codec:
     def _picture_processor(self) -> Any:
         return self._open(transformers.AutoImageProcessor, "picture processor")
 
-    def _pixels(self, path: str) -> Any:
-        from PIL import Image, ImageOps
+    @cached_property
+    def _processor(self) -> Any:
+        return self._open(transformers.AutoProcessor, "processor")
 
-        try:
-            picture = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
-        except OSError as error:
-            raise InputError(f"cannot read the picture {path}: {error}. Save it again") from error
-        return self._picture_processor(picture, return_tensors="np")
+    def _pixels(self, path: str) -> Any:
+        return self._picture_processor(chats.read_picture(path), return_tensors="np")
+
+    def _chat(self, text: str) -> Any:
+        chat = json.loads(text)
+        pictures = chats.pictures_in(chat)
+        return chats.encode(self._processor if pictures else self._tokenizer, chat, pictures)
 
     def _probes(self, _: str) -> Any:
         hears = b'"sampling_rate"' in Path(self._source, "preprocessor_config.json").read_bytes()
@@ -117,6 +120,7 @@ class Codec:
         readers: dict[str, Any] = {
             "sound": self._features,
             "picture": self._pixels,
+            "chat": self._chat,
             "probes": self._probes,
             "weights": _weights_in,
         }

@@ -8,6 +8,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Dict
 
@@ -23,6 +24,7 @@ from twinrun.workers import (
     torch_quantized,
     torch_transformers,
 )
+from twinrun.workers.token_calls import call_on_tokens
 from twinrun.workers.torch_calls import CALL_PREFIX, CALLS_OUTPUT, CallRecorder
 from twinrun.workers.torch_noise import NoiseMode
 from twinrun.workers.torch_state import changed_since, held_tensors, preserved, snapshot
@@ -124,9 +126,13 @@ class TorchSession:
             self.call, self.device = model.run, torch.device(model.device)
             self.info["device"], self.info["settings"]["compiled"] = model.device.upper(), "AOTInductor"
         self._decoder: torch_transformers.Decoder | None = None
-        if request.option("tokens") == "on":
+        if request.option("tokens") == "on" and hasattr(model, "can_generate"):
             self._decoder = self.call = torch_transformers.Decoder(model)
             self.info["settings"].update(self._decoder.settings())
+        elif request.option("tokens") == "on" and not isinstance(
+            model, (torch_loading.ExportedModel, torch_compiled.Package)
+        ):
+            self.call = partial(call_on_tokens, model)
 
     def _prepare_inputs(self, inputs: list[Tensor]) -> Inputs:
         return {tensor.name: to_torch(tensor).to(self.device) for tensor in inputs}

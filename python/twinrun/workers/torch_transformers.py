@@ -21,8 +21,9 @@ PAST = re.compile(r"past_key_values\.(\d+)\.(decoder\.|encoder\.|)key")
 # What twinrun needs of a live model's configuration, which it cannot read from a file.
 FACTS = (
     "vocab_size max_position_embeddings max_target_positions is_encoder_decoder decoder_start_token_id pad_token_id "
-    "eos_token_id"
+    "eos_token_id image_token_id"
 )
+TOKEN_INPUTS = ("input_ids", "attention_mask", "position_ids", "token_type_ids", "cache_position")
 
 
 def _library() -> Any:
@@ -67,28 +68,41 @@ def _cache_from(inputs: Named, part: str) -> Any:
 
 
 def _presents(cache: Any, part: str) -> Named:
+    """Empty if a layer holds a recurrent state, which exports lay out in ways of their own."""
+    layers = getattr(cache, "layers", [])
+    if not all(isinstance(getattr(layer, "keys", None), torch.Tensor) for layer in layers):
+        return {}
     return {
         f"present.{index}.{part}{name}": tensor
-        for index, layer in enumerate(getattr(cache, "layers", []))
-        for name, tensor in (("key", getattr(layer, "keys", None)), ("value", getattr(layer, "values", None)))
-        if tensor is not None
+        for index, layer in enumerate(layers)
+        for name, tensor in (("key", layer.keys), ("value", layer.values))
     }
+
+
+def _crops_cache(config: Any) -> bool:
+    """Whether the model's own cache forgets what lies outside a window. An export keeps that, and masks it."""
+    text = config.get_text_config()
+    kinds = set(getattr(text, "layer_types", None) or [])
+    has_window = getattr(text, "sliding_window", None) or getattr(text, "attention_chunk_size", None)
+    return bool(has_window) and kinds <= {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 class Decoder:
     """Calls a generating model. In a step it keeps the model's own cache; in a plain run the cache goes in and out.
 
-    An encoder-decoder runs its encoder when no encoder_hidden_states are given.
+    Other inputs run one part alone: an encoder's without encoder_hidden_states, pictures without tokens, or
+    ids_to_embed.
     """
 
     def __init__(self, model: Any) -> None:
-        if not getattr(model, "can_generate", lambda: False)():
+        if not model.can_generate():
             raise InputError(
                 f"the other side generates tokens, and {type(model).__name__} is no transformers model that does. "
                 "Give inputs for one pass, or pair its state with --state"
             )
         self._model = model
-        self._takes_positions = "position_ids" in inspect.signature(model.forward).parameters
+        self._parameters = inspect.signature(model.forward).parameters
+        self._state = "cache_params" if "cache_params" in self._parameters else "past_key_values"
         self._cache: Any = None
         self._is_stepping = False
 
@@ -108,36 +122,68 @@ class Decoder:
         finally:
             self._is_stepping = False
 
-    def _arguments(self, inputs: Named) -> dict[str, Any]:
-        has_past = any(PAST.fullmatch(name) and tensor.numel() > 0 for name, tensor in inputs.items())
+    def _past(self, inputs: Named) -> Any:
+        if self._is_stepping:
+            return self._cache
+        if not any(PAST.fullmatch(name) and tensor.numel() > 0 for name, tensor in inputs.items()):
+            return None
         if not self._model.config.is_encoder_decoder:
-            names = ["input_ids", "attention_mask"] + (["position_ids"] if self._takes_positions else [])
-            arguments: dict[str, Any] = {name: inputs[name] for name in names if name in inputs}
-            return {**arguments, "past_key_values": _cache_from(inputs, "") if has_past else None}
-        caches = _cache_from(inputs, "decoder."), _cache_from(inputs, "encoder.")
-        return {
-            "decoder_input_ids": inputs["input_ids"],
-            "encoder_outputs": (inputs["encoder_hidden_states"],),
-            "attention_mask": inputs.get("encoder_attention_mask"),
-            "past_key_values": _library().EncoderDecoderCache(*caches) if has_past else None,
-        }
+            return _cache_from(inputs, "")
+        return _library().EncoderDecoderCache(_cache_from(inputs, "decoder."), _cache_from(inputs, "encoder."))
 
-    def __call__(self, inputs: Named) -> Named:
+    def _pictures(self, inputs: Named) -> Named:
+        return {name: each for name, each in inputs.items() if name in self._parameters and name not in TOKEN_INPUTS}
+
+    def _arguments(self, inputs: Named, past: Any) -> dict[str, Any]:
+        if self._model.config.is_encoder_decoder:
+            return {
+                "decoder_input_ids": inputs["input_ids"],
+                "encoder_outputs": (inputs["encoder_hidden_states"],),
+                "attention_mask": inputs.get("encoder_attention_mask"),
+            }
+        names = ["inputs_embeds" if "inputs_embeds" in inputs else "input_ids", "attention_mask", "position_ids"]
+        # A recurrent model masks its prompt only, and some releases must be told that a later step is one.
+        if self._state == "cache_params" and past is not None:
+            names = ["input_ids", "cache_position"]
+        # Some models place a picture's tokens on a grid, so they count the positions themselves.
+        if "pixel_values" in inputs:
+            names = names[:2]
+        known = [*names[:2], *(name for name in names[2:] if name in self._parameters)]
+        arguments = {name: inputs[name] for name in known if name in inputs}
+        if "pixel_values" in inputs and past is None and "inputs_embeds" not in inputs:
+            arguments.update(self._pictures(inputs))
+            for name in {"token_type_ids", "mm_token_type_ids"} & set(self._parameters):
+                if "token_type_ids" in inputs:
+                    arguments[name] = inputs["token_type_ids"]
+        return arguments
+
+    def _part_alone(self, inputs: Named) -> Named | None:
         if self._model.config.is_encoder_decoder and "encoder_hidden_states" not in inputs:
             return {"last_hidden_state": self._model.get_encoder()(**inputs)[0]}
-        arguments = self._arguments(inputs)
-        had_past = arguments["past_key_values"] is not None
-        if self._is_stepping:
-            arguments["past_key_values"] = self._cache
+        if "ids_to_embed" in inputs:
+            return {"inputs_embeds": self._model.get_input_embeddings()(inputs["ids_to_embed"])}
+        if "input_ids" in inputs or "inputs_embeds" in inputs:
+            return None
+        result = self._model.get_image_features(**inputs)
+        features = getattr(result, "pooler_output", result)
+        return {"image_features": features if isinstance(features, torch.Tensor) else torch.stack(list(features))}
+
+    def __call__(self, inputs: Named) -> Named:
+        if (alone := self._part_alone(inputs)) is not None:
+            return alone
+        past = self._past(inputs)
+        arguments = self._arguments(inputs, past)
+        keeps_all = past is None and not self._is_stepping and _crops_cache(self._model.config)
+        arguments[self._state] = _library().DynamicCache() if keeps_all else past
         result = self._model(**arguments, use_cache=True, return_dict=True)
-        cache = getattr(result, "past_key_values", None)
+        cache = getattr(result, self._state, None)
         if cache is None:
-            raise InputError(f"{type(self._model).__name__} returns no past_key_values. Give inputs for one pass")
+            raise InputError(f"{type(self._model).__name__} returns no {self._state}. Give inputs for one pass")
         if self._is_stepping:
             self._cache = cache
             return {"logits": result.logits}
         if not self._model.config.is_encoder_decoder:
             return {"logits": result.logits, **_presents(cache, "")}
         # The cache of the encoder's output is made once, in the first step.
-        crossed = {} if had_past else _presents(cache.cross_attention_cache, "encoder.")
+        crossed = _presents(cache.cross_attention_cache, "encoder.") if past is None else {}
         return {"logits": result.logits, **_presents(cache.self_attention_cache, "decoder."), **crossed}

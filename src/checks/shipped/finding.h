@@ -30,6 +30,7 @@ class ShippedPair {
 struct ShippedFinding {
   std::optional<ProvedCause> cause;
   std::vector<std::string> notes;  // Differences that are no fault.
+  bool has_compared = true;
 };
 
 // As in "normalizer.lowercase is false, and true in the reference", for the first few values that differ. Empty if none

@@ -155,7 +155,7 @@ ShippedFinding compare_labels(ShippedPair& pair) {
   for (size_t side = 0; side < 2; ++side) {
     labels[side] = pair.read(side, "config.json").value("id2label", Json());
     // These are what transformers writes where no names were given.
-    if (!labels[side].is_object() || labels[side].value("0", Json()) == "LABEL_0") return {};
+    if (!labels[side].is_object() || labels[side].value("0", Json()) == "LABEL_0") return {.has_compared = false};
   }
   const std::string text = differing_settings({{"id2label", labels[0]}}, {{"id2label", labels[1]}});
   if (text.empty()) return {};

@@ -203,8 +203,12 @@ ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::stri
       .notes = {fmt::format("The tokenizers differ only on rare forms: {}.", difference_text(shrunk(both, *rare)))}};
 }
 
-ShippedFinding compare_chat_templates(ShippedPair& pair) {
-  const Json chats = chats_to_render();
+ShippedFinding compare_chat_templates(ShippedPair& pair, const std::vector<Json>& prompts) {
+  Json chats = chats_to_render();
+  for (const Json& prompt : prompts)
+    chats.push_back({{"conversation", prompt.at("messages")},
+                     {"add_generation_prompt", prompt.at("messages").back().at("role") != "assistant"},
+                     {"tools", prompt.at("tools")}});
   const auto [reference, test] = pair.ask("rendered", chats);
   bool has_rendered = false;
   for (size_t i = 0; i < chats.size(); ++i) {

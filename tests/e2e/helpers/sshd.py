@@ -33,8 +33,8 @@ class Board:
 
 
 def old_environment() -> Path:
-    script = Path(__file__).resolve().parents[3] / "scripts/remote_env"
-    return Path(subprocess.check_output([script], env=ENVIRONMENT, text=True).strip())
+    script = Path(__file__).resolve().parents[3] / "scripts/test_env"
+    return Path(subprocess.check_output([script, "remote"], env=ENVIRONMENT, text=True).strip())
 
 
 def _configure(folder: Path, port: int, closed_port: int, environment: Path) -> None:
