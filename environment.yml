@@ -76,6 +76,7 @@ dependencies:
       - ai-edge-litert==2.4.1
       - executorch==1.1.0
       - ncnn==1.0.20261020
+      - gguf==0.19.0
       # The runtime of the back end in examples/.
       - mnn==3.6.1
       # The converters and quantizers that make the tests' models, and what they import.

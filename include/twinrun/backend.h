@@ -75,6 +75,11 @@ struct Capabilities {
   std::optional<Option> leaves_weights_mapped;
   bool lists_weights = false;                // Session::weights gives those of a model in its own format.
   std::optional<Option> needed_for_weights;  // An option that the session must have been loaded with for that.
+  // The model holds its own configuration, tokenizer and template. With this option a session answers for those, and
+  // runs nothing. docs/protocol.md gives its answers.
+  std::optional<Option> held_files;
+  // The model is behind a server, which gives only its likeliest tokens, and does not say how precisely it computes.
+  bool is_served = false;
 };
 
 struct LoadRequest {

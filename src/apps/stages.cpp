@@ -71,7 +71,14 @@ class StageJudge {
     return found == exchanged().paired.networks.end() ? nullptr : &*found;
   }
 
+  // A run in which one program has been given the other's inputs, and has kept its own outputs.
+  const Exchange& fed() {
+    if (!fed_) fed_ = exchange_tensors(sides_, paired_, scratch_ / "inputs", false);
+    return *fed_;
+  }
+
   void add_network_report(NetworkReport found) {
+    unproved_networks_ += found.stage.verdict != Verdict::match ? 1 : 0;
     if (found.comparison && (!engine_ || found.stage.verdict > network_.verdict)) engine_ = std::move(found.comparison);
     if (found.stage.verdict > network_.verdict) network_.sentences.clear();
     for (const std::string& sentence :
@@ -152,6 +159,7 @@ class StageJudge {
       const auto unread =
           std::ranges::find_if(sides_[side].watched.calls, [](const auto& call) { return !call->unread.empty(); });
       if (unread == sides_[side].watched.calls.end()) continue;
+      has_unread_ = true;
       network_.say(Verdict::inconclusive,
                    fmt::format("In {}, {} could not be read, being on a device or no plain tensor.",
                                app_side_names[side], quoted_list((*unread)->unread)));
@@ -244,6 +252,8 @@ class StageJudge {
                                                              CauseKind::output_layout, CauseKind::shape},
                                                   [&](CauseKind kind) { return network_.has_cause(kind); });
     if (!ends_elsewhere || !paired_.lone_networks[0].empty() || !paired_.lone_networks[1].empty()) return;
+    // Another end accounts for one network's outputs, and for nothing else that is open.
+    if (has_unread_ || unproved_networks_ > 1) return;
     // A second softmax is a fault of the network only if the app goes on as the reference does.
     const auto is_about_outputs = [](const Cause& cause) {
       return cause.kind == row_of(CauseKind::activation).name || cause.kind == row_of(CauseKind::output_scale).name;
@@ -274,12 +284,10 @@ class StageJudge {
     engine_.reset();
   }
 
-  // The two results, where one program has been given the other's inputs and has kept its own outputs.
   std::optional<ResultDifference> from_same_inputs() {
-    const Exchange fed = exchange_tensors(sides_, paired_, scratch_ / "together", false);
-    if (!fed.is_taken[inward] || frames_otherwise()) return std::nullopt;
+    if (frames_otherwise() || !fed().is_taken[inward]) return std::nullopt;
     std::array<ResultSource, 2> sources = own();
-    sources[fed.host].watched = &fed.watched;
+    sources[fed().host].watched = &fed().watched;
     return results_.compare(sources, Precision::fp32);
   }
 
@@ -302,9 +310,8 @@ class StageJudge {
     const ResultSource on_outputs{&exchanged().watched, host, frames_otherwise()};
     if (differs[0] != differs[1]) {
       costs_[differs[0] ? 0 : 1] = cost_between(on_outputs, as_it_is);
-    } else if (const Exchange fed = exchange_tensors(sides_, paired_, scratch_ / "inputs", false);
-               fed.is_taken[inward] && fed.host == host) {
-      const ResultSource on_inputs{&fed.watched, host, frames_otherwise()};
+    } else if (fed().is_taken[inward] && fed().host == host) {
+      const ResultSource on_inputs{&fed().watched, host, frames_otherwise()};
       costs_[0] = cost_between(on_inputs, as_it_is);
       costs_[1] = cost_between(on_outputs, on_inputs);
     }
@@ -373,11 +380,14 @@ class StageJudge {
   ResultJudge results_;
   ResultDifference whole_;
   std::optional<Exchange> exchange_;
+  std::optional<Exchange> fed_;
   StageReport before_;
   StageReport network_;
   StageReport after_;
   std::array<std::string, 3> costs_;
   std::optional<Comparison> engine_;
+  size_t unproved_networks_ = 0;
+  bool has_unread_ = false;
   bool has_same_inputs_ = true;
   bool made_up_for_ = false;
   bool converts_inside_ = false;

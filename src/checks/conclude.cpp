@@ -18,7 +18,9 @@ std::string side_text(const BackendReport& side, const BackendReport& other, boo
   // Exports in folders all have the same name.
   const bool needs_folder = model.filename() == fs::path(other.model).filename();
   const fs::path name = needs_folder ? model.parent_path().filename() / model.filename() : model.filename();
-  return with_model ? fmt::format("{} on {}", name.string(), text) : text;
+  // A server is named by its address already.
+  return with_model && !capabilities_by_name(side.backend).is_served ? fmt::format("{} on {}", name.string(), text)
+                                                                     : text;
 }
 
 // A program that is not given {model} runs a model of its own, whatever file the command line names.

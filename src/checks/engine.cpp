@@ -14,6 +14,7 @@
 #include "checks/self_checks.h"
 #include "checks/shipped.h"
 #include "checks/unreached.h"
+#include "checks/unstated_precision.h"
 #include "checks/weights.h"
 #include "data/provenance.h"
 #include "model/folder.h"
@@ -38,6 +39,7 @@ class Checker {
     if (run_.check_runs.empty()) return {};
     // Where it is known that the yardstick will be asked for, it shares that run.
     if (plan_.is_open(CheckKind::yardstick) && (is_only_lowered() || is_unseen())) add_yardstick(run_, perturber_);
+    if (lacks_precision()) add_precision_trials(run_);
     std::vector<CheckRun*> fed;
     for (CheckRun& each : run_.check_runs) fed.push_back(&each);
     const CheckRun& configured = run_.check_runs.front();
@@ -64,13 +66,14 @@ class Checker {
   void finish() {
     if (!run_.check_runs.empty()) {
       pass_.describe(run_.check_runs.front(), run_.comparison);
+      if (lacks_precision()) plan_.settle(CheckKind::as_configured, [&] { return name_fitting_precision(run_); });
       // What is said of an output depends on whether the layers are sound, so those come first.
       if (!proved_run(run_).error) prove();
       if (!run_.most_precise_run().error) settle_weights();
       excuse_by_size();
       settle_fed_checks();
       settle_further_checks();
-      if (run_.covers_files) settle_shipped_checks(run_, options_);
+      if (run_.covers_files) settle_shipped_checks(run_, pass_, options_);
       keep_error();
       if (coverage_) std::ranges::copy(coverage_->unreached(), std::back_inserter(run_.comparison.unreached));
     }
@@ -78,6 +81,11 @@ class Checker {
   }
 
  private:
+  bool lacks_precision() const {
+    return run_.test_capabilities.is_served && !options_.criteria.precision &&
+           !run_.check_runs.front().rule().has_whole_tolerance();
+  }
+
   // The model itself is judged at fp32, and only the runtime's own choice needs a proof.
   bool is_only_lowered() { return &proved_run(run_) != &run_.most_precise_run(); }
 

@@ -154,7 +154,7 @@ CheckOutcome failure_of(const std::vector<LayerFault>& faults, Check check) {
 }
 
 std::optional<Unanswered> why_unseen(const TraceSource& reference, const TraceSource& test) {
-  if (reference.side.holds_state())
+  if (reference.side.holds_state() && !reference.side.held)
     return Unanswered{"A reference that holds its state inside the runtime cannot be run on another side's tensors.",
                       "Give the original model as the reference."};
   if (test.side.graph && graph::has_randomness(*test.side.graph))

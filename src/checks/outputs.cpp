@@ -10,6 +10,9 @@ namespace twinrun {
 
 CheckOutcome judge_outputs(ComparisonRun& run, const CheckRun& check_run) {
   const CheckAccumulator& accumulator = check_run.accumulator;
+  if (accumulator.is_empty() && !check_run.error && run.test_capabilities.is_served)
+    return Unanswered{"The server gave no log-probabilities, and its text alone proves nothing.",
+                      "Turn them on in the server, or compare the file that it has loaded."};
   if (accumulator.is_empty())
     return check_run.error ? broken_by(*check_run.error) : Unanswered{"It saw no sample.", "Give at least one."};
   // The notes of the others would repeat these, with slightly other figures.

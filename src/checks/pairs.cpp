@@ -100,7 +100,7 @@ ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test, P
                           model.takes(model.config().has_encoder ? "encoder_attention_mask" : "attention_mask");
   }
   run.covers_files = covers_files && !options.quick && !precisions.same_model;
-  if (run.covers_files) facts.shipped = shipped_checks(original.model, side.model);
+  if (run.covers_files) facts.shipped = shipped_checks(original, side);
   run.plan = plan(facts);
   if (const auto& failure = test.on_reference_error)
     run.plan.settle(CheckKind::export_only, [&] { return broken_by(*failure); });

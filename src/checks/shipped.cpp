@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "checks/shipped/chat_template.h"
+#include "checks/shipped/network_settings.h"
 #include "checks/shipped/settings.h"
 #include "checks/shipped/tokenizer.h"
 #include "core/text.h"
@@ -18,17 +20,23 @@ struct ShippedRow {
   const char* name;  // In a sentence. Null if nothing rests on the reference's where the test side has none.
 };
 
-constexpr std::array shipped_rows = {ShippedRow{ShippedPart::tokenizer, CheckKind::tokenizer, "tokenizer"},
+constexpr std::array shipped_rows = {ShippedRow{ShippedPart::config, CheckKind::config, nullptr},
+                                     ShippedRow{ShippedPart::tokenizer, CheckKind::tokenizer, "tokenizer"},
                                      ShippedRow{ShippedPart::chat_template, CheckKind::chat_template, "chat template"},
                                      ShippedRow{ShippedPart::stop_tokens, CheckKind::stop_tokens, "stop tokens"},
                                      ShippedRow{ShippedPart::pooling, CheckKind::pooling, "pooling"},
                                      ShippedRow{ShippedPart::processor, CheckKind::processor, "processor"},
                                      ShippedRow{ShippedPart::labels, CheckKind::labels, nullptr}};
 
-// An encoder's configuration names an end token too, at which nothing stops.
-std::optional<fs::path> folder_in_reference(ShippedPart part, const fs::path& model) {
-  return part == ShippedPart::stop_tokens && !read_model_config(model).generates ? std::nullopt
-                                                                                 : folder_of(part, model);
+// The folders that the reference and the test side take the part from.
+std::array<std::optional<fs::path>, 2> folders_of(ShippedPart part, const ModelOnBackend& reference,
+                                                  const ModelOnBackend& test) {
+  // An encoder's configuration names an end token too, at which nothing stops.
+  if (part == ShippedPart::stop_tokens && !read_model_config(reference.place()).generates) return {};
+  // An export has its settings built into its graph, whatever lies beside it.
+  if (part == ShippedPart::config && !test.held) return {};
+  const auto ours = folder_of(part, reference.place());
+  return {ours, ours ? folder_of(part, test.place()) : std::nullopt};
 }
 
 std::vector<std::string> prompt_texts(const CompareOptions& options) {
@@ -58,8 +66,11 @@ bool answers_in_tokens(const fs::path& folder) {
   return config.generates || !config.names_its_class || config.json.find("ForCTC\"") != std::string::npos;
 }
 
-ShippedFinding compare_part(ShippedPart part, ShippedPair& pair, const CompareOptions& options) {
+ShippedFinding compare_part(ShippedPart part, ShippedPair& pair, ComparisonRun& run, Pass& pass,
+                            const CompareOptions& options) {
   switch (part) {
+    case ShippedPart::config:
+      return compare_network_settings(pair, [&] { return pass.single_passes(run.most_precise_run()); });
     case ShippedPart::tokenizer:
       return compare_tokenizers(pair, prompt_texts(options), answers_in_tokens(pair.folder(0)));
     case ShippedPart::chat_template: return compare_chat_templates(pair, prompt_chats(options));
@@ -72,31 +83,30 @@ ShippedFinding compare_part(ShippedPart part, ShippedPair& pair, const CompareOp
 
 }  // namespace
 
-std::vector<CheckKind> shipped_checks(const fs::path& reference, const fs::path& test) {
+std::vector<CheckKind> shipped_checks(const ModelOnBackend& reference, const ModelOnBackend& test) {
   std::vector<CheckKind> checks;
   for (const ShippedRow& row : shipped_rows) {
-    const auto theirs = folder_of(row.part, test);
-    const auto ours = theirs ? folder_in_reference(row.part, reference) : std::nullopt;
+    const auto [ours, theirs] = folders_of(row.part, reference, test);
     if (ours && theirs && !have_same_files(row.part, *ours, *theirs)) checks.push_back(row.check);
   }
   return checks;
 }
 
-void settle_shipped_checks(ComparisonRun& run, const CompareOptions& options) {
-  const CheckRun& sides = run.check_runs.front();
+void settle_shipped_checks(ComparisonRun& run, Pass& pass, const CompareOptions& options) {
+  const std::array sides = {run.check_runs.front().reference->side(), run.check_runs.front().test->side()};
   // The parts of one folder share its workers.
   std::map<std::array<fs::path, 2>, ShippedPair> pairs;
   std::vector<std::string> lacking;
   for (const ShippedRow& row : shipped_rows) {
-    const auto ours = folder_in_reference(row.part, sides.reference->side().model);
-    const auto theirs = ours ? folder_of(row.part, sides.test->side().model) : std::nullopt;
+    const auto [ours, theirs] = folders_of(row.part, sides[0], sides[1]);
     if (ours && !theirs && row.name != nullptr) lacking.emplace_back(row.name);
     if (!ours || !theirs) continue;
+    const std::array folders = {*ours, *theirs};
     run.plan.settle(row.check, [&]() -> CheckOutcome {
-      const std::array folders = {*ours, *theirs};
-      const ShippedFinding found =
-          compare_part(row.part, pairs.try_emplace(folders, folders, options.settings).first->second, options);
+      ShippedPair& pair = pairs.try_emplace(folders, folders, sides, options.settings).first->second;
+      const ShippedFinding found = compare_part(row.part, pair, run, pass, options);
       for (const std::string& note : found.notes) run.add_note(note);
+      if (!found.cause && !found.doubt.empty()) return Unanswered{found.doubt, pair.advice("")};
       if (!found.cause)
         return Passed{{.reason = found.notes.empty() ? "The two sides' files differ, and do the same."
                                                      : "The two sides' files differ in nothing but what a note says."},

@@ -6,8 +6,8 @@
 namespace twinrun {
 
 // The checks for which both models bring files, and not the same ones.
-std::vector<CheckKind> shipped_checks(const fs::path& reference, const fs::path& test);
+std::vector<CheckKind> shipped_checks(const ModelOnBackend& reference, const ModelOnBackend& test);
 // Settles those that are planned, and says which files the test side does not bring.
-void settle_shipped_checks(ComparisonRun& run, const CompareOptions& options);
+void settle_shipped_checks(ComparisonRun& run, Pass& pass, const CompareOptions& options);
 
 }  // namespace twinrun

@@ -21,7 +21,9 @@ WeightSymptom last_symptom_to_try(ComparisonRun& run) {
   const CheckRun& precise = run.most_precise_run();
   const bool has_failed = !precise.accumulator.failed_samples().empty();
   if (precise.rule().shown_precision() <= Precision::fp32) {
-    const bool is_unseen = !TraceSource::of(*precise.test).can_trace() && !precise.test->side().graph;
+    // A runtime that builds the graph itself can have gone wrong in little but the weights and the settings.
+    const bool is_unseen =
+        (!TraceSource::of(*precise.test).can_trace() && !precise.test->side().graph) || precise.test->side().held;
     return has_failed && is_unseen ? WeightSymptom::column_factors : WeightSymptom::rows_of_table;
   }
   if (run.plan.has_ended_as<Passed>(CheckKind::nodes)) return WeightSymptom::other_values;
@@ -111,6 +113,9 @@ CheckOutcome WeightsCheck::outcome() {
     }
     run_.weights = inspection.report(outputs, last_tried);
     if (!run_.weights.faults.empty()) return failure_of(run_.weights.faults, check);
+    if (!run_.weights.missing.empty() && !precise.accumulator.failed_samples().empty())
+      run_.add_note(fmt::format("All of the test side's weights are the reference's, and it has none for {}.",
+                                quoted_list(run_.weights.missing)));
     all.layers += run_.weights.layers;
     all.paired += run_.weights.paired;
     all.differing += run_.weights.differing;
@@ -134,7 +139,9 @@ std::vector<const LayerFault*> layer_faults(const ComparisonRun& run) {
     // A second fault would still be in what the wrong weights leave of the error. If it is not, it only followed them.
     if (has_wrong_weights || is_seen_twice) {
       // The results say more than the weights do, unless they only point at some node near them.
-      if (has_wrong_weights && fault.is_narrow && (fault.has_weights || fault.has_symptom)) faults.push_back(&fault);
+      if (has_wrong_weights && fault.is_narrow && (fault.has_weights || fault.has_symptom) &&
+          std::ranges::none_of(run.weights.faults, &LayerFault::names_mistake))
+        faults.push_back(&fault);
     } else if (fault.kind == LayerFaultKind::overflow || fault.effect <= 2 * run.weights.error_left ||
                std::isinf(run.weights.error_left)) {
       others.push_back(&fault);

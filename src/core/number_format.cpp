@@ -45,6 +45,7 @@ constexpr std::array format_rows = {
     NumberFormat{"int3", "u3", Kind::signed_integer, 3, Precision::int4},
     NumberFormat{"int2", "i2", Kind::signed_integer, 2, Precision::int4},
     NumberFormat{"uint2", "u2", Kind::unsigned_integer, 2, Precision::int4},
+    NumberFormat{"int1", "", Kind::signed_integer, 1, Precision::int4},
 };
 
 }  // namespace

@@ -37,6 +37,9 @@ struct LayerWeights {
   Tensor fold_shifts;
   // What a node before the layer multiplies each input channel by. SmoothQuant adds one, and divides the weights by it.
   Tensor input_factors;
+  // For Q and K where the runtime rotates neighbouring channels. `values` has each head's rows in two halves, as most
+  // of PyTorch's models do, and this says which of them each stored row is.
+  Tensor stored_order;
 
   size_t rows() const { return static_cast<size_t>(values.shape().at(0)); }
   size_t columns() const { return static_cast<size_t>(values.shape().at(1)); }

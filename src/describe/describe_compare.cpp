@@ -128,7 +128,8 @@ std::vector<Fact> findings(const Comparison& comparison, const std::string& job)
   // One fault often fails several checks for the same reason, so only the last, most precise check is quoted. A check
   // of the test side against itself says less than one against the reference, and one of the shipped files has its
   // cause.
-  constexpr std::array shipped = {"tokenizer", "chat_template", "stop_tokens", "pooling", "processor", "labels"};
+  constexpr std::array shipped = {"config",  "tokenizer", "chat_template", "stop_tokens",
+                                  "pooling", "processor", "labels"};
   const auto rank = [&](const Check& check) {
     return std::tuple(check.verdict == Verdict::mismatch, std::ranges::count(shipped, check.name) == 0,
                       check.name != "one_pass" && check.name != "padded_batch");

@@ -7,6 +7,7 @@
 #include "data/binding.h"
 #include "execution/derived_files.h"
 #include "execution/footprint.h"
+#include "execution/held_files.h"
 #include "formats/openvino_ir.h"
 #include "graph/classical.h"
 #include "graph/facts.h"
@@ -24,8 +25,9 @@ namespace {
 
 // A folder may hold a model in several formats. The back end decides, or else the original is the reference.
 std::vector<FormatKind> wanted_formats(const ModelOnBackend& side, bool is_reference) {
-  if (!side.backend && is_reference) return {FormatKind::pytorch, FormatKind::onnx, FormatKind::openvino_ir};
-  if (!side.backend) return {FormatKind::onnx, FormatKind::openvino_ir, FormatKind::pytorch};
+  using enum FormatKind;
+  if (!side.backend && is_reference) return {pytorch, onnx, openvino_ir, gguf};
+  if (!side.backend) return {onnx, openvino_ir, gguf, pytorch};
   const Capabilities capabilities = side.backend->capabilities();
   std::vector<FormatKind> wanted;
   for (const ModelFormat& format : model_formats()) {
@@ -75,6 +77,16 @@ void require_no_disguise(const ModelOnBackend& side, const Capabilities& capabil
                side.model.string(), named->name, named->backend);
 }
 
+void open_held_files(ModelOnBackend& side) {
+  side.held = side.backend->capabilities().held_files ? std::make_shared<HeldFiles>(side) : nullptr;
+}
+
+void name_server(ModelOnBackend& side, bool is_reference) {
+  if (is_reference)
+    fail_input("a server gives only its likeliest tokens, so it cannot be the reference. Give it with --test");
+  side.model = without_secrets(side.spec.option("url").value_or(""));
+}
+
 // Integer kernels need their weights packed.
 bool has_float_weights(const ModelOnBackend& side) {
   return side.graph && !graph::is_quantized(*side.graph) && !is_integer(graph::weight_precision(*side.graph));
@@ -116,6 +128,7 @@ ModelOnBackend ModelOnBackend::with_model_of(const ModelOnBackend& other) const 
   side.derived = other.derived;
   side.source = other.source;
   side.lease = other.lease;
+  side.held = other.held;
   if (!derived_files) side.derived_files = other.derived_files;
   if (!memory) side.memory = other.memory;
   side.leaves_weights_mapped = leaves_weights_mapped && has_float_weights(other);
@@ -129,6 +142,7 @@ ModelOnBackend ModelOnBackend::with_part(const fs::path& file) const {
   side.derived_files = std::make_shared<DerivedFiles>();
   if (graph) side.graph = graph::Model::load(file);
   require_whole(file);
+  open_held_files(side);
   side.leaves_weights_mapped = leaves_weights_mapped && has_float_weights(side);
   return side;
 }
@@ -137,7 +151,10 @@ bool ModelOnBackend::is_converted() const {
   return !graph && backend->capabilities().may_move_channels && is_own_format(model, backend->capabilities());
 }
 
+const fs::path& ModelOnBackend::place() const { return held ? held->folder() : model; }
+
 bool ModelOnBackend::holds_state() const {
+  if (held) return held->holds_state();
   return has_format(model, FormatKind::openvino_ir) && is_own_format(model, backend->capabilities()) &&
          read_ir_summary(model).operators.contains("ReadValue");
 }
@@ -179,8 +196,10 @@ ModelOnBackend open_model(const fs::path& model, std::string spec, bool is_refer
   }
   side.label = label_of(side.spec, spec);
   const Capabilities capabilities = side.backend->capabilities();
-  if (has_format(side.model, FormatKind::onnx) ||
-      (capabilities.assumes_onnx && !is_own_format(side.model, capabilities))) {
+  if (capabilities.is_served) {
+    name_server(side, is_reference);
+  } else if (has_format(side.model, FormatKind::onnx) ||
+             (capabilities.assumes_onnx && !is_own_format(side.model, capabilities))) {
     require_takes_onnx(side, capabilities);
     side.graph = graph::Model::load(side.model);
     if (const auto numeric = graph::with_numeric_outputs(*side.graph)) side = side.with(*numeric);
@@ -191,6 +210,7 @@ ModelOnBackend open_model(const fs::path& model, std::string spec, bool is_refer
   }
   if (const auto weights = side.spec.option("weights"); weights && fs::is_regular_file(*weights))
     require_whole_weights(*weights);
+  open_held_files(side);
   return side;
 }
 

@@ -8,6 +8,7 @@
 namespace twinrun {
 
 class DerivedFiles;
+class HeldFiles;
 class MemoryBudget;
 
 // A comparison has two of these, which are called its sides: the reference and the test side. Copies are cheap.
@@ -24,8 +25,9 @@ struct ModelOnBackend {
   std::shared_ptr<DerivedFiles> derived_files;  // Where the variants of this model are written.
   std::optional<Adaptation> adaptation;         // Set once a converted model has been fitted to its original.
   std::shared_ptr<MemoryBudget> memory;         // Shared by the sides of a comparison. Null in other jobs.
-  std::shared_ptr<double>
-      busy_s;  // If set, it sums how long the back end takes to answer, over all of the model's parts.
+  std::shared_ptr<const HeldFiles> held;        // Null unless the model holds its own configuration and tokenizer.
+  // If set, it sums how long the back end takes to answer, over all of the model's parts.
+  std::shared_ptr<double> busy_s;
   // The runtime computes on the one copy of the weights in `derived_files`. Its kernels then differ from the usual
   // ones, so a test side never does.
   bool leaves_weights_mapped = false;
@@ -50,6 +52,8 @@ struct ModelOnBackend {
   bool holds_state() const;
   // Another file of the same model, such as its encoder, on this back end.
   ModelOnBackend with_part(const fs::path& file) const;
+  // What its configuration, its tokenizer and the like are looked for beside.
+  const fs::path& place() const;
   // The model's files, and those that the options name.
   std::vector<fs::path> files() const;
 };

@@ -51,10 +51,6 @@ LoadRequest with_files(LoadRequest request, const BackendSpec& spec) {
   return request;
 }
 
-std::unique_ptr<Session> load_session(const ModelOnBackend& side, const LoadRequest& request) {
-  return side.backend->load(is_remote(side.spec) ? with_files(request, side.spec) : request);
-}
-
 std::unique_ptr<Session> load_with_shared_weights(const ModelOnBackend& side, LoadRequest request) {
   std::unique_ptr<Session> session;
   side.derived_files->with_file(side.onnx(), [&](const fs::path& file) {
@@ -124,6 +120,10 @@ OwnPrecision own_precision_on(const ModelOnBackend& side, const SessionInfo& inf
 }
 
 }  // namespace
+
+std::unique_ptr<Session> load_session(const ModelOnBackend& side, const LoadRequest& request) {
+  return side.backend->load(is_remote(side.spec) ? with_files(request, side.spec) : request);
+}
 
 OwnPrecision own_precision_of(const IrSummary& summary) {
   OwnPrecision own{.quantized =

@@ -29,6 +29,9 @@ struct OwnPrecision {
 struct IrSummary;
 OwnPrecision own_precision_of(const IrSummary& summary);
 
+// Sends the model's files along, if the back end is on another machine.
+std::unique_ptr<Session> load_session(const ModelOnBackend& side, const LoadRequest& request);
+
 // A Runner owns a Session. It fits the inputs to the model, names the outputs, and adds to each error the back end's
 // label and the node that the error is about.
 class Runner {

@@ -36,13 +36,14 @@ std::optional<LayerWeights> weights_from(const Tensors& reply) {
   const auto part = [&](const char* name) {
     return find(reply, name) != nullptr ? astype(at(reply, name), DType::float32) : Tensor();
   };
-  LayerWeights weights{part("values"),     text_in(at(reply, "format")), part("scales"),      part("bias"),
-                       part("bias_steps"), part("fold_factors"),         part("fold_shifts"), part("input_factors")};
+  LayerWeights weights{part("values"),      text_in(at(reply, "format")), part("scales"),
+                       part("bias"),        part("bias_steps"),           part("fold_factors"),
+                       part("fold_shifts"), part("input_factors"),        part("stored_order")};
   const auto has_size = [](const Tensor& each, size_t size) { return each.size() == 0 || each.size() == size; };
   if (weights.values.shape().size() != 2 || weights.values.size() == 0 ||
       !(has_size(weights.scales, weights.rows()) || has_size(weights.scales, weights.values.size())) ||
       !has_size(weights.bias_steps, weights.bias.size()) || !has_size(weights.fold_factors, weights.rows()) ||
-      weights.fold_shifts.size() != weights.fold_factors.size() ||
+      weights.fold_shifts.size() != weights.fold_factors.size() || !has_size(weights.stored_order, weights.rows()) ||
       weights.columns() % std::max<size_t>(weights.input_factors.size(), 1) != 0)
     fail_runtime("the weights that the worker sent do not fit each other");
   return weights;

@@ -42,6 +42,8 @@ void inspect_by_loading(InspectResult& result, const fs::path& path, const Setti
   result.format = runner.side().spec.name + " " + runner.info().version;
   result.properties = runner.info().settings;
   result.precision = runner.own_precision().floats;
+  // A GGUF file is known by the type of its weights.
+  if (has_format(path, FormatKind::gguf)) result.precision = runner.own_precision().weights;
   result.operators = runner.info().operators;
   result.provenance.files = hash_files(runner.side().files());
   const auto signature = runner.signature();

@@ -19,7 +19,9 @@ std::optional<fs::path> main_file_of(const fs::path& folder, FormatKind kind) {
     const auto found = std::ranges::find_if(files, [&](const fs::path& file) { return file.stem() == stem; });
     if (found != files.end()) return *found;
   }
-  if (files.size() == 1) return files.front();
+  // The other files may all be parts of the first, as those of a split GGUF model are.
+  if (files.size() == 1 || (kind == FormatKind::gguf && !files.empty() && model_files(files.front()) == files))
+    return files.front();
   return kind == FormatKind::onnx && fs::is_directory(folder / "onnx") ? main_file_of(folder / "onnx", kind)
                                                                        : std::nullopt;
 }

@@ -1,6 +1,7 @@
 #include "model/format.h"
 
 #include <algorithm>
+#include <regex>
 #include <set>
 
 #include <nlohmann/json.hpp>
@@ -41,6 +42,16 @@ std::vector<std::string> executorch_data_file(const fs::path& file, const fs::pa
 
 std::vector<std::string> bin_file_beside(const fs::path&, const fs::path& name) {
   return {fs::path(name).replace_extension(".bin")};
+}
+
+// The first file of a split model names all the others, as model-00001-of-00003.gguf does.
+std::vector<std::string> later_splits(const fs::path&, const fs::path& name) {
+  static const std::regex pattern(R"((.*)-00001-of-(\d{5})\.gguf)");
+  std::vector<std::string> splits;
+  std::smatch match;
+  for (int i = 2; std::regex_match(name.native(), match, pattern) && i <= std::stoi(match.str(2)); ++i)
+    splits.push_back(fmt::format("{}-{:05}-of-{}.gguf", match.str(1), i, match.str(2)));
+  return splits;
 }
 
 }  // namespace
@@ -107,6 +118,13 @@ const std::vector<ModelFormat>& model_formats() {
        .reference_backend = "executorch",
        .holds_code = false,
        .companions = executorch_data_file},
+      {.kind = FormatKind::gguf,
+       .name = "GGUF",
+       .extensions = {".gguf"},
+       .backend = "llamacpp",
+       .reference_backend = "llamacpp",
+       .holds_code = false,
+       .companions = later_splits},
   };
   return table;
 }

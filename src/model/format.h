@@ -9,7 +9,7 @@
 
 namespace twinrun {
 
-enum class FormatKind { onnx, ort, pytorch, openvino_ir, tensorrt_engine, iree_module, litert, ncnn, executorch };
+enum class FormatKind { onnx, ort, pytorch, openvino_ir, tensorrt_engine, iree_module, litert, ncnn, executorch, gguf };
 
 struct ModelFormat {
   FormatKind kind;

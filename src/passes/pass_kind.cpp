@@ -31,7 +31,7 @@ PassRequest request_of(const Sides& sides, const CompareOptions& options) {
     // An export for features keeps the configuration of the model with its head, so that alone does not decide.
     const bool reads_config = request.has_prompts || request.asks_for_steps || is_transformers_folder(side.model);
     request.generates |=
-        is_cached_decoder(side, sequence.state) || (reads_config && read_model_config(side.model).generates);
+        is_cached_decoder(side, sequence.state) || (reads_config && read_model_config(side.place()).generates);
     request.reads_tokens |= std::ranges::count(ports.inputs, "input_ids", &Port::name) > 0;
     request.holds_state |= side.holds_state();
     request.has_state |=

@@ -16,7 +16,7 @@ bool is_code(const fs::path& model) { return extension_of(model_file(model)) == 
 PromptInputs::PromptInputs(const Sides& sides, const CompareOptions& options) : options_(options) {
   for (const PendingSide& pending : sides) {
     if (!pending.side) continue;
-    models_.push_back(pending.side->model);
+    models_.push_back(sides_.emplace_back(*pending.side).place());
     takes_types_ |= std::ranges::count(declared_ports(*pending.side).inputs, "token_type_ids", &Port::name) > 0;
   }
   if (options.sequence.prompts.empty()) return;
@@ -33,7 +33,7 @@ PromptInputs::PromptInputs(const Sides& sides, const CompareOptions& options) : 
   if (const auto found = find_tokenizer(models_, options.settings)) {
     loading_ = std::async(std::launch::async, [this, source = *found] {
       try {
-        encode_prompt(sources_.front(), codec_.emplace(source, options_.settings));
+        encode_prompt(sources_.front(), codec_.emplace(source, options_.settings, sides_));
       } catch (const Error&) {
         return;  // This only warms it up. The real call fails again, once more is known about the model.
       }
@@ -43,7 +43,7 @@ PromptInputs::PromptInputs(const Sides& sides, const CompareOptions& options) : 
 
 TextCodec& PromptInputs::codec() {
   if (loading_.valid()) loading_.get();
-  return codec_ ? *codec_ : codec_.emplace(require_tokenizer(models_, options_.settings), options_.settings);
+  return codec_ ? *codec_ : codec_.emplace(require_tokenizer(models_, options_.settings), options_.settings, sides_);
 }
 
 std::vector<Prompt> PromptInputs::prompts(const Runner& reference, const ModelConfig& config,

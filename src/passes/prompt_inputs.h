@@ -27,6 +27,7 @@ class PromptInputs {
   TextCodec& codec();
 
   const CompareOptions& options_;
+  std::vector<ModelOnBackend> sides_;
   std::vector<fs::path> models_;
   bool takes_types_ = false;  // A side takes token_type_ids, which some tokenizers leave out.
   std::vector<PromptSource> sources_;

@@ -146,7 +146,7 @@ Precisions precisions_of(const PendingSide& reference, const PendingSide& test) 
                         .test_lowered = test.runner->lowered_precision(),
                         .rerun_lowered = test.rerun ? test.rerun->lowered_precision() : std::nullopt,
                         .has_rerun = test.rerun != nullptr,
-                        .lowering_asked = side.spec.option("precision").has_value()};
+                        .lowering_asked = side.spec.option("precision") || side.spec.option("cache_type")};
   // A quantized PyTorch model is judged as it is, and not against a float original that nobody gave. So its
   // quantization allows nothing, unless the test side has added it.
   if (reference.runner->side().backend->capabilities().trace_calls && is_integer(precisions.reference.weights)) {

@@ -53,8 +53,9 @@ std::vector<Tensors> by_step(const Tensors& outputs, size_t steps) {
   return found;
 }
 
-Noise PromptNoise::at(size_t step, const Tensors& reference, Precision precision) {
+Noise PromptNoise::at(size_t step, const Tensors& reference, Precision precision, std::span<const int64_t> listed) {
   step_ = step;
+  listed_.assign(listed.begin(), listed.end());
   Noise noise(precision, *this, no_inputs_);
   noise.set_reference(reference);
   return noise;
@@ -74,7 +75,9 @@ const std::vector<Tensors>& PromptNoise::steps_with(const Rounding& rounding) {
 
 std::optional<Tensors> PromptNoise::run(const Tensors& /*inputs*/, const Rounding& rounding) {
   const std::vector<Tensors>& steps = steps_with(rounding);
-  return step_ < steps.size() ? std::optional(steps[step_]) : std::nullopt;
+  if (step_ >= steps.size()) return std::nullopt;
+  if (listed_.empty()) return steps[step_];
+  return Tensors{{"logits", log_probabilities_of(steps[step_].front().tensor, listed_)}};
 }
 
 }  // namespace twinrun

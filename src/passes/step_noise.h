@@ -36,8 +36,9 @@ class PromptNoise : public NoiseSource {
   PromptNoise(TokenPerturber& perturber, const Prompt& prompt, const std::vector<int64_t>& tokens)
       : perturber_(perturber), prompt_(prompt), tokens_(tokens) {}
 
-  // The noise of a step, counted from 0. It is valid until the next call.
-  Noise at(size_t step, const Tensors& reference, Precision precision);
+  // The noise of a step, counted from 0. It is valid until the next call. With `listed`, it is that of those tokens'
+  // log-probabilities.
+  Noise at(size_t step, const Tensors& reference, Precision precision, std::span<const int64_t> listed = {});
   std::optional<Tensors> run(const Tensors& inputs, const Rounding& rounding) override;
   uint64_t seed() const override { return perturber_.seed(); }
   const Obstacle& obstacle() const override { return perturber_.obstacle(); }
@@ -49,6 +50,7 @@ class PromptNoise : public NoiseSource {
   const Prompt& prompt_;
   const std::vector<int64_t>& tokens_;
   size_t step_ = 0;
+  std::vector<int64_t> listed_;
   Tensors no_inputs_;
   std::map<std::tuple<float, float, float>, std::vector<Tensors>> runs_;
 };

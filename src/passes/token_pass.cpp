@@ -56,6 +56,34 @@ std::vector<SinglePass> embedding_passes(const TokenModel& reference, const Toke
   return passes;
 }
 
+struct StepOutputs {
+  Tensors expected;
+  Tensors got;    // Empty if a server gave nothing for the step.
+  Tensor logits;  // The test side's, for all tokens.
+  std::vector<int64_t> listed;
+};
+
+// Log-probabilities have no common shift to take out, so even a single one can be judged.
+StepOutputs judged_outputs(const Tensors& reference, const Tensors& test) {
+  const Tensor* tokens = find(test, listed_tokens);
+  if (tokens == nullptr) return {reference, levelled(reference, test), test.front().tensor};
+  const std::span<const int64_t> listed = tokens->values<int64_t>();
+  if (listed.front() < 0) return {};
+  const Tensor& logits = reference.front().tensor;
+  return {{{"logits", log_probabilities_of(logits, listed)}},
+          {test.front()},
+          completed_by(logits, listed, test.front().tensor),
+          {listed.begin(), listed.end()}};
+}
+
+// A server that takes and gives text needs the tokenizer whose tokens are meant.
+ModelOnBackend with_tokenizer(const ModelOnBackend& server, const Sides& sides, const Settings& settings) {
+  const auto& reference = sides.front().side;
+  const auto folder = reference && !reference->held ? find_tokenizer({reference->place()}, settings) : std::nullopt;
+  return server.with(Option{"source", folder.value_or("")})
+      .with(Option{"allow_code", settings.allow_code ? "on" : "off"});
+}
+
 // Up to the first end token.
 std::vector<int64_t> until_end(std::vector<int64_t> tokens, const ModelConfig& config) {
   const auto end = std::ranges::find_first_of(tokens, config.end_tokens);
@@ -82,6 +110,8 @@ TokenPass::TokenPass(Sides& sides, const CompareOptions& options)
     if (!pending.side) continue;
     require_steppable(*pending.side, options.sequence.state);
     pending.side = for_tokens(*pending.side);
+    if (pending.side->backend->capabilities().is_served)
+      pending.side = with_tokenizer(*pending.side, sides, options.settings);
   }
   load_sides(sides, options.settings);
   load_models(sides);
@@ -180,15 +210,16 @@ void TokenPass::add_prompts(const std::vector<CheckRun*>& check_runs, const std:
 void TokenPass::add_prompt(CheckRun& check_run, FollowedPrompt& prompt) {
   const Generation& generation = *prompt.generation;
   for (size_t step = 0; step < prompt.outputs.size(); ++step) {
-    const Tensors& expected = generation.outputs[step];
+    const StepOutputs outputs = judged_outputs(generation.outputs[step], prompt.outputs[step]);
+    if (outputs.got.empty()) continue;
     const StepPlace place{prompt.index, step};
     const bool passed =
-        check_run.add_step(place, prompt.sample_of(step), expected, levelled(expected, prompt.outputs[step]),
-                           prompt.noise->at(step, expected, check_run.rule().precision));
+        check_run.add_step(place, prompt.sample_of(step), outputs.expected, outputs.got,
+                           prompt.noise->at(step, outputs.expected, check_run.rule().precision, outputs.listed));
     prompt.matches &= passed;
     if (check_run.kind() == CheckKind::as_configured)
-      figures_[&check_run].add(generation.prompt.name, step, expected.front().tensor,
-                               prompt.outputs[step].front().tensor, passed);
+      figures_[&check_run].add(generation.prompt.name, step, generation.outputs[step].front().tensor, outputs.logits,
+                               passed);
     if (!check_run.is_first_wrong(place)) continue;
     check_run.steps.wrong_passes = [this, &check_run, wrong = Generation{generation.prompt, generation.tokens}, step] {
       return passes_for(check_run, {.rows = {&wrong}}, step);
@@ -212,6 +243,7 @@ std::vector<SinglePass> TokenPass::passes_for(const CheckRun& check_run, const G
   std::vector<SinglePass> passes;
   // One call of a model with fixed sizes has other inputs and outputs than the reference's.
   if (test.fixed_sizes().any() || reference.fixed_sizes().any()) return passes;
+  if (check_run.test->side().backend->capabilities().is_served) return passes;
   // A side whose cache cannot be given can still be looked into while that is empty.
   if (test.has_cache() && !reference.can_hand_cache_to(test) && !in_one_pass && step > 0) return passes;
   if (test.is_pytorch() && !in_one_pass) return passes;
@@ -258,10 +290,17 @@ std::optional<GeneratedTexts> TokenPass::free_texts(const CheckRun& check_run, c
 void TokenPass::describe(const CheckRun& check_run, Comparison& comparison) {
   Sequence& sequence = comparison.sequence.emplace(Sequence{.steps = steps_});
   figures_[&check_run].report_to(sequence);
+  const bool is_served = check_run.test->side().backend->capabilities().is_served;
+  if (const size_t all = steps_ * prompts_.size(), judged = figures_[&check_run].steps(); is_served && judged < all)
+    comparison.unreached.push_back(
+        {"logits", fmt::format("in {} of {} steps the server gave no log-probabilities, or could not be made to read "
+                               "the reference's tokens",
+                               all - judged, all)});
   if (auto& other = sequence.first_other_token) {
     other->reference_text = inputs_.text_of(std::span(&other->reference, 1));
     other->test_text = inputs_.text_of(std::span(&other->test, 1));
-    if (!other->test_text.empty() && !check_run.error) sequence.texts = free_texts(check_run, other->prompt);
+    if (!other->test_text.empty() && !check_run.error && !is_served)
+      sequence.texts = free_texts(check_run, other->prompt);
   }
   if (steps_ == 1) comparison.notes.emplace_back("One step reads no cache. A wrong one shows from --steps 2 on.");
   const TokenModel& test = model_of(check_run.test);

@@ -129,6 +129,20 @@ Capabilities opencv_capabilities(const BackendSpec& spec) {
 
 Capabilities executorch_capabilities(const BackendSpec&) { return {.own_format = "ExecuTorch", .lists_weights = true}; }
 
+Capabilities llamacpp_capabilities(const BackendSpec&) {
+  return {.full_precision = fp32_option(),
+          .runs_alone = Option{"alone", "on"},
+          .own_format = "GGUF",
+          .trace_layers = Option{"trace", "on"},
+          .perturb_layers = Option{"perturb", "on"},
+          .lists_weights = true,
+          .held_files = Option{"files", "on"}};
+}
+
+Capabilities server_capabilities(const BackendSpec&) {
+  return {.loads_file = false, .held_files = Option{"files", "on"}, .is_served = true};
+}
+
 Capabilities evaluator_capabilities(const BackendSpec&) {
   return {.takes_onnx = true,
           .perturbation = Perturbation::graph_operator,
@@ -231,6 +245,22 @@ std::vector<BuiltIn> runtime_rows() {
        .options = {{"method", safe}, {"weights"}, {"delegate", safe, {"on", "off"}}, threads, {"plugin"}, {"python"}},
        .capabilities = executorch_capabilities,
        .trust = safe},
+      {.name = "llamacpp",
+       .place = {"gguf"},
+       .options = {{"lib"},
+                   {"cache_type", safe, {"f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"}},
+                   {"flash_attention", safe, {"on", "off"}},
+                   {"gpu_layers", safe},
+                   {"precision", safe, {"fp32"}},
+                   threads,
+                   {"python"}},
+       .capabilities = llamacpp_capabilities,
+       .trust = safe},
+      // It sends the prompts, and a key, to whatever address it is given.
+      {.name = "server",
+       .place = {"numpy"},
+       .options = {{"url"}, {"key_env"}, {"wait"}, {"python"}},
+       .capabilities = server_capabilities},
       {.name = "onnx-reference",
        .place = {"onnx"},
        .options = {{"python"}},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/arrays.h"
 #include "core/median.h"
@@ -49,6 +50,33 @@ Tensor without_common_shift(const Tensor& reference, const Tensor& test) {
   const double shift = upper_median(std::move(errors));
   for (double& value : values) value -= shift;
   return from_doubles(test.dtype(), test.shape(), values);
+}
+
+Tensor log_probabilities_of(const Tensor& logits, std::span<const int64_t> tokens) {
+  const std::vector<double> all = log_softmax(logits);
+  std::vector<double> values;
+  for (const int64_t token : tokens)
+    values.push_back(std::cmp_less(token, all.size()) ? all[static_cast<size_t>(token)] : -INFINITY);
+  return from_doubles(DType::float32, {1, std::ssize(values)}, values);
+}
+
+Tensor completed_by(const Tensor& reference, std::span<const int64_t> tokens, const Tensor& log_probabilities) {
+  // The rest is the difference of two sums in float32.
+  static constexpr double least_rest = 1e-7;
+  std::vector<double> values = log_softmax(reference);
+  const std::vector<double> given = to_doubles(log_probabilities);
+  const auto log_of_rest = [](const std::vector<double>& listed) {
+    double rest = 1;
+    for (const double value : listed) rest -= std::exp(value);
+    return std::log(std::max(rest, least_rest));
+  };
+  const double shift = log_of_rest(given) - log_of_rest(to_doubles(log_probabilities_of(reference, tokens)));
+  const double likeliest = std::nextafter(static_cast<float>(std::ranges::max(given)), -INFINITY);
+  for (double& value : values) value = std::min(value + shift, likeliest);
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    if (std::cmp_less(tokens[i], values.size())) values[static_cast<size_t>(tokens[i])] = given[i];
+  }
+  return from_doubles(DType::float32, reference.shape(), values);
 }
 
 Tensor at_position(const Tensor& output, size_t row, size_t position) {

@@ -71,7 +71,7 @@ ModelConfig read_model_config(const fs::path& model) {
 ModelConfig model_config(const Runner& runner) {
   const auto& settings = runner.info().settings;
   if (fs::is_directory(runner.side().model) || !settings.contains("config"))
-    return read_model_config(runner.side().model);
+    return read_model_config(runner.side().place());
   ModelConfig config = config_from(settings.at("config"), runner.side().label);
   config.generates = true;
   return config;

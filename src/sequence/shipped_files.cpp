@@ -32,7 +32,8 @@ constexpr std::array part_signs = {PartSign{ShippedPart::tokenizer, "tokenizer.j
                                    PartSign{ShippedPart::pooling, "modules.json"},
                                    PartSign{ShippedPart::pooling, "1_Pooling/config.json"},
                                    PartSign{ShippedPart::processor, "preprocessor_config.json"},
-                                   PartSign{ShippedPart::labels, "config.json", "\"id2label\""}};
+                                   PartSign{ShippedPart::labels, "config.json", "\"id2label\""},
+                                   PartSign{ShippedPart::config, "config.json"}};
 
 // sentence-transformers keeps each module in a folder such as 2_Dense.
 std::vector<fs::path> module_files(const fs::path& folder) {

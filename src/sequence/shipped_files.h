@@ -5,7 +5,7 @@
 
 namespace twinrun {
 
-enum class ShippedPart { tokenizer, chat_template, stop_tokens, pooling, processor, labels };
+enum class ShippedPart { tokenizer, chat_template, stop_tokens, pooling, processor, labels, config };
 
 // The folder from which the model takes that part, if it brings one.
 std::optional<fs::path> folder_of(ShippedPart part, const fs::path& model);

@@ -5,6 +5,7 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "execution/held_files.h"
 #include "formats/openvino_ir.h"
 #include "model/folder.h"
 #include "sequence/model_config.h"
@@ -25,6 +26,7 @@ std::optional<std::string> cache_slot(const std::string& name, bool is_output) {
 
 DeclaredPorts declared_ports(const ModelOnBackend& side) {
   if (side.graph) return {side.graph->inputs(), side.graph->outputs()};
+  if (side.held) return {side.held->inputs(), {{.name = side.held->output()}}};
   if (!has_format(side.model, FormatKind::openvino_ir) || !is_own_format(side.model, side.backend->capabilities()))
     return {};
   const IrSummary summary = read_ir_summary(side.model);
@@ -98,7 +100,7 @@ bool gives_only_embeddings(const ModelOnBackend& side) {
 
 bool cannot_generate(const ModelOnBackend& side) {
   if (gives_only_embeddings(side)) return true;
-  const ModelConfig config = read_model_config(side.model);
+  const ModelConfig config = read_model_config(side.place());
   if (config.generates || side.holds_state() || is_cached_decoder(side, {})) return false;
   if (config.names_its_class) return true;
   const std::vector<Port> outputs = declared_ports(side).outputs;

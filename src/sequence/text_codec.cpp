@@ -7,6 +7,7 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "execution/held_files.h"
 #include "model/folder.h"
 #include "model/whole.h"
 #include "runtime/registry.h"
@@ -32,10 +33,15 @@ Tensors owned(Tensors tensors) {
 
 }  // namespace
 
-TextCodec::TextCodec(const std::string& source, const Settings& settings)
-    : backend_(make_helper(Helper::text, settings.timeout_s)),
-      session_(backend_->load(
-          {.model = "text", .overrides = {{"source", source}, {"allow_code", settings.allow_code ? "on" : "off"}}})) {
+TextCodec::TextCodec(const std::string& source, const Settings& settings, std::span<const ModelOnBackend> sides) {
+  for (const ModelOnBackend& side : sides) {
+    if (!side.held || fs::absolute(side.place()) != source) continue;
+    session_ = load_held_files(side);
+    return;
+  }
+  backend_ = make_helper(Helper::text, settings.timeout_s);
+  session_ = backend_->load(
+      {.model = "text", .overrides = {{"source", source}, {"allow_code", settings.allow_code ? "on" : "off"}}});
   std::ranges::for_each(tokenizer_files(source), refuse_lfs_pointer);
 }
 

@@ -5,15 +5,15 @@
 
 #include "core/file.h"
 #include "core/json.h"
-#include "twinrun/jobs.h"
+#include "execution/model_on_backend.h"
 
 namespace twinrun {
 
 // Used by one thread at a time.
 class TextCodec {
  public:
-  // `source` is what find_tokenizer gave.
-  TextCodec(const std::string& source, const Settings& settings);
+  // `source` is what find_tokenizer gave. If one of the sides holds those files, its back end answers.
+  TextCodec(const std::string& source, const Settings& settings, std::span<const ModelOnBackend> sides = {});
 
   // Gives input_ids, attention_mask and whatever else the tokenizer makes, each as int64[1, length]. Nothing is cut
   // off.

@@ -83,7 +83,7 @@ void require_steppable(const ModelOnBackend& side, const std::vector<StateLink>&
   if (ports.inputs.empty()) return;
   const std::vector<StateLink> links = pair_state(names_of(ports.outputs), names_of(ports.inputs), stated);
   require_supplied(side, ports.inputs, links);
-  const ModelConfig config = read_model_config(side.model);
+  const ModelConfig config = read_model_config(side.place());
   for (const Port& port : ports.inputs) {
     if (std::ranges::count(links, port.name, &StateLink::input) > 0) initial_state(with_head_size(port, config), 1);
     if (const auto length = size_of_axis(port, 2, 1); port.name == "input_ids" && length > 1)

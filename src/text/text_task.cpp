@@ -55,7 +55,7 @@ std::optional<size_t> fixed_size(const std::vector<Port>& ports, const std::stri
 
 TextTask::TextTask(Plan plan, const std::vector<ModelOnBackend>& sides, const Settings& settings)
     : plan_(std::move(plan)) {
-  for (const ModelOnBackend& side : sides) places_.push_back(side.model);
+  for (const ModelOnBackend& side : sides) places_.push_back(side.place());
   const std::string tokenizer = require_tokenizer(places_, settings);
   places_.emplace_back(tokenizer);
   const auto configured = std::ranges::find_if(
@@ -67,17 +67,18 @@ TextTask::TextTask(Plan plan, const std::vector<ModelOnBackend>& sides, const Se
   check_keys();
   settle_length(sides);
   settle_text_task(plan_, task(), class_names_in(config_));
-  codec_ = std::make_unique<TextCodec>(tokenizer, settings);
+  codec_ = std::make_unique<TextCodec>(tokenizer, settings, sides);
   if (task() == Task::embedding) {
     const auto folder = folder_beside("modules.json");
     head_.emplace(plan_.recipe.pooling, folder ? folder : folder_beside("1_Pooling/config.json"), *codec_);
   }
-  for (const ModelOnBackend& side : sides) open_own_files(side.model, settings);
+  for (const ModelOnBackend& side : sides) open_own_files(side, settings);
 }
 
-void TextTask::open_own_files(const fs::path& model, const Settings& settings) {
+void TextTask::open_own_files(const ModelOnBackend& side, const Settings& settings) {
+  const fs::path& model = side.model;
   const auto own_folder = [&](ShippedPart part, const std::optional<fs::path>& usual) {
-    const auto folder = folder_of(part, model);
+    const auto folder = folder_of(part, side.place());
     return folder && usual && !have_same_files(part, *usual, *folder) ? folder : std::nullopt;
   };
   // --tokenizer holds for every side.
@@ -86,7 +87,7 @@ void TextTask::open_own_files(const fs::path& model, const Settings& settings) {
     const bool has_both = folder_of(ShippedPart::tokenizer, model) && folder_of(ShippedPart::processor, model);
     folder = !has_both ? std::nullopt : folder ? folder : own_folder(ShippedPart::processor, places_.back());
   }
-  if (folder) own_codecs_[model] = std::make_unique<TextCodec>(*folder, settings);
+  if (folder) own_codecs_[model] = std::make_unique<TextCodec>(*folder, settings, std::span(&side, 1));
   const auto first = std::ranges::find_if(
       places_, [](const fs::path& place) { return folder_of(ShippedPart::pooling, place).has_value(); });
   if (!head_ || first == places_.end()) return;

@@ -50,7 +50,7 @@ class TextTask {
   std::optional<fs::path> folder_beside(const std::string& name) const;
   void check_keys() const;
   EncodedItem encode_text(const Item& item, const fs::path& model) const;
-  void open_own_files(const fs::path& model, const Settings& settings);
+  void open_own_files(const ModelOnBackend& side, const Settings& settings);
 
   Plan plan_;
   std::vector<fs::path> places_;

@@ -106,13 +106,18 @@ GenerationTimer::GenerationTimer(std::vector<LoadedCandidate>& candidates, const
     notes.push_back(fmt::format("The first {} of {} prompts were timed.", most_timed_prompts, sources.size()));
     sources.resize(most_timed_prompts);
   }
+  std::vector<ModelOnBackend> sides;
   std::vector<fs::path> models;
   ModelConfig config;
   for (const LoadedCandidate& each : candidates) {
-    models.push_back(each.runner->side().model);
+    models.push_back(sides.emplace_back(each.runner->side()).place());
+    if (sides.back().backend->capabilities().is_served)
+      fail_input(
+          "{} is asked anew for each token, so its speed would not be that of its users. Time it with a load tester",
+          sides.back().label);
     if (!config.vocabulary) config = model_config(*each.runner);
   }
-  TextCodec codec(require_tokenizer(models, options.settings), options.settings);
+  TextCodec codec(require_tokenizer(models, options.settings), options.settings, sides);
   size_t tokens = 0;
   for (const PromptSource& source : sources) {
     const Prompt& prompt = prompts_.emplace_back(make_prompt(source, codec, config, steps_));

@@ -22,6 +22,7 @@ enum class CheckKind {
   weights,         // The stored weights against the reference's.
   other_shapes,    // The test side on inputs of other sizes.
   // What ships beside the weights, against the reference's.
+  config,
   tokenizer,
   chat_template,
   stop_tokens,
@@ -34,8 +35,8 @@ enum class CheckKind {
 inline std::string to_string(CheckKind kind) {
   constexpr std::array names = {"as_configured", "full_precision", "export",       "own_precision", "other_inputs",
                                 "classical",     "one_pass",       "padded_batch", "divergence",    "nodes",
-                                "yardstick",     "weights",        "other_shapes", "tokenizer",     "chat_template",
-                                "stop_tokens",   "pooling",        "processor",    "labels"};
+                                "yardstick",     "weights",        "other_shapes", "config",        "tokenizer",
+                                "chat_template", "stop_tokens",    "pooling",      "processor",     "labels"};
   return names.at(static_cast<size_t>(kind));
 }
 

@@ -33,6 +33,8 @@ MODULES = {
     "executorch": "executorch_runtime",
     "litert": "litert_runtime",
     "ncnn": "ncnn_runtime",
+    "llamacpp": "llamacpp_runtime",
+    "server": "server_runtime",
     "openvino-trace": "openvino_trace",
     "video": "video",
     "function": "function",

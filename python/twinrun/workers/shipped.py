@@ -23,7 +23,7 @@ def file_tokenizer(folder: Path) -> Any:
 
 def _reading(tokenizer: Any, ids: list[int], types: list[int]) -> dict[str, Any]:
     text = tokenizer.decode(ids, skip_special_tokens=True)
-    return {"ids": ids, "types": types if any(types) else [], "text": text}
+    return {"ids": ids, "count": len(ids), "types": types if any(types) else [], "text": text}
 
 
 def readings(tokenizer: Any, alone: Any, texts: list[list[str]]) -> list[dict[str, Any]]:
@@ -33,8 +33,9 @@ def readings(tokenizer: Any, alone: Any, texts: list[list[str]]) -> list[dict[st
         encoded = tokenizer(*parts, verbose=False)
         reading = _reading(tokenizer, encoded["input_ids"], encoded.get("token_type_ids", []))
         reading["pieces"] = tokenizer.convert_ids_to_tokens(encoded["input_ids"])
-        by_file = alone and alone.encode(*parts)
-        reading["by_file"] = by_file and {"ids": by_file.ids, "pieces": by_file.tokens}
+        if alone is not None:
+            by_file = alone.encode(*parts)
+            reading["by_file"] = {"ids": by_file.ids, "count": len(by_file.ids), "pieces": by_file.tokens}
         found.append(reading)
     return found
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import transformers
 
-from twinrun.workers import chats, shipped
+from twinrun.workers import chats, network_settings, shipped
 from twinrun.workers.model_folder import shown_to_transformers
 from twinrun.workers.sound import read_sound
 from twinrun.workers.wire import InputError, Request, Tensor, from_array
@@ -46,7 +45,9 @@ class Codec:
         self._allow_code = request.option("allow_code") == "on"
         self.info: dict[str, Any] = {}
 
-    def _open(self, loader: Any, what: str) -> Any:
+    def _open(self, name: str, what: str) -> Any:
+        # The import takes seconds, which a codec with another tokenizer has no need of.
+        loader = getattr(importlib.import_module("transformers"), name)
         try:
             with shown_to_transformers(Path(self._source), self._allow_code) as shown:
                 return loader.from_pretrained(shown, trust_remote_code=self._allow_code)
@@ -57,12 +58,12 @@ class Codec:
             raise InputError(f"cannot load the {what} in {self._source}: {str(error)[:300]}. {advice}") from error
 
     @cached_property
-    def _tokenizer(self) -> Any:
-        return self._open(transformers.AutoTokenizer, "tokenizer")
+    def tokenizer(self) -> Any:
+        return self._open("AutoTokenizer", "tokenizer")
 
     @cached_property
     def _extractor(self) -> Any:
-        return self._open(transformers.AutoFeatureExtractor, "feature extractor")
+        return self._open("AutoFeatureExtractor", "feature extractor")
 
     @cached_property
     def _file_tokenizer(self) -> Any:
@@ -70,11 +71,11 @@ class Codec:
 
     @cached_property
     def _picture_processor(self) -> Any:
-        return self._open(transformers.AutoImageProcessor, "picture processor")
+        return self._open("AutoImageProcessor", "picture processor")
 
     @cached_property
     def _processor(self) -> Any:
-        return self._open(transformers.AutoProcessor, "processor")
+        return self._open("AutoProcessor", "processor")
 
     def _pixels(self, path: str) -> Any:
         return self._picture_processor(chats.read_picture(path), return_tensors="np")
@@ -82,7 +83,7 @@ class Codec:
     def _chat(self, text: str) -> Any:
         chat = json.loads(text)
         pictures = chats.pictures_in(chat)
-        return chats.encode(self._processor if pictures else self._tokenizer, chat, pictures)
+        return chats.encode(self._processor if pictures else self.tokenizer, chat, pictures)
 
     def _probes(self, _: str) -> Any:
         hears = b'"sampling_rate"' in Path(self._source, "preprocessor_config.json").read_bytes()
@@ -90,10 +91,12 @@ class Codec:
 
     def _answer(self, question: str, argument: Any) -> Any:
         if question == "readings":
-            return shipped.readings(self._tokenizer, self._file_tokenizer, argument)
+            return shipped.readings(self.tokenizer, self._file_tokenizer, argument)
+        if question == "network_settings":
+            return network_settings.of_config(self._open("AutoConfig", "configuration"))
         if question == "rendered":
-            return shipped.rendered(self._tokenizer, argument)
-        return {"traits": shipped.traits, "vocabulary": shipped.vocabulary}[question](self._tokenizer)
+            return shipped.rendered(self.tokenizer, argument)
+        return {"traits": shipped.traits, "vocabulary": shipped.vocabulary}[question](self.tokenizer)
 
     def _features(self, path: str) -> Any:
         rate = self._extractor.sampling_rate
@@ -108,7 +111,7 @@ class Codec:
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         question = inputs[0].name
         if question in ("tokens", "all_tokens"):
-            text = self._tokenizer.decode(inputs[0].array.tolist(), skip_special_tokens=question == "tokens")
+            text = self.tokenizer.decode(inputs[0].array.tolist(), skip_special_tokens=question == "tokens")
             return [from_array("text", np.frombuffer(text.encode(), np.uint8))]
         if question in ("words", "language"):
             answer = _plain_words if question == "words" else _language_token
@@ -129,15 +132,15 @@ class Codec:
         else:
             limits = {}
             if question == "most_tokens":
-                most = min(int(inputs[0].array[0]), self._tokenizer.model_max_length)
+                most = min(int(inputs[0].array[0]), self.tokenizer.model_max_length)
                 inputs, limits = inputs[1:], {"truncation": True, "max_length": most}
             texts = [each.array.tobytes().decode(errors="replace") for each in inputs]
-            arrays = {name: np.array([row], np.int64) for name, row in self._tokenizer(*texts, **limits).items()}
+            arrays = {name: np.array([row], np.int64) for name, row in self.tokenizer(*texts, **limits).items()}
         return [from_array(name, np.asarray(array)) for name, array in arrays.items()]
 
 
 def describe() -> dict[str, Any]:
-    return {"version": transformers.__version__}
+    return {"version": importlib.import_module("transformers").__version__}
 
 
 def load(request: Request) -> Codec:

@@ -148,10 +148,12 @@ def load_weights(model: Model, path: Path) -> None:
         model.eval()
 
 
-def load_model(path: str, allow_code: bool = False, device: str = "") -> tuple[Model, list[dict[str, Any]] | None]:
+def load_model(
+    path: str, allow_code: bool = False, device: str = "", settings: dict[str, str] | None = None
+) -> tuple[Model, list[dict[str, Any]] | None]:
     """Returns the model, and its inputs if the file declares them."""
     if Path(path).is_dir():
-        return load_folder(Path(path), allow_code), None
+        return load_folder(Path(path), allow_code, settings or {}), None
     source, colon, function = path.rpartition(".py:")
     if colon:
         return build_from_source(Path(source + ".py"), function), None

@@ -291,7 +291,7 @@ def load(request: Request) -> TorchSession:
         return _load_package(request)
     with seeded():
         model, ports = torch_loading.load_model(
-            request.text, request.option("allow_code") == "on", request.option("device")
+            request.text, request.option("allow_code") == "on", request.option("device"), request.prefixed("setting.")
         )
     if isinstance(model, torch_loading.ExportedModel) and request.option("mode"):
         raise InputError("mode= cannot change a .pt2 file: its mode was fixed at export")

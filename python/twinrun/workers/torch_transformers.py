@@ -13,6 +13,7 @@ from typing import Any, Dict
 
 import torch
 
+from twinrun.workers import network_settings
 from twinrun.workers.model_folder import shown_to_transformers
 from twinrun.workers.wire import InputError, StageError
 
@@ -33,8 +34,11 @@ def _library() -> Any:
         raise StageError("start", "this model needs transformers: pip install transformers") from error
 
 
-def load_folder(folder: Path, allow_code: bool) -> torch.nn.Module:
-    """The model computes in fp32, whatever type its weights are stored in, so that it can serve as a reference."""
+def load_folder(folder: Path, allow_code: bool, settings: dict[str, str]) -> torch.nn.Module:
+    """The model computes in fp32, whatever type its weights are stored in, so that it can serve as a reference.
+
+    `settings` has other values, as JSON, for some of network_settings.
+    """
     transformers = _library()
     transformers.utils.logging.disable_progress_bar()
     stated = json.loads((folder / "config.json").read_bytes())
@@ -45,9 +49,17 @@ def load_folder(folder: Path, allow_code: bool) -> torch.nn.Module:
         raise InputError(f"{folder} holds a {name}, which transformers {transformers.__version__} lacks. {advice}")
     loader = getattr(transformers, own_code[0] if own_code and allow_code else name)
     with shown_to_transformers(folder, allow_code) as shown:
-        model, report = loader.from_pretrained(
-            shown, dtype=torch.float32, trust_remote_code=allow_code, output_loading_info=True
+        changed = (
+            {"config": transformers.AutoConfig.from_pretrained(shown, trust_remote_code=allow_code)} if settings else {}
         )
+        for setting, value in settings.items():
+            network_settings.change(changed["config"], setting, json.loads(value))
+        model, report = loader.from_pretrained(
+            shown, dtype=torch.float32, trust_remote_code=allow_code, output_loading_info=True, **changed
+        )
+    # One call for all experts would hide their weights, and take no noise.
+    if hasattr(model, "set_experts_implementation"):
+        model.set_experts_implementation("eager")
     model.name_or_path = model.config.name_or_path = str(folder)
     # Only training reads this weight of wav2vec 2.0, and the published checkpoints lack it.
     if missing := [key for key in report["missing_keys"] if not key.endswith("masked_spec_embed")]:

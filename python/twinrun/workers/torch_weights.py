@@ -39,6 +39,9 @@ USES = {
     # The function takes the table second, and the operator takes it first.
     **_uses("embedding", Use("table", 0), Use("table", 1)),
     **_uses("layer_norm", Use("gains", 2, 3)),
+    **_uses("rms_norm", Use("gains", 2)),
+    # Most language models write their normalisation out.
+    **_uses("mul", Use("gains", 0), Use("gains", 1)),
 }
 ARGUMENTS_OF_BATCH_NORM = {
     "function": ("input", "running_mean", "running_var", "weight", "bias", "training", "momentum", "eps"),
@@ -82,6 +85,10 @@ class WeightFinder:
             if not isinstance(stored, torch.Tensor):
                 return quantized.is_quantized(stored)
             has_rank = use.role == "gains" or stored.ndim == 2 or "conv" in call.function
+            if call.function == "mul":
+                other = call.get(1 - use.weights, "other")
+                has_rank = isinstance(other, torch.Tensor) and self._is_live(other) and stored.shape == other.shape[-1:]
+                has_rank = has_rank and stored.numel() > 1
             return (stored.is_floating_point() or stored.is_quantized) and has_rank and not self._is_live(stored)
 
         return list(filter(has_weights, USES.get(call.function, ())))

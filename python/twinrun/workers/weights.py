@@ -26,6 +26,7 @@ class Weights:
     fold_factors: Array | None = None
     fold_shifts: Array | None = None
     input_factors: Array | None = None
+    stored_order: Array | None = None
 
     def rearranged(self, change: Callable[[Array], Array]) -> Weights:
         scales = None if self.scales is None else change(np.broadcast_to(self.scales, self.values.shape))

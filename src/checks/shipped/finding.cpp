@@ -33,7 +33,14 @@ void add_differences(const Json& reference, const Json& test, const std::string&
 
 TextCodec& ShippedPair::codec(size_t side) {
   std::optional<TextCodec>& codec = codecs_[side];
-  return codec ? *codec : codec.emplace(folders_[side], settings_);
+  return codec ? *codec : codec.emplace(folders_[side], settings_, sides_);
+}
+
+std::string ShippedPair::advice(const std::string& for_folder) const {
+  if (!sides_[1].held) return for_folder;
+  return sides_[1].backend->capabilities().is_served
+             ? "Look at the server's settings, and at the file that it has loaded."
+             : "Convert the model again from the original's folder, with a converter as new as the runtime.";
 }
 
 std::array<Json, 2> ShippedPair::ask(const std::string& question, const Json& argument) {
@@ -46,6 +53,11 @@ Json ShippedPair::read(size_t side, const std::string& name) const {
   Json json = fs::exists(file) ? parse_json(read_text(file), file.string()) : Json::object();
   if (!json.is_object()) fail_input("{} holds no JSON object. Save it again", file.string());
   return json;
+}
+
+std::string shown(const Json& value) {
+  constexpr size_t most_shown_bytes = 160;
+  return shortened(dump_json(value), most_shown_bytes);
 }
 
 std::string differing_settings(const Json& reference, const Json& test) {

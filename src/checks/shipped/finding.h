@@ -11,11 +11,13 @@ namespace twinrun {
 // The folders that one part comes from: the reference's, and the test side's.
 class ShippedPair {
  public:
-  ShippedPair(std::array<fs::path, 2> folders, const Settings& settings)
-      : folders_(std::move(folders)), settings_(settings) {}
+  ShippedPair(std::array<fs::path, 2> folders, std::array<ModelOnBackend, 2> sides, const Settings& settings)
+      : folders_(std::move(folders)), sides_(std::move(sides)), settings_(settings) {}
 
   const fs::path& folder(size_t side) const { return folders_[side]; }
   TextCodec& codec(size_t side);
+  // What to do about a part that differs, given what one does where it is a file of its own.
+  std::string advice(const std::string& for_folder) const;
   // Both sides answer at once.
   std::array<Json, 2> ask(const std::string& question, const Json& argument);
   // An empty object if that side lacks the file.
@@ -23,6 +25,7 @@ class ShippedPair {
 
  private:
   std::array<fs::path, 2> folders_;
+  std::array<ModelOnBackend, 2> sides_;
   const Settings& settings_;
   std::array<std::optional<TextCodec>, 2> codecs_;
 };
@@ -31,7 +34,11 @@ struct ShippedFinding {
   std::optional<ProvedCause> cause;
   std::vector<std::string> notes;  // Differences that are no fault.
   bool has_compared = true;
+  std::string doubt;  // Why a difference is neither a fault nor harmless, as sentences.
 };
+
+// As JSON, and cut short.
+std::string shown(const Json& value);
 
 // As in "normalizer.lowercase is false, and true in the reference", for the first few values that differ. Empty if none
 // does.

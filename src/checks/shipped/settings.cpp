@@ -90,7 +90,9 @@ ShippedFinding compare_stop_tokens(ShippedPair& pair) {
   const std::set<int64_t> expected = stop_tokens_in(settings[0]);
   const std::set<int64_t> got = stop_tokens_in(settings[1]);
   ShippedFinding found;
-  if (const std::string text = differing_settings(sampling_in(settings[0]), sampling_in(settings[1])); !text.empty())
+  const auto samples_by_caller = [](const Json& each) { return each.contains("sampled_by_caller"); };
+  if (const std::string text = differing_settings(sampling_in(settings[0]), sampling_in(settings[1]));
+      !text.empty() && std::ranges::none_of(settings, samples_by_caller))
     found.notes.push_back(fmt::format("The test side samples otherwise by default: {}.", text));
   if (expected == got) return found;
   const std::string text = fmt::format("the test side stops at the tokens [{}], and the reference at [{}]",
@@ -100,7 +102,7 @@ ShippedFinding compare_stop_tokens(ShippedPair& pair) {
     found.notes.push_back(fmt::format("More special tokens end an answer: {}.", text));
   } else {
     found.cause = {CauseKind::stop_tokens, text,
-                   "Ship the original's eos_token_id, in generation_config.json or genai_config.json."};
+                   pair.advice("Ship the original's eos_token_id, in generation_config.json or genai_config.json.")};
   }
   return found;
 }
@@ -130,7 +132,7 @@ ShippedFinding compare_pooling(ShippedPair& pair) {
   }
   if (evidence.empty()) return {};
   return {ProvedCause{CauseKind::pooling, evidence,
-                      "Ship the original's modules.json, with the files and folders beside it."}};
+                      pair.advice("Ship the original's modules.json, with the files and folders beside it.")}};
 }
 
 ShippedFinding compare_processors(ShippedPair& pair) {

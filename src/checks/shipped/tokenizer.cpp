@@ -16,6 +16,7 @@ constexpr std::array ordinary_texts = {
     "Hello World, I'm NASA's new McDonald. They'll say \"don't\"!",
     "It costs $1,234.56, or 7% of 20260131 at 12:30.",
     " two  spaces,   three,\ta tab and one at the end ",
+    "total  42",
     "a line\nanother\n\nafter a blank one\r\nfrom Windows\n",
     "Café naïve Über straße, São Paulo, “quoted” – it’s so…",
     "Привет, мир. Γειά σου. مرحبا بالعالم. नमस्ते दुनिया",
@@ -27,7 +28,6 @@ constexpr std::array rare_texts = {"cafe\u0301 A\u030a", "\ufb01ne \uff21\uff22 
                                    "\U0001F469\u200d\U0001F4BB \ufeffa", "a\x01z\x7f"};
 constexpr size_t most_probed_tokens = 200;
 constexpr size_t most_shrinking_rounds = 12;
-constexpr size_t most_shown_bytes = 160;
 
 using Texts = std::vector<std::string>;  // One text, or a pair.
 
@@ -35,9 +35,16 @@ using Texts = std::vector<std::string>;  // One text, or a pair.
 struct Tokenizers {
   ShippedPair& pair;
   bool decode;
+  bool of_outvoted = false;  // Looks for the texts that the reference alone reads otherwise, and for no others.
 };
 
-// What both sides make of one text.
+std::string joined(const Json& pieces) {
+  std::string text;
+  for (const Json& piece : pieces) text += piece.is_string() ? piece.get<std::string>() : dump_json(piece);
+  return text;
+}
+
+// What both sides make of one text. A side leaves out the fields that it cannot tell, as a server may all but `count`.
 struct TextReadings {
   Texts texts;
   Json reference;
@@ -47,13 +54,26 @@ struct TextReadings {
   // Many runtimes read tokenizer.json alone, and transformers may hide a fault in it behind its own settings.
   bool differs_by_file() const {
     const auto is_off = [&](const Json& side) {
-      return !side.at("by_file").is_null() && side.at("by_file").at("ids") != reference.at("ids");
+      return side.contains("by_file") && side.at("by_file").at("ids") != reference.at("ids");
     };
-    return !reference.at("by_file").is_null() && !is_off(reference) && is_off(test);
+    return reference.contains("by_file") && !is_off(reference) && is_off(test);
   }
-  bool differs_in(const char* field) const { return reference.at(field) != test.at(field); }
+  bool differs_in(const char* field) const {
+    return reference.contains(field) && test.contains(field) && reference.at(field) != test.at(field);
+  }
   bool differs() const {
-    return differs_in("ids") || differs_in("types") || (is_decoded && differs_in("text")) || differs_by_file();
+    return differs_in("ids") || differs_in("count") || differs_in("types") || (is_decoded && differs_in("text")) ||
+           differs_by_file();
+  }
+  bool sides_with_file() const {
+    const char* field = test.contains("ids") ? "ids" : "count";
+    return differs_in(field) && reference.contains("by_file") && reference.at("by_file").at(field) == test.at(field);
+  }
+  // A runtime's own tokenizer and the package tokenizers share no code, so where they agree transformers is the odd
+  // one. That holds only for where a text is cut: it may rightly add a start token, or lower the case, by another file.
+  bool is_outvoted() const {
+    return !test.contains("by_file") && sides_with_file() &&
+           joined(reference.at("pieces")) == joined(reference.at("by_file").at("pieces"));
   }
   size_t size() const { return join(texts, "").size(); }
 };
@@ -64,7 +84,8 @@ std::optional<TextReadings> first_difference(const Tokenizers& both, const std::
   std::optional<TextReadings> shortest;
   for (size_t i = 0; i < texts.size(); ++i) {
     const TextReadings each{texts[i], answers[0].at(i), answers[1].at(i), both.decode};
-    if (each.differs() && (!shortest || each.size() < shortest->size())) shortest = each;
+    if (each.differs() && each.is_outvoted() == both.of_outvoted && (!shortest || each.size() < shortest->size()))
+      shortest = each;
   }
   return shortest;
 }
@@ -94,8 +115,6 @@ TextReadings shrunk(const Tokenizers& both, TextReadings found) {
   return found;
 }
 
-std::string shown(const Json& value) { return shortened(dump_json(value), most_shown_bytes); }
-
 std::string difference_text(const TextReadings& found) {
   const std::string text = shown(found.texts.size() == 1 ? Json(found.texts.front()) : Json(found.texts));
   const auto both = [&](const char* verb, const Json& test, const Json& reference) {
@@ -107,6 +126,9 @@ std::string difference_text(const TextReadings& found) {
   };
   if (found.differs_in("ids"))
     return found.differs_in("pieces") ? in_field("splits", "pieces") : in_field("numbers", "ids");
+  if (found.differs_in("count"))
+    return fmt::format("the test side counts {} tokens in {}, and the reference's tokenizer gives {}",
+                       shown(found.test.at("count")), text, shown(found.reference.at("pieces")));
   if (found.differs_in("types")) return in_field("gives the token types of", "types");
   if (found.is_decoded && found.differs_in("text")) return in_field("decodes", "text");
   const char* field = found.test.at("by_file").at("pieces") == found.reference.at("pieces") ? "ids" : "pieces";
@@ -120,51 +142,16 @@ std::string vocabulary_difference(ShippedPair& pair) {
   const auto [reference, test] = pair.ask("vocabulary", Json());
   std::string first;
   size_t count = 0;
-  for (size_t id = 0; id < reference.size(); ++id) {
+  // SentencePiece's mark stands for a space, and converters write either.
+  const auto spaced = [](const std::string& token) { return join(split(token, "\u2581"), " "); };
+  for (size_t id = 0; id < reference.size() && !test.is_null(); ++id) {
     const std::string expected = reference.at(id);
     const std::string got = id < test.size() ? test.at(id).get<std::string>() : "";
-    if (expected == got || expected.empty() || count++ > 0) continue;
+    if (expected == got || spaced(expected) == spaced(got) || expected.empty() || count++ > 0) continue;
     first = fmt::format("{} is {} there, and {} in the reference's", id, got.empty() ? "missing" : shown(got),
                         shown(expected));
   }
   return count == 0 ? "" : fmt::format("the test side's tokenizer differs in {}: {}", counted(count, "token"), first);
-}
-
-Json chats_to_render() {
-  const auto message = [](const char* role, const char* text) { return Json{{"role", role}, {"content", text}}; };
-  const Json system = message("system", "Answer briefly.");
-  const Json question = message("user", "What is 2 + 2?");
-  const Json answer = message("assistant", "4");
-  const Json spaced = message("user", " And of\n3 + 3? ");
-  const Json tool = Json::parse(R"({"type": "function", "function": {"name": "add", "description": "Adds.",
-      "parameters": {"type": "object", "properties": {"a": {"type": "number", "description": "A term."}},
-      "required": ["a"]}}})");
-  const Json call = Json::parse(R"({"role": "assistant", "content": "", "tool_calls": [{"type": "function",
-      "id": "call00001", "function": {"name": "add", "arguments": {"a": 2}}}]})");
-  const Json result = {{"role", "tool"}, {"content", "4"}, {"name", "add"}, {"tool_call_id", "call00001"}};
-  const auto chat = [](const Json& messages, bool is_open, const Json& tools = Json()) {
-    return Json{{"conversation", messages}, {"add_generation_prompt", is_open}, {"tools", tools}};
-  };
-  return Json::array({chat(Json::array({question}), true), chat(Json::array({system, question}), true),
-                      chat(Json::array({question, answer}), false), chat(Json::array({question, answer, spaced}), true),
-                      chat(Json::array({system, question, answer, spaced}), true),
-                      chat(Json::array({question}), true, Json::array({tool})),
-                      chat(Json::array({question, call, result}), true, Json::array({tool}))});
-}
-
-std::string chat_name(const Json& chat) {
-  std::vector<std::string> roles;
-  for (const Json& message : chat.at("conversation")) roles.push_back(message.at("role"));
-  return fmt::format("a chat of {}{}", join(roles, ", "), chat.at("tools").is_null() ? "" : ", with a tool");
-}
-
-// From a little before the place where the two part.
-std::array<std::string, 2> differing_parts(const std::string& reference, const std::string& test) {
-  constexpr size_t lead = 20;
-  const auto same = static_cast<size_t>(std::ranges::mismatch(reference, test).in1 - reference.begin());
-  const size_t start = same - std::min(same, lead);
-  const std::string cut = start > 0 ? "..." : "";
-  return {shown(cut + reference.substr(start)), shown(cut + test.substr(start))};
 }
 
 }  // namespace
@@ -183,10 +170,11 @@ ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::stri
     const TextReadings shortest = shrunk(both, *found);
     evidence = difference_text(shortest);
     if (const std::string settings = differing_settings(traits[0].at("settings"), traits[1].at("settings"));
-        !settings.empty())
+        !settings.empty() && traits[0].at("settings").size() == traits[1].at("settings").size())
       evidence += ". Its " + settings;
-    const Json& vote = shortest.reference.at("by_file");
-    if (shortest.differs_in("ids") && !vote.is_null() && vote.at("ids") == shortest.test.at("ids"))
+    else if (traits[1].contains("named"))
+      evidence += ". It has " + traits[1].at("named").get<std::string>();
+    if (shortest.sides_with_file())
       evidence +=
           ". The package tokenizers reads the reference's own tokenizer.json as the test side does, so the "
           "reference may be the wrong side";
@@ -194,39 +182,21 @@ ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::stri
     evidence = vocabulary_difference(pair);
   }
   if (!evidence.empty())
-    return {ProvedCause{CauseKind::tokenizer, evidence, "Ship the tokenizer's files that the model was trained with."}};
+    return {ProvedCause{CauseKind::tokenizer, evidence,
+                        pair.advice("Ship the tokenizer's files that the model was trained with.")}};
+  ShippedFinding finding;
+  const Tokenizers outvoted{pair, decode, true};
+  if (const auto found = first_difference(outvoted, texts))
+    finding.notes.push_back(fmt::format(
+        "The reference is the wrong side on some texts: {}. The package tokenizers reads the reference's own "
+        "tokenizer.json as the test side does, so transformers has changed it.",
+        difference_text(shrunk(outvoted, *found))));
   texts.clear();
   for (const char* text : rare_texts) texts.push_back({text});
-  const auto rare = first_difference(both, texts);
-  if (!rare) return {};
-  return {
-      .notes = {fmt::format("The tokenizers differ only on rare forms: {}.", difference_text(shrunk(both, *rare)))}};
-}
-
-ShippedFinding compare_chat_templates(ShippedPair& pair, const std::vector<Json>& prompts) {
-  Json chats = chats_to_render();
-  for (const Json& prompt : prompts)
-    chats.push_back({{"conversation", prompt.at("messages")},
-                     {"add_generation_prompt", prompt.at("messages").back().at("role") != "assistant"},
-                     {"tools", prompt.at("tools")}});
-  const auto [reference, test] = pair.ask("rendered", chats);
-  bool has_rendered = false;
-  for (size_t i = 0; i < chats.size(); ++i) {
-    if (!reference.at(i).contains("text")) continue;
-    has_rendered = true;
-    if (reference.at(i) == test.at(i)) continue;
-    const auto [theirs, ours] = differing_parts(reference.at(i).at("text"), test.at(i).value("text", ""));
-    return {ProvedCause{CauseKind::chat_template,
-                        test.at(i).contains("text")
-                            ? fmt::format("for {}, the test side's template gives {}, and the reference's {}",
-                                          chat_name(chats.at(i)), ours, theirs)
-                            : fmt::format("the test side's template fails on {}: {}", chat_name(chats.at(i)),
-                                          test.at(i).value("refusal", "")),
-                        "Ship the chat template that the model was trained with."}};
-  }
-  if (!has_rendered)
-    fail_input("the reference's chat template renders no chat: {}", reference.at(0).value("refusal", ""));
-  return {};
+  if (const auto rare = first_difference(both, texts))
+    finding.notes.push_back(
+        fmt::format("The tokenizers differ only on rare forms: {}.", difference_text(shrunk(both, *rare))));
+  return finding;
 }
 
 }  // namespace twinrun

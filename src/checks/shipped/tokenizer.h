@@ -6,6 +6,5 @@
 namespace twinrun {
 
 ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::string>& prompts, bool decode);
-ShippedFinding compare_chat_templates(ShippedPair& pair, const std::vector<Json>& prompts);
 
 }  // namespace twinrun

@@ -82,6 +82,7 @@ struct RowSums {
   double error_by_step = 0, steps = 0;
   // The error once each block has the factor that fits it best, and once it is shifted by a whole number of steps.
   double left_by_blocks = 0, left_by_zero_points = 0;
+  double summed_error = 0, count = 0;
 
   double gain() const { return xx > 0 ? xy / xx : 1; }
   double left_with(double factor) const { return std::max(yy - 2 * factor * xy + factor * factor * xx, 0.0); }
@@ -96,7 +97,9 @@ struct RowSums {
             error_by_step + more.error_by_step,
             steps + more.steps,
             left_by_blocks + more.left_by_blocks,
-            left_by_zero_points + more.left_by_zero_points};
+            left_by_zero_points + more.left_by_zero_points,
+            summed_error + more.summed_error,
+            count + more.count};
   }
 };
 
@@ -128,6 +131,11 @@ class WeightFit {
     };
     if (explains(error_after_gain()))
       return is_named(WeightSymptom::gain, gain_text(total_.gain(), test_.is_quantized()));
+    // Gemma's normalisations add 1 to their weights, so a converter may do that once too often, or not at all.
+    if (const double offset = total_.summed_error / total_.count;
+        !test_.is_quantized() && explains(total_.error - offset * total_.summed_error))
+      return is_named(WeightSymptom::offset, fmt::format("{:.3g} was {} its weights", std::abs(offset),
+                                                         offset > 0 ? "added to" : "taken from"));
     if (const double shift = total_.error_by_step / total_.steps;
         std::abs(shift) >= policy::least_zero_point_shift && explains(total_.error - shift * total_.error_by_step))
       return is_named(WeightSymptom::zero_point,
@@ -170,6 +178,8 @@ class WeightFit {
       sums.noise +=
           (step * step + squared(their_steps_[i])) / 12 + std::max(test_.float_noise(y), reference_.float_noise(x));
       block.error_by_step += (y - x) * step;
+      block.summed_error += y - x;
+      block.count += 1;
       block.steps += step * step;
       if (i + 1 < ours.size() && (!test_.has_blocks() || test_.scale(row, i + 1) == test_.scale(row, i))) continue;
       block.left_by_blocks = block.left_with(block.gain());

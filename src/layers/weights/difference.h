@@ -12,10 +12,13 @@ namespace twinrun {
 // From what is most likely a fault to what quantizers do on purpose.
 enum class WeightSymptom {
   rows_of_table,  // A few rows of a table are other ones. Nothing else in a model can undo that.
+  row_order,      // Q and K have the reference's order of rows, which may not be the one that the runtime rotates.
   gain,
+  offset,
   zero_point,
   factors,  // One for each row, or for each block.
   other_values,
+  swapped,  // Two layers come in the other order, and may have each other's weights.
   bias,
   column_factors,  // As after SmoothQuant or AWQ.
 };

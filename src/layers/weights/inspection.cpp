@@ -1,11 +1,26 @@
 #include "layers/weights/inspection.h"
 
 #include <algorithm>
+#include <numeric>
+
+#include <fmt/format.h>
 
 #include "core/number_format.h"
 #include "layers/weights/trials.h"
 
 namespace twinrun {
+namespace {
+
+// What only a trial can tell from a sound layer. It gives the reference all of the test layer's weights.
+WeightDifference suspicion_of(const WeightPair& pair, WeightSymptom symptom, std::string text) {
+  WeightDifference found{
+      .pair = pair, .symptom = symptom, .text = std::move(text), .relative_error = 1, .ratio = INFINITY};
+  found.rows.resize(pair.rows);
+  std::iota(found.rows.begin(), found.rows.end(), 0);
+  return found;
+}
+
+}  // namespace
 
 WeightInspection::WeightInspection(WeightTask task) : task_(std::move(task)) {
   const auto open = [&](bool is_test) -> const WeightReader& {
@@ -26,7 +41,7 @@ void WeightInspection::add(const LayerWeights& ours, const std::vector<WeightPai
   const size_t known = differences_.size();
   for (const WeightPair& pair : pairs) {
     const WeightedLayer& layer = test_.value().layers()[pair.test];
-    if (pair.is_sole && layer.role == WeightRole::product)
+    if (pair.is_sole && !pair.is_as_stored && layer.role == WeightRole::product)
       anchors_.emplace(layer.nodes.back(), reference_.value().layers()[pair.reference].nodes.back());
     const auto theirs = reference_.value().read(pair.reference);
     if (auto found = theirs ? difference_between(*theirs, ours, pair, layer.role, task_.rounding) : std::nullopt)
@@ -37,6 +52,34 @@ void WeightInspection::add(const LayerWeights& ours, const std::vector<WeightPai
   counts_.paired += 1;
   counts_.differing += differs ? 1 : 0;
   counts_.formats.emplace(find_number_format(ours.format)->name);
+}
+
+// That is right where the reference rotates neighbouring channels too.
+bool WeightInspection::add_as_stored(size_t layer, const LayerWeights& ours, WeightIndex& index) {
+  if (ours.stored_order.size() == 0) return false;
+  const LayerWeights stored = as_stored(ours);
+  std::vector<WeightPair> pairs = index.partners_of(layer, WeightRole::product, stored);
+  for (WeightPair& pair : pairs) {
+    differences_.push_back(suspicion_of(pair, WeightSymptom::row_order,
+                                        "Q and K are not interleaved: its rows keep the reference's order, and the "
+                                        "runtime rotates neighbouring channels"));
+    differences_.back().has_other_bias = ours.bias.size() > 0;
+    pair.is_as_stored = true;
+  }
+  if (!pairs.empty()) add(stored, pairs);
+  return !pairs.empty();
+}
+
+void WeightInspection::suspect_swap(const WeightPair& pair, const Shape& shape) {
+  const auto last = std::exchange(last_pair_, std::pair(pair, shape));
+  const auto place = [](const WeightPair& each) { return std::pair(each.reference, each.first_reference_row); };
+  if (!last || last->second != shape || place(last->first) <= place(pair)) return;
+  std::array pairs = {last->first, pair};
+  std::swap(pairs[0].test, pairs[1].test);
+  const std::vector<WeightedLayer>& layers = test_.value().layers();
+  const std::string text =
+      fmt::format("'{}' and '{}' are swapped", layers[last->first.test].nodes.back(), layers[pair.test].nodes.back());
+  for (const WeightPair& each : pairs) differences_.push_back(suspicion_of(each, WeightSymptom::swapped, text));
 }
 
 void WeightInspection::find_differences() {
@@ -55,7 +98,10 @@ void WeightInspection::find_differences() {
     if (!ours || find_number_format(ours->format) == nullptr) continue;
     if (const auto pairs = index.partners_of(layer, test.layers()[layer].role, *ours); !pairs.empty()) {
       add(*ours, pairs);
-    } else {
+      if (pairs.front().is_sole && pairs.front().rows == ours->rows() &&
+          test.layers()[layer].role == WeightRole::product)
+        suspect_swap(pairs.front(), ours->values.shape());
+    } else if (!add_as_stored(layer, *ours, index)) {
       unpaired.emplace_back(layer, ours->values.shape());
     }
   }
@@ -63,9 +109,12 @@ void WeightInspection::find_differences() {
     auto guess = index.guess_for(layer, test.layers()[layer].role, shape);
     const auto ours = guess ? test.read(layer) : std::nullopt;
     if (!ours) continue;
-    guess->is_sole = unpaired.size() == 1 && index.is_all_paired(WeightRole::product);
+    guess->is_sole = unpaired.size() == 1 && index.unpaired(WeightRole::product).empty();
     add(*ours, {*guess});
   }
+  for (const size_t layer :
+       counts_.paired == counts_.layers ? index.unpaired(WeightRole::product) : std::vector<size_t>())
+    counts_.missing.push_back(reference.layers()[layer].nodes.back());
 }
 
 WeightReport WeightInspection::report(const std::vector<Pair>& outputs, WeightSymptom last_tried) {

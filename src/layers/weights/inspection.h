@@ -26,6 +26,8 @@ struct WeightReport {
   size_t paired = 0;     // Those that were held to the reference's.
   size_t differing = 0;  // Those of them that are off by more than their rounding, whether that is a fault or not.
   std::set<std::string> formats;
+  // The reference's products that nothing stands for, although all of the test side's were paired.
+  std::vector<std::string> missing;
   std::vector<LayerFault> faults;  // Those that cost the outputs most come first.
   // The relative error that is left in the outputs when the reference has those faults too. No other fault costs more.
   double error_left = INFINITY;
@@ -49,11 +51,14 @@ class WeightInspection {
   }
   void find_differences();
   void add(const LayerWeights& ours, const std::vector<WeightPair>& pairs);
+  bool add_as_stored(size_t layer, const LayerWeights& ours, WeightIndex& index);
+  void suspect_swap(const WeightPair& pair, const Shape& shape);
 
   WeightTask task_;
   std::optional<WeightReader> reference_;
   std::optional<WeightReader> test_;
   std::vector<WeightDifference> differences_;
+  std::optional<std::pair<WeightPair, Shape>> last_pair_;
   Anchors anchors_;
   WeightReport counts_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/arrays.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -42,6 +43,15 @@ double row_likeness(const Tensor& test, const Tensor& reference, const WeightPai
 }
 
 }  // namespace
+
+LayerWeights as_stored(LayerWeights weights) {
+  const std::span<const float> stored = weights.stored_order.values<float>();
+  const std::vector<int64_t> order(stored.begin(), stored.end());
+  for (Tensor* each : {&weights.values, &weights.scales, &weights.bias}) {
+    if (each->size() > 0) *each = take(*each, 0, order);
+  }
+  return weights;
+}
 
 void WeightIndex::add(size_t layer, WeightRole role, const LayerWeights& weights) {
   entries_.push_back({layer, role, weights.values.shape(), first_columns_of(weights.values)});
@@ -84,8 +94,12 @@ std::vector<WeightPair> WeightIndex::partners_of(size_t layer, WeightRole role, 
   return pairs;
 }
 
-bool WeightIndex::is_all_paired(WeightRole role) const {
-  return std::ranges::all_of(entries_, [&](const Entry& entry) { return entry.is_paired || entry.role != role; });
+std::vector<size_t> WeightIndex::unpaired(WeightRole role) const {
+  std::vector<size_t> layers;
+  for (const Entry& entry : entries_) {
+    if (!entry.is_paired && entry.role == role) layers.push_back(entry.layer);
+  }
+  return layers;
 }
 
 std::optional<WeightPair> WeightIndex::guess_for(size_t layer, WeightRole role, const Shape& shape) {

@@ -16,9 +16,13 @@ struct WeightPair {
   size_t first_test_row = 0;
   size_t first_reference_row = 0;
   size_t rows = 0;
-  bool is_sole = false;   // No other layer of the reference has weights that are nearly as like these.
-  bool is_guess = false;  // The values are not alike, and no other layer of that shape was left.
+  bool is_sole = false;       // No other layer of the reference has weights that are nearly as like these.
+  bool is_guess = false;      // The values are not alike, and no other layer of that shape was left.
+  bool is_as_stored = false;  // The test layer's rows are the reference's only in the order of as_stored().
 };
+
+// With the rows in their `stored_order`.
+LayerWeights as_stored(LayerWeights weights);
 
 // Holds a little of each of the reference's weights. A factor for each row or column hardly changes what it finds.
 class WeightIndex {
@@ -31,7 +35,8 @@ class WeightIndex {
   // The first of the reference's layers that has this shape and no partner yet.
   std::optional<WeightPair> guess_for(size_t layer, WeightRole role, const Shape& shape);
 
-  bool is_all_paired(WeightRole role) const;
+  // The layers of that role that have no partner yet.
+  std::vector<size_t> unpaired(WeightRole role) const;
 
  private:
   struct Entry {

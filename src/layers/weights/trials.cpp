@@ -30,6 +30,13 @@ struct WeightTrial {
   bool proves_fault() const { return left <= policy::most_error_left_by_weights * error; }
 };
 
+Differences taken_from(Differences& open, WeightSymptom symptom) {
+  const auto others = std::ranges::stable_partition(open, [&](const auto* each) { return each->symptom == symptom; });
+  Differences taken(open.begin(), others.begin());
+  open.erase(open.begin(), others.begin());
+  return taken;
+}
+
 class WeightTrials {
  public:
   WeightTrials(WeightReport& report, const WeightSides& sides) : report_(report), sides_(sides) {}
@@ -44,7 +51,11 @@ class WeightTrials {
       if (each->symptom == WeightSymptom::rows_of_table) report_.faults.push_back(fault_of({each}, std::nullopt));
       return each->symptom == WeightSymptom::rows_of_table;
     });
-    if (!blame_alike(open, WeightSymptom::gain) && !blame_alike(open, WeightSymptom::zero_point) && !blame_each(open) &&
+    const Differences unordered = taken_from(open, WeightSymptom::row_order);
+    const Differences swapped = taken_from(open, WeightSymptom::swapped);
+    if (blame_order(unordered, 1) || blame_order(swapped, 2)) return;
+    if (!blame_alike(open, WeightSymptom::gain) && !blame_alike(open, WeightSymptom::offset) &&
+        !blame_alike(open, WeightSymptom::zero_point) && !blame_each(open) &&
         !blame_alike(open, WeightSymptom::factors))
       blame_lone(open, std::ranges::any_of(differences, [](const WeightDifference& each) {
                    return each.symptom == WeightSymptom::column_factors;
@@ -65,7 +76,9 @@ class WeightTrials {
     for (const WeightDifference* each : differences) {
       const auto theirs = sides_.reference.read(each->pair.reference);
       const auto ours = sides_.test.read(each->pair.test);
-      if (theirs && ours) apply_difference(changed[each->pair.reference], *theirs, *ours, *each, share);
+      if (theirs && ours)
+        apply_difference(changed[each->pair.reference], *theirs, each->pair.is_as_stored ? as_stored(*ours) : *ours,
+                         *each, share);
     }
     std::vector<Tensors> moved;
     try {
@@ -118,6 +131,24 @@ class WeightTrials {
         trials.push_back({relative(sums[part].effect), relative(sums[part].error), relative(sums[part].left)});
     }
     return trials;
+  }
+
+  // Tries them all at once, and then those of each place, which are `count` in a row. A sound model only happens to
+  // have another order, and its trial leads far from the test side.
+  bool blame_order(const Differences& all, size_t count) {
+    for (size_t tried = 0; !all.empty() && tried <= std::min(all.size() / count, policy::most_weight_trials); ++tried) {
+      const auto first = all.begin() + static_cast<ptrdiff_t>(tried == 0 ? 0 : (tried - 1) * count);
+      const Differences group = tried == 0 ? all : Differences(first, first + static_cast<ptrdiff_t>(count));
+      const WeightTrial trial = try_with(group);
+      if (trial.proves_fault() || (trial.effect >= policy::least_lone_weight_share * trial.error && trial.error > 0 &&
+                                   trial.found_share() >= policy::least_found_effect_share)) {
+        report_.faults.insert(report_.faults.begin(), fault_of(group, trial));
+        report_.error_left = trial.most_left;
+        return true;
+      }
+      if (tried == 0 && all.front()->symptom == WeightSymptom::row_order) break;
+    }
+    return false;
   }
 
   // One mistake of a converter shows in many layers, none of which need matter alone.
@@ -205,10 +236,11 @@ class WeightTrials {
                      .has_symptom = true,
                      .has_weights = true,
                      .is_omission = first.symptom == WeightSymptom::bias && first.is_never_meant};
-    if (places.size() > 1)
-      fault.summary +=
-          fmt::format(", and {} off in the same way",
-                      places.size() == 2 ? "one more layer is" : fmt::format("{} more layers are", places.size() - 1));
+    fault.names_mistake = first.symptom == WeightSymptom::row_order || first.symptom == WeightSymptom::offset ||
+                          first.symptom == WeightSymptom::swapped;
+    if (const size_t more = places.size() - (first.symptom == WeightSymptom::swapped ? 2 : 1); more > 0)
+      fault.summary += fmt::format(", and {} off in the same way",
+                                   more == 1 ? "one more layer is" : fmt::format("{} more layers are", more));
     for (const WeightDifference* each : std::span(places).subspan(1)) {
       fault.culprit.nodes.insert(fault.culprit.nodes.end() - std::ssize(ours.nodes),
                                  sides_.test.layers()[each->pair.test].nodes.back());

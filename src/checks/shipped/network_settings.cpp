@@ -1,0 +1,105 @@
+#include "checks/shipped/network_settings.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <nlohmann/json.hpp>
+
+#include "checks/nodes.h"
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "metrics/statistics.h"
+#include "model/format.h"
+#include "verdict/policy.h"
+
+namespace twinrun {
+namespace {
+
+// A file keeps its numbers as float32.
+bool are_same_setting(const Json& a, const Json& b) {
+  if (a.is_number() && b.is_number()) return a.get<float>() == b.get<float>();
+  if (!a.is_object() || !b.is_object()) return a == b;
+  return std::ranges::all_of(a.items(), [&](const auto& item) {
+    return !b.contains(item.key()) || are_same_setting(item.value(), b.at(item.key()));
+  });
+}
+
+std::string setting_text(const Json& value) {
+  if (value.is_number()) return fmt::format("{:.7g}", value.get<double>());
+  if (!value.is_object()) return value.is_string() ? value.get<std::string>() : shown(value);
+  std::vector<std::string> parts;
+  for (const auto& item : value.items())
+    parts.push_back((item.key() == "type" ? "" : item.key() + " ") + setting_text(item.value()));
+  return join(parts, ", ");
+}
+
+// What giving the reference the test side's value does to the first output. All are relative errors.
+struct SettingTrial {
+  double effect = 0;
+  double error = 0;  // Between the two sides.
+  double left = 0;   // The same, once the reference has that value.
+
+  bool has_effect() const { return !(effect <= policy::noise_limit * rounding_unit(Precision::fp32)); }
+  // An effect far below the error could not be seen in it, and then nothing says that the value is not used.
+  bool is_ignored() const {
+    return effect > policy::least_fault_share * error && left * left > error * error + effect * effect / 2;
+  }
+};
+
+SettingTrial try_setting(const SinglePass& pass, const std::string& name, const Json& value) {
+  const Tensors inputs = pass.samples.at(pass.index).tensors;
+  const Pair output = outputs_of_one_call(pass).at(0);
+  Runner changed(pass.reference->side().with(Option{"setting." + name, dump_json(value)}));
+  const Tensor expected = copy(at(pass.reference->run(inputs), output.reference));
+  const Tensor moved = copy(at(changed.run(inputs), output.reference));
+  const Tensor got = copy(at(pass.test->run(inputs), output.test));
+  if (got.shape() != expected.shape()) fail_runtime("the two sides' outputs have other shapes");
+  const double size = std::sqrt(statistics(expected, expected).reference_squares);
+  const auto apart = [&](const Tensor& a, const Tensor& b) { return std::sqrt(statistics(a, b).error_squares) / size; };
+  return {apart(expected, moved), apart(expected, got), apart(moved, got)};
+}
+
+}  // namespace
+
+ShippedFinding compare_network_settings(ShippedPair& pair, const std::function<std::vector<SinglePass>()>& passes) {
+  const auto [reference, test] = pair.ask("network_settings", Json());
+  ShippedFinding found{.has_compared = false};
+  for (const auto& [name, ours] : test.items()) {
+    if (!reference.contains(name)) continue;
+    found.has_compared = true;
+    const Json& theirs = reference.at(name);
+    if (are_same_setting(ours.at("value"), theirs.at("value"))) continue;
+    const std::string key = ours.at("key");
+    const std::string text = fmt::format("{} is {}, and the reference's {} is {}", key, setting_text(ours.at("value")),
+                                         theirs.at("key").get<std::string>(), setting_text(theirs.at("value")));
+    const SinglePass pass = passes().at(0);
+    if (!is_transformers_folder(pass.reference->side().model)) {
+      found.doubt = text + ". Only a transformers folder can be run with another value, to see whether that matters.";
+      continue;
+    }
+    SettingTrial trial;
+    try {
+      trial = try_setting(pass, name, ours.at("value"));
+    } catch (const Error& error) {
+      found.doubt =
+          fmt::format("{}. The reference cannot be run with that value: {}.", text, first_line(error.what(), 120));
+      continue;
+    }
+    if (!trial.has_effect()) {
+      found.doubt = text + ". That changes nothing on these prompts, and may on longer ones.";
+    } else if (trial.is_ignored()) {
+      found.notes.push_back(text + ", but the test side answers as if it had the reference's.");
+    } else {
+      found.cause = {CauseKind::config,
+                     fmt::format("{}. With that value the reference's output moves by {}, and is within {} of the test "
+                                 "side's, in place of {}",
+                                 text, percent_text(trial.effect), percent_text(trial.left), percent_text(trial.error)),
+                     fmt::format("Set {} to the original's value. {}", key, pair.advice(""))};
+      break;
+    }
+  }
+  return found;
+}
+
+}  // namespace twinrun
