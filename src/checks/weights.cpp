@@ -139,7 +139,7 @@ std::vector<const LayerFault*> layer_faults(const ComparisonRun& run) {
     // A second fault would still be in what the wrong weights leave of the error. If it is not, it only followed them.
     if (has_wrong_weights || is_seen_twice) {
       // The results say more than the weights do, unless they only point at some node near them.
-      if (has_wrong_weights && fault.is_narrow && (fault.has_weights || fault.has_symptom) &&
+      if (has_wrong_weights && fault.is_narrow && !fault.spans_weights && (fault.has_weights || fault.has_symptom) &&
           std::ranges::none_of(run.weights.faults, &LayerFault::names_mistake))
         faults.push_back(&fault);
     } else if (fault.kind == LayerFaultKind::overflow || fault.effect <= 2 * run.weights.error_left ||

@@ -48,7 +48,15 @@ std::vector<Fact> failure_facts(const Failure& failure) {
   if (!failure.stage.empty())
     facts.push_back({"Stage", failure.stage + (failure.backend.empty() ? "" : ", on " + failure.backend)});
   if (!failure.node.empty()) facts.push_back({"Node", failure.node});
-  if (const std::string log = last_lines(failure.log, 15); !log.empty()) facts.push_back({"Output", log});
+  // A runtime may log the very exception that it throws.
+  constexpr size_t telling_bytes = 60;
+  const std::string thrown = failure.message.substr(0, failure.message.find('\n'));
+  std::vector<std::string> lines = split(last_lines(failure.log, 15), "\n");
+  std::erase_if(lines, [&](const std::string& line) {
+    return line == "\x1b[m" ||
+           (thrown.size() > telling_bytes && line.find(thrown.substr(thrown.size() - telling_bytes)) != line.npos);
+  });
+  if (const std::string log = last_lines(join(lines, "\n"), 15); !log.empty()) facts.push_back({"Output", log});
   return facts;
 }
 

@@ -5,6 +5,7 @@
 #include <pugixml.hpp>
 
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace twinrun {
 namespace {
@@ -112,7 +113,11 @@ IrSummary read_ir_summary(const fs::path& path) {
     const std::string name = layer.attribute("name").value();
     const std::string_view stored = layer.child("data").attribute("element_type").value();
     if (type == "Parameter") {
-      summary.inputs.push_back(read_port(layer.child("output").child("port"), name));
+      // The runtime knows an input by the first of its tensor's names, and an exporter may have renamed only those.
+      const pugi::xml_node port = layer.child("output").child("port");
+      const std::string names = port.attribute("names").as_string(name.c_str());
+      summary.inputs.push_back(
+          read_port(port, names.find("\\,") != names.npos ? name : std::ranges::min(split(names, ","))));
     } else if (type == "Result") {
       summary.outputs.push_back(
           read_port(layer.child("input").child("port"), layer.attribute("output_names").as_string(name.c_str())));

@@ -58,7 +58,8 @@ std::map<std::string, double> peaks_in(Tracer& tracer, const Samples& samples) {
 // The option with which the test side runs its nodes as they are written.
 std::optional<Option> plain_option(const ModelOnBackend& test) {
   const Capabilities capabilities = test.backend->capabilities();
-  if (!capabilities.trace_layers || test.graph) return std::nullopt;
+  // A runtime that builds the graph itself has no nodes that are written.
+  if (!capabilities.trace_layers || test.graph || test.held) return std::nullopt;
   return capabilities.optimizer_levels.empty() ? capabilities.perturb_layers : capabilities.optimizer_levels.back();
 }
 

@@ -168,6 +168,7 @@ class Reporter {
                       .has_weights = blamed.has_weights,
                       .is_harmful = fault.is_harmful,
                       .may_be_correction = fault.may_be_correction};
+    result.spans_weights = count_weighted(test_, ours) > 1;
     if (is_wrong && result.has_symptom) result.summary += ": " + symptom.text;
     keep_for_replay(result, fault);
     std::vector<std::string> lines;

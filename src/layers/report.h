@@ -33,6 +33,7 @@ struct LayerFault {
   bool has_weights = false;  // Its fault is then its own, even if other layers come from the same line of the source.
   bool is_harmful = true;    // Without it the outputs would be closer, which is not so with a corrected bias.
   bool may_be_correction = false;
+  bool spans_weights = false;  // The layer has several nodes with weights, and its results cannot tell them apart.
   bool names_mistake = false;  // The summary says what the converter did, which no layer's results can.
   bool is_omission = false;    // A layer or a bias of the reference is missing.
   bool is_underflow = false;   // For the kind `overflow`: the values are too small, not too large.

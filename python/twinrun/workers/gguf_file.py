@@ -10,7 +10,7 @@ import signal
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -179,8 +179,10 @@ class GgufFile:
     def type_counts(self) -> dict[str, int]:
         return dict(Counter(each.type_name for each in self.tensors.values()))
 
-    def formats(self) -> dict[str, str]:
+    def formats(self, has_fp16_table: Callable[[], bool]) -> dict[str, str]:
         """As a session's settings. A product with narrow floats rounds what it reads to their type."""
         stored = {each.format for each in self.tensors.values()}
         narrow = sorted(stored & {"float16", "bfloat16"})
+        if not narrow and has_fp16_table():
+            narrow = ["float16"]
         return {"file.weights": ", ".join(sorted(stored)), "file.activations": ", ".join(["float32", *narrow])}

@@ -19,6 +19,7 @@ from twinrun.workers.wire import Array, InputError, Request, Tensor, from_array
 LEAST_CONTEXT = 512
 PRECISIONS = {"f32": "", "f16": "fp16", "bf16": "bf16", "q8_0": "int8"}
 POOLINGS = {"logits": None, "embeddings": POOLING_NONE, "scores": POOLING_RANK}
+FROM_TABLE = ("GELU", "GELU_QUICK", "GEGLU", "GEGLU_QUICK")
 SWITCH = {"on": True, "off": False}
 
 
@@ -33,7 +34,7 @@ def _description(library: Library) -> dict[str, Any]:
 def _context_settings(request: Request, file: GgufFile) -> dict[str, Any]:
     # Its threads spin while they wait for each other, so one that shares its core with another side stalls them all.
     cores = len(os.sched_getaffinity(0))
-    is_precise = request.option("precision") == "fp32" or request.option("perturb") == "on"
+    is_precise = request.option("precision") == "fp32"
     cache_type = "f32" if is_precise else request.option("cache_type", "f16")
     # A quantized cache works only with flash attention, which older builds do not turn on by themselves.
     flash = request.option("flash_attention", "" if cache_type in ("f32", "f16", "bf16") else "on")
@@ -103,13 +104,13 @@ class LlamaSession:
             raise InputError(f"{file.path} has an encoder and a decoder, and twinrun runs GGUF models with only one")
         self._vocabulary = library.llama_vocab_n_tokens(library.llama_model_get_vocab(self._model))
         self._context("traced" if self._traces else "steps")
-        has_flash = library.logged(r"flash_attn += (\w+)") not in ("0", "disabled")
+        flash = library.logged(r"flash_attn += (\w+)")
         settings = {
             **_description(library)["settings"],
-            **file.formats(),
+            **file.formats(self._has_fp16_table),
             "architecture": file.architecture,
             "cache_type": self._settings["cache_type"],
-            "flash_attention": library.logged(r"flash_attn += (\w+)"),
+            "flash_attention": flash,
             "threads": str(self._settings["threads"]),
             **({"gpu_layers": offloaded} if device else {}),
         }
@@ -123,7 +124,7 @@ class LlamaSession:
             self.info["device"] = device
         # Flash attention computes in fp16, whatever the cache's type. An encoder has no cache.
         of_cache = PRECISIONS.get(self._settings["cache_type"], "int4") if file.output == "logits" else ""
-        if precision := of_cache or ("fp16" if has_flash else ""):
+        if precision := of_cache or ("fp16" if flash not in ("0", "disabled") else ""):
             self.info["precision"] = precision
 
     def __del__(self) -> None:
@@ -131,6 +132,10 @@ class LlamaSession:
             context.close()
         if self._model:
             self._library.llama_model_free(self._model)
+
+    def _has_fp16_table(self) -> bool:
+        """ggml looks GELU up in a table of fp16, whatever the options are."""
+        return any(node.operator in FROM_TABLE for node in self._graph_for(np.zeros(2, np.int32)).nodes)
 
     def _context(self, purpose: str) -> Context:
         """Steps have one of their own, whose cache no other run disturbs."""

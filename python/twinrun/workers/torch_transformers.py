@@ -60,6 +60,9 @@ def load_folder(folder: Path, allow_code: bool, settings: dict[str, str]) -> tor
     # One call for all experts would hide their weights, and take no noise.
     if hasattr(model, "set_experts_implementation"):
         model.set_experts_implementation("eager")
+    # The fused attention silently leaves out Gemma 2's soft cap.
+    if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
+        model.set_attn_implementation("eager")
     model.name_or_path = model.config.name_or_path = str(folder)
     # Only training reads this weight of wav2vec 2.0, and the published checkpoints lack it.
     if missing := [key for key in report["missing_keys"] if not key.endswith("masked_spec_embed")]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Callable, NamedTuple
 
@@ -77,6 +77,8 @@ class WeightFinder:
         self.layers: list[WeightedLayer] = []
         self._grids = WeakIdKeyDictionary()  # Of the weights that a call has dequantized.
         self._makers = WeakIdKeyDictionary()  # From a layer's result to its index.
+        self._experts = WeakIdKeyDictionary()  # From one expert's weights to those of all, and its number.
+        self._first_experts: dict[int, int] = {}
         self._folds: dict[int, dict[str, Any]] = {}
 
     def _uses_in(self, call: Call) -> list[Use]:
@@ -89,7 +91,8 @@ class WeightFinder:
                 other = call.get(1 - use.weights, "other")
                 has_rank = isinstance(other, torch.Tensor) and self._is_live(other) and stored.shape == other.shape[-1:]
                 has_rank = has_rank and stored.numel() > 1
-            return (stored.is_floating_point() or stored.is_quantized) and has_rank and not self._is_live(stored)
+            is_stored = stored in self._experts or not self._is_live(stored)
+            return (stored.is_floating_point() or stored.is_quantized) and has_rank and is_stored
 
         return list(filter(has_weights, USES.get(call.function, ())))
 
@@ -115,6 +118,15 @@ class WeightFinder:
             weights.fold_shifts = shifts - mean * weights.fold_factors
         return weights
 
+    def _index_of_expert(self, layer: WeightedLayer, use: Use, experts: torch.Tensor, number: int) -> int:
+        """The first that runs lists them all, so that no layer's index depends on which ones the inputs pick."""
+        if id(experts) not in self._first_experts:
+            self._first_experts[id(experts)] = len(self.layers)
+            for each, stored in enumerate(experts):
+                read = partial(self._read, len(self.layers), use, stored, None)
+                self.layers.append(replace(layer, name=f"{layer.name}, expert {each}", read=read))
+        return self._first_experts[id(experts)] + number
+
     def before(self, call: Call, describe: Callable[[], tuple[str, str, tuple[str, int]]]) -> dict[str, Any]:
         """Lists the call's weights, and puts substitutes in their place. Returns what a trace needs to know of them.
 
@@ -124,8 +136,11 @@ class WeightFinder:
         for use in self._uses_in(call):
             index, stored, bias = len(self.layers), call.get(use.weights, "weight"), call.get(use.bias, "bias")
             name, description, source = describe()
-            read = partial(self._read, index, use, stored, bias)
-            self.layers.append(WeightedLayer(name, description, use.role, read, source))
+            layer = WeightedLayer(name, description, use.role, partial(self._read, index, use, stored, bias), source)
+            if isinstance(stored, torch.Tensor) and stored in self._experts:
+                index = self._index_of_expert(layer, use, *self._experts[stored])
+            else:
+                self.layers.append(layer)
             facts.update(name=name, has_weights=use.role == "product")
             if quantized.is_quantized(stored) or stored in self._grids:
                 weights = self._stored(stored)
@@ -152,6 +167,10 @@ class WeightFinder:
         """Returns the range that the call's result is quantized to, as a fact for a trace."""
         if not isinstance(result, torch.Tensor) or not call.arguments:
             return {}
+        whole = call.arguments[0]
+        is_picked = call.function == "__getitem__" and isinstance(call.arguments[1], (int, torch.Tensor))
+        if is_picked and isinstance(whole, torch.nn.Parameter) and whole.ndim == 3 and result.ndim == 2:
+            self._experts[result] = whole, int(call.arguments[1])
         if has_weights:
             self._makers[result] = len(self.layers) - 1
         if call.function == "batch_norm" and call.arguments[0] in self._makers:

@@ -54,10 +54,12 @@ void WeightInspection::add(const LayerWeights& ours, const std::vector<WeightPai
   counts_.formats.emplace(find_number_format(ours.format)->name);
 }
 
-// That is right where the reference rotates neighbouring channels too.
+// Pairs the rows in their stored order, if that is the reference's. It is right where the reference rotates
+// neighbouring channels too.
 bool WeightInspection::add_as_stored(size_t layer, const LayerWeights& ours, WeightIndex& index) {
   if (ours.stored_order.size() == 0) return false;
   const LayerWeights stored = as_stored(ours);
+  if (index.likeness_of(stored.values) <= index.likeness_of(ours.values)) return false;
   std::vector<WeightPair> pairs = index.partners_of(layer, WeightRole::product, stored);
   for (WeightPair& pair : pairs) {
     differences_.push_back(suspicion_of(pair, WeightSymptom::row_order,
@@ -95,13 +97,13 @@ void WeightInspection::find_differences() {
     if (!is_wanted(test.layers()[layer])) continue;
     counts_.layers += 1;
     const auto ours = test.read(layer);
-    if (!ours || find_number_format(ours->format) == nullptr) continue;
+    if (!ours || find_number_format(ours->format) == nullptr || add_as_stored(layer, *ours, index)) continue;
     if (const auto pairs = index.partners_of(layer, test.layers()[layer].role, *ours); !pairs.empty()) {
       add(*ours, pairs);
       if (pairs.front().is_sole && pairs.front().rows == ours->rows() &&
           test.layers()[layer].role == WeightRole::product)
         suspect_swap(pairs.front(), ours->values.shape());
-    } else if (!add_as_stored(layer, *ours, index)) {
+    } else {
       unpaired.emplace_back(layer, ours->values.shape());
     }
   }

@@ -94,6 +94,16 @@ std::vector<WeightPair> WeightIndex::partners_of(size_t layer, WeightRole role, 
   return pairs;
 }
 
+double WeightIndex::likeness_of(const Tensor& values) const {
+  const Tensor ours = first_columns_of(values);
+  double best = 0;
+  for (const Entry& entry : entries_) {
+    if (entry.shape == values.shape())
+      best = std::max(best, row_likeness(ours, entry.first_columns, {.rows = static_cast<size_t>(entry.shape[0])}));
+  }
+  return best;
+}
+
 std::vector<size_t> WeightIndex::unpaired(WeightRole role) const {
   std::vector<size_t> layers;
   for (const Entry& entry : entries_) {

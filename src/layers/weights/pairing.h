@@ -32,6 +32,9 @@ class WeightIndex {
   // The parts of the reference that these weights consist of, from their first row on.
   std::vector<WeightPair> partners_of(size_t layer, WeightRole role, const LayerWeights& weights);
 
+  // How like these values are to the likest of the reference's that have their shape, from 0 to 1.
+  double likeness_of(const Tensor& values) const;
+
   // The first of the reference's layers that has this shape and no partner yet.
   std::optional<WeightPair> guess_for(size_t layer, WeightRole role, const Shape& shape);
 

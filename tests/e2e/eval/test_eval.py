@@ -218,3 +218,24 @@ def test_a_folder_of_other_files_is_not_written_to(scores):
     Path("out").mkdir()
     Path("out/predictions.json").write_text(json.dumps({"version": 2}))
     assert "not version 1" in twinrun(*ARRAYS, "--out", "out", expect=2).error["message"]
+
+
+def test_a_folders_variants_are_weighed_in_one_table(scores):
+    values, labels = scores
+    Path("folder").mkdir()
+    export(torch.nn.Identity(), (1, 8), "folder/model.onnx", free=[0])
+    blurring = torch.nn.Linear(8, 8, bias=False)
+    blurring.weight.data = torch.eye(8) + torch.eye(8).roll(1, 0)
+    export(blurring, (1, 8), "folder/model_q4.onnx", free=[0])
+    arguments = ["eval", "folder", *ARRAYS[2:]]
+    result = twinrun(*arguments, "--html", "page.html", expect=0)
+    expected = [np.mean(each.argmax(1) == labels) for each in (values, blurring(torch.tensor(values)).detach().numpy())]
+    for row, name, top1 in zip(result.json["results"], ("model", "model_q4"), expected, strict=True):
+        variant, margin = row["variant"], 1.96 * np.sqrt(top1 * (1 - top1) / len(labels))
+        assert (row["name"], row["metrics"]["top1"]) == (name, pytest.approx(top1))
+        assert (variant["bytes"], variant["ms_per_sample"] > 0) == (Path(f"folder/{name}.onnx").stat().st_size, True)
+        assert [variant["low"], variant["high"]] == pytest.approx([top1 - margin, top1 + margin], abs=0.015)
+    assert "Accuracy against time" in Path("page.html").read_text()
+    printed = subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, check=True).stdout
+    assert [len(line) < 80 for line in printed.splitlines() if " ms " in line] == [True, True]
+    assert "variant" not in twinrun(*arguments, "--on", "onnxruntime", expect=0).json["results"][0]

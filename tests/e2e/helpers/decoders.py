@@ -106,14 +106,14 @@ def export_gpt(model, original, folder, fault="", past="past_key_values.", prese
     return folder
 
 
-def whisper(folder):
+def whisper(folder, seconds=1):
     torch.manual_seed(0)
     sizes = {"layers": LAYERS, "attention_heads": HEADS, "ffn_dim": 32}
     config = transformers.WhisperConfig(
         vocab_size=len(WORDS),
         num_mel_bins=8,
         d_model=WIDTH,
-        max_source_positions=50,
+        max_source_positions=50 * seconds,
         max_target_positions=40,
         init_std=0.2,
         suppress_tokens=None,
@@ -125,7 +125,7 @@ def whisper(folder):
     model = transformers.WhisperForConditionalGeneration(config).eval()
     model.save_pretrained(folder)
     save_tokenizer(folder)
-    transformers.WhisperFeatureExtractor(feature_size=8, chunk_length=1).save_pretrained(folder)
+    transformers.WhisperFeatureExtractor(feature_size=8, chunk_length=seconds).save_pretrained(folder)
     return model
 
 

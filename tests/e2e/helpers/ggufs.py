@@ -63,6 +63,7 @@ def convert(folder, path, kind="f32", *more, pre=None):
     with (
         mock.patch.object(sys, "argv", ["convert", str(folder), "--outfile", str(path), "--outtype", kind, *more]),
         mock.patch.object(converter.TextModel, "get_vocab_base_pre", (lambda *_: pre) if pre else own),
+        mock.patch.object(converter.Gemma2Model, "_set_vocab_sentencepiece", converter.TextModel._set_vocab_gpt2),
     ):
         converter.main()
     return path
@@ -109,7 +110,10 @@ def rewrite(source, path, metadata=(), change=lambda tensors: None):
             if value is not None:
                 writer.add_key_value(name, value, field.types[0], field.types[-1] if field.types[1:] else None)
     for name, value in metadata.items():
-        writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
+        is_unsigned = isinstance(value, int)
+        writer.add_key_value(
+            name, value, gguf.GGUFValueType.UINT32 if is_unsigned else gguf.GGUFValueType.get_type(value)
+        )
     before = {each.name: gguf.quants.dequantize(each.data, each.tensor_type) for each in reader.tensors}
     after = dict(before)
     change(after)

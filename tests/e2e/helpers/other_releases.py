@@ -38,3 +38,5 @@ TRANSFORMERS_4 = Release(
     *("huggingface_hub==0.36.0", "tokenizers==0.22.1"),
     *("requests==2.32.5", "urllib3==2.5.0", "charset_normalizer==3.4.4"),
 )
+GENAI = Release("onnxruntime-genai", "0.18.0")
+OPTIMUM = Release("optimum-intel", "1.27.0", "optimum==2.1.0", "optimum-onnx==0.1.0")
