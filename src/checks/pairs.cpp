@@ -96,7 +96,7 @@ ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test, P
   if (auto* tokens = dynamic_cast<TokenPass*>(&pass)) {
     const TokenModel& model = tokens->model_of(test.runner);
     facts.reads_cache = model.has_cache() && tokens->steps() > 1 && !model.fixed_sizes().reads_one_token;
-    facts.takes_padding = tokens->has_token_prompts() &&
+    facts.takes_padding = tokens->has_token_prompts() && !model.cannot_be_padded() &&
                           model.takes(model.config().has_encoder ? "encoder_attention_mask" : "attention_mask");
   }
   run.covers_files = covers_files && !options.quick && !precisions.same_model;

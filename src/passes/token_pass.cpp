@@ -304,7 +304,11 @@ void TokenPass::describe(const CheckRun& check_run, Comparison& comparison) {
   }
   if (steps_ == 1) comparison.notes.emplace_back("One step reads no cache. A wrong one shows from --steps 2 on.");
   const TokenModel& test = model_of(check_run.test);
-  if (test.config().pads_right)
+  if (test.cannot_be_padded())
+    comparison.unreached.push_back(
+        {"attention_mask",
+         "no batch was run, since padding on the right would enter the state. Run each prompt alone"});
+  else if (test.config().pads_right)
     comparison.notes.emplace_back(
         "In a batch, the test side's prompts were padded on the right, as onnxruntime-genai does.");
   const auto has_pictures = [](const Prompt& prompt) { return !prompt.pictures.empty(); };

@@ -102,6 +102,10 @@ bool TokenModel::can_hand_cache_to(const TokenModel& other) const {
   return !is_pytorch_ || std::ranges::all_of(other.links_, is_attention_cache, &StateLink::input);
 }
 
+bool TokenModel::cannot_be_padded() const {
+  return config_.pads_right && !std::ranges::all_of(links_, is_attention_cache, &StateLink::input);
+}
+
 std::vector<StateLink> TokenModel::links_of(const Runner& from, const Runner& to) const {
   return pair_state(names_of(declared_ports(from.side()).outputs), names_of(inputs_of(to)), stated_);
 }

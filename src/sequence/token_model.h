@@ -51,6 +51,8 @@ class TokenModel {
   bool takes(const std::string& input) const;
   bool is_pytorch() const { return is_pytorch_; }
   bool has_cache() const { return has_cache_; }
+  // Padding after a prompt would pass through a convolution's or a recurrent state, which no mask takes back.
+  bool cannot_be_padded() const;
   const FixedSizes& fixed_sizes() const { return fixed_; }
   // Whether its cache can be given to the other model. A stateful IR hides it. One of fixed length, or a recurrent
   // state, is laid out as only the same kind of export has it.

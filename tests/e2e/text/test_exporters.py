@@ -86,7 +86,7 @@ def test_a_hybrid_of_convolutions_and_attention():
     NEWEST_ONNXRUNTIME.install()
     newest = f"--test=onnxruntime:lib={NEWEST_LIBRARY}"
     sound = run("compare", exporters.genai("original", "genai", "fp32"), newest, expect="match")
-    assert verdicts(sound)["one_pass"] == "match"
+    assert (verdicts(sound)["one_pass"], "Run each prompt alone" in json.dumps(sound.comparison)) == ("match", True)
     model = onnx.load("genai/model.onnx")
     [state] = [each.name for each in model.graph.input if "conv" in each.name]
     for node in model.graph.node:
@@ -160,6 +160,9 @@ def test_speech_in_int8_on_two_clips():
     exporters.optimum(
         "openvino", "original", "export", "automatic-speech-recognition-with-past", "--weight-format", "int8"
     )
+    save_tokenizer("export")  # optimum has put Whisper's usual one in its place.
+    for name in ("vocab.json", "added_tokens.json", "special_tokens_map.json"):
+        Path("export", name).unlink()
     Path("clips").mkdir()
     for seed in range(2):
         wavfile.write(
