@@ -52,9 +52,7 @@ def bench() -> None:
             )
             ours.append(result["results"][0]["generation"]["tokens_per_s"]["value"])
         ratio = statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
-        print(
-            f"  {file}: {statistics.median(theirs):.1f} tokens a second in llama-bench, and {ratio:.3f} x that (target: 0.95 to 1.05)"
-        )
+        print(f"  {file}: {ratio:.3f} x llama-bench's {statistics.median(theirs):.1f} tokens/s (target: within 5%)")
 
 
 def compare() -> None:

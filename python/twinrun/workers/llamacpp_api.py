@@ -60,8 +60,19 @@ LogCallback = ctypes.CFUNCTYPE(None, c_int32, c_char_p, c_void_p)
 EvalCallback = ctypes.CFUNCTYPE(c_bool, c_void_p, c_bool, c_void_p)
 
 # Each function's result, and then its arguments.
-TYPES = {"-": None, "p": c_void_p, "s": c_char_p, "i": c_int32, "l": c_int64, "b": c_bool}
-TYPES |= {"P": Params, "B": Batch, "G": GgufParams, "F": POINTER(c_float), "L": LogCallback}
+TYPES = {
+    "-": None,
+    "p": c_void_p,
+    "s": c_char_p,
+    "i": c_int32,
+    "l": c_int64,
+    "b": c_bool,
+    "P": Params,
+    "B": Batch,
+    "G": GgufParams,
+    "F": POINTER(c_float),
+    "L": LogCallback,
+}
 SIGNATURES = {
     "llama_log_set": "-Lp",
     "llama_backend_init": "-",

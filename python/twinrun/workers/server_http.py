@@ -5,6 +5,7 @@ from __future__ import annotations
 import http.client
 import json
 import os
+import socket
 import time
 from contextlib import closing
 from email.utils import parsedate_to_datetime
@@ -85,12 +86,12 @@ class Server:
                 while piece := response.read1(1 << 16):
                     reply += piece
                     if time.monotonic() > deadline:
-                        raise TimeoutError
+                        raise socket.timeout
                     if len(reply) > MOST_REPLY_BYTES:
                         raise self.failure(f"sends more than {MOST_REPLY_BYTES >> 20} MB for one token")
         except ConnectionRefusedError:
             raise self.failure("refuses the connection. Start the server, or mend url=") from None
-        except TimeoutError:
+        except socket.timeout:
             raise self.failure(f"gives no whole answer within {self._wait_s} s. wait= allows more") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise self.failure(f"gives no answer in HTTP ({type(error).__name__})", error) from None
