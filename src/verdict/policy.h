@@ -216,10 +216,11 @@ inline constexpr double least_weight_likeness = 0.5;
 // Weights that differ are at fault if the reference, given those, leaves this share of the test side's error at most.
 // A fault that costs as much as the conversion leaves 0.71.
 inline constexpr double most_error_left_by_weights = 0.8;
-// If no other layer differs, it is enough that they move an output by this share of that error,
-inline constexpr double least_lone_weight_share = 0.4;
-// and that this much of that movement is found in the error.
-inline constexpr double least_found_effect_share = 2.0 / 3;
+// If no other layer differs, less is enough. A fault's effect is found in the error, less what ranges clip, and that of
+// a sound change is not. So this much of it must be,
+inline constexpr double least_found_effect_share = 0.5;
+// and what is found must be this share of the error, which chance does not give.
+inline constexpr double least_found_error_share = 0.27;
 // That is tried on this many samples, and with this many layers one by one.
 inline constexpr size_t most_weight_trial_samples = 4;
 inline constexpr size_t most_weight_trials = 8;

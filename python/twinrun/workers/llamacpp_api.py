@@ -183,7 +183,8 @@ class Library:
         return " ".join(text.strip() for level, text in self.log if level == LOG_ERROR)[:600] or "it gives no reason"
 
     def logged(self, pattern: str) -> str:
-        return [*re.findall(pattern, "".join(text for _, text in self.log)), ""][0]
+        found = re.search(pattern, "".join(text for _, text in self.log))
+        return found[1] if found else ""
 
     def version(self) -> str:
         if self.has("llama_version"):

@@ -17,6 +17,7 @@ from twinrun.workers.weights import WeightedLayer
 from twinrun.workers.wire import Array, InputError, Request, Tensor, from_array
 
 LEAST_CONTEXT = 512
+ALL_LAYERS = 999
 PRECISIONS = {"f32": "", "f16": "fp16", "bf16": "bf16", "q8_0": "int8"}
 POOLINGS = {"logits": None, "embeddings": POOLING_NONE, "scores": POOLING_RANK}
 FROM_TABLE = ("GELU", "GELU_QUICK", "GEGLU", "GEGLU_QUICK")
@@ -96,9 +97,10 @@ class LlamaSession:
         self._traces = request.option("trace") == "on"
         self._settings = _context_settings(request, file)
         self._model = 0
-        if (layers := request.option("gpu_layers") or None) is not None and not layers.isdigit():
+        layers = request.option("gpu_layers")
+        if layers and not layers.isdecimal():
             raise InputError(f"llamacpp has gpu_layers={layers}; it takes a number of layers, from 0")
-        self._model = library.load_model(file.path, None if layers is None else min(int(layers), 999))
+        self._model = library.load_model(file.path, min(int(layers), ALL_LAYERS) if layers else None)
         device, offloaded = library.logged(r"using device (\w+)"), library.logged(r"offloaded (\d+/\d+) layers")
         if library.llama_model_has_encoder(self._model) and library.llama_model_has_decoder(self._model):
             raise InputError(f"{file.path} has an encoder and a decoder, and twinrun runs GGUF models with only one")
@@ -181,8 +183,8 @@ class LlamaSession:
     def _one_pass(self, tokens: Array, extras: list[Tensor]) -> tuple[Array, list[Tensor]]:
         context, watched = self._context("traced" if self._traces or extras else "passes"), None
         if self._traces or extras:
-            run = watched = WatchedRun(self._library, self._file, self._graph_for(tokens), extras, self._traces)
-            context.watch = lambda address, is_question: (run.before if is_question else run.after)(address) is None  # type: ignore[func-returns-value]
+            watched = WatchedRun(self._library, self._file, self._graph_for(tokens), extras, self._traces)
+            context.watch = watched.watch
         context.clear()
         context.decode(tokens, True)
         inner = watched.trace(llamacpp_text.output_of(self._file)) if watched and self._traces else []

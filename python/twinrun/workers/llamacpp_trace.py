@@ -49,7 +49,12 @@ class WatchedRun:
         is_quantized = node.role == "product" and self._file.tensors[node.weight].format.startswith("int")
         return is_quantized and self._rounding is not None and not self._traces
 
-    def before(self, address: int) -> None:
+    def watch(self, address: int, is_question: bool) -> bool:
+        """llama.cpp asks whether a node is wanted, and calls again once that has run."""
+        (self._before if is_question else self._after)(address)
+        return True
+
+    def _before(self, address: int) -> None:
         """All nodes before it have run. It may overwrite what it reads."""
         self._index += 1
         node = self._graph.nodes[self._index]
@@ -87,7 +92,7 @@ class WatchedRun:
             moved if expert is None else moved * (self._operands[1] == expert).reshape(*result.shape[:-1], 1)
         )
 
-    def after(self, address: int) -> None:
+    def _after(self, address: int) -> None:
         node = self._graph.nodes[self._index]
         if not node.has_values:
             return

@@ -22,10 +22,10 @@ class Candidate(NamedTuple):
 
 
 class Continuation(NamedTuple):
-    """The likeliest next tokens. `count` is the number of tokens that the server has read."""
+    """The likeliest next tokens. `read` is the number of tokens that the server has read."""
 
     candidates: list[Candidate]
-    count: int | None
+    read: int | None
 
 
 def _candidates_in(listed: Any) -> list[Candidate]:

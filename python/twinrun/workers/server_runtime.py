@@ -68,7 +68,7 @@ class ServerSession:
     def _continuation(self, ids: list[int]) -> Continuation | None:
         if self._takes_ids is None:
             try:
-                self._takes_ids = self._api.continuation(ids).count in (None, len(ids))
+                self._takes_ids = self._api.continuation(ids).read in (None, len(ids))
             except RefusalError:
                 self._takes_ids = False
         prompt = ids if self._takes_ids else self._text_of(ids)
@@ -76,7 +76,7 @@ class ServerSession:
 
     def _listed(self, ids: list[int]) -> dict[int, float]:
         found = self._continuation(ids)
-        if found is None or found.count not in (None, len(ids)):
+        if found is None or found.read not in (None, len(ids)):
             return {}
         texts = Counter(each.text for each in found.candidates)
         known = [each for each in found.candidates if each.id is not None or texts[each.text] == 1]
@@ -114,9 +114,9 @@ class ServerCodec(Codec):
         raise InputError("the reference has no tokenizer, and a server's cannot stand in. Name one with --tokenizer")
 
     def _count(self, found: Continuation) -> int:
-        if found.count is None:
+        if found.read is None:
             raise self._api.server.failure("does not say how many tokens it has read")
-        return found.count
+        return found.read
 
     def _reading(self, text: str) -> dict[str, Any]:
         if not self._api.properties:
@@ -148,11 +148,11 @@ class ServerCodec(Codec):
         for prompt in (text, ids):
             try:
                 # A server that puts one more start token before the text has read another prompt.
-                if completed.count != len(ids):
+                if completed.read != len(ids):
                     completed = self._api.continuation(prompt)
             except RefusalError:
                 continue
-        listed = [in_chat.candidates, completed.candidates if completed.count == len(ids) else []]
+        listed = [in_chat.candidates, completed.candidates if completed.read == len(ids) else []]
         chat_side, completion = ({each.text: each.log_probability for each in side} for side in listed)
         return {"count": self._count(in_chat), "chat": chat_side, "completion": completion}
 

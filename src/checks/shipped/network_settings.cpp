@@ -5,12 +5,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "checks/nodes.h"
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "metrics/statistics.h"
 #include "model/format.h"
+#include "verdict/pairing.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -49,11 +49,13 @@ struct SettingTrial {
 
 SettingTrial try_setting(const SinglePass& pass, const std::string& name, const Json& value) {
   const Tensors inputs = pass.samples.at(pass.index).tensors;
-  const Pair output = outputs_of_one_call(pass).at(0);
+  const Tensors theirs = pass.reference->run(inputs);
+  const Tensors ours = pass.test->run(inputs);
+  const Pair output = pair_outputs(names_of(theirs), names_of(ours), {}).pairs.at(0);
   Runner changed(pass.reference->side().with(Option{"setting." + name, dump_json(value)}));
-  const Tensor expected = copy(at(pass.reference->run(inputs), output.reference));
-  const Tensor moved = copy(at(changed.run(inputs), output.reference));
-  const Tensor got = copy(at(pass.test->run(inputs), output.test));
+  const Tensor& expected = at(theirs, output.reference);
+  const Tensor& got = at(ours, output.test);
+  const Tensor moved = at(changed.run(inputs), output.reference);
   if (got.shape() != expected.shape()) fail_runtime("the two sides' outputs have other shapes");
   const double size = std::sqrt(statistics(expected, expected).reference_squares);
   const auto apart = [&](const Tensor& a, const Tensor& b) { return std::sqrt(statistics(a, b).error_squares) / size; };

@@ -27,6 +27,10 @@ struct WeightTrial {
 
   // How much of the effect lies in the error. It is near 1 for a fault, and near 0 for what another layer undoes.
   double found_share() const { return (error * error + effect * effect - left * left) / (2 * effect * effect); }
+  bool is_found() const {
+    return error > 0 && found_share() >= policy::least_found_effect_share &&
+           found_share() * effect >= policy::least_found_error_share * error;
+  }
   bool proves_fault() const { return left <= policy::most_error_left_by_weights * error; }
 };
 
@@ -140,8 +144,7 @@ class WeightTrials {
       const auto first = all.begin() + static_cast<ptrdiff_t>(tried == 0 ? 0 : (tried - 1) * count);
       const Differences group = tried == 0 ? all : Differences(first, first + static_cast<ptrdiff_t>(count));
       const WeightTrial trial = try_with(group);
-      if (trial.proves_fault() || (trial.effect >= policy::least_lone_weight_share * trial.error && trial.error > 0 &&
-                                   trial.found_share() >= policy::least_found_effect_share)) {
+      if (trial.proves_fault() || trial.is_found()) {
         report_.faults.insert(report_.faults.begin(), fault_of(group, trial));
         report_.error_left = trial.most_left;
         return true;
@@ -216,9 +219,8 @@ class WeightTrials {
     const WeightTrial trial = try_with(open);
     const bool needs_only_effect =
         open.front()->is_never_meant && open.front()->symptom == WeightSymptom::factors && !has_rescaled;
-    const bool is_fault = needs_only_effect ? trial.effect >= policy::least_fault_share * trial.error
-                                            : trial.effect >= policy::least_lone_weight_share * trial.error &&
-                                                  trial.found_share() >= policy::least_found_effect_share;
+    const bool is_fault =
+        needs_only_effect ? trial.effect >= policy::least_fault_share * trial.error : trial.is_found();
     if (trial.error > 0 && is_fault) report_.faults.push_back(fault_of(open, trial));
   }
 
