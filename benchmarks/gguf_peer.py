@@ -20,7 +20,7 @@ original, file, prompts, steps = sys.argv[1:]
 tokenizer = transformers.AutoTokenizer.from_pretrained(original)
 model = transformers.AutoModelForCausalLM.from_pretrained(original, dtype=torch.float32).eval()
 library = open_library("")
-settings = {"threads": 1, "cache_type": "f16", "flash_attention": None, "pooling": None}
+settings = {"threads": torch.get_num_threads(), "cache_type": "f16", "flash_attention": None, "pooling": None}
 context = library.open_context(library.load_model(Path(file)), 512, settings)
 gap = 0.0
 for prompt in Path(prompts).read_text(encoding="utf-8").splitlines():

@@ -104,6 +104,7 @@ void settle_shipped_checks(ComparisonRun& run, Pass& pass, const CompareOptions&
     const std::array folders = {*ours, *theirs};
     run.plan.settle(row.check, [&]() -> CheckOutcome {
       ShippedPair& pair = pairs.try_emplace(folders, folders, sides, options.settings).first->second;
+      pair.borrow(pass.codec_of(folders[0]));
       const ShippedFinding found = compare_part(row.part, pair, run, pass, options);
       for (const std::string& note : found.notes) run.add_note(note);
       if (!found.cause && !found.doubt.empty()) return Unanswered{found.doubt, pair.advice("")};

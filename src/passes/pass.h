@@ -6,6 +6,8 @@
 
 namespace twinrun {
 
+class TextCodec;
+
 struct FollowedPrompt;
 
 // What other checks want to see while a pass runs. Both may be empty.
@@ -30,6 +32,8 @@ class Pass {
   virtual std::vector<SinglePass> single_passes(const CheckRun& check_run) = 0;
   // Adds what only this kind of pass knows about a check that has run, such as the figures of a sequence.
   virtual void describe(const CheckRun& check_run, Comparison& comparison) = 0;
+  // The tokenizer that has made its inputs, if that is the one in this folder. Another would take seconds to load.
+  virtual TextCodec* codec_of(const fs::path& /*folder*/) { return nullptr; }
   // Which outputs of a side feed which of its inputs in the next step.
   virtual std::vector<StateLink> state_links(const ModelOnBackend& side) const = 0;
 };

@@ -31,9 +31,10 @@ PromptInputs::PromptInputs(const Sides& sides, const CompareOptions& options) : 
   if (std::ranges::all_of(sides, has_files) && std::ranges::none_of(models_, is_code))
     require_tokenizer(models_, options.settings);
   if (const auto found = find_tokenizer(models_, options.settings)) {
-    loading_ = std::async(std::launch::async, [this, source = *found] {
+    source_ = *found;
+    loading_ = std::async(std::launch::async, [this] {
       try {
-        encode_prompt(sources_.front(), codec_.emplace(source, options_.settings, sides_));
+        encode_prompt(sources_.front(), codec_.emplace(source_, options_.settings, sides_));
       } catch (const Error&) {
         return;  // This only warms it up. The real call fails again, once more is known about the model.
       }
@@ -44,6 +45,10 @@ PromptInputs::PromptInputs(const Sides& sides, const CompareOptions& options) : 
 TextCodec& PromptInputs::codec() {
   if (loading_.valid()) loading_.get();
   return codec_ ? *codec_ : codec_.emplace(require_tokenizer(models_, options_.settings), options_.settings, sides_);
+}
+
+TextCodec* PromptInputs::codec_of(const fs::path& folder) {
+  return !sources_.empty() && source_ == folder ? &codec() : nullptr;
 }
 
 std::vector<Prompt> PromptInputs::prompts(const Runner& reference, const ModelConfig& config,

@@ -22,6 +22,8 @@ class PromptInputs {
   std::vector<Tensors> samples();
   // Empty if there is no tokenizer.
   std::string text_of(std::span<const int64_t> tokens);
+  // Null unless the tokenizer is that folder's, and was needed for the prompts.
+  TextCodec* codec_of(const fs::path& folder);
 
  private:
   TextCodec& codec();
@@ -31,6 +33,7 @@ class PromptInputs {
   std::vector<fs::path> models_;
   bool takes_types_ = false;  // A side takes token_type_ids, which some tokenizers leave out.
   std::vector<PromptSource> sources_;
+  fs::path source_;
   std::optional<TextCodec> codec_;
   std::future<void> loading_;
 };

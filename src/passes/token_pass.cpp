@@ -167,37 +167,54 @@ void TokenPass::run(const std::vector<CheckRun*>& check_runs, const PassWatcher&
     perturbers_.try_emplace(each->perturber.get(), reference, each->perturbs_test ? model_of(each->test) : reference,
                             options_.settings);
   picked_.resize(prompts_.size());
-  std::deque<Generation> batch;
+  std::optional<Batch> batch(std::in_place);
   size_t bytes = 0;
   for (size_t index = 0; index < prompts_.size(); ++index) {
     report_progress(options_.settings.progress, "Comparing", index, prompts_.size());
     try {
-      bytes += steps_ * batch.emplace_back(generate(reference, prompts_[index], steps_)).outputs[0][0].tensor.nbytes();
+      batch->generations.push_back(generate(reference, prompts_[index], steps_));
     } catch (const Error& error) {
       for (CheckRun* each : check_runs) each->attempt("", [&] { throw error; });
       return;
     }
-    picked_.at(index) = batch.back().tokens;
-    if (batch.size() < policy::most_prompts_in_batch && bytes < most_batch_bytes && index + 1 < prompts_.size())
+    start_following(check_runs, *batch);
+    const std::deque<Generation>& made = batch->generations;
+    bytes += steps_ * made.back().outputs[0][0].tensor.nbytes();
+    picked_.at(index) = made.back().tokens;
+    if (made.size() < policy::most_prompts_in_batch && bytes < most_batch_bytes && index + 1 < prompts_.size())
       continue;
-    add_prompts(check_runs, batch, index + 1 - batch.size(), watcher);
-    batch.clear();
+    add_prompts(check_runs, *batch, index + 1 - made.size(), watcher);
+    batch.emplace();
     bytes = 0;
   }
 }
 
-void TokenPass::add_prompts(const std::vector<CheckRun*>& check_runs, const std::deque<Generation>& generations,
-                            size_t first_index, const PassWatcher& watcher) {
-  std::map<std::pair<const Runner*, size_t>, std::vector<Tensors>> outputs;
+void TokenPass::start_following(const std::vector<CheckRun*>& check_runs, Batch& batch) {
+  const size_t row = batch.generations.size() - 1;
+  for (const CheckRun* each : check_runs) {
+    const Runner* test = each->test.get();
+    if (each->error || batch.followed.contains({test, row})) continue;
+    const auto earlier = batch.followed.find({test, row - 1});
+    auto work = [model = &model_of(each->test), generation = &batch.generations.back(), before = batch.last,
+                 own = earlier != batch.followed.end() ? earlier->second : decltype(batch.last)()] {
+      if (before.valid()) before.wait();
+      if (own.valid()) own.get();  // A side that has failed is not asked again.
+      return std::move(follow(*model, {.rows = {generation}}).front());
+    };
+    batch.last = batch.followed[{test, row}] = std::async(std::launch::async, std::move(work));
+  }
+}
+
+void TokenPass::add_prompts(const std::vector<CheckRun*>& check_runs, const Batch& batch, size_t first_index,
+                            const PassWatcher& watcher) {
   std::map<std::pair<const Perturber*, size_t>, std::shared_ptr<PromptNoise>> noises;
   for (CheckRun* check_run : check_runs) {
     TokenPerturber& perturber = perturbers_.at(check_run->perturber.get());
     std::vector<FollowedPrompt> prompts;
     check_run->attempt("", [&] {
-      for (const Generation& generation : generations) {
+      for (const Generation& generation : batch.generations) {
         const size_t index = first_index + prompts.size();
-        std::vector<Tensors>& followed = outputs[{check_run->test.get(), index}];
-        if (followed.empty()) followed = std::move(follow(model_of(check_run->test), {.rows = {&generation}}).front());
+        const std::vector<Tensors>& followed = batch.followed.at({check_run->test.get(), prompts.size()}).get();
         std::shared_ptr<PromptNoise>& noise = noises[{check_run->perturber.get(), index}];
         if (!noise) noise = std::make_shared<PromptNoise>(perturber, generation.prompt, generation.tokens);
         add_prompt(*check_run, prompts.emplace_back(index, &generation, followed, noise));

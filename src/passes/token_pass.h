@@ -34,6 +34,7 @@ class TokenPass : public Pass {
   std::vector<SinglePass> single_passes(const CheckRun& check_run) override;
   void describe(const CheckRun& check_run, Comparison& comparison) override;
   std::vector<StateLink> state_links(const ModelOnBackend& side) const override;
+  TextCodec* codec_of(const fs::path& folder) override { return inputs_.codec_of(folder); }
 
   // The whole model whose decoder a side's runner holds.
   TokenModel& model_of(const std::shared_ptr<Runner>& runner) { return *models_.at(runner.get()); }
@@ -45,9 +46,17 @@ class TokenPass : public Pass {
                                      bool in_one_pass = false);
 
  private:
+  // Prompts that the reference has continued. The test sides follow it in turn, while it goes on to the next prompt.
+  struct Batch {
+    std::deque<Generation> generations;
+    std::map<std::pair<const Runner*, size_t>, std::shared_future<std::vector<Tensors>>> followed;
+    std::shared_future<std::vector<Tensors>> last;
+  };
+
+  void start_following(const std::vector<CheckRun*>& check_runs, Batch& batch);
   void load_models(Sides& sides);
-  void add_prompts(const std::vector<CheckRun*>& check_runs, const std::deque<Generation>& generations,
-                   size_t first_index, const PassWatcher& watcher);
+  void add_prompts(const std::vector<CheckRun*>& check_runs, const Batch& batch, size_t first_index,
+                   const PassWatcher& watcher);
   void add_prompt(CheckRun& check_run, FollowedPrompt& prompt);
   // What each side writes when it picks its own tokens. Nothing if that is the same.
   std::optional<GeneratedTexts> free_texts(const CheckRun& check_run, const std::string& prompt);

@@ -180,9 +180,10 @@ class GgufFile:
         return dict(Counter(each.type_name for each in self.tensors.values()))
 
     def formats(self, has_fp16_table: Callable[[], bool]) -> dict[str, str]:
-        """As a session's settings. A product with narrow floats rounds what it reads to their type."""
+        """As a session's settings. A product with narrow floats rounds what it reads to their type, and one with
+        integers to blocks whose scales are fp16."""
         stored = {each.format for each in self.tensors.values()}
         narrow = sorted(stored & {"float16", "bfloat16"})
-        if not narrow and has_fp16_table():
+        if not narrow and (stored != {"float32"} or has_fp16_table()):
             narrow = ["float16"]
         return {"file.weights": ", ".join(sorted(stored)), "file.activations": ", ".join(["float32", *narrow])}

@@ -32,6 +32,7 @@ void add_differences(const Json& reference, const Json& test, const std::string&
 }  // namespace
 
 TextCodec& ShippedPair::codec(size_t side) {
+  if (side == 0 && borrowed_ != nullptr) return *borrowed_;
   std::optional<TextCodec>& codec = codecs_[side];
   return codec ? *codec : codec.emplace(folders_[side], settings_, sides_);
 }

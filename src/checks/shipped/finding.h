@@ -14,6 +14,8 @@ class ShippedPair {
   ShippedPair(std::array<fs::path, 2> folders, std::array<ModelOnBackend, 2> sides, const Settings& settings)
       : folders_(std::move(folders)), sides_(std::move(sides)), settings_(settings) {}
 
+  // It answers for the reference, in place of a worker that would have to be started. It may be null.
+  void borrow(TextCodec* codec) { borrowed_ = codec; }
   const fs::path& folder(size_t side) const { return folders_[side]; }
   TextCodec& codec(size_t side);
   // What to do about a part that differs, given what one does where it is a file of its own.
@@ -28,6 +30,7 @@ class ShippedPair {
   std::array<ModelOnBackend, 2> sides_;
   const Settings& settings_;
   std::array<std::optional<TextCodec>, 2> codecs_;
+  TextCodec* borrowed_ = nullptr;
 };
 
 struct ShippedFinding {
