@@ -102,9 +102,12 @@ void describe_steps(ComparisonRun& run, Sequence& sequence) {
     sequence.first_wrong_step = place->step + 1;
     run.comparison.headline += ". " + wrong_step_text(sequence, shown, place->step + 1);
   } else if (sequence.kl_mean && sequence.top1_agreement && precision > Precision::fp32) {
+    // Where a layer is at fault, that is no cost of the precision.
+    const bool has_fault = !run.nodes.faults.empty() || !run.weights.faults.empty();
     run.comparison.headline +=
-        fmt::format(". {} costs a KL divergence of {:.2g}, and the top token agrees in {} of the steps",
-                    to_string(precision), *sequence.kl_mean, percent_text(*sequence.top1_agreement));
+        fmt::format(". {} a KL divergence of {:.2g}, and the top token agrees in {} of the steps",
+                    has_fault ? "It has" : fmt::format("{} costs", to_string(precision)), *sequence.kl_mean,
+                    percent_text(*sequence.top1_agreement));
   }
 }
 

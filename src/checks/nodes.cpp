@@ -22,6 +22,7 @@ constexpr const char* by_outputs = "--quick accepts the outputs alone.";
 
 Unanswered shows_nothing(const ModelOnBackend& side, const std::string& role) {
   const Capabilities capabilities = side.backend->capabilities();
+  if (capabilities.is_served) return {"A server shows no inner tensors.", "Compare the file that it has loaded."};
   if (capabilities.keeps_process && capabilities.loads_file)
     return {
         fmt::format("{}, {}, shows no inner tensors.", role, side.spec.name),

@@ -113,7 +113,7 @@ CheckOutcome WeightsCheck::outcome() {
     }
     run_.weights = inspection.report(outputs, last_tried);
     if (!run_.weights.faults.empty()) return failure_of(run_.weights.faults, check);
-    if (!run_.weights.missing.empty() && !precise.accumulator.failed_samples().empty())
+    if (!run_.weights.missing.empty() && (run_.plan.has_failed() || !precise.accumulator.failed_samples().empty()))
       run_.add_note(fmt::format("All of the test side's weights are the reference's, and it has none for {}.",
                                 quoted_list(run_.weights.missing)));
     all.layers += run_.weights.layers;
@@ -128,6 +128,7 @@ CheckOutcome WeightsCheck::outcome() {
 std::vector<const LayerFault*> layer_faults(const ComparisonRun& run) {
   std::vector<const LayerFault*> faults;
   std::vector<const LayerFault*> others;
+  const bool names_mistake = std::ranges::any_of(run.weights.faults, &LayerFault::names_mistake);
   for (const LayerFault& fault : run.nodes.faults) {
     const bool has_wrong_weights =
         std::ranges::any_of(run.weights.faults, [&](const LayerFault& each) { return shares_a_node(each, fault); });
@@ -136,11 +137,13 @@ std::vector<const LayerFault*> layer_faults(const ComparisonRun& run) {
       return (each.is_omission && fault.is_omission) ||
              std::abs(each.effect - fault.effect) < policy::least_fault_share * each.effect;
     });
+    // Around layers that are swapped or in another order, the tensors are paired amiss.
+    if (names_mistake && !(fault.is_narrow && fault.has_symptom && !fault.spans_weights)) continue;
     // A second fault would still be in what the wrong weights leave of the error. If it is not, it only followed them.
     if (has_wrong_weights || is_seen_twice) {
       // The results say more than the weights do, unless they only point at some node near them.
       if (has_wrong_weights && fault.is_narrow && !fault.spans_weights && (fault.has_weights || fault.has_symptom) &&
-          std::ranges::none_of(run.weights.faults, &LayerFault::names_mistake))
+          !names_mistake)
         faults.push_back(&fault);
     } else if (fault.kind == LayerFaultKind::overflow || fault.effect <= 2 * run.weights.error_left ||
                std::isinf(run.weights.error_left)) {

@@ -313,6 +313,11 @@ void TokenPass::describe(const CheckRun& check_run, Comparison& comparison) {
         {"logits", fmt::format("in {} of {} steps the server gave no log-probabilities, or could not be made to read "
                                "the reference's tokens",
                                all - judged, all)});
+  if (is_served)
+    comparison.unreached.push_back(
+        {"config",
+         "a server shows neither its weights nor settings such as RoPE's, so a fault in them that costs less "
+         "than its precision does would pass. Long prompts show more, and comparing its file shows all"});
   if (auto& other = sequence.first_other_token) {
     other->reference_text = inputs_.text_of(std::span(&other->reference, 1));
     other->test_text = inputs_.text_of(std::span(&other->test, 1));

@@ -23,9 +23,9 @@ ROPE_BASES = {
 }
 # What llama.cpp takes where a file states no base.
 USUAL_ROPE_BASE = 10000.0
-# A converter works these kinds of scaling out, and stores a factor for each frequency.
-BY_FACTORS = "a factor for each frequency"
-KINDS_WITH_FACTORS = ("llama3", "longrope")
+# A converter works some kinds of scaling out, and stores a factor for each frequency. LongRoPE has two sets.
+BY_FACTORS = "by factors"
+FACTORS = {"factors": "rope_freqs", "long_factor": "rope_factors_long", "short_factor": "rope_factors_short"}
 
 
 def _setting(key: str, value: Any) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def _scaling(kind: Any, factor: Any, original: Any) -> dict[str, Any]:
 
 
 def of_gguf(file: Any) -> dict[str, Any]:
-    keys = {name: row[0] for name, row in {**NUMBERS, **ROPE_BASES}.items()}
+    keys = {"rotated": "rope.dimension_count", **{name: row[0] for name, row in {**NUMBERS, **ROPE_BASES}.items()}}
     found = {
         name: _setting(f"{file.architecture}.{key}", file.setting(key))
         for name, key in keys.items()
@@ -51,11 +51,24 @@ def of_gguf(file: Any) -> dict[str, Any]:
         file.setting("rope.scaling.factor") or file.setting("rope.scale_linear"),
         file.setting("rope.scaling.original_context_length"),
     )
-    if scaling["type"] not in ("linear", "yarn") and {"rope_freqs.weight", "rope_factors_long.weight"} & set(
-        file.tensors
-    ):
-        scaling = {"type": BY_FACTORS}
-    return {**found, "rope_scaling": _setting(f"{file.architecture}.rope.scaling", scaling)}
+    key = f"{file.architecture}.rope.scaling"
+    stored = {name: f"{tensor}.weight" for name, tensor in FACTORS.items() if f"{tensor}.weight" in file.tensors}
+    if stored and scaling["type"] not in ("linear", "yarn"):
+        factors = {name: file.tensors[tensor].weights().values.ravel().tolist() for name, tensor in stored.items()}
+        key, scaling = " with ".join(stored.values()), {"type": BY_FACTORS, **factors}
+    return {**found, "rope_scaling": _setting(key, scaling)}
+
+
+def _head_size(config: Any) -> int:
+    sizes = (getattr(config, key, None) for key in ("qk_rope_head_dim", "global_head_dim", "head_dim"))
+    return int(next(filter(None, sizes), 0) or config.hidden_size // config.num_attention_heads)
+
+
+def _factors_of_llama3(config: Any, rope: dict[str, Any]) -> list[float]:
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+    frequencies = ROPE_INIT_FUNCTIONS["llama3"](config, "cpu")[0].tolist()
+    return [rope["rope_theta"] ** (-index / len(frequencies)) / each for index, each in enumerate(frequencies)]
 
 
 def _rope_of(config: Any, layers: str) -> dict[str, Any] | None:
@@ -79,8 +92,16 @@ def of_config(whole: Any) -> dict[str, Any]:
             found[name] = _setting("rope_theta", rope["rope_theta"])
     if rope := _rope_of(config, "full_attention"):
         kind = rope.get("rope_type", rope.get("type", "default"))
-        if kind in KINDS_WITH_FACTORS:
-            found["rope_scaling"] = _setting("rope_scaling", {"type": BY_FACTORS})
+        share = rope.get("partial_rotary_factor") or getattr(config, "partial_rotary_factor", None) or 1
+        if kind != "proportional":
+            found["rotated"] = _setting("number of rotated channels", int(_head_size(config) * share))
+        if kind == "llama3":
+            found["rope_scaling"] = _setting(
+                "rope_scaling", {"type": BY_FACTORS, "factors": _factors_of_llama3(config, rope)}
+            )
+        elif kind == "longrope":
+            factors = {name: rope[name] for name in FACTORS if name in rope}
+            found["rope_scaling"] = _setting("rope_scaling", {"type": BY_FACTORS, **factors})
         elif kind in ("default", "linear", "yarn"):
             scaling = _scaling(kind, rope.get("factor"), rope.get("original_max_position_embeddings"))
             found["rope_scaling"] = _setting("rope_scaling", scaling)
@@ -96,10 +117,17 @@ def change(whole: Any, name: str, value: Any) -> None:
     rope = _rope_of(config, ROPE_BASES.get(name, ROPE_BASES["rope_base"])[1]) or {}
     if name in ROPE_BASES:
         rope["rope_theta"] = value
+    elif name == "rotated":
+        rope["partial_rotary_factor"] = config.partial_rotary_factor = value / _head_size(config)
+    elif "long_factor" in value and "long_factor" in rope:
+        rope.update({key: value[key] for key in FACTORS if key in value})
     else:
         for key in set(rope) - {"rope_theta", "partial_rotary_factor"}:
             del rope[key]
         rope["rope_type"] = "default" if value["type"] == "none" else value["type"]
+        if "factors" in value:
+            rope.update(rope_type="longrope", long_factor=value["factors"], short_factor=value["factors"], factor=1.0)
+            rope["original_max_position_embeddings"] = config.max_position_embeddings
         names = {"factor": "factor", "original_context": "original_max_position_embeddings"}
         rope.update({theirs: value[ours] for ours, theirs in names.items() if ours in value})
     if getattr(config, "rope_parameters", None) is None:

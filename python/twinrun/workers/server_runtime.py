@@ -163,7 +163,7 @@ class ServerCodec(Codec):
             return [self._rendered(chat) for chat in argument]
         if question == "observed":
             return self._observed(*argument)
-        return {"settings": {}} if question == "traits" else None
+        return {"settings": {}, "only_counts": not self._api.properties} if question == "traits" else None
 
 
 def load(request: Request) -> ServerSession | ServerCodec:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+WORDS_IN_TEXT = 150
+
 
 def file_tokenizer(folder: Path) -> Any:
     """tokenizer.json as most runtimes read it: by itself, without what transformers puts over it. None if absent."""
@@ -38,6 +40,19 @@ def readings(tokenizer: Any, alone: Any, texts: list[list[str]]) -> list[dict[st
             reading["by_file"] = {"ids": by_file.ids, "count": len(by_file.ids), "pieces": by_file.tokens}
         found.append(reading)
     return found
+
+
+def words(tokenizer: Any) -> dict[str, list[str]]:
+    """Texts that have each token that is a word or a part of one, in a line of its own. They reach every merge."""
+    tokens = (tokenizer.decode([each], skip_special_tokens=True) for each in sorted(tokenizer.get_vocab().values()))
+    found: dict[str, list[str]] = {"ordinary": [], "rare": []}
+    for token in tokens:
+        if token.lstrip(" ").isalpha():
+            found["ordinary" if token.isascii() else "rare"].append(token)
+    return {
+        kind: ["\n".join(each[start : start + WORDS_IN_TEXT]) for start in range(0, len(each), WORDS_IN_TEXT)]
+        for kind, each in found.items()
+    }
 
 
 def traits(tokenizer: Any) -> dict[str, Any]:

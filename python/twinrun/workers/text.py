@@ -96,7 +96,9 @@ class Codec:
             return network_settings.of_config(self._open("AutoConfig", "configuration"))
         if question == "rendered":
             return shipped.rendered(self.tokenizer, argument)
-        return {"traits": shipped.traits, "vocabulary": shipped.vocabulary}[question](self.tokenizer)
+        return {"traits": shipped.traits, "vocabulary": shipped.vocabulary, "words": shipped.words}[question](
+            self.tokenizer
+        )
 
     def _features(self, path: str) -> Any:
         rate = self._extractor.sampling_rate

@@ -17,6 +17,7 @@ Json chats_to_render() {
   const Json system = message("system", "Answer briefly.");
   const Json question = message("user", "What is 2 + 2?");
   const Json answer = message("assistant", "4");
+  const Json reasoned = message("assistant", "<think>\nAdd them.\n</think>\n\n4");
   const Json spaced = message("user", " And of\n3 + 3? ");
   const Json tool = Json::parse(R"({"type": "function", "function": {"name": "add", "description": "Adds.",
       "parameters": {"type": "object", "properties": {"a": {"type": "number", "description": "A term."}},
@@ -30,6 +31,7 @@ Json chats_to_render() {
   return Json::array({chat(Json::array({question}), true), chat(Json::array({system, question}), true),
                       chat(Json::array({question, answer}), false), chat(Json::array({question, answer, spaced}), true),
                       chat(Json::array({system, question, answer, spaced}), true),
+                      chat(Json::array({question, reasoned, question}), true),
                       chat(Json::array({question}), true, Json::array({tool})),
                       chat(Json::array({question, call, result}), true, Json::array({tool}))});
 }

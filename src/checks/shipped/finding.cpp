@@ -41,7 +41,8 @@ std::string ShippedPair::advice(const std::string& for_folder) const {
   if (!sides_[1].held) return for_folder;
   return sides_[1].backend->capabilities().is_served
              ? "Look at the server's settings, and at the file that it has loaded."
-             : "Convert the model again from the original's folder, with a converter as new as the runtime.";
+             : "Convert the model again from the original's folder, with a converter as new as the runtime. If that "
+               "changes nothing, the runtime itself differs.";
 }
 
 std::array<Json, 2> ShippedPair::ask(const std::string& question, const Json& argument) {

@@ -10,15 +10,18 @@
 #include "core/text.h"
 #include "metrics/statistics.h"
 #include "model/format.h"
+#include "sequence/model_config.h"
 #include "verdict/pairing.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
 
-// A file keeps its numbers as float32.
+// A file keeps its numbers as float32, and a converter has computed some of them in that.
 bool are_same_setting(const Json& a, const Json& b) {
-  if (a.is_number() && b.is_number()) return a.get<float>() == b.get<float>();
+  if (a.is_number() && b.is_number())
+    return std::abs(a.get<double>() - b.get<double>()) <= policy::same_weight_error * std::abs(b.get<double>());
+  if (a.is_array() && b.is_array()) return std::ranges::equal(a, b, are_same_setting);
   if (!a.is_object() || !b.is_object()) return a == b;
   return std::ranges::all_of(a.items(), [&](const auto& item) {
     return !b.contains(item.key()) || are_same_setting(item.value(), b.at(item.key()));
@@ -27,10 +30,13 @@ bool are_same_setting(const Json& a, const Json& b) {
 
 std::string setting_text(const Json& value) {
   if (value.is_number()) return fmt::format("{:.7g}", value.get<double>());
+  if (value.is_array() && !value.empty())
+    return fmt::format("from {} to {}", setting_text(value.front()), setting_text(value.back()));
   if (!value.is_object()) return value.is_string() ? value.get<std::string>() : shown(value);
   std::vector<std::string> parts;
   for (const auto& item : value.items())
-    parts.push_back((item.key() == "type" ? "" : item.key() + " ") + setting_text(item.value()));
+    parts.push_back((item.key() == "type" || item.key() == "factors" ? "" : item.key() + " ") +
+                    setting_text(item.value()));
   return join(parts, ", ");
 }
 
@@ -41,6 +47,12 @@ struct SettingTrial {
   double left = 0;   // The same, once the reference has that value.
 
   bool has_effect() const { return !(effect <= policy::noise_limit * rounding_unit(Precision::fp32)); }
+  std::string text() const {
+    const std::string moved = ". With that value the reference's output moves by " + percent_text(effect);
+    if (percent_text(left) == percent_text(error)) return moved + " on these prompts";
+    return fmt::format("{}, and is within {} of the test side's, in place of {}", moved, percent_text(left),
+                       percent_text(error));
+  }
   // An effect far below the error could not be seen in it, and then nothing says that the value is not used.
   bool is_ignored() const {
     return effect > policy::least_fault_share * error && left * left > error * error + effect * effect / 2;
@@ -67,6 +79,13 @@ SettingTrial try_setting(const SinglePass& pass, const std::string& name, const 
 ShippedFinding compare_network_settings(ShippedPair& pair, const std::function<std::vector<SinglePass>()>& passes) {
   const auto [reference, test] = pair.ask("network_settings", Json());
   ShippedFinding found{.has_compared = false};
+  // Some converters take the few positions off that a model keeps for itself.
+  const std::array contexts = {read_model_config(pair.folder(0)).context, read_model_config(pair.folder(1)).context};
+  if (const int64_t theirs = contexts[0].value_or(0), ours = contexts[1].value_or(theirs);
+      2 * ours <= theirs && theirs > 0)
+    found.notes.push_back(fmt::format(
+        "The test side states a context of {} tokens, and the reference {}. Runtimes take that as their limit.", ours,
+        theirs));
   for (const auto& [name, ours] : test.items()) {
     if (!reference.contains(name)) continue;
     found.has_compared = true;
@@ -93,11 +112,7 @@ ShippedFinding compare_network_settings(ShippedPair& pair, const std::function<s
     } else if (trial.is_ignored()) {
       found.notes.push_back(text + ", but the test side answers as if it had the reference's.");
     } else {
-      found.cause = {CauseKind::config,
-                     fmt::format("{}. With that value the reference's output moves by {}, and is within {} of the test "
-                                 "side's, in place of {}",
-                                 text, percent_text(trial.effect), percent_text(trial.left), percent_text(trial.error)),
-                     fmt::format("Set {} to the original's value. {}", key, pair.advice(""))};
+      found.cause = {CauseKind::config, text + trial.text(), pair.advice("")};
       break;
     }
   }

@@ -1,6 +1,7 @@
 #include "checks/shipped/tokenizer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <nlohmann/json.hpp>
 
@@ -20,7 +21,7 @@ constexpr std::array ordinary_texts = {
     "a line\nanother\n\nafter a blank one\r\nfrom Windows\n",
     "Café naïve Über straße, São Paulo, “quoted” – it’s so…",
     "Привет, мир. Γειά σου. مرحبا بالعالم. नमस्ते दुनिया",
-    "你好，世界。こんにちは。안녕하세요",
+    "你好，世界。 こんにちは。 안녕하세요",
     "good 👍 fun 😀🎉",
     "def f(x):\n    return x[0] + {'a': 1}  # <b>&amp;</b> https://example.org/a_b?c=d"};
 // Decomposed accents, ligatures and full-width letters, spaces and joiners that cannot be seen, and control codes.
@@ -94,7 +95,7 @@ std::optional<TextReadings> first_difference(const Tokenizers& both, const std::
 std::vector<Texts> shorter_texts(const std::string& text) {
   std::vector<size_t> cuts = {0};
   for (size_t i = 1; i < text.size(); ++i) {
-    if (text[i] == ' ' && text[i - 1] != ' ') cuts.push_back(i);
+    if ((text[i] == ' ' && text[i - 1] != ' ') || text[i - 1] == '\n') cuts.push_back(i);
   }
   cuts.push_back(text.size());
   if (cuts.size() < 3) return {};
@@ -154,6 +155,27 @@ std::string vocabulary_difference(ShippedPair& pair) {
   return count == 0 ? "" : fmt::format("the test side's tokenizer differs in {}: {}", counted(count, "token"), first);
 }
 
+// The texts above are read whole. Runtimes cut a longer one where tokenizer.json says, and transformers where its own
+// configuration does.
+std::string limit_difference(const ShippedPair& pair) {
+  const auto limit_in = [&](size_t side, const char* file, const char* key) {
+    const Json stated = pair.read(side, file);
+    const Json::json_pointer place(key);
+    return stated.contains(place) && stated.at(place).is_number() ? stated.at(place).get<double>() : INFINITY;
+  };
+  const double longest = std::min({limit_in(0, "config.json", "/max_position_embeddings"),
+                                   limit_in(0, "tokenizer_config.json", "/model_max_length"),
+                                   limit_in(0, "sentence_bert_config.json", "/max_seq_length")});
+  for (const auto& [file, key] : {std::pair{"tokenizer.json", "/truncation/max_length"},
+                                  std::pair{"tokenizer_config.json", "/model_max_length"}}) {
+    const double expected = std::min(longest, limit_in(0, file, key));
+    if (const double got = limit_in(1, file, key); got < expected && got < INT32_MAX)
+      return fmt::format("by its {}, the test side cuts a text at {:.0f} tokens, and the reference {}", file, got,
+                         expected < INT32_MAX ? fmt::format("at {:.0f}", expected) : "nowhere");
+  }
+  return "";
+}
+
 }  // namespace
 
 ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::string>& prompts, bool decode) {
@@ -165,8 +187,12 @@ ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::stri
   for (const Json& token : traits[0].at("special")) {
     if (texts.size() < prompts.size() + most_probed_tokens) texts.push_back({"a" + token.get<std::string>() + " b"});
   }
+  // To count tokens, a server has to run the model on them.
+  const Json words = traits[1].value("only_counts", false) ? Json::object() : pair.codec(0).ask("words", Json());
+  std::vector<Texts> with_words = texts;
+  for (const Json& text : words.value("ordinary", Json())) with_words.push_back({text});
   std::string evidence;
-  if (const auto found = first_difference(both, texts)) {
+  if (const auto found = first_difference(both, with_words)) {
     const TextReadings shortest = shrunk(both, *found);
     evidence = difference_text(shortest);
     if (const std::string settings = differing_settings(traits[0].at("settings"), traits[1].at("settings"));
@@ -180,11 +206,21 @@ ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::stri
           "reference may be the wrong side";
   } else {
     evidence = vocabulary_difference(pair);
+    if (evidence.empty()) evidence = limit_difference(pair);
   }
   if (!evidence.empty())
     return {ProvedCause{CauseKind::tokenizer, evidence,
                         pair.advice("Ship the tokenizer's files that the model was trained with.")}};
   ShippedFinding finding;
+  const auto padded_side = [&](size_t side) {
+    return pair.read(side, "tokenizer_config.json").value("padding_side", Json());
+  };
+  // A decoder that is given its positions takes padding on either side.
+  if (!decode && (padded_side(0) == "left") != (padded_side(1) == "left") && !padded_side(1).is_null())
+    finding.notes.push_back(
+        fmt::format("The test side's tokenizer pads a batch on the {}, and the reference's does not. That moves the "
+                    "positions of shorter texts.",
+                    shown(padded_side(1))));
   const Tokenizers outvoted{pair, decode, true};
   if (const auto found = first_difference(outvoted, texts))
     finding.notes.push_back(fmt::format(
@@ -193,6 +229,7 @@ ShippedFinding compare_tokenizers(ShippedPair& pair, const std::vector<std::stri
         difference_text(shrunk(outvoted, *found))));
   texts.clear();
   for (const char* text : rare_texts) texts.push_back({text});
+  for (const Json& text : words.value("rare", Json())) texts.push_back({text});
   if (const auto rare = first_difference(both, texts))
     finding.notes.push_back(
         fmt::format("The tokenizers differ only on rare forms: {}.", difference_text(shrunk(both, *rare))));

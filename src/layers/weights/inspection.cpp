@@ -79,8 +79,12 @@ void WeightInspection::suspect_swap(const WeightPair& pair, const Shape& shape) 
   std::array pairs = {last->first, pair};
   std::swap(pairs[0].test, pairs[1].test);
   const std::vector<WeightedLayer>& layers = test_.value().layers();
-  const std::string text =
-      fmt::format("'{}' and '{}' are swapped", layers[last->first.test].nodes.back(), layers[pair.test].nodes.back());
+  const WeightedLayer& first = layers[last->first.test];
+  const WeightedLayer& second = layers[pair.test];
+  // Experts share their tensor's name.
+  const std::string text = first.nodes == second.nodes
+                               ? fmt::format("{} and {} are swapped", first.description, second.description)
+                               : fmt::format("'{}' and '{}' are swapped", first.nodes.back(), second.nodes.back());
   for (const WeightPair& each : pairs) differences_.push_back(suspicion_of(each, WeightSymptom::swapped, text));
 }
 

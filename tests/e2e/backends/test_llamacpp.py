@@ -6,6 +6,7 @@ import string
 import subprocess
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -167,6 +168,41 @@ def test_a_wrong_setting_is_named_inside_four_bits(use, architecture, metadata, 
     use(architecture)
     result = run("compare", rewrite("q4_0.gguf", "broken.gguf", metadata), expect="mismatch")
     assert (result.causes, words in evidence(result)) == (["config"], True), evidence(result)
+
+
+def test_the_factors_of_a_scaled_rope_are_compared_by_value():
+    Path("prompts.txt").write_text(ggufs.PROMPTS)
+    rope = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    pre = ggufs.original("original", rope_parameters={**rope, "original_max_position_embeddings": 256})
+    run("compare", quantize(convert("original", "f32.gguf", pre=pre), "sound.gguf", "q4_0"), expect="match")
+    lessened = rewrite(
+        "sound.gguf",
+        "broken.gguf",
+        change=lambda tensors: tensors.update({"rope_freqs.weight": tensors["rope_freqs.weight"].clip(1, 8)}),
+    )
+    words = "rope_freqs.weight is by factors, from 1 to 8, and the reference's rope_scaling is by factors, from 1 to 32"
+    assert words in evidence(run("compare", lessened, expect="mismatch"))
+
+
+def test_a_lost_merge_that_no_prompt_needs_is_found(use):
+    use()
+    merges = [
+        each for each in gguf.GGUFReader("f16.gguf").fields["tokenizer.ggml.merges"].contents() if "q" not in each
+    ]
+    result = run("compare", rewrite("f16.gguf", "broken.gguf", {"tokenizer.ggml.merges": merges}), expect="mismatch")
+    assert (result.causes, "q" in evidence(result).split('"')[1]) == (["tokenizer"], True), evidence(result)
+
+
+def test_a_head_that_the_file_lacks_is_named(use):
+    use()
+    broken = rewrite(
+        "q4_0.gguf", "broken.gguf", {"llama.context_length": 64}, lambda tensors: tensors.pop("output.weight")
+    )
+    result = run("compare", broken, expect="mismatch")
+    assert ("it has none for 'model.lm_head: linear'" in result.notes, "a context of 64 tokens" in result.notes) == (
+        True,
+        True,
+    )
 
 
 def test_a_setting_that_the_prompts_cannot_show_gives_no_match():

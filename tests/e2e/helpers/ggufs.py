@@ -76,7 +76,7 @@ def quantize(source, path, kind):
 
 def save_tokenizer(folder):
     pairs = tokenizers.ByteLevelBPETokenizer()
-    text = [PROMPTS, "Hello World 1234 1234 12 34 I'm they'll"] * 2
+    text = [PROMPTS, "Hello World 1234 1234 12 34 I'm they'll qzq"] * 2
     pairs.train_from_iterator(text, 320, 1, False, ["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
     saved = transformers.PreTrainedTokenizerFast(
         tokenizer_object=pairs._tokenizer, eos_token="<|im_end|>", bos_token="<|endoftext|>", chat_template=TEMPLATE

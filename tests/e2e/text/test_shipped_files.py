@@ -20,6 +20,7 @@ from media import picture, save_picture
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::UserWarning")]
 
 TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</s>{% endfor %}"
+TRUNCATION = {"max_length": 8, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}
 
 
 def save_byte_pairs(folder):
@@ -89,6 +90,7 @@ def swap_rare_tokens(content):
         (lambda content: content.update(normalizer={"type": "Lowercase"}), 'Its normalizer is {"type":"Lowercase"}'),
         (lambda content: content.update(decoder=None), "decodes"),
         (swap_rare_tokens, "differs in 1 token"),
+        (lambda content: content.update(truncation=TRUNCATION), "cuts a text at 8 tokens"),
     ],
 )
 def test_a_tokenizer_that_differs_is_named_with_what_shows_it(shipping, change, words):
@@ -130,6 +132,18 @@ def test_a_wrong_template_and_a_wrong_end_token_are_both_named(shipping):
     causes = dict(found(compare("mismatch")))
     assert list(causes) == ["chat_template", "stop_tokens"]
     assert "user, assistant, user" in causes["chat_template"]
+
+
+def test_a_template_that_drops_earlier_reasoning_is_another(shipping):
+    compare = shipping("chat")
+    Path("shipped/chat_template.jinja").write_text(TEMPLATE.replace("m.content", "m.content.split('</think>')[-1]"))
+    assert "Add them" in dict(found(compare("mismatch")))["chat_template"]
+
+
+def test_a_damaged_template_gives_no_match(shipping):
+    compare = shipping("chat")
+    Path("shipped/chat_template.jinja").write_text(TEMPLATE[:30])
+    assert "template fails" in dict(found(compare("mismatch")))["chat_template"]
 
 
 def test_a_template_runs_in_a_sandbox(shipping):
@@ -209,6 +223,7 @@ def test_in_eval_each_side_uses_its_own_files(shipping, originals, fault):
         ("preprocessor_config.json", "{", "inconclusive", "processor"),
         ("preprocessor_config.json", None, "match", "brings no processor"),
         ("config.json", {"id2label": {"0": "dog", "1": "cat"}}, "mismatch", "id2label.0 is"),
+        ("config.json", {"id2label": {"1": "dog", "0": "cat"}}, "match", '"labels"'),
     ],
 )
 def test_the_processor_and_the_names_of_classes_are_compared(name, change, verdict, words):
@@ -224,6 +239,16 @@ def test_the_processor_and_the_names_of_classes_are_compared(name, change, verdi
         Path("shipped", name).write_text(change) if change else Path("shipped", name).unlink()
     inputs = ["--inputs", save_picture("photo.png", picture(16, 16)), "--shape", "pixel_values=1,3,16,16"]
     assert words in json.dumps(twinrun("compare", "original", "shipped", *inputs, expect=verdict).comparison)
+
+
+@pytest.mark.parametrize(("text", "status"), [(None, 0), ('{"id2label": {"0": "ca', 2)])
+def test_an_export_whose_names_of_classes_are_missing_or_damaged(text, status):
+    text_data.save_source(text_data.classifier(), "original")
+    shipped = Path(text_data.save_export(text_data.classifier(), Path("shipped")), "config.json")
+    shipped.write_text(text) if text else shipped.unlink()
+    Path("prompts.txt").write_text("\n".join(text_data.sentences(2)))
+    result = twinrun("compare", "original", "shipped", "--prompts", "prompts.txt", expect=status)
+    assert "config.json" in result.error["message"] if text else "labels" not in json.dumps(result.comparison["checks"])
 
 
 def test_pictures_are_the_prompts_of_a_model_that_describes_them():
