@@ -62,16 +62,23 @@ std::optional<AxisView> view_of_range(const LayerPair& layer, const Tensor& valu
                                 : layer.counterpart.how.view_of(test.at(layer.tensor).shape(), range->axis);
 }
 
-// What a node that only quantizes cuts off. SmoothQuant puts one behind a scale that the reference does not have.
-Clipping inner_clipping(const TracedNode& node, const QuantizedRange& range, const Trace& test) {
+struct InnerRounding {
+  Clipping clipping;
+  double error_in_steps = 0;  // Of the result against what the node reads, within the range.
+};
+
+// What a node does if it only quantizes. SmoothQuant puts one behind a scale that the reference does not have.
+InnerRounding inner_rounding(const TracedNode& node, const QuantizedRange& range, const Trace& test) {
   const Tensor* read = node.has_weights ? nullptr : test.find(test.source_of(node));
   const Tensor* result = test.find(node.results.front());
   if (read == nullptr || result == nullptr || read->shape() != result->shape()) return {};
-  Clipping clipping = clipped_to(
+  const Clipping clipping = clipped_to(
       range, *read, range.low.size() == 1 ? AxisView{1, 1, read->size()} : axis_view(read->shape(), range.axis));
   const double error =
       std::sqrt(statistics(clipping.within, *result).error_squares / static_cast<double>(read->size()));
-  return error <= range.mean_step() ? clipping : Clipping();
+  if (error <= range.mean_step()) return {clipping};
+  const bool must_keep_values = (node.only_rounds || node.only_converts) && range.relative_step == 0;
+  return {.error_in_steps = must_keep_values ? error / range.mean_step() : 0};
 }
 
 // Adds the errors of the layer's quantized weights and tensors to the noise. Returns whether it has any.
@@ -107,7 +114,8 @@ bool add_quantization(Movement& noise, LayerPair& layer, const Trace& test, cons
         // A tensor that only the test side has cannot be perturbed, so the result may be off by as much as it is.
         const double share = own_step / rms;
         add(share * uniform_rms * layer.size, share * rms_of(layer.expected));
-        const Clipping clipping = inner_clipping(node, *range, test);
+        const auto [clipping, error_in_steps] = inner_rounding(node, *range, test);
+        layer.inner_error = std::max(layer.inner_error, error_in_steps);
         layer.clips_inside = layer.clips_inside || clipping.error > policy::most_clipped_error;
         if (clipping.share > 0 && !clipping.is_much())
           add(clipping.error * layer.size, clipping.largest_cut / rms * rms_of(layer.expected));
@@ -241,6 +249,7 @@ void measure_layer(LayerPair& layer, const Tensor* expected, const Trace& refere
   layer.expected = clipping.within;
   layer.clips_much = clipping.is_much();
   layer.clips_inside = false;
+  layer.inner_error = 0;
   layer.overflow.reset();
   if (is_real) excuse_overflowed_biases(layer, test);
   const auto [right, got] = without_masked(reference, layer.counterpart.reference, layer.expected, layer.got);
@@ -264,6 +273,8 @@ void measure_layer(LayerPair& layer, const Tensor* expected, const Trace& refere
   if (layer.is_quantized) layer.limit = limits.quantized;
   layer.noise = allowed.l2;
   layer.ratio = std::max(layer.error / allowed.l2, found.max_abs_error / (policy::peak_allowance * allowed.peak));
+  // Beside outliers the noise of a whole layer is wide, and that of its node that only rounds is known exactly.
+  layer.ratio = std::max(layer.ratio, layer.inner_error);
   // Without weights, values that lie on one grid may all be rounded the same way onto another.
   if (found.count < policy::fewest_values_for_layer_means || count_weighted(test, layer.nodes) == 0) return;
   if (layer.is_quantized) {

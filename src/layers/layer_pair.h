@@ -30,6 +30,8 @@ struct LayerPair {
   bool is_copy = false;       // It only repeats an earlier tensor that is off, in another shape or on another grid.
   bool clips_much = false;    // Its range does, on what the reference computes from the test side's tensors.
   bool clips_inside = false;  // So does the range of a tensor that only the test side has.
+  // How many steps a node inside it that is only meant to round has moved the values by, if that is more than one.
+  double inner_error = 0;
   // What the channels whose bias overflowed are off by, which `expected` includes. Absent if that is within rounding.
   std::optional<Tensor> overflow;
 

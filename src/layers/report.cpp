@@ -154,6 +154,9 @@ class Reporter {
     const bool is_wrong = fault.kind == LayerFaultKind::wrong;
     const bool names_weights = !task_.same_model && count_weighted(test_, ours) == 1;
     LayerSymptom symptom = is_wrong ? symptom_of(layer, reference_, names_weights) : LayerSymptom{theirs.front()};
+    if (is_wrong && layer.inner_error > layer.limit)
+      symptom.text =
+          fmt::format("its node that should only quantize moves the values by {:.2g} steps", layer.inner_error);
     if (const std::string flaw = is_wrong && options_.flaw_of ? options_.flaw_of(layer) : ""; !flaw.empty())
       symptom.text = flaw;
     const TracedNode& blamed = reference_.nodes()[is_narrow ? symptom.reference_node : theirs.front()];

@@ -136,7 +136,8 @@ Trace trace_of_layers(const TracedRun& run) {
            .has_weights = node.at("has_weights"),
            .weight_steps = weight_steps_from(node.at("weight_steps")),
            .overflowed_biases = node.value("overflowed_biases", std::vector<size_t>()),
-           .rounds_reads = weight_steps_from(node.at("weight_steps")) > 0 && record.value("rounds_reads", true)});
+           .rounds_reads = weight_steps_from(node.at("weight_steps")) > 0 && record.value("rounds_reads", true),
+           .only_rounds = node.value("only_rounds", false)});
     }
     for (const auto& [name, value] : run.inner) trace.add_value(name, value);
     for (const auto& [name, each] : record.at("ranges").items()) {

@@ -22,6 +22,7 @@ struct TracedNode {
   bool rounds_reads = false;    // It may quantize what it reads as it runs.
   bool only_converts = false;   // It changes only how its input is stored, as a cast or a Q/DQ pair does.
   std::optional<size_t> place;  // Its index in an ONNX graph.
+  bool only_rounds = false;     // It is meant to give what it reads, on the levels of its range.
   bool is_output = false;       // It stands for an output of the model, as the verdict saw it.
 };
 

@@ -221,6 +221,8 @@ inline constexpr double most_error_left_by_weights = 0.8;
 inline constexpr double least_found_effect_share = 0.5;
 // and what is found must be this share of the error, which chance does not give.
 inline constexpr double least_found_error_share = 0.27;
+// One layer stands out only among this many.
+inline constexpr size_t fewest_layers_for_odd_one = 8;
 // That is tried on this many samples, and with this many layers one by one.
 inline constexpr size_t most_weight_trial_samples = 4;
 inline constexpr size_t most_weight_trials = 8;

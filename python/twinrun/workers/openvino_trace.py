@@ -299,6 +299,8 @@ class IrSession:
             results = map(_key, node.outputs())
             steps = self._tables.get(node.get_name(), applied or 0)
             trace.add_layer(node.get_friendly_name(), description, reads, results, applied is not None, steps)
+            if node.get_type_name() == "FakeQuantize":
+                trace.mark_as_only_rounding()
         for key in self._floats:
             if key in values:
                 trace.add_value(key, values[key])

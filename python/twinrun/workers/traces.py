@@ -71,6 +71,10 @@ class LayerTrace:
         """Says that a tensor is rounded to narrow floats, which are multiplied by the scale."""
         self._record["ranges"][f"{LAYER_PREFIX}{key}"] = {"floats": format_name, "scale": scale}
 
+    def mark_as_only_rounding(self) -> None:
+        """Says that the last layer is meant to give what it reads, on the levels of its range."""
+        self._record["layers"][-1]["only_rounds"] = True
+
     def add_overflowed_biases(self, channels: list[int]) -> None:
         """Says that the last layer's bias did not fit its integer type at these places of its result's last axis."""
         self._record["layers"][-1]["overflowed_biases"] = channels

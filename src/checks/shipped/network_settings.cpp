@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include <nlohmann/json.hpp>
 
@@ -30,8 +31,11 @@ bool are_same_setting(const Json& a, const Json& b) {
 
 std::string setting_text(const Json& value) {
   if (value.is_number()) return fmt::format("{:.7g}", value.get<double>());
-  if (value.is_array() && !value.empty())
-    return fmt::format("from {} to {}", setting_text(value.front()), setting_text(value.back()));
+  if (value.is_array() && !value.empty()) {
+    const std::vector<double> numbers = value;
+    return fmt::format("from {:.4g} to {:.4g} with a mean of {:.4g}", numbers.front(), numbers.back(),
+                       std::reduce(numbers.begin(), numbers.end()) / static_cast<double>(numbers.size()));
+  }
   if (!value.is_object()) return value.is_string() ? value.get<std::string>() : shown(value);
   std::vector<std::string> parts;
   for (const auto& item : value.items())

@@ -219,8 +219,12 @@ class WeightTrials {
     const WeightTrial trial = try_with(open);
     const bool needs_only_effect =
         open.front()->is_never_meant && open.front()->symptom == WeightSymptom::factors && !has_rescaled;
+    // Nothing but a fault gives one layer other values and leaves all others as they were, however little that costs.
+    const bool is_only_one = open.front()->symptom == WeightSymptom::other_values && report_.differing == 1 &&
+                             report_.paired >= policy::fewest_layers_for_odd_one &&
+                             trial.found_share() >= policy::least_found_effect_share;
     const bool is_fault =
-        needs_only_effect ? trial.effect >= policy::least_fault_share * trial.error : trial.is_found();
+        needs_only_effect || is_only_one ? trial.effect >= policy::least_fault_share * trial.error : trial.is_found();
     if (trial.error > 0 && is_fault) report_.faults.push_back(fault_of(open, trial));
   }
 

@@ -1,6 +1,7 @@
 """GGUF files from the real converter, on real builds of llama.cpp."""
 
 import json
+import re
 import shutil
 import string
 import subprocess
@@ -173,15 +174,15 @@ def test_a_wrong_setting_is_named_inside_four_bits(use, architecture, metadata, 
 def test_the_factors_of_a_scaled_rope_are_compared_by_value():
     Path("prompts.txt").write_text(ggufs.PROMPTS)
     rope = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-    pre = ggufs.original("original", rope_parameters={**rope, "original_max_position_embeddings": 256})
+    rope["original_max_position_embeddings"] = 8192
+    pre = ggufs.original("original", rope_parameters=rope, max_position_embeddings=16384)
     run("compare", quantize(convert("original", "f32.gguf", pre=pre), "sound.gguf", "q4_0"), expect="match")
     lessened = rewrite(
         "sound.gguf",
         "broken.gguf",
         change=lambda tensors: tensors.update({"rope_freqs.weight": tensors["rope_freqs.weight"].clip(1, 8)}),
     )
-    words = "rope_freqs.weight is by factors, from 1 to 8, and the reference's rope_scaling is by factors, from 1 to 32"
-    assert words in evidence(run("compare", lessened, expect="mismatch"))
+    assert re.match("rope_freqs.weight is .*1 to 8 .* 1 to 32 ", evidence(run("compare", lessened, expect="mismatch")))
 
 
 def test_a_lost_merge_that_no_prompt_needs_is_found(use):
@@ -191,6 +192,20 @@ def test_a_lost_merge_that_no_prompt_needs_is_found(use):
     ]
     result = run("compare", rewrite("f16.gguf", "broken.gguf", {"tokenizer.ggml.merges": merges}), expect="mismatch")
     assert (result.causes, "q" in evidence(result).split('"')[1]) == (["tokenizer"], True), evidence(result)
+
+
+def test_other_values_in_one_layer_are_a_fault_though_they_cost_less_than_the_conversion(use):
+    use()
+    quantize("f32.gguf", "mixed.gguf", "q4_0", "--tensor-type", "ffn_down=q8_0")
+
+    def blur(tensors):
+        weights = tensors["blk.1.ffn_down.weight"]
+        tensors["blk.1.ffn_down.weight"] = weights + np.float32(0.008) * np.random.default_rng(0).normal(
+            size=weights.shape
+        ).astype(np.float32)
+
+    result = run("locate", rewrite("mixed.gguf", "broken.gguf", change=blur), expect="mismatch")
+    assert (result.culprits, checks(result)["as_configured"]["verdict"]) == ([["blk.1.ffn_down.weight"]], "match")
 
 
 def test_a_head_that_the_file_lacks_is_named(use):

@@ -14,6 +14,7 @@ import pytest
 import transformers
 
 import ggufs
+from exporters import pretrained
 from harness import PROGRAM, twinrun, wait_until
 
 pytestmark = pytest.mark.slow
@@ -221,15 +222,7 @@ def test_a_server_is_no_reference_and_a_manifest_needs_leave(model, sound):
 
 @pytest.mark.large
 def test_ollama_drops_the_default_system_message():
-    from huggingface_hub import snapshot_download
-
-    from other_releases import CACHE
-
-    original = snapshot_download(
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-        allow_patterns=["*.json", "*.txt", "model.safetensors"],
-        cache_dir=CACHE / "hub",
-    )
+    original = pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     Path("Modelfile").write_text(f"FROM ./{ggufs.convert(original, 'smol.gguf', 'f16')}")
     Path("prompts.txt").write_text("The capital of France is\nOnce upon a time")
     url, ollama = f"http://127.0.0.1:{ggufs.free_port()}", ggufs.build("ollama") / "bin/ollama"

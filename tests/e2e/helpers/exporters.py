@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import huggingface_hub
+
 from other_releases import GENAI, OPTIMUM, TRANSFORMERS_4
 
 
@@ -30,3 +32,7 @@ def optimum(kind, original, folder, task, *options):
 def with_transformers_4(code):
     """optimum reads only the folders that the transformers of its time has saved."""
     _run([TRANSFORMERS_4], "-c", code)
+
+
+def pretrained(repository):
+    return huggingface_hub.snapshot_download(repository, allow_patterns=["*.json", "*.txt", "model.safetensors"])

@@ -69,8 +69,8 @@ def convert(folder, path, kind="f32", *more, pre=None):
     return path
 
 
-def quantize(source, path, kind):
-    subprocess.run([build() / "bin/llama-quantize", source, path, kind, "1"], check=True, capture_output=True)
+def quantize(source, path, kind, *options):
+    subprocess.run([build() / "bin/llama-quantize", *options, source, path, kind, "1"], check=True, capture_output=True)
     return path
 
 

@@ -144,6 +144,7 @@ def test_a_sound_model_whose_ranges_clip_a_sample_matches_with_a_note(files):
 
 def test_smoothed_attention_is_blamed_only_where_it_is_wrong():
     import nncf
+    import openvino
 
     samples = pictures(17, (1, 12, 32))
     np.save("x.npy", samples.pop())
@@ -155,6 +156,22 @@ def test_smoothed_attention_is_blamed_only_where_it_is_wrong():
     wrong = converters.to_ir(format_nets.Attention(eps=0.3), samples[:1], "wrong", **options)
     [nodes] = twinrun("locate", "original.onnx", wrong, "--inputs", "x.npy", expect="mismatch").culprits
     assert "layer_norm" in nodes[0]
+    model = openvino.Core().read_model(sound)
+    rounders = [each for each in model.get_ordered_ops() if each.get_type_name() == "FakeQuantize"]
+    node = next(each for each in rounders if "smooth" in each.get_friendly_name())
+    low, high = (node.input_value(place).get_node().get_data() for place in (3, 4))
+    for place, end in ((3, low), (4, high)):
+        node.input(place).replace_source_output(
+            openvino.opset13.constant(end + (high - low) * np.float32(8 / 255)).output(0)
+        )
+    openvino.save_model(model, "shifted.xml", False)
+    [culprit] = twinrun("locate", "original.onnx", "shifted.xml", "--inputs", "x.npy", expect="mismatch").comparison[
+        "culprits"
+    ]
+    assert (node.get_friendly_name() in culprit["nodes"], "moves the values by 8 steps" in culprit["detail"]) == (
+        True,
+        True,
+    )
 
 
 def test_a_transposition_that_keeps_the_shape_is_named():

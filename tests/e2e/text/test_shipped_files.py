@@ -246,7 +246,7 @@ def test_an_export_whose_names_of_classes_are_missing_or_damaged(text, status):
     text_data.save_source(text_data.classifier(), "original")
     shipped = Path(text_data.save_export(text_data.classifier(), Path("shipped")), "config.json")
     shipped.write_text(text) if text else shipped.unlink()
-    Path("prompts.txt").write_text("\n".join(text_data.sentences(2)))
+    Path("prompts.txt").write_text("\n".join(text_data.sentences(12)))
     result = twinrun("compare", "original", "shipped", "--prompts", "prompts.txt", expect=status)
     assert "config.json" in result.error["message"] if text else "labels" not in json.dumps(result.comparison["checks"])
 
