@@ -4,6 +4,7 @@
 #include "checks/conclude.h"
 #include "checks/engine.h"
 #include "core/text.h"
+#include "core/url.h"
 #include "data/provenance.h"
 #include "diagnosis/investigation.h"
 
@@ -31,7 +32,7 @@ CompareResult summarize(const std::string& job, const ComparisonSet& set, const 
   Provenance& provenance = result.provenance;
   provenance.seed = options.settings.seed;
   provenance.files = set.files;
-  provenance.settings = {{"reference", options.reference}, {"tests", join(options.tests, " | ")}};
+  provenance.settings = {{"reference", options.reference}, {"tests", without_secrets(join(options.tests, " | "))}};
   note_criteria(provenance, options.criteria);
   return result;
 }

@@ -35,7 +35,8 @@ def _description(library: Library) -> dict[str, Any]:
 def _context_settings(request: Request, file: GgufFile) -> dict[str, Any]:
     # Its threads spin while they wait for each other, so one that shares its core with another side stalls them all.
     cores = len(os.sched_getaffinity(0))
-    is_precise = request.option("precision") == "fp32"
+    # A cache and flash attention round inside a layer, where no other runtime does. So those are judged by the outputs.
+    is_precise = request.option("precision") == "fp32" or request.option("trace") == "on"
     cache_type = "f32" if is_precise else request.option("cache_type", "f16")
     # A quantized cache works only with flash attention, which older builds do not turn on by themselves.
     flash = request.option("flash_attention", "" if cache_type in ("f32", "f16", "bf16") else "on")

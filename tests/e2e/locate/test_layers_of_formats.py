@@ -158,7 +158,7 @@ def test_smoothed_attention_is_blamed_only_where_it_is_wrong():
     assert "layer_norm" in nodes[0]
     model = openvino.Core().read_model(sound)
     rounders = [each for each in model.get_ordered_ops() if each.get_type_name() == "FakeQuantize"]
-    node = next(each for each in rounders if "smooth" in each.get_friendly_name())
+    node = [each for each in rounders if "smooth" in each.get_friendly_name()][-1]
     low, high = (node.input_value(place).get_node().get_data() for place in (3, 4))
     for place, end in ((3, low), (4, high)):
         node.input(place).replace_source_output(

@@ -44,7 +44,9 @@ def test_smollm2_from_optimum_intel(smol, run):
     run("compare", "ir", "match")
     model = openvino.Core().read_model("ir/openvino_model.xml")
     [scales] = [
-        each for each in model.get_ops() if each.get_friendly_name().endswith("layers.12.mlp.down_proj.weight/scale")
+        each
+        for each in model.get_ops()
+        if each.get_friendly_name().endswith("layers.12.mlp.down_proj._openvino_orig_weight/scale")
     ]
     for reader in scales.output(0).get_target_inputs():
         reader.replace_source_output(openvino.opset13.constant(scales.get_data() * np.float16(2)).output(0))
