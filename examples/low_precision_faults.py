@@ -28,6 +28,10 @@ class Editor:
         self.graph = model.graph
         self.constants = {tensor.name: tensor for tensor in self.graph.initializer}
         self.makers = {output: node for node in self.graph.node for output in node.output}
+        self._readers: dict[str, list[onnx.NodeProto]] = {}
+        for node in self.graph.node:
+            for name in set(node.input):
+                self._readers.setdefault(name, []).append(node)
 
     def change(self, node: onnx.NodeProto, index: int, change: Change) -> None:
         value = numpy_helper.to_array(self.constants[node.input[index]])
@@ -36,7 +40,7 @@ class Editor:
         self.graph.initializer.append(changed)
 
     def readers(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
-        return [each for each in self.graph.node if node.output[0] in each.input]
+        return self._readers.get(node.output[0], [])
 
     def has_constant(self, node: onnx.NodeProto, index: int) -> bool:
         return index < len(node.input) and node.input[index] in self.constants

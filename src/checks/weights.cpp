@@ -138,7 +138,7 @@ std::vector<const LayerFault*> layer_faults(const ComparisonRun& run) {
              std::abs(each.effect - fault.effect) < policy::least_fault_share * each.effect;
     });
     // Around layers that are swapped or in another order, the tensors are paired amiss.
-    if (names_mistake && !(fault.is_narrow && fault.has_symptom && !fault.spans_weights)) continue;
+    if (names_mistake && (!fault.is_narrow || !fault.has_symptom || fault.spans_weights)) continue;
     // A second fault would still be in what the wrong weights leave of the error. If it is not, it only followed them.
     if (has_wrong_weights || is_seen_twice) {
       // The results say more than the weights do, unless they only point at some node near them.

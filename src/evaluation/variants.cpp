@@ -1,6 +1,7 @@
 #include "evaluation/variants.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/median.h"
 #include "core/progress.h"
@@ -32,7 +33,7 @@ double take_turn(PredictionSource& source, size_t backend, std::vector<Chunk>& c
   source.start(chunks, nullptr);
   busy_s = 0;
   size_t done = 0;
-  while (done < all && !(is_first && busy_s > most_seconds_of_turn)) done += source.next(alone).size();
+  while (done < all && (!is_first || busy_s <= most_seconds_of_turn)) done += source.next(alone).size();
   chunks.resize((done + source.chunk_size() - 1) / source.chunk_size());
   return busy_s / static_cast<double>(done);
 }

@@ -245,22 +245,6 @@ std::vector<BuiltIn> runtime_rows() {
        .options = {{"method", safe}, {"weights"}, {"delegate", safe, {"on", "off"}}, threads, {"plugin"}, {"python"}},
        .capabilities = executorch_capabilities,
        .trust = safe},
-      {.name = "llamacpp",
-       .place = {"gguf"},
-       .options = {{"lib"},
-                   {"cache_type", safe, {"f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"}},
-                   {"flash_attention", safe, {"on", "off"}},
-                   {"gpu_layers", safe},
-                   {"precision", safe, {"fp32"}},
-                   threads,
-                   {"python"}},
-       .capabilities = llamacpp_capabilities,
-       .trust = safe},
-      // It sends the prompts, and a key, to whatever address it is given.
-      {.name = "server",
-       .place = {"numpy"},
-       .options = {{"url"}, {"key_env"}, {"wait"}, {"python"}},
-       .capabilities = server_capabilities},
       {.name = "onnx-reference",
        .place = {"onnx"},
        .options = {{"python"}},
@@ -269,8 +253,31 @@ std::vector<BuiltIn> runtime_rows() {
   };
 }
 
+std::vector<BuiltIn> language_model_rows() {
+  constexpr Trust safe = Trust::safe;
+  return {
+      {.name = "llamacpp",
+       .place = {"gguf"},
+       .options = {{"lib"},
+                   {"cache_type", safe, {"f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"}},
+                   {"flash_attention", safe, {"on", "off"}},
+                   {"gpu_layers", safe},
+                   {"precision", safe, {"fp32"}},
+                   {"threads", safe},
+                   {"python"}},
+       .capabilities = llamacpp_capabilities,
+       .trust = safe},
+      // It sends the prompts, and a key, to whatever address it is given.
+      {.name = "server",
+       .place = {"numpy"},
+       .options = {{"url"}, {"key_env"}, {"wait"}, {"python"}},
+       .capabilities = server_capabilities},
+  };
+}
+
 std::vector<BuiltIn> make_built_ins() {
   std::vector<BuiltIn> table = runtime_rows();
+  std::ranges::move(language_model_rows(), std::back_inserter(table));
   table.push_back({.name = "exec", .capabilities = exec_capabilities, .launch = Launch::command});
   table.push_back({.name = "live",
                    .options = {{"socket"}, {"object"}, {"torch"}},
