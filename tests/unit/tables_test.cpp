@@ -46,8 +46,9 @@ TEST(Trust, OnlyRuntimesOfGraphsAreSafe) {
   for (const BuiltIn& built_in : built_ins()) {
     if (built_in.trust == Trust::safe) safe.push_back(built_in.name);
   }
-  EXPECT_THAT(safe, testing::UnorderedElementsAre("onnxruntime", "openvino", "tensorrt", "tensorrt-rtx", "iree",
-                                                  "litert", "executorch", "ncnn", "opencv", "onnx-reference"));
+  EXPECT_THAT(safe,
+              testing::UnorderedElementsAre("onnxruntime", "openvino", "tensorrt", "tensorrt-rtx", "iree", "litert",
+                                            "executorch", "ncnn", "opencv", "onnx-reference", "llamacpp"));
 }
 
 TEST(Causes, EachHasItsOwnNameAndIsInTheDocs) {

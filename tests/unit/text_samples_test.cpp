@@ -95,7 +95,7 @@ TEST_F(TextFiles, WhatCouldBeMisreadIsRefusedAsTextsAndAsPrompts) {
             "a.jsonl:2 has a list or an object"},
            {"a.csv", "id,text\n1,\"['a', 'b']\"\n", "a.csv:2 has a list or an object"},
            {"a.json", R"({"audio_filepath": "a.wav", "offset": 0.5, "text": "a"})", "a.json:1 has an offset"},
-           {"a.jsonl", R"({"messages": []})", "is headed 'messages'"},
+           {"a.jsonl", R"({"turns": []})", "is headed 'turns'"},
            {"a.json", R"({"text": ["a", "b"], "label": [1]})", "have 2 and 1 rows"},
            {"a.json", R"([["a", 1]])", "an object such as"},
        }) {
