@@ -106,7 +106,7 @@ class ServerCodec(Codec):
     def __init__(self, api: Api, request: Request) -> None:
         super().__init__(request)
         self._api = api
-        files = dict.fromkeys(("tokenizer.json", "chat_template.jinja"), api.server.name)
+        files = {name: {"server": api.server.name} for name in ("tokenizer.json", "chat_template.jinja")}
         self.info = {"inputs": INPUTS, "settings": {"files": json.dumps(files), "output": "logits"}}
 
     @cached_property

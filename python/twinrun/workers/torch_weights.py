@@ -137,11 +137,16 @@ class WeightFinder:
             index, stored, bias = len(self.layers), call.get(use.weights, "weight"), call.get(use.bias, "bias")
             name, description, source = describe()
             layer = WeightedLayer(name, description, use.role, partial(self._read, index, use, stored, bias), source)
+            is_further_expert = False
             if isinstance(stored, torch.Tensor) and stored in self._experts:
+                is_further_expert = id(self._experts[stored][0]) in self._first_experts
                 index = self._index_of_expert(layer, use, *self._experts[stored])
             else:
                 self.layers.append(layer)
             facts.update(name=name, has_weights=use.role == "product")
+            if is_further_expert:
+                # A token meets only its own experts, side by side, so to a trace they are one node with weights.
+                facts.update(name=name.replace(": ", ": another expert's ", 1), has_weights=False)
             if quantized.is_quantized(stored) or stored in self._grids:
                 weights = self._stored(stored)
                 is_measured = weights.format == "int8" and weights.scales is not None

@@ -130,7 +130,7 @@ def test_with_no_precision_it_says_which_one_fits(compare, sound, model):
 
 
 def test_faults_in_a_servers_settings_show(compare, model):
-    with ggufs.served(model / "f16.gguf", "--rope-freq-base", "5000") as url:
+    with ggufs.served(model / "f16.gguf", "--rope-freq-base", "100") as url:
         compare(url, "--precision", "fp16", expect="mismatch")
         with answering(plain_server(url, most=1)) as plain:
             assert compare(plain, "--precision", "fp16", expect="mismatch").outputs[0]["shape"] == [1, 1]
