@@ -30,6 +30,11 @@ CheckOutcome judge_outputs(ComparisonRun& run, const CheckRun& check_run) {
   Check check = accumulator.finish(&advice);
   if (check.verdict == Verdict::mismatch) return Failed{check};
   if (check_run.error) return broken_by(*check_run.error);
+  if (const StepLog& steps = check_run.steps; steps.left_out >= steps.judged && steps.left_out > 0)
+    return Unanswered{fmt::format("Only {} of {} steps could be judged, and a match needs most. In the others the "
+                                  "server gave no log-probabilities, or did not read the reference's tokens.",
+                                  steps.judged, steps.judged + steps.left_out),
+                      "Use a server that takes token ids, or compare the file that it has loaded.", check};
   // An extra output of a graph is harmless. From a Python object it may be a wrong result, such as one more detection.
   if (check.verdict == Verdict::match && !run.test_capabilities.has_fixed_outputs && !check.unpaired_test.empty()) {
     advice = "If that is meant, leave it out with ignore_output.";

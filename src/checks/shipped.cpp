@@ -39,25 +39,23 @@ std::array<std::optional<fs::path>, 2> folders_of(ShippedPart part, const ModelO
   return {ours, ours ? folder_of(part, test.place()) : std::nullopt};
 }
 
-std::vector<std::string> prompt_texts(const CompareOptions& options) {
+// The user's prompts, which the tokenizers and the templates are tried on too.
+struct OwnPrompts {
   std::vector<std::string> texts;
-  if (options.sequence.prompts.empty()) return texts;
+  std::vector<Json> chats;
+};
+
+OwnPrompts own_prompts(const CompareOptions& options) {
+  OwnPrompts own;
+  if (options.sequence.prompts.empty()) return own;
   for (const PromptSource& source : read_prompts(options.sequence.prompts)) {
-    if (!source.text.empty()) texts.push_back(source.text);
-    for (const Json& message : source.chat.empty() ? Json() : Json::parse(source.chat).value("messages", Json())) {
-      if (message.value("content", Json()).is_string()) texts.push_back(message.at("content"));
+    if (!source.text.empty()) own.texts.push_back(source.text);
+    if (source.chat.empty()) continue;
+    for (const Json& message : own.chats.emplace_back(Json::parse(source.chat)).value("messages", Json())) {
+      if (message.value("content", Json()).is_string()) own.texts.push_back(message.at("content"));
     }
   }
-  return texts;
-}
-
-std::vector<Json> prompt_chats(const CompareOptions& options) {
-  std::vector<Json> chats;
-  if (options.sequence.prompts.empty()) return chats;
-  for (const PromptSource& source : read_prompts(options.sequence.prompts)) {
-    if (!source.chat.empty()) chats.push_back(Json::parse(source.chat));
-  }
-  return chats;
+  return own;
 }
 
 // A recogniser of speech does, without generating.
@@ -72,13 +70,19 @@ ShippedFinding compare_part(ShippedPart part, ShippedPair& pair, ComparisonRun& 
     case ShippedPart::config:
       return compare_network_settings(pair, [&] { return pass.single_passes(run.most_precise_run()); });
     case ShippedPart::tokenizer:
-      return compare_tokenizers(pair, prompt_texts(options), answers_in_tokens(pair.folder(0)));
-    case ShippedPart::chat_template: return compare_chat_templates(pair, prompt_chats(options));
+      return compare_tokenizers(pair, own_prompts(options).texts, answers_in_tokens(pair.folder(0)));
+    case ShippedPart::chat_template: return compare_chat_templates(pair, own_prompts(options).chats);
     case ShippedPart::stop_tokens: return compare_stop_tokens(pair);
     case ShippedPart::pooling: return compare_pooling(pair);
     case ShippedPart::processor: return compare_processors(pair);
     default: return compare_labels(pair);
   }
+}
+
+std::string reason_to_pass(const ShippedFinding& found) {
+  if (!found.coverage.empty()) return found.coverage;
+  return found.notes.empty() ? "The two sides' files differ, and do the same."
+                             : "The two sides' files differ in nothing but what a note says.";
 }
 
 }  // namespace
@@ -108,10 +112,7 @@ void settle_shipped_checks(ComparisonRun& run, Pass& pass, const CompareOptions&
       const ShippedFinding found = compare_part(row.part, pair, run, pass, options);
       for (const std::string& note : found.notes) run.add_note(note);
       if (!found.cause && !found.doubt.empty()) return Unanswered{found.doubt, pair.advice("")};
-      if (!found.cause)
-        return Passed{{.reason = found.notes.empty() ? "The two sides' files differ, and do the same."
-                                                     : "The two sides' files differ in nothing but what a note says."},
-                      found.has_compared};
+      if (!found.cause) return Passed{{.reason = reason_to_pass(found)}, found.has_compared};
       run.shipped_causes.push_back(*found.cause);
       return Failed{{.reason = fmt::format("what ships beside the weights, by the check {}", to_string(row.check))}};
     });

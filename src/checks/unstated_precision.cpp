@@ -32,7 +32,8 @@ CheckOutcome name_fitting_precision(ComparisonRun& run) {
   const std::string reason =
       "The server's precision was not stated. " +
       (fits ? fmt::format("Its error fits {}, and would be a fault in a finer model.", to_string(precision))
-            : "Its error is larger than that of a plain rounding to int4.");
+            : "None down to int4 was shown to fit. " +
+                  std::get<Unanswered>(judge_yardstick(run.check_runs.back())).reason);
   return Unanswered{reason,
                     fits ? fmt::format("If it does compute in {0}, give --precision {0}.", to_string(precision))
                          : "Give the precision that it computes in with --precision.",

@@ -113,7 +113,8 @@ CheckOutcome WeightsCheck::outcome() {
     }
     run_.weights = inspection.report(outputs, last_tried);
     if (!run_.weights.faults.empty()) return failure_of(run_.weights.faults, check);
-    if (!run_.weights.missing.empty() && (run_.plan.has_failed() || !precise.accumulator.failed_samples().empty()))
+    if (!run_.weights.missing.empty() && run_.weights.differing == 0 &&
+        (run_.plan.has_failed() || !precise.accumulator.failed_samples().empty()))
       run_.add_note(fmt::format("All of the test side's weights are the reference's, and it has none for {}.",
                                 quoted_list(run_.weights.missing)));
     all.layers += run_.weights.layers;

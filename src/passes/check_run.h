@@ -29,6 +29,8 @@ struct StepLog {
   std::vector<double> ratios;            // For each step, the largest in any sequence.
   std::optional<StepPlace> first_wrong;  // The earliest step that fails in any sequence.
   std::string first_wrong_name;
+  size_t judged = 0;
+  size_t left_out = 0;  // A server gave nothing for these.
   // The passes that may show that step's fault, likeliest first. Making them costs runs of the reference.
   std::function<std::vector<SinglePass>()> wrong_passes;
 };

@@ -9,7 +9,6 @@ class TokenFigures {
  public:
   // The logits of one step, counted from 0. `passed` says that rounding explains their difference.
   void add(const std::string& prompt, size_t step, const Tensor& reference, const Tensor& test, bool passed);
-  size_t steps() const { return divergences_.size(); }
   void report_to(Sequence& sequence) const;
 
  private:

@@ -72,7 +72,7 @@ StepOutputs judged_outputs(const Tensors& reference, const Tensors& test) {
   const Tensor& logits = reference.front().tensor;
   return {{{"logits", log_probabilities_of(logits, listed)}},
           {test.front()},
-          completed_by(logits, listed, test.front().tensor),
+          completed_by(logits, listed, test.front().tensor, item(at(test, "highest"), 0)),
           {listed.begin(), listed.end()}};
 }
 
@@ -83,6 +83,8 @@ ModelOnBackend with_tokenizer(const ModelOnBackend& server, const Sides& sides, 
   return server.with(Option{"source", folder.value_or("")})
       .with(Option{"allow_code", settings.allow_code ? "on" : "off"});
 }
+
+bool has_pictures(const Prompt& prompt) { return !prompt.pictures.empty(); }
 
 // Up to the first end token.
 std::vector<int64_t> until_end(std::vector<int64_t> tokens, const ModelConfig& config) {
@@ -155,7 +157,6 @@ void TokenPass::load_models(Sides& sides) {
 }
 
 bool TokenPass::has_token_prompts() const {
-  const auto has_pictures = [](const Prompt& prompt) { return !prompt.pictures.empty(); };
   return !prompts_.empty() && std::ranges::none_of(prompts_, has_pictures) &&
          (prompts_.front().source.empty() || find(prompts_.front().source, "input_ids") != nullptr);
 }
@@ -228,6 +229,7 @@ void TokenPass::add_prompt(CheckRun& check_run, FollowedPrompt& prompt) {
   const Generation& generation = *prompt.generation;
   for (size_t step = 0; step < prompt.outputs.size(); ++step) {
     const StepOutputs outputs = judged_outputs(generation.outputs[step], prompt.outputs[step]);
+    ++(outputs.got.empty() ? check_run.steps.left_out : check_run.steps.judged);
     if (outputs.got.empty()) continue;
     const StepPlace place{prompt.index, step};
     const bool passed =
@@ -308,11 +310,11 @@ void TokenPass::describe(const CheckRun& check_run, Comparison& comparison) {
   Sequence& sequence = comparison.sequence.emplace(Sequence{.steps = steps_});
   figures_[&check_run].report_to(sequence);
   const bool is_served = check_run.test->side().backend->capabilities().is_served;
-  if (const size_t all = steps_ * prompts_.size(), judged = figures_[&check_run].steps(); is_served && judged < all)
+  if (check_run.steps.left_out > 0)
     comparison.unreached.push_back(
         {"logits", fmt::format("in {} of {} steps the server gave no log-probabilities, or could not be made to read "
                                "the reference's tokens",
-                               all - judged, all)});
+                               check_run.steps.left_out, steps_ * prompts_.size())});
   if (is_served)
     comparison.unreached.push_back(
         {"config",
@@ -333,7 +335,6 @@ void TokenPass::describe(const CheckRun& check_run, Comparison& comparison) {
   else if (test.config().pads_right)
     comparison.notes.emplace_back(
         "In a batch, the test side's prompts were padded on the right, as onnxruntime-genai does.");
-  const auto has_pictures = [](const Prompt& prompt) { return !prompt.pictures.empty(); };
   if (test.config().image_token && std::ranges::none_of(prompts_, has_pictures))
     comparison.unreached.push_back({"pixel_values", "no prompt had a picture, so the vision encoder never ran"});
   if (test.has_cache() && !test.config().has_encoder && !test.fixed_sizes().reads_one_token)

@@ -60,7 +60,8 @@ Tensor log_probabilities_of(const Tensor& logits, std::span<const int64_t> token
   return from_doubles(DType::float32, {1, std::ssize(values)}, values);
 }
 
-Tensor completed_by(const Tensor& reference, std::span<const int64_t> tokens, const Tensor& log_probabilities) {
+Tensor completed_by(const Tensor& reference, std::span<const int64_t> tokens, const Tensor& log_probabilities,
+                    double highest) {
   // The rest is the difference of two sums in float32.
   static constexpr double least_rest = 1e-7;
   std::vector<double> values = log_softmax(reference);
@@ -71,7 +72,7 @@ Tensor completed_by(const Tensor& reference, std::span<const int64_t> tokens, co
     return std::log(std::max(rest, least_rest));
   };
   const double shift = log_of_rest(given) - log_of_rest(to_doubles(log_probabilities_of(reference, tokens)));
-  const double likeliest = std::nextafter(static_cast<float>(std::ranges::max(given)), -INFINITY);
+  const double likeliest = std::nextafter(static_cast<float>(highest), -INFINITY);
   for (double& value : values) value = std::min(value + shift, likeliest);
   for (size_t i = 0; i < tokens.size(); ++i) {
     if (std::cmp_less(tokens[i], values.size())) values[static_cast<size_t>(tokens[i])] = given[i];

@@ -22,8 +22,10 @@ Tensor without_common_shift(const Tensor& reference, const Tensor& test);
 inline constexpr const char* listed_tokens = "listed_tokens";
 // As [1, tokens]. A token that the logits lack is impossible.
 Tensor log_probabilities_of(const Tensor& logits, std::span<const int64_t> tokens);
-// Logits with those log-probabilities. What is left goes to the other tokens, in the reference's proportions.
-Tensor completed_by(const Tensor& reference, std::span<const int64_t> tokens, const Tensor& log_probabilities);
+// Logits with those log-probabilities. What is left goes to the other tokens, in the reference's proportions,
+// but none gets more than `highest`.
+Tensor completed_by(const Tensor& reference, std::span<const int64_t> tokens, const Tensor& log_probabilities,
+                    double highest);
 
 // Of an output [batch, length, ...], the values of one row at one position, as [1, ...] and with bytes of their own.
 Tensor at_position(const Tensor& output, size_t row, size_t position);

@@ -50,6 +50,8 @@ inline constexpr size_t least_padding = 3;
 // Logits are judged as distributions, so their relative error does not say whether a model is useless. This mean KL
 // divergence, in nats, does: the reference's tokens have then lost nearly two thirds of their probability.
 inline constexpr double ruinous_kl = 1;
+// A server that reads the same tokens twice may move a probability by this much, through its cache and another batch.
+inline constexpr double most_served_probability_change = 0.1;
 
 // ---- The figures of an error profile ----
 

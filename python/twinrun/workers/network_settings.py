@@ -16,6 +16,8 @@ NUMBERS = {
     "logit_cap": ("final_logit_softcapping", "final_logit_softcapping"),
     "used_experts": ("expert_used_count", "num_experts_per_tok"),
 }
+# These are off where they are zero, or missing.
+SWITCHES = ("window", "attention_cap", "logit_cap")
 # Where layers differ in their RoPE, each kind has a base of its own.
 ROPE_BASES = {
     "rope_base": ("rope.freq_base", "full_attention"),
@@ -45,6 +47,9 @@ def of_gguf(file: Any) -> dict[str, Any]:
         for name, key in keys.items()
         if isinstance(file.setting(key), (int, float))
     }
+    for name in SWITCHES:
+        if file.setting(keys[name]) is None:
+            found[name] = {**_setting(f"{file.architecture}.{keys[name]}", 0), "is_stated": False}
     found.setdefault("rope_base", _setting(f"{file.architecture}.rope.freq_base", USUAL_ROPE_BASE))
     scaling = _scaling(
         file.setting("rope.scaling.type") or "linear",
@@ -87,6 +92,10 @@ def of_config(whole: Any) -> dict[str, Any]:
             # No window, and no cap, are zero in a file.
             if hasattr(config, key) and isinstance(value := getattr(config, key) or 0, (int, float)):
                 found[name] = _setting(key, value)
+    if "window" in found:
+        has_layers = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
+        fits_all = found["window"]["value"] >= getattr(config, "max_position_embeddings", float("inf"))
+        found["window"]["is_idle"] = fits_all or not has_layers
     for name, (_, layers) in ROPE_BASES.items():
         if rope := _rope_of(config, layers):
             found[name] = _setting("rope_theta", rope["rope_theta"])

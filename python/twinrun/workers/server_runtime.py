@@ -28,7 +28,7 @@ class ServerSession:
         self._api, self._request = api, request
         self._takes_ids: bool | None = False if api.ollama_version else None
         # Several checks read the same steps, and a hosted one may cost money.
-        self._answers: dict[tuple[int, ...], dict[int, float]] = {}
+        self._answers: dict[tuple[int, ...], tuple[dict[int, float], float]] = {}
         version = f"Ollama {api.ollama_version}" if api.ollama_version else str(api.properties.get("build_info", ""))
         self.info = {
             "inputs": INPUTS,
@@ -68,22 +68,27 @@ class ServerSession:
     def _continuation(self, ids: list[int]) -> Continuation | None:
         if self._takes_ids is None:
             try:
-                self._takes_ids = self._api.continuation(ids).read in (None, len(ids))
+                first = self._api.continuation(ids)
             except RefusalError:
-                self._takes_ids = False
+                first = None
+            self._takes_ids = first is not None and first.read in (None, len(ids))
+            if self._takes_ids:
+                return first
         prompt = ids if self._takes_ids else self._text_of(ids)
         return None if prompt is None else self._api.continuation(prompt)
 
-    def _listed(self, ids: list[int]) -> dict[int, float]:
+    def _listed(self, ids: list[int]) -> tuple[dict[int, float], float]:
+        """The tokens that can be told by their ids or texts, and the highest log-probability of any."""
         found = self._continuation(ids)
         if found is None or found.read not in (None, len(ids)):
-            return {}
+            return {}, 0
         texts = Counter(each.text for each in found.candidates)
         known = [each for each in found.candidates if each.id is not None or texts[each.text] == 1]
         listed = {
             self._ids_by_text.get(each.text, -1) if each.id is None else each.id: each.log_probability for each in known
         }
-        return {token: value for token, value in listed.items() if 0 <= token < 2**31}
+        highest = max((each.log_probability for each in found.candidates), default=0)
+        return {token: value for token, value in listed.items() if 0 <= token < 2**31}, highest
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         if self._request.option("tokens") != "on":
@@ -93,10 +98,12 @@ class ServerSession:
         ids = tuple(inputs[0].array[0].tolist())
         if ids not in self._answers:
             self._answers[ids] = self._listed(list(ids))
-        listed = self._answers[ids] or {-1: 0.0}
+        listed, highest = self._answers[ids]
+        listed = listed or {-1: 0.0}
         return [
             from_array("logits", np.array([[list(listed.values())]], np.float32)),
             from_array("listed_tokens", np.array([[list(listed)]], np.int64)),
+            from_array("highest", np.array([[[highest]]], np.float32)),
         ]
 
 

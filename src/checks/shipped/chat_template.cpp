@@ -8,6 +8,7 @@
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
@@ -51,39 +52,54 @@ std::array<std::string, 2> differing_parts(const std::string& reference, const s
   return {shown(cut + reference.substr(start)), shown(cut + test.substr(start))};
 }
 
+ShippedFinding other_template(const ShippedPair& pair, const std::string& evidence) {
+  return {ProvedCause{CauseKind::chat_template, evidence,
+                      pair.advice("Ship the chat template that the model was trained with.")}};
+}
+
+// Whether `listed` gives some token far more probability than `other` can. That lists only its likeliest ones.
+bool favours_a_token(const Json& listed, const Json& other) {
+  const double least = *std::ranges::min_element(other);
+  return std::ranges::any_of(listed.items(), [&](const auto& token) {
+    return std::exp(token.value().template get<double>()) - std::exp(other.value(token.key(), least)) >
+           policy::most_served_probability_change;
+  });
+}
+
 // For a server that does not show its text. It counts the chat's tokens, and continues both the chat and the
-// reference's text. Empty if those agree.
-std::string observed_difference(ShippedPair& pair, const Json& chat, const std::string& text) {
-  // Two runs on the same tokens differ by what a cache and another batch do to a quantized model.
-  constexpr double most_probability_change = 0.1;
+// reference's text.
+ShippedFinding observe_chat(ShippedPair& pair, const Json& chat, const std::string& text) {
   const Tensors encoded =
       pair.codec(0).encode_chat(dump_json({{"messages", chat.at("conversation")}, {"tools", nullptr}, {"folder", ""}}));
   const auto ids = at(encoded, "input_ids").values<int64_t>();
   const Json seen = pair.codec(1).ask("observed", {chat, text, std::vector(ids.begin(), ids.end())});
   if (seen.at("count") != ids.size())
-    return fmt::format("for {}, the test side reads {} tokens, and the reference's template gives the {} of {}",
-                       chat_name(chat), shown(seen.at("count")), ids.size(), shown(text));
-  for (const auto& [token, in_chat] : seen.at("chat").items()) {
-    const Json& completion = seen.at("completion");
-    if (completion.contains(token) && std::abs(std::exp(in_chat.get<double>()) -
-                                               std::exp(completion.at(token).get<double>())) > most_probability_change)
-      return fmt::format(
-          "the test side continues {} otherwise than the text that the reference's template gives for it, {}",
-          chat_name(chat), shown(text));
-  }
-  return "";
+    return other_template(
+        pair, fmt::format("for {}, the test side reads {} tokens, and the reference's template gives the {} of {}",
+                          chat_name(chat), shown(seen.at("count")), ids.size(), shown(text)));
+  const Json& in_chat = seen.at("chat");
+  const Json& completion = seen.at("completion");
+  if (in_chat.empty() || completion.empty())
+    return {.doubt = fmt::format("The server hides its template. For {} it reads the right number of tokens, but gives "
+                                 "no log-probabilities for {}, so they may be other tokens.",
+                                 chat_name(chat), in_chat.empty() ? "it" : "the reference's text of it")};
+  if (!favours_a_token(in_chat, completion) && !favours_a_token(completion, in_chat)) return {};
+  return other_template(
+      pair,
+      fmt::format("the test side continues {} otherwise than the text that the reference's template gives for it, {}",
+                  chat_name(chat), shown(text)));
 }
 
-std::string template_difference(ShippedPair& pair, const Json& chat, const std::string& text, const Json& test) {
-  if (test.contains("hidden")) return observed_difference(pair, chat, text);
+ShippedFinding compare_chat(ShippedPair& pair, const Json& chat, const std::string& text, const Json& test) {
+  if (test.contains("hidden")) return observe_chat(pair, chat, text);
   if (test.contains("refusal"))
-    return fmt::format("the test side's template fails on {}: {}", chat_name(chat), test.value("refusal", ""));
-  if (!test.contains("text") || test.at("text") == text) return "";
+    return other_template(
+        pair, fmt::format("the test side's template fails on {}: {}", chat_name(chat), test.value("refusal", "")));
   // A server shows its text without the start token, which it adds as it tokenizes.
-  if (test.value("start", "") + test.value("text", "") == text) return "";
+  if (test.at("text") == text || test.value("start", "") + test.value("text", "") == text) return {};
   const auto [theirs, ours] = differing_parts(text, test.at("text"));
-  return fmt::format("for {}, the test side's template gives {}, and the reference's {}", chat_name(chat), ours,
-                     theirs);
+  return other_template(pair, fmt::format("for {}, the test side's template gives {}, and the reference's {}",
+                                          chat_name(chat), ours, theirs));
 }
 
 }  // namespace
@@ -95,18 +111,28 @@ ShippedFinding compare_chat_templates(ShippedPair& pair, const std::vector<Json>
                      {"add_generation_prompt", prompt.at("messages").back().at("role") != "assistant"},
                      {"tools", prompt.at("tools")}});
   const auto [reference, test] = pair.ask("rendered", chats);
-  bool has_rendered = false;
+  ShippedFinding all;
+  size_t rendered = 0;
+  size_t asked = 0;
+  bool is_hidden = false;
   for (size_t i = 0; i < chats.size(); ++i) {
     if (!reference.at(i).contains("text")) continue;
-    has_rendered = true;
-    if (const std::string evidence = template_difference(pair, chats.at(i), reference.at(i).at("text"), test.at(i));
-        !evidence.empty())
-      return {ProvedCause{CauseKind::chat_template, evidence,
-                          pair.advice("Ship the chat template that the model was trained with.")}};
+    ++rendered;
+    if (test.at(i).empty()) continue;
+    ++asked;
+    is_hidden = is_hidden || test.at(i).contains("hidden");
+    ShippedFinding found = compare_chat(pair, chats.at(i), reference.at(i).at("text"), test.at(i));
+    if (found.cause) return found;
+    if (all.doubt.empty()) all.doubt = found.doubt;
   }
-  if (!has_rendered)
-    fail_input("the reference's chat template renders no chat: {}", reference.at(0).value("refusal", ""));
-  return {};
+  if (asked == 0) fail_input("the reference's chat template renders no chat: {}", reference.at(0).value("refusal", ""));
+  if (asked < rendered || is_hidden)
+    all.coverage =
+        fmt::format("For {} of {}, the server {}. It is not asked those with tools, or that end in an answer.", asked,
+                    counted(rendered, "chat"),
+                    is_hidden ? "reads as many tokens as the reference's text has, and continues both alike"
+                              : "writes the reference's text");
+  return all;
 }
 
 }  // namespace twinrun

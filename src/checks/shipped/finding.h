@@ -37,7 +37,8 @@ struct ShippedFinding {
   std::optional<ProvedCause> cause;
   std::vector<std::string> notes;  // Differences that are no fault.
   bool has_compared = true;
-  std::string doubt;  // Why a difference is neither a fault nor harmless, as sentences.
+  std::string doubt;     // Why a difference is neither a fault nor harmless, as sentences.
+  std::string coverage;  // What was found to agree, if that is not everything.
 };
 
 // As JSON, and cut short.

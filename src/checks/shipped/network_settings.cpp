@@ -51,15 +51,16 @@ struct SettingTrial {
   double left = 0;   // The same, once the reference has that value.
 
   bool has_effect() const { return !(effect <= policy::noise_limit * rounding_unit(Precision::fp32)); }
+  // An effect far below the error could not be seen in it, and then nothing says whether the value is used.
+  bool is_seen() const { return effect > policy::least_fault_share * error; }
+  bool is_ignored() const { return is_seen() && left * left > error * error + effect * effect / 2; }
   std::string text() const {
     const std::string moved = ". With that value the reference's output moves by " + percent_text(effect);
-    if (percent_text(left) == percent_text(error)) return moved + " on these prompts";
+    if (!is_seen())
+      return fmt::format("{} on these prompts, which is too little to be seen in the test side's {}", moved,
+                         percent_text(error));
     return fmt::format("{}, and is within {} of the test side's, in place of {}", moved, percent_text(left),
                        percent_text(error));
-  }
-  // An effect far below the error could not be seen in it, and then nothing says that the value is not used.
-  bool is_ignored() const {
-    return effect > policy::least_fault_share * error && left * left > error * error + effect * effect / 2;
   }
 };
 
@@ -90,13 +91,20 @@ ShippedFinding compare_network_settings(ShippedPair& pair, const std::function<s
     found.notes.push_back(fmt::format(
         "The test side states a context of {} tokens, and the reference {}. Runtimes take that as their limit.", ours,
         theirs));
-  for (const auto& [name, ours] : test.items()) {
-    if (!reference.contains(name)) continue;
+  std::vector<std::string> one_sided;
+  for (const auto& [name, theirs] : reference.items()) {
+    if (!test.contains(name)) {
+      one_sided.push_back(theirs.at("key"));
+      continue;
+    }
     found.has_compared = true;
-    const Json& theirs = reference.at(name);
-    if (are_same_setting(ours.at("value"), theirs.at("value"))) continue;
-    const std::string key = ours.at("key");
-    const std::string text = fmt::format("{} is {}, and the reference's {} is {}", key, setting_text(ours.at("value")),
+    const Json& ours = test.at(name);
+    // What a runtime takes for a missing value is its own choice.
+    const bool is_stated = ours.value("is_stated", true);
+    if (are_same_setting(ours.at("value"), theirs.at("value")) || (!is_stated && theirs.value("is_idle", false)))
+      continue;
+    const std::string text = fmt::format("{} is {}, and the reference's {} is {}", ours.at("key").get<std::string>(),
+                                         is_stated ? setting_text(ours.at("value")) : "missing",
                                          theirs.at("key").get<std::string>(), setting_text(theirs.at("value")));
     const SinglePass pass = passes().at(0);
     if (!is_transformers_folder(pass.reference->side().model)) {
@@ -115,11 +123,16 @@ ShippedFinding compare_network_settings(ShippedPair& pair, const std::function<s
       found.doubt = text + ". That changes nothing on these prompts, and may on longer ones.";
     } else if (trial.is_ignored()) {
       found.notes.push_back(text + ", but the test side answers as if it had the reference's.");
+    } else if (!is_stated && !trial.is_seen()) {
+      found.doubt = text + ". Its effect on these prompts is too small to tell what the runtime takes in its place.";
     } else {
       found.cause = {CauseKind::config, text + trial.text(), pair.advice("")};
       break;
     }
   }
+  if (!one_sided.empty())
+    found.coverage = fmt::format("No setting that both sides state makes a difference. Only the reference states {}.",
+                                 quoted_list(one_sided));
   return found;
 }
 

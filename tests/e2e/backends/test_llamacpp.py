@@ -229,6 +229,14 @@ def test_a_setting_that_the_prompts_cannot_show_gives_no_match():
     assert [each["check"] for each in result.comparison["not_run"]] == ["config"]
 
 
+@pytest.mark.parametrize(("window", "verdict"), [(6, "mismatch"), (200, "inconclusive"), (10**6, "match")])
+def test_a_window_that_the_converter_drops_is_missed(window, verdict):
+    Path("prompts.txt").write_text(ggufs.PROMPTS)
+    convert("original", "net.gguf", pre=ggufs.original("original", "mistral", sliding_window=window))
+    result = run("compare", "net.gguf", expect=verdict)
+    assert ("sliding_window is missing" in str(result.comparison)) == (verdict != "match")
+
+
 def test_the_tokenizer_the_template_and_the_end_token_are_the_files_own(use):
     use()
     metadata = {"tokenizer.ggml.pre": "qwen2", "tokenizer.chat_template": ggufs.TEMPLATE.replace("kind", "brief")}

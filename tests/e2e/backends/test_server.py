@@ -145,6 +145,8 @@ def test_a_server_that_lists_few_tokens_by_their_texts_matches(compare, sound, t
     with answering(plain_server(sound, takes_ids=takes_ids)) as url:
         result = compare(url, "--precision", "fp16", expect="match")
     assert result.outputs[0]["shape"][1] <= 5
+    assert result.comparison["sequence"]["top1_agreement"] == 1
+    assert "continues both alike" in result.comparison["checks"][-1]["reason"]
 
 
 def test_a_server_without_log_probabilities_is_inconclusive(compare, sound):
@@ -153,6 +155,36 @@ def test_a_server_without_log_probabilities_is_inconclusive(compare, sound):
             "no log-probabilities"
             in compare(url, "--precision", "fp16", expect="inconclusive").comparison["not_run"][0]["reason"]
         )
+
+
+def test_a_match_needs_most_of_the_steps(compare, sound):
+    plain, steps = plain_server(sound), []
+
+    def answer(path, body, headers):
+        status, reply = plain(path, body, headers)
+        if status == 200 and body and isinstance(body.get("prompt"), list):
+            steps.append(body["prompt"])
+            reply["choices"][0]["logprobs"] = reply["choices"][0]["logprobs"] if len(steps) <= 3 else None
+        return status, reply
+
+    with answering(answer) as url:
+        result = compare(url, "--precision", "fp16", expect="inconclusive")
+    assert "Only 3 of 12 steps" in result.comparison["not_run"][0]["reason"]
+    assert steps[0] != steps[1]
+
+
+def test_a_hidden_template_is_not_proved_by_the_count_of_its_tokens(compare, sound):
+    plain = plain_server(sound)
+
+    def answer(path, body, headers):
+        status, reply = plain(path, body, headers)
+        if status == 200 and "chat" in path:
+            reply["choices"][0]["logprobs"] = None
+        return status, reply
+
+    with answering(answer) as url:
+        result = compare(url, "--precision", "fp16", expect="inconclusive")
+    assert [each["check"] for each in result.comparison["not_run"]] == ["chat_template"]
 
 
 def test_a_busy_server_is_waited_for_and_the_key_is_sent(compare, sound):

@@ -30,6 +30,7 @@ SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "nu
 SIZES |= {"num_key_value_heads": 2, "max_position_embeddings": 1024, "initializer_range": 0.1}
 ARCHITECTURES = {
     "llama": ("Llama", {}),
+    "mistral": ("Mistral", {}),
     "qwen2": ("Qwen2", {}),
     "qwen3": ("Qwen3", {"head_dim": 16}),
     "gemma2": ("Gemma2", {"head_dim": 16, "query_pre_attn_scalar": 16, "sliding_window": 4}),
