@@ -168,18 +168,29 @@ def _move_in_place(values: Array, amplitude: Amplitude, random: np.random.Genera
 def _on_grid(values: Array, step: Array | float) -> Array:
     with np.errstate(all="ignore"):
         rounded = np.rint(values / step) * step
-    return np.where(np.isfinite(rounded), rounded, values).astype(values.dtype, copy=False)
+    is_finite = np.isfinite(rounded)
+    return (rounded if is_finite.all() else np.where(is_finite, rounded, values)).astype(values.dtype, copy=False)
+
+
+def _rounded_rows(rows: Array, is_int4: bool, stretch: float) -> Array:
+    length = rows.shape[1]
+    block = INT4_BLOCK_SIZE if is_int4 else length
+    groups = (np.pad(rows, [(0, 0), (0, -length % block)]) if length % block else rows).reshape(-1, block)
+    # NumPy is slow along a short last axis, so short blocks become columns.
+    groups, axis = (np.ascontiguousarray(groups.T), 0) if is_int4 else (groups, 1)
+    low, high = groups.min(axis, keepdims=True, initial=0), groups.max(axis, keepdims=True, initial=0)
+    step = (high - low) / INT4_STEPS if is_int4 else np.maximum(high, -low) / SYMMETRIC_INT8_STEPS
+    rounded = _on_grid(groups, stretch * step)
+    return (rounded.T if is_int4 else rounded).reshape(len(rows), -1)[:, :length]
 
 
 def _rounded_weights(values: Array, axis: int, is_int4: bool, stretch: float) -> Array:
-    rows = np.moveaxis(values, axis, 0)
-    length = rows[0].size
-    block = INT4_BLOCK_SIZE if is_int4 else length
-    groups = np.pad(rows.reshape(len(rows), length), [(0, 0), (0, -length % block)]).reshape(len(rows), -1, block)
-    low, high = groups.min(2, keepdims=True, initial=0), groups.max(2, keepdims=True, initial=0)
-    step = (high - low) / INT4_STEPS if is_int4 else np.maximum(high, -low) / SYMMETRIC_INT8_STEPS
-    rounded = _on_grid(groups, stretch * step).reshape(len(rows), -1)[:, :length]
-    return np.ascontiguousarray(np.moveaxis(rounded.reshape(rows.shape), 0, axis))
+    by_row = np.moveaxis(values, axis, 0)
+    rows = by_row.reshape(len(by_row), -1)
+    rounded, count = np.empty(rows.shape, rows.dtype), max(2 * BLOCK_SIZE // rows.shape[1], 1)
+    for start in range(0, len(rows), count):
+        rounded[start : start + count] = _rounded_rows(rows[start : start + count], is_int4, stretch)
+    return np.ascontiguousarray(np.moveaxis(rounded.reshape(by_row.shape), 0, axis))
 
 
 def _rounded_to_integers(values: Array, rounding: Rounding, site: NoiseSite, seen: SeenRanges) -> Array | None:

@@ -10,6 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,12 +45,17 @@ def _text(value: Any) -> str:
     return repr(value)[:40]
 
 
+@lru_cache(maxsize=1024)
+def _defaults_of(function: Any) -> dict[str, Any]:
+    try:
+        return {name: each.default for name, each in inspect.signature(function).parameters.items()}
+    except (TypeError, ValueError):
+        return {}
+
+
 def _arguments_text(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
     """Formats a call's arguments, leaving out weights and keywords that have their default value."""
-    try:
-        defaults = {name: each.default for name, each in inspect.signature(function).parameters.items()}
-    except (TypeError, ValueError):
-        defaults = {}
+    defaults = _defaults_of(function) if keywords else {}
     given = [("", value) for value in arguments]
     given += [
         (f"{key}=", value)

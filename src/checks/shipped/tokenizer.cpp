@@ -7,6 +7,7 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "core/text_file.h"
 
 namespace twinrun {
 namespace {
@@ -159,7 +160,9 @@ std::string vocabulary_difference(ShippedPair& pair) {
 // configuration does.
 std::string limit_difference(const ShippedPair& pair) {
   const auto limit_in = [&](size_t side, const char* file, const char* key) {
-    const Json stated = pair.read(side, file);
+    // An object that keeps the order of its keys takes quadratic time for a vocabulary.
+    const fs::path path = pair.folder(side) / file;
+    const auto stated = fs::exists(path) ? nlohmann::json::parse(read_text(path)) : nlohmann::json();
     const Json::json_pointer place(key);
     return stated.contains(place) && stated.at(place).is_number() ? stated.at(place).get<double>() : INFINITY;
   };

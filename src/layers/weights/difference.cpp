@@ -8,6 +8,7 @@
 
 #include "core/arrays.h"
 #include "core/number_format.h"
+#include "core/parallel.h"
 #include "core/rounding.h"
 #include "core/text.h"
 #include "layers/symptoms.h"
@@ -41,7 +42,7 @@ class RowView {
   double own_bias(size_t index) const { return factor(index) * element_or(weights_.bias, first_ + index, 0); }
   double bias_step(size_t index) const { return factor(index) * element_or(weights_.bias_steps, first_ + index, 0); }
   bool is_quantized() const { return format_.is_quantized(); }
-  bool has_blocks() const { return weights_.scales.size() > weights_.rows(); }
+  bool has_blocks() const { return has_blocks_; }
   // The square of what rounding a float of this size may cost.
   double float_noise(double value) const { return squared(unit_ * std::max(std::abs(value), tiny_)); }
 
@@ -49,8 +50,8 @@ class RowView {
     return weights_.values.values<float>().subspan((first_ + row) * weights_.columns(), weights_.columns());
   }
   double scale(size_t row, size_t column) const {
-    return std::abs(
-        element_or(weights_.scales, has_blocks() ? (first_ + row) * weights_.columns() + column : first_ + row, 1));
+    const size_t index = has_blocks_ ? (first_ + row) * columns_ + column : first_ + row;
+    return index < scales_.size() ? std::abs(scales_[index]) : 1;
   }
 
   // The distance between the levels around each value of the row. Zero for floats.
@@ -69,6 +70,11 @@ class RowView {
   const NumberFormat& format_;
   size_t first_;
   bool is_folded_;
+  // These are asked for at each weight.
+  size_t columns_ = weights_.columns();
+  bool has_blocks_ = weights_.scales.size() > weights_.rows();
+  std::span<const float> scales_ = weights_.scales.size() > 0 ? weights_.scales.values<float>()
+                                                              : std::span<const float>();
   double unit_;
   double tiny_;
   double stated_step_ = 0;
@@ -105,8 +111,19 @@ struct RowSums {
 
 class WeightFit {
  public:
-  WeightFit(const RowView& reference, const RowView& test, size_t rows) : reference_(reference), test_(test) {
-    for (size_t row = 0; row < rows; ++row) total_ = total_ + rows_.emplace_back(sums_of(row));
+  WeightFit(const RowView& reference, const RowView& test, size_t rows)
+      : reference_(reference), test_(test), rows_(rows) {
+    constexpr size_t rows_in_task = 128;
+    parallel_for((rows + rows_in_task - 1) / rows_in_task, [&](size_t task) {
+      std::vector<double> their_steps;
+      std::vector<double> our_steps;
+      for (size_t row = task * rows_in_task; row < std::min(rows, (task + 1) * rows_in_task); ++row) {
+        reference_.read_steps(row, their_steps);
+        test_.read_steps(row, our_steps);
+        rows_[row] = sums_of(row, their_steps, our_steps);
+      }
+    });
+    for (const RowSums& row : rows_) total_ = total_ + row;
   }
 
   double error() const { return total_.error; }
@@ -157,9 +174,7 @@ class WeightFit {
   }
 
  private:
-  RowSums sums_of(size_t row) {
-    reference_.read_steps(row, their_steps_);
-    test_.read_steps(row, our_steps_);
+  RowSums sums_of(size_t row, std::span<const double> their_steps, std::span<const double> our_steps) const {
     const std::span<const float> theirs = reference_.stored(row);
     const std::span<const float> ours = test_.stored(row);
     const double their_factor = reference_.factor(row);
@@ -169,14 +184,14 @@ class WeightFit {
     for (size_t i = 0; i < ours.size(); ++i) {
       const double x = their_factor * theirs[i];
       const double y = our_factor * ours[i];
-      const double step = our_steps_[i];
+      const double step = our_steps[i];
       block.xx += x * x;
       block.xy += x * y;
       block.yy += y * y;
       block.error += squared(y - x);
       // Rounding errs evenly over one step, which gives a twelfth of its square.
       sums.noise +=
-          (step * step + squared(their_steps_[i])) / 12 + std::max(test_.float_noise(y), reference_.float_noise(x));
+          (step * step + squared(their_steps[i])) / 12 + std::max(test_.float_noise(y), reference_.float_noise(x));
       block.error_by_step += (y - x) * step;
       block.summed_error += y - x;
       block.count += 1;
@@ -283,8 +298,6 @@ class WeightFit {
   RowView test_;
   std::vector<RowSums> rows_;
   RowSums total_;
-  std::vector<double> their_steps_;
-  std::vector<double> our_steps_;
 };
 
 float input_factor(const LayerWeights& weights, size_t column) {

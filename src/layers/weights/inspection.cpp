@@ -1,11 +1,13 @@
 #include "layers/weights/inspection.h"
 
 #include <algorithm>
+#include <future>
 #include <numeric>
 
 #include <fmt/format.h>
 
 #include "core/number_format.h"
+#include "execution/memory_budget.h"
 #include "layers/weights/trials.h"
 
 namespace twinrun {
@@ -97,10 +99,22 @@ void WeightInspection::find_differences() {
     if (weights) index.add(layer, reference.layers()[layer].role, *weights);
   }
   std::vector<std::pair<size_t, Shape>> unpaired;
+  std::vector<size_t> wanted;
   for (size_t layer = 0; layer < test.layers().size(); ++layer) {
-    if (!is_wanted(test.layers()[layer])) continue;
-    counts_.layers += 1;
-    const auto ours = test.read(layer);
+    if (is_wanted(test.layers()[layer])) wanted.push_back(layer);
+  }
+  counts_.layers = wanted.size();
+  // The next layer is dequantized while this one is compared, unless the sides take turns.
+  const auto& memory = task_.test.side().memory;
+  const auto launch = memory && memory->is_short() ? std::launch::deferred : std::launch::async;
+  const auto start_reading = [&](size_t place) {
+    return std::async(launch, [&, place] { return place < wanted.size() ? test.read(wanted[place]) : std::nullopt; });
+  };
+  auto next = start_reading(0);
+  for (size_t place = 0; place < wanted.size(); ++place) {
+    const size_t layer = wanted[place];
+    const auto ours = next.get();
+    next = start_reading(place + 1);
     if (!ours || find_number_format(ours->format) == nullptr || add_as_stored(layer, *ours, index)) continue;
     if (const auto pairs = index.partners_of(layer, test.layers()[layer].role, *ours); !pairs.empty()) {
       add(*ours, pairs);
