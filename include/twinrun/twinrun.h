@@ -3,6 +3,7 @@
 
 #include "twinrun/apps.h"
 #include "twinrun/bench.h"
+#include "twinrun/bisect.h"
 #include "twinrun/boxes.h"
 #include "twinrun/eval.h"
 #include "twinrun/fix.h"

@@ -3,7 +3,7 @@
 from twinrun import testing
 from twinrun.accuracy import eval, quantize
 from twinrun.detections import boxes, score
-from twinrun.jobs import backends, compare, diff, fix, inspect, locate, run
+from twinrun.jobs import backends, bisect, compare, diff, fix, inspect, locate, run
 from twinrun.options import Options
 from twinrun.programs import apps, watch
 from twinrun.results import BackendError, Cause, Comparison, Culprit, InputError, Layer, Result, Source, TwinrunError
@@ -27,6 +27,7 @@ __all__ = [
     "apps",
     "backends",
     "bench",
+    "bisect",
     "boxes",
     "cache",
     "compare",

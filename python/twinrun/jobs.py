@@ -98,6 +98,21 @@ def fix(
     return _run_command("fix", _two_sides(model, test_model, options), inputs, flags)
 
 
+def bisect(
+    model: Model,
+    test_model: PathLike | None = None,
+    *,
+    inputs: Any = None,
+    from_: str | None = None,
+    to: str | None = None,
+    repro: PathLike | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Finds the two releases of the test side's runtime between which the verdict changes, as `json["change"]`."""
+    flags = {**options, "from": from_, "to": to, "repro": repro}
+    return _run_command("bisect", _two_sides(model, test_model, options), inputs, flags)
+
+
 def run(
     model: Model,
     *,

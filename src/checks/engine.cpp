@@ -292,7 +292,7 @@ ComparisonSet compare_sides(const CompareOptions& options, Purpose purpose) {
   return check_sides(open_sides(options), options, std::nullopt, purpose);
 }
 
-ComparisonSet compare_sides(const Sides& sides, const CompareOptions& options, const Samples& samples) {
+ComparisonSet compare_sides(const Sides& sides, const CompareOptions& options, const std::optional<Samples>& samples) {
   return check_sides(sides, options, samples, {});
 }
 

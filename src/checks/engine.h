@@ -15,7 +15,7 @@ struct Purpose {
 // The models stay loaded, for the search for causes.
 ComparisonSet compare_sides(const CompareOptions& options, Purpose purpose = {});
 // The same for these sides. `samples` stand in for the inputs that the options describe.
-ComparisonSet compare_sides(const Sides& sides, const CompareOptions& options, const Samples& samples);
+ComparisonSet compare_sides(const Sides& sides, const CompareOptions& options, const std::optional<Samples>& samples);
 ComparisonSet compare_saved(const DiffOptions& options);
 
 // How a test side of the set fares against a plain conversion, whether or not its verdict needed that. Nothing at fp32,

@@ -25,9 +25,11 @@ Precision rounding_of_activations(const Runner& runner) {
   if (const auto group = settings.find("DYNAMIC_QUANTIZATION_GROUP_SIZE"); group != settings.end())
     return group->second == "0" ? Precision::fp64 : Precision::bf16;
   const ModelOnBackend& side = runner.side();
-  // On another machine the runtime adds no noise, and its kernels are still the same.
-  const Capabilities capabilities =
-      is_remote(side.spec) ? find_built_in(side.spec.name)->capabilities(side.spec) : side.backend->capabilities();
+  // In its Python worker the runtime adds no noise, and its kernels are still the same.
+  const BuiltIn* built_in = find_built_in(side.spec.name);
+  const Capabilities capabilities = built_in != nullptr && (is_remote(side.spec) || side.spec.option("version"))
+                                        ? built_in->capabilities(side.spec)
+                                        : side.backend->capabilities();
   if (capabilities.trace_calls) return Precision::fp64;
   if (!side.graph || capabilities.perturbation != Perturbation::graph_operator) return Precision::int8;
   return graph::lets_kernels_round(*side.graph) ? Precision::bf16 : Precision::fp64;

@@ -49,6 +49,7 @@ struct Command {
 Command compare_command();
 Command locate_command();
 Command fix_command();
+Command bisect_command();
 Command run_command();
 Command diff_command();
 Command apps_command();

@@ -63,10 +63,10 @@ std::string parse_error_text(const Command& command, const std::vector<std::stri
 std::optional<Document> execute(int argc, char** argv, const Destinations& destinations, std::string& job) {
   std::string shell;
   std::vector<Command> commands = {
-      compare_command(), locate_command(),   fix_command(),      apps_command(),           watch_command(),
-      run_command(),     diff_command(),     boxes_command(),    score_command(),          eval_command(),
-      bench_command(),   quantize_command(), suite_command(),    report_command(),         cache_command(),
-      inspect_command(), backends_command(), selftest_command(), completion_command(shell)};
+      compare_command(), locate_command(),  fix_command(),      bisect_command(),   apps_command(),
+      watch_command(),   run_command(),     diff_command(),     boxes_command(),    score_command(),
+      eval_command(),    bench_command(),   quantize_command(), suite_command(),    report_command(),
+      cache_command(),   inspect_command(), backends_command(), selftest_command(), completion_command(shell)};
   CLI::App app("Tells whether a deployed model still gives the answers of the original; if not, where and why.",
                "twinrun");
   app.get_formatter()->column_width(32);

@@ -19,6 +19,7 @@
 #include "runtime/registry.h"
 #include "runtime/remote.h"
 #include "runtime/spec.h"
+#include "store/releases.h"
 
 namespace twinrun {
 namespace {
@@ -176,7 +177,8 @@ std::shared_ptr<Backend> backend_for(const BackendSpec& spec, const Settings& se
   const auto own = settings.backends.find(spec.name);
   return own != settings.backends.end()
              ? own->second(spec)
-             : make_backend(spec, {settings.timeout_s, settings.memory_bytes}, settings.cache_folder);
+             : make_backend(spec, {settings.timeout_s, settings.memory_bytes}, settings.cache_folder,
+                            [&] { return store::install_release(spec, settings); });
 }
 
 ModelOnBackend open_model(const fs::path& model, std::string spec, bool is_reference, const Settings& settings) {

@@ -184,10 +184,8 @@ class SubstitutionAligner {
   // convolution is before its bias is added, makes the next layer fail too.
   bool drop_false_pairs() {
     std::map<std::string, std::string> last_partner;
-    std::map<std::string, size_t> first_place;
     for (const LayerPair& layer : layers()) {
       if (!layer.is_copy) last_partner[layer.counterpart.reference] = layer.tensor;
-      first_place.try_emplace(layer.counterpart.reference, test_.producer(layer.tensor));
     }
     const auto is_last = [&](const LayerPair& layer) {
       return last_partner[layer.counterpart.reference] == layer.tensor;
@@ -205,13 +203,6 @@ class SubstitutionAligner {
       return next > 0 &&
              (next > policy::gross_error_in_limits || policy::cure_factor * next > layer.ratio / layer.limit);
     };
-    // The reference may only have rearranged what it was given from a later node. Such a pair agrees with itself.
-    const auto is_circular = [&](const LayerPair& layer) {
-      return std::ranges::any_of(layer.reference_starts, [&](const std::string& start) {
-        const auto place = first_place.find(start);
-        return place != first_place.end() && place->second > test_.producer(layer.tensor);
-      });
-    };
     // A product may pass for the layer that it is a part of, if the bias is within its noise or its error. Its Add then
     // comes closer, or stands for nothing that the reference computes.
     std::set<std::string> unfinished;
@@ -228,10 +219,29 @@ class SubstitutionAligner {
           (before->fails() && identical(layer.expected, before->got)))
         unfinished.insert(before->tensor);
     }
+    const bool has_dropped = drop_pairs([&](const LayerPair& layer) {
+      return unfinished.contains(layer.tensor) || (layer.fails() && (!is_last(layer) || spoils_next(layer)));
+    });
+    // Dropping one pair may show that the next is circular. That is seen without a run of the reference.
+    for (bool goes_on = has_dropped; goes_on; goes_on = drop_pairs([](const LayerPair&) { return false; }))
+      delimit(layers(), task_.reference, test_);
+    return has_dropped;
+  }
+
+  // Also drops the circular ones. The reference may only have rearranged what it was given from a later node, and such
+  // a pair agrees with itself.
+  bool drop_pairs(const std::function<bool(const LayerPair&)>& is_false) {
+    std::map<std::string, size_t> first_place;
+    for (const LayerPair& layer : layers())
+      first_place.try_emplace(layer.counterpart.reference, test_.producer(layer.tensor));
+    const auto is_circular = [&](const LayerPair& layer) {
+      return std::ranges::any_of(layer.reference_starts, [&](const std::string& start) {
+        const auto place = first_place.find(start);
+        return place != first_place.end() && place->second > test_.producer(layer.tensor);
+      });
+    };
     return std::erase_if(layers(), [&](const LayerPair& layer) {
-             const bool is_false =
-                 unfinished.contains(layer.tensor) || (layer.fails() && (!is_last(layer) || spoils_next(layer)));
-             if (layer.is_output || (!is_false && !is_circular(layer))) return false;
+             if (layer.is_output || (!is_false(layer) && !is_circular(layer))) return false;
              double& distance = dropped_.try_emplace(layer.tensor, policy::farthest_counterpart).first->second;
              distance = std::min(distance, layer.counterpart.distance);
              return true;

@@ -13,15 +13,6 @@
 namespace twinrun {
 namespace {
 
-PendingSide open_side(const fs::path& model, const std::string& spec, bool is_reference, const Settings& settings) {
-  PendingSide pending{.label = without_secrets(spec.empty() ? model.string() : spec)};
-  pending.attempt([&] {
-    pending.side = open_model(model, spec, is_reference, settings);
-    pending.label = pending.side->label;
-  });
-  return pending;
-}
-
 void load_on_reference(PendingSide& test, const ModelOnBackend& reference) {
   if (!test.side || !can_check_export(reference, *test.side)) return;
   try {
@@ -77,6 +68,15 @@ bool can_check_export(const ModelOnBackend& reference, const ModelOnBackend& tes
   const auto runtime_of = [](const BackendSpec& spec) { return std::tie(spec.name, spec.options, spec.command); };
   return test.graph && reference.can_cut() && !same_model(reference, test) &&
          runtime_of(test.spec) != runtime_of(reference.spec);
+}
+
+PendingSide open_side(const fs::path& model, const std::string& spec, bool is_reference, const Settings& settings) {
+  PendingSide pending{.label = without_secrets(spec.empty() ? model.string() : spec)};
+  pending.attempt([&] {
+    pending.side = open_model(model, spec, is_reference, settings);
+    pending.label = pending.side->label;
+  });
+  return pending;
 }
 
 Sides open_sides(const CompareOptions& options) {

@@ -32,6 +32,7 @@ using Sides = std::deque<PendingSide>;
 
 // Whether the test model is also run on the reference's back end, to tell the export from the runtime.
 bool can_check_export(const ModelOnBackend& reference, const ModelOnBackend& test);
+PendingSide open_side(const fs::path& model, const std::string& spec, bool is_reference, const Settings& settings);
 Sides open_sides(const CompareOptions& options);
 // Loads all at the same time, since a load keeps only one core busy, and calls `meanwhile`. The reference is made to
 // keep to its model's precision, unless the user chose another.

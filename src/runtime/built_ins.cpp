@@ -180,7 +180,8 @@ std::vector<BuiltIn> runtime_rows() {
                    {"ep.", safe},
                    {"config.", safe}},
        .capabilities = onnxruntime_capabilities,
-       .trust = safe},
+       .trust = safe,
+       .distributions = {"onnxruntime"}},
       {.name = "openvino",
        .place = {"openvino", "libs", "libopenvino_c.so"},
        .options = {{"device", safe},
@@ -192,7 +193,8 @@ std::vector<BuiltIn> runtime_rows() {
                    {"config.", safe}},
        .capabilities = openvino_capabilities,
        .trust = safe,
-       .tracing_worker = "openvino-trace"},
+       .tracing_worker = "openvino-trace",
+       .distributions = {"openvino"}},
       {.name = "torch",
        .place = {"torch"},
        .options = {{"weights"},
@@ -219,13 +221,15 @@ std::vector<BuiltIn> runtime_rows() {
        .place = {"iree.runtime"},
        .options = {{"target", safe}, {"device", safe}, {"flag", safe}, {"function", safe}, {"python"}},
        .capabilities = iree_capabilities,
-       .trust = safe},
+       .trust = safe,
+       .distributions = {"iree-base-runtime", "iree-base-compiler[onnx]"}},
       {.name = "litert",
        .place = {"ai_edge_litert"},
        .options =
            {{"opt", safe, {"none", "basic", "all"}}, {"io", safe, {"real", "raw"}}, threads, {"plugin"}, {"python"}},
        .capabilities = litert_capabilities,
-       .trust = safe},
+       .trust = safe,
+       .distributions = {"ai-edge-litert"}},
       {.name = "ncnn",
        .place = {"ncnn"},
        .options = {{"opt", safe, {"none", "all"}},
@@ -235,7 +239,8 @@ std::vector<BuiltIn> runtime_rows() {
                    {"config.", safe},
                    {"python"}},
        .capabilities = ncnn_capabilities,
-       .trust = safe},
+       .trust = safe,
+       .distributions = {"ncnn"}},
       {.name = "opencv",
        .options = {{"opt", safe, {"none", "all"}}, threads, {"python"}},
        .capabilities = opencv_capabilities,
@@ -296,6 +301,7 @@ std::vector<BuiltIn> make_built_ins() {
   for (BuiltIn& row : table) {
     if (row.launch == Launch::worker)
       row.options.insert(row.options.end(), {{"host"}, {"cache", Trust::safe, {"on", "off"}}});
+    if (!row.distributions.empty()) row.options.push_back({"version"});
   }
   return table;
 }

@@ -37,6 +37,8 @@ struct BuiltIn {
   Launch launch = Launch::worker;
   // The Python worker for the loads that trace or perturb layers, if the native worker cannot.
   std::string tracing_worker;
+  // What pip installs for version=. All have the same release numbers. Empty if the back end has no such option.
+  std::vector<std::string> distributions;
 };
 
 const std::vector<BuiltIn>& built_ins();

@@ -33,10 +33,6 @@ std::optional<fs::path> newest_entry(const fs::path& folder, const std::function
   return newest;
 }
 
-std::optional<fs::path> library_in(const fs::path& folder, const std::string& stem) {
-  return newest_entry(folder, [&](const fs::path& path) { return path.filename().string().starts_with(stem); });
-}
-
 // Looking in an environment's folders saves starting its interpreter.
 std::optional<Package> package_in(const fs::path& prefix, const std::string& package) {
   std::string folder = package;
@@ -81,7 +77,7 @@ std::optional<fs::path> search(const BackendSpec& spec, const std::string& packa
     auto path = use(found);
     if (!path) path = use_prefix(found.python.parent_path().parent_path());
     if (!path)
-      fail_runtime("{} holds no C library, as is so with old releases. Upgrade it, or name a library with lib=",
+      fail_runtime("{} holds no C library, as is so with old releases. Name it with version=, or a library with lib=",
                    found.folder.string());
     return path;
   };
@@ -106,6 +102,10 @@ std::optional<fs::path> search(const BackendSpec& spec, const std::string& packa
 }
 
 }  // namespace
+
+std::optional<fs::path> library_in(const fs::path& folder, const std::string& stem) {
+  return newest_entry(folder, [&](const fs::path& path) { return path.filename().string().starts_with(stem); });
+}
 
 fs::path helper_folder() {
   if (const auto folder = from_environment("TWINRUN_LIBEXEC")) return *folder;

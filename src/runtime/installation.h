@@ -25,6 +25,9 @@ struct LibraryPlace {
   std::string stem;     // The start of its file name, as in "libonnxruntime.so". A version may follow.
 };
 
+// The newest file in the folder whose name starts with `stem`.
+std::optional<fs::path> library_in(const fs::path& folder, const std::string& stem);
+
 // The library's absolute path. It is the one that lib= names, or else it is searched for in find_python's order.
 std::optional<fs::path> find_library(const BackendSpec& spec, const LibraryPlace& place);
 

@@ -49,9 +49,17 @@ std::vector<EntryPoint> entry_points_of(const std::string& python) {
 }
 
 Plugin ask_plugin(const EntryPoint& entry, const WorkerLimits& limits) {
-  Plugin plugin{.row = {.name = entry.name, .options = {{"python"}, {"model"}, {"name"}}},
-                .command = {entry.python, "-u", "-c", worker_script, helper_folder() / "python", entry.target}};
-  const SessionInfo info = Worker(plugin.command, limits).ask({.type = "hello"}, "start").info;
+  const std::vector<std::string> command = {entry.python, "-u", "-c", worker_script, helper_folder() / "python",
+                                            entry.target};
+  Plugin plugin = plugin_from(entry.name, Worker(command, limits).ask({.type = "hello"}, "start").info);
+  plugin.command = command;
+  return plugin;
+}
+
+}  // namespace
+
+Plugin plugin_from(const std::string& name, const SessionInfo& info) {
+  Plugin plugin{.row = {.name = name, .options = {{"python"}, {"model"}, {"name"}}}};
   const Json declared = parse_json(info.settings.at("declared"), "what the plugin declares");
   plugin.version = info.version;
   plugin.file = declared.at("file").get<std::string>();
@@ -64,8 +72,6 @@ Plugin ask_plugin(const EntryPoint& entry, const WorkerLimits& limits) {
   if (declared.contains("no_optimizer")) plugin.declared.optimizer_levels = {declared["no_optimizer"].get<Option>()};
   return plugin;
 }
-
-}  // namespace
 
 std::vector<EntryPoint> entry_points(const BackendSpec& spec) {
   std::vector<EntryPoint> found;

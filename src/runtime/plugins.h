@@ -29,6 +29,9 @@ struct Plugin {
   Capabilities capabilities(const BackendSpec& spec) const;
 };
 
+// From its worker's answer to `hello`. It has no command.
+Plugin plugin_from(const std::string& name, const SessionInfo& info);
+
 // Imports the plugin in a worker, once for each run of twinrun.
 Plugin load_plugin(const EntryPoint& entry, const WorkerLimits& limits);
 

@@ -30,6 +30,11 @@ void check_options(const BackendSpec& spec, const BuiltIn& built_in) {
     if (!rule->values.empty() && std::ranges::count(rule->values, value) == 0) {
       fail_input("{} has {}={}; it takes {}", spec.name, key, value, join(rule->values, ", "));
     }
+    for (const char* other : {"lib", "host"}) {
+      if (key == "version" && !built_in.distributions.empty() && spec.option(other))
+        fail_input("{} has both version= and {}=. version= installs a release on this machine; leave one out",
+                   spec.name, other);
+    }
     const int64_t threads = parse_integer(value).value_or(0);
     if (key == "threads" && (threads < 1 || threads > most_threads))
       fail_input("{} has threads={}; it takes 1 to {}", spec.name, value, most_threads);
@@ -52,8 +57,21 @@ std::vector<Option> worker_options(const BackendSpec& spec) {
   throw Error({.kind = ErrorKind::runtime, .message = message, .stage = "start"});
 }
 
-std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSpec& spec) {
+std::vector<std::string> python_worker(std::vector<std::string> interpreter, const BuiltIn& built_in) {
+  constexpr const char* start =
+      "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; "
+      "from twinrun.workers.serve import main; main(sys.argv[2])";
+  interpreter.insert(interpreter.end(), {"-u", "-c", start, helper_folder() / "python", built_in.name});
+  return interpreter;
+}
+
+std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSpec& spec,
+                                        const std::optional<Release>& release = std::nullopt) {
   const fs::path worker = helper_folder() / (built_in.name + "-worker");
+  if (release) {
+    const auto library = release->library(built_in);
+    return library ? std::vector<std::string>{worker, *library} : python_worker(release->python_command(), built_in);
+  }
   // An installed twinrun lacks the workers that are linked against OpenCV, and uses Python's cv2 in their place.
   const std::string package =
       built_in.place.package.empty() && (!fs::exists(worker) || spec.option("python")) ? "cv2" : built_in.place.package;
@@ -68,10 +86,7 @@ std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSp
   if (built_in.place.stem.empty() && !package.empty()) {
     const auto python = find_python(spec, package);
     if (!python) fail_absent(absent);
-    constexpr const char* start =
-        "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; "
-        "from twinrun.workers.serve import main; main(sys.argv[2])";
-    return {*python, "-u", "-c", start, helper_folder() / "python", built_in.name};
+    return python_worker({*python}, built_in);
   }
   if (!fs::exists(worker)) {
     fail_absent(
@@ -113,18 +128,6 @@ std::vector<BuiltIn> runtimes() {
   return found;
 }
 
-BackendStatus probe(const BuiltIn& built_in, double timeout_s) {
-  try {
-    Worker worker(worker_command(built_in, {.name = built_in.name}), WorkerLimits{timeout_s});
-    const SessionInfo info = worker.ask({.type = "hello"}, "start").info;
-    std::vector<std::string> details;
-    for (const auto& [key, value] : info.settings) details.push_back(fmt::format("{}: {}", key, value));
-    return {built_in.name, true, info.version, join(details, "; ")};
-  } catch (const Error& error) {
-    return {built_in.name, false, "", error.what()};
-  }
-}
-
 BackendStatus probe_plugin(const EntryPoint& entry, double timeout_s) {
   try {
     return {entry.name, true, load_plugin(entry, {timeout_s}).version, "from the package " + entry.source};
@@ -135,6 +138,12 @@ BackendStatus probe_plugin(const EntryPoint& entry, double timeout_s) {
 
 std::shared_ptr<Backend> make_plugin_backend(const BackendSpec& spec, const WorkerLimits& limits) {
   const auto entry = find_entry_point(spec);
+  // A plugin may have an option host= of its own.
+  if (spec.option("host") && (!entry || find_option(load_plugin(*entry, limits).row, "host") == nullptr)) {
+    const Plugin plugin = load_remote_plugin(spec, limits);
+    check_options(spec, plugin.row);
+    return make_remote_backend(spec, spec.name, plugin.capabilities(spec), limits);
+  }
   if (!entry) {
     std::vector<std::string> names = names_of(runtimes());
     for (const EntryPoint& each : entry_points(spec)) names.push_back(each.name);
@@ -149,7 +158,8 @@ std::shared_ptr<Backend> make_plugin_backend(const BackendSpec& spec, const Work
 
 }  // namespace
 
-std::shared_ptr<Backend> make_backend(const BackendSpec& spec, const WorkerLimits& limits, const fs::path& cache) {
+std::shared_ptr<Backend> make_backend(const BackendSpec& spec, const WorkerLimits& limits, const fs::path& cache,
+                                      const std::function<Release()>& install) {
   const BuiltIn* found = find_built_in(spec.name);
   if (found == nullptr) return make_plugin_backend(spec, limits);
   check_options(spec, *found);
@@ -160,15 +170,20 @@ std::shared_ptr<Backend> make_backend(const BackendSpec& spec, const WorkerLimit
     };
     return make_worker_backend(connect, spec.options, found->capabilities(spec));
   }
+  const auto release = install && spec.option("version") ? std::optional(install()) : std::nullopt;
+  Capabilities capabilities = found->capabilities(spec);
+  // The operator that adds noise is in the native worker. Without it, noise is measured on the plain runtime.
+  if (!found->place.stem.empty() && (is_remote(spec) || (release && !release->library(*found))))
+    capabilities.perturbation = Perturbation::none;
   const auto backend_of = [&](const BuiltIn& built_in) {
-    if (is_remote(spec)) return make_remote_backend(spec, built_in.name, limits);
+    if (is_remote(spec)) return make_remote_backend(spec, built_in.name, capabilities, limits);
     return make_worker_backend(
-        [built_in, spec, limits, cache] {
-          std::vector<std::string> command = worker_command(built_in, spec);
+        [built_in, spec, limits, cache, release] {
+          std::vector<std::string> command = worker_command(built_in, spec, release);
           if (!cache.empty()) command.insert(command.begin(), {"env", "TWINRUN_CACHE=" + fs::absolute(cache).string()});
           return std::make_unique<Worker>(command, limits);
         },
-        worker_options(spec), found->capabilities(spec));
+        worker_options(spec), capabilities);
   };
   if (found->tracing_worker.empty()) return backend_of(*found);
   return std::make_shared<TracingBackend>(backend_of(*found),
@@ -209,10 +224,22 @@ std::shared_ptr<Backend> make_helper(Helper helper, double timeout_s) {
                              {}, {});
 }
 
+BackendStatus probe_backend(const BackendSpec& spec, double timeout_s) {
+  try {
+    Worker worker(worker_command(*find_built_in(spec.name), spec), WorkerLimits{timeout_s});
+    const SessionInfo info = worker.ask({.type = "hello"}, "start").info;
+    std::vector<std::string> details;
+    for (const auto& [key, value] : info.settings) details.push_back(fmt::format("{}: {}", key, value));
+    return {spec.name, true, info.version, join(details, "; ")};
+  } catch (const Error& error) {
+    return {spec.name, false, "", error.what()};
+  }
+}
+
 std::vector<BackendStatus> probe_backends(double timeout_s) {
   std::vector<std::future<BackendStatus>> pending;
   for (const BuiltIn& built_in : runtimes())
-    pending.push_back(std::async(std::launch::async, probe, built_in, timeout_s));
+    pending.push_back(std::async(std::launch::async, probe_backend, BackendSpec{built_in.name}, timeout_s));
   for (const EntryPoint& entry : entry_points({}))
     pending.push_back(std::async(std::launch::async, probe_plugin, entry, timeout_s));
   std::vector<BackendStatus> statuses;

@@ -1,6 +1,7 @@
 #include "runtime/remote.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
@@ -43,6 +44,7 @@ std::string orders_for(const std::string& worker, uint64_t memory_bytes) {
   for (const auto& entry : fs::directory_iterator(helper_folder() / "python/twinrun/workers")) {
     if (entry.path().extension() == ".py") sources[entry.path().filename().string()] = read_file(entry.path());
   }
+  sources["../plugin.py"] = read_file(helper_folder() / "python/twinrun/plugin.py");
   return dump_json({{"sources", sources}, {"worker", worker}, {"memory_bytes", memory_bytes}}) + "\n";
 }
 
@@ -191,11 +193,38 @@ std::unique_ptr<Worker> start_remote_worker(const BackendSpec& spec, const std::
   return std::make_unique<Worker>(std::make_unique<SshTransport>(spec, worker, limits), limits.timeout_s);
 }
 
+struct RemotePlugins {
+  std::mutex mutex;
+  std::map<std::array<std::string, 3>, Plugin> by_key;
+
+  static std::array<std::string, 3> key_of(const BackendSpec& spec) {
+    return {spec.name, spec.option("host").value_or(""), spec.option("python").value_or("")};
+  }
+};
+
+RemotePlugins& remote_plugins() {
+  static RemotePlugins plugins;
+  return plugins;
+}
+
 }  // namespace
 
 bool is_remote(const BackendSpec& spec) {
-  const BuiltIn* built_in = find_built_in(spec.name);
-  return built_in != nullptr && built_in->launch == Launch::worker && spec.option("host");
+  if (!spec.option("host")) return false;
+  if (const BuiltIn* built_in = find_built_in(spec.name)) return built_in->launch == Launch::worker;
+  const std::scoped_lock lock(remote_plugins().mutex);
+  return remote_plugins().by_key.contains(RemotePlugins::key_of(spec));
+}
+
+Plugin load_remote_plugin(const BackendSpec& spec, const WorkerLimits& limits) {
+  check_host_and_python(spec);
+  const std::scoped_lock lock(remote_plugins().mutex);
+  auto& known = remote_plugins().by_key;
+  if (const auto found = known.find(RemotePlugins::key_of(spec)); found != known.end()) return found->second;
+  Plugin plugin =
+      plugin_from(spec.name, start_remote_worker(spec, spec.name, limits)->ask({.type = "hello"}, "start").info);
+  plugin.row.options.insert(plugin.row.options.end(), {{"host"}, {"cache", Trust::safe, {"on", "off"}}});
+  return known[RemotePlugins::key_of(spec)] = plugin;
 }
 
 std::optional<std::string> path_on_host(const BackendSpec& spec, const std::string& name) {
@@ -218,14 +247,10 @@ std::unique_ptr<Worker> start_remote_keeper(const std::string& host, const std::
 }
 
 std::shared_ptr<Backend> make_remote_backend(const BackendSpec& spec, const std::string& worker,
-                                             const WorkerLimits& limits) {
+                                             Capabilities capabilities, const WorkerLimits& limits) {
   check_host_and_python(spec);
-  if (spec.option("lib"))
+  if (spec.option("lib") && find_built_in(spec.name) != nullptr)
     fail_input("with host=, {} is the Python package there, so it takes no lib=. Choose it with python=", spec.name);
-  const BuiltIn& built_in = *find_built_in(spec.name);
-  Capabilities capabilities = built_in.capabilities(spec);
-  // The operator that adds noise is in the native worker. Without it, noise is measured here, on the plain runtime.
-  if (!built_in.place.stem.empty()) capabilities.perturbation = Perturbation::none;
   // Each variant of a model has to travel, and a file of weights that cuts share would travel with each of them.
   capabilities.loads_fast = capabilities.maps_weight_files = false;
   return make_worker_backend([spec, worker, limits] { return start_remote_worker(spec, worker, limits); }, spec.options,

@@ -8,6 +8,7 @@
 
 #include "formats/digest.h"
 #include "store/download.h"
+#include "store/releases.h"
 
 namespace twinrun::store {
 namespace {
@@ -65,7 +66,7 @@ std::vector<CacheItem> list_items(const fs::path& root) {
       if (kind != "file") continue;
       item.source = cache.read_note(name)["source"];
       item.sha256 = name.substr(0, sha256_digits);
-      if (entry.is_directory(absent)) item.kind = "folder";
+      if (entry.is_directory(absent)) item.kind = item.source.starts_with(release_source) ? "release" : "folder";
     }
   }
   std::ranges::sort(items, std::greater(), &CacheItem::unused_days);

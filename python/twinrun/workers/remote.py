@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import faulthandler
+import importlib.metadata
 import json
 import os
 import platform
 import re
 import sys
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from twinrun.workers import file_store
-from twinrun.workers.serve import Server, import_runtime
+from twinrun.workers.serve import MODULES, Server, import_runtime
 from twinrun.workers.stream import StreamChannel
 from twinrun.workers.wire import InputError, Request, StageError, Tensor
 
@@ -50,7 +52,21 @@ def _hash_in_place(name: str) -> str:
         raise InputError(f"cannot read {path} on {os.uname().nodename}: {error.strerror}") from error
 
 
+def _plugin(name: str) -> Any:
+    for distribution in importlib.metadata.distributions():
+        for entry in distribution.entry_points:
+            if (entry.group, entry.name) == ("twinrun.backends", name):
+                return importlib.import_module("twinrun.workers.plugin_runtime").PluginRuntime(entry.value)
+    raise InputError(
+        f"there is no back end '{name}' in twinrun, or in a package of {sys.executable} on {os.uname().nodename}. "
+        "Install its package there, or name an interpreter that has it with python="
+    )
+
+
+@lru_cache(maxsize=None)
 def _runtime(name: str) -> Any:
+    if name not in MODULES:
+        return _plugin(name)
     try:
         return import_runtime(name)
     except StageError as error:

@@ -119,7 +119,7 @@ def _run_worker(folder: Path, name: str, memory_bytes: int) -> int:
 
 
 def supervise(sources: dict[str, str], worker: str, memory_bytes: int) -> None:
-    """`sources` holds the text of each file of this package, by its name."""
+    """`sources` holds the text of each file by its path from the workers' folder."""
     if sys.platform != "linux" or sys.byteorder != "little":
         sys.exit(f"twinrun needs little-endian Linux, and this is {sys.byteorder}-endian {sys.platform}")
     if importlib.util.find_spec("numpy") is None:

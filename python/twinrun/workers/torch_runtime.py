@@ -92,9 +92,6 @@ class TorchSession:
         self.compilation: torch_compiled.Compilation | None = None
         self._precision = request.option("precision")
         self._mode = request.option("mode")
-        self._shares_cores = request.option("tokens") == "on" and not (
-            request.option("alone") or request.option("threads")
-        )
         self._records_calls = request.option("trace") == "on"
         self._seen_ranges: noise.SeenRanges = {}
         self._weighted: tuple[list[str], list[WeightedLayer]] | None = None
@@ -265,16 +262,8 @@ class TorchSession:
         return self._weighted[1]
 
     def step(self, inputs: list[Tensor]) -> list[Tensor]:
-        threads = torch.get_num_threads()
-        # A step is hundreds of small products, whose threads wait for each other. If one of them has to share its core
-        # with another side's worker, a step takes over ten times as long.
-        if self._shares_cores:
-            torch.set_num_threads(max(1, min(threads, len(os.sched_getaffinity(0)) // 2)))
-        try:
-            with self._decoder.stepping() if self._decoder is not None else nullcontext():
-                return self.run(inputs)
-        finally:
-            torch.set_num_threads(threads)
+        with self._decoder.stepping() if self._decoder is not None else nullcontext():
+            return self.run(inputs)
 
     def reset(self) -> None:
         if self._decoder is not None:
@@ -289,6 +278,10 @@ def _load_package(request: Request) -> TorchSession:
 
 
 def load(request: Request) -> TorchSession:
+    if request.option("tokens") == "on" and request.option("alone") != "on":
+        # A step is hundreds of small products, whose threads spin while they wait for each other. If one of them has
+        # to share its core with another side's worker, a step takes over ten times as long.
+        torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // 2))
     for count in request.values("threads"):
         torch.set_num_threads(int(count))
     for plugin in request.values("plugin"):
