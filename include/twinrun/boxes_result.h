@@ -66,11 +66,11 @@ struct BoxComparison {
   std::vector<BoxFrame> frames;
   std::vector<Cause> causes;
   std::vector<std::string> notes;
+  Gallery worst_frames;  // Only the HTML report uses this.
 };
 
 struct BoxesResult : BoxComparison {
   Provenance provenance;
-  Gallery worst_frames;  // Only the HTML report uses this.
 };
 
 Document describe(const BoxesResult& result);

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "twinrun/port.h"
 #include "twinrun/tensor.h"
 
 namespace twinrun {
@@ -25,6 +27,8 @@ struct PictureOptions {
 struct InputPath {
   std::string name;  // The one input that it feeds; empty if the path holds whole samples.
   std::filesystem::path path;
+  // If set, this makes one sample for the model's inputs, and the path only names it.
+  std::function<Tensors(const std::vector<Port>&)> read;
 };
 
 // With neither paths nor samples, inputs are made from the seed.
@@ -37,6 +41,7 @@ struct InputOptions {
   std::map<std::string, double> fills;  // Inputs that hold one value throughout, such as a sample rate.
   size_t seeded_samples = 4;
   PictureOptions pictures;
+  std::string preset;  // One of eval's, which prepares the pictures and videos in place of `pictures`.
 };
 
 }  // namespace twinrun

@@ -28,7 +28,7 @@ struct Settings {
   bool offline = false;
   // The most that one worker may hold; zero for no limit. The sides of a comparison take turns to stay within it.
   uint64_t memory_bytes = 0;
-  bool allow_code = false;  // Whether the Python code that comes with a transformers model may run.
+  bool allow_code = false;  // Whether the code in a pickled model, or beside a transformers model, may run.
   std::string tokenizer;    // A folder or a repository, for a model that has no tokenizer beside it.
 };
 

@@ -272,6 +272,7 @@ class Options(_BoxMatching, _InputOptions, total=False):
     state: Mapping[str, str]
     tokenizer: PathLike
     allow_code: bool
+    preset: str
     quick: bool
     memory: str
     boxes: str

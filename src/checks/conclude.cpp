@@ -13,7 +13,8 @@ namespace twinrun {
 namespace {
 
 std::string side_text(const BackendReport& side, const BackendReport& other, bool with_model) {
-  std::string text = side.version.empty() ? side.name : side.name + " " + side.version;
+  const bool names_version = side.version.empty() || side.name.find("version=") != std::string::npos;
+  std::string text = names_version ? side.name : side.name + " " + side.version;
   const fs::path model = side.model;
   // Exports in folders all have the same name.
   const bool needs_folder = model.filename() == fs::path(other.model).filename();

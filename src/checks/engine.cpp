@@ -5,6 +5,7 @@
 
 #include "checks/classical.h"
 #include "checks/conclude.h"
+#include "checks/detections.h"
 #include "checks/mapped_reference.h"
 #include "checks/nodes.h"
 #include "checks/other_inputs.h"
@@ -17,8 +18,10 @@
 #include "checks/unstated_precision.h"
 #include "checks/weights.h"
 #include "data/provenance.h"
+#include "evaluation/preprocess/video_inputs.h"
 #include "model/folder.h"
 #include "passes/folder_options.h"
+#include "passes/metadata_options.h"
 
 namespace twinrun {
 namespace {
@@ -42,7 +45,9 @@ class Checker {
     if (lacks_precision()) add_precision_trials(run_);
     std::vector<CheckRun*> fed;
     for (CheckRun& each : run_.check_runs) fed.push_back(&each);
-    const CheckRun& configured = run_.check_runs.front();
+    CheckRun& configured = run_.check_runs.front();
+    if (plan_.is_open(CheckKind::boxes))
+      configured.on_outputs = std::bind_front(&DetectionsCheck::add, &detections_.emplace(configured));
     if (auto* tokens = dynamic_cast<TokenPass*>(&pass_)) {
       self_checks_.emplace(run_, *tokens);
     } else if (configured.test) {
@@ -65,6 +70,7 @@ class Checker {
   // After that run.
   void finish() {
     if (!run_.check_runs.empty()) {
+      run_.check_runs.front().on_outputs = nullptr;
       pass_.describe(run_.check_runs.front(), run_.comparison);
       if (lacks_precision()) plan_.settle(CheckKind::as_configured, [&] { return name_fitting_precision(run_); });
       // What is said of an output depends on whether the layers are sound, so those come first.
@@ -74,6 +80,8 @@ class Checker {
       settle_fed_checks();
       settle_further_checks();
       if (run_.covers_files) settle_shipped_checks(run_, pass_, options_);
+      if (detections_) plan_.settle(CheckKind::boxes, [&] { return detections_->outcome(run_, pass_.samples()); });
+      plan_.settle(CheckKind::labels, [&] { return check_class_names(run_); });
       keep_error();
       if (coverage_) std::ranges::copy(coverage_->unreached(), std::back_inserter(run_.comparison.unreached));
     }
@@ -234,6 +242,7 @@ class Checker {
   std::optional<WeightsCheck> weights_;  // Until it is settled, since it may hold a worker.
   std::optional<SelfChecks> self_checks_;
   std::optional<CoverageTracker> coverage_;
+  std::optional<DetectionsCheck> detections_;
 };
 
 // One run of the pass serves all pairs, so the reference runs once.
@@ -263,6 +272,10 @@ std::vector<fs::path> files_with_parts(const Sides& sides) {
 ComparisonSet load_and_check(const Sides& sides, const CompareOptions& options, const std::optional<Samples>& samples,
                              Purpose purpose) {
   ComparisonSet set{std::make_unique<CompareOptions>(for_folders(options, sides)), std::make_unique<Sides>(sides)};
+  if (!samples) {
+    follow_metadata(*set.sides, *set.options);
+    add_video_readers(set.options->inputs, options.settings);
+  }
   const bool has_parts = !samples && choose_pass(request_of(sides, *set.options)) == PassKind::tokens;
   auto hashes = std::async(std::launch::async, hash_files,
                            samples     ? std::vector<fs::path>()

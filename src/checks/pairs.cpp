@@ -4,6 +4,7 @@
 
 #include "checks/classical.h"
 #include "checks/conclude.h"
+#include "checks/detections.h"
 #include "checks/own_precision.h"
 #include "checks/shipped.h"
 #include "checks/weights.h"
@@ -91,6 +92,7 @@ ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test, P
                     (pass.kind() == PassKind::stream && !original.holds_state() && !side.holds_state()));
   facts.shows_weights = can_check_weights(original, side);
   facts.is_classical = is_classical(original) || is_classical(side);
+  facts.has_raw_head = pass.kind() == PassKind::samples && has_raw_head(original, side, options.criteria);
   facts.tries_other_shapes =
       options.vary_shapes || (pass.kind() == PassKind::samples && is_seeded && options.inputs.shapes.empty());
   if (auto* tokens = dynamic_cast<TokenPass*>(&pass)) {
@@ -101,6 +103,7 @@ ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test, P
   }
   run.covers_files = covers_files && !options.quick && !precisions.same_model;
   if (run.covers_files) facts.shipped = shipped_checks(original, side);
+  if (run.covers_files && original.metadata && side.metadata) facts.shipped.push_back(CheckKind::labels);
   run.plan = plan(facts);
   if (const auto& failure = test.on_reference_error)
     run.plan.settle(CheckKind::export_only, [&] { return broken_by(*failure); });

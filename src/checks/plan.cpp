@@ -26,6 +26,7 @@ CheckPlan plan(const PairFacts& facts) {
       {CheckKind::own_precision, facts.has_fp32_outputs},
       {CheckKind::other_inputs, facts.has_seeded_calls},
       {CheckKind::classical, facts.is_classical},
+      {CheckKind::boxes, facts.has_raw_head},
       {CheckKind::one_pass, has_tokens && facts.reads_cache},
       {CheckKind::padded_batch, has_tokens && facts.takes_padding},
       {CheckKind::divergence, has_tokens},

@@ -19,7 +19,8 @@ struct PairFacts {
   bool has_fp32_outputs = false;
   bool has_seeded_calls = false;  // The inputs are seeded, and each call shows all that it reads.
   bool is_classical = false;
-  bool reads_cache = false;  // A test side with a cache runs for two steps or more.
+  bool has_raw_head = false;  // Its metadata says how to decode boxes.
+  bool reads_cache = false;   // A test side with a cache runs for two steps or more.
   bool takes_padding = false;
   bool tries_other_shapes = false;
   bool has_dumps = false;

@@ -140,7 +140,7 @@ void add_text_model_arguments(Arguments& arguments, Settings& options) {
   arguments.insert(arguments.end(),
                    {{"--tokenizer", "FOLDER", "The tokenizer, or hf://org/repo (default: the one beside the model)",
                      [&](const auto& text) { options.tokenizer = text; }},
-                    {"--allow-code", "", "Run the Python code that comes with a transformers model",
+                    {"--allow-code", "", "Run the code in a pickled model, or beside a transformers model",
                      [&](const auto&) { options.allow_code = true; }, Count::flag}});
 }
 
@@ -156,7 +156,7 @@ void add_compare_arguments(Arguments& arguments, CompareOptions& options) {
   arguments.insert(
       arguments.end(),
       {
-          {"MODEL", "", "The original: .onnx, .pt2, .pt, file.py:function, .xml, .engine, .vmfb or a folder",
+          {"MODEL", "", "The original: .onnx, .pt2, .pt, .keras, file.py:function, another model or a folder",
            [&](const auto& text) { options.model = text; }, Count::required},
           {"TEST_MODEL", "", "The deployed model, if it is another file",
            [&](const auto& text) { options.test_model = text; }},
@@ -175,6 +175,8 @@ void add_compare_arguments(Arguments& arguments, CompareOptions& options) {
       });
   add_criteria_arguments(arguments, options.criteria);
   add_input_arguments(arguments, options.inputs);
+  arguments.push_back({"--preset", "NAME", "Prepare pictures or videos as that preset of eval does",
+                       [&](const auto& text) { options.inputs.preset = text; }});
   add_sequence_arguments(arguments, options.sequence);
   add_text_model_arguments(arguments, options.settings);
   add_settings_arguments(arguments, options.settings);

@@ -69,6 +69,11 @@ void append(Samples& all, const Samples& more) {
   all.notes.insert(all.notes.end(), more.notes.begin(), more.notes.end());
 }
 
+Samples samples_at(const InputPath& given, const Reading& reading) {
+  if (!given.read) return list_samples(given.path, reading);
+  return {.sources = {{given.path.filename(), std::bind_front(given.read, reading.ports)}}};
+}
+
 Tensor only_tensor(const Sample& sample, const std::string& name) {
   if (const Tensor* named = find(sample.tensors, name)) return *named;
   if (sample.tensors.size() != 1)
@@ -82,12 +87,13 @@ Samples zip_named_paths(const InputOptions& options, std::vector<Port> ports, bo
   auto lists = std::make_shared<std::vector<std::pair<std::string, Samples>>>();
   Samples zipped;
   size_t longest = 0;
-  for (const auto& [name, path] : options.paths) {
+  for (const InputPath& given : options.paths) {
+    const std::string& name = given.name;
     if (name.empty())
       fail_input("--inputs {} names no input, and another --inputs does. Write NAME=PATH for all or for none",
-                 path.string());
-    lists->emplace_back(name, list_samples(path, {.ports = {port_named(ports, name, declared, "--inputs")},
-                                                  .pictures = options.pictures}));
+                 given.path.string());
+    lists->emplace_back(name, samples_at(given, {.ports = {port_named(ports, name, declared, "--inputs")},
+                                                 .pictures = options.pictures}));
     append(zipped, {.notes = lists->back().second.notes});
     if (lists->back().second.size() > (*lists)[longest].second.size()) longest = lists->size() - 1;
   }
@@ -115,7 +121,7 @@ Samples given_samples(const InputOptions& options, const std::vector<Port>& port
     return zip_named_paths(options, ports, declared);
   Samples samples;
   for (const InputPath& path : options.paths)
-    append(samples, list_samples(path.path, {.ports = ports, .pictures = options.pictures}));
+    append(samples, samples_at(path, {.ports = ports, .pictures = options.pictures}));
   for (const Tensors& tensors : options.samples) {
     samples.sources.push_back({fmt::format("sample {}", samples.size()), [tensors] { return tensors; }});
   }

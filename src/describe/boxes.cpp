@@ -156,15 +156,17 @@ std::vector<Table> box_tables(const BoxComparison& boxes, bool for_page) {
   return tables;
 }
 
+Figure worst_frames_figure(const BoxComparison& result) {
+  return {"The worst frames", "A missing box is only on the reference side, and an extra one only on the test side.",
+          result.worst_frames};
+}
+
 Document describe(const BoxesResult& result) {
   Section section{.verdict = result.verdict,
                   .title = counts_text(result),
                   .tables = box_tables(result, false),
                   .page_tables = box_tables(result, true)};
-  if (!result.worst_frames.scenes.empty())
-    section.figures.push_back({"The worst frames",
-                               "A missing box is only on the reference side, and an extra one only on the test side.",
-                               result.worst_frames});
+  if (!result.worst_frames.scenes.empty()) section.figures.push_back(worst_frames_figure(result));
   if (!result.reason.empty())
     section.facts.push_back({result.verdict == Verdict::mismatch ? "Differs" : "Why", result.reason});
   for (const Cause& cause : result.causes)

@@ -40,6 +40,7 @@ std::string check_title(const Check& check, const Comparison& comparison) {
                                                      {"full_precision", "Again at full precision"},
                                                      {"export", "Both models on " + comparison.reference.name},
                                                      {"other_shapes", "At other sizes"},
+                                                     {"boxes", "Decoded from the head"},
                                                      {"own_precision", "The outputs that are fp32 throughout"},
                                                      {"other_inputs", "On other inputs"},
                                                      {"one_pass", "Its steps against its own single pass"},
@@ -237,6 +238,8 @@ Section section_of_models(const Comparison& comparison, const std::string& job) 
   for (const Check& check : comparison.checks) {
     if (!check.outputs.empty()) section.tables.push_back(check_table(check, comparison));
     if (!check.boxes) continue;
+    if (!check.boxes->worst_frames.scenes.empty())
+      section.figures.insert(section.figures.begin(), worst_frames_figure(*check.boxes));
     std::vector<Table> tables = box_tables(*check.boxes, false);
     if (tables.empty()) continue;
     tables.front().title = fmt::format("{}. Boxes: {}", check_title(check, comparison), counts_text(*check.boxes));

@@ -58,8 +58,12 @@ void BoxAccumulator::add_side(const std::string& sample, const Tensors& outputs,
         if (scores != nullptr) box.set(Field::score, item(*scores, picture * rows + box.line - 1));
         if (labels != nullptr) box.label = label_text(item(*labels, picture * rows + box.line - 1));
       }
-      // ONNX and OpenVINO pad an output of fixed size with rows whose class or picture number is -1.
-      std::erase_if(frame.boxes, [&](const Box& box) { return box.label == "-1" || frame.name == "-1"; });
+      // ONNX and OpenVINO pad an output of fixed size with rows whose class or picture number is -1, and others with
+      // zeros.
+      std::erase_if(frame.boxes, [&](const Box& box) {
+        const bool is_zero = std::ranges::all_of(predicted_fields, [&](Field field) { return box[field] == 0; });
+        return box.label == "-1" || frame.name == "-1" || (is_zero && box.has(Field::score));
+      });
       frame.name = sample + (batch == 1 ? "" : fmt::format("[{}]", picture)) +
                    (frame.name.empty() ? "" : "[" + frame.name + "]");
       set.frames.push_back(std::move(frame));

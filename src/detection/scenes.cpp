@@ -147,7 +147,8 @@ Scene on_picture(std::vector<Outline> outlines, const Tensor& pixels, int64_t lo
   return scene;
 }
 
-Gallery draw_worst_frames(const Matching& matching, const BoxComparison& result, const BoxesOptions& options) {
+Gallery draw_worst_frames(const Matching& matching, const BoxComparison& result, const BoxesOptions& options,
+                          const std::function<Tensor(const std::string&)>& pixels_of) {
   std::vector<size_t> order(result.frames.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return result.frames[i].counts.severity(); });
@@ -157,7 +158,10 @@ Gallery draw_worst_frames(const Matching& matching, const BoxComparison& result,
   for (const size_t i : order) {
     const BoxCounts& counts = result.frames[i].counts;
     if (counts.matched + counts.missing + counts.extra == 0) continue;
-    Scene scene = draw(matching, matching.frames[i], options, pictures);
+    const MatchedFrame& frame = matching.frames[i];
+    Scene scene = pixels_of && can_encode_pictures()
+                      ? on_picture(outlines_of(frame, View::picture, false), pixels_of(frame.name), longest_side)
+                      : draw(matching, frame, options, pictures);
     scene.caption.insert(0, fmt::format("{}: {} matched, {} missing, {} extra", result.frames[i].name, counts.matched,
                                         counts.missing, counts.extra));
     if (!scene.outlines.empty()) gallery.scenes.push_back(std::move(scene));

@@ -17,7 +17,8 @@ std::vector<Outline> outlines_of(const MatchedFrame& frame, View view, bool came
 Scene on_picture(std::vector<Outline> outlines, const Tensor& pixels, int64_t longest);
 
 // Draws the frames that differ most. The background is the frame's picture, or its point cloud from above, if the user
-// gave those.
-Gallery draw_worst_frames(const Matching& matching, const BoxComparison& result, const BoxesOptions& options);
+// gave those. `pixels_of` gives a frame's picture by its name, in place of a file.
+Gallery draw_worst_frames(const Matching& matching, const BoxComparison& result, const BoxesOptions& options,
+                          const std::function<Tensor(const std::string&)>& pixels_of = {});
 
 }  // namespace twinrun

@@ -29,6 +29,7 @@ std::vector<std::pair<size_t, size_t>> ReleaseSearch::changes() const {
     if (last && tried.at(*last) != verdict) found.emplace_back(*last, index);
     last = index;
   }
+  if (!prefers_oldest) std::ranges::reverse(found);
   return found;
 }
 

@@ -12,7 +12,9 @@
 #include "graph/classical.h"
 #include "graph/facts.h"
 #include "model/folder.h"
+#include "model/foreign_formats.h"
 #include "model/format.h"
+#include "model/metadata.h"
 #include "model/source.h"
 #include "model/whole.h"
 #include "runtime/built_ins.h"
@@ -27,8 +29,8 @@ namespace {
 // A folder may hold a model in several formats. The back end decides, or else the original is the reference.
 std::vector<FormatKind> wanted_formats(const ModelOnBackend& side, bool is_reference) {
   using enum FormatKind;
-  if (!side.backend && is_reference) return {pytorch, onnx, openvino_ir, gguf};
-  if (!side.backend) return {onnx, openvino_ir, gguf, pytorch};
+  if (!side.backend && is_reference) return {pytorch, onnx, openvino_ir, gguf, ncnn, litert, executorch};
+  if (!side.backend) return {onnx, openvino_ir, gguf, pytorch, ncnn, litert, executorch};
   const Capabilities capabilities = side.backend->capabilities();
   std::vector<FormatKind> wanted;
   for (const ModelFormat& format : model_formats()) {
@@ -45,7 +47,9 @@ void fetch_into(ModelOnBackend& side, bool is_reference, const Settings& setting
   if (stored.lease || is_url(side.model.native())) side.source = without_secrets(side.model);
   std::tie(side.model, side.lease) = std::tie(stored.path, stored.lease);
   if (fs::is_directory(side.model) && !wanted.empty()) side.model = main_file(side.model, wanted);
-  if (fs::is_directory(side.model) && settings.allow_code) side.overrides.emplace_back("allow_code", "on");
+  const ModelFormat* format = format_of(side.model);
+  if (settings.allow_code && (fs::is_directory(side.model) || (format != nullptr && format->holds_code)))
+    side.overrides.emplace_back("allow_code", "on");
   if (!fs::exists(model_file(side.model)))
     fail_input("cannot read the model {}: there is no such file{}", model_file(side.model).string(),
                advice_on_missing_file(side.spec, side.model));
@@ -130,6 +134,7 @@ ModelOnBackend ModelOnBackend::with_model_of(const ModelOnBackend& other) const 
   side.source = other.source;
   side.lease = other.lease;
   side.held = other.held;
+  side.metadata = other.metadata;
   if (!derived_files) side.derived_files = other.derived_files;
   if (!memory) side.memory = other.memory;
   side.leaves_weights_mapped = leaves_weights_mapped && has_float_weights(other);
@@ -203,6 +208,7 @@ ModelOnBackend open_model(const fs::path& model, std::string spec, bool is_refer
   } else if (has_format(side.model, FormatKind::onnx) ||
              (capabilities.assumes_onnx && !is_own_format(side.model, capabilities))) {
     require_takes_onnx(side, capabilities);
+    if (!has_format(side.model, FormatKind::onnx)) refuse_foreign_format(side.model);
     side.graph = graph::Model::load(side.model);
     if (const auto numeric = graph::with_numeric_outputs(*side.graph)) side = side.with(*numeric);
     require_tensors(side.onnx().outputs(), "output", side.model);
@@ -213,6 +219,7 @@ ModelOnBackend open_model(const fs::path& model, std::string spec, bool is_refer
   if (const auto weights = side.spec.option("weights"); weights && fs::is_regular_file(*weights))
     require_whole_weights(*weights);
   open_held_files(side);
+  if (capabilities.loads_file) side.metadata = read_metadata(side.model, side.graph);
   return side;
 }
 

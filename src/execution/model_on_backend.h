@@ -10,6 +10,7 @@ namespace twinrun {
 class DerivedFiles;
 class HeldFiles;
 class MemoryBudget;
+struct ModelMetadata;
 
 // A comparison has two of these, which are called its sides: the reference and the test side. Copies are cheap.
 struct ModelOnBackend {
@@ -18,14 +19,15 @@ struct ModelOnBackend {
   std::shared_ptr<Backend> backend;
   std::vector<Option> overrides;  // Options that twinrun adds. They win over those of the spec.
   fs::path model;
-  std::optional<graph::Model> graph;            // Present for an ONNX model.
-  bool derived = false;                         // The graph is a cut or another variant, not the one in the file.
-  std::string source;                           // Where the model was fetched from. Empty for a local file.
-  std::shared_ptr<const Descriptor> lease;      // Keeps the cache from pruning the model while it is in use.
-  std::shared_ptr<DerivedFiles> derived_files;  // Where the variants of this model are written.
-  std::optional<Adaptation> adaptation;         // Set once a converted model has been fitted to its original.
-  std::shared_ptr<MemoryBudget> memory;         // Shared by the sides of a comparison. Null in other jobs.
-  std::shared_ptr<const HeldFiles> held;        // Null unless the model holds its own configuration and tokenizer.
+  std::optional<graph::Model> graph;              // Present for an ONNX model.
+  bool derived = false;                           // The graph is a cut or another variant, not the one in the file.
+  std::string source;                             // Where the model was fetched from. Empty for a local file.
+  std::shared_ptr<const Descriptor> lease;        // Keeps the cache from pruning the model while it is in use.
+  std::shared_ptr<DerivedFiles> derived_files;    // Where the variants of this model are written.
+  std::optional<Adaptation> adaptation;           // Set once a converted model has been fitted to its original.
+  std::shared_ptr<MemoryBudget> memory;           // Shared by the sides of a comparison. Null in other jobs.
+  std::shared_ptr<const HeldFiles> held;          // Null unless the model holds its own configuration and tokenizer.
+  std::shared_ptr<const ModelMetadata> metadata;  // Null unless the file says what it is for.
   // If set, it sums how long the back end takes to answer, over all of the model's parts.
   std::shared_ptr<double> busy_s;
   // The runtime computes on the one copy of the weights in `derived_files`. Its kernels then differ from the usual

@@ -57,6 +57,10 @@ const std::vector<std::string>& picture_extensions() {
 bool is_picture(const fs::path& path) { return std::ranges::count(picture_extensions(), extension_of(path)) > 0; }
 
 Tensor read_picture(const fs::path& path, const PictureOptions& options, const Port& port) {
+  return picture_input([&](Colors colors) { return decode_picture(path, colors); }, options, port);
+}
+
+Tensor picture_input(const std::function<Tensor(Colors)>& decode, const PictureOptions& options, const Port& port) {
   const Geometry geometry = geometry_of(options, port);
   const DType dtype = port.dtype.value_or(DType::float32);
   const double scale = options.scale.value_or(is_float(dtype) ? 1.0 / 255 : 1);
@@ -64,9 +68,9 @@ Tensor read_picture(const fs::path& path, const PictureOptions& options, const P
   const std::vector<double> deviation = per_channel(options.std, 1, geometry.channels, "--std");
   if (std::ranges::count(deviation, 0.0) > 0) fail_input("--std holds a zero, and pixels are divided by it");
 
-  const Tensor whole = decode_picture(path, geometry.channels == 1      ? Colors::gray
-                                            : options.channels == "bgr" ? Colors::bgr
-                                                                        : Colors::rgb);
+  const Tensor whole = decode(geometry.channels == 1      ? Colors::gray
+                              : options.channels == "bgr" ? Colors::bgr
+                                                          : Colors::rgb);
   const Tensor pixels = resize_as_opencv(whole, geometry.height > 0 ? geometry.height : whole.shape()[0],
                                          geometry.width > 0 ? geometry.width : whole.shape()[1], Filter::bilinear);
   std::vector<double> values = to_doubles(pixels);

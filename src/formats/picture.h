@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/file.h"
+#include "formats/pixels.h"
 #include "twinrun/inputs.h"
 #include "twinrun/port.h"
 
@@ -11,5 +12,7 @@ const std::vector<std::string>& picture_extensions();
 bool is_picture(const fs::path& path);
 // Decodes, resizes (bilinear, as OpenCV does) and normalises. What the options leave open is taken from the port.
 Tensor read_picture(const fs::path& path, const PictureOptions& options, const Port& port);
+// The same for pixels that come from elsewhere, in the colours that are asked for.
+Tensor picture_input(const std::function<Tensor(Colors)>& decode, const PictureOptions& options, const Port& port);
 
 }  // namespace twinrun

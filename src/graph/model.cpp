@@ -202,6 +202,12 @@ std::string Model::stored_type(const std::string& tensor) const {
   return proto != nullptr ? onnx_type_name(proto->data_type()) : "";
 }
 
+std::map<std::string, std::string> Model::metadata() const {
+  std::map<std::string, std::string> found;
+  for (const auto& entry : storage().proto.metadata_props()) found[entry.key()] = entry.value();
+  return found;
+}
+
 std::map<std::string, std::string> Model::properties() const {
   const onnx::ModelProto& proto = storage().proto;
   std::vector<std::string> opsets;

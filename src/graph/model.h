@@ -61,6 +61,8 @@ class Model {
 
   // Opsets, IR version, producer and the size of the weights.
   std::map<std::string, std::string> properties() const;
+  // What the exporter has stored under keys of its own.
+  std::map<std::string, std::string> metadata() const;
   // The files that the model and its external weights were read from.
   std::vector<fs::path> files() const;
 

@@ -83,8 +83,8 @@ class Bisection {
     versions_ = releases_in_range(test_.spec, options);
   }
 
-  BisectResult search() {
-    ReleaseSearch search{.count = versions_.size(), .installed = installed()};
+  BisectResult search(bool prefers_oldest) {
+    ReleaseSearch search{.count = versions_.size(), .installed = installed(), .prefers_oldest = prefers_oldest};
     BisectResult result{.backend = test_.spec.name, .candidates = versions_.size(), .provenance = this_machine()};
     std::map<size_t, TriedRelease> tried;
     while (const auto index = search.next()) search.tried[*index] = (tried[*index] = attempt(*index)).verdict;
@@ -97,7 +97,7 @@ class Bisection {
     const auto [before, after] = changes.front();
     result.change = {versions_[before], versions_[after], {&versions_[before] + 1, &versions_[after]}};
     for (const auto& [from, to] : std::span(changes).subspan(1))
-      result.notes.push_back(fmt::format("The verdict changes again later. --from {} --to {} finds where.",
+      result.notes.push_back(fmt::format("The verdict changes elsewhere too. --from {} --to {} finds where.",
                                          versions_[from], versions_[to]));
     const bool has_broken = search.tried[after] == Verdict::mismatch;
     sound_ = has_broken ? before : after;
@@ -180,7 +180,8 @@ class Bisection {
 BisectResult bisect(const BisectOptions& options) {
   const auto repro = options.locate.repro.empty() ? nullptr : std::make_unique<ReproWriter>(options.locate.repro);
   Bisection bisection(options);
-  BisectResult result = bisection.search();
+  // Whoever names a release to start from asks what came after it. Anyone else wants to know what to upgrade to.
+  BisectResult result = bisection.search(!options.from.empty());
   if (result.change) bisection.locate_change(result, repro.get());
   if (repro) repro->publish();
   return result;

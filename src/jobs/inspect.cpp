@@ -2,12 +2,14 @@
 #include <algorithm>
 
 #include "core/arrays.h"
+#include "core/text.h"
 #include "core/url.h"
 #include "data/provenance.h"
 #include "execution/runner.h"
 #include "formats/openvino_ir.h"
 #include "graph/facts.h"
 #include "model/format.h"
+#include "model/metadata.h"
 #include "model/source.h"
 #include "runtime/registry.h"
 
@@ -74,6 +76,11 @@ InspectResult inspect(const fs::path& source, const Settings& settings) {
     inspect_ir(result, model);
   } else {
     inspect_by_loading(result, model, settings);
+  }
+  if (const auto metadata = read_metadata(model)) {
+    result.properties["task"] = metadata->task;
+    result.properties["classes"] = join(metadata->classes, ", ");
+    result.properties["picture size"] = fmt::format("{}x{}", metadata->size[0], metadata->size[1]);
   }
   return result;
 }

@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "core/text_file.h"
+#include "model/foreign_formats.h"
 #include "runtime/registry.h"
 
 namespace twinrun {
@@ -51,6 +52,7 @@ fs::path main_file(const fs::path& folder, const std::vector<FormatKind>& wanted
     kinds.push_back(format_of(kind).name);
     for (const fs::path& file : files_in(folder, format_of(kind).extensions)) models.push_back(file.filename());
   }
+  if (models.empty()) refuse_foreign_format(folder);
   if (!models.empty())
     fail_input("the folder {} holds {}. Name the file that is meant", folder.string(), quoted_list(models));
   fail_input("the folder {} holds no model in {}. Give a folder as transformers or optimum saves it, or a file",

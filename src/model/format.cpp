@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "core/text_file.h"
 #include "graph/model.h"
+#include "model/foreign_formats.h"
 #include "runtime/built_ins.h"
 
 namespace twinrun {
@@ -125,6 +126,16 @@ const std::vector<ModelFormat>& model_formats() {
        .reference_backend = "llamacpp",
        .holds_code = false,
        .companions = later_splits},
+      {.kind = FormatKind::keras,
+       .name = "Keras",
+       .extensions = {".keras", ".h5"},
+       .backend = "keras",
+       .reference_backend = "keras"},
+      {.kind = FormatKind::sklearn,
+       .name = "scikit-learn",
+       .extensions = {".pkl", ".pickle", ".joblib"},
+       .backend = "sklearn",
+       .reference_backend = "sklearn"},
   };
   return table;
 }
@@ -172,6 +183,7 @@ std::vector<fs::path> model_files(const fs::path& model) {
 
 std::string default_backend(const fs::path& model, bool as_reference) {
   if (const ModelFormat* format = format_of(model)) return as_reference ? format->reference_backend : format->backend;
+  refuse_foreign_format(model);
   std::vector<std::string> kinds;
   for (const ModelFormat& format : model_formats()) kinds.push_back(format.extensions.front());
   fail_input(

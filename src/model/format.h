@@ -9,7 +9,20 @@
 
 namespace twinrun {
 
-enum class FormatKind { onnx, ort, pytorch, openvino_ir, tensorrt_engine, iree_module, litert, ncnn, executorch, gguf };
+enum class FormatKind {
+  onnx,
+  ort,
+  pytorch,
+  openvino_ir,
+  tensorrt_engine,
+  iree_module,
+  litert,
+  ncnn,
+  executorch,
+  gguf,
+  keras,
+  sklearn
+};
 
 struct ModelFormat {
   FormatKind kind;

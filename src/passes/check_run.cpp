@@ -54,6 +54,7 @@ void CheckRun::attempt(const std::string& place, const std::function<void()>& wo
 
 SampleOutcome CheckRun::add(size_t index, const Sample& sample, const Tensors& expected, const Tensors& got,
                             Noise& noise) {
+  if (on_outputs) on_outputs(index, sample, expected, got);
   if (yardstick) add_to_yardstick(*yardstick, rule(), sample, expected, got, noise);
   const SampleOutcome outcome =
       yardstick

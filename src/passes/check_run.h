@@ -49,6 +49,8 @@ struct CheckRun {
   std::string obstacle;                // Why the noise could not be measured.
   StepLog steps;
   std::shared_ptr<NearTies> ties;  // Null where indices must be equal.
+  // If set, it sees both sides' outputs for each sample.
+  std::function<void(size_t index, const Sample& sample, const Tensors& expected, const Tensors& got)> on_outputs;
 
   CheckKind kind() const { return accumulator.kind(); }
   const MatchRule& rule() const { return accumulator.rule(); }

@@ -104,6 +104,15 @@ Capabilities torch_capabilities(const BackendSpec& spec) {
           .lists_weights = true};
 }
 
+// Keras runs on PyTorch here, and so shows what a PyTorch model does.
+Capabilities keras_capabilities(const BackendSpec& spec) {
+  Capabilities capabilities = torch_capabilities(spec);
+  capabilities.own_format = "Keras";
+  return capabilities;
+}
+
+Capabilities sklearn_capabilities(const BackendSpec&) { return {.own_format = "scikit-learn"}; }
+
 Capabilities tensorrt_capabilities(const BackendSpec&) {
   return {.takes_onnx = true,
           .full_precision = fp32_option(),
@@ -283,6 +292,12 @@ std::vector<BuiltIn> language_model_rows() {
 std::vector<BuiltIn> make_built_ins() {
   std::vector<BuiltIn> table = runtime_rows();
   std::ranges::move(language_model_rows(), std::back_inserter(table));
+  table.push_back({.name = "keras",
+                   .place = {"keras"},
+                   .options = {{"threads", Trust::safe}, {"python"}},
+                   .capabilities = keras_capabilities});
+  table.push_back(
+      {.name = "sklearn", .place = {"sklearn"}, .options = {{"python"}}, .capabilities = sklearn_capabilities});
   table.push_back({.name = "exec", .capabilities = exec_capabilities, .launch = Launch::command});
   table.push_back({.name = "live",
                    .options = {{"socket"}, {"object"}, {"torch"}},

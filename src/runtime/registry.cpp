@@ -77,6 +77,8 @@ std::vector<std::string> worker_command(const BuiltIn& built_in, const BackendSp
       built_in.place.package.empty() && (!fs::exists(worker) || spec.option("python")) ? "cv2" : built_in.place.package;
   const std::string install =
       "Run pip install " + (built_in.name == "iree" ? "iree-base-compiler[onnx] iree-base-runtime"
+                            : package == "sklearn"  ? "scikit-learn"
+                            : package == "keras"    ? "keras torch"
                             : package == "cv2"      ? "opencv-python-headless"
                                                     : package.substr(0, package.find('.')));
   const std::string absent =
@@ -216,8 +218,11 @@ std::vector<fs::path> runtime_files(const BackendSpec& spec) {
 
 std::shared_ptr<Backend> make_helper(Helper helper, double timeout_s) {
   // In the order of Helper.
-  const std::vector<BuiltIn> helpers = {
-      {"video"}, {"function", {"numpy"}}, {"text", {"transformers"}}, {"hub", {"huggingface_hub"}}};
+  const std::vector<BuiltIn> helpers = {{"video"},
+                                        {"function", {"numpy"}},
+                                        {"text", {"transformers"}},
+                                        {"hub", {"huggingface_hub"}},
+                                        {"metadata", {"numpy"}}};
   const BuiltIn& built_in = helpers.at(static_cast<size_t>(helper));
   return make_worker_backend([command = worker_command(built_in, {}),
                               timeout_s] { return std::make_unique<Worker>(command, WorkerLimits{timeout_s}); },

@@ -21,9 +21,10 @@ BackendStatus probe_backend(const BackendSpec& spec, double timeout_s);
 // The same for each runtime.
 std::vector<BackendStatus> probe_backends(double timeout_s);
 
-// Workers that run no model: the video decoder, a Python function of the user's, a model's tokenizer, and Hugging
-// Face's downloader of whole repositories. docs/protocol.md has their messages.
-enum class Helper { video, function, text, hub };
+// Workers that run no model: the video decoder, a Python function of the user's, a model's tokenizer, Hugging
+// Face's downloader of whole repositories, and the reader of Ultralytics' metadata. docs/protocol.md has their
+// messages.
+enum class Helper { video, function, text, hub, metadata };
 std::shared_ptr<Backend> make_helper(Helper helper, double timeout_s);
 
 }  // namespace twinrun

@@ -14,6 +14,7 @@ enum class CheckKind {
   own_precision,   // The outputs of a model below fp32 that are computed in fp32 throughout.
   other_inputs,    // The test side on what seeded inputs lack: padded masks, flags that are false, and large values.
   classical,       // What the tensors of two converted classifiers cannot show.
+  boxes,           // The detections that are decoded from a raw head.
   one_pass,        // The test side's steps against its own single pass over the same tokens.
   padded_batch,    // The test side on prompts alone against the same in a padded batch.
   divergence,      // What the test side's logits cost in probability.
@@ -33,10 +34,10 @@ enum class CheckKind {
 
 // The name in results.
 inline std::string to_string(CheckKind kind) {
-  constexpr std::array names = {"as_configured", "full_precision", "export",       "own_precision", "other_inputs",
-                                "classical",     "one_pass",       "padded_batch", "divergence",    "nodes",
-                                "yardstick",     "weights",        "other_shapes", "config",        "tokenizer",
-                                "chat_template", "stop_tokens",    "pooling",      "processor",     "labels"};
+  constexpr std::array names = {
+      "as_configured", "full_precision", "export",        "own_precision", "other_inputs", "classical", "boxes",
+      "one_pass",      "padded_batch",   "divergence",    "nodes",         "yardstick",    "weights",   "other_shapes",
+      "config",        "tokenizer",      "chat_template", "stop_tokens",   "pooling",      "processor", "labels"};
   return names.at(static_cast<size_t>(kind));
 }
 

@@ -63,5 +63,5 @@ def load(request: Request) -> Download:
             ) from error
         if not patterns or any(Path(root, prefix).glob(patterns[0])):
             return Download(Path(root, prefix))
-    kinds = " or ".join(request.values("format"))
+    kinds = " or ".join([kind for kind in request.values("format") if kind in WEIGHTS] or request.values("format"))
     raise InputError(f"{source} holds no model in {kinds}. Name a file, as in hf://org/repo/file")

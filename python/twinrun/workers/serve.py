@@ -34,12 +34,15 @@ MODULES = {
     "litert": "litert_runtime",
     "ncnn": "ncnn_runtime",
     "llamacpp": "llamacpp_runtime",
+    "keras": "keras_runtime",
+    "sklearn": "sklearn_runtime",
     "server": "server_runtime",
     "openvino-trace": "openvino_trace",
     "video": "video",
     "function": "function",
     "text": "text",
     "hub": "hub",
+    "metadata": "ultralytics_metadata",
 }
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import pickle
+import sys
 import zipfile
 from collections import Counter
 from collections.abc import Mapping
@@ -12,9 +14,10 @@ from typing import Any, Callable
 
 import torch
 
-from twinrun.workers import torch2trt_files
+from twinrun.workers import pickles, torch2trt_files
 from twinrun.workers.sources import find_in_source
 from twinrun.workers.torch_transformers import load_folder
+from twinrun.workers.torch_ultralytics import Yolo
 from twinrun.workers.wire import InputError, StageError
 
 Model = Callable[..., Any]
@@ -87,12 +90,35 @@ def load_torch2trt(path: Path, state: dict[str, Any]) -> Model:
     return module.eval()
 
 
-def load_script(path: Path) -> Model:
+def load_pickled(path: Path, origin: str, allow_code: bool, form: str) -> Model:
+    """Loads a whole module, whose class is from the Python module `origin`."""
+    is_yolo = origin.startswith("ultralytics.")
+    if not allow_code:
+        kind = "a checkpoint of Ultralytics" if is_yolo else f"a pickled model, of a class from {origin}"
+        raise InputError(f"{path} is {kind}, and loading it runs code. If you trust it, give --allow-code")
+    # Ultralytics would otherwise reach for the network as it is imported, and install packages.
+    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0")
+    sys.path += [str(path.absolute().parent), os.getcwd()]
+    try:
+        model = pickles.module_in(torch.load(path, map_location="cpu", weights_only=False), torch.nn.Module)
+    except (ImportError, AttributeError) as error:
+        advice = (
+            "Run pip install -U ultralytics" if is_yolo else "Run twinrun in the folder that holds the model's code"
+        )
+        raise StageError("start", f"{path} needs the code that saved it: {error}. {advice}") from error
+    # Ultralytics stores fp16 to save room, and computes in fp32.
+    loaded: Model = Yolo(model.float().eval(), form).eval() if is_yolo else model.eval()
+    return loaded
+
+
+def load_script(path: Path, allow_code: bool, form: str) -> Model:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                 model: Model = torch.jit.load(str(path), map_location="cpu")  # type: ignore[no-untyped-call]
                 return model
+    if pickled := pickles.module_in(pickles.outline_of(path), pickles.StandIn):
+        return load_pickled(path, pickled.origin, allow_code, form)
     if state := torch2trt_files.read_state(path):
         return load_torch2trt(path, state)
     raise InputError(f"{path} is not TorchScript. If it is a checkpoint, it holds no code. {CHECKPOINT_ADVICE}")
@@ -115,22 +141,31 @@ def count_operators(model: Model) -> Counter[str]:
     return Counter(getattr(module, "original_name", type(module).__name__) for module in leaves)
 
 
-def _read_checkpoint(path: Path) -> Any:
+def _read_checkpoint(path: Path, allow_code: bool) -> Any:
     if path.suffix == ".safetensors":
         return importlib.import_module("safetensors.torch").load_file(path)
     try:
         return torch2trt_files.read_state(path) or torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
-        raise InputError(
-            f"{path} is damaged, or holds more than weights; loading such a file could run code, so it is refused. "
-            "Save the weights alone: torch.save(model.state_dict(), path)"
-        ) from error
+        if pickles.outline_of(path) is None:
+            raise InputError(
+                f"{path} is damaged, or in an old format that may run code. "
+                "Save the weights alone: torch.save(model.state_dict(), path)"
+            ) from error
+        if not allow_code:
+            raise InputError(
+                f"{path} holds more than weights, and loading it could run code. If you trust it, give --allow-code. "
+                "Or save the weights alone: torch.save(model.state_dict(), path)"
+            ) from error
+    checkpoint = torch.load(path, map_location="cpu", weights_only=False)
+    module = pickles.module_in(checkpoint, torch.nn.Module)
+    return checkpoint if module is None else module.state_dict()
 
 
-def load_weights(model: Model, path: Path) -> None:
+def load_weights(model: Model, path: Path, allow_code: bool) -> None:
     if not isinstance(model, torch.nn.Module):
         raise InputError(f"weights= needs a torch.nn.Module, and the model is {type(model).__name__}")
-    state = _read_checkpoint(path)
+    state = _read_checkpoint(path, allow_code)
     for key in WRAPPER_KEYS:
         if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
             state = state[key]
@@ -159,4 +194,6 @@ def load_model(
         return build_from_source(Path(source + ".py"), function), None
     if path.endswith(".py"):
         return build_from_source(Path(path), ""), None
-    return load_exported(Path(path), device) if path.endswith(".pt2") else (load_script(Path(path)), None)
+    if path.endswith(".pt2"):
+        return load_exported(Path(path), device)
+    return load_script(Path(path), allow_code, (settings or {}).get("form", "")), None

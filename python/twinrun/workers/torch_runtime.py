@@ -296,7 +296,7 @@ def load(request: Request) -> TorchSession:
     if isinstance(model, torch_loading.ExportedModel) and request.option("mode"):
         raise InputError("mode= cannot change a .pt2 file: its mode was fixed at export")
     if request.option("weights"):
-        torch_loading.load_weights(model, Path(request.option("weights")))
+        torch_loading.load_weights(model, Path(request.option("weights")), request.option("allow_code") == "on")
     if request.option("device") and isinstance(model, torch.nn.Module):
         model.to(request.option("device"))
     compilation = torch_compiled.Compilation() if compiles else None

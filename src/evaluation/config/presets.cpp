@@ -41,6 +41,24 @@ std::vector<std::pair<std::string, std::string>> presets() {
 
 }  // namespace
 
+std::optional<Setting> preset_for(const ModelMetadata& metadata) {
+  const auto [height, width] = metadata.size;
+  std::string text = metadata.channels == 1 ? "channels: gray\n" : "";
+  if (metadata.task == "classify") {
+    text += fmt::format(
+        "preprocess:\n- resize: {{short: {}, library: pillow}}\n- center_crop: {{size: [{}, {}], library: "
+        "torchvision}}\n- normalize: {{divide: 255}}",
+        std::max(height, width), height, width);
+  } else if (metadata.task == "detect" && metadata.has_boxes()) {
+    text +=
+        fmt::format("decode: {}\npreprocess: [letterbox: [{}, {}], normalize: {{divide: 255}}]",
+                    metadata.head == ModelMetadata::Head::raw ? "yolov8" : "{kind: boxes, clip: true}", height, width);
+  } else {
+    return std::nullopt;
+  }
+  return Setting::parse(text, "the model's metadata", "");
+}
+
 Setting preset_named(const Setting& name) {
   const auto all = presets();
   std::vector<std::string> names;

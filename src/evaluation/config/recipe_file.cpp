@@ -236,13 +236,29 @@ void apply_layer(Recipe& recipe, const Setting& layer) {
   layer.read(keys);
 }
 
+const Setting* last_preset(const std::vector<Setting>& layers) {
+  const Setting* preset = nullptr;
+  for (const Setting& layer : layers) preset = layer.find("preset") != nullptr ? layer.find("preset") : preset;
+  return preset;
+}
+
 }  // namespace
 
 void apply_settings(Recipe& recipe, const std::vector<Setting>& layers) {
-  const Setting* preset = nullptr;
-  for (const Setting& layer : layers) preset = layer.find("preset") != nullptr ? layer.find("preset") : preset;
-  if (preset != nullptr) apply_layer(recipe, preset_named(*preset));
+  if (const Setting* preset = last_preset(layers)) apply_layer(recipe, preset_named(*preset));
   for (const Setting& layer : layers) apply_layer(recipe, layer);
+}
+
+bool apply_metadata(Recipe& recipe, const std::vector<Setting>& layers, const ModelMetadata& metadata) {
+  const Setting* named = last_preset(layers);
+  const auto own = preset_for(metadata);
+  if (!own ||
+      (named != nullptr ? !lowercase(named->text()).starts_with("yolov")
+                        : recipe.transforms || !recipe.preprocess_function.empty() || !recipe.decode_function.empty()))
+    return false;
+  apply_layer(recipe, *own);
+  for (const Setting& layer : layers) apply_layer(recipe, layer);
+  return true;
 }
 
 }  // namespace twinrun

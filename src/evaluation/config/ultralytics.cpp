@@ -39,18 +39,6 @@ bool is_ultralytics_file(const Setting& file) { return file.is_map() && file.fin
 
 bool is_yaml_path(const fs::path& path) { return extension_of(path) == ".yaml" || extension_of(path) == ".yml"; }
 
-std::vector<std::string> ultralytics_classes(const Setting& file) {
-  const Setting& names = file.at("names");
-  const std::vector<Setting> entries = names.is_map() ? names.entries() : names.items();
-  std::vector<std::string> classes(entries.size());
-  for (int64_t next = 0; const Setting& entry : entries) {
-    const int64_t place = names.is_map() ? parse_integer(entry.key()).value_or(-1) : next++;
-    if (place < 0 || place >= std::ssize(classes)) names.fail("must number its classes from 0, with no gaps");
-    classes[static_cast<size_t>(place)] = entry.text();
-  }
-  return classes;
-}
-
 void apply_ultralytics_file(Recipe& recipe, const fs::path& path) {
   const Setting file = Setting::load(path);
   if (!is_ultralytics_file(file))

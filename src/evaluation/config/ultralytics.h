@@ -3,13 +3,12 @@
 
 #include "evaluation/config/recipe.h"
 #include "formats/yaml.h"
+#include "model/metadata.h"
 
 namespace twinrun {
 
 bool is_ultralytics_file(const Setting& file);
 bool is_yaml_path(const fs::path& path);
-
-std::vector<std::string> ultralytics_classes(const Setting& file);
 
 // Sets the recipe's labels to those of the validation pictures, and its data and classes unless it has its own.
 void apply_ultralytics_file(Recipe& recipe, const fs::path& path);

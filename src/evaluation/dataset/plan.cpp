@@ -82,6 +82,27 @@ void check_keys_for_text(const Recipe& recipe, const Dataset& dataset) {
   }
 }
 
+void apply_paths(Recipe& recipe, const DatasetOptions& options) {
+  if (!options.model.empty() && (!fs::is_directory(options.model) || recipe.metric_names.empty()))
+    recipe.model = options.model;
+  if (!options.data.empty()) recipe.data = options.data;
+  if (!options.labels.empty()) recipe.labels = options.labels;
+}
+
+void follow_metadata(Recipe& recipe, const ModelMetadata& metadata) {
+  // COCO's file numbers its classes itself.
+  if (recipe.classes.empty() && extension_of(recipe.labels) != ".json") recipe.classes = metadata.classes;
+  if (has_format(recipe.model, FormatKind::litert) && metadata.has_boxes() && !recipe.decoding.normalized)
+    recipe.decoding.normalized = true;
+  recipe.notes.push_back(
+      fmt::format("The model's metadata gives the task, {}, and pictures of {}x{}. Settings of your "
+                  "own go before those.",
+                  metadata.task, metadata.size[0], metadata.size[1]));
+  if (!recipe.classes.empty() && recipe.classes != metadata.classes)
+    recipe.notes.push_back(fmt::format("The dataset's classes are {}, and the model was trained on {}.",
+                                       quoted_list(recipe.classes), quoted_list(metadata.classes)));
+}
+
 }  // namespace
 
 Plan make_plan(const DatasetOptions& options) {
@@ -102,14 +123,16 @@ Plan make_plan(const DatasetOptions& options) {
   }
   for (const std::string& text : options.overrides) layers.push_back(Setting::parse(text, "--set", ""));
   apply_settings(recipe, layers);
-  if (!options.model.empty() && (!fs::is_directory(options.model) || recipe.metric_names.empty()))
-    recipe.model = options.model;
-  if (!options.data.empty()) recipe.data = options.data;
-  if (!options.labels.empty()) recipe.labels = options.labels;
+  apply_paths(recipe, options);
+  const bool has_arrays = extension_of(recipe.data).starts_with(".np");
+  const auto metadata = has_arrays || !recipe.metric_names.empty() ? nullptr : read_metadata(recipe.model);
+  const bool follows_metadata = metadata && apply_metadata(recipe, layers, *metadata);
+  apply_paths(recipe, options);
   const fs::path dataset_file = is_yaml_path(recipe.data)     ? recipe.data
                                 : is_yaml_path(recipe.labels) ? recipe.labels
                                                               : "";
   if (!dataset_file.empty()) apply_ultralytics_file(recipe, dataset_file);
+  if (follows_metadata) follow_metadata(recipe, *metadata);
   plan.dataset = open_dataset(recipe);
   check_keys_for_text(recipe, plan.dataset);
   if (takes_text_or_sound(plan.dataset.task)) {

@@ -4,6 +4,7 @@
 #include "core/shared_memory.h"
 #include "data/pillars.h"
 #include "evaluation/dataset/plan.h"
+#include "evaluation/preprocess/frames.h"
 #include "evaluation/preprocess/python_function.h"
 #include "evaluation/preprocess/transforms.h"
 
@@ -47,15 +48,8 @@ class Preparer {
   bool can_map(std::span<const size_t> indices) const;
 
  private:
-  // The distinct frames of a sample, and the order in which the model sees them. A picture is a single frame.
-  struct DecodedFrames {
-    std::vector<Tensor> frames;
-    std::vector<size_t> order;
-  };
-
   // These throw if the sample is bad.
   DecodedFrames read_pictures(size_t index) const;
-  DecodedFrames read_video(const fs::path& path) const;
   void read_by_function(Prepared& sample) const;
   void read_points(Prepared& sample) const;
   std::shared_ptr<const Tensors> read_block(std::span<const size_t> indices, bool may_map) const;

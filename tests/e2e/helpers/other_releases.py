@@ -40,3 +40,11 @@ TRANSFORMERS_4 = Release(
 )
 GENAI = Release("onnxruntime-genai", "0.18.0")
 OPTIMUM = Release("optimum-intel", "1.27.0", "optimum==2.1.0", "optimum-onnx==0.1.0")
+ULTRALYTICS = Release(
+    "ultralytics",
+    "8.4.190",
+    *("ultralytics-thop==2.2.3", "polars==2.2.0", "polars-runtime-32==2.2.0"),
+    *("requests==2.32.5", "urllib3==2.5.0", "charset_normalizer==3.4.4"),
+)
+KERAS = Release("keras", "3.16.0", "namex==0.1.0")
+SKL2ONNX = Release("skl2onnx", "1.20.0")

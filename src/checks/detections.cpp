@@ -1,0 +1,120 @@
+#include "checks/detections.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/arrays.h"
+#include "core/text.h"
+#include "detection/scenes.h"
+#include "detection/verdict.h"
+#include "evaluation/decode/decode.h"
+#include "formats/box_rows.h"
+#include "passes/metadata_options.h"
+
+namespace twinrun {
+namespace {
+
+// As uint8 in BGR, from one row of an input that holds RGB from 0 to 1.
+Tensor pixels_in(const Tensor& input, size_t row) {
+  Tensor picture = rows_of(input, row, 1).reshape({input.shape().begin() + 1, input.shape().end()});
+  if (picture.shape()[0] <= 3) picture = transpose(picture, {1, 2, 0});
+  std::vector<double> values = to_doubles(picture);
+  for (double& value : values) value = std::clamp(is_float(input.dtype()) ? 255 * value : value, 0.0, 255.0);
+  for (size_t i = 0; picture.shape()[2] == 3 && i < values.size(); i += 3) std::swap(values[i], values[i + 2]);
+  return from_doubles(DType::uint8, picture.shape(), values);
+}
+
+}  // namespace
+
+bool has_raw_head(const ModelOnBackend& reference, const ModelOnBackend& test, const Criteria& criteria) {
+  const auto& metadata = test.metadata ? test.metadata : reference.metadata;
+  return metadata && metadata->has_boxes() && metadata->head == ModelMetadata::Head::raw &&
+         criteria.box_outputs.boxes.empty();
+}
+
+DetectionsCheck::DetectionsCheck(const CheckRun& check_run)
+    : check_run_(check_run),
+      metadata_(check_run.reference->side().metadata ? check_run.reference->side().metadata
+                                                     : check_run.test->side().metadata),
+      rules_(check_run.rule().criteria.box_outputs.rules) {
+  rules_.score_threshold = rules_.score_threshold.value_or(metadata_->score_threshold);
+  rules_.nms_iou = rules_.nms_iou.value_or(metadata_->nms_iou);
+  rules_.max_boxes = rules_.max_boxes.value_or(metadata_->max_boxes);
+}
+
+void DetectionsCheck::add_frame(const Tensor& head, const std::array<int64_t, 2>& size, const std::string& name,
+                                BoxSet& set) const {
+  const Decoding decoding{.kind = Decoding::Kind::yolov8,
+                          .normalized = has_boxes_in_shares(check_run_.test->side()),
+                          .score_threshold = rules_.score_threshold,
+                          .nms_iou = rules_.nms_iou,
+                          .max_boxes = rules_.max_boxes,
+                          .multi_label = false,
+                          .clip = false};
+  // Masks and keypoints follow the scores.
+  const Tensor rows = rows_of(head.reshape({head.shape()[1], head.shape()[2]}), 0, 4 + metadata_->classes.size());
+  add_box_array(decode_detections({{"", rows}}, decoding, {.input = size}), name, name, box_layout("xyxy", {}), set);
+  for (Box& box : set.frames.back().boxes)
+    box.label = metadata_->classes.at(static_cast<size_t>(parse_integer(box.label).value()));
+}
+
+void DetectionsCheck::add(size_t index, const Sample& sample, const Tensors& expected, const Tensors& got) {
+  const auto pairs = pair_outputs(names_of(expected), names_of(got), check_run_.rule().criteria).pairs;
+  const auto pair = std::ranges::find_if(pairs, [&](const Pair& each) {
+    const Shape& shape = at(expected, each.reference).shape();
+    return shape.size() == 3 && std::cmp_greater_equal(shape[1], 4 + metadata_->classes.size()) &&
+           shape[1] != shape[2] && shape == at(got, each.test).shape();
+  });
+  const Shape& input = sample.tensors.front().tensor.shape();
+  if (pair == pairs.end() || input.size() != 4) return;
+  const size_t height_axis = input[1] <= 3 ? 2 : 1;
+  const std::array heads = {at(expected, pair->reference), at(got, pair->test)};
+  const auto rows = static_cast<size_t>(heads[0].shape()[0]);
+  for (size_t row = 0; row < rows; ++row) {
+    std::string name = rows == 1 ? sample.name : fmt::format("{}[{}]", sample.name, row);
+    if (places_.contains(name)) name += fmt::format(" (sample {})", index + 1);
+    places_[name] = {index, row};
+    for (size_t side = 0; side < 2; ++side)
+      add_frame(rows_of(heads[side], row, 1), {input[height_axis], input[height_axis + 1]}, name, sets_[side]);
+  }
+}
+
+CheckOutcome DetectionsCheck::outcome(ComparisonRun& run, const Samples& samples) const {
+  Check check{.precision = check_run_.rule().shown_precision()};
+  const Matching matching = match_boxes(sets_[0], sets_[1], rules_, check.precision);
+  const auto boxes = std::make_shared<BoxComparison>(judge_boxes(matching));
+  if (boxes->verdict == Verdict::inconclusive) {
+    run.comparison.unreached.push_back(
+        {"boxes", places_.empty()
+                      ? "no output has the shape of the head that the metadata describes"
+                      : fmt::format("no sample gave a box with a score above {:g}, so only the raw head was "
+                                    "compared. Give pictures with objects in them, with --inputs",
+                                    rules_.score_threshold.value())});
+    return Passed{.is_listed = false};
+  }
+  boxes->worst_frames = draw_worst_frames(matching, *boxes, {}, [&](const std::string& frame) {
+    return pixels_in(samples.at(places_.at(frame).first).tensors.front().tensor, places_.at(frame).second);
+  });
+  check.boxes = boxes;
+  if (boxes->verdict == Verdict::match) return Passed{check};
+  check.reason = "boxes: " + boxes->reason;
+  return Failed{check};
+}
+
+CheckOutcome check_class_names(ComparisonRun& run) {
+  const std::vector<std::string>& theirs = run.check_runs.front().reference->side().metadata->classes;
+  const std::vector<std::string>& ours = run.check_runs.front().test->side().metadata->classes;
+  const auto [expected, got] = std::ranges::mismatch(theirs, ours);
+  if (expected == theirs.end() && got == ours.end()) return Passed{.is_listed = false};
+  const std::string evidence =
+      theirs.size() != ours.size()
+          ? fmt::format("the test side's metadata names {}, and the reference's {}", counted(ours.size(), "class"),
+                        theirs.size())
+          : fmt::format("the test side's metadata calls class {} {:?}, and the reference's {:?}",
+                        expected - theirs.begin(), *got, *expected);
+  run.shipped_causes.push_back({CauseKind::config, evidence, "Export this checkpoint again."});
+  return Failed{{.reason = "the names of the classes"}};
+}
+
+}  // namespace twinrun
