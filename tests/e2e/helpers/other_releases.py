@@ -47,4 +47,4 @@ ULTRALYTICS = Release(
     *("requests==2.32.5", "urllib3==2.5.0", "charset_normalizer==3.4.4"),
 )
 KERAS = Release("keras", "3.16.0", "namex==0.1.0")
-SKL2ONNX = Release("skl2onnx", "1.20.0")
+SKL2ONNX = Release("skl2onnx", "1.20.0", "scikit-learn==1.8.0")
