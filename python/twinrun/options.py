@@ -30,6 +30,8 @@ class _CacheUse(TypedDict, total=False):
 class InspectOptions(Reports, _CacheUse, total=False):
     """The options of `inspect`."""
 
+    allow_code: bool
+
 
 class _DownloadOptions(_CacheUse, total=False):
     """The same, and how long to wait."""

@@ -136,12 +136,15 @@ void add_settings_arguments(Arguments& arguments, Settings& options) {
   add_cache_arguments(arguments, options);
 }
 
+Argument allow_code_argument(Settings& options) {
+  return {"--allow-code", "", "Run the code in a pickled model, or beside a transformers model",
+          [&](const auto&) { options.allow_code = true; }, Count::flag};
+}
+
 void add_text_model_arguments(Arguments& arguments, Settings& options) {
-  arguments.insert(arguments.end(),
-                   {{"--tokenizer", "FOLDER", "The tokenizer, or hf://org/repo (default: the one beside the model)",
-                     [&](const auto& text) { options.tokenizer = text; }},
-                    {"--allow-code", "", "Run the code in a pickled model, or beside a transformers model",
-                     [&](const auto&) { options.allow_code = true; }, Count::flag}});
+  arguments.push_back({"--tokenizer", "FOLDER", "The tokenizer, or hf://org/repo (default: the one beside the model)",
+                       [&](const auto& text) { options.tokenizer = text; }});
+  arguments.push_back(allow_code_argument(options));
 }
 
 void add_cache_arguments(Arguments& arguments, Settings& options) {

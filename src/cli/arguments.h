@@ -73,6 +73,7 @@ void add_input_arguments(Arguments& arguments, InputOptions& options);
 void add_criteria_arguments(Arguments& arguments, Criteria& options);
 void add_settings_arguments(Arguments& arguments, Settings& options);
 void add_timeout_argument(Arguments& arguments, Settings& options);
+Argument allow_code_argument(Settings& options);
 void add_text_model_arguments(Arguments& arguments, Settings& options);
 void add_cache_arguments(Arguments& arguments, Settings& options);
 void add_selection_arguments(Arguments& arguments, Selection& selection);

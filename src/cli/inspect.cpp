@@ -10,6 +10,7 @@ Command inspect_command() {
       .summary = "Show a model's inputs, outputs, operators and precision",
       .examples = "  twinrun inspect net.onnx",
       .arguments = {{"MODEL", "", "The model to show", [model](const auto& text) { *model = text; }, Count::required}}};
+  command.arguments.push_back(allow_code_argument(*settings));
   add_cache_arguments(command.arguments, *settings);
   command.run = [model, settings](const Progress& progress) {
     settings->progress = progress;

@@ -22,6 +22,7 @@ Command run_command() {
        [options](const auto&) { options->noise = false; }, Count::flag},
   };
   add_input_arguments(command.arguments, options->inputs);
+  command.arguments.push_back(allow_code_argument(options->settings));
   add_settings_arguments(command.arguments, options->settings);
   command.run = [options](const Progress& progress) {
     options->settings.progress = progress;

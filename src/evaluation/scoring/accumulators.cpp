@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "evaluation/scoring/chance.h"
+#include "evaluation/scoring/class_map.h"
 #include "metrics/classes.h"
 
 namespace twinrun {
@@ -76,7 +77,14 @@ void ScoreAccumulator::add(size_t index, const Prediction& prediction, const Ten
       agreements_.emplace_back(agreement(task, is_first_ ? prediction.tensor : *first, prediction.tensor));
   if (is_first_ || agree == all) return;
   Flip& flip = flips_.emplace_back(item.name, agree / all);
-  if (task == Task::detection) flip.thumbnail.outlines = confident_outlines(*first, prediction.tensor);
+  if (task == Task::detection) {
+    flip.thumbnail.outlines =
+        confident_outlines(*first, prediction.tensor, [&, classes = ClassMap(plan_)](double label) {
+          // Whether the model counts a parent class is known only at the end.
+          const auto place = plan_.dataset.has_parent_class ? std::nullopt : classes.find(label);
+          return place ? plan_.dataset.classes[*place].name : "";
+        });
+  }
   if (!predicts_classes(task)) return;
   flip.first = predicted_class(*first);
   flip.predicted = predicted_class(prediction.tensor);

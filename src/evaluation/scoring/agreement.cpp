@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/text.h"
 #include "detection/matching.h"
 #include "detection/scenes.h"
 #include "formats/box_rows.h"
@@ -78,8 +79,15 @@ std::array<double, 2> agreement(Task task, const Tensor& first, const Tensor& pr
   return counts;
 }
 
-std::vector<Outline> confident_outlines(const Tensor& first, const Tensor& prediction) {
-  return outlines_of(matched(Task::detection, first, prediction), View::picture, false, confident_score);
+std::vector<Outline> confident_outlines(const Tensor& first, const Tensor& prediction,
+                                        const std::function<std::string(double)>& name_of) {
+  MatchedFrame frame = matched(Task::detection, first, prediction);
+  for (auto& boxes : frame.boxes) {
+    for (Box& box : boxes) {
+      if (const std::string name = name_of(parse_double(box.label).value_or(-1)); !name.empty()) box.label = name;
+    }
+  }
+  return outlines_of(frame, View::picture, false, confident_score);
 }
 
 }  // namespace twinrun

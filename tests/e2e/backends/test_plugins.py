@@ -94,6 +94,21 @@ def test_locate_cuts_for_a_plugin_that_takes_onnx(installed, net):
     twinrun("compare", *net, "--test", "sloped:fuse=off", expect="match")
 
 
+@pytest.mark.slow
+def test_a_plugin_that_only_another_machine_has(installed, net, board, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
+    Path("python").write_text(f'#!/bin/sh\nPYTHONPATH={Path("site").resolve()} exec {board.python} "$@"\n')
+    Path("python").chmod(0o755)
+    spec = f"sloped:host=board,python={Path('python').resolve()}"
+    result = twinrun("locate", *net, "--test", spec, expect="mismatch")
+    assert (result.culprits, result.comparison["test"]["settings"]["host"]) == ([["leaky"]], "board")
+    twinrun("compare", *net, "--test", f"{spec},fuse=off", expect="match")
+    assert (
+        "Install its package there"
+        in twinrun("compare", *net, "--test", "sloped:host=board", expect=2).error["message"]
+    )
+
+
 def test_a_plugin_with_a_format_and_a_precision_of_its_own(installed):
     net = nets.Net()
     net.ending(net.Mul(net.input("x", [2, 3]), np.float32(3))).save("net.onnx")

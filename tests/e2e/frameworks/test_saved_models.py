@@ -1,0 +1,141 @@
+"""Keras files, pickled models, and the formats that are only known by name."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import converters
+from harness import twinrun
+from other_releases import KERAS, SKL2ONNX
+
+KERAS_MODELS = """
+import keras, numpy as np
+from keras import layers
+keras.utils.set_random_seed(0)
+def make(activation):
+    x = keras.Input((16, 16, 3), name="image")
+    y = layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(8, 3, padding="same")(x)))
+    y = layers.DepthwiseConv2D(3, strides=2, padding="same", activation=activation, name="depth")(y)
+    y = layers.GlobalAveragePooling2D()(layers.Conv2D(16, 1, activation="relu", name="point")(y))
+    return keras.Model(x, layers.Dense(5, activation="softmax")(layers.Dropout(0.3)(y)))
+sound, other = make("relu"), make("tanh")
+weights = [each + 0.3 * (each.ndim == 1) * np.random.rand(*each.shape) for each in sound.get_weights()]
+for name, model in (("sound", sound), ("other", other)):
+    model.set_weights(weights)
+    model(np.zeros((1, 16, 16, 3), "f"))
+    export(model, name)
+sound.save("net.keras")
+sound.save("net.h5")
+keras.Sequential([keras.Input((3,)), layers.Lambda(lambda x: 2 * x)]).save("lambda.keras")
+"""
+TO_ONNX = "def export(model, name): model.export(name + '.onnx', format='onnx')"
+TO_LITERT = """import tensorflow as tf
+def export(model, name): open(name + '.tflite', 'wb').write(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+"""
+ESTIMATORS = """
+import joblib, numpy as np, pickle, skl2onnx
+from sklearn import datasets, ensemble, linear_model, pipeline, preprocessing
+x, y = datasets.load_iris(return_X_y=True)
+np.save("rows.npy", x := x.astype("f"))
+def save(name, model):
+    joblib.dump(model, name + ".joblib", compress=3)
+    open(name + ".onnx", "wb").write(skl2onnx.to_onnx(model, x[:1]).SerializeToString())
+save("forest", ensemble.RandomForestClassifier(5, random_state=0).fit(x, np.array(["a", "b", "c"])[y]))
+save("renamed", ensemble.RandomForestClassifier(5, random_state=0).fit(x, np.array(["a", "b", "d"])[y]))
+for name, scaler in (("scaled", preprocessing.StandardScaler()), ("ranged", preprocessing.MinMaxScaler())):
+    save(name, pipeline.make_pipeline(scaler, linear_model.Ridge()).fit(x, y))
+pickle.dump({"model": 1}, open("dict.pkl", "wb"))
+"""
+
+
+def python(code, **variables):
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]
+
+
+def blamed(result):
+    return str(result.comparison["culprits"][0]["descriptions"]) + str(result.comparison["culprits"][0]["source"])
+
+
+@pytest.mark.slow
+def test_a_keras_file_is_an_original_down_to_the_layer(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(KERAS.install()), prepend=os.pathsep)
+    monkeypatch.setenv("KERAS_HOME", os.getcwd())
+    python(TO_ONNX + KERAS_MODELS, KERAS_BACKEND="torch")
+    twinrun("compare", "net.h5", "sound.onnx", expect="match")
+    assert "layers.depth" in blamed(twinrun("locate", "net.keras", "other.onnx", expect="mismatch"))
+    assert "give --allow-code" in twinrun("inspect", "lambda.keras", expect=2).error["message"]
+
+
+@pytest.mark.large
+def test_a_keras_file_against_tensorflows_own_converter(monkeypatch):
+    pip = [sys.executable, "-I", "-m", "pip", "install", "-q", "--target", "tensorflow", "tensorflow-cpu==2.22.1"]
+    subprocess.run(pip, check=True, capture_output=True)
+    monkeypatch.setenv("KERAS_HOME", os.getcwd())
+    python(TO_LITERT + KERAS_MODELS, KERAS_BACKEND="tensorflow", PYTHONPATH=os.path.abspath("tensorflow"))
+    monkeypatch.setenv("PYTHONPATH", str(KERAS.install()), prepend=os.pathsep)
+    twinrun("compare", "net.keras", "sound.tflite", expect="match")
+    assert "layers.depth" in blamed(twinrun("locate", "net.keras", "other.tflite", expect="mismatch"))
+
+
+@pytest.mark.slow
+def test_a_pickled_estimator_against_skl2onnx(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(SKL2ONNX.install()), prepend=os.pathsep)
+    python(ESTIMATORS)
+    rows = ["--inputs", "rows.npy", "--allow-code"]
+    for original, export, verdict in [
+        ("forest", "forest", "match"),
+        ("forest", "renamed", "mismatch"),
+        ("scaled", "scaled", "match"),
+        ("scaled", "ranged", "mismatch"),
+    ]:
+        twinrun("compare", f"{original}.joblib", f"{export}.onnx", *rows, expect=verdict)
+    twinrun("compare", "forest.joblib", "forest.onnx", "--allow-code", expect="inconclusive")
+    assert "give --allow-code" in twinrun("compare", "forest.joblib", "forest.onnx", expect=2).error["message"]
+    assert "holds a dict" in twinrun("compare", "dict.pkl", "forest.onnx", *rows, expect=2).error["message"]
+
+
+class Marks:
+    def __reduce__(self):
+        return open, ("ran", "w")
+
+
+@pytest.mark.slow
+def test_a_whole_pickled_module_needs_leave_and_runs_nothing_without_it():
+    module, x = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Dropout()), torch.rand(2, 3)
+    torch.save({"model": module, "more": Marks()}, "net.pt")
+    export = converters.to_onnx(module.eval(), x, "net")
+    Path("build.py").write_text("import torch\nnet = torch.nn.Sequential(torch.nn.Linear(3, 4))")
+    ways = [["net.pt", export], ["build.py:net", export, "--ref", "torch:weights=net.pt"]]
+    for arguments in ways:
+        message = twinrun("compare", *arguments, expect=2).error["message"]
+        assert ("give --allow-code" in message, "damaged" in message, Path("ran").exists()) == (True, False, False)
+    for arguments in ways:
+        twinrun("compare", *arguments, "--allow-code", expect="match")
+
+
+@pytest.mark.parametrize(
+    ("file", "model", "words"),
+    [
+        ("net.mlpackage/Manifest.json", "net.mlpackage/", "coremltools"),
+        ("net.rknn", "net.rknn", "RKNNLite"),
+        ("net_rknn_model/net.rknn", "net_rknn_model", "RKNNLite"),
+        ("net.HEF", "net.HEF", "HailoRT"),
+        ("net.dlc", "net.dlc", "snpe-net-run"),
+        ("export/saved_model.pb", "export", "tf.saved_model.load"),
+    ],
+)
+def test_a_foreign_format_is_named_with_its_way_in(net, file, model, words):
+    Path(file).parent.mkdir(exist_ok=True)
+    Path(file).write_bytes(b"\0\1")
+    for arguments in (
+        ["compare", net[0], model],
+        ["compare", net[0], model, "--test", "onnxruntime"],
+        ["inspect", model],
+    ):
+        message = twinrun(*arguments, expect=2).error["message"]
+        assert (words in message, "twinrun diff" in message) == (True, True), message
