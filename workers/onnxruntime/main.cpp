@@ -26,13 +26,13 @@ struct Config {
   bool profile = false;
   bool has_many_outputs = false;
   std::vector<std::string> plugins;
-  const OrtEpDevice* plugin_device = nullptr;  // Set if the provider comes from a plugin.
+  std::optional<PluginProvider> provider_plugin;
   ProviderOptions provider_options;
   std::map<std::string, std::string> entries;
 };
 
 // The options need no validation here, since twinrun checks them before it sends them.
-Config read_config(const Api& api, OrtEnv* env, const std::vector<Option>& options) {
+Config read_config(const Api& api, OrtEnv* env, const std::string& library, const std::vector<Option>& options) {
   Config config;
   // Several workers share the cores, and a spinning thread would slow the others.
   config.entries["session.intra_op.allow_spinning"] = config.entries["session.inter_op.allow_spinning"] = "0";
@@ -46,8 +46,9 @@ Config read_config(const Api& api, OrtEnv* env, const std::vector<Option>& optio
     if (key.starts_with("ep.")) config.provider_options[key.substr(3)] = value;
     if (key.starts_with("config.")) config.entries[key.substr(7)] = value;
   }
-  const auto plugin = take_provider_plugin(api, env, config.plugins, config.provider);
-  config.plugin_device = plugin ? plugin->device : nullptr;
+  const auto plugin = take_provider_plugin(api, env, library, config.plugins, config.provider);
+  if (plugin) complete_options(*plugin, config.provider_options);
+  config.provider_plugin = plugin;
   config.provider = plugin ? plugin->name : find_provider(api, config.provider);
   if (config.full_precision) keep_full_precision(config.provider, config.provider_options);
   if (config.provider != "CPU") config.entries["session.record_ep_graph_assignment_info"] = "1";
@@ -75,8 +76,8 @@ std::shared_ptr<OrtSessionOptions> session_options(const Api& api, OrtEnv* env, 
   for (const std::string& plugin : config.plugins) api.check(api->RegisterCustomOpsLibrary_V2(options, plugin.c_str()));
   if (config.profile) start_profile(api, options);
   add_perturb_operator(api, options);
-  if (config.plugin_device != nullptr) {
-    append_device(api, env, options, config.plugin_device, config.provider_options);
+  if (config.provider_plugin) {
+    append_device(api, env, options, config.provider_plugin->device, config.provider_options);
   } else {
     append_provider(api, options, config.provider, config.provider_options);
   }
@@ -117,9 +118,10 @@ std::vector<Port> declared_inputs(const Api& api, const OrtSession* session) {
 class OrtModel : public Session {
  public:
   OrtModel(Api api, OrtEnv* env, const Message& request, SessionInfo info) : api_(api), info_(std::move(info)) {
-    Config config = read_config(api, env, request.options);
+    const std::string library = info_.settings.at("library");
+    Config config = read_config(api, env, library, request.options);
     config.has_many_outputs = request.output_names.size() >= fewest_outputs_without_reuse;
-    if (config.provider != "CPU") preload_pip_libraries(info_.settings.at("library"), config.provider);
+    if (config.provider != "CPU") preload_pip_libraries(library, config.provider);
     OrtSession* session = nullptr;
     api.check(api->CreateSession(env, request.text.c_str(), session_options(api, env, config).get(), &session));
     session_.reset(session, api->ReleaseSession);
@@ -129,9 +131,10 @@ class OrtModel : public Session {
     read_output_names();
     // twinrun reads the inputs of an ONNX model itself, and sends its names. It cannot read an .ort file.
     if (request.output_names.empty()) info_.inputs = declared_inputs(api, session);
-    info_.device = config.provider;
+    info_.device = provider_device(config.provider, config.provider_options);
     info_.precision = provider_precision(config.provider, config.provider_options);
     info_.settings.erase("providers");
+    if (config.provider_plugin) info_.settings["provider"] = config.provider_plugin->library;
     info_.settings["opt"] = config.opt;
     info_.settings["threads"] = config.threads > 0 ? std::to_string(config.threads) : "default";
     for (const auto& [key, value] : config.provider_options) info_.settings["ep." + key] = value;
@@ -217,7 +220,7 @@ class OrtModel : public Session {
     for (const auto& [name, count] : placement) {
       if (name != provider) others.push_back(fmt::format("{} on {}", counted(count, "node"), name));
     }
-    if (!others.empty()) info_.device = fmt::format("{} with {}", provider, join(others, " and "));
+    if (!others.empty()) info_.device = fmt::format("{} with {}", info_.device, join(others, " and "));
   }
 
   Api api_;

@@ -7,12 +7,20 @@
 #include <dlfcn.h>
 
 #include "core/environment.h"
+#include "core/file.h"
 #include "core/text.h"
+#include "onnxruntime/pip_libraries.h"
+#include "onnxruntime/vulkan_devices.h"
 
 namespace twinrun::ort {
 namespace {
 
 constexpr const char* tf32_override = "NVIDIA_TF32_OVERRIDE";
+#ifdef __x86_64__
+constexpr bool is_npu_simulated = true;
+#else
+constexpr bool is_npu_simulated = false;
+#endif
 
 std::string short_name(std::string name) {
   constexpr std::string_view suffix = "executionprovider";
@@ -51,6 +59,23 @@ bool is_provider_library(const std::string& path) {
   return library != nullptr && dlsym(library, "CreateEpFactories") != nullptr;
 }
 
+std::optional<std::string> built_in_provider(const Api& api, const std::string& asked) {
+  for (const std::string& name : available_providers(api)) {
+    if (lowercase(name) == lowercase(short_name(asked))) return name;
+  }
+  return std::nullopt;
+}
+
+// "htp" is Qualcomm's NPU, and the default.
+std::string qnn_backend(const ProviderOptions& options) {
+  if (const auto type = options.find("backend_type"); type != options.end()) return lowercase(type->second);
+  const auto path = options.find("backend_path");
+  if (path == options.end()) return "htp";
+  const std::string stem = lowercase(fs::path(path->second).stem().string());
+  constexpr std::string_view prefix = "libqnn";
+  return stem.starts_with(prefix) ? stem.substr(prefix.size()) : stem;
+}
+
 }  // namespace
 
 std::vector<std::string> available_providers(const Api& api) {
@@ -64,14 +89,14 @@ std::vector<std::string> available_providers(const Api& api) {
 }
 
 std::string find_provider(const Api& api, const std::string& asked) {
-  const std::vector<std::string> providers = available_providers(api);
-  for (const std::string& name : providers) {
-    if (lowercase(name) == lowercase(short_name(asked))) return name;
-  }
+  if (const auto name = built_in_provider(api, asked)) return *name;
+  const auto package = provider_package(lowercase(short_name(asked)));
   fail_runtime(
-      "this ONNX Runtime has no execution provider '{}'; it has {}. Install a build with that provider "
-      "(onnxruntime-gpu for CUDA and TensorRT), name that build's library with lib=, or give the provider as plugin=",
-      asked, quoted_list(providers));
+      "this ONNX Runtime has no execution provider '{}'; it has {}. {}, or give the provider as plugin=", asked,
+      quoted_list(available_providers(api)),
+      package ? fmt::format("Install {} beside it", *package)
+              : "Install a build with that provider (onnxruntime-gpu for CUDA and TensorRT), name that build's library "
+                "with lib=");
 }
 
 void append_provider(const Api& api, OrtSessionOptions* session_options, const std::string& name,
@@ -100,11 +125,15 @@ void append_provider(const Api& api, OrtSessionOptions* session_options, const s
   }
 }
 
-std::optional<PluginProvider> take_provider_plugin([[maybe_unused]] const Api& api, [[maybe_unused]] OrtEnv* env,
-                                                   std::vector<std::string>& plugins, const std::string& asked) {
+std::optional<PluginProvider> take_provider_plugin(const Api& api, [[maybe_unused]] OrtEnv* env,
+                                                   const std::string& library, std::vector<std::string>& plugins,
+                                                   const std::string& asked) {
   const auto found = std::ranges::stable_partition(plugins, std::not_fn(is_provider_library));
-  const std::vector<std::string> libraries(found.begin(), found.end());
+  std::vector<std::string> libraries(found.begin(), found.end());
   plugins.erase(found.begin(), found.end());
+  if (libraries.empty() && !built_in_provider(api, asked)) {
+    if (const auto installed = pip_provider(library, lowercase(short_name(asked)))) libraries.push_back(*installed);
+  }
   if (libraries.empty()) return std::nullopt;
   if (libraries.size() > 1 || lowercase(short_name(asked)) == "cpu")
     fail_input("{} is an execution provider. Give one such plugin, and its name with provider=", libraries.back());
@@ -112,7 +141,7 @@ std::optional<PluginProvider> take_provider_plugin([[maybe_unused]] const Api& a
   if (api.version >= 23) {
     // A worker loads many models, and a library can be registered only once. Some take this name as their own.
     static std::set<std::string> registered;
-    const std::string name = short_name(asked) + "ExecutionProvider";
+    const std::string name = (lowercase(short_name(asked)) == "qnn" ? "QNN" : short_name(asked)) + "ExecutionProvider";
     if (!registered.contains(name))
       api.check(api->RegisterExecutionProviderLibrary(env, name.c_str(), libraries[0].c_str()));
     registered.insert(name);
@@ -122,13 +151,24 @@ std::optional<PluginProvider> take_provider_plugin([[maybe_unused]] const Api& a
     std::vector<std::string> offered;
     for (const OrtEpDevice* device : std::span(devices, count)) {
       offered.push_back(short_name(api->EpDevice_EpName(device)));
-      if (lowercase(offered.back()) == lowercase(short_name(asked))) return PluginProvider{offered.back(), device};
+      if (lowercase(offered.back()) == lowercase(short_name(asked)))
+        return PluginProvider{offered.back(), libraries[0], device};
     }
-    fail_runtime("{} offers no provider '{}' for a device of this machine; there are {}", libraries[0], asked,
-                 quoted_list(offered));
+    fail_runtime("{} offers no provider '{}' for a device of this machine; there are {}{}", libraries[0], asked,
+                 quoted_list(offered),
+                 lowercase(short_name(asked)) == "webgpu"
+                     ? ". Without a GPU, ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1 lets it take a device in software"
+                     : "");
   }
 #endif
   fail_runtime("a provider in a plugin needs ONNX Runtime 1.23 or later");
+}
+
+void complete_options(const PluginProvider& plugin, ProviderOptions& options) {
+  if (plugin.name != "QNN" || options.contains("backend_type")) return;
+  const fs::path backend = fs::path(plugin.library).replace_filename("libQnnHtp.so");
+  std::error_code absent;
+  if (fs::exists(backend, absent)) options.try_emplace("backend_path", backend.string());
 }
 
 void append_device([[maybe_unused]] const Api& api, [[maybe_unused]] OrtEnv* env,
@@ -141,6 +181,15 @@ void append_device([[maybe_unused]] const Api& api, [[maybe_unused]] OrtEnv* env
 #endif
 }
 
+std::string provider_device(const std::string& name, const ProviderOptions& options) {
+  if (name == "QNN") {
+    const std::string backend = qnn_backend(options);
+    return fmt::format("QNN ({}{})", backend, backend == "htp" && is_npu_simulated ? " simulator" : "");
+  }
+  const std::vector<std::string> devices = name == "WebGpu" ? vulkan_devices() : std::vector<std::string>();
+  return devices.empty() ? name : fmt::format("{} ({})", name, join(devices, " or "));
+}
+
 std::optional<Precision> provider_precision(const std::string& name, const ProviderOptions& options) {
   const auto is_on = [&](const char* key, bool otherwise) {
     const auto found = options.find(key);
@@ -149,6 +198,9 @@ std::optional<Precision> provider_precision(const std::string& name, const Provi
   if (name == "Tensorrt" && is_on("trt_int8_enable", false)) return Precision::int8;
   if (name == "Tensorrt" && is_on("trt_bf16_enable", false)) return Precision::bf16;
   if (name == "Tensorrt" && is_on("trt_fp16_enable", false)) return Precision::fp16;
+  // The NPU has no fp32. Its simulator has, until it is told which chip to play.
+  const bool names_chip = options.contains("soc_model") && options.at("soc_model") != "0";
+  if (name == "QNN" && qnn_backend(options) == "htp" && (names_chip || !is_npu_simulated)) return Precision::fp16;
   if (from_environment(tf32_override) == "0") return std::nullopt;
   if (name == "Tensorrt" || (name == "CUDA" && is_on("use_tf32", true))) return Precision::tf32;
   return std::nullopt;

@@ -22,15 +22,21 @@ void append_provider(const Api& api, OrtSessionOptions* session_options, const s
 
 struct PluginProvider {
   std::string name;
+  std::string library;
   const OrtEpDevice* device = nullptr;
 };
-// Registers those of the plugins that are execution providers, and takes them out of the list. If there are any, gives
-// the first device of the provider that the user named, and throws if there is none.
-std::optional<PluginProvider> take_provider_plugin(const Api& api, OrtEnv* env, std::vector<std::string>& plugins,
-                                                   const std::string& asked);
+// Registers those of the plugins that are execution providers, and takes them out of the list. If there are none, and
+// ONNX Runtime's `library` lacks the provider that the user named, its pip package stands in. Gives the first device of
+// that provider, and throws if a plugin has none.
+std::optional<PluginProvider> take_provider_plugin(const Api& api, OrtEnv* env, const std::string& library,
+                                                   std::vector<std::string>& plugins, const std::string& asked);
+// Adds the options without which the plugin would not run, unless the user has given them.
+void complete_options(const PluginProvider& plugin, ProviderOptions& options);
 void append_device(const Api& api, OrtEnv* env, OrtSessionOptions* session_options, const OrtEpDevice* device,
                    const ProviderOptions& options);
 
+// The provider's name, with what it runs on where that name does not say it.
+std::string provider_device(const std::string& name, const ProviderOptions& options);
 // The precision that the provider computes in, or nothing if it keeps the model's own.
 std::optional<Precision> provider_precision(const std::string& name, const ProviderOptions& options);
 // Turns off the settings with which the provider would compute below the model's precision.

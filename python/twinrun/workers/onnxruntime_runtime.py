@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from twinrun.workers import onnxruntime_plugins as plugins
 from twinrun.workers.wire import InputError, Request, Tensor, check_type, from_array
 
 LEVELS = {
@@ -25,6 +26,7 @@ LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 SUFFIX = "ExecutionProvider"
+BUILT_IN = ort.get_available_providers()  # Later, the list has the plugins too.
 TF32_OVERRIDE = "NVIDIA_TF32_OVERRIDE"
 TENSORRT_FLAGS = {"trt_int8_enable": "int8", "trt_bf16_enable": "bf16", "trt_fp16_enable": "fp16"}
 BFLOAT16 = "tensor(bfloat16)"
@@ -34,7 +36,7 @@ EVENT = re.compile(r'"dur" :(\d+),.*?"name" :"(.*?)","args" : \{(.*?)\}\}?,?$', 
 
 
 def _available_providers() -> list[str]:
-    return [name.replace(SUFFIX, "") for name in ort.get_available_providers()]
+    return [name.replace(SUFFIX, "") for name in BUILT_IN]
 
 
 def describe() -> dict[str, Any]:
@@ -43,7 +45,7 @@ def describe() -> dict[str, Any]:
 
 
 def _find_provider(asked: str) -> str:
-    for name in _available_providers():
+    for name in (*_available_providers(), *plugins.PACKAGES):
         if asked.lower() in (name.lower(), (name + SUFFIX).lower()):
             return name
     raise RuntimeError(
@@ -71,6 +73,8 @@ def _precision(provider: str, options: dict[str, str]) -> str:
     for key, precision in TENSORRT_FLAGS.items():
         if provider == "Tensorrt" and is_on(key, "0"):
             return precision
+    if plugins.computes_in_fp16(provider, options):
+        return "fp16"
     takes_tf32 = provider == "Tensorrt" or (provider == "CUDA" and is_on("use_tf32", "1"))
     return "tf32" if takes_tf32 and os.environ.get(TF32_OVERRIDE) != "0" else ""
 
@@ -124,7 +128,11 @@ class OrtSession:
             providers.append(("CUDA" + SUFFIX, {}))
         if provider in ("CUDA", "Tensorrt") and hasattr(ort, "preload_dlls"):
             ort.preload_dlls()
-        self._session = ort.InferenceSession(request.text, _session_options(request, provider), providers)
+        session_options = _session_options(request, provider)
+        is_plugin = provider + SUFFIX not in BUILT_IN
+        if is_plugin:
+            plugins.add(session_options, provider, options)
+        self._session = ort.InferenceSession(request.text, session_options, None if is_plugin else providers)
         # The Python package goes on without a provider that fails, and the CPU would be tested in its name.
         self._session.disable_fallback()
         if provider + SUFFIX not in self._session.get_providers():
@@ -142,7 +150,7 @@ class OrtSession:
         }
         self.info = {
             "version": ort.__version__,
-            "device": self._device(provider),
+            "device": plugins.device_name(provider, options) + self._left_to_cpu(provider),
             "precision": _precision(provider, options),
             "settings": settings,
         }
@@ -150,10 +158,10 @@ class OrtSession:
         if not request.output_names:
             self.info["inputs"] = [_describe_port(port) for port in self._session.get_inputs()]
 
-    def _device(self, provider: str) -> str:
+    def _left_to_cpu(self, provider: str) -> str:
         """Nodes that a provider does not support fall back to the CPU. Releases before 1.24 do not tell."""
         if provider == "CPU" or not hasattr(self._session, "get_provider_graph_assignment_info"):
-            return provider
+            return ""
         nodes: Counter[str] = Counter()
         for part in self._session.get_provider_graph_assignment_info():
             nodes[part.ep_name.replace(SUFFIX, "")] += len(part.get_nodes())
@@ -162,7 +170,7 @@ class OrtSession:
                 f"the {provider} provider took none of the model's nodes, so all of it would run on the CPU"
             )
         count = nodes["CPU"]
-        return f"{provider} with {count} node{'' if count == 1 else 's'} on CPU" if count else provider
+        return f" with {count} node{'' if count == 1 else 's'} on CPU" if count else ""
 
     def _bound(self, inputs: list[Tensor]) -> Callable[[], Any]:
         # NumPy has no bfloat16, so a model with that type takes and gives the runtime's own tensors.
