@@ -13,7 +13,7 @@ from typing import Any
 import iree.runtime
 import numpy as np
 
-from twinrun.workers.wire import InputError, Request, StageError, Tensor, from_array, to_array
+from twinrun.workers.wire import Array, InputError, Request, StageError, Tensor, from_array, to_array
 
 OLDEST_OPSET = 17  # IREE's importer needs older models to be converted to this opset.
 DEVICES = {"llvm-cpu": "local-task", "vmvx": "local-task", "vulkan": "vulkan", "cuda": "cuda", "hip": "hip"}
@@ -62,16 +62,48 @@ def _cpu_identity() -> list[str]:
     return re.findall(r"^(?:model name|flags|Features)\s*:.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:2]
 
 
+def _device_name(uri: str) -> str:
+    if uri.startswith("local"):
+        return "CPU"
+    driver, _, path = uri.partition("?")[0].partition("://")
+    devices = iree.runtime.get_driver(driver).query_available_devices()
+    named = [each for place, each in enumerate(devices) if path in (each["path"], str(place))]
+    return f"{uri} ({' or '.join(each['name'] for each in named or devices)})"
+
+
+def _to_host(result: Any, device: Any) -> Array:
+    if not hasattr(result, "to_host"):
+        return np.array(result)
+    try:
+        return np.array(result.to_host())
+    except ValueError as error:
+        if "could not import host allocation" not in str(error):
+            raise
+    # IREE 3.14 hands a Vulkan device NumPy's memory, which is not aligned as the device needs. So it gets its own.
+    view, runtime = result._buffer_view, iree.runtime
+    staging = device.allocator.allocate_buffer(
+        memory_type=int(runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE),
+        allowed_usage=int(runtime.BufferUsage.TRANSFER_TARGET | runtime.BufferUsage.MAPPING_SCOPED),
+        allocation_size=view.get_buffer().byte_length(),
+    )
+    semaphore = device.create_semaphore(0)
+    start, end = (runtime.HalFence.create_at(semaphore, each) for each in (0, 1))
+    device.queue_copy(view.get_buffer(), staging, wait_semaphores=start, signal_semaphores=end)
+    end.wait()
+    return np.array(staging.map().asarray(view.shape, result.dtype))
+
+
 class IreeSession:
     """A compiled IREE module, loaded on a device."""
 
     def __init__(self, request: Request) -> None:
         path, target = Path(request.text), request.option("target", "llvm-cpu")
         device = request.option("device", DEVICES.get(target, target))
-        self.info = {**describe(), "device": "CPU" if device.startswith("local") else device}
+        self._device = iree.runtime.get_device(device)
+        self.info = {**describe(), "device": _device_name(device)}
         self._outputs: list[tuple[str, Any]] = []
         binary = path.read_bytes() if path.suffix == ".vmfb" else self._build(path, request)
-        config = iree.runtime.Config(device=iree.runtime.get_device(device))
+        config = iree.runtime.Config(device=self._device)
         module = iree.runtime.VmModule.copy_buffer(config.vm_instance, binary)
         names = [name for name in module.function_names if not name.startswith("__") and "$" not in name]
         name = request.option("function", names[0] if len(names) == 1 else "main")
@@ -107,7 +139,7 @@ class IreeSession:
         results = self._function(*map(to_array, inputs))
         outputs = []
         for index, result in enumerate(results if isinstance(results, (tuple, list)) else [results]):
-            array = np.array(result.to_host() if hasattr(result, "to_host") else result)
+            array = _to_host(result, self._device)
             name, dtype = self._outputs[index] if self._outputs else (f"output_{index}", array.dtype)
             # IREE's integer types do not say whether they are signed, so the ONNX output's type decides.
             is_signless = array.dtype.kind in "iu" and array.dtype.itemsize == dtype.itemsize
