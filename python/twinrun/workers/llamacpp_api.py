@@ -19,6 +19,7 @@ from twinrun.workers.wire import Array, StageError
 POOLING_NONE, POOLING_RANK = 0, 4
 LOG_ERROR = 4
 USUAL_THREADS = 4
+NO_DEVICES = c_void_p()  # A list that a null ends.
 MINUS_ONE = struct.unpack("i", struct.pack("f", -1))[0]
 
 
@@ -186,6 +187,11 @@ class Library:
         found = re.search(pattern, "".join(text for _, text in self.log))
         return found[1] if found else ""
 
+    def devices(self) -> list[str]:
+        """Those that the last model was loaded on, each with its description."""
+        lines = re.findall(r"using device (.+?)(?: - \d+ MiB free)?\n", "".join(text for _, text in self.log))
+        return [re.sub(r" \((unknown id|[0-9a-f:.]+)\)$", "", line) for line in lines]
+
     def version(self) -> str:
         if self.has("llama_version"):
             return str(self.llama_version().decode())
@@ -220,6 +226,9 @@ class Library:
             raise self.refusal("its llama_model_params is laid out in a way that is not known")
         if gpu_layers is not None:
             params.words[4] = gpu_layers
+        if gpu_layers == 0:
+            # With no layer on a device, llama.cpp would still run the products of a long prompt there.
+            ctypes.memmove(ctypes.addressof(params), ctypes.byref(ctypes.pointer(NO_DEVICES)), 8)
         params.put_flag(flags, 0, vocabulary_only)
         self.log.clear()
         model: int = self.llama_model_load_from_file(bytes(path), params)

@@ -102,7 +102,12 @@ class LlamaSession:
         if layers and not layers.isdecimal():
             raise InputError(f"llamacpp has gpu_layers={layers}; it takes a number of layers, from 0")
         self._model = library.load_model(file.path, min(int(layers), ALL_LAYERS) if layers else None)
-        device, offloaded = library.logged(r"using device (\w+)"), library.logged(r"offloaded (\d+/\d+) layers")
+        devices, offloaded = library.devices(), library.logged(r"offloaded (\d+/\d+) layers")
+        if not devices and int(layers or 0) > 0:
+            raise RuntimeError(
+                f"llamacpp has gpu_layers={layers}, and {library.path} finds no device, so all of the model would run "
+                "on the CPU. Name a build for your GPU with lib=, or leave out gpu_layers="
+            )
         if library.llama_model_has_encoder(self._model) and library.llama_model_has_decoder(self._model):
             raise InputError(f"{file.path} has an encoder and a decoder, and twinrun runs GGUF models with only one")
         self._vocabulary = library.llama_vocab_n_tokens(library.llama_model_get_vocab(self._model))
@@ -115,7 +120,7 @@ class LlamaSession:
             "cache_type": self._settings["cache_type"],
             "flash_attention": flash,
             "threads": str(self._settings["threads"]),
-            **({"gpu_layers": offloaded} if device else {}),
+            **({"gpu_layers": offloaded} if devices else {}),
         }
         self.info = {
             **_description(library),
@@ -123,11 +128,15 @@ class LlamaSession:
             "inputs": llamacpp_text.inputs_of(file),
             "operators": file.type_counts(),
         }
-        if device and not offloaded.startswith("0/"):
-            self.info["device"] = device
-        # Flash attention computes in fp16, whatever the cache's type. An encoder has no cache.
+        on_device, _, total = offloaded.partition("/")
+        is_offloaded = bool(devices) and on_device != "0"
+        if is_offloaded:
+            share = "" if on_device == total else f" with {on_device} of {total} layers"
+            self.info["device"] = " and ".join(devices) + share
+        # Flash attention computes in fp16, whatever the cache's type. So do a device's matrix products, and no setting
+        # stops that. An encoder has no cache.
         of_cache = PRECISIONS.get(self._settings["cache_type"], "int4") if file.output == "logits" else ""
-        if precision := of_cache or ("fp16" if flash not in ("0", "disabled") else ""):
+        if precision := of_cache or ("fp16" if is_offloaded or flash not in ("0", "disabled") else ""):
             self.info["precision"] = precision
 
     def __del__(self) -> None:

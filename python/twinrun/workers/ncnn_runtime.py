@@ -40,7 +40,12 @@ def _configure(options: Any, request: Request) -> None:
         for name in (*FP16_OPTIONS, "use_winograd_convolution", *(OPTIMIZATIONS if is_plain else ())):
             setattr(options, name, False)
     if request.option("precision") == "bf16":
+        # fp16 would take bf16's place on Arm, and the two together crash ncnn on Vulkan.
+        for name in FP16_OPTIONS:
+            setattr(options, name, False)
         options.use_bf16_storage = True
+        if hasattr(options, "use_bf16_packed"):  # Not every Vulkan device can store bf16 in another way.
+            options.use_bf16_packed = True
     for count in request.values("threads"):
         options.num_threads = int(count)
     if request.option("alone") != "on":
@@ -55,6 +60,21 @@ def _configure(options: Any, request: Request) -> None:
             setattr(options, name, value == "1")
 
 
+def _vulkan_device(net: Any) -> str:
+    """ncnn goes on with the CPU if it has no device, and for each layer that has no shader."""
+    if not net.opt.use_vulkan_compute:
+        raise RuntimeError(
+            "ncnn found no Vulkan device, so all of the model would run on the CPU. Install libvulkan.so.1 and the "
+            "device's driver, or leave out config.use_vulkan_compute"
+        )
+    layers = [each for each in net.layers() if each.type not in ("Input", "Split")]
+    count = sum(not each.support_vulkan for each in layers)
+    if layers and count == len(layers):
+        raise RuntimeError("ncnn has a Vulkan shader for none of the model's layers, so all of it would run on the CPU")
+    name = f"Vulkan ({net.vulkan_device().info().device_name()})"
+    return f"{name} with {count} layer{'' if count == 1 else 's'} on CPU" if count else name
+
+
 class NcnnSession:
     """A network in ncnn. The first axis of each tensor is the batch, which ncnn's layers do not see."""
 
@@ -66,6 +86,7 @@ class NcnnSession:
         self._keeps_first_axis = request.option("batch") == "off"
         self._net = ncnn.Net()
         _configure(self._net.opt, request)
+        on_vulkan = self._net.opt.use_vulkan_compute
         if self._net.load_param(str(self._path)) != 0 or not self._net.input_names():
             other = self._path.name.endswith(".pnnx.param")
             raise InputError(
@@ -90,7 +111,7 @@ class NcnnSession:
         options = self._net.opt
         lowered = (
             "bf16"
-            if options.use_bf16_storage
+            if options.use_bf16_storage or (on_vulkan and getattr(options, "use_bf16_packed", False))
             else "fp16"
             if any(getattr(options, each) for each in FP16_OPTIONS)
             else "fp32"
@@ -104,7 +125,7 @@ class NcnnSession:
         }
         self.info = {
             **describe(),
-            "device": "Vulkan" if options.use_vulkan_compute else "CPU",
+            "device": _vulkan_device(self._net) if on_vulkan else "CPU",
             "precision": lowered,
             "settings": settings,
             "inputs": [{"name": name} for name in _by_number(self._net.input_names())],
