@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -37,6 +38,24 @@ def read_pins(path: Path, part: str = "all") -> tuple[list[str], list[str]]:
     return conda, pip
 
 
+def read_platform(path: Path) -> str:
+    """Empty for this machine's own. A line such as `platform: linux-aarch64` names another, for an emulator to run."""
+    found = re.search(r"^platform: (\S+)$", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return found[1] if found else ""
+
+
+def pip_command(prefix: Path, platform: str) -> list[str]:
+    # Without dependencies: conda has supplied them, and OpenVINO's telemetry stays out.
+    install = ["-I", "-m", "pip", "install", "-q", "--no-deps"]
+    if not platform:
+        return [str(prefix / "bin/python"), *install, "--root-user-action=ignore"]
+    # The environment's own interpreter does not run here.
+    [library] = (each for each in prefix.glob("lib/python3.*") if not each.is_symlink())
+    tags = [f"--platform=manylinux_2_{glibc}_{platform.partition('-')[2]}" for glibc in range(17, 35)]
+    wheels = [*tags, f"--python-version={library.name[len('python') :]}", "--only-binary=:all:", "--no-compile"]
+    return [sys.executable, *install, *wheels, "--ignore-requires-python", "--target", str(library / "site-packages")]
+
+
 def install_with_rattler(packages: list[str], prefix: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if subprocess.run([sys.executable, "-m", "pip", "--version"], capture_output=True).returncode:
@@ -64,6 +83,8 @@ def marker_of(part: str) -> str:
 def main() -> None:
     part = sys.argv[3] if len(sys.argv) > 3 else "all"
     conda, pip = read_pins(Path(sys.argv[1]), part)
+    if platform := read_platform(Path(sys.argv[1])):
+        os.environ["CONDA_SUBDIR"] = platform
     prefix = Path(sys.argv[2])
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{prefix}.lock", "w", encoding="utf-8") as lock:
@@ -74,10 +95,8 @@ def main() -> None:
         shutil.rmtree(prefix, ignore_errors=True)
         try:
             install(conda, prefix)
-            # Without dependencies: conda has supplied them, and OpenVINO's telemetry stays out.
-            pip_install = [str(prefix / "bin/python"), "-I", "-m", "pip", "install", "-q", "--no-deps"]
             if pip:
-                subprocess.run([*pip_install, "--root-user-action=ignore", *pip], check=True)
+                subprocess.run([*pip_command(prefix, platform), *pip], check=True)
         except subprocess.CalledProcessError as error:
             sys.exit(f"Could not make the environment: {error.cmd[0]} failed. Its messages are above.")
         for each in PARTS[: PARTS.index(part) + 1]:

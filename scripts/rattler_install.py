@@ -13,13 +13,15 @@ import rattler
 
 
 async def main(channel: str, prefix: str, packages: list[str]) -> None:
+    platform = rattler.Platform(os.environ.get("CONDA_SUBDIR") or str(rattler.Platform.current()))
     records = await rattler.solve(
         [channel],
         [rattler.MatchSpec(package, strict=False) for package in packages],
+        platforms=[platform, rattler.Platform("noarch")],
         gateway=rattler.Gateway(default_config=rattler.SourceConfig(sharded_enabled=False)),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    await rattler.install(records, target_prefix=prefix, show_progress=sys.stderr.isatty())
+    await rattler.install(records, target_prefix=prefix, platform=platform, show_progress=sys.stderr.isatty())
 
 
 if __name__ == "__main__":

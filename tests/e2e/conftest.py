@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import nets
+import software_devices
 import sshd
 import warm_workers
 
@@ -87,6 +88,13 @@ def board(sshd_on_loopback, monkeypatch):
     """Lets host=board reach a machine with Python 3.8, which is this one."""
     monkeypatch.setenv("PATH", sshd_on_loopback.path)
     return sshd_on_loopback
+
+
+@pytest.fixture
+def lavapipe(monkeypatch):
+    """Makes a device in software the only one that Vulkan has."""
+    for name, value in software_devices.lavapipe_variables().items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture

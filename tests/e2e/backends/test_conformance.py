@@ -13,9 +13,10 @@ import onnx
 import pytest
 import safetensors.numpy
 
+import software_devices
 from harness import PROGRAM, descendants, fake, twinrun, wait_until
 from nets import Net
-from other_releases import NEWEST_LIBRARY, NEWEST_ONNXRUNTIME
+from other_releases import NEWEST_LIBRARY, NEWEST_ONNXRUNTIME, WEBGPU
 
 BACKENDS = {
     "onnxruntime": "onnxruntime",
@@ -42,6 +43,16 @@ GPU_BACKENDS = {
     "torch-cuda": f"torch:model=model.py:build,device=cuda,precision=fp32{PYTHON}",
     "onnxruntime-cuda": f"onnxruntime:provider=cuda,precision=fp32{PYTHON}",
 }
+# These are large downloads.
+IN_SOFTWARE = {
+    "onnxruntime-webgpu": software_devices.WEBGPU_SPEC,
+    "onnxruntime-qnn": software_devices.QNN_SPEC,
+    "iree-vulkan": software_devices.IREE_SPEC,
+    "ncnn-vulkan": BACKENDS["ncnn"] + ",config.use_vulkan_compute=1",
+    "onnxruntime-arm": "onnxruntime:host=board",
+    "litert-arm": BACKENDS["litert"] + ",host=board",
+    "ncnn-arm": BACKENDS["ncnn"] + ",host=board",
+}
 TYPES = "float64 float32 float16 bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool".split()
 # Strict: one that passes fails the run.
 KNOWN_FAILURES = {
@@ -50,9 +61,15 @@ KNOWN_FAILURES = {
     **{(name, "types"): "cv::dnn computes and answers in float32 alone" for name in ("opencv", "opencv-ssh")},
     **{(name, "empty"): "a cv::Mat cannot be empty and have a shape" for name in ("opencv", "opencv-ssh")},
     **{("executorch", name): "its portable kernels have no such type" for name in ("uint16", "uint32", "uint64")},
-    **{("litert", name): "onnx2tf does not keep this type" for name in ("float16", "bfloat16")},
-    ("ncnn", "empty"): "an empty Mat is ncnn's sign of a failure",
-    ("ncnn", "types"): "ncnn answers in float32 alone",
+    **{
+        (backend, name): "onnx2tf does not keep this type"
+        for backend in ("litert", "litert-arm")
+        for name in ("float16", "bfloat16")
+    },
+    **{(name, "empty"): "an empty Mat is ncnn's sign of a failure" for name in ("ncnn", "ncnn-vulkan", "ncnn-arm")},
+    **{(name, "types"): "ncnn answers in float32 alone" for name in ("ncnn", "ncnn-vulkan", "ncnn-arm")},
+    ("iree-vulkan", "empty"): "its Vulkan driver refuses an empty buffer",
+    ("iree-vulkan", "float64"): "the target has no such type",
     **{("tensorrt", name): "TensorRT has no such type" for name in ("float64", "int16", "uint16", "uint32", "uint64")},
 }
 # These get a vector of one element in place of a scalar.
@@ -63,12 +80,30 @@ NO_SCALARS = {
 }
 
 
-@pytest.fixture(params=[*BACKENDS, *GPU_BACKENDS])
-def backend(request):
+def is_remote(backend):
+    return backend.endswith(("-ssh", "-arm"))
+
+
+def runtime_of(backend):
+    return backend.partition("-")[0]
+
+
+@pytest.fixture(
+    params=[*BACKENDS, *GPU_BACKENDS, *(pytest.param(name, marks=pytest.mark.large) for name in IN_SOFTWARE)]
+)
+def backend(request, monkeypatch):
     if request.param in GPU_BACKENDS and not request.config.getoption("--gpu"):
         pytest.skip("it needs an NVIDIA GPU; run scripts/test --gpu on a machine that has one")
-    if request.param.endswith("-ssh"):
+    if is_remote(request.param):
         request.getfixturevalue("board")
+    if request.param.endswith(("-vulkan", "-webgpu")):
+        request.getfixturevalue("lavapipe")
+    if request.param == "iree-vulkan":
+        monkeypatch.setenv(*software_devices.WIDE_SUBGROUPS)
+    if request.param == "onnxruntime-webgpu":
+        WEBGPU.install()
+    if request.param == "onnxruntime-qnn":
+        software_devices.require_qnn()
     if request.param == "onnxruntime-newest":
         NEWEST_ONNXRUNTIME.install()
     return request.param
@@ -111,8 +146,11 @@ def convert(backend, torch_code):
 def run_arguments(backend, net, torch_code):
     Path("model.py").write_text(f"import torch\ndef build():\n    return {torch_code}\n")
     model = net.save("model.onnx")
-    convert(backend, torch_code)
-    return ["run", model, "--on", {**BACKENDS, **GPU_BACKENDS}[backend], "--no-noise", "--save", "run"]
+    convert(runtime_of(backend), torch_code)
+    spec = {**BACKENDS, **GPU_BACKENDS, **IN_SOFTWARE}[backend]
+    if backend.endswith("-arm"):
+        spec += f",python={software_devices.arm_python()}"
+    return ["run", model, "--on", spec, "--no-noise", "--save", "run"]
 
 
 def record(backend, net, torch_code, inputs="x.npz"):
@@ -153,7 +191,7 @@ def test_a_strided_or_fortran_array_gives_what_its_contiguous_copy_gives(backend
 
 def scale_rows(backend, counts):
     Path("samples").mkdir()
-    scalar = [1] if backend in NO_SCALARS else []
+    scalar = [1] if runtime_of(backend) in NO_SCALARS else []
     for rows in counts:
         np.savez(f"samples/{rows}.npz", x=np.ones((rows, 2), np.float32), factor=np.full(scalar, rows + 2, np.float32))
     net = Net()
@@ -169,7 +207,8 @@ def test_several_inputs_and_outputs_scalars_and_changing_shapes(backend):
     result, found = scale_rows(backend, (1, 5))
     assert found == [((1, 2), 6, -3), ((5, 2), 70, -7)]
     report = result.json["backend"]
-    assert (report["version"] == NEWEST_ONNXRUNTIME.version) == (backend == "onnxruntime-newest")
+    assert (report["version"] == NEWEST_ONNXRUNTIME.version) == backend.endswith(("-newest", "-webgpu", "-qnn"))
+    assert (software_devices.LAVAPIPE in report["device"]) == backend.endswith(("-vulkan", "-webgpu"))
     assert backend == "exec" or (report["version"][0].isdigit() and report["device"] and report["precision"] == "fp32")
 
 
@@ -191,11 +230,12 @@ def test_a_crash_or_a_hang_is_a_result(backend, sent, words, request):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
 
         def signal_its_worker():
-            for pid in descendants(request.getfixturevalue("board").pid if "-ssh" in backend else process.pid):
+            for pid in descendants(request.getfixturevalue("board").pid if is_remote(backend) else process.pid):
                 with suppress(OSError):
                     line = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
                     if line[0].endswith("-worker") or (
-                        "python" in line[0] and re.search(r"workers\.(serve|remote)|fake_runtime", "".join(line))
+                        re.search("python|qemu", line[0])
+                        and re.search(r"workers\.(serve|remote)|fake_runtime", "".join(line))
                     ):
                         os.kill(pid, sent)
                         return True

@@ -7,7 +7,6 @@ import sys
 import urllib.request
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from unittest import mock
 
 import gguf
@@ -16,8 +15,8 @@ import tokenizers
 import torch
 import transformers
 
-from harness import ROOT, wait_until
-from other_releases import CACHE, Release
+from harness import wait_until
+from other_releases import Release, environment
 
 SENTENCEPIECE = Release("sentencepiece", "0.2.3")
 TEMPLATE = (
@@ -40,11 +39,8 @@ ARCHITECTURES = {
 }
 
 
-@cache
 def build(name="llama"):
-    """The folder of one of the builds in tests/environments."""
-    command = ["env", f"TWINRUN_CACHE={CACHE}", ROOT / "scripts/test_env", name]
-    return Path(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip())
+    return environment(name)
 
 
 @cache

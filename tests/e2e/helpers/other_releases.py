@@ -1,15 +1,23 @@
-"""Other releases of Python packages, beside the environment's own."""
+"""Other releases of Python packages, and other environments, beside the project's own."""
 
 import fcntl
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 # It is found on import, since the tests point TWINRUN_CACHE elsewhere.
 CACHE = Path(os.environ.get("TWINRUN_CACHE") or Path.home() / ".cache/twinrun")
+
+
+@cache
+def environment(name):
+    """The folder of one of those in tests/environments."""
+    command = ["env", f"TWINRUN_CACHE={CACHE}", Path(__file__).resolve().parents[3] / "scripts/test_env", name]
+    return Path(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip())
 
 
 class Release:
@@ -19,11 +27,14 @@ class Release:
         self.version, self.folder = version, CACHE / f"{name}-{version}"
         self._pins = [f"{name}=={version}", *needs]
 
+    def is_installed(self):
+        return (self.folder / ".complete").exists()
+
     def install(self):
         with open(f"{self.folder}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             pip = [sys.executable, "-I", "-m", "pip", "install", "-q", "--no-deps", "--upgrade", "--target"]
-            if not (self.folder / ".complete").exists():
+            if not self.is_installed():
                 if subprocess.run([*pip, self.folder, *self._pins]).returncode:
                     pytest.skip(f"pip could not fetch {self._pins[0]}")
                 (self.folder / ".complete").touch()
@@ -40,3 +51,5 @@ TRANSFORMERS_4 = Release(
 )
 GENAI = Release("onnxruntime-genai", "0.18.0")
 OPTIMUM = Release("optimum-intel", "1.27.0", "optimum==2.1.0", "optimum-onnx==0.1.0")
+WEBGPU = Release("onnxruntime-ep-webgpu", "0.5.0", f"onnxruntime=={NEWEST_ONNXRUNTIME.version}")
+QNN = Release("onnxruntime-qnn", "2.7.0", f"onnxruntime=={NEWEST_ONNXRUNTIME.version}")
