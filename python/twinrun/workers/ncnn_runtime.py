@@ -6,17 +6,17 @@ import re
 import sys
 from collections import Counter
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
 import ncnn
 import numpy as np
 
-from twinrun.workers import ncnn_weights, traces
+from twinrun.workers import ncnn_trace, ncnn_weights, traces
 from twinrun.workers.weights import WeightedLayer
 from twinrun.workers.wire import Array, InputError, Request, Tensor, from_array
 
-WEIGHTED_LAYERS = re.compile(r"(De)?[cC]onvolution.*|InnerProduct|Gemm|LSTM|GRU|RNN|MultiHeadAttention")
 FP16_OPTIONS = ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic")
 OPTIMIZATIONS = ("use_winograd_convolution", "use_sgemm_convolution", "use_packing_layout")
 # A Mat has no batch axis in older releases, and each row of a batch then runs alone.
@@ -106,7 +106,6 @@ class NcnnSession:
         self._outputs = _by_number(self._net.output_names())
         self._fitting_shapes: set[tuple[tuple[int, ...], ...]] = set()
         self._formats = ncnn_weights.stored_formats(weights)
-        self._weighted: list[WeightedLayer] | None = None
 
         options = self._net.opt
         lowered = (
@@ -133,6 +132,12 @@ class NcnnSession:
         }
         if self._keeps_first_axis:
             del settings["adapted"]
+        if "int8" in self._formats and self._contents.int8:
+            settings["file.activations"] = "int8"
+
+    @cached_property
+    def _contents(self) -> ncnn_weights.Contents:
+        return ncnn_weights.read_contents(self._path, self._path.with_suffix(".bin"))
 
     def _settings_of_layers(self) -> dict[str, list[str]]:
         """The key=value words of each layer, by the name of its first result."""
@@ -204,36 +209,14 @@ class NcnnSession:
         return {blob: value[0] for blob, value in values.items()} if self._keeps_first_axis else values
 
     def _trace(self, inputs: list[Tensor]) -> traces.LayerTrace:
-        trace = traces.LayerTrace()
-        names = [blob.name for blob in self._net.blobs()]
-        settings = self._settings_of_layers()
-        same: dict[str, str] = {}  # A Split only hands one blob to several readers.
-        live: list[str] = []
+        trace = ncnn_trace.NcnnTrace(self._contents.int8 if "int8" in self._formats else None)
+        names, settings = [blob.name for blob in self._net.blobs()], self._settings_of_layers()
         for layer in self._net.layers():
-            reads = [same.get(names[each], names[each]) for each in layer.bottoms]
-            results = [names[each] for each in layer.tops]
-            if layer.type == "Split":
-                same.update(dict.fromkeys(results, reads[0]))
-            elif layer.type == "Input" or set(reads) & set(live):
-                words = settings.get(results[0], [])
-                has_weights = WEIGHTED_LAYERS.fullmatch(layer.type) is not None
-                is_int8 = (
-                    has_weights
-                    and "int8" in self._formats
-                    and any(re.fullmatch(r"1?8=[1-9]\d*", each) for each in words)
-                )
-                description = f"{layer.type}({' '.join(words)})"
-                reads = [each for each in reads if each in live]
-                trace.add_layer(layer.name, description, reads, results, has_weights, "int8" if is_int8 else 0)
-                live += results
+            reads, results = ([names[each] for each in blobs] for blobs in (layer.bottoms, layer.tops))
+            trace.add(layer.type, layer.name, settings.get(results[0], []), reads, results)
         integers = {each.name for each in inputs if each.array.dtype.kind in "iu"}
-        for blob, value in self._values(inputs, [each for each in live if each not in integers]).items():
-            # Between two int8 layers a blob holds integers, whose scale only the layers know.
-            if value.dtype == np.float32:
-                trace.add_value(blob, value)
-        for name in self._outputs:
-            trace.add_output(name, same.get(name, name))
-        return trace
+        values = self._values(inputs, [each for each in trace.blobs if each not in integers])
+        return trace.finish(values, self._outputs)
 
     @contextmanager
     def bind(self, inputs: list[Tensor]) -> Iterator[Callable[[], object]]:
@@ -242,9 +225,7 @@ class NcnnSession:
         yield lambda: [self._extract(mats, self._outputs) for mats in runs]
 
     def weights(self, _: list[Tensor]) -> list[WeightedLayer]:
-        if self._weighted is None:
-            self._weighted = ncnn_weights.read_layers(self._path, self._path.with_suffix(".bin"))
-        return self._weighted
+        return self._contents.layers
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         outputs = [from_array(name, value) for name, value in self._values(inputs, self._outputs).items()]

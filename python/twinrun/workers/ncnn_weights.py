@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from twinrun.workers.traces import weight_in_steps
 from twinrun.workers.weights import WeightedLayer, Weights, from_bfloat16
 from twinrun.workers.wire import Array
 
@@ -21,6 +23,21 @@ PRODUCT_KEYS = {"InnerProduct": (2, 1, 8), "Convolution": (6, 5, 8), "Deconvolut
 VECTORS = {"BatchNorm": 4, "Bias": 1, "PReLU": 1}
 
 
+@dataclass
+class Int8Layer:
+    """It rounds what it reads, times `input_scale`, to int8. With `output_scale` it gives such integers too."""
+
+    weight_steps: float
+    input_scale: float
+    output_scale: float = 0
+
+
+@dataclass
+class Contents:
+    layers: list[WeightedLayer] = field(default_factory=list)
+    int8: dict[str, Int8Layer] = field(default_factory=dict)  # By the layer's name.
+
+
 def stored_formats(path: Path) -> set[str]:
     words = np.fromfile(path, np.uint32)
     return {name for tag, name in TAGS.items() if (words == tag).any()}
@@ -29,6 +46,7 @@ def stored_formats(path: Path) -> set[str]:
 class _Walk:
     def __init__(self, path: Path) -> None:
         self.data, self.place = np.fromfile(path, np.uint8), 0
+        self.int8: dict[str, Int8Layer] = {}
 
     def take(self, count: int, dtype: str = "float32") -> Array:
         start, size = self.place, count * np.dtype(dtype).itemsize
@@ -67,13 +85,14 @@ def _layer_in(walk: _Walk, kind: str, name: str, settings: dict[int, int]) -> We
         bias, scales, term = walk.take(rows) if settings.get(keys[1]) else None, None, settings.get(keys[2], 0)
         if term:
             scales = walk.take(rows if "DepthWise" not in kind else settings.get(7, 1) if term % 100 == 1 else 1)
-            walk.take(2 if term > 100 else 1)  # The scales of its input and its result.
+            steps = weight_in_steps(codes.reshape(rows, -1)) if stored == "int8" else 0
+            walk.int8[name] = Int8Layer(steps, *walk.take(2 if term > 100 else 1).tolist())
         return WeightedLayer(name, f"{name}: {kind}", "product", partial(_real, codes, stored, rows, bias, scales))
     return None
 
 
-def read_layers(structure: Path, path: Path) -> list[WeightedLayer]:
-    """There are none if a layer has weights of a kind that is not known here, since all after it would be misread."""
+def read_contents(structure: Path, path: Path) -> Contents:
+    """They are empty if a layer has weights of a kind that is not known here, since all after it would be misread."""
     walk, layers = _Walk(path), []
     try:
         for words in (line.split() for line in structure.read_text(errors="replace").splitlines()[2:] if line.strip()):
@@ -81,5 +100,5 @@ def read_layers(structure: Path, path: Path) -> list[WeightedLayer]:
             settings = {int(key): int(value) for key, value in pairs if value.isdigit()}
             layers.append(_layer_in(walk, words[0], words[1], settings))
     except (ValueError, LookupError):
-        return []
-    return [each for each in layers if each is not None] if walk.place == len(walk.data) else []
+        return Contents()
+    return Contents(list(filter(None, layers)), walk.int8) if walk.place == len(walk.data) else Contents()
