@@ -50,6 +50,12 @@ def test_cuda_on_the_same_device_stands_behind_the_tensorrt_provider(net, gpu_bu
     ]
 
 
+@pytest.mark.parametrize(("provider", "package"), [("webgpu", "onnxruntime-ep-webgpu"), ("qnn", "onnxruntime-qnn")])
+def test_a_provider_that_is_not_installed_names_its_package(net, provider, package):
+    result = twinrun("run", *net, "--on", f"onnxruntime:provider={provider}", "--save", "run", expect=3)
+    assert f"Install {package} beside it" in result.error["message"]
+
+
 def test_a_provider_in_a_plugin_runs_its_nodes(net):
     nets.classifier(lambda net, y: net.Neg(y, name="last")).save("net.onnx")
     result = twinrun("locate", *net, "--test", f"onnxruntime:provider=example,{PROVIDER}", expect="mismatch")

@@ -106,7 +106,7 @@ def test_ncnn_matches_and_really_rounds_to_the_precision_that_it_states(precisio
     result = twinrun("compare", original(), in_ncnn("sound"), "--inputs", "x.npy", "--test", spec, expect="match")
     assert re.fullmatch(rf"Vulkan \({LAVAPIPE}.*\)", device_of(result))
     assert (precisions(result)["as_configured"], precisions(result)["full_precision"]) == (precision, "fp32")
-    # On an x86 CPU, ncnn's fp16 options change no value.
+    # An x86 CPU would convolve in fp32, whatever the fp16 options are.
     assert result.outputs[1]["max_abs"]["error"] > 1e-3
 
 
