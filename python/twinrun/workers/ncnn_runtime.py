@@ -6,17 +6,17 @@ import re
 import sys
 from collections import Counter
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
 import ncnn
 import numpy as np
 
-from twinrun.workers import ncnn_weights, traces
+from twinrun.workers import ncnn_trace, ncnn_weights, traces
 from twinrun.workers.weights import WeightedLayer
 from twinrun.workers.wire import Array, InputError, Request, Tensor, from_array
 
-WEIGHTED_LAYERS = re.compile(r"(De)?[cC]onvolution.*|InnerProduct|Gemm|LSTM|GRU|RNN|MultiHeadAttention")
 FP16_OPTIONS = ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic")
 OPTIMIZATIONS = ("use_winograd_convolution", "use_sgemm_convolution", "use_packing_layout")
 # A Mat has no batch axis in older releases, and each row of a batch then runs alone.
@@ -40,7 +40,12 @@ def _configure(options: Any, request: Request) -> None:
         for name in (*FP16_OPTIONS, "use_winograd_convolution", *(OPTIMIZATIONS if is_plain else ())):
             setattr(options, name, False)
     if request.option("precision") == "bf16":
+        # fp16 would take bf16's place on Arm, and the two together crash ncnn on Vulkan.
+        for name in FP16_OPTIONS:
+            setattr(options, name, False)
         options.use_bf16_storage = True
+        if hasattr(options, "use_bf16_packed"):  # Not every Vulkan device can store bf16 in another way.
+            options.use_bf16_packed = True
     for count in request.values("threads"):
         options.num_threads = int(count)
     if request.option("alone") != "on":
@@ -55,6 +60,21 @@ def _configure(options: Any, request: Request) -> None:
             setattr(options, name, value == "1")
 
 
+def _vulkan_device(net: Any) -> str:
+    """ncnn goes on with the CPU if it has no device, and for each layer that has no shader."""
+    if not net.opt.use_vulkan_compute:
+        raise RuntimeError(
+            "ncnn found no Vulkan device, so all of the model would run on the CPU. Install libvulkan.so.1 and the "
+            "device's driver, or leave out config.use_vulkan_compute"
+        )
+    layers = [each for each in net.layers() if each.type not in ("Input", "Split")]
+    count = sum(not each.support_vulkan for each in layers)
+    if layers and count == len(layers):
+        raise RuntimeError("ncnn has a Vulkan shader for none of the model's layers, so all of it would run on the CPU")
+    name = f"Vulkan ({net.vulkan_device().info().device_name()})"
+    return f"{name} with {count} layer{'' if count == 1 else 's'} on CPU" if count else name
+
+
 class NcnnSession:
     """A network in ncnn. The first axis of each tensor is the batch, which ncnn's layers do not see."""
 
@@ -66,6 +86,7 @@ class NcnnSession:
         self._keeps_first_axis = request.option("batch") == "off"
         self._net = ncnn.Net()
         _configure(self._net.opt, request)
+        on_vulkan = self._net.opt.use_vulkan_compute
         if self._net.load_param(str(self._path)) != 0 or not self._net.input_names():
             other = self._path.name.endswith(".pnnx.param")
             raise InputError(
@@ -85,12 +106,11 @@ class NcnnSession:
         self._outputs = _by_number(self._net.output_names())
         self._fitting_shapes: set[tuple[tuple[int, ...], ...]] = set()
         self._formats = ncnn_weights.stored_formats(weights)
-        self._weighted: list[WeightedLayer] | None = None
 
         options = self._net.opt
         lowered = (
             "bf16"
-            if options.use_bf16_storage
+            if options.use_bf16_storage or (on_vulkan and getattr(options, "use_bf16_packed", False))
             else "fp16"
             if any(getattr(options, each) for each in FP16_OPTIONS)
             else "fp32"
@@ -104,7 +124,7 @@ class NcnnSession:
         }
         self.info = {
             **describe(),
-            "device": "Vulkan" if options.use_vulkan_compute else "CPU",
+            "device": _vulkan_device(self._net) if on_vulkan else "CPU",
             "precision": lowered,
             "settings": settings,
             "inputs": [{"name": name} for name in _by_number(self._net.input_names())],
@@ -112,6 +132,12 @@ class NcnnSession:
         }
         if self._keeps_first_axis:
             del settings["adapted"]
+        if "int8" in self._formats and self._contents.int8:
+            settings["file.activations"] = "int8"
+
+    @cached_property
+    def _contents(self) -> ncnn_weights.Contents:
+        return ncnn_weights.read_contents(self._path, self._path.with_suffix(".bin"))
 
     def _settings_of_layers(self) -> dict[str, list[str]]:
         """The key=value words of each layer, by the name of its first result."""
@@ -183,36 +209,14 @@ class NcnnSession:
         return {blob: value[0] for blob, value in values.items()} if self._keeps_first_axis else values
 
     def _trace(self, inputs: list[Tensor]) -> traces.LayerTrace:
-        trace = traces.LayerTrace()
-        names = [blob.name for blob in self._net.blobs()]
-        settings = self._settings_of_layers()
-        same: dict[str, str] = {}  # A Split only hands one blob to several readers.
-        live: list[str] = []
+        trace = ncnn_trace.NcnnTrace(self._contents.int8 if "int8" in self._formats else None)
+        names, settings = [blob.name for blob in self._net.blobs()], self._settings_of_layers()
         for layer in self._net.layers():
-            reads = [same.get(names[each], names[each]) for each in layer.bottoms]
-            results = [names[each] for each in layer.tops]
-            if layer.type == "Split":
-                same.update(dict.fromkeys(results, reads[0]))
-            elif layer.type == "Input" or set(reads) & set(live):
-                words = settings.get(results[0], [])
-                has_weights = WEIGHTED_LAYERS.fullmatch(layer.type) is not None
-                is_int8 = (
-                    has_weights
-                    and "int8" in self._formats
-                    and any(re.fullmatch(r"1?8=[1-9]\d*", each) for each in words)
-                )
-                description = f"{layer.type}({' '.join(words)})"
-                reads = [each for each in reads if each in live]
-                trace.add_layer(layer.name, description, reads, results, has_weights, "int8" if is_int8 else 0)
-                live += results
+            reads, results = ([names[each] for each in blobs] for blobs in (layer.bottoms, layer.tops))
+            trace.add(layer.type, layer.name, settings.get(results[0], []), reads, results)
         integers = {each.name for each in inputs if each.array.dtype.kind in "iu"}
-        for blob, value in self._values(inputs, [each for each in live if each not in integers]).items():
-            # Between two int8 layers a blob holds integers, whose scale only the layers know.
-            if value.dtype == np.float32:
-                trace.add_value(blob, value)
-        for name in self._outputs:
-            trace.add_output(name, same.get(name, name))
-        return trace
+        values = self._values(inputs, [each for each in trace.blobs if each not in integers])
+        return trace.finish(values, self._outputs)
 
     @contextmanager
     def bind(self, inputs: list[Tensor]) -> Iterator[Callable[[], object]]:
@@ -221,9 +225,7 @@ class NcnnSession:
         yield lambda: [self._extract(mats, self._outputs) for mats in runs]
 
     def weights(self, _: list[Tensor]) -> list[WeightedLayer]:
-        if self._weighted is None:
-            self._weighted = ncnn_weights.read_layers(self._path, self._path.with_suffix(".bin"))
-        return self._weighted
+        return self._contents.layers
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         outputs = [from_array(name, value) for name, value in self._values(inputs, self._outputs).items()]
