@@ -59,7 +59,8 @@ void refuse_foreign_format(const fs::path& model) {
         "  1. twinrun run ORIGINAL --inputs samples/ --save reference\n"
         "  2. Run the same samples with {}, and save each one's outputs as an .npz file in results/\n"
         "  3. twinrun diff reference results/\n"
-        "{} Where it runs on this machine, give twinrun.compare() in Python a function that calls it.",
+        "{} Where it runs on this machine, name a back end for it with --test, or give twinrun.compare() in Python a "
+        "function that calls it.",
         model.string(), format.name, format.runner, format.pitfall);
   }
 }

@@ -121,8 +121,11 @@ Capabilities tensorrt_capabilities(const BackendSpec&) {
           .needs_symmetric_int8 = true};
 }
 
-Capabilities iree_capabilities(const BackendSpec&) {
-  return {.takes_onnx = true, .takes_functions = false, .own_format = "IREE module"};
+Capabilities iree_capabilities(const BackendSpec& spec) {
+  return {.takes_onnx = true,
+          .takes_functions = false,
+          .own_format = "IREE module",
+          .takes_empty_tensors = spec.option("target") != "vulkan"};
 }
 
 Capabilities opencv_capabilities(const BackendSpec& spec) {

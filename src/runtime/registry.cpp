@@ -138,10 +138,17 @@ BackendStatus probe_plugin(const EntryPoint& entry, double timeout_s) {
   }
 }
 
+bool has_own_host_option(const EntryPoint& entry, const WorkerLimits& limits) {
+  try {
+    return find_option(load_plugin(entry, limits).row, "host") != nullptr;
+  } catch (const Error&) {
+    return false;  // Its runtime may exist only on the other machine.
+  }
+}
+
 std::shared_ptr<Backend> make_plugin_backend(const BackendSpec& spec, const WorkerLimits& limits) {
   const auto entry = find_entry_point(spec);
-  // A plugin may have an option host= of its own.
-  if (spec.option("host") && (!entry || find_option(load_plugin(*entry, limits).row, "host") == nullptr)) {
+  if (spec.option("host") && !(entry && has_own_host_option(*entry, limits))) {
     const Plugin plugin = load_remote_plugin(spec, limits);
     check_options(spec, plugin.row);
     return make_remote_backend(spec, spec.name, plugin.capabilities(spec), limits);

@@ -26,7 +26,7 @@ TEST(Formats, AreKnownByTheirExtensionsInAnyCase) {
   EXPECT_EQ(default_backend("nets.py:build", true), "torch");
   EXPECT_EQ(default_backend("net.plan", true), "tensorrt");
   EXPECT_EQ(default_backend("net.vmfb", true), "iree");
-  EXPECT_THAT(error_of([] { default_backend("net.h5", true); }), testing::HasSubstr(".onnx"));
+  EXPECT_THAT(error_of([] { default_backend("net.caffemodel", true); }), testing::HasSubstr(".onnx"));
   EXPECT_THAT(model_files("a/net.v2.xml"), testing::ElementsAre("a/net.v2.xml", "a/net.v2.bin"));
   EXPECT_THAT(model_files("a/nets.py:build"), testing::ElementsAre("a/nets.py"));
 }

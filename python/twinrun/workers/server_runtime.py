@@ -78,7 +78,7 @@ class ServerSession:
         return None if prompt is None else self._api.continuation(prompt)
 
     def _listed(self, ids: list[int]) -> tuple[dict[int, float], float]:
-        """The tokens that can be told by their ids or texts, and the highest log-probability of any."""
+        """The tokens that can be told by their ids or texts, and a bound on the log-probability of any other."""
         found = self._continuation(ids)
         if found is None or found.read not in (None, len(ids)):
             return {}, 0
@@ -87,8 +87,8 @@ class ServerSession:
         listed = {
             self._ids_by_text.get(each.text, -1) if each.id is None else each.id: each.log_probability for each in known
         }
-        highest = max((each.log_probability for each in found.candidates), default=0)
-        return {token: value for token, value in listed.items() if 0 <= token < 2**31}, highest
+        listed = {token: value for token, value in listed.items() if 0 <= token < 2**31}
+        return listed, max(listed.values(), default=0) if len(listed) == len(found.candidates) else 0
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         if self._request.option("tokens") != "on":

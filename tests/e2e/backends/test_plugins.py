@@ -143,6 +143,6 @@ def test_a_manifest_needs_allow_code_for_a_plugin(installed, net):
 
 
 def test_an_unknown_kind_of_file_is_answered_with_the_ways_in():
-    Path("net.rknn").touch()
-    message = twinrun("inspect", "net.rknn", expect=2).error["message"]
+    Path("net.kmodel").touch()
+    message = twinrun("inspect", "net.kmodel", expect=2).error["message"]
     assert [way for way in ("--test", "entry point", "exec:", "callable", "diff --layers") if way not in message] == []

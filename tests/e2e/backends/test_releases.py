@@ -179,7 +179,7 @@ def test_the_real_release_that_made_average_pool_agree_with_pytorch():
 )
 def test_a_real_release_of_each_runtime(spec):
     name, version = spec.split(":version=")
-    module, x = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.ReLU()).eval(), torch.rand(1, 3, 8, 8)
+    module, x = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.ReLU()).eval(), torch.rand(1, 3, 8, 8).numpy()
     convert = {"litert": converters.to_litert, "ncnn": converters.to_ncnn}.get(name, converters.to_onnx)
     original = converters.to_onnx(module, x, "original")
     result = twinrun("compare", original, convert(module, x, "net"), "--test", spec, expect="match")

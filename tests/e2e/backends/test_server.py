@@ -37,7 +37,7 @@ def sound(model):
 
 @pytest.fixture
 def compare(model):
-    def run(url, *more, expect, options="", env=None):
+    def run(url, *more, expect, options="", env=None, steps=6):
         test = f"server:url={url}/v1{options}"
         return twinrun(
             "compare",
@@ -47,7 +47,7 @@ def compare(model):
             "--prompts",
             model / "prompts.txt",
             "--steps",
-            6,
+            steps,
             *more,
             expect=expect,
             env=env,
@@ -143,7 +143,8 @@ def test_faults_in_a_servers_settings_show(compare, model):
 @pytest.mark.parametrize("takes_ids", [True, False])
 def test_a_server_that_lists_few_tokens_by_their_texts_matches(compare, sound, takes_ids):
     with answering(plain_server(sound, takes_ids=takes_ids)) as url:
-        result = compare(url, "--precision", "fp16", expect="match")
+        # What this model writes is mostly parts of characters, which no text gives.
+        result = compare(url, "--precision", "fp16", expect="match", steps=6 if takes_ids else 1)
     assert result.outputs[0]["shape"][1] <= 5
     assert result.comparison["sequence"]["top1_agreement"] == 1
     assert "continues both alike" in result.comparison["checks"][-1]["reason"]

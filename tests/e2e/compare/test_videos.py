@@ -42,7 +42,7 @@ def test_a_preset_gives_the_first_batch_of_eval(frames):
     model = negating([1, 3, 4, 256, 256])
     assert "--preset" in twinrun("compare", model, "--inputs", "clips", expect=2).error["message"]
     expected = media.inputs_seen({"data": "clips", "preset": "slowonly"})[0]
-    np.testing.assert_array_equal(seen_by(model, inputs="clips", preset="slowonly")[0], expected[:1])
+    np.testing.assert_array_equal(seen_by(model, inputs="clips", preset="slowonly")[0], expected[0])
 
 
 def test_a_preset_needs_what_it_prepares(frames, net):

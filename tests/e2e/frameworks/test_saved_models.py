@@ -108,7 +108,7 @@ class Marks:
 def test_a_whole_pickled_module_needs_leave_and_runs_nothing_without_it():
     module, x = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Dropout()), torch.rand(2, 3)
     torch.save({"model": module, "more": Marks()}, "net.pt")
-    export = converters.to_onnx(module.eval(), x, "net")
+    export = converters.to_onnx(module.eval(), x.numpy(), "net")
     Path("build.py").write_text("import torch\nnet = torch.nn.Sequential(torch.nn.Linear(3, 4))")
     ways = [["net.pt", export], ["build.py:net", export, "--ref", "torch:weights=net.pt"]]
     for arguments in ways:
