@@ -16,6 +16,7 @@ struct TriedRelease {
   std::string version;
   Verdict verdict = Verdict::error;  // One that is no match and no mismatch was passed over.
   std::string reason;
+  std::optional<double> error;  // The largest relative L2 error of an output.
 };
 
 // Two releases with opposite verdicts. All between them were passed over.

@@ -213,7 +213,7 @@ class Checker {
           (pass_.kind() == PassKind::stream && pass_.single_passes(precise).empty()))
         return Unanswered{"--vary-shapes resizes the inputs of one call, and here the state decides those.",
                           "Leave it out, or give --inputs for one call."};
-      return check_other_shapes(run_, pass_.samples().at(0), options_.vary_shapes, options_.settings);
+      return check_other_shapes(run_, pass_.samples(), options_.vary_shapes, options_.settings);
     });
   }
 

@@ -195,6 +195,9 @@ CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_r
                       "Run both sides with `twinrun compare`, where one may be on another machine."};
   }
   if (const auto why = why_unseen(TraceSource::of(*check_run.reference), TraceSource::of(*check_run.test))) return *why;
+  if (check_run.reference->info().settings.contains("torchscript"))
+    return Unanswered{"TorchScript shows none of its calls.",
+                      "Give the original as a .pt2 file, or as file.py:function."};
   report_progress(settings.progress, "Checking the nodes");
   Check check{.precision = check_run.rule().shown_precision()};
   std::string gap = "no call of the model could be looked into";

@@ -93,8 +93,11 @@ ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test, P
   facts.shows_weights = can_check_weights(original, side);
   facts.is_classical = is_classical(original) || is_classical(side);
   facts.has_raw_head = pass.kind() == PassKind::samples && has_raw_head(original, side, options.criteria);
+  const auto states_one = [](const auto& entry) { return !entry.second.empty() && entry.second.front() == 1; };
+  const auto& shapes = options.inputs.shapes;
   facts.tries_other_shapes =
-      options.vary_shapes || (pass.kind() == PassKind::samples && is_seeded && options.inputs.shapes.empty());
+      options.vary_shapes ||
+      (pass.kind() == PassKind::samples && (is_seeded ? shapes.empty() : std::ranges::none_of(shapes, states_one)));
   if (auto* tokens = dynamic_cast<TokenPass*>(&pass)) {
     const TokenModel& model = tokens->model_of(test.runner);
     facts.reads_cache = model.has_cache() && tokens->steps() > 1 && !model.fixed_sizes().reads_one_token;

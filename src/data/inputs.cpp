@@ -184,6 +184,13 @@ Samples open_for(const InputOptions& options, const Signature* signature, uint64
   std::erase_if(unused, [&](const std::string& name) { return name.empty() || find(taken, name) != nullptr; });
   if (!unused.empty())
     samples.notes.push_back(fmt::format("The model takes no input named {}; not used.", quoted_list(unused)));
+  for (const Port& port : given && !options.shapes.empty() ? ports : std::vector<Port>()) {
+    const Tensor* tensor = find(taken, port.name);
+    const auto has_size = [](int64_t size, const Axis& axis) { return axis.size < 0 || axis.size == size; };
+    if (tensor != nullptr && port.axes && !std::ranges::equal(tensor->shape(), *port.axes, has_size))
+      samples.notes.push_back(
+          fmt::format("--shape resizes no given sample, so input '{}' is {}.", port.name, type_text(*tensor)));
+  }
   const auto shared = std::make_shared<const std::pair<Tensors, std::optional<std::vector<Port>>>>(fills, wanted);
   for (Samples::Source& source : samples.sources) {
     source.read = [shared, unbound = source] {

@@ -21,8 +21,11 @@ std::string bisect_fields(const BisectResult& result) {
   json["change"] =
       change ? Json{{"before", change->before}, {"after", change->after}, {"skipped", change->skipped}} : Json();
   json["releases"] = Json::array();
-  for (const auto& [version, verdict, reason] : result.releases)
-    json["releases"].push_back({{"version", version}, {"verdict", to_string(verdict)}, {"reason", reason}});
+  for (const auto& [version, verdict, reason, error] : result.releases)
+    json["releases"].push_back({{"version", version},
+                                {"verdict", to_string(verdict)},
+                                {"reason", reason},
+                                {"error", error ? json_number(*error) : Json()}});
   for (const std::string& note : result.notes) json["notes"].push_back(note);
   return dump_json(json);
 }
@@ -39,17 +42,18 @@ std::string bisect_summary(const BisectResult& result) {
   if (result.verdict == Verdict::inconclusive)
     return fmt::format("None of the {} of {} that were tried gave a verdict.",
                        counted(result.releases.size(), "release"), result.backend);
-  return fmt::format("No change was found: each release of {} that gave a verdict is a {}, {} of the {} in the range.",
-                     result.backend, to_string(result.verdict), count, result.candidates);
+  return fmt::format(
+      "The verdict does not change: each release of {} that gave a verdict is a {}, {} of the {} in the range.",
+      result.backend, to_string(result.verdict), count, result.candidates);
 }
 
 Section releases_section(const BisectResult& result) {
   Section section{.verdict = result.verdict, .title = bisect_summary(result)};
   Table& table = section.tables.emplace_back(
       Table{.title = fmt::format("{} of {} tried", result.releases.size(), counted(result.candidates, "release")),
-            .columns = {"release", "verdict"}});
-  for (const auto& [version, verdict, reason] : result.releases) {
-    table.rows.push_back({version, std::string(to_string(verdict))});
+            .columns = {"release", "verdict", "relative L2"}});
+  for (const auto& [version, verdict, reason, error] : result.releases) {
+    table.rows.push_back({version, std::string(to_string(verdict)), error ? fmt::format("{:.2g}", *error) : "-"});
     if (!reason.empty()) section.facts.push_back({"Skipped", fmt::format("{}: {}", version, reason)});
   }
   if (result.change && !result.change->skipped.empty())
@@ -76,7 +80,7 @@ Document describe(const BisectResult& result) {
   document.fields = bisect_fields(result);
   document.sections.push_back(releases_section(result));
   document.cases.clear();
-  for (const auto& [version, verdict, reason] : result.releases)
+  for (const auto& [version, verdict, reason, error] : result.releases)
     document.cases.push_back({result.backend, version, verdict, reason, !reason.empty()});
   return document;
 }

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "detection/verdict.h"
 #include "formats/box_rows.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
@@ -17,6 +18,21 @@ const Tensor* output_for(const Tensors& outputs, const std::string& name, std::s
     fail_input("{} names output '{}', and those that both sides have are {}", flag, name,
                quoted_list(names_of(outputs)));
   return found;
+}
+
+// Whether the sides differ only in frames where most scores have saturated at 1, as they may on noise. NMS then keeps
+// whichever box its sort has put first.
+bool differs_by_ties(const Matching& matching, const BoxComparison& result) {
+  const auto is_saturated = [](const Boxes& boxes) {
+    const auto count = std::ranges::count_if(boxes, [](const Box& box) { return box[Field::score] == 1; });
+    return std::cmp_greater_equal(count, policy::smallest_trusted_box_cap) && 2 * count > std::ssize(boxes);
+  };
+  for (size_t i = 0; i < matching.frames.size(); ++i) {
+    if (result.frames[i].counts.severity() != BoxCounts().severity() &&
+        !std::ranges::all_of(matching.frames[i].boxes, is_saturated))
+      return false;
+  }
+  return result.causes.empty();
 }
 
 }  // namespace
@@ -81,9 +97,16 @@ void BoxAccumulator::add(const std::string& sample, const Tensors& reference, co
 }
 
 std::shared_ptr<const BoxComparison> BoxAccumulator::finish() const {
-  if (!finished_ && !outputs_.boxes.empty())
-    finished_ =
-        std::make_shared<BoxComparison>(judge_boxes(match_boxes(sets_[0], sets_[1], outputs_.rules, precision_)));
+  if (finished_ || outputs_.boxes.empty()) return finished_;
+  const Matching matching = match_boxes(sets_[0], sets_[1], outputs_.rules, precision_);
+  BoxComparison result = judge_boxes(matching);
+  if (result.verdict == Verdict::mismatch && differs_by_ties(matching, result)) {
+    result = {.verdict = Verdict::inconclusive,
+              .reason = "where the boxes differ most scores are exactly 1, and NMS may keep any of those",
+              .matching = result.matching,
+              .totals = result.totals};
+  }
+  finished_ = std::make_shared<BoxComparison>(std::move(result));
   return finished_;
 }
 

@@ -251,6 +251,8 @@ class Explainer {
     if (side == 1 && previous_.contains(values_of(box)))
       return {UnmatchedReason::stale,
               fmt::format("it repeats a box of the frame before, {}, to the last digit", previous_name_)};
+    if (frame.boxes[1 - side].empty() && has_blank_frames_[1 - side])
+      return {UnmatchedReason::unexplained, fmt::format("{} has no box at all in this frame", side_names[1 - side])};
     BoxExplanation fallback =
         !frame.present[1 - side]
             ? BoxExplanation{UnmatchedReason::no_frame, fmt::format("{} lacks this frame", side_names[1 - side])}
@@ -280,10 +282,20 @@ class Explainer {
     return {(*one_sided)->reason, (*one_sided)->evidence + ", but so do too many others on its side for rounding"};
   }
 
+  // Whether the side gives nothing for a frame in which the other has several boxes that no threshold of its would cut.
+  bool has_blank_frames(size_t side) const {
+    return std::ranges::any_of(matching_.frames, [&](const MatchedFrame& frame) {
+      const auto is_sure = [&](const Box& box) { return box[Field::score] > limits_[side].lowest_score + margin(box); };
+      return frame.present[side] && frame.boxes[side].empty() &&
+             std::ranges::count_if(frame.boxes[1 - side], is_sure) > 1;
+    });
+  }
+
   const Matching& matching_;
   const std::vector<FieldError>& errors_;
   Withdrawn withdrawn_;
   std::array<DetectorLimits, 2> limits_;
+  std::array<bool, 2> has_blank_frames_ = {has_blank_frames(0), has_blank_frames(1)};
   std::array<size_t, 2> unmatched_{};
   std::array<std::array<size_t, edge_count>, 2>
       outside_{};              // How many of each side's unmatched boxes lie beyond each edge.

@@ -5,8 +5,8 @@
 namespace twinrun {
 namespace {
 
-// If so many releases from all over the range give no verdict, the model is at fault.
-constexpr size_t most_tries_without_verdict = 7;
+// It looks at so many releases from all over the range before it says that there is no change.
+constexpr size_t most_blind_tries = 8;
 
 // The middle of the longest run of untried releases between two tried ones.
 std::optional<size_t> middle_of_gap(const std::map<size_t, Verdict>& tried, size_t low, size_t high) {
@@ -41,13 +41,15 @@ std::optional<size_t> ReleaseSearch::next() const {
   }
   const auto has_verdict = [](const auto& entry) { return is_decisive(entry.second); };
   const auto first = std::ranges::find_if(tried, has_verdict);
-  if (first == tried.end())
-    return tried.size() < most_tries_without_verdict ? middle_of_gap(tried, 0, count - 1) : std::nullopt;
-  // Old releases often cannot load a model. The change may lie anywhere from the first one that can.
-  const auto older =
-      first == tried.begin() ? std::nullopt : middle_of_gap(tried, std::prev(first)->first, first->first);
   const auto last = std::find_if(tried.rbegin(), tried.rend(), has_verdict);
-  return older || last == tried.rbegin() ? older : middle_of_gap(tried, last->first, std::prev(last)->first);
+  // Old releases often cannot load a model. The change may lie anywhere from the first one that can.
+  std::optional<size_t> next;
+  if (first != tried.end() && first != tried.begin())
+    next = middle_of_gap(tried, std::prev(first)->first, first->first);
+  if (!next && last != tried.rend() && last != tried.rbegin())
+    next = middle_of_gap(tried, last->first, std::prev(last)->first);
+  if (next || tried.size() >= most_blind_tries) return next;
+  return middle_of_gap(tried, 0, count - 1);
 }
 
 }  // namespace twinrun

@@ -6,6 +6,7 @@
 #include "checks/conclude.h"
 #include "core/fail.h"
 #include "core/progress.h"
+#include "core/rounding.h"
 #include "core/text.h"
 #include "data/provenance.h"
 #include "diagnosis/investigation.h"
@@ -16,6 +17,7 @@
 #include "runtime/registry.h"
 #include "runtime/spec.h"
 #include "store/releases.h"
+#include "verdict/policy.h"
 
 namespace twinrun {
 namespace {
@@ -64,6 +66,27 @@ std::string why_undecided(const Comparison& comparison) {
                     most_reason_bytes);
 }
 
+std::optional<double> largest_error(const Comparison& comparison) {
+  if (comparison.checks.empty() || comparison.checks.front().outputs.empty()) return std::nullopt;
+  return std::ranges::max(comparison.checks.front().outputs, {}, &OutputResult::relative_l2).relative_l2;
+}
+
+// Below fp32 a match allows much, and a user may well notice a change within it.
+void note_change_within_rounding(BisectResult& result) {
+  const TriedRelease* last = nullptr;
+  for (const TriedRelease& each : result.releases) {
+    if (each.verdict != Verdict::match || !each.error) continue;
+    const TriedRelease* before = std::exchange(last, &each);
+    if (before == nullptr) continue;
+    const auto [low, high] = std::minmax(*before->error, *each.error);
+    if (high > policy::noise_limit * std::max(low, policy::noise_limit * rounding_unit(Precision::fp32)))
+      result.notes.push_back(fmt::format(
+          "The answers do change between {} and {}: the error goes from {:.2g} to {:.2g}, which rounding at this "
+          "precision explains. With a tolerance between the two, such as --atol, bisect follows that change.",
+          before->version, each.version, *before->error, *each.error));
+  }
+}
+
 // The reference stays open from one release to the next.
 class Bisection {
  public:
@@ -92,6 +115,7 @@ class Bisection {
       result.releases.push_back(release);
       if (is_decisive(release.verdict) && result.verdict != Verdict::mismatch) result.verdict = release.verdict;
     }
+    note_change_within_rounding(result);
     const auto changes = search.changes();
     if (changes.empty()) return result;
     const auto [before, after] = changes.front();
@@ -160,7 +184,7 @@ class Bisection {
     ModelOnBackend& side = loaded_.emplace(index, set.sides->back().runner->side()).first->second;
     side.backend = backend_for(side.spec, options_.settings);
     if (set.pass->kind() == PassKind::samples) samples_ = set.samples;
-    return {versions_[index], comparison.verdict};
+    return {versions_[index], comparison.verdict, "", largest_error(comparison)};
   }
 
   CompareOptions options_;

@@ -32,7 +32,8 @@ TEST(ReleaseSearch, FindsEachChangeAmongThirtyInSevenTries) {
 }
 
 TEST(ReleaseSearch, FindsAFaultThatCameAndWentByTheInstalledRelease) {
-  EXPECT_TRUE(searched("..xxx...").changes().empty());
+  EXPECT_EQ(searched(".x......").changes().front(), Change(1, 2));
+  EXPECT_EQ(searched(".x" + std::string(28, '.'), 1).changes().size(), 2);
   EXPECT_EQ(searched("..xxx...", 3).changes().front(), Change(4, 5));
   EXPECT_EQ(searched("..xxx...", 3, true).changes().front(), Change(1, 2));
 }
@@ -41,7 +42,7 @@ TEST(ReleaseSearch, PassesOverReleasesWithoutAVerdict) {
   EXPECT_EQ(searched("???????.xxxxxx").changes().front(), Change(7, 8));
   EXPECT_EQ(searched("......x???????").changes().front(), Change(5, 6));
   EXPECT_EQ(searched("...???xx").changes().front(), Change(2, 6));
-  EXPECT_EQ(searched(std::string(30, '?')).tried.size(), 7);
+  EXPECT_EQ(searched(std::string(30, '?')).tried.size(), 8);
 }
 
 }  // namespace

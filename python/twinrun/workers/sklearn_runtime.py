@@ -13,6 +13,7 @@ import numpy as np
 import sklearn
 from sklearn.base import is_classifier, is_outlier_detector, is_regressor
 
+from twinrun.workers.traces import LAYER_PREFIX
 from twinrun.workers.wire import Array, InputError, Request, StageError, Tensor, from_array
 
 
@@ -62,8 +63,19 @@ class SklearnSession:
             outputs["scores"] = model.transform(table)
         return outputs
 
+    def _steps(self, table: Any) -> dict[str, Any]:
+        """What each transformer of a pipeline gives, as its layers."""
+        layers = {}
+        for name, step in getattr(self._model, "steps", [])[:-1]:
+            table = step.transform(table) if hasattr(step, "transform") else table
+            values = np.asarray(table.toarray() if hasattr(table, "toarray") else table)
+            if values.dtype.kind == "f":
+                layers[LAYER_PREFIX + name] = values
+        return layers
+
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
-        outputs = {name: np.asarray(value) for name, value in self._outputs(self._table(inputs)).items()}
+        table = self._table(inputs)
+        outputs = {name: np.asarray(value) for name, value in {**self._outputs(table), **self._steps(table)}.items()}
         # It computes in float64 whatever it is given, and an export in the type of its inputs.
         floats = np.float64 if any(each.dtype == "float64" for each in inputs) else np.float32
         return [

@@ -122,6 +122,8 @@ class TorchSession:
         if modules and not isinstance(model, torch_loading.ExportedModel):
             training = any(getattr(module, "training", False) for module in modules)
             self.info["settings"]["mode"] = self._mode or ("train" if training else "eval")
+        if isinstance(model, torch.jit.ScriptModule):
+            self.info["settings"]["torchscript"] = "yes"
         if isinstance(model, torch_compiled.Package):
             self.call, self.device = model.run, torch.device(model.device)
             self.info["device"], self.info["settings"]["compiled"] = model.device.upper(), "AOTInductor"

@@ -76,6 +76,8 @@ Findings search_export(const CheckRun& check_run, const Settings& settings) {
 
 // Why nothing was found, when the test side runs its model as an unoptimised runtime does.
 std::string why_not_in_runtime(const CheckRun& check_run) {
+  if (check_run.rule().tolerance_for(check_run.accumulator.failed_samples().front().failed.front()))
+    return "no part of the model differs by more than rounding explains. The given tolerance may be too tight.";
   if (can_align_calls(check_run))
     return "the export and the runtime agree with the model while its calls are recorded, so recording changes what it "
            "computes.";
@@ -114,7 +116,9 @@ Findings search(ComparisonRun& run, const Settings& settings) {
   const CheckRun* isolating = run.most_isolating_failure();
   const auto loses_boxes = [](const Check& check) { return check.boxes && check.boxes->verdict == Verdict::mismatch; };
   if (isolating == nullptr && std::ranges::any_of(run.comparison.checks, loses_boxes))
-    return inconclusive("only the boxes differ, and nodes are judged element by element. Run locate without --boxes.");
+    return inconclusive(
+        "only the boxes differ, and nodes are judged element by element. Run locate without --boxes, or on an export "
+        "without NMS.");
   if (std::ranges::count(run.cause_kinds, CauseKind::lossy) > 0)
     return {LocationAnswer::none, "No node is blamed: the error is that of rounding and clipping."};
   // The export then lacks every dropout, or has a constant for the state, and no node of it is wrong.

@@ -146,6 +146,11 @@ class WeightFit {
       std::iota(found.rows.begin(), found.rows.end(), 0);
       return true;
     };
+    if (!test_.is_quantized() && !found.rows.empty() &&
+        std::ranges::all_of(found.rows, std::bind_front(&WeightFit::is_flushed, this)))
+      return is_named(WeightSymptom::other_values,
+                      "its weights that are too small for fp16 to hold exactly were set to zero, as pnnx does unless "
+                      "it is given fp16=0");
     if (explains(error_after_gain()))
       return is_named(WeightSymptom::gain, gain_text(total_.gain(), test_.is_quantized()));
     // Gemma's normalisations add 1 to their weights, so a converter may do that once too often, or not at all.
@@ -203,6 +208,16 @@ class WeightFit {
       sums = sums + std::exchange(block, {});
     }
     return sums;
+  }
+
+  // Whether the row is right but for weights which are subnormal in fp16, and zero on the test side.
+  bool is_flushed(size_t row) const {
+    RowSums left = rows_[row];
+    for (size_t i = 0; i < test_.stored(row).size(); ++i) {
+      const double x = reference_.factor(row) * reference_.stored(row)[i];
+      if (test_.stored(row)[i] == 0 && std::abs(x) < smallest_normal(Precision::fp16)) left.error -= x * x;
+    }
+    return !left.is_beyond(policy::weight_limit);
   }
 
   std::vector<size_t> rows_beyond(double limit) const {

@@ -130,6 +130,14 @@ def test_bisect_finds_where_a_fault_ends_past_releases_that_refuse_the_model(pub
     assert "0.3: RuntimeError: Unsupported model IR version" in result.report
 
 
+def test_bisect_tells_of_a_change_that_the_precision_allows(publish):
+    publish("", "slope")
+    net = Net()
+    net.ending(net.LeakyRelu(net.input("x", [256]), alpha=0.0003)).save("net.onnx")
+    result = twinrun("bisect", "net.onnx", "--precision", "bf16", "--quick", expect="match")
+    assert "The answers do change between 0.1 and 0.2" in " ".join(result.json["notes"])
+
+
 def test_bisect_runs_the_reference_once_for_all_releases(publish):
     publish("", "", "")
     net = Net()
@@ -139,7 +147,7 @@ def test_bisect_runs_the_reference_once_for_all_releases(publish):
     twinrun("compare", *arguments, expect="match")
     once = Path("runs").read_text()
     result = twinrun("bisect", *arguments, expect="match")
-    assert (result.json["change"], tried(result)) == (None, {"0.1": "match", "0.3": "match"})
+    assert (result.json["change"], tried(result)) == (None, dict.fromkeys(["0.1", "0.2", "0.3"], "match"))
     assert Path("runs").read_text() == 2 * once
 
 
@@ -179,7 +187,7 @@ def test_the_real_release_that_made_average_pool_agree_with_pytorch():
 )
 def test_a_real_release_of_each_runtime(spec):
     name, version = spec.split(":version=")
-    module, x = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.ReLU()).eval(), torch.rand(1, 3, 8, 8).numpy()
+    module, x = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.ReLU()).eval(), [torch.rand(1, 3, 8, 8).numpy()]
     convert = {"litert": converters.to_litert, "ncnn": converters.to_ncnn}.get(name, converters.to_onnx)
     original = converters.to_onnx(module, x, "original")
     result = twinrun("compare", original, convert(module, x, "net"), "--test", spec, expect="match")

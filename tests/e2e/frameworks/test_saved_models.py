@@ -94,6 +94,10 @@ def test_a_pickled_estimator_against_skl2onnx(monkeypatch):
         ("scaled", "ranged", "mismatch"),
     ]:
         twinrun("compare", f"{original}.joblib", f"{export}.onnx", *rows, expect=verdict)
+    assert twinrun("locate", "scaled.joblib", "ranged.onnx", *rows, expect="mismatch").culprits[0][0] in (
+        "Cast",
+        "Scaler",
+    )
     twinrun("compare", "forest.joblib", "forest.onnx", "--allow-code", expect="inconclusive")
     assert "give --allow-code" in twinrun("compare", "forest.joblib", "forest.onnx", expect=2).error["message"]
     assert "holds a dict" in twinrun("compare", "dict.pkl", "forest.onnx", *rows, expect=2).error["message"]
@@ -108,7 +112,7 @@ class Marks:
 def test_a_whole_pickled_module_needs_leave_and_runs_nothing_without_it():
     module, x = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Dropout()), torch.rand(2, 3)
     torch.save({"model": module, "more": Marks()}, "net.pt")
-    export = converters.to_onnx(module.eval(), x.numpy(), "net")
+    export = converters.to_onnx(module.eval(), [x.numpy()], "net")
     Path("build.py").write_text("import torch\nnet = torch.nn.Sequential(torch.nn.Linear(3, 4))")
     ways = [["net.pt", export], ["build.py:net", export, "--ref", "torch:weights=net.pt"]]
     for arguments in ways:
@@ -116,6 +120,24 @@ def test_a_whole_pickled_module_needs_leave_and_runs_nothing_without_it():
         assert ("give --allow-code" in message, "damaged" in message, Path("ran").exists()) == (True, False, False)
     for arguments in ways:
         twinrun("compare", *arguments, "--allow-code", expect="match")
+
+
+@pytest.mark.slow
+def test_the_small_weights_that_pnnx_drops_are_named():
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(
+        torch.nn.Conv2d(16, 4, 3, bias=False), torch.nn.ReLU(), torch.nn.Conv2d(4, 4, 1)
+    ).eval()
+    module[0].weight.data[0] *= 5e-4
+    module[2].weight.data[:, 0] *= 2e3
+    x = torch.rand(1, 16, 8, 8)
+    np.save("x.npy", x.numpy())
+    torch.export.save(torch.export.export(module, (x,)), "net.pt2")
+    torch.jit.trace(module, x).save("script.pt")
+    export = converters.to_ncnn(module, [x.numpy()], "net", fp16=True)
+    assert "fp16=0" in str(twinrun("locate", "net.pt2", export, "--inputs", "x.npy", expect="mismatch").comparison)
+    result = twinrun("compare", "script.pt", export, "--inputs", "x.npy", expect=None)
+    assert (result.status != 0, "Mend that failure" in str(result.comparison)) == (True, False)
 
 
 @pytest.mark.parametrize(
