@@ -133,7 +133,8 @@ def test_bisect_finds_where_a_fault_ends_past_releases_that_refuse_the_model(pub
 def test_bisect_tells_of_a_change_that_the_precision_allows(publish):
     publish("", "slope")
     net = Net()
-    net.ending(net.LeakyRelu(net.input("x", [256]), alpha=0.0003)).save("net.onnx")
+    x = net.input("x", [256])
+    net.ending(net.Add(net.LeakyRelu(x, alpha=0.001), x)).save("net.onnx")
     result = twinrun("bisect", "net.onnx", "--precision", "bf16", "--quick", expect="match")
     assert "The answers do change between 0.1 and 0.2" in " ".join(result.json["notes"])
 

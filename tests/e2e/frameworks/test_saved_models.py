@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -94,10 +95,8 @@ def test_a_pickled_estimator_against_skl2onnx(monkeypatch):
         ("scaled", "ranged", "mismatch"),
     ]:
         twinrun("compare", f"{original}.joblib", f"{export}.onnx", *rows, expect=verdict)
-    assert twinrun("locate", "scaled.joblib", "ranged.onnx", *rows, expect="mismatch").culprits[0][0] in (
-        "Cast",
-        "Scaler",
-    )
+    located = twinrun("locate", "scaled.joblib", "ranged.onnx", *rows, expect="mismatch")
+    assert "standardscaler" in located.comparison["culprits"][0]["detail"]
     twinrun("compare", "forest.joblib", "forest.onnx", "--allow-code", expect="inconclusive")
     assert "give --allow-code" in twinrun("compare", "forest.joblib", "forest.onnx", expect=2).error["message"]
     assert "holds a dict" in twinrun("compare", "dict.pkl", "forest.onnx", *rows, expect=2).error["message"]
