@@ -40,11 +40,10 @@ std::string metadata_text(const fs::path& model, const std::optional<graph::Mode
   }
   if (fs::is_regular_file(model) && may_hold_metadata(model))
     return make_helper(Helper::metadata, reading_timeout_s)->load({.model = model})->info().settings.at("metadata");
-  // Ultralytics names the folder of each export so. Another metadata.yaml may belong to another model.
-  const fs::path folder = resolved(fs::is_directory(model) ? model / "" : model).parent_path();
-  return folder.native().ends_with("_model") && fs::is_regular_file(folder / "metadata.yaml")
-             ? read_text(folder / "metadata.yaml")
-             : "";
+  // The formats that have no place for it are exported as a folder.
+  const bool is_folder = fs::is_directory(model);
+  const fs::path file = (is_folder ? model : model.parent_path()) / "metadata.yaml";
+  return (is_folder || !has_format(model, FormatKind::pytorch)) && fs::is_regular_file(file) ? read_text(file) : "";
 }
 
 const Setting* stated(const Setting* map, std::string_view key) {
@@ -95,7 +94,7 @@ std::vector<std::string> ultralytics_classes(const Setting& file) {
 std::shared_ptr<const ModelMetadata> read_metadata(const fs::path& model, const std::optional<graph::Model>& graph) {
   std::error_code absent;
   const std::string text = fs::exists(model, absent) ? metadata_text(model, graph) : "";
-  if (text.empty()) return nullptr;
+  if (text.find("Ultralytics") == std::string::npos) return nullptr;
   const Setting file = Setting::parse(text, "the metadata of " + model.string(), "");
   const Setting* author = stated(&file, "author");
   if (author == nullptr || author->text() != "Ultralytics" ||

@@ -14,6 +14,7 @@
 #include "formats/safetensors.h"
 #include "formats/yolo.h"
 #include "layers/trace.h"
+#include "model/metadata.h"
 #include "protocol/encoding.h"
 #include "protocol/stream.h"
 #include "runtime/process.h"
@@ -132,6 +133,14 @@ std::vector<FuzzTarget> make_targets() {
        {R"([{"image_id": 1, "category_id": 2, "score": 0.5, "segmentation": {"size": [4, 4], "counts": "52203"}}])",
         R"({"images": [{"id": "a", "height": 4, "width": 4}], "categories": [{"id": 1, "name": "x"}], "annotations":
             [{"id": 1, "image_id": "a", "category_id": 1, "bbox": [0, 0, 2, 2], "area": 4, "segmentation": [[0, 0, 2, 0, 2, 2]]}]})"}},
+      {"metadata",
+       [](const std::string& bytes) {
+         const fs::path folder = saved("").parent_path() / "net_model";
+         fs::create_directories(folder);
+         write_file(folder / "metadata.yaml", bytes);
+         read_metadata(folder);
+       },
+       {"author: Ultralytics\ntask: detect\nimgsz: [64, 96]\nnames: {0: a, 1: 'b c'}\nargs: {nms: true, conf: 0.5}\n"}},
       {"specs", parse_spec, {"onnxruntime:opt=none,name=\"a,b\"", "exec:python 'a b.py' {inputs} {outputs}"}},
       {"protocol",
        parse_message,
