@@ -29,6 +29,7 @@ struct InputPath {
   std::filesystem::path path;
   // If set, this makes one sample for the model's inputs, and the path only names it.
   std::function<Tensors(const std::vector<Port>&)> read;
+  std::string note;  // What the result should say about that sample.
 };
 
 // With neither paths nor samples, inputs are made from the seed.

@@ -25,11 +25,26 @@ Tensor pixels_in(const Tensor& input, size_t row) {
   return from_doubles(DType::uint8, picture.shape(), values);
 }
 
+// Empty if the task and the classes are the same.
+std::string metadata_difference(const ModelMetadata& reference, const ModelMetadata& test) {
+  if (reference.task != test.task)
+    return fmt::format("has the task {:?}, and the reference's {:?}", test.task, reference.task);
+  if (reference.classes.size() != test.classes.size())
+    return fmt::format("names {}, and the reference's {}", counted(test.classes.size(), "class"),
+                       reference.classes.size());
+  const auto [expected, got] = std::ranges::mismatch(reference.classes, test.classes);
+  return got == test.classes.end() ? ""
+                                   : fmt::format("calls class {} {:?}, and the reference's {:?}",
+                                                 got - test.classes.begin(), *got, *expected);
+}
+
 }  // namespace
 
 bool has_raw_head(const ModelOnBackend& reference, const ModelOnBackend& test, const Criteria& criteria) {
-  const auto& metadata = test.metadata ? test.metadata : reference.metadata;
-  return metadata && metadata->has_boxes() && metadata->head == ModelMetadata::Head::raw &&
+  // The original knows the task, and the export how it ends.
+  const auto& original = reference.metadata ? reference.metadata : test.metadata;
+  return original && original->has_boxes() &&
+         (test.metadata ? test.metadata : original)->head == ModelMetadata::Head::raw &&
          criteria.box_outputs.boxes.empty();
 }
 
@@ -111,18 +126,19 @@ CheckOutcome DetectionsCheck::outcome(ComparisonRun& run, const Samples& samples
 }
 
 CheckOutcome check_class_names(ComparisonRun& run) {
-  const std::vector<std::string>& theirs = run.check_runs.front().reference->side().metadata->classes;
-  const std::vector<std::string>& ours = run.check_runs.front().test->side().metadata->classes;
-  const auto [expected, got] = std::ranges::mismatch(theirs, ours);
-  if (expected == theirs.end() && got == ours.end()) return Passed{.is_listed = false};
-  const std::string evidence =
-      theirs.size() != ours.size()
-          ? fmt::format("the test side's metadata names {}, and the reference's {}", counted(ours.size(), "class"),
-                        theirs.size())
-          : fmt::format("the test side's metadata calls class {} {:?}, and the reference's {:?}",
-                        expected - theirs.begin(), *got, *expected);
-  run.shipped_causes.push_back({CauseKind::config, evidence, "Export this checkpoint again."});
-  return Failed{{.reason = "the names of the classes"}};
+  const auto& theirs = run.check_runs.front().reference->side().metadata;
+  const auto& ours = run.check_runs.front().test->side().metadata;
+  if (!theirs || !ours) {
+    run.comparison.unreached.push_back(
+        {"labels", fmt::format("only the {} has metadata, so the names of the classes were not compared",
+                               ours ? "test side" : "reference")});
+    return Passed{.is_listed = false};
+  }
+  const std::string evidence = metadata_difference(*theirs, *ours);
+  if (evidence.empty()) return Passed{.is_listed = false};
+  run.shipped_causes.push_back(
+      {CauseKind::config, "the test side's metadata " + evidence, "Export this checkpoint again."});
+  return Failed{{.reason = "the task or the names of the classes"}};
 }
 
 }  // namespace twinrun

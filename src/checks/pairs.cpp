@@ -106,7 +106,7 @@ ComparisonRun begin_run(const PendingSide& reference, const PendingSide& test, P
   }
   run.covers_files = covers_files && !options.quick && !precisions.same_model;
   if (run.covers_files) facts.shipped = shipped_checks(original, side);
-  if (run.covers_files && original.metadata && side.metadata) facts.shipped.push_back(CheckKind::labels);
+  if (run.covers_files && (original.metadata || side.metadata)) facts.shipped.push_back(CheckKind::labels);
   run.plan = plan(facts);
   if (const auto& failure = test.on_reference_error)
     run.plan.settle(CheckKind::export_only, [&] { return broken_by(*failure); });

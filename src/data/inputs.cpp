@@ -71,7 +71,8 @@ void append(Samples& all, const Samples& more) {
 
 Samples samples_at(const InputPath& given, const Reading& reading) {
   if (!given.read) return list_samples(given.path, reading);
-  return {.sources = {{given.path.filename(), std::bind_front(given.read, reading.ports)}}};
+  return {.sources = {{given.path.filename(), std::bind_front(given.read, reading.ports)}},
+          .notes = given.note.empty() ? std::vector<std::string>() : std::vector{given.note}};
 }
 
 Tensor only_tensor(const Sample& sample, const std::string& name) {

@@ -20,20 +20,22 @@ const std::vector<ForeignFormat>& foreign_formats() {
       {"a Core ML model",
        {".mlpackage", ".mlmodel", ".mlmodelc"},
        "coremltools' MLModel.predict, which needs macOS",
-       "An ML program computes in fp16 by default, so add --precision fp16."},
+       "An ML program computes in fp16 by default, so add --precision fp16 to steps 1 and 3."},
       {"a Rockchip model",
        {".rknn"},
        "RKNNLite.inference on the board",
-       "It takes uint8 pictures with the channels last, and normalises them itself. Add --precision int8 if it was "
+       "It takes uint8 pictures with the channels last, and normalises them itself. To steps 1 and 3, add --precision "
+       "int8 if it was "
        "quantized, and fp16 otherwise."},
       {"a Hailo model",
        {".hef"},
        "HailoRT's InferVStreams on the device, with float32 outputs",
-       "It has the channels last, and often ends before the original does. Add --precision int8."},
+       "It has the channels last, and often ends before the original does. To steps 1 and 3, add --precision int8."},
       {"a Qualcomm model",
        {".dlc"},
-       "snpe-net-run or qnn-net-run, whose .raw outputs diff reads",
-       "It usually has the channels last. Add --precision int8 if it was quantized, and fp16 on the GPU or the NPU."},
+       "snpe-net-run or qnn-net-run",
+       "It usually has the channels last. To steps 1 and 3, add --precision int8 if it was quantized, and fp16 on the "
+       "GPU or the NPU."},
       {"a TensorFlow SavedModel",
        {"saved_model.pb", "saved_model.pbtxt"},
        "tf.saved_model.load(...).signatures['serving_default']",
@@ -57,7 +59,8 @@ void refuse_foreign_format(const fs::path& model) {
     fail_input(
         "{} is or holds {}, which twinrun does not run. Bring its results in:\n"
         "  1. twinrun run ORIGINAL --inputs samples/ --save reference\n"
-        "  2. Run the same samples with {}, and save each one's outputs as an .npz file in results/\n"
+        "  2. Run the same samples with {}, and keep each one's outputs in results/, as an .npz file or a folder of "
+        ".raw files\n"
         "  3. twinrun diff reference results/\n"
         "{} Where it runs on this machine, name a back end for it with --test, or give twinrun.compare() in Python a "
         "function that calls it.",

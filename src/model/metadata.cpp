@@ -14,7 +14,8 @@ namespace {
 
 constexpr double reading_timeout_s = 60;
 
-// A checkpoint names its classes at its start, where an engine has its JSON. A .tflite file ends in a zip archive.
+// A checkpoint names its classes at its start, where an engine has its JSON. A .tflite file ends in a zip archive,
+// and TorchScript is one.
 bool may_hold_metadata(const fs::path& model) {
   constexpr uint64_t searched_bytes = 64 << 10;
   const InputFile file(model);
@@ -24,7 +25,9 @@ bool may_hold_metadata(const fs::path& model) {
   };
   if (has_format(model, FormatKind::litert)) return holds(file.size() - count, "metadata.json");
   if (has_format(model, FormatKind::tensorrt_engine)) return holds(0, "\"Ultralytics\"");
-  return has_format(model, FormatKind::pytorch) && holds(0, "ultralytics.nn.") && extension_of(model) == ".pt";
+  return has_format(model, FormatKind::pytorch) && extension_of(model) != ".py" &&
+         (holds(0, "ultralytics.nn.") || holds(0, "/extra/config.txt") ||
+          holds(file.size() - count, "/extra/config.txt"));
 }
 
 // As YAML. Empty if there is none.

@@ -8,6 +8,7 @@
 #include "core/arrays.h"
 #include "core/text.h"
 #include "data/binding.h"
+#include "model/format.h"
 #include "verdict/pairing.h"
 
 namespace twinrun {
@@ -235,8 +236,14 @@ std::vector<std::string> notes_on_outputs(const Tensors& test, const PortSources
 
 Samples open_and_adapt(Sides& sides, const CompareOptions& options) {
   std::vector<Signature> signatures = signatures_of(sides);
-  Samples samples = open_inputs(options.inputs, signatures, options.settings.seed);
   Runner& reference = *sides.front().runner;
+  // scikit-learn takes rows in float64, and the narrowing of those is a part of what its export does.
+  if (has_format(reference.side().model, FormatKind::sklearn) && !signatures.empty()) {
+    for (Port& port : signatures.emplace_back(Signature{signatures.front().ports}).ports) {
+      if (port.dtype == DType::float32) port.dtype = DType::float64;
+    }
+  }
+  Samples samples = open_inputs(options.inputs, signatures, options.settings.seed);
   const auto needs_adapting = [&](const PendingSide& each) {
     return each.runner && each.runner->side().is_converted() && !same_model(reference.side(), each.runner->side());
   };

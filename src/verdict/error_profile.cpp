@@ -8,6 +8,7 @@
 #include "core/arrays.h"
 #include "core/median.h"
 #include "core/rounding.h"
+#include "verdict/parts.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -85,10 +86,13 @@ ErrorProfile gather(const Tensor& reference, const std::vector<size_t>& position
   return result;
 }
 
-ErrorProfile proportional_profile(const Tensor& reference, double factor, double floor) {
+// `floor_at` gives the least size that the element at a position counts as.
+template <typename Floor>
+ErrorProfile proportional_profile(const Tensor& reference, double factor, Floor floor_at) {
   return gather(reference, sampled_positions(reference),
-                [&](size_t, std::span<const double> values, std::span<double> sizes) {
-                  for (size_t i = 0; i < values.size(); ++i) sizes[i] = factor * std::max(std::abs(values[i]), floor);
+                [&](size_t first, std::span<const double> values, std::span<double> sizes) {
+                  for (size_t i = 0; i < values.size(); ++i)
+                    sizes[i] = factor * std::max(std::abs(values[i]), floor_at(first + i));
                 });
 }
 
@@ -119,7 +123,8 @@ ErrorProfile error_profile(const Tensor& reference, const Tensor& from, const Te
 }
 
 ErrorProfile rounding_profile(const Tensor& reference, Precision precision, double roundings) {
-  return proportional_profile(reference, roundings * rounding_unit(precision), smallest_normal(precision));
+  return proportional_profile(reference, roundings * rounding_unit(precision),
+                              [floor = smallest_normal(precision)](size_t) { return floor; });
 }
 
 ErrorProfile stated_bound(const Tensor& reference, Precision precision) {
@@ -130,7 +135,15 @@ ErrorProfile stated_bound(const Tensor& reference, Precision precision) {
                       : precision == Precision::int8 ? policy::stated_int8_rounding
                                                      : policy::stated_int4_rounding;
   const double floor = policy::stated_floor_in_medians * typical_magnitude(reference, sampled_positions(reference));
-  return proportional_profile(reference, roundings * unit, std::max(floor, smallest_normal(precision)));
+  // A column of prices says nothing about the rounding of a column of shares beside it.
+  const Parts parts(reference);
+  std::vector<double> floors;
+  for (const Deviation& size : parts.sizes())
+    floors.push_back(std::max(floors.empty() ? floor : std::min(floor, policy::gap_between_parts * size.peak),
+                              smallest_normal(precision)));
+  return proportional_profile(reference, roundings * unit, [&](size_t position) {
+    return floors.size() == 1 ? floors.front() : floors[parts.part_at(position)];
+  });
 }
 
 void widen(ErrorProfile& widest, const ErrorProfile& other) {

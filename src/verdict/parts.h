@@ -20,6 +20,8 @@ class Parts {
   // The size of the reference's own values.
   const std::vector<Deviation>& sizes() const { return sizes_; }
   const std::vector<size_t>& counts() const { return counts_; }
+  // The part that the element at this position belongs to.
+  size_t part_at(size_t position) const { return part_of_[position / run_ % part_of_.size()]; }
 
  private:
   std::vector<Deviation> gather(const Tensor* from, const Tensor& to) const;

@@ -62,6 +62,9 @@ def load(request: Request) -> torch_runtime.TorchSession:
     session = torch_runtime.TorchSession(Network(model).eval(), request)
     session.info["version"] = keras.__version__
     session.info["settings"].update(describe()["settings"])
+    for name, dtype in (("fp16", "float16"), ("bf16", "bfloat16")):
+        if any(layer.compute_dtype == dtype for layer in model.layers):
+            session.info["settings"]["weights"] = name
     if inputs := getattr(model, "inputs", None):
         session.info["inputs"] = [
             {"name": each.name, "dtype": each.dtype, "shape": [-1 if size is None else size for size in each.shape]}

@@ -81,6 +81,9 @@ class LiteRtFile:
         found: dict[str, set[str]] = {"file.weights": set(), "file.activations": set()}
         for index, tensor in enumerate(self._tensors):
             found["file.activations" if index in self._live else "file.weights"].add(_format_of(tensor))
+        # The bodies of loops and branches hold weights too.
+        for tensor in (each for graph in self._model.subgraphs[1:] for each in graph.tensors or []):
+            found["file.weights"].add(_format_of(tensor))
         return {key: ", ".join(sorted(each)) for key, each in found.items()}
 
     def convolves_an_input(self) -> bool:
@@ -191,10 +194,16 @@ class LiteRtFile:
 
     def _add_value(self, trace: traces.LayerTrace, index: int, read: Callable[[int], Array]) -> None:
         tensor = self._tensors[index]
-        if TYPES.get(tensor.type) in ("float32", "float16"):
-            trace.add_value(index, read(index))
-        elif _is_quantized(tensor) and np.size(tensor.quantization.scale) == 1 and tensor.quantization.details is None:
+        is_float = TYPES.get(tensor.type) in ("float32", "float16")
+        if not is_float and not _is_quantized(tensor):
+            return
+        try:
             values = read(index)
+        except ValueError:
+            return  # The interpreter gives no memory to a result that nothing reads, as those of a loop may be.
+        if is_float:
+            trace.add_value(index, values)
+        elif np.size(tensor.quantization.scale) == 1 and tensor.quantization.details is None:
             scale, zero = tensor.quantization.scale[0], np.float32(tensor.quantization.zeroPoint[0])
             limits = np.iinfo(values.dtype)
             trace.add_value(index, (values.astype(np.float32) - zero) * scale)

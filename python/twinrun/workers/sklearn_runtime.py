@@ -56,9 +56,12 @@ class SklearnSession:
             return {"variable": predicted.reshape(len(predicted), -1)}
         if is_outlier_detector(model):
             return {"label": _labels(predicted)[:, None], "scores": model.decision_function(table)[:, None]}
-        outputs = {"label": _labels(predicted)}
+        outputs, last = {"label": _labels(predicted)}, model.steps[-1][1] if hasattr(model, "steps") else model
         if hasattr(model, "predict_proba"):
             outputs["probabilities"] = model.predict_proba(table)
+        elif hasattr(last, "coef_") and not hasattr(last, "kernel"):
+            scores = model.decision_function(table)
+            outputs["scores"] = scores if scores.ndim == 2 else np.column_stack([-scores, scores])
         elif not is_classifier(model) and hasattr(model, "transform"):
             outputs["scores"] = model.transform(table)
         return outputs
@@ -76,10 +79,9 @@ class SklearnSession:
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         table = self._table(inputs)
         outputs = {name: np.asarray(value) for name, value in {**self._outputs(table), **self._steps(table)}.items()}
-        # It computes in float64 whatever it is given, and an export in the type of its inputs.
-        floats = np.float64 if any(each.dtype == "float64" for each in inputs) else np.float32
+        # It computes in float64 whatever it is given, and its exports nearly always in float32.
         return [
-            from_array(name, value.astype(floats) if value.dtype.kind == "f" else value)
+            from_array(name, value.astype(np.float32) if value.dtype.kind == "f" else value)
             for name, value in outputs.items()
         ]
 

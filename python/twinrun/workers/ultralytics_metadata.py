@@ -1,4 +1,4 @@
-"""The worker that reads Ultralytics' metadata from a checkpoint, a .tflite file or an engine. It runs no code."""
+"""The worker that reads Ultralytics' metadata from a checkpoint, TorchScript, LiteRT or an engine. It runs no code."""
 
 from __future__ import annotations
 
@@ -36,11 +36,12 @@ def _of_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def _read(path: Path) -> Any:
-    if path.suffix.lower() == ".pt":
-        return _of_checkpoint(path)
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            return json.loads(archive.read("metadata.json"))
+            stored = [
+                name for name in archive.namelist() if name == "metadata.json" or name.endswith("/extra/config.txt")
+            ]
+            return json.loads(archive.read(stored[0])) if stored else _of_checkpoint(path)
     with path.open("rb") as file:
         return json.loads(file.read(int.from_bytes(file.read(4), "little")))
 

@@ -96,8 +96,8 @@ void add_video_readers(InputOptions& options, const Settings& settings) {
     if (!given.name.empty() && (recipe || !files.empty()))
       fail_input("--inputs {}=: videos and --preset are for a model with one input. Leave the name out", given.name);
     if (recipe && files.empty() && !given.read)
-      fail_input("--preset {} takes {}, and {} holds none", options.preset, recipe->frames ? "videos" : "pictures",
-                 given.path.string());
+      fail_input("--preset {} takes {}, and {} holds none. Without it, a video gives frames as pictures",
+                 options.preset, recipe->frames ? "videos" : "pictures", given.path.string());
     // A folder that also holds pictures or arrays is read as one of those, and a note names its videos.
     const auto is_sample = [](const fs::path& file) {
       return is_picture(file) || extension_of(file).starts_with(".np");
@@ -106,11 +106,18 @@ void add_video_readers(InputOptions& options, const Settings& settings) {
       paths.push_back(given);
       continue;
     }
+    const size_t first = paths.size();
     const auto reader = recipe ? nullptr : std::make_shared<FrameReader>(options.seeded_samples, settings.timeout_s);
     for (const fs::path& file : files) {
       if (recipe) paths.push_back(by_preset(file, *recipe, settings));
       for (size_t i = 0; reader && i < options.seeded_samples; ++i)
         paths.push_back(as_picture(file, i, reader, options.pictures));
+    }
+    if (!recipe) {
+      paths[first].note = fmt::format("Of each video, {} were compared. --samples sets another number.",
+                                      counted(options.seeded_samples, "evenly spaced frame"));
+    } else if (recipe->frames) {
+      paths[first].note = "Of each video, only the first batch that the preset makes was compared.";
     }
   }
   options.paths = paths;

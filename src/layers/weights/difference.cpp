@@ -239,7 +239,12 @@ class WeightFit {
     std::erase_if(rows, [&](size_t row) {
       return test_.is_quantized() && rows_[row].error < squared(policy::ruinous_relative_error) * rows_[row].xx;
     });
-    if (rows.empty() || 2 * found.rows.size() >= rows_.size() || found.pair.is_guess) return false;
+    // What a converter does to a table on purpose, as in scaling it, leaves no row as it was.
+    const auto is_right = [](const RowSums& row) { return row.xx > 0 && !row.is_beyond(policy::weight_limit); };
+    const bool is_mostly_right = 2 * found.rows.size() < rows_.size();
+    if (rows.empty() || found.pair.is_guess ||
+        (!is_mostly_right && (test_.is_quantized() || std::ranges::count_if(rows_, is_right) < 2)))
+      return false;
     const size_t first = found.pair.first_test_row + rows.front();
     found.text = rows.size() == 1
                      ? fmt::format("row {} of its table is not the reference's", first)

@@ -144,7 +144,8 @@ class WeightTrials {
       const auto first = all.begin() + static_cast<ptrdiff_t>(tried == 0 ? 0 : (tried - 1) * count);
       const Differences group = tried == 0 ? all : Differences(first, first + static_cast<ptrdiff_t>(count));
       const WeightTrial trial = try_with(group);
-      if (trial.proves_fault() || trial.is_found()) {
+      // A graph lists its branches in any order, and a swap that ruins them may look like a part of another fault.
+      if (trial.proves_fault() || (trial.is_found() && !sides_.test_runner.side().graph)) {
         report_.faults.insert(report_.faults.begin(), fault_of(group, trial));
         report_.error_left = trial.most_left;
         return true;

@@ -142,3 +142,15 @@ def test_a_mask_that_may_mean_something_else_leaves_nothing_out(name, mask):
     np.savez("sample.npz", x=np.random.default_rng(0).random((1, 3, 4), np.float32), **{name: mask})
     wrong = fake(after="y['y'] = y['y'] * np.float32([[[2], [1], [1]]])")
     twinrun("compare", "net.onnx", "--inputs", "sample.npz", "--test", wrong, expect="mismatch")
+
+
+def test_a_table_that_is_mostly_wrong_where_no_sample_looks():
+    table = np.random.default_rng(0).standard_normal((50, 8), np.float32)
+    for name in ("whole.onnx", "cut.onnx"):
+        net = nets.Net()
+        net.ending(net.Gather(table, net.input("ids", [3], np.int64))).save(name)
+        table[20:] = 0
+    np.save("ids.npy", np.arange(3))
+    assert "30 rows of its table" in str(
+        twinrun("compare", "whole.onnx", "cut.onnx", "--inputs", "ids.npy", expect="mismatch").json
+    )

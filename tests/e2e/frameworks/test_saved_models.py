@@ -37,9 +37,16 @@ TO_ONNX = "def export(model, name): model.export(name + '.onnx', format='onnx')"
 TO_LITERT = """import tensorflow as tf
 def export(model, name): open(name + '.tflite', 'wb').write(tf.lite.TFLiteConverter.from_keras_model(model).convert())
 """
+RECURRENT = """
+model = keras.Sequential([keras.Input((5, 4), batch_size=1), layers.LSTM(32), layers.Dense(3)])
+model.save("lstm.keras")
+converter = tf.lite.TFLiteConverter.from_keras_model(model)
+converter.optimizations = [tf.lite.Optimize.DEFAULT]
+open("lstm.tflite", "wb").write(converter.convert())
+"""
 ESTIMATORS = """
 import joblib, numpy as np, pickle, skl2onnx
-from sklearn import datasets, ensemble, linear_model, pipeline, preprocessing
+from sklearn import datasets, ensemble, linear_model, pipeline, preprocessing, svm, tree
 x, y = datasets.load_iris(return_X_y=True)
 np.save("rows.npy", x := x.astype("f"))
 def save(name, model):
@@ -49,6 +56,15 @@ save("forest", ensemble.RandomForestClassifier(5, random_state=0).fit(x, np.arra
 save("renamed", ensemble.RandomForestClassifier(5, random_state=0).fit(x, np.array(["a", "b", "d"])[y]))
 for name, scaler in (("scaled", preprocessing.StandardScaler()), ("ranged", preprocessing.MinMaxScaler())):
     save(name, pipeline.make_pipeline(scaler, linear_model.Ridge()).fit(x, y))
+save("targets", model := linear_model.Ridge().fit(x, np.column_stack([5e5 + y, 0.05 * y])))
+model.coef_[1] *= 1.1
+save("small_target", model)
+save("margins", model := svm.LinearSVC().fit(x, y > 0))
+model.coef_, model.intercept_ = 5 * model.coef_, 5 * model.intercept_
+save("wide_margins", model)
+np.save("times.npy", x := 1.7e9 + np.arange(150.0)[:, None])
+x, times = x.astype("f"), x
+save("timed", pipeline.make_pipeline(preprocessing.StandardScaler(), tree.DecisionTreeClassifier()).fit(times, y))
 pickle.dump({"model": 1}, open("dict.pkl", "wb"))
 """
 
@@ -74,13 +90,27 @@ def test_a_keras_file_is_an_original_down_to_the_layer(monkeypatch):
 
 @pytest.mark.large
 def test_a_keras_file_against_tensorflows_own_converter(monkeypatch):
-    pip = [sys.executable, "-I", "-m", "pip", "install", "-q", "--target", "tensorflow", "tensorflow-cpu==2.22.1"]
+    pip = [
+        sys.executable,
+        "-I",
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--target",
+        "tensorflow",
+        "tensorflow-cpu==2.22.1",
+        "numpy==2.3.5",
+    ]
     subprocess.run(pip, check=True, capture_output=True)
     monkeypatch.setenv("KERAS_HOME", os.getcwd())
-    python(TO_LITERT + KERAS_MODELS, KERAS_BACKEND="tensorflow", PYTHONPATH=os.path.abspath("tensorflow"))
+    python(TO_LITERT + KERAS_MODELS + RECURRENT, KERAS_BACKEND="tensorflow", PYTHONPATH=os.path.abspath("tensorflow"))
     monkeypatch.setenv("PYTHONPATH", str(KERAS.install()), prepend=os.pathsep)
     twinrun("compare", "net.keras", "sound.tflite", expect="match")
     assert "layers.depth" in blamed(twinrun("locate", "net.keras", "other.tflite", expect="mismatch"))
+    result = twinrun("compare", "lstm.keras", "lstm.tflite", expect=None)
+    assert (result.comparison["checks"][0]["precision"], result.comparison["checks"][0]["verdict"]) == ("int8", "match")
+    assert "broke off" not in str(result.comparison["not_run"])
 
 
 @pytest.mark.slow
@@ -93,8 +123,13 @@ def test_a_pickled_estimator_against_skl2onnx(monkeypatch):
         ("forest", "renamed", "mismatch"),
         ("scaled", "scaled", "match"),
         ("scaled", "ranged", "mismatch"),
+        ("targets", "targets", "match"),
+        ("targets", "small_target", "mismatch"),
+        ("margins", "margins", "match"),
+        ("margins", "wide_margins", "mismatch"),
     ]:
         twinrun("compare", f"{original}.joblib", f"{export}.onnx", *rows, expect=verdict)
+    twinrun("compare", "timed.joblib", "timed.onnx", "--inputs", "times.npy", "--allow-code", expect="mismatch")
     located = twinrun("locate", "scaled.joblib", "ranged.onnx", *rows, expect="mismatch")
     assert "standardscaler" in located.comparison["culprits"][0]["detail"]
     twinrun("compare", "forest.joblib", "forest.onnx", "--allow-code", expect="inconclusive")

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 EXPORT = """
 import shutil
 YOLO("best.pt").export(format="onnx", simplify=False)
-for kind in ("openvino", "ncnn"):
+for kind in ("openvino", "ncnn", "torchscript"):
     YOLO("best.pt").export(format=kind)
 shutil.copy("best.pt", "nms.pt")
 YOLO("nms.pt").export(format="onnx", nms=True, simplify=False, imgsz=[64, 96])
@@ -70,11 +70,12 @@ def test_a_trained_detector(trained):
     assert (check(result, "as_configured")["verdict"], "score" in check(result, "boxes")["reason"]) == ("match", True)
     assert "red square 0." in Path("page.html").read_text()
 
-    shutil.copytree(trained / "best_openvino_model", "renamed_model")
-    metadata = Path("renamed_model/metadata.yaml")
+    shutil.copytree(trained / "best_openvino_model", "renamed")
+    metadata = Path("renamed/metadata.yaml")
     metadata.write_text(metadata.read_text().replace("red square", "cat"))
-    assert compare(trained, Path("renamed_model").absolute(), expect="mismatch").causes == ["config"]
+    assert compare(trained, Path("renamed").absolute(), expect="mismatch").causes == ["config"]
 
+    assert api.inspect(trained / "best.torchscript").json["properties"]["task"] == "detect"
     for model in ("best.onnx", "best.pt"):
         arguments = [trained / model, "--data", trained / "data.yaml", "--allow-code"]
         result = twinrun("eval", *arguments, expect=0, env=os.environ | yolos.environment("."))
@@ -82,6 +83,7 @@ def test_a_trained_detector(trained):
     assert api.inspect(trained / "best.onnx").json["properties"]["classes"] == ", ".join(yolos.NAMES)
     both = ["--on", "onnxruntime", "--on", f"onnxruntime:model={scaled}", "--html", "eval.html"]
     twinrun("eval", trained / "best.onnx", "--data", trained / "data.yaml", *both, expect=None)
+    assert "red square 0." in Path("eval.html").read_text()
 
 
 @pytest.mark.large
