@@ -27,10 +27,7 @@ def convert() -> None:
     (FOLDER / "prompts.txt").write_text("\n".join(PROMPTS), encoding="utf-8")
     if not (FOLDER / "smol-Q4_K_M.gguf").exists():
         original = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-        for kind in ("f32", "f16"):
-            ggufs.convert(original, FOLDER / f"smol-{kind}.gguf", kind)
-        for kind in ("Q8_0", "Q4_K_M"):
-            ggufs.quantize(FOLDER / "smol-f16.gguf", FOLDER / f"smol-{kind}.gguf", kind)
+        ggufs.quantize(ggufs.convert(original, FOLDER / "smol-f16.gguf", "f16"), FOLDER / "smol-Q4_K_M.gguf", "Q4_K_M")
 
 
 def _answer_of(*command: Any) -> Any:
@@ -57,11 +54,11 @@ def bench() -> None:
 
 def compare() -> None:
     convert()
-    for file in ("smol-f32.gguf", "smol-f16.gguf", "smol-Q4_K_M.gguf"):
+    for file in ("smol-f16.gguf", "smol-Q4_K_M.gguf"):
         script = [sys.executable, str(ROOT / "benchmarks/gguf_peer.py"), MODEL, file, "prompts.txt", "32"]
         ours = twinrun(f"compare hf://{MODEL} {file} --prompts prompts.txt --steps 32")
         ours.name = f"twinrun compare, {file}"
-        race(Job("a bare script", [script], FOLDER), [(ours, 0.5)], 3)
+        race(Job("a bare script", [script], FOLDER), [(ours, 0.5)], 2)
 
 
 if __name__ == "__main__":

@@ -72,6 +72,8 @@ class Checker {
     if (!run_.check_runs.empty()) {
       run_.check_runs.front().on_outputs = nullptr;
       pass_.describe(run_.check_runs.front(), run_.comparison);
+      std::optional<ShippedChecks> shipped;
+      if (run_.covers_files) shipped.emplace(run_, pass_, options_);
       if (lacks_precision()) plan_.settle(CheckKind::as_configured, [&] { return name_fitting_precision(run_); });
       // What is said of an output depends on whether the layers are sound, so those come first.
       if (!proved_run(run_).error) prove();
@@ -79,7 +81,7 @@ class Checker {
       excuse_by_size();
       settle_fed_checks();
       settle_further_checks();
-      if (run_.covers_files) settle_shipped_checks(run_, pass_, options_);
+      if (shipped) shipped->settle();
       if (detections_) plan_.settle(CheckKind::boxes, [&] { return detections_->outcome(run_, pass_.samples()); });
       plan_.settle(CheckKind::labels, [&] { return check_class_names(run_); });
       keep_error();

@@ -1,12 +1,14 @@
 #include "checks/self_checks.h"
 
 #include <algorithm>
+#include <future>
 
 #include <fmt/format.h>
 
 #include "checks/outputs.h"
 #include "core/arrays.h"
 #include "core/text.h"
+#include "execution/memory_budget.h"
 #include "graph/weight_steps.h"
 #include "runtime/built_ins.h"
 #include "runtime/remote.h"
@@ -106,8 +108,12 @@ SelfChecks::SelfChecks(ComparisonRun& run, TokenPass& pass)
 
 void SelfChecks::add(std::vector<FollowedPrompt>& prompts) {
   const auto is_due = [&](CheckKind kind) { return run_.plan.is_open(kind) && !early_.contains(kind); };
-  for (FollowedPrompt& prompt : prompts) {
-    if (is_due(CheckKind::one_pass)) one_pass_.attempt("", [&] { check_one_pass(prompt); });
+  if (is_due(CheckKind::one_pass)) {
+    one_pass_.attempt("", [&] {
+      const std::vector<Tensors> passes = single_passes(prompts);
+      for (size_t i = 0; i < prompts.size() && is_due(CheckKind::one_pass) && !one_pass_.error; ++i)
+        check_one_pass(prompts[i], passes[i]);
+    });
   }
   // A wrong cache would fail in a batch too, and say nothing about padding.
   if (is_due(CheckKind::padded_batch) && one_pass_.steps.first_wrong && !early_.contains(CheckKind::one_pass) &&
@@ -136,10 +142,28 @@ bool SelfChecks::add_steps(CheckRun& check, const FollowedPrompt& prompt, const 
   return passed;
 }
 
-void SelfChecks::check_one_pass(FollowedPrompt& prompt) {
+std::vector<Tensors> SelfChecks::single_passes(std::vector<FollowedPrompt>& prompts) {
+  auto passes = std::async(std::launch::async, [&] {
+    std::vector<Tensors> found;
+    for (const FollowedPrompt& prompt : prompts) {
+      const std::vector<int64_t>& tokens = prompt.generation->tokens;
+      found.push_back(test_.one_pass(prompt.generation->prompt, std::span(tokens).first(tokens.size() - 1)));
+    }
+    return found;
+  });
+  // Meanwhile the reference measures the noise that they will be judged by.
+  const MatchRule& rule = one_pass_.rule();
+  const auto& memory = test_.decoder().side().memory;
+  const bool measures = !against_reference_.perturbs_test && !rule.has_whole_tolerance() && reference_.is_pytorch() &&
+                        test_.decoder().side().backend->capabilities().loads_file && !(memory && memory->is_short());
+  for (FollowedPrompt& prompt : measures ? std::span(prompts) : std::span<FollowedPrompt>())
+    prompt.noise->at(0, {prompt.outputs.front().front()}, rule.precision).add_run();
+  return passes.get();
+}
+
+void SelfChecks::check_one_pass(FollowedPrompt& prompt, const Tensors& whole) {
   const Generation& generation = *prompt.generation;
   const size_t steps = generation.tokens.size();
-  const Tensors whole = test_.one_pass(generation.prompt, std::span(generation.tokens).first(steps - 1));
   const std::vector<Tensors> in_one_pass = by_step(whole, steps);
   if (in_one_pass.empty()) {
     add_steps(one_pass_, prompt, by_step(whole, 1));

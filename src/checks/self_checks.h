@@ -18,7 +18,8 @@ class SelfChecks {
  private:
   // Returns whether every step passed.
   static bool add_steps(CheckRun& check, const FollowedPrompt& prompt, const std::vector<Tensors>& other);
-  void check_one_pass(FollowedPrompt& prompt);
+  std::vector<Tensors> single_passes(std::vector<FollowedPrompt>& prompts);
+  void check_one_pass(FollowedPrompt& prompt, const Tensors& whole);
   void check_batch(std::span<FollowedPrompt> prompts);
   void explain_one_pass(FollowedPrompt& prompt, const std::vector<Tensors>& in_one_pass);
   void explain_batch(FollowedPrompt& prompt, const GenerationBatch& batch, size_t row);

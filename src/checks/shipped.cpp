@@ -96,31 +96,43 @@ std::vector<CheckKind> shipped_checks(const ModelOnBackend& reference, const Mod
   return checks;
 }
 
-void settle_shipped_checks(ComparisonRun& run, Pass& pass, const CompareOptions& options) {
+ShippedChecks::ShippedChecks(ComparisonRun& run, Pass& pass, const CompareOptions& options) : run_(run) {
   const std::array sides = {run.check_runs.front().reference->side(), run.check_runs.front().test->side()};
-  // The parts of one folder share its workers.
-  std::map<std::array<fs::path, 2>, ShippedPair> pairs;
-  std::vector<std::string> lacking;
   for (const ShippedRow& row : shipped_rows) {
     const auto [ours, theirs] = folders_of(row.part, sides[0], sides[1]);
-    if (ours && !theirs && row.name != nullptr) lacking.emplace_back(row.name);
-    if (!ours || !theirs) continue;
+    if (ours && !theirs && row.name != nullptr) lacking_.emplace_back(row.name);
+    if (!ours || !theirs || !run.plan.is_open(row.check)) continue;
     const std::array folders = {*ours, *theirs};
-    run.plan.settle(row.check, [&]() -> CheckOutcome {
-      ShippedPair& pair = pairs.try_emplace(folders, folders, sides, options.settings).first->second;
-      pair.borrow(pass.codec_of(folders[0]));
-      const ShippedFinding found = compare_part(row.part, pair, run, pass, options);
-      for (const std::string& note : found.notes) run.add_note(note);
-      if (!found.cause && !found.doubt.empty()) return Unanswered{found.doubt, pair.advice("")};
-      if (!found.cause) return Passed{{.reason = reason_to_pass(found)}, found.has_compared};
-      run.shipped_causes.push_back(*found.cause);
-      return Failed{{.reason = fmt::format("what ships beside the weights, by the check {}", to_string(row.check))}};
+    ShippedPair* pair = pair_of_[row.check] =
+        &pairs_.try_emplace(folders, folders, sides, options.settings).first->second;
+    findings_[row.check] = std::async(std::launch::deferred, [&, pair, part = row.part] {
+      pair->borrow(pass.codec_of(pair->folder(0)));
+      return compare_part(part, *pair, run, pass, options);
     });
   }
-  if (!lacking.empty())
-    run.scope_addition = fmt::format(
+  work_ = std::async(std::launch::async, [this] {
+    for (const auto& [check, finding] : findings_) {
+      if (check != CheckKind::config) finding.wait();
+    }
+  });
+}
+
+void ShippedChecks::settle() {
+  work_.get();
+  for (const auto& [check, finding] : findings_) {
+    run_.plan.settle(check, [&]() -> CheckOutcome {
+      const ShippedFinding& found = finding.get();
+      for (const std::string& note : found.notes) run_.add_note(note);
+      if (!found.cause && !found.doubt.empty()) return Unanswered{found.doubt, pair_of_.at(check)->advice("")};
+      if (!found.cause) return Passed{{.reason = reason_to_pass(found)}, found.has_compared};
+      run_.shipped_causes.push_back(*found.cause);
+      return Failed{{.reason = fmt::format("what ships beside the weights, by the check {}", to_string(check))}};
+    });
+  }
+  if (!lacking_.empty())
+    run_.scope_addition = fmt::format(
         " The test side brings no {}, so the reference's stood in, and what you ship for that is not checked.",
-        join(lacking, " and no "));
+        join(lacking_, " and no "));
 }
 
 }  // namespace twinrun

@@ -107,7 +107,8 @@ CheckOutcome WeightsCheck::outcome() {
     WeightInspection& inspection = inspection_of(single);
     if (!seen.insert(&inspection).second) continue;
     std::vector<Pair> outputs = precise.accumulator.pairing().pairs;
-    if (pass_.kind() != PassKind::samples && last_tried != WeightSymptom::rows_of_table) {
+    if (pass_.kind() != PassKind::samples && last_tried != WeightSymptom::rows_of_table &&
+        inspection.has_differences()) {
       outputs = outputs_of_one_call(single);
       std::erase_if(outputs, [](const Pair& pair) { return is_cache_output(pair.reference); });
     }

@@ -40,6 +40,7 @@ class WeightInspection {
   explicit WeightInspection(WeightTask task);
 
   const Anchors& anchors() const { return anchors_; }
+  bool has_differences() const { return !differences_.empty(); }
 
   // Runs the reference on the weights that differ, to see which are at fault. Symptoms after `last_tried` are left be,
   // unless they are never meant.
