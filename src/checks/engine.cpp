@@ -72,6 +72,9 @@ class Checker {
     if (!run_.check_runs.empty()) {
       run_.check_runs.front().on_outputs = nullptr;
       pass_.describe(run_.check_runs.front(), run_.comparison);
+      if (const CheckRun& sides = run_.check_runs.front();
+          sides.test && (sides.reference->side().metadata || sides.test->side().metadata))
+        plan_.settle(CheckKind::labels, [&] { return check_class_names(run_); });
       std::optional<ShippedChecks> shipped;
       if (run_.covers_files) shipped.emplace(run_, pass_, options_);
       if (lacks_precision()) plan_.settle(CheckKind::as_configured, [&] { return name_fitting_precision(run_); });
@@ -83,7 +86,6 @@ class Checker {
       settle_further_checks();
       if (shipped) shipped->settle();
       if (detections_) plan_.settle(CheckKind::boxes, [&] { return detections_->outcome(run_, pass_.samples()); });
-      plan_.settle(CheckKind::labels, [&] { return check_class_names(run_); });
       keep_error();
       if (coverage_) std::ranges::copy(coverage_->unreached(), std::back_inserter(run_.comparison.unreached));
     }

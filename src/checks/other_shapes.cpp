@@ -82,6 +82,8 @@ CheckOutcome check_other_shapes(ComparisonRun& run, const Samples& samples, bool
   std::erase_if(axes, [&](const DynamicAxis& axis) {
     return !axis.other_size(first.tensors) || (!is_asked && (!axis.is_batch() || axis.size_in(first.tensors) != 1));
   });
+  // An error that only the layers could excuse would fail here for its size alone.
+  if (!is_asked && !samples.seeded && run.most_precise_run().accumulator.is_excused()) axes.clear();
   if (axes.empty()) {
     if (is_asked) run.add_note("--vary-shapes found no dynamic axis on the test side, so no other size was tried.");
     return Passed{.is_listed = false};

@@ -22,12 +22,6 @@ constexpr std::string_view known_kinds =
 
 using SharedReading = std::shared_ptr<const Reading>;
 
-bool holds_one_sample(const fs::path& path) {
-  const std::string kind = extension_of(path);
-  return kind == ".npy" || kind == ".npz" || kind == ".pb" || kind == ".safetensors" || is_raw(path) ||
-         is_picture(path);
-}
-
 // The input that a file of bare values feeds: the one with its name, or the only one.
 Port port_for(const fs::path& path, const Reading& reading) {
   const auto named = std::ranges::find(reading.ports, path.stem().string(), &Port::name);
@@ -152,6 +146,12 @@ Samples list_polygraphy(const fs::path& path, const Reading& reading) {
 }
 
 }  // namespace
+
+bool holds_one_sample(const fs::path& path) {
+  const std::string kind = extension_of(path);
+  return kind == ".npy" || kind == ".npz" || kind == ".pb" || kind == ".safetensors" || is_raw(path) ||
+         is_picture(path);
+}
 
 Tensors read_dump(const fs::path& path, DType raw_type) {
   const Reading reading{.outputs = true, .ports = {{.dtype = raw_type, .axes = std::vector<Axis>(1)}}};

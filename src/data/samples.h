@@ -43,4 +43,7 @@ Tensors read_dump(const fs::path& path, DType raw_type);
 // Lists the samples in a file or a folder, in any format of docs/inputs.md. Throws if there are none.
 Samples list_samples(const fs::path& path, const Reading& reading);
 
+// Whether its name is that of a file of tensors, or of a picture.
+bool holds_one_sample(const fs::path& path);
+
 }  // namespace twinrun

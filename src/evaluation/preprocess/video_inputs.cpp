@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "data/sample_files.h"
+#include "data/samples.h"
 #include "evaluation/config/recipe_file.h"
 #include "evaluation/preprocess/batcher.h"
 #include "formats/picture.h"
@@ -98,9 +99,9 @@ void add_video_readers(InputOptions& options, const Settings& settings) {
     if (recipe && files.empty() && !given.read)
       fail_input("--preset {} takes {}, and {} holds none. Without it, a video gives frames as pictures",
                  options.preset, recipe->frames ? "videos" : "pictures", given.path.string());
-    // A folder that also holds pictures or arrays is read as one of those, and a note names its videos.
-    const auto is_sample = [](const fs::path& file) {
-      return is_picture(file) || extension_of(file).starts_with(".np");
+    // A folder that also holds other samples is read for those, and a note names its videos.
+    const auto is_sample = [](const fs::path& entry) {
+      return holds_one_sample(entry) || (fs::is_directory(entry) && !files_at(entry, holds_one_sample).empty());
     };
     if (files.empty() || (!recipe && !files_at(given.path, is_sample).empty())) {
       paths.push_back(given);

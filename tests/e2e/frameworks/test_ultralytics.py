@@ -108,4 +108,6 @@ model.model.train()(torch.rand(8, 3, 128, 128))
 model.save("best.pt")
 YOLO("best.pt").export(format="onnx", simplify=False, imgsz=128, {options})""",
     )
-    compare(Path(), "best.onnx", expect="match")
+    # An untrained network saturates on anything but what its normalisations have seen.
+    np.save("noise.npy", np.random.default_rng(0).random((1, 3, 128, 128), np.float32))
+    compare(Path(), "best.onnx", "--inputs", "noise.npy", expect="match")
