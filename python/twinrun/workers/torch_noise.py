@@ -31,6 +31,8 @@ ABSOLUTE_ERROR_OPERATORS = _words(
     "sigmoid tanh erf gelu silu softplus mish elu selu celu hardsigmoid hardswish sin cos log log_softmax "
     "lstm gru mkldnn_rnn_layer"
 )
+# Exports write SiLU as x * sigmoid(x), which multiplies the sigmoid's absolute error by x. Below this, that shows.
+SILU_TAIL = -8
 CONVOLUTIONS = _words("convolution conv1d conv2d conv3d")
 MATRIX_PRODUCTS = _words("mm addmm bmm baddbmm matmul linear")
 REDUCTIONS = _words("sum mean cumsum einsum adaptive_avg_pool2d linalg_vector_norm")
@@ -94,6 +96,14 @@ class NoiseMode(TorchDispatchMode):
         moved = noise.perturb(wide.numpy(), stored, self._rounding, site, self._seen)
         return torch.as_tensor(moved).to(tensor.device, tensor.dtype)
 
+    def _tail_error(self, x: torch.Tensor) -> torch.Tensor | None:
+        """What the sigmoid's error adds to SiLU far below zero. None if no element lies there."""
+        if not (x < SILU_TAIL).any():
+            return None
+        # A value that is small enough to move by the absolute error alone.
+        small = torch.full_like(x, 8 * noise.FP32_UNIT)
+        return (x * (self._moved(small, 0, True, noise.Role.RESULT) - small)).where(x.isfinite() & (x < SILU_TAIL), 0)
+
     def _as_read(self, name: str, place: int, argument: Any) -> Any:
         """An argument of a convolution or a matrix product, as a model below fp32 would hold it."""
         if not isinstance(argument, torch.Tensor):
@@ -122,6 +132,7 @@ class NoiseMode(TorchDispatchMode):
         depends_on_input = not self._input_dependent.isdisjoint(sources)
         if depends_on_input and name in CONVOLUTIONS | MATRIX_PRODUCTS and self._rounding.unit > noise.FP32_UNIT:
             args = tuple(self._as_read(name, place, each) for place, each in enumerate(args))
+        tail = self._tail_error(args[0]) if depends_on_input and name == "silu" else None
         result = func(*args, **(kwargs or {}))
         for tensor in _tensors(result):
             storage = _storage_address(tensor)
@@ -134,4 +145,6 @@ class NoiseMode(TorchDispatchMode):
             self.saw_arithmetic |= depends_on_input and not is_view and name not in ("clone", "copy", "to_copy")
             if (depends_on_input or name in ("sin", "cos")) and not is_view and name not in EXACT_OPERATORS:
                 self._perturb(tensor, _summed_terms(name, args), name in ABSOLUTE_ERROR_OPERATORS)
+        if tail is not None:
+            result.detach().add_(tail)
         return result

@@ -37,7 +37,7 @@ class Yolo(torch.nn.Module):
 
     def _after_nms(self, rows: torch.Tensor) -> torch.Tensor:
         """`rows` are one picture's, as [anchors, 4 + classes + others]."""
-        boxes, scores, others = rows.split([4, self._classes, rows.shape[1] - 4 - self._classes], 1)
+        boxes, scores, others = rows.tensor_split([4, 4 + self._classes], 1)
         boxes = torch.cat([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2], 1)
         score, label = scores.max(1)
         rows = torch.cat([boxes, score[:, None], label[:, None].to(boxes.dtype), others], 1)

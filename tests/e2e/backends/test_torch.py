@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 
 import nets
+import twinrun as api
 from harness import twinrun
 
 pytestmark = pytest.mark.slow
@@ -128,3 +129,11 @@ def test_inspect(module):
         [2, 5],
         1,
     )
+
+
+@pytest.mark.slow
+def test_the_far_tail_of_silu_is_no_fault_of_its_export():
+    x = torch.linspace(-60, 5, 4096)[None]
+    torch.onnx.export(torch.nn.SiLU(), x, "net.onnx", dynamo=False)
+    assert api.compare(torch.nn.SiLU().eval(), "net.onnx", inputs=x).verdict == "match"
+    assert api.compare(torch.nn.Hardswish().eval(), "net.onnx", inputs=x).verdict == "mismatch"
