@@ -63,8 +63,8 @@ class FrameReader {
   DecodedFrames decoded_;
 };
 
-InputPath as_picture(const fs::path& file, size_t index, const std::shared_ptr<FrameReader>& reader,
-                     const PictureOptions& pictures) {
+InputPath frame_as_input(const fs::path& file, size_t index, const std::shared_ptr<FrameReader>& reader,
+                         const PictureOptions& pictures) {
   return {.path = fmt::format("{}, picture {}", file.string(), index + 1), .read = [=](const std::vector<Port>& ports) {
             const Port port = ports.empty() ? Port() : ports.front();
             if (port.axes && port.axes->size() > 4)
@@ -112,7 +112,7 @@ void add_video_readers(InputOptions& options, const Settings& settings) {
     for (const fs::path& file : files) {
       if (recipe) paths.push_back(by_preset(file, *recipe, settings));
       for (size_t i = 0; reader && i < options.seeded_samples; ++i)
-        paths.push_back(as_picture(file, i, reader, options.pictures));
+        paths.push_back(frame_as_input(file, i, reader, options.pictures));
     }
     if (!recipe) {
       paths[first].note = fmt::format("Of each video, {} were compared. --samples sets another number.",
