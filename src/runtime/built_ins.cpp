@@ -235,6 +235,13 @@ std::vector<BuiltIn> runtime_rows() {
        .capabilities = iree_capabilities,
        .trust = safe,
        .distributions = {"iree-base-runtime", "iree-base-compiler[onnx]"}},
+  };
+}
+
+std::vector<BuiltIn> small_runtime_rows() {
+  constexpr Trust safe = Trust::safe;
+  const OptionRule threads = {"threads", safe};
+  return {
       {.name = "litert",
        .place = {"ai_edge_litert"},
        .options =
@@ -294,6 +301,7 @@ std::vector<BuiltIn> language_model_rows() {
 
 std::vector<BuiltIn> make_built_ins() {
   std::vector<BuiltIn> table = runtime_rows();
+  std::ranges::move(small_runtime_rows(), std::back_inserter(table));
   std::ranges::move(language_model_rows(), std::back_inserter(table));
   table.push_back({.name = "keras",
                    .place = {"keras"},
