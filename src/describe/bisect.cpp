@@ -40,6 +40,11 @@ std::string bisect_summary(const BisectResult& result) {
                        has_broken ? "does not" : "matches");
   }
   const auto count = static_cast<size_t>(std::ranges::count(result.releases, result.verdict, &TriedRelease::verdict));
+  if (const auto last =
+          std::ranges::find(result.releases.rbegin(), result.releases.rend(), Verdict::match, &TriedRelease::verdict);
+      result.verdict == Verdict::inconclusive && last != result.releases.rend())
+    return fmt::format("{} {} matches, and no later release that was tried gives a verdict.", result.backend,
+                       last->version);
   if (result.verdict == Verdict::inconclusive)
     return fmt::format("None of the {} of {} that were tried gave a verdict.",
                        counted(result.releases.size(), "release"), result.backend);

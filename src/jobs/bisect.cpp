@@ -115,6 +115,9 @@ class Bisection {
       result.releases.push_back(release);
       if (is_decisive(release.verdict) && result.verdict != Verdict::mismatch) result.verdict = release.verdict;
     }
+    // An old release may be too old for the model. The newest has no such excuse.
+    if (result.verdict == Verdict::match && !is_decisive(result.releases.back().verdict))
+      result.verdict = Verdict::inconclusive;
     note_change_within_rounding(result);
     const auto changes = search.changes();
     if (changes.empty()) return result;

@@ -130,6 +130,13 @@ def test_bisect_finds_where_a_fault_ends_past_releases_that_refuse_the_model(pub
     assert "0.3: RuntimeError: Unsupported model IR version" in result.report
 
 
+def test_bisect_is_no_match_if_the_newest_release_refuses_the_model(publish, net):
+    publish("", "refuses")
+    assert (
+        "0.1 matches, and no later release" in twinrun("bisect", *net, expect="inconclusive").json["report"]["summary"]
+    )
+
+
 def test_bisect_tells_of_a_change_that_the_precision_allows(publish):
     publish("", "slope")
     net = Net()
