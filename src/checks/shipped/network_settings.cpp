@@ -51,13 +51,13 @@ struct SettingTrial {
   double left = 0;   // The same, once the reference has that value.
 
   bool has_effect() const { return !(effect <= policy::noise_limit * rounding_unit(Precision::fp32)); }
-  // An effect far below the error could not be seen in it, and then nothing says whether the value is used.
-  bool is_seen() const { return effect > policy::least_fault_share * error; }
+  // Quantization may undo a smaller effect by chance, and then nothing says whether the value is used.
+  bool is_seen() const { return effect > error; }
   bool is_ignored() const { return is_seen() && left * left > error * error + effect * effect / 2; }
   std::string text() const {
     const std::string moved = ". With that value the reference's output moves by " + percent_text(effect);
-    if (!is_seen())
-      return fmt::format("{} on these prompts, which is too little to be seen in the test side's {}", moved,
+    if (!(left < error))
+      return fmt::format("{} on these prompts, which does not show in the test side's error of {}", moved,
                          percent_text(error));
     return fmt::format("{}, and is within {} of the test side's, in place of {}", moved, percent_text(left),
                        percent_text(error));
