@@ -59,9 +59,8 @@ class SklearnSession:
         outputs, last = {"label": _labels(predicted)}, model.steps[-1][1] if hasattr(model, "steps") else model
         if hasattr(model, "predict_proba"):
             outputs["probabilities"] = model.predict_proba(table)
-        elif hasattr(last, "coef_") and not hasattr(last, "kernel"):
-            scores = model.decision_function(table)
-            outputs["scores"] = scores if scores.ndim == 2 else np.column_stack([-scores, scores])
+        elif type(last).__name__ == "LinearSVC":
+            outputs["scores"] = model.decision_function(table).reshape(len(predicted), -1)
         elif not is_classifier(model) and hasattr(model, "transform"):
             outputs["scores"] = model.transform(table)
         return outputs

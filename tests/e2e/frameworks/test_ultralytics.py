@@ -42,10 +42,10 @@ def check(result, name):
     return next(each for each in result.comparison["checks"] if each["name"] == name)
 
 
-def with_scaled_scores(source, path):
+def with_scaled_scores(source, path, factor=0.75):
     model = onnx.load(source)
     model.graph.node[-1].output[0] = "head"
-    factors = np.array([1, 1, 1, 1, 0.75, 0.75], np.float32)[:, None]
+    factors = np.array([1, 1, 1, 1, factor, factor], np.float32)[:, None]
     model.graph.initializer.append(onnx.numpy_helper.from_array(factors, "factors"))
     model.graph.node.append(onnx.helper.make_node("Mul", ["head", "factors"], ["output0"], "scaled"))
     onnx.save(model, path)
@@ -81,7 +81,8 @@ def test_a_trained_detector(trained):
         result = twinrun("eval", *arguments, expect=0, env=os.environ | yolos.environment("."))
         assert result.metrics["AP50"] == pytest.approx(float((trained / "map50").read_text()), abs=0.02)
     assert api.inspect(trained / "best.onnx").json["properties"]["classes"] == ", ".join(yolos.NAMES)
-    both = ["--on", "onnxruntime", "--on", f"onnxruntime:model={scaled}", "--html", "eval.html"]
+    faint = with_scaled_scores(trained / "best.onnx", "faint.onnx", 0.1)
+    both = ["--on", "onnxruntime", "--on", f"onnxruntime:model={faint}", "--html", "eval.html"]
     twinrun("eval", trained / "best.onnx", "--data", trained / "data.yaml", *both, expect=None)
     assert "red square 0." in Path("eval.html").read_text()
 

@@ -19,6 +19,7 @@ POSITIONALS = {
     "compare": ["a.onnx"],
     "locate": ["a.onnx"],
     "fix": ["a.onnx"],
+    "bisect": ["a.onnx"],
     "run": ["a.onnx"],
     "inspect": ["a.onnx"],
     "bench": ["a.onnx"],
