@@ -14,7 +14,7 @@ from twinrun.workers.wire import InputError, Request
 
 os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
 keras: Any = importlib.import_module("keras")
-if int(keras.__version__.partition(".")[0]) < 3:
+if not hasattr(keras, "ops"):
     raise ImportError(f"Keras {keras.__version__} runs only on TensorFlow. Name a Python that has Keras 3 with python=")
 
 
