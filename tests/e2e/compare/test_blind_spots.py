@@ -109,7 +109,9 @@ def test_an_axis_named_as_a_sum_gets_the_sum():
 def test_only_the_positions_that_the_mask_keeps_are_judged(position, verdict):
     np.savez("text.npz", ids=[[1, 2, 3, 0]], attention_mask=[[1, 1, 1, 0]])
     wrong = fake(after=f"y['words'] = y['words'].copy(); y['words'][0, {position}] += 1")
-    result = twinrun("compare", pooled("a.onnx", False), "--inputs", "text.npz", "--test", wrong, expect=verdict)
+    # In a larger batch the first row is another, whose mask keeps every position.
+    arguments = ["--inputs", "text.npz", "--shape", "batch=1", "--test", wrong]
+    result = twinrun("compare", pooled("a.onnx", False), *arguments, expect=verdict)
     assert ("At the padded positions its relative error is" in result.notes) == (verdict == "match")
 
 

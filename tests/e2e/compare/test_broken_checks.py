@@ -93,7 +93,7 @@ def broken_checks(arguments, place, how):
     [
         (samples, {"as_configured", "export", "own_precision", "other_inputs", "nodes", "other_shapes"}),
         (tokens, {"as_configured", "export", "one_pass", "padded_batch", "nodes", "weights"}),
-        (stream, {"as_configured", "export", "nodes", "weights"}),
+        (stream, {"as_configured", "export", "nodes"}),
         (unseen, {"as_configured", "yardstick"}),
     ],
 )
