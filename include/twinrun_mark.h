@@ -6,7 +6,7 @@
 //
 // The types are NumPy's, and a shape has up to six sizes. A mark does nothing unless `twinrun apps` or `twinrun watch`
 // has started the program. `apps` may then overwrite the buffer with the other program's tensor. docs/apps.md has more,
-// and docs/watch.md the files that are written here. The licence is Apache-2.0.
+// including the files that are written here. The licence is Apache-2.0.
 #ifndef TWINRUN_MARK_H
 #define TWINRUN_MARK_H
 

@@ -1,4 +1,4 @@
-// What bench returns. Each field has the same name in the JSON; docs/bench.md describes them.
+// What bench returns. Each field has the same name in the JSON; docs/results.md describes them.
 #pragma once
 
 #include "twinrun/score_result.h"

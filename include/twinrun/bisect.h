@@ -1,4 +1,4 @@
-// The bisect job, which finds the release of a runtime at which the verdict changes. docs/bisect.md describes it.
+// The bisect job, which finds the release of a runtime at which the verdict changes. docs/locate.md describes it.
 #pragma once
 
 #include "twinrun/document.h"

@@ -1,4 +1,4 @@
-// What a comparison of boxes returns. Each field has the same name in the JSON; docs/boxes.md describes them.
+// What a comparison of boxes returns. Each field has the same name in the JSON; docs/results.md describes them.
 #pragma once
 
 #include "twinrun/document.h"

@@ -1,4 +1,4 @@
-// What cache returns. Each field has the same name in the JSON; docs/cache.md describes them.
+// What cache returns. Each field has the same name in the JSON; docs/results.md describes them.
 #pragma once
 
 #include "twinrun/document.h"

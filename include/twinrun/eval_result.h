@@ -1,4 +1,4 @@
-// What eval returns. Each field has the same name in the JSON; docs/eval.md describes them.
+// What eval returns. Each field has the same name in the JSON; docs/results.md describes them.
 #pragma once
 
 #include "twinrun/score_result.h"

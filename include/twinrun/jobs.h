@@ -24,7 +24,7 @@ struct Settings {
   uint64_t seed = 0;
   std::map<std::string, BackendFactory> backends;  // Your own back ends, by the name that a spec uses.
   Progress progress;
-  std::filesystem::path cache_folder;  // Empty for the default. Every job fetches models as docs/cache.md describes.
+  std::filesystem::path cache_folder;  // Empty for the default. Every job fetches models as docs/models.md describes.
   bool offline = false;
   // The most that one worker may hold; zero for no limit. The sides of a comparison take turns to stay within it.
   uint64_t memory_bytes = 0;

@@ -1,4 +1,4 @@
-// What quantize returns. Each field has the same name in the JSON; docs/quantize.md describes them.
+// What quantize returns. Each field has the same name in the JSON; docs/results.md describes them.
 #pragma once
 
 #include "twinrun/bench_result.h"

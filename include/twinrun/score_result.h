@@ -1,4 +1,4 @@
-// Metrics of one or several sets of predictions. Each field has the same name in the JSON; see docs/score.md.
+// Metrics of one or several sets of predictions. Each field has the same name in the JSON; see docs/results.md.
 #pragma once
 
 #include "twinrun/document.h"

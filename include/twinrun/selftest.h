@@ -1,5 +1,5 @@
 // The selftest job, which checks that back ends do on this machine what twinrun needs of them. Each field of its result
-// has the same name in the JSON; docs/selftest.md describes them.
+// has the same name in the JSON; docs/results.md describes them.
 #pragma once
 
 #include "twinrun/document.h"

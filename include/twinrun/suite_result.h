@@ -1,4 +1,4 @@
-// What suite returns. Each field has the same name in the JSON; docs/suite.md describes them.
+// What suite returns. Each field has the same name in the JSON; docs/results.md describes them.
 #pragma once
 
 #include "twinrun/document.h"

@@ -1,4 +1,4 @@
-"""The functions that work on a dataset: eval and quantize. docs/eval.md and docs/quantize.md give their options."""
+"""The functions that work on a dataset: eval and quantize. docs/datasets.md and docs/quantize.md give their options."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The functions that work on detections: boxes and score. docs/boxes.md and docs/score.md give their options."""
+"""The functions that work on detections: boxes and score. docs/boxes.md and docs/datasets.md give their options."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The functions that run and compare models. docs/python.md describes them."""
+"""The functions that run and compare models. docs/api.md describes them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Writes the files of one call, as include/twinrun_mark.h does in C. docs/watch.md describes them."""
+"""Writes the files of one call, as include/twinrun_mark.h does in C. docs/apps.md describes them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-// The check `nodes`, which judges each layer against its own rounding. docs/nodes.md gives the method.
+// The check `nodes`, which judges each layer against its own rounding. docs/locate.md gives the method.
 #pragma once
 
 #include "checks/comparison_run.h"

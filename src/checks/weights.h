@@ -1,4 +1,4 @@
-// The check `weights`, which holds the stored weights to the reference's. docs/weights.md gives the method.
+// The check `weights`, which holds the stored weights to the reference's. docs/locate.md gives the method.
 #pragma once
 
 #include <vector>

@@ -1,5 +1,5 @@
 // The table of number formats that models store their weights and tensors in, and how each rounds. Every reader of
-// model files looks its types up here. docs/weights.md lists them.
+// model files looks its types up here. docs/locate.md lists them.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The folder of --out: each sample's prediction from each back end, saved as it comes. docs/eval.md has the format.
+// The folder of --out: each sample's prediction from each back end, saved as it comes. docs/datasets.md has the format.
 #pragma once
 
 #include "evaluation/decode/predictor.h"

@@ -1,4 +1,4 @@
-// From the source of a model (a path, a URL, hf:// or an archive) to its files on this machine. See docs/cache.md.
+// From the source of a model (a path, a URL, hf:// or an archive) to its files on this machine. See docs/models.md.
 #pragma once
 
 #include "model/format.h"

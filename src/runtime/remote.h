@@ -1,4 +1,4 @@
-// Back ends with host=, whose workers run on another machine. docs/remote.md describes them.
+// Back ends with host=, whose workers run on another machine. docs/backends.md describes them.
 #pragma once
 
 #include "runtime/plugins.h"

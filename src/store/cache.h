@@ -1,4 +1,4 @@
-// The folder of fetched files, which several processes share. docs/cache.md has its layout.
+// The folder of fetched files, which several processes share. docs/models.md has its layout.
 #pragma once
 
 #include <map>

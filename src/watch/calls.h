@@ -1,5 +1,5 @@
 // Reads the calls that the hooks and the marks have recorded, and gives tensors for a later run to use in their place.
-// docs/watch.md describes the files.
+// docs/apps.md describes the files.
 #pragma once
 
 #include <array>

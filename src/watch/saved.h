@@ -1,4 +1,4 @@
-// The folder that `twinrun watch` saves, which can be judged on another machine. docs/watch.md describes the format.
+// The folder that `twinrun watch` saves, which can be judged on another machine. docs/apps.md describes the format.
 #pragma once
 
 #include "watch/program.h"

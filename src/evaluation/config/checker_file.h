@@ -1,4 +1,4 @@
-// Reads Accuracy Checker's configurations. docs/accuracy-checker.md lists what is supported.
+// Reads Accuracy Checker's configurations. docs/datasets.md lists what is supported.
 #pragma once
 
 #include "evaluation/config/recipe.h"

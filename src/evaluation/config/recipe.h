@@ -1,5 +1,5 @@
 // The configuration of an evaluation, in the form that twinrun's own files and Accuracy Checker's are both read into.
-// docs/configuration.md describes the keys.
+// docs/datasets.md describes the keys.
 #pragma once
 
 #include <map>

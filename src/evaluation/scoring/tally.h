@@ -1,4 +1,4 @@
-// The metrics of one back end, summed up sample by sample. docs/eval.md and docs/text.md define them.
+// The metrics of one back end, summed up sample by sample. docs/datasets.md defines them.
 #pragma once
 
 #include <set>

@@ -1,4 +1,4 @@
-// Holds all weights of a test side to the reference's. docs/weights.md gives the method.
+// Holds all weights of a test side to the reference's. docs/locate.md gives the method.
 #pragma once
 
 #include <set>

@@ -39,7 +39,7 @@ def save_dataset():
     np.save("labels.npy", onnxruntime.InferenceSession("net.onnx").run(None, {"image": images})[0].argmax(1))
     for i in range(4):
         save_picture(f"val/{i % 2}/{i}.png", picture(20, 30, i))
-    Path("eval.yaml").write_text(re.findall(r"```yaml\n(.*?)```", PAGES["eval.md"].read_text(), re.DOTALL)[0])
+    Path("eval.yaml").write_text(re.findall(r"```yaml\n(.*?)```", PAGES["datasets.md"].read_text(), re.DOTALL)[0])
     Path("zoo.yaml").write_text(re.findall(r"```yaml\n(.*?)```", PAGES["suite.md"].read_text(), re.DOTALL)[0])
 
 
