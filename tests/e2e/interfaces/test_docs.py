@@ -1,4 +1,4 @@
-"""The docs' examples run, and their links lead somewhere."""
+"""The docs' examples run, their links lead somewhere, and the manual stays short."""
 
 import json
 import re
@@ -17,6 +17,7 @@ from harness import PROGRAM, ROOT
 from media import export, picture, save_picture
 
 PAGES = {page.name: page for page in sorted((ROOT / "docs").glob("*.md"))}
+MANUAL = [ROOT / "README.md", *PAGES.values()]
 EXAMPLES = {name: "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)) for name, page in PAGES.items()}
 
 
@@ -75,7 +76,7 @@ def test_the_readmes_commands_run(net):
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *PAGES.values()]:
+    for page in [*MANUAL, ROOT / "CHANGELOG.md"]:
         for path, anchor in re.findall(r"\]\(([^)# ]*)#?([^) ]*)\)", page.read_text()):
             text = (page.parent / path if path else page).read_text(errors="replace")
             headings = [
@@ -83,3 +84,15 @@ def test_links_lead_somewhere():
                 for title in re.findall(r"^#+ (.*)", text, re.MULTILINE)
             ]
             assert not anchor or anchor in headings, f"{page.name}: {path}#{anchor}"
+
+
+def test_the_pages_that_the_code_names_exist():
+    for folder in ("benchmarks", "include", "python", "src", "suites", "workers"):
+        for file in (ROOT / folder).rglob("*"):
+            if file.suffix in (".h", ".cpp", ".py", ".yaml"):
+                assert set(re.findall(r"docs/([\w-]+\.md)", file.read_text())) <= PAGES.keys(), file
+
+
+def test_the_manual_stays_short():
+    assert len(MANUAL) <= 30
+    assert sum(len(page.read_text().split()) for page in MANUAL) <= 38_000
