@@ -1,6 +1,6 @@
-"""Time and memory on large models. The last part needs 20 GB of disk.
+"""Time and memory on large models.
 
-usage: large_models.py [distilgpt2] [smollm2] [six_gigabytes]
+usage: large_models.py [distilgpt2] [smollm2]
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 
 from measure import FOLDER, ROOT, Job, race, run_parts, twinrun
 
@@ -80,38 +80,5 @@ def smollm2() -> None:
     report_locate("smol.onnx smol_faulty.onnx --inputs smol.npz", [add.name])
 
 
-def six_gigabytes() -> None:
-    """90 layers of 4,096 x 4,096. The second model has a Pad that ONNX Runtime fuses wrongly."""
-    width, layers, random = 4096, 90, np.random.default_rng(0)
-    size, data = width * width * 4, FOLDER / "large.data"
-    with open(data, "wb") as file:
-        for _ in range(layers):
-            ((random.random((width, width), np.float32) - 0.5) / 64).tofile(file)
-    ports = [[helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, (1, 1, 4, width))] for i in (0, layers)]
-    for name in ("large", "large_pooled"):
-        graph = helper.make_graph(
-            [], name, ports[0], ports[1], [numpy_helper.from_array(np.array([0, 0, 1, 1] * 2), "pads")]
-        )
-        for i in range(layers):
-            weight = graph.initializer.add(name=f"w{i}", data_type=TensorProto.FLOAT, dims=[width, width])
-            weight.data_location = TensorProto.EXTERNAL
-            for key, value in (("location", data.name), ("offset", i * size), ("length", size)):
-                weight.external_data.add(key=key, value=str(value))
-            last = f"product{i}"
-            graph.node.append(helper.make_node("MatMul", [f"x{i}", weight.name], [last]))
-            if name == "large_pooled" and i == 60:
-                graph.node.append(helper.make_node("Pad", [last, "pads"], ["padded"], "pad"))
-                graph.node.append(
-                    helper.make_node("MaxPool", ["padded"], [last := "pooled"], "pool", kernel_shape=[3, 3])
-                )
-            graph.node.append(helper.make_node("Tanh", [last], [f"tanh{i}"]))
-            graph.node.append(helper.make_node("Add", [f"x{i}", f"tanh{i}"], [f"x{i + 1}"]))
-        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-        onnx.save(model, FOLDER / f"{name}.onnx")
-    report(twinrun("compare large.onnx --memory 10G"))
-    report_locate("large_pooled.onnx --memory 10G", ["pad", "pool"])
-    data.unlink()
-
-
 if __name__ == "__main__":
-    run_parts([distilgpt2, smollm2, six_gigabytes])
+    run_parts([distilgpt2, smollm2])

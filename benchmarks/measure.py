@@ -24,7 +24,7 @@ class Job:
     folder: Path
     status: int = 0
 
-    def run(self, watch_memory: bool = False) -> float:
+    def run(self, watch_memory: bool = False, period_s: float = 0.01) -> float:
         """Returns the peak in MB, or zero if it is not watched: watching takes time from the job."""
         peak = 0.0
         for command in self.commands:
@@ -34,7 +34,7 @@ class Job:
                 start = time.perf_counter()
                 peak = max(peak, _tree_megabytes(process.pid))
                 # Reading the maps of a large process is slow, and holds up its page faults.
-                time.sleep(max(0.01, 4 * (time.perf_counter() - start)))
+                time.sleep(max(period_s, 4 * (time.perf_counter() - start)))
             if process.wait() != (self.status if command is self.commands[-1] else 0):
                 raise RuntimeError(f"{self.name} ended with status {process.returncode}; see {self.folder}/log.txt")
         return peak

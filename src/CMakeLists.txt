@@ -93,7 +93,7 @@ foreach(layer core metrics evaluation)
   target_compile_options(twinrun_${layer} PRIVATE -ffp-contract=off)
 endforeach()
 set_source_files_properties(evaluation/preprocess/resample.cpp evaluation/preprocess/transforms.cpp metrics/histogram.cpp
-  graph/int8.cpp PROPERTIES COMPILE_OPTIONS -O3)
+  metrics/weight_sums.cpp  graph/int8.cpp PROPERTIES COMPILE_OPTIONS -O3)
 # Highway includes this file again for each instruction set, so it cannot share a unit. Its kernel widens half a vector
 # at a time, which a vector of one lane cannot do.
 set_source_files_properties(metrics/float_block.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)

@@ -4,10 +4,10 @@ add_custom_target(workers ALL)
 add_executable(guard guard/main.cpp)
 add_dependencies(workers guard)
 
-add_library(twinrun_worker STATIC common/noise.cpp common/serve.cpp)
+add_library(twinrun_worker STATIC common/noise.cpp common/noise_kernels.cpp common/serve.cpp)
 target_include_directories(twinrun_worker PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(twinrun_worker PUBLIC twinrun_protocol ${CMAKE_DL_LIBS})
-set_source_files_properties(common/noise.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+set_source_files_properties(common/noise.cpp common/noise_kernels.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 function(twinrun_worker name wanted headers)
   if(NOT wanted OR NOT headers)
@@ -54,6 +54,14 @@ foreach(name watch-preload watch-hooks)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
   add_dependencies(workers ${name})
 endforeach()
+
+# This one is loaded into the user's Python, and likewise brings no library with it.
+add_library(noise-kernels MODULE common/noise_kernels.cpp common/noise_library.cpp)
+set_target_properties(noise-kernels PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${TWINRUN_LIBEXEC} CXX_VISIBILITY_PRESET hidden)
+target_include_directories(noise-kernels PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(noise-kernels PRIVATE -fno-sanitize=all)
+target_link_options(noise-kernels PRIVATE -fno-sanitize=all -static-libstdc++ LINKER:--no-undefined LINKER:--exclude-libs=ALL)
+add_dependencies(workers noise-kernels)
 
 file(MAKE_DIRECTORY ${TWINRUN_LIBEXEC})
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python ${TWINRUN_LIBEXEC}/python SYMBOLIC)

@@ -80,6 +80,9 @@ struct Capabilities {
   std::optional<Option> held_files;
   // The model is behind a server, which gives only its likeliest tokens, and does not say how precisely it computes.
   bool is_served = false;
+  // The option with which it leaves the weights of a transformers folder in their files, and reads them in each run.
+  std::optional<Option> streams_folder;
+  bool traces_on_request = false;  // A run with the input "twinrun.layers" does what trace_layers would make it do.
 };
 
 struct LoadRequest {
@@ -91,6 +94,8 @@ struct LoadRequest {
   bool temporary = false;    // The model is a subgraph or another derived model, so it is not worth caching.
   bool new_process = false;  // Start a new worker, so that no state of an earlier session can affect this one.
   bool is_large = false;     // End the worker with the session, since one that waits for the next model holds this one.
+  // If set, a long run of the session may call it with how far it has come.
+  std::function<void(size_t done, size_t total)> progress;
 };
 
 // What a loaded session really uses, which may differ from what was asked for.

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <future>
 
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include "checks/classical.h"
 #include "checks/conclude.h"
 #include "checks/detections.h"
@@ -273,6 +276,13 @@ std::vector<fs::path> files_with_parts(const Sides& sides) {
   return files;
 }
 
+// A runtime whose threads spin for each other stalls when one of them has to share its core.
+std::vector<FileHash> hash_in_idle_time(const std::vector<fs::path>& files) {
+  constexpr int lowest_priority = 19;
+  setpriority(PRIO_PROCESS, static_cast<id_t>(gettid()), lowest_priority);
+  return hash_files(files);
+}
+
 ComparisonSet load_and_check(const Sides& sides, const CompareOptions& options, const std::optional<Samples>& samples,
                              Purpose purpose) {
   ComparisonSet set{std::make_unique<CompareOptions>(for_folders(options, sides)), std::make_unique<Sides>(sides)};
@@ -281,7 +291,7 @@ ComparisonSet load_and_check(const Sides& sides, const CompareOptions& options, 
     add_video_readers(set.options->inputs, options.settings);
   }
   const bool has_parts = !samples && choose_pass(request_of(sides, *set.options)) == PassKind::tokens;
-  auto hashes = std::async(std::launch::async, hash_files,
+  auto hashes = std::async(std::launch::async, hash_in_idle_time,
                            samples     ? std::vector<fs::path>()
                            : has_parts ? files_with_parts(sides)
                                        : files_of(sides));
@@ -296,9 +306,12 @@ ComparisonSet load_and_check(const Sides& sides, const CompareOptions& options, 
 
 ComparisonSet check_sides(Sides sides, const CompareOptions& options, const std::optional<Samples>& samples,
                           Purpose purpose) {
-  if (ComparisonSet set = load_and_check(sides, options, samples, purpose);
-      std::ranges::none_of(set.runs, may_fail_by_mapping))
-    return set;
+  {
+    ComparisonSet set = load_and_check(sides, options, samples, purpose);
+    sides.front().must_step =
+        std::ranges::any_of(set.runs, [&](ComparisonRun& run) { return may_fail_by_one_pass(run, *set.pass); });
+    if (!sides.front().must_step && std::ranges::none_of(set.runs, may_fail_by_mapping)) return set;
+  }
   if (auto& reference = sides.front().side) reference->leaves_weights_mapped = false;
   return load_and_check(sides, options, samples, purpose);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/arrays.h"
+#include "passes/token_pass.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -35,6 +36,12 @@ bool may_fail_by_mapping(ComparisonRun& run) {
   } catch (const Error&) {
     return false;  // With a copy of its own, the reference may not fit in memory.
   }
+}
+
+bool may_fail_by_one_pass(ComparisonRun& run, Pass& pass) {
+  auto* tokens = dynamic_cast<TokenPass*>(&pass);
+  const CheckRun* wrong = tokens != nullptr && tokens->lets_test_pick() ? run.first_wrong_steps() : nullptr;
+  return wrong != nullptr && !run.comparison.error && tokens->steps_otherwise(*wrong, wrong->steps.first_wrong.value());
 }
 
 }  // namespace twinrun

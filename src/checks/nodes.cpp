@@ -140,8 +140,8 @@ CheckOutcome check_dumps(ComparisonRun& run, const SavedPass& pass, const CheckR
 
 std::vector<Pair> outputs_of_one_call(const SinglePass& pass) {
   const Tensors inputs = pass.samples.at(pass.index).tensors;
-  const std::vector<std::string> theirs = names_of(pass.reference->run(inputs));
-  return pair_outputs(theirs, names_of(pass.test->run(inputs)), {}).pairs;
+  const std::vector<std::string> theirs = pass.reference->output_names(inputs);
+  return pair_outputs(theirs, pass.test->output_names(inputs), {}).pairs;
 }
 
 CheckOutcome failure_of(const std::vector<LayerFault>& faults, Check check) {
@@ -204,7 +204,7 @@ CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_r
   std::vector<std::string> samples;
   size_t layers = 0;
   size_t sound = 0;
-  for (const SinglePass& single : pass.single_passes(check_run)) {
+  for (const SinglePass& single : pass.passes_to_trace(check_run)) {
     run.nodes = look_into(single, check_run, pass.kind() != PassKind::samples, weights.anchors_of(single), settings);
     for (const std::string& note : run.nodes.notes) run.add_note(note);
     if (!run.nodes.faults.empty()) return failure_of(run.nodes.faults, check);

@@ -73,8 +73,7 @@ std::optional<size_t> first_difference(const std::vector<Tensors>& expected, con
 }
 
 std::vector<Tensors> in_one_pass_of(TokenModel& model, const Generation& generation) {
-  const size_t steps = generation.tokens.size();
-  return by_step(model.one_pass(generation.prompt, std::span(generation.tokens).first(steps - 1)), steps);
+  return in_one_pass(model, std::array{&generation}).front();
 }
 
 size_t length_of(const Prompt& prompt) {
@@ -145,17 +144,16 @@ bool SelfChecks::add_steps(CheckRun& check, const FollowedPrompt& prompt, const 
 std::vector<Tensors> SelfChecks::single_passes(std::vector<FollowedPrompt>& prompts) {
   auto passes = std::async(std::launch::async, [&] {
     std::vector<Tensors> found;
-    for (const FollowedPrompt& prompt : prompts) {
-      const std::vector<int64_t>& tokens = prompt.generation->tokens;
-      found.push_back(test_.one_pass(prompt.generation->prompt, std::span(tokens).first(tokens.size() - 1)));
-    }
+    for (const FollowedPrompt& prompt : prompts)
+      found.push_back(test_.one_pass(prompt.generation->prompt, prompt.generation->tokens_read()));
     return found;
   });
   // Meanwhile the reference measures the noise that they will be judged by.
   const MatchRule& rule = one_pass_.rule();
   const auto& memory = test_.decoder().side().memory;
   const bool measures = !against_reference_.perturbs_test && !rule.has_whole_tolerance() && reference_.is_pytorch() &&
-                        test_.decoder().side().backend->capabilities().loads_file && !(memory && memory->is_short());
+                        test_.decoder().side().backend->capabilities().loads_file && !(memory && memory->is_short()) &&
+                        !pass_.lets_test_pick();
   for (FollowedPrompt& prompt : measures ? std::span(prompts) : std::span<FollowedPrompt>())
     prompt.noise->at(0, {prompt.outputs.front().front()}, rule.precision).add_run();
   return passes.get();
@@ -164,16 +162,16 @@ std::vector<Tensors> SelfChecks::single_passes(std::vector<FollowedPrompt>& prom
 void SelfChecks::check_one_pass(FollowedPrompt& prompt, const Tensors& whole) {
   const Generation& generation = *prompt.generation;
   const size_t steps = generation.tokens.size();
-  const std::vector<Tensors> in_one_pass = by_step(whole, steps);
-  if (in_one_pass.empty()) {
+  const std::vector<Tensors> at_once = by_step(whole, steps);
+  if (at_once.empty()) {
     add_steps(one_pass_, prompt, by_step(whole, 1));
     run_.add_note(
         "The test side gives the logits of the last position only, so only its last step was held against one pass.");
     return;
   }
   const bool had_failed = one_pass_.steps.first_wrong.has_value();
-  const bool passed = add_steps(one_pass_, prompt, in_one_pass);
-  if (!passed && !had_failed) explain_one_pass(prompt, in_one_pass);
+  const bool passed = add_steps(one_pass_, prompt, at_once);
+  if (!passed && !had_failed) explain_one_pass(prompt, at_once);
   if (passed && !prompt.matches && !std::exchange(has_doubted_reference_, true) &&
       first_difference(generation.outputs, in_one_pass_of(reference_, generation), *prompt.noise,
                        against_reference_.rule())) {
@@ -183,11 +181,11 @@ void SelfChecks::check_one_pass(FollowedPrompt& prompt, const Tensors& whole) {
   }
 }
 
-void SelfChecks::explain_one_pass(FollowedPrompt& prompt, const std::vector<Tensors>& in_one_pass) {
+void SelfChecks::explain_one_pass(FollowedPrompt& prompt, const std::vector<Tensors>& at_once) {
   const Generation& generation = *prompt.generation;
   const MatchRule& own = one_pass_.rule();
   PromptNoise& noise = *prompt.noise;
-  if (first_difference(in_one_pass, in_one_pass_of(test_, generation), noise, own)) {
+  if (first_difference(at_once, in_one_pass_of(test_, generation), noise, own)) {
     run_.add_cause({CauseKind::nondeterministic, "the test side gives other logits when the same tokens run again",
                     "Look for dropout that is still on, or for sampling inside the model."});
     return;
@@ -201,7 +199,7 @@ void SelfChecks::explain_one_pass(FollowedPrompt& prompt, const std::vector<Tens
         "side.");
     return;
   }
-  const size_t step = first_difference(prompt.outputs, in_one_pass, noise, own).value_or(0);
+  const size_t step = first_difference(prompt.outputs, at_once, noise, own).value_or(0);
   if (step == 0) {
     run_.comparison.notes.emplace_back(
         "The test side's logits for the prompt change when later tokens are in the same pass. Its mask may not be "
@@ -209,7 +207,7 @@ void SelfChecks::explain_one_pass(FollowedPrompt& prompt, const std::vector<Tens
     return;
   }
   // A pass that is wrong itself proves nothing about the steps.
-  if (of_reference.empty() || first_difference(of_reference, in_one_pass, noise, against_reference_.rule())) return;
+  if (of_reference.empty() || first_difference(of_reference, at_once, noise, against_reference_.rule())) return;
   const std::string evidence =
       fmt::format("from step {} on, the test side answers otherwise than for the same tokens in one pass, {}", step + 1,
                   is_shared ? "and the reference has such a fault too" : "which are right");

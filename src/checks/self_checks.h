@@ -21,7 +21,7 @@ class SelfChecks {
   std::vector<Tensors> single_passes(std::vector<FollowedPrompt>& prompts);
   void check_one_pass(FollowedPrompt& prompt, const Tensors& whole);
   void check_batch(std::span<FollowedPrompt> prompts);
-  void explain_one_pass(FollowedPrompt& prompt, const std::vector<Tensors>& in_one_pass);
+  void explain_one_pass(FollowedPrompt& prompt, const std::vector<Tensors>& at_once);
   void explain_batch(FollowedPrompt& prompt, const GenerationBatch& batch, size_t row);
 
   ComparisonRun& run_;

@@ -9,6 +9,7 @@
 
 #include <unistd.h>
 
+#include "cli/pace.h"
 #include "core/fail.h"
 #include "core/file.h"
 #include "model/format.h"
@@ -111,13 +112,14 @@ void check_destinations(const Destinations& destinations) {
 
 Progress terminal_progress() {
   if (!is_terminal(STDERR_FILENO)) return {};
-  return [](std::string_view step, size_t done, size_t total) {
+  return [pace = std::make_shared<Pace>()](std::string_view step, size_t done, size_t total) {
     constexpr size_t bar_width = 20;
     const std::string bar = total > 0
                                 ? fmt::format("/{} [{:.<{}}]", total,
                                               std::string(std::min(done, total) * bar_width / total, '#'), bar_width)
                                 : "";
-    fmt::print(stderr, "{}{}{}{}", clear_line, step, done + total > 0 ? fmt::format(" {}", done) : "", bar);
+    fmt::print(stderr, "{}{}{}{}{}", clear_line, step, done + total > 0 ? fmt::format(" {}", done) : "", bar,
+               pace->time_left(step, done, total));
   };
 }
 

@@ -39,6 +39,7 @@ struct Rounding {
   float overflow = 0;  // An Overflow: what happens to values beyond the range of fp16.
 
   bool has(Really flag) const { return (static_cast<unsigned>(really) & static_cast<unsigned>(flag)) != 0; }
+  bool operator==(const Rounding&) const = default;
 };
 
 // What a tensor is to the operator beside it. Weights have their output channels on their first or their last axis.

@@ -22,6 +22,15 @@ struct WeightedLayer {
   std::string description;
   WeightRole role = WeightRole::product;
   std::optional<Source> source;
+  Shape shape;  // Its rows and columns, if parts of it can be read. Otherwise empty.
+};
+
+// Every `step`th row from `first` up to `end`, and the first columns of those.
+struct WeightPart {
+  size_t first = 0;
+  size_t end = 0;
+  size_t step = 1;
+  size_t columns = 0;
 };
 
 // All tensors are float32, and hold real numbers. Those that a layer lacks are empty.
@@ -29,7 +38,7 @@ struct LayerWeights {
   // A row for each output channel. Along it, the input channels follow each other, each with all its taps.
   Tensor values;
   std::string format;  // A name in the table of number formats, if twinrun knows it.
-  Tensor scales;       // One for each row, or for each value.
+  Tensor scales;       // One for each row, or for each block of a row, which may be one value.
   Tensor bias;
   Tensor bias_steps;  // For a bias that is stored as integers.
   // What a batch normalisation after the layer multiplies each row by, and then adds. Converters fold these in.

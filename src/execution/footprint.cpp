@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "execution/memory_budget.h"
+#include "execution/streaming.h"
 #include "graph/facts.h"
 #include "runtime/remote.h"
 
@@ -13,6 +14,8 @@ constexpr uint64_t large_model_bytes = 64 << 20;
 // A worker that is slow to start stays, unless its model takes more than this share of the budget.
 constexpr uint64_t budget_per_idle_worker = 16;
 
+}  // namespace
+
 uint64_t stored_bytes(const ModelOnBackend& side) {
   if (side.graph) return graph::weight_bytes(*side.graph);
   uint64_t bytes = 0;
@@ -20,7 +23,7 @@ uint64_t stored_bytes(const ModelOnBackend& side) {
   return bytes;
 }
 
-}  // namespace
+uint64_t whole_bytes(const ModelOnBackend& side) { return 2 * stored_bytes(side); }
 
 bool is_large(const ModelOnBackend& side) { return stored_bytes(side) >= large_model_bytes; }
 
@@ -37,10 +40,10 @@ bool shares_weights(const ModelOnBackend& side) {
 
 uint64_t loaded_bytes(const ModelOnBackend& side) {
   const Capabilities capabilities = side.backend->capabilities();
-  if (!capabilities.runs_in_worker || !capabilities.loads_file || !capabilities.keeps_process || is_remote(side.spec))
+  if (!capabilities.runs_in_worker || !capabilities.loads_file || !capabilities.keeps_process || is_remote(side.spec) ||
+      is_streamed(side))
     return 0;
-  // While a runtime loads, it holds the file's weights beside its own.
-  return stored_bytes(side) * (side.leaves_weights_mapped ? 1 : 2);
+  return side.leaves_weights_mapped ? stored_bytes(side) : whole_bytes(side);
 }
 
 bool should_end_worker(const ModelOnBackend& side) {

@@ -5,6 +5,13 @@
 
 namespace twinrun {
 
+// The size of its weights in their files.
+uint64_t stored_bytes(const ModelOnBackend& side);
+
+// What it needs to be loaded whole. While a runtime loads, it holds the file's weights beside its own, and so does a
+// perturbed run.
+uint64_t whole_bytes(const ModelOnBackend& side);
+
 // Whether copies of its weights take more memory than a runtime itself does.
 bool is_large(const ModelOnBackend& side);
 
@@ -12,7 +19,7 @@ bool is_large(const ModelOnBackend& side);
 bool shares_weights(const ModelOnBackend& side);
 
 // An estimate of the peak, from the size of the weights. Zero if twinrun cannot unload the model, or if that would free
-// no memory on this machine.
+// next to no memory on this machine.
 uint64_t loaded_bytes(const ModelOnBackend& side);
 
 // Whether the memory that an idle worker holds is worth more than the time that a new one takes to start.

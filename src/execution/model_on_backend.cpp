@@ -8,6 +8,8 @@
 #include "execution/derived_files.h"
 #include "execution/footprint.h"
 #include "execution/held_files.h"
+#include "execution/memory_budget.h"
+#include "execution/streaming.h"
 #include "formats/openvino_ir.h"
 #include "graph/classical.h"
 #include "graph/facts.h"
@@ -226,10 +228,12 @@ ModelOnBackend open_model(const fs::path& model, std::string spec, bool is_refer
 ModelOnBackend on_plain_runtime(const ModelOnBackend& side, const Settings& settings) {
   const std::string label = plain_runtime_spec;
   const BackendSpec spec = parse_backend(label);
-  return ModelOnBackend{
-      .spec = spec, .label = label, .backend = make_backend(spec, {settings.timeout_s, settings.memory_bytes})}
-      .with_model_of(side)
-      .with_mapped_weights();
+  const ModelOnBackend plain =
+      ModelOnBackend{
+          .spec = spec, .label = label, .backend = make_backend(spec, {settings.timeout_s, settings.memory_bytes})}
+          .with_model_of(side)
+          .with_mapped_weights();
+  return plain.memory ? streamed_beyond(plain, plain.memory->bytes(), settings.progress) : plain;
 }
 
 ModelOnBackend on_reference_runtime(const ModelOnBackend& reference, const ModelOnBackend& test,

@@ -11,6 +11,7 @@ class DerivedFiles;
 class HeldFiles;
 class MemoryBudget;
 struct ModelMetadata;
+struct Streaming;
 
 // A comparison has two of these, which are called its sides: the reference and the test side. Copies are cheap.
 struct ModelOnBackend {
@@ -33,6 +34,7 @@ struct ModelOnBackend {
   // The runtime computes on the one copy of the weights in `derived_files`. Its kernels then differ from the usual
   // ones, so a test side never does.
   bool leaves_weights_mapped = false;
+  std::shared_ptr<Streaming> streaming;  // Null for a test side, which runs as the user ships it.
 
   // The same back end with another graph.
   ModelOnBackend with(const graph::Model& other) const;

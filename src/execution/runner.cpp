@@ -12,6 +12,7 @@
 #include "execution/derived_files.h"
 #include "execution/footprint.h"
 #include "execution/memory_budget.h"
+#include "execution/streaming.h"
 #include "formats/openvino_ir.h"
 #include "graph/cut.h"
 #include "graph/facts.h"
@@ -51,9 +52,12 @@ LoadRequest with_files(LoadRequest request, const BackendSpec& spec) {
   return request;
 }
 
-std::unique_ptr<Session> load_with_shared_weights(const ModelOnBackend& side, LoadRequest request) {
+std::unique_ptr<Session> load_with_shared_weights(const ModelOnBackend& side, const graph::Model& model,
+                                                  LoadRequest request) {
+  request.input_names = names_of(model.inputs());
+  request.output_names = names_of(model.outputs());
   std::unique_ptr<Session> session;
-  side.derived_files->with_file(side.onnx(), [&](const fs::path& file) {
+  side.derived_files->with_file(model, [&](const fs::path& file) {
     request.model = file;
     session = load_session(side, request);
   });
@@ -146,15 +150,24 @@ Runner::Runner(ModelOnBackend side, bool new_process)
   if (side_.leaves_weights_mapped) request.overrides.push_back(*side_.backend->capabilities().leaves_weights_mapped);
   const auto flat =
       !side_.graph || side_.backend->capabilities().takes_functions ? std::nullopt : graph::inlined(*side_.graph);
-  const bool shares = !flat && shares_weights(side_);
+  const bool streams = is_streamed(side_);
+  if (streams && !side_.graph) {
+    request.overrides.push_back(side_.backend->capabilities().streams_folder.value());
+    request.progress = streaming_progress(side_);
+  }
+  const bool shares = !flat && side_.graph && (streams || shares_weights(side_));
   if (!shares && side_.graph && (side_.derived || flat)) {
     request.model = scratch_.emplace().path() / "model.onnx";
     flat.value_or(*side_.graph).save(request.model);
   }
   const uint64_t bytes = side_.memory ? loaded_bytes(side_) : 0;
   request.is_large = bytes > 0 && should_end_worker(side_);
-  const auto load = [side = side_, request, shares] {
-    return shares ? load_with_shared_weights(side, request) : load_session(side, request);
+  const auto load = [side = side_, request, shares, streams] {
+    if (!shares) return load_session(side, request);
+    const LoadGraph load_graph = [side, request](const graph::Model& model) {
+      return load_with_shared_weights(side, model, request);
+    };
+    return streams ? open_in_blocks(side, load_graph) : load_graph(side.onnx());
   };
   try {
     session_ = bytes > 0 ? side_.memory->open(bytes, load) : load();
@@ -197,7 +210,17 @@ TracedRun Runner::run_traced(const Tensors& inputs, const Tensors& extras, const
   Tensors fed = adapted(inputs);
   std::ranges::copy(extras, std::back_inserter(fed));
   if (rounding) fed.push_back({noise_input, to_tensor(*rounding)});
-  return sorted_out(explaining([&] { return session_->run(fed); }));
+  const bool gave_layers = gives_layers_;
+  TracedRun run = sorted_out(explaining([&] { return session_->run(fed); }));
+  if (find(extras, layers_output) != nullptr) gives_layers_ = gave_layers;
+  if (extras.empty()) output_names_[names_of(inputs)] = names_of(run.outputs);
+  return run;
+}
+
+std::vector<std::string> Runner::output_names(const Tensors& inputs) {
+  if (side_.graph && side_.backend->capabilities().follows_graph) return names_of(side_.graph->outputs());
+  const auto known = output_names_.find(names_of(inputs));
+  return known != output_names_.end() ? known->second : names_of(run(inputs));
 }
 
 Tensors Runner::run(const Tensors& inputs, const std::optional<Rounding>& rounding) {
@@ -208,20 +231,23 @@ Tensors Runner::step(const Tensors& inputs, const std::vector<StateLink>& links)
   return sorted_out(explaining([&] { return session_->step(inputs, links); })).outputs;
 }
 
-Tensors Runner::weights(const Tensors& inputs, std::optional<size_t> index) {
+Tensors Runner::weights(const Tensors& inputs, std::optional<size_t> index, const Tensors& extras) {
   // Only a model that is code reads the inputs.
   const bool needs_run = side_.backend->capabilities().trace_calls.has_value();
-  return explaining([&, fed = needs_run ? adapted(inputs) : Tensors()] { return session_->weights(fed, index); });
+  Tensors fed = needs_run ? adapted(inputs) : Tensors();
+  std::ranges::copy(extras, std::back_inserter(fed));
+  return explaining([&] { return session_->weights(fed, index); });
 }
 
 void Runner::reset() {
   explaining([&] { session_->reset(); });
 }
 
-std::vector<Tensors> Runner::run_all(std::vector<Tensors> inputs) {
+std::vector<Tensors> Runner::run_all(std::vector<Tensors> inputs, std::span<const Rounding> roundings) {
   for (Tensors& each : inputs) {
     if (ports_ && (side_.adaptation || !need_no_adapting(each, *ports_))) each = adapted(each);
   }
+  for (size_t i = 0; i < roundings.size(); ++i) inputs.at(i).push_back({noise_input, to_tensor(roundings[i])});
   std::vector<Tensors> outputs = explaining([&] { return session_->run_all(inputs); });
   for (Tensors& each : outputs) each = sorted_out(std::move(each)).outputs;
   return outputs;

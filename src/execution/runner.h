@@ -42,7 +42,9 @@ class Runner {
   Tensors run(const Tensors& inputs, const std::optional<Rounding>& rounding = std::nullopt);
   // The same, with the inner tensors that run() leaves out. `extras` go to the session as they are.
   TracedRun run_traced(const Tensors& inputs, const Tensors& extras, const std::optional<Rounding>& rounding);
-  // Whether a run has returned inner tensors.
+  // Those that a run on inputs of these names has given. It makes one if need be.
+  std::vector<std::string> output_names(const Tensors& inputs);
+  // Whether a run has returned inner tensors without being asked.
   bool gives_layers() const { return gives_layers_; }
   void adapt_by(const std::optional<Adaptation>& adaptation) { side_.adaptation = adaptation; }
 
@@ -50,11 +52,12 @@ class Runner {
   Tensors step(const Tensors& inputs, const std::vector<StateLink>& links);
   void reset();
   // As Session::weights.
-  Tensors weights(const Tensors& inputs, std::optional<size_t> index);
+  Tensors weights(const Tensors& inputs, std::optional<size_t> index, const Tensors& extras = {});
   // The inputs under the model's own names and in its types.
   Tensors adapted(const Tensors& inputs) const;
 
-  std::vector<Tensors> run_all(std::vector<Tensors> inputs);
+  // There is one of the `roundings` for each run, or none at all.
+  std::vector<Tensors> run_all(std::vector<Tensors> inputs, std::span<const Rounding> roundings = {});
   Timing time(const Tensors& inputs, const TimingRequest& request);
   std::vector<LayerTime> profile(const Tensors& inputs, size_t runs);
 
@@ -87,6 +90,7 @@ class Runner {
   SessionInfo info_;
   std::optional<std::vector<Port>> ports_;
   OwnPrecision own_;
+  std::map<std::vector<std::string>, std::vector<std::string>> output_names_;
 };
 
 // Whether the side's model is ONNX, and runs on these inputs on ONNX Runtime without optimisation.

@@ -22,6 +22,8 @@ class WeightReader {
   const std::vector<WeightedLayer>& layers() const { return layers_; }
   // Nothing if they are in a form that is not read.
   std::optional<LayerWeights> read(size_t layer);
+  // Only for a layer that has a shape. What belongs to each row is that of the part's rows.
+  std::optional<LayerWeights> read(size_t layer, const WeightPart& part);
 
   // The outputs for each of the inputs, when some layers have other values or another bias. Only PyTorch, an ONNX
   // model and an IR can do that. Throws if one of the layers cannot.

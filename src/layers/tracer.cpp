@@ -50,6 +50,8 @@ Tracer::Tracer(const TraceSource& source, bool is_reference, const Settings& set
     } else {
       runner_.emplace(side_.with(*capabilities.trace_calls));
     }
+  } else if (capabilities.traces_on_request && !is_reference && source.loaded != nullptr && source.loaded->is_open()) {
+    borrowed_ = source.loaded;
   } else if (capabilities.trace_layers) {
     if (is_reference && capabilities.perturb_layers) side_ = side_.with(*capabilities.perturb_layers);
     runner_.emplace(side_.with(*capabilities.trace_layers));
@@ -58,6 +60,8 @@ Tracer::Tracer(const TraceSource& source, bool is_reference, const Settings& set
 
 Trace Tracer::run(const Tensors& inputs, const Tensors& substitutes, const std::optional<Rounding>& rounding) {
   if (outline_) return run_graph(*outline_, inputs, substitutes, rounding);
+  if (borrowed_ != nullptr && !records_calls_)
+    return trace_of_layers(borrowed_->run_traced(inputs, {{std::string(layers_output), Tensor()}}, rounding));
   if (borrowed_ != nullptr)
     return trace_of_calls(borrowed_->run_traced(inputs, asking_for_calls(substitutes), rounding).outputs);
   if (!runner_) fail_runtime("{} shows no inner tensors", side_.label);

@@ -14,7 +14,7 @@ struct TraceSource {
   // PyTorch computes on quantized weights in the very calls that it shows, as long as nothing has compiled them.
   bool runs_its_calls = false;
 
-  Runner* loaded = nullptr;  // PyTorch needs no second load to show its calls.
+  Runner* loaded = nullptr;  // PyTorch and llama.cpp need no second load to show what is inside.
 
   static TraceSource of(Runner& runner);
   // Whether a Tracer can be made for it.

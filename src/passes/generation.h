@@ -5,15 +5,27 @@
 
 namespace twinrun {
 
+// For each step, as [1, ...], with the logits first.
+using StepOutputs = std::vector<Tensors>;
+
 // A prompt, and what the reference made of it.
 struct Generation {
   Prompt prompt;
-  std::vector<int64_t> tokens;   // The most likely token of each step, which the next step reads.
-  std::vector<Tensors> outputs;  // For each step, as [1, ...], with the logits first.
+  std::vector<int64_t> tokens;  // The most likely token of each step, which the next step reads.
+  StepOutputs outputs;
+
+  // No step reads the last token.
+  std::span<const int64_t> tokens_read() const { return std::span(tokens).first(tokens.size() - 1); }
 };
 
-// It goes on past an end token, since some faults show only late.
-Generation generate(TokenModel& model, Prompt prompt, size_t steps);
+// It goes on past an end token, since some faults show only late. It picks no token from `vocabulary` on.
+Generation generate(TokenModel& model, Prompt prompt, size_t steps, int64_t vocabulary = INT64_MAX);
+
+// Splits the outputs of one pass, [1, length, ...], into those of its last `steps` positions. Empty if it has fewer.
+StepOutputs by_step(const Tensors& outputs, size_t steps);
+
+// The steps of each generation, from one pass over all its tokens. Empty for a model that gives only the last.
+std::vector<StepOutputs> in_one_pass(TokenModel& model, std::span<const Generation* const> generations);
 
 // Prompts that run together.
 struct GenerationBatch {
@@ -35,6 +47,6 @@ struct StepFeed {
   size_t first = 0;
 };
 StepFeed feed_of_step(TokenModel& reference, TokenModel& test, const GenerationBatch& batch, size_t step,
-                      bool in_one_pass);
+                      bool as_one_pass);
 
 }  // namespace twinrun

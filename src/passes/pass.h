@@ -30,6 +30,8 @@ class Pass {
   // Single passes that together go through all of the check's two models. If a side hides its state, there
   // is at most the one that starts with none.
   virtual std::vector<SinglePass> single_passes(const CheckRun& check_run) = 0;
+  // The same, short enough for all their inner tensors to be held.
+  virtual std::vector<SinglePass> passes_to_trace(const CheckRun& check_run) { return single_passes(check_run); }
   // Adds what only this kind of pass knows about a check that has run, such as the figures of a sequence.
   virtual void describe(const CheckRun& check_run, Comparison& comparison) = 0;
   // The tokenizer that has made its inputs, if that is the one in this folder. Another would take seconds to load.

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <future>
+#include <ranges>
 
 #include <fmt/format.h>
 
+#include "core/fail.h"
 #include "core/progress.h"
 #include "core/url.h"
+#include "execution/footprint.h"
 #include "execution/memory_budget.h"
+#include "execution/streaming.h"
 #include "graph/quantized.h"
 
 namespace twinrun {
@@ -36,6 +40,20 @@ void prefer_full_precision(PendingSide& reference) {
       fmt::format("The reference would have lowered the precision by itself, so it runs as {}:precision=fp32.",
                   reference.report().backend));
   reference.runner = reference.rerun;
+}
+
+void stream_if_short(Sides& sides, const Settings& settings) {
+  std::optional<ModelOnBackend>& reference = sides.front().side;
+  if (!reference) return;
+  const uint64_t budget = reference->memory->bytes();
+  uint64_t room = budget;
+  for (const PendingSide& test : sides | std::views::drop(1)) {
+    if (test.side && test.side->spec.option("stream") == "on")
+      fail_input("a test side runs whole, as it is shipped. Give stream=on with --ref, and not in {}", test.label);
+    // An ONNX model can take turns with a test side. PyTorch is too slow to load for that.
+    if (test.side && !reference->graph) room = std::min(room, budget - std::min(budget, loaded_bytes(*test.side)));
+  }
+  reference = streamed_beyond(*reference, room, settings.progress);
 }
 
 }  // namespace
@@ -92,6 +110,7 @@ Sides open_sides(const CompareOptions& options) {
   const bool has_tolerance =
       MatchRule{.criteria = options.criteria}.has_whole_tolerance() || !options.criteria.output_tolerances.empty();
   if (auto& reference = sides.front().side; reference && !has_tolerance) reference = reference->with_mapped_weights();
+  stream_if_short(sides, options.settings);
   return sides;
 }
 
@@ -110,6 +129,9 @@ void load_sides(Sides& sides, const Settings& settings, const std::function<void
   if (meanwhile) meanwhile();
   for (auto& task : tasks) task.get();
   prefer_full_precision(reference);
+  if (is_streamed(original))
+    reference.notes.emplace_back(
+        "The reference was streamed: its weights stayed on disk, and each run read them anew.");
 }
 
 bool can_run(const Sides& sides) {

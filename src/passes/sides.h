@@ -21,6 +21,7 @@ struct PendingSide {
   OwnPrecision own;                           // Of all its files, once it is loaded.
   std::optional<Failure> error;
   std::vector<std::string> notes;
+  bool must_step = false;  // As a reference it goes token by token, however slow that is.
 
   void attempt(const std::function<void()>& step);
   void load();

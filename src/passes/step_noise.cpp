@@ -1,7 +1,10 @@
 #include "passes/step_noise.h"
 
+#include <algorithm>
+
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "execution/streaming.h"
 #include "sequence/distributions.h"
 
 namespace twinrun {
@@ -14,43 +17,80 @@ TokenPerturber::TokenPerturber(TokenModel& reference, TokenModel& subject, const
   if (subject.encoder() != nullptr) encoder_.emplace(reference.decoder().side(), subject.encoder()->side(), settings);
 }
 
-Tensors TokenPerturber::run_part(Runner& runner, std::optional<Perturber>& perturber, const Tensors& feed,
-                                 const Rounding& rounding) {
-  if (!perturber) return rounding.unit == 0 ? runner.run(feed) : runner.run(feed, rounding);
-  if (auto outputs = perturber->run(feed, rounding)) return *outputs;
-  obstacle_ = perturber->obstacle();
-  fail_runtime("{}", obstacle_.reason);
+bool TokenPerturber::is_streamed() const { return twinrun::is_streamed(subject_.decoder().side()); }
+
+std::vector<Tensors> TokenPerturber::run_part(Runner& runner, std::optional<Perturber>& perturber,
+                                              const std::vector<Tensors>& feeds,
+                                              const std::vector<Rounding>& roundings) {
+  if (!perturber) {
+    const bool is_plain = std::ranges::all_of(roundings, [](const Rounding& each) { return each.unit == 0; });
+    return runner.run_all(feeds, is_plain ? std::vector<Rounding>() : roundings);
+  }
+  std::vector<Tensors> outputs;
+  while (outputs.size() < feeds.size()) {
+    const Rounding& rounding = roundings[outputs.size()];
+    std::vector<Tensors> alike;
+    for (size_t i = outputs.size(); i < feeds.size() && roundings[i] == rounding; ++i) alike.push_back(feeds[i]);
+    auto found = perturber->run_all(alike, rounding);
+    if (!found) {
+      obstacle_ = perturber->obstacle();
+      fail_runtime("{}", obstacle_.reason);
+    }
+    std::ranges::move(*found, std::back_inserter(outputs));
+  }
+  return outputs;
 }
 
-std::vector<Tensors> TokenPerturber::run(const Prompt& prompt, std::span<const int64_t> tokens,
-                                         const Rounding& rounding) {
+std::vector<StepOutputs> TokenPerturber::run(std::span<const Generation* const> generations,
+                                             std::span<const Rounding> roundings) {
+  std::vector<StepOutputs> found(generations.size() * roundings.size());
   try {
-    const TokenBatch batch = subject_.batch_of(prompt, tokens.first(tokens.size() - 1));
-    Tensors carried = subject_.config().has_encoder ? batch.encoder_inputs() : Tensors{};
-    if (subject_.encoder() != nullptr && find(carried, "encoder_hidden_states") == nullptr) {
-      const Tensors encoded = run_part(*subject_.encoder(), encoder_, subject_.encoder_feed(batch), rounding);
-      carried = {{"encoder_hidden_states", copy(encoded.front().tensor)}};
+    std::vector<Tensors> feeds;
+    std::vector<Rounding> of_feeds;
+    for (const Rounding& rounding : roundings) {
+      for (const Generation* generation : generations) {
+        const TokenBatch batch = subject_.batch_of(generation->prompt, generation->tokens_read());
+        Tensors carried = subject_.config().has_encoder ? batch.encoder_inputs() : Tensors{};
+        if (subject_.encoder() != nullptr && find(carried, "encoder_hidden_states") == nullptr) {
+          const auto encoded = run_part(*subject_.encoder(), encoder_, {subject_.encoder_feed(batch)}, {rounding});
+          carried = {{"encoder_hidden_states", copy(encoded.front().front().tensor)}};
+        }
+        feeds.push_back(subject_.feed_for_last(generation->tokens.size(), batch, carried));
+        of_feeds.push_back(rounding);
+      }
     }
-    const Tensors feed = subject_.decoder_feed(batch, 0, carried);
-    auto steps = by_step(subject_.without_cache(run_part(subject_.decoder(), decoder_, feed, rounding)), tokens.size());
-    if (steps.empty()) obstacle_.reason = "it gives the logits of the last position only";
-    return steps;
+    const std::vector<Tensors> outputs = run_part(subject_.decoder(), decoder_, feeds, of_feeds);
+    for (size_t i = 0; i < found.size(); ++i) {
+      found[i] = by_step(subject_.without_cache(outputs[i]), generations[i % generations.size()]->tokens.size());
+      if (found[i].empty()) obstacle_.reason = "it gives the logits of the last position only";
+    }
   } catch (const Error& error) {
     obstacle_.keep(error);
-    return {};
+  }
+  return found;
+}
+
+void PerturbedRuns::make(std::span<const Rounding> roundings) { make(0, generations_.size(), roundings); }
+
+void PerturbedRuns::make(size_t first_row, size_t rows, std::span<const Rounding> roundings) {
+  std::vector<StepOutputs> made = perturber_.run(std::span(generations_).subspan(first_row, rows), roundings);
+  for (size_t i = 0; i < made.size(); ++i) {
+    const size_t row = first_row + i % rows;
+    const Rounding& rounding = roundings[i / rows];
+    StepOutputs& steps = runs_[key_of(row, rounding)] = std::move(made[i]);
+    if (rounding.unit == 0) continue;
+    const StepOutputs& plain = steps_with(row, {});
+    for (size_t step = 0; step < std::min(steps.size(), plain.size()); ++step)
+      steps[step].front().tensor = without_common_shift(plain[step].front().tensor, steps[step].front().tensor);
   }
 }
 
-std::vector<Tensors> by_step(const Tensors& outputs, size_t steps) {
-  const auto length = static_cast<size_t>(outputs.front().tensor.shape()[1]);
-  std::vector<Tensors> found(length < steps ? 0 : steps);
-  for (size_t step = 0; step < found.size(); ++step) {
-    for (const auto& [name, tensor] : outputs) {
-      const bool has_positions = tensor.shape().size() >= 2 && std::cmp_equal(tensor.shape()[1], length);
-      found[step].push_back({name, has_positions ? at_position(tensor, 0, length - steps + step) : tensor});
-    }
+const StepOutputs& PerturbedRuns::steps_with(size_t row, const Rounding& rounding) {
+  if (!runs_.contains(key_of(row, rounding))) {
+    // The later prompts are likely to need this run too.
+    make(row, perturber_.is_streamed() ? generations_.size() - row : 1, std::span(&rounding, 1));
   }
-  return found;
+  return runs_.at(key_of(row, rounding));
 }
 
 Noise PromptNoise::at(size_t step, const Tensors& reference, Precision precision, std::span<const int64_t> listed) {
@@ -61,20 +101,8 @@ Noise PromptNoise::at(size_t step, const Tensors& reference, Precision precision
   return noise;
 }
 
-const std::vector<Tensors>& PromptNoise::steps_with(const Rounding& rounding) {
-  const std::tuple key(rounding.seed, rounding.unit, rounding.really);
-  if (const auto found = runs_.find(key); found != runs_.end()) return found->second;
-  std::vector<Tensors> steps = perturber_.run(prompt_, tokens_, rounding);
-  if (rounding.unit > 0) {
-    const std::vector<Tensors>& plain = steps_with({});
-    for (size_t i = 0; i < std::min(steps.size(), plain.size()); ++i)
-      steps[i].front().tensor = without_common_shift(plain[i].front().tensor, steps[i].front().tensor);
-  }
-  return runs_[key] = std::move(steps);
-}
-
 std::optional<Tensors> PromptNoise::run(const Tensors& /*inputs*/, const Rounding& rounding) {
-  const std::vector<Tensors>& steps = steps_with(rounding);
+  const StepOutputs& steps = runs_.steps_with(row_, rounding);
   if (step_ >= steps.size()) return std::nullopt;
   if (listed_.empty()) return steps[step_];
   return Tensors{{"logits", log_probabilities_of(steps[step_].front().tensor, listed_)}};

@@ -1,7 +1,7 @@
 // The noise of each step of a sequence.
 #pragma once
 
-#include "sequence/token_model.h"
+#include "passes/generation.h"
 #include "verdict/perturber.h"
 
 namespace twinrun {
@@ -12,13 +12,19 @@ class TokenPerturber {
   // `subject` is the model to perturb: the reference, unless only the test model is quantized.
   TokenPerturber(TokenModel& reference, TokenModel& subject, const Settings& settings);
 
-  // The outputs of each step, if the prompt is continued with `tokens`. Empty if they cannot be had.
-  std::vector<Tensors> run(const Prompt& prompt, std::span<const int64_t> tokens, const Rounding& rounding);
+  // For each rounding and then each generation, the outputs of its steps. Those are empty if they cannot be had.
+  std::vector<StepOutputs> run(std::span<const Generation* const> generations, std::span<const Rounding> roundings);
+  // Whether a run costs a pass through weights on disk, which several may share.
+  bool is_streamed() const;
+  // Whether a run without noise is a pass of this very model.
+  bool runs_plainly(const TokenModel& model) const { return &model == &subject_ && !decoder_; }
   const Obstacle& obstacle() const { return obstacle_; }
   uint64_t seed() const { return seed_; }
 
  private:
-  Tensors run_part(Runner& runner, std::optional<Perturber>& perturber, const Tensors& feed, const Rounding& rounding);
+  // There is one rounding for each feed.
+  std::vector<Tensors> run_part(Runner& runner, std::optional<Perturber>& perturber, const std::vector<Tensors>& feeds,
+                                const std::vector<Rounding>& roundings);
 
   TokenModel& subject_;
   std::optional<Perturber> encoder_;
@@ -27,32 +33,49 @@ class TokenPerturber {
   uint64_t seed_;
 };
 
-// Splits the outputs of one pass, [1, length, ...], into those of its last `steps` positions. Empty if it has fewer.
-std::vector<Tensors> by_step(const Tensors& outputs, size_t steps);
+// The perturbed runs of some prompts. Each is made once, and serves every step and every check.
+class PerturbedRuns {
+ public:
+  PerturbedRuns(TokenPerturber& perturber, std::vector<const Generation*> generations)
+      : perturber_(perturber), generations_(std::move(generations)) {}
 
-// The perturbed runs of one prompt. Each is made once, and serves every step and every check.
+  // Makes these for all prompts at once. The first must be the run without noise, unless that has been made.
+  void make(std::span<const Rounding> roundings);
+  const StepOutputs& steps_with(size_t row, const Rounding& rounding);
+  const TokenPerturber& perturber() const { return perturber_; }
+
+ private:
+  using Key = std::tuple<size_t, float, float, float>;
+
+  static Key key_of(size_t row, const Rounding& rounding) {
+    return {row, rounding.seed, rounding.unit, rounding.really};
+  }
+  void make(size_t first_row, size_t rows, std::span<const Rounding> roundings);
+
+  TokenPerturber& perturber_;
+  std::vector<const Generation*> generations_;
+  std::map<Key, StepOutputs> runs_;
+};
+
+// The noise of one of those prompts.
 class PromptNoise : public NoiseSource {
  public:
-  PromptNoise(TokenPerturber& perturber, const Prompt& prompt, const std::vector<int64_t>& tokens)
-      : perturber_(perturber), prompt_(prompt), tokens_(tokens) {}
+  PromptNoise(PerturbedRuns& runs, size_t row) : runs_(runs), row_(row) {}
 
   // The noise of a step, counted from 0. It is valid until the next call. With `listed`, it is that of those tokens'
   // log-probabilities.
   Noise at(size_t step, const Tensors& reference, Precision precision, std::span<const int64_t> listed = {});
   std::optional<Tensors> run(const Tensors& inputs, const Rounding& rounding) override;
-  uint64_t seed() const override { return perturber_.seed(); }
-  const Obstacle& obstacle() const override { return perturber_.obstacle(); }
+  bool is_streamed() const override { return runs_.perturber().is_streamed(); }
+  uint64_t seed() const override { return runs_.perturber().seed(); }
+  const Obstacle& obstacle() const override { return runs_.perturber().obstacle(); }
 
  private:
-  const std::vector<Tensors>& steps_with(const Rounding& rounding);
-
-  TokenPerturber& perturber_;
-  const Prompt& prompt_;
-  const std::vector<int64_t>& tokens_;
+  PerturbedRuns& runs_;
+  size_t row_;
   size_t step_ = 0;
   std::vector<int64_t> listed_;
   Tensors no_inputs_;
-  std::map<std::tuple<float, float, float>, std::vector<Tensors>> runs_;
 };
 
 }  // namespace twinrun

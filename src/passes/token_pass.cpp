@@ -8,6 +8,8 @@
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/progress.h"
+#include "execution/streaming.h"
+#include "metrics/statistics.h"
 #include "sequence/distributions.h"
 #include "sequence/state.h"
 
@@ -56,7 +58,7 @@ std::vector<SinglePass> embedding_passes(const TokenModel& reference, const Toke
   return passes;
 }
 
-struct StepOutputs {
+struct JudgedStep {
   Tensors expected;
   Tensors got;    // Empty if a server gave nothing for the step.
   Tensor logits;  // The test side's, for all tokens.
@@ -64,7 +66,7 @@ struct StepOutputs {
 };
 
 // Log-probabilities have no common shift to take out, so even a single one can be judged.
-StepOutputs judged_outputs(const Tensors& reference, const Tensors& test) {
+JudgedStep judged_outputs(const Tensors& reference, const Tensors& test) {
   const Tensor* tokens = find(test, listed_tokens);
   if (tokens == nullptr) return {reference, levelled(reference, test), test.front().tensor};
   const std::span<const int64_t> listed = tokens->values<int64_t>();
@@ -85,6 +87,17 @@ ModelOnBackend with_tokenizer(const ModelOnBackend& server, const Sides& sides, 
 }
 
 bool has_pictures(const Prompt& prompt) { return !prompt.pictures.empty(); }
+
+// A failure of the reference is that of every check.
+bool succeeds(const std::vector<CheckRun*>& check_runs, const std::function<void()>& work) {
+  try {
+    work();
+    return true;
+  } catch (const Error& error) {
+    for (CheckRun* each : check_runs) each->attempt("", [&] { throw error; });
+    return false;
+  }
+}
 
 // Up to the first end token.
 std::vector<int64_t> until_end(std::vector<int64_t> tokens, const ModelConfig& config) {
@@ -108,8 +121,11 @@ Tensors levelled(const Tensors& reference, Tensors test) {
 TokenPass::TokenPass(Sides& sides, const CompareOptions& options)
     : options_(options), steps_(options.sequence.steps.value_or(policy::default_steps)), inputs_(sides, options) {
   if (steps_ == 0) fail_input("there is nothing to compare in 0 steps");
+  lets_test_pick_ = sides.front().side && is_streamed(*sides.front().side) && !sides.front().must_step;
   for (PendingSide& pending : sides) {
     if (!pending.side) continue;
+    // Nothing else runs while the one test side picks.
+    if (lets_test_pick_ && sides.size() == 2 && !pending.side->graph) pending.side = pending.side->alone();
     require_steppable(*pending.side, options.sequence.state);
     pending.side = for_tokens(*pending.side);
     if (pending.side->backend->capabilities().is_served)
@@ -122,6 +138,7 @@ TokenPass::TokenPass(Sides& sides, const CompareOptions& options)
   for (const PendingSide& pending : sides) {
     if (pending.runner && !pending.error) loaded.push_back(&model_of(pending.runner));
   }
+  lets_test_pick_ = lets_test_pick_ && !loaded.front()->fixed_sizes().any();
   std::vector<Port> source_ports;
   const ModelConfig config = common_config(loaded, source_ports);
   prompts_ = inputs_.prompts(*sides.front().runner, config, source_ports, steps_);
@@ -172,22 +189,81 @@ void TokenPass::run(const std::vector<CheckRun*>& check_runs, const PassWatcher&
   size_t bytes = 0;
   for (size_t index = 0; index < prompts_.size(); ++index) {
     report_progress(options_.settings.progress, "Comparing", index, prompts_.size());
-    try {
-      batch->generations.push_back(generate(reference, prompts_[index], steps_));
-    } catch (const Error& error) {
-      for (CheckRun* each : check_runs) each->attempt("", [&] { throw error; });
-      return;
-    }
+    const bool has_tokens =
+        lets_test_pick_
+            ? let_test_pick(check_runs, prompts_[index], *batch)
+            : succeeds(check_runs, [&] { batch->generations.push_back(generate(reference, prompts_[index], steps_)); });
+    if (!has_tokens) return;
     start_following(check_runs, *batch);
     const std::deque<Generation>& made = batch->generations;
     bytes += steps_ * made.back().outputs[0][0].tensor.nbytes();
     picked_.at(index) = made.back().tokens;
     if (made.size() < policy::most_prompts_in_batch && bytes < most_batch_bytes && index + 1 < prompts_.size())
       continue;
+    if (lets_test_pick_ && !succeeds(check_runs, [&] { add_reference_outputs(check_runs, *batch); })) return;
     add_prompts(check_runs, *batch, index + 1 - made.size(), watcher);
     batch.emplace();
     bytes = 0;
   }
+}
+
+std::vector<const Generation*> TokenPass::Batch::rows() const {
+  std::vector<const Generation*> found;
+  for (const Generation& each : generations) found.push_back(&each);
+  return found;
+}
+
+bool TokenPass::let_test_pick(const std::vector<CheckRun*>& check_runs, const Prompt& prompt, Batch& batch) {
+  const size_t row = batch.generations.size();
+  const int64_t vocabulary = model_of(check_runs.front()->reference).config().vocabulary.value_or(INT64_MAX);
+  // A side that picks in place of one that has failed may still be following.
+  if (batch.last.valid()) batch.last.wait();
+  for (CheckRun* each : check_runs) {
+    each->attempt("", [&] { batch.generations.push_back(generate(model_of(each->test), prompt, steps_, vocabulary)); });
+    if (batch.generations.size() == row) continue;
+    batch.followed[{each->test.get(), row}] =
+        std::async(std::launch::deferred, [outputs = batch.generations.back().outputs] { return outputs; });
+    return true;
+  }
+  return false;
+}
+
+PerturbedRuns& TokenPass::runs_of(const CheckRun& check_run, Batch& batch) {
+  const Perturber* key = check_run.perturber.get();
+  return batch.runs.try_emplace(key, perturbers_.at(key), batch.rows()).first->second;
+}
+
+void TokenPass::add_reference_outputs(const std::vector<CheckRun*>& check_runs, Batch& batch) {
+  const CheckRun& first = *check_runs.front();
+  TokenModel& reference = model_of(first.reference);
+  PerturbedRuns& runs = runs_of(first, batch);
+  const std::vector<const Generation*> rows = batch.rows();
+  std::vector<StepOutputs> outputs;
+  if (runs.perturber().runs_plainly(reference)) {
+    std::vector<Rounding> roundings(1);
+    if (first.yardstick) {
+      roundings.push_back(plain_rounding(first.yardstick->conversion()));
+    } else if (!first.rule().has_whole_tolerance()) {
+      roundings.push_back(rounding_of_run(first.rule().precision, runs.perturber().seed(), 0));
+    }
+    runs.make(roundings);
+    for (size_t row = 0; row < rows.size(); ++row) outputs.push_back(runs.steps_with(row, {}));
+  }
+  // The perturber keeps an error to itself, and this shows it.
+  if (outputs.empty() || outputs.front().empty()) outputs = in_one_pass(reference, rows);
+  for (size_t row = 0; row < rows.size(); ++row)
+    batch.generations[row].outputs =
+        outputs[row].empty() ? follow(reference, {.rows = {rows[row]}}).front() : outputs[row];
+}
+
+bool TokenPass::steps_otherwise(const CheckRun& check_run, StepPlace place) {
+  TokenModel& reference = model_of(check_run.reference);
+  Generation generation{prompts_.at(place.sequence), picked_.at(place.sequence)};
+  const StepOutputs at_once = in_one_pass(reference, std::array{&std::as_const(generation)}).front();
+  if (at_once.empty()) return false;
+  generation.tokens.resize(place.step + 1);
+  const Tensor stepped = follow(reference, {.rows = {&generation}}).front().back().front().tensor;
+  return statistics(stepped, at_once.at(place.step).front().tensor).relative_l2() > policy::optimizer_rounding_error;
 }
 
 void TokenPass::start_following(const std::vector<CheckRun*>& check_runs, Batch& batch) {
@@ -206,18 +282,15 @@ void TokenPass::start_following(const std::vector<CheckRun*>& check_runs, Batch&
   }
 }
 
-void TokenPass::add_prompts(const std::vector<CheckRun*>& check_runs, const Batch& batch, size_t first_index,
+void TokenPass::add_prompts(const std::vector<CheckRun*>& check_runs, Batch& batch, size_t first_index,
                             const PassWatcher& watcher) {
-  std::map<std::pair<const Perturber*, size_t>, std::shared_ptr<PromptNoise>> noises;
   for (CheckRun* check_run : check_runs) {
-    TokenPerturber& perturber = perturbers_.at(check_run->perturber.get());
     std::vector<FollowedPrompt> prompts;
     check_run->attempt("", [&] {
       for (const Generation& generation : batch.generations) {
         const size_t index = first_index + prompts.size();
         const std::vector<Tensors>& followed = batch.followed.at({check_run->test.get(), prompts.size()}).get();
-        std::shared_ptr<PromptNoise>& noise = noises[{check_run->perturber.get(), index}];
-        if (!noise) noise = std::make_shared<PromptNoise>(perturber, generation.prompt, generation.tokens);
+        const auto noise = std::make_shared<PromptNoise>(runs_of(*check_run, batch), prompts.size());
         add_prompt(*check_run, prompts.emplace_back(index, &generation, followed, noise));
       }
     });
@@ -228,7 +301,7 @@ void TokenPass::add_prompts(const std::vector<CheckRun*>& check_runs, const Batc
 void TokenPass::add_prompt(CheckRun& check_run, FollowedPrompt& prompt) {
   const Generation& generation = *prompt.generation;
   for (size_t step = 0; step < prompt.outputs.size(); ++step) {
-    const StepOutputs outputs = judged_outputs(generation.outputs[step], prompt.outputs[step]);
+    const JudgedStep outputs = judged_outputs(generation.outputs[step], prompt.outputs[step]);
     ++(outputs.got.empty() ? check_run.steps.left_out : check_run.steps.judged);
     if (outputs.got.empty()) continue;
     const StepPlace place{prompt.index, step};
@@ -247,16 +320,16 @@ void TokenPass::add_prompt(CheckRun& check_run, FollowedPrompt& prompt) {
 }
 
 SinglePass TokenPass::decoder_pass(const CheckRun& check_run, const GenerationBatch& batch, size_t step,
-                                   bool in_one_pass) {
+                                   bool as_one_pass) {
   TokenModel& reference = model_of(check_run.reference);
   TokenModel& test = model_of(check_run.test);
-  StepFeed feed = feed_of_step(reference, test, batch, step, in_one_pass);
-  const std::string name = in_one_pass ? batch.rows.front()->prompt.name : fmt::format("step {}", step + 1);
+  StepFeed feed = feed_of_step(reference, test, batch, step, as_one_pass);
+  const std::string name = as_one_pass ? batch.rows.front()->prompt.name : fmt::format("step {}", step + 1);
   return {&reference.decoder(feed.first), &test.decoder(feed.first), one_sample({name, std::move(feed.inputs)})};
 }
 
 std::vector<SinglePass> TokenPass::passes_for(const CheckRun& check_run, const GenerationBatch& batch, size_t step,
-                                              bool in_one_pass) {
+                                              bool as_one_pass) {
   const TokenModel& reference = model_of(check_run.reference);
   const TokenModel& test = model_of(check_run.test);
   std::vector<SinglePass> passes;
@@ -264,30 +337,48 @@ std::vector<SinglePass> TokenPass::passes_for(const CheckRun& check_run, const G
   if (test.fixed_sizes().any() || reference.fixed_sizes().any()) return passes;
   if (check_run.test->side().backend->capabilities().is_served) return passes;
   // A side whose cache cannot be given can still be looked into while that is empty.
-  if (test.has_cache() && !reference.can_hand_cache_to(test) && !in_one_pass && step > 0) return passes;
-  if (test.is_pytorch() && !in_one_pass) return passes;
+  if (test.has_cache() && !reference.can_hand_cache_to(test) && !as_one_pass && step > 0) return passes;
+  if (test.is_pytorch() && !as_one_pass) return passes;
   if (reference.encoder() != nullptr && test.encoder() != nullptr) {
     const TokenBatch tokens(batch.prompts(), reference.config().pad_token, batch.extra_padding);
     passes.push_back(
         {reference.encoder(), test.encoder(), one_sample({"the encoder's pass", test.encoder_feed(tokens)})});
   }
   std::ranges::move(embedding_passes(reference, test, batch.rows.front()->prompt), std::back_inserter(passes));
-  passes.push_back(decoder_pass(check_run, batch, step, in_one_pass));
-  if (!in_one_pass && step > 0) passes.push_back(decoder_pass(check_run, batch, step - 1, false));
+  passes.push_back(decoder_pass(check_run, batch, step, as_one_pass));
+  if (!as_one_pass && step > 0) passes.push_back(decoder_pass(check_run, batch, step - 1, false));
   for (SinglePass& pass : passes) pass.samples.seeded = listed_.seeded;
+  return passes;
+}
+
+std::vector<SinglePass> TokenPass::single_passes_of(const CheckRun& check_run, const Generation& generation) {
+  const GenerationBatch batch{.rows = {&generation}};
+  const size_t last = generation.tokens.size() - 1;
+  std::vector<SinglePass> passes = passes_for(check_run, batch, last, true);
+  // What reads the cache, which may be a file or a branch of its own, is idle in one pass.
+  const TokenModel& test = model_of(check_run.test);
+  if (last > 0 && test.has_cache() && model_of(check_run.reference).can_hand_cache_to(test) && !test.is_pytorch())
+    passes.emplace_back(decoder_pass(check_run, batch, last, false)).samples.seeded = listed_.seeded;
   return passes;
 }
 
 std::vector<SinglePass> TokenPass::single_passes(const CheckRun& check_run) {
   const size_t index = check_run.accumulator.worst_index();
-  const Generation worst{prompts_.at(index), picked_.at(index)};
-  const GenerationBatch batch{.rows = {&worst}};
-  std::vector<SinglePass> passes = passes_for(check_run, batch, steps_ - 1, true);
-  // What reads the cache, which may be a file or a branch of its own, is idle in one pass.
-  const TokenModel& test = model_of(check_run.test);
-  if (steps_ > 1 && test.has_cache() && model_of(check_run.reference).can_hand_cache_to(test) && !test.is_pytorch())
-    passes.emplace_back(decoder_pass(check_run, batch, steps_ - 1, false)).samples.seeded = listed_.seeded;
-  return passes;
+  return single_passes_of(check_run, {prompts_.at(index), picked_.at(index)});
+}
+
+std::vector<SinglePass> TokenPass::passes_to_trace(const CheckRun& check_run) {
+  const size_t index = check_run.accumulator.worst_index();
+  Generation worst{prompts_.at(index), picked_.at(index)};
+  constexpr size_t most = policy::most_traced_tokens_when_streamed;
+  std::vector<int64_t>& start = worst.prompt.tokens;
+  // A picture needs all of its tokens.
+  if (is_streamed(check_run.reference->side()) && !has_pictures(worst.prompt) && start.size() + steps_ - 1 > most) {
+    start.resize(std::min(start.size(), steps_ > 1 ? most - 1 : most));
+    worst.tokens.resize(most + 1 - start.size());
+    worst.prompt.name = fmt::format("{}, cut to {} tokens", worst.prompt.name, most);
+  }
+  return single_passes_of(check_run, worst);
 }
 
 std::optional<GeneratedTexts> TokenPass::free_texts(const CheckRun& check_run, const std::string& prompt) {
@@ -323,9 +414,11 @@ void TokenPass::describe(const CheckRun& check_run, Comparison& comparison) {
   if (auto& other = sequence.first_other_token) {
     other->reference_text = inputs_.text_of(std::span(&other->reference, 1));
     other->test_text = inputs_.text_of(std::span(&other->test, 1));
-    if (!other->test_text.empty() && !check_run.error && !is_served)
+    if (!other->test_text.empty() && !check_run.error && !is_served && !lets_test_pick_)
       sequence.texts = free_texts(check_run, other->prompt);
   }
+  if (lets_test_pick_)
+    comparison.notes.emplace_back("A test side picked the tokens, so that the reference could read them in one pass.");
   if (steps_ == 1) comparison.notes.emplace_back("One step reads no cache. A wrong one shows from --steps 2 on.");
   const TokenModel& test = model_of(check_run.test);
   if (test.cannot_be_padded())

@@ -1,4 +1,4 @@
-// Runs models that generate tokens. Every side reads the reference's tokens, and keeps its own state.
+// Runs models that generate tokens. All sides read the same tokens, and each keeps its own state.
 #pragma once
 
 #include "passes/generation.h"
@@ -32,6 +32,7 @@ class TokenPass : public Pass {
   const Samples& samples() const override { return listed_; }
   void run(const std::vector<CheckRun*>& check_runs, const PassWatcher& watcher) override;
   std::vector<SinglePass> single_passes(const CheckRun& check_run) override;
+  std::vector<SinglePass> passes_to_trace(const CheckRun& check_run) override;
   void describe(const CheckRun& check_run, Comparison& comparison) override;
   std::vector<StateLink> state_links(const ModelOnBackend& side) const override;
   TextCodec* codec_of(const fs::path& folder) override { return inputs_.codec_of(folder); }
@@ -39,28 +40,40 @@ class TokenPass : public Pass {
   // The whole model whose decoder a side's runner holds.
   TokenModel& model_of(const std::shared_ptr<Runner>& runner) { return *models_.at(runner.get()); }
   size_t steps() const { return steps_; }
+  // The reference picks the tokens, unless it is streamed. A test side then does, and the reference makes one pass.
+  bool lets_test_pick() const { return lets_test_pick_; }
+  // Whether the reference gives other logits at that place when it goes token by token than in one pass.
+  bool steps_otherwise(const CheckRun& check_run, StepPlace place);
   // Whether the prompts are tokens, which can be padded, and have neither sound nor pictures.
   bool has_token_prompts() const;
   // The encoder's pass, that of the step, and that of the step before, which wrote the cache that it reads.
   std::vector<SinglePass> passes_for(const CheckRun& check_run, const GenerationBatch& batch, size_t step,
-                                     bool in_one_pass = false);
+                                     bool as_one_pass = false);
 
  private:
-  // Prompts that the reference has continued. The test sides follow it in turn, while it goes on to the next prompt.
+  // Prompts that have been continued. The test sides follow in turn, while the next prompt is.
   struct Batch {
     std::deque<Generation> generations;
     std::map<std::pair<const Runner*, size_t>, std::shared_future<std::vector<Tensors>>> followed;
     std::shared_future<std::vector<Tensors>> last;
+    std::map<const Perturber*, PerturbedRuns> runs;
+
+    std::vector<const Generation*> rows() const;
   };
 
+  // Returns false if no test side is left that can.
+  bool let_test_pick(const std::vector<CheckRun*>& check_runs, const Prompt& prompt, Batch& batch);
+  void add_reference_outputs(const std::vector<CheckRun*>& check_runs, Batch& batch);
+  PerturbedRuns& runs_of(const CheckRun& check_run, Batch& batch);
+  std::vector<SinglePass> single_passes_of(const CheckRun& check_run, const Generation& generation);
   void start_following(const std::vector<CheckRun*>& check_runs, Batch& batch);
   void load_models(Sides& sides);
-  void add_prompts(const std::vector<CheckRun*>& check_runs, const Batch& batch, size_t first_index,
+  void add_prompts(const std::vector<CheckRun*>& check_runs, Batch& batch, size_t first_index,
                    const PassWatcher& watcher);
   void add_prompt(CheckRun& check_run, FollowedPrompt& prompt);
   // What each side writes when it picks its own tokens. Nothing if that is the same.
   std::optional<GeneratedTexts> free_texts(const CheckRun& check_run, const std::string& prompt);
-  SinglePass decoder_pass(const CheckRun& check_run, const GenerationBatch& batch, size_t step, bool in_one_pass);
+  SinglePass decoder_pass(const CheckRun& check_run, const GenerationBatch& batch, size_t step, bool as_one_pass);
 
   const CompareOptions& options_;
   size_t steps_;
@@ -70,7 +83,8 @@ class TokenPass : public Pass {
   std::vector<Prompt> prompts_;
   Samples listed_;
   std::map<const CheckRun*, TokenFigures> figures_;
-  std::vector<std::vector<int64_t>> picked_;  // For each prompt, the reference's tokens.
+  std::vector<std::vector<int64_t>> picked_;  // The tokens of each prompt's steps.
+  bool lets_test_pick_ = false;
 };
 
 }  // namespace twinrun

@@ -94,6 +94,8 @@ Capabilities ncnn_capabilities(const BackendSpec& spec) {
 }
 
 Capabilities torch_capabilities(const BackendSpec& spec) {
+  const bool is_as_saved =
+      spec.option("compile") != "on" && !spec.option("weights") && !spec.option("device") && !spec.option("precision");
   return {.perturbation = Perturbation::own_hooks,
           .full_precision = fp32_option(),
           .trace_calls = Option{"trace", "on"},
@@ -101,7 +103,8 @@ Capabilities torch_capabilities(const BackendSpec& spec) {
               spec.option("compile") == "on" ? std::vector<Option>{{"compile", "off"}} : std::vector<Option>{},
           .runs_alone = Option{"alone", "on"},
           .own_format = "PyTorch",
-          .lists_weights = true};
+          .lists_weights = true,
+          .streams_folder = is_as_saved ? std::optional(Option{"stream", "on"}) : std::nullopt};
 }
 
 // Keras runs on PyTorch here, and so shows what a PyTorch model does.
@@ -148,7 +151,8 @@ Capabilities llamacpp_capabilities(const BackendSpec&) {
           .trace_layers = Option{"trace", "on"},
           .perturb_layers = Option{"perturb", "on"},
           .lists_weights = true,
-          .held_files = Option{"files", "on"}};
+          .held_files = Option{"files", "on"},
+          .traces_on_request = true};
 }
 
 Capabilities server_capabilities(const BackendSpec&) {
@@ -179,6 +183,7 @@ Capabilities live_capabilities(const BackendSpec& spec) {
 std::vector<BuiltIn> runtime_rows() {
   constexpr Trust safe = Trust::safe;
   const OptionRule threads = {"threads", safe};
+  const OptionRule stream = {"stream", safe, {"on", "off"}};
   return {
       {.name = "onnxruntime",
        .place = {"onnxruntime", "capi", "libonnxruntime.so"},
@@ -188,6 +193,7 @@ std::vector<BuiltIn> runtime_rows() {
                    {"lib"},
                    {"python"},
                    threads,
+                   stream,
                    {"plugin"},
                    {"ep.", safe},
                    {"config.", safe}},
@@ -216,6 +222,7 @@ std::vector<BuiltIn> runtime_rows() {
                    {"precision", safe, {"fp32", "tf32", "fp16", "bf16"}},
                    {"python"},
                    threads,
+                   stream,
                    {"plugin"}},
        .capabilities = torch_capabilities},
       {.name = "tensorrt",

@@ -1,7 +1,9 @@
 #include "runtime/worker.h"
 
+#include <algorithm>
 #include <mutex>
 
+#include "core/arrays.h"
 #include "core/fail.h"
 #include "protocol/requests.h"
 
@@ -45,7 +47,9 @@ class WorkerSession : public Session {
     return worker_->ask({.type = "run", .tensors = inputs}, "run").tensors;
   }
   std::vector<Tensors> run_all(const std::vector<Tensors>& inputs) override {
-    if (inputs.size() < 2) return Session::run_all(inputs);
+    // The request is divided evenly among its runs.
+    const auto has_other_count = [&](const Tensors& each) { return each.size() != inputs.front().size(); };
+    if (inputs.size() < 2 || std::ranges::any_of(inputs, has_other_count)) return Session::run_all(inputs);
     return outputs_from(worker_->ask(run_all_request(inputs), "run").tensors, inputs.size());
   }
   Timing time(const Tensors& inputs, const TimingRequest& request) override {
@@ -90,6 +94,8 @@ class WorkerBackend : public Backend {
                     .output_names = request.output_names};
     message.options.insert(message.options.end(), request.overrides.begin(), request.overrides.end());
     if (request.temporary) message.options.emplace_back("cache", "off");
+    if (request.progress) message.options.emplace_back("progress", "on");
+    worker->on_progress(request.progress);
     SessionInfo info;
     try {
       info = worker->load(message);
@@ -135,6 +141,11 @@ Message Worker::ask(Message request, const std::string& stage) {
   }
   try {
     auto reply = transport_->exchange(std::move(request), deadline_in(timeout_s_));
+    while (reply && reply->type == "progress" && progress_) {
+      const std::span<const int64_t> counts = at(reply->tensors, "done_and_total").values<int64_t>();
+      if (counts.size() == 2) progress_(static_cast<size_t>(counts[0]), static_cast<size_t>(counts[1]));
+      reply = transport_->exchange({.type = "continue"}, deadline_in(timeout_s_));
+    }
     if (reply && reply->type == "ok") return std::move(*reply);
     if (reply && reply->type != "error") fail_runtime("a reply of type '{}' came", reply->type);
     alive_ = reply.has_value();

@@ -19,12 +19,15 @@ class Worker {
   Message ask(Message request, const std::string& stage);
   // Asks as above, after it has brought the model's files within the worker's reach.
   SessionInfo load(Message request);
+  // What is told of a worker's progress, which it reports only if its load has asked for that.
+  void on_progress(std::function<void(size_t, size_t)> progress) { progress_ = std::move(progress); }
   // False after a crash, a timeout or a broken reply. A worker that reported an error is still alive.
   bool is_alive() const { return alive_ && transport_->is_open(); }
 
  private:
   std::unique_ptr<Transport> transport_;
   double timeout_s_;
+  std::function<void(size_t, size_t)> progress_;
   bool alive_ = true;
   bool has_loaded_ = false;
 };

@@ -184,6 +184,13 @@ Tensors TokenModel::decoder_feed(const TokenBatch& batch, size_t first, const Te
   return feed;
 }
 
+Tensors TokenModel::feed_for_last(size_t positions, const TokenBatch& batch, Tensors carried) const {
+  if (is_pytorch_)
+    carried.push_back(
+        {"twinrun.last_positions", from_doubles(DType::int64, {}, std::vector{static_cast<double>(positions)})});
+  return decoder_feed(batch, 0, carried);
+}
+
 Tensors TokenModel::without_cache(Tensors outputs) const {
   std::erase_if(outputs, [&](const NamedTensor& each) {
     return is_cache_output(each.name) || std::ranges::count(stated_, each.name, &StateLink::output) > 0;

@@ -33,6 +33,8 @@ class TokenModel {
   Tensors decoder_feed(const TokenBatch& batch, size_t first, const Tensors& carried) const;
   // What the decoder takes from the encoder. Empty for a model without one.
   Tensors encode(const TokenBatch& batch);
+  // The inputs of one pass of which only the logits of the last positions are wanted. A model may give more.
+  Tensors feed_for_last(size_t positions, const TokenBatch& batch, Tensors carried) const;
   Tensors without_cache(Tensors outputs) const;
   // Runs one step with the cache outside the worker, and puts the new cache into `carried`.
   void advance(const TokenBatch& batch, size_t first, Tensors& carried);

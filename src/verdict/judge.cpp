@@ -83,8 +83,8 @@ void judge_by_noise(Judgement& judgement, const NamedTensor& reference, const Te
   ErrorProfile allowed;
   const auto wants_more = [&] {
     if (judgement.ratio > policy::hopeless_in_limits * rule.limit()) return noise.runs() < noise_runs;
-    return judgement.ratio > rule.limit() ||
-           (judgement.ratio > policy::near_limit_share * rule.limit() && noise.runs() < policy::few_noise_runs);
+    return judgement.ratio > rule.limit() || (judgement.ratio > policy::near_limit_share * rule.limit() &&
+                                              noise.runs() < policy::few_noise_runs && !noise.is_streamed());
   };
   do {
     allowed = noise.of(reference.name, reference.tensor);

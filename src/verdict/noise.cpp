@@ -51,6 +51,10 @@ void Obstacle::keep(const Error& error) {
   breakdown->message += ", in a run that measures the noise. A tolerance such as --atol needs no such run";
 }
 
+Rounding rounding_of_run(Precision precision, uint64_t seed, int run) {
+  return make_rounding(precision, seed * policy::most_noise_runs + static_cast<uint64_t>(run));
+}
+
 Noise::Noise(Precision precision, std::map<std::string, ErrorProfile> stored)
     : precision_(precision), profiles_(std::move(stored)) {}
 
@@ -58,10 +62,7 @@ Noise::Noise(Precision precision, NoiseSource& perturber, const Tensors& inputs,
     : precision_(precision), perturber_(&perturber), inputs_(&inputs), overflow_(overflow) {}
 
 std::optional<Tensors> Noise::run(bool with_noise) {
-  Rounding rounding =
-      with_noise
-          ? make_rounding(precision_, perturber_->seed() * policy::most_noise_runs + static_cast<uint64_t>(runs_))
-          : Rounding{};
+  Rounding rounding = with_noise ? rounding_of_run(precision_, perturber_->seed(), runs_) : Rounding{};
   rounding.overflow = static_cast<float>(overflow_);
   return run(rounding);
 }

@@ -31,9 +31,14 @@ class NoiseSource {
   // Whether the model's random operators are replaced by zeros. Its runs then say nothing about outputs that depend on
   // those operators.
   virtual bool mutes_randomness() const { return false; }
+  // Whether a run takes so long that none is made which could not change a verdict.
+  virtual bool is_streamed() const { return false; }
   virtual uint64_t seed() const = 0;
   virtual const Obstacle& obstacle() const = 0;
 };
+
+// The rounding of a Noise's run, counted from 0.
+Rounding rounding_of_run(Precision precision, uint64_t seed, int run);
 
 // An estimate of the noise that grows with each perturbed run. The runs are made only when a verdict needs them.
 class Noise {
@@ -55,6 +60,7 @@ class Noise {
   // Adds runs until there are that many, or no more can be made.
   void add_runs_up_to(int count);
   int runs() const { return runs_; }
+  bool is_streamed() const { return perturber_ != nullptr && perturber_->is_streamed(); }
 
   // Whether this tensor gets one band only.
   bool is_coarse(const Tensor& reference) const;

@@ -2,6 +2,7 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "execution/streaming.h"
 #include "graph/facts.h"
 #include "graph/perturb.h"
 #include "model/format.h"
@@ -64,16 +65,23 @@ Runner* Perturber::runner_for(bool weights) {
   }
 }
 
+bool Perturber::is_streamed() const { return side_ && twinrun::is_streamed(*side_); }
+
 void Perturber::open(Precision precision) { runner_for(precision > Precision::fp32); }
 
 std::optional<Tensors> Perturber::run(const Tensors& inputs, const Rounding& rounding) {
+  auto outputs = run_all({inputs}, rounding);
+  return outputs ? std::optional(std::move(outputs->front())) : std::nullopt;
+}
+
+std::optional<std::vector<Tensors>> Perturber::run_all(const std::vector<Tensors>& inputs, const Rounding& rounding) {
   // A run without noise can use whichever of the two models is loaded.
   const bool weights = rounding.unit == 0 ? runners_.contains(true) : rounding.unit > rounding_unit(Precision::fp32);
   Runner* runner = runner_for(weights);
   if (runner == nullptr) return std::nullopt;
   try {
-    if (!has_run_) check_repeatable(*runner, inputs);
-    Tensors outputs = runner->run(inputs, rounding);
+    if (!has_run_) check_repeatable(*runner, inputs.front());
+    std::vector<Tensors> outputs = runner->run_all(inputs, std::vector(inputs.size(), rounding));
     has_run_ = true;
     return outputs;
   } catch (const Error& error) {

@@ -15,6 +15,8 @@ class Perturber : public NoiseSource {
 
   // Gives nothing if the model cannot be perturbed, or if this run failed. obstacle() then says why.
   std::optional<Tensors> run(const Tensors& inputs, const Rounding& rounding) override;
+  // The same for several inputs, which a streamed model takes in one pass.
+  std::optional<std::vector<Tensors>> run_all(const std::vector<Tensors>& inputs, const Rounding& rounding);
   // Loads the model for this precision now, so that the load can overlap other work.
   void open(Precision precision);
   // Frees the model until it is next run.
@@ -22,6 +24,7 @@ class Perturber : public NoiseSource {
 
   bool shares_baseline() const override { return shares_baseline_; }
   bool mutes_randomness() const override { return mutes_randomness_; }
+  bool is_streamed() const override;
   const Obstacle& obstacle() const override { return obstacle_; }
   uint64_t seed() const override { return seed_; }
 

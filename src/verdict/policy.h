@@ -45,6 +45,8 @@ inline constexpr double near_limit_share = 0.5;
 inline constexpr size_t default_steps = 32;
 // Prompts run together in padded batches of at most this many.
 inline constexpr size_t most_prompts_in_batch = 8;
+// Several traces are held at once, and that of a 7B model takes about 25 MB a token.
+inline constexpr size_t most_traced_tokens_when_streamed = 32;
 // The padding that every prompt gets in a batch whose prompts are equally long, so that it still has some.
 inline constexpr size_t least_padding = 3;
 // Logits are judged as distributions, so their relative error does not say whether a model is useless. This mean KL
@@ -206,6 +208,9 @@ inline constexpr double fullest_int32_bias = 0.995;
 
 // Weights may be off by this many times their own rounding, as a root mean square. One value is off by 1.73 at most.
 inline constexpr double weight_limit = 2;
+// Rows whose squared error is within this multiple of their rounding's are not looked at more closely. From 2 on, a
+// pattern could hold half of it.
+inline constexpr double plainly_rounded_weight_error = 1.9;
 // Floats may have been rounded several times, as when a normalisation is folded in that type.
 inline constexpr double float_weight_roundings = 2;
 // GPTQ and its like move weights further, to cancel the error of others. So an error that has no pattern must be this

@@ -116,15 +116,16 @@ TEST(WeightDifferences, OneWrongRowOfATableIsCertainAndAScaledTableIsNot) {
 
 TEST(WeightIndex, FindsJoinedLayersAndNoStrangers) {
   WeightIndex index;
-  for (const uint64_t seed : {1, 2, 3}) index.add(seed, WeightRole::product, original_weights(seed));
+  const Shape shape = original_weights(1).values.shape();
+  for (const uint64_t seed : {1, 2, 3}) index.add(seed, WeightRole::product, shape, original_weights(seed).values);
   std::vector<double> joined = to_doubles(original_weights(3).values);
   for (const double value : to_doubles(original_weights(1).values)) joined.push_back(-2 * value);
-  const auto pairs = index.partners_of(0, WeightRole::product,
-                                       {from_doubles(DType::float32, {2 * weight_rows, weight_columns}, joined)});
+  const Tensor both = from_doubles(DType::float32, {2 * weight_rows, weight_columns}, joined);
+  const auto pairs = index.partners_of(0, WeightRole::product, both.shape(), both);
   ASSERT_EQ(pairs.size(), 2U);
   EXPECT_EQ(std::tuple(pairs[0].reference, pairs[1].reference, pairs[1].first_test_row),
             std::tuple(3U, 1U, weight_rows));
-  EXPECT_TRUE(index.partners_of(1, WeightRole::product, original_weights(4)).empty());
+  EXPECT_TRUE(index.partners_of(1, WeightRole::product, shape, original_weights(4).values).empty());
 }
 
 TEST(Picks, AreTracedToTheirAxis) {

@@ -6,6 +6,7 @@
 #include <limits>
 #include <vector>
 
+#include "common/noise_kernels.h"
 #include "core/arrays.h"
 #include "core/median.h"
 #include "core/random.h"
@@ -21,38 +22,8 @@ constexpr size_t median_sample_size = 127;
 constexpr double summation_error_divisor = 16;
 // DynamicQuantizeLinear spreads a tensor's range, widened to include zero, over the 256 levels of uint8.
 constexpr double dynamic_quantization_steps = 255;
-// Symmetric int8 quantization maps a tensor's largest magnitude to the level 127.
-constexpr double symmetric_int8_steps = 127;
-// Converters to 4 bits give this many weights one range, with 16 levels.
-constexpr size_t int4_block_size = 32;
-constexpr double int4_steps = 15;
 // A step that is longer by up to this share rounds every value anew, and about as coarsely.
 constexpr double most_step_stretch = 0.1;
-// Each block of elements reads its random numbers from a fixed table, starting at a random offset. That loop
-// vectorises, and is several times faster than calling a generator for each element.
-constexpr size_t block_size = 1024;
-constexpr size_t table_starts = 1 << 15;
-
-const float* random_block(Random& random) {
-  static const std::vector<float> table = [] {
-    Random source(1);
-    std::vector<float> values(table_starts + block_size);
-    for (float& value : values) value = static_cast<float>(2 * source.uniform() - 1);
-    return values;
-  }();
-  return &table[random.next() % table_starts];
-}
-
-// An element x moves by up to relative * max(|x|, floor) + absolute.
-struct Amplitude {
-  double relative = 0;
-  double floor = 0;
-  double absolute = 0;
-  // Whole numbers up to this magnitude are left unchanged. Indices, categories and sentinels that are stored as floats
-  // are exact, and the smallest change to one would alter the result of a later Floor, Cast or Equal.
-  double exact_up_to = 0;
-};
-
 template <typename T>
 double median_magnitude(std::span<const T> values) {
   // An odd stride does not keep landing in the same column when the last axis is a power of two.
@@ -101,35 +72,6 @@ Amplitude amplitude_of(std::span<const T> values, DType stored, const Rounding& 
   return amplitude;
 }
 
-template <typename T>
-[[gnu::always_inline]] inline void move_block(const T* __restrict in, const float* __restrict random, size_t count,
-                                              const Amplitude& amplitude, T* __restrict out) {
-  const auto relative = static_cast<T>(amplitude.relative);
-  const auto floor = static_cast<T>(amplitude.floor);
-  const auto absolute = static_cast<T>(amplitude.absolute);
-  const auto exact_up_to = static_cast<T>(amplitude.exact_up_to);
-  for (size_t i = 0; i < count; ++i) {
-    const T magnitude = std::abs(in[i]);
-    const T moved = in[i] + static_cast<T>(random[i]) * (relative * (magnitude > floor ? magnitude : floor) + absolute);
-    // Rounding keeps zeros and signs: a value pushed below zero would turn a later Log or Sqrt into NaN.
-    const T same_sign = std::copysign(moved, in[i]);
-    const bool rounds = (magnitude > exact_up_to) | (magnitude != std::trunc(magnitude));
-    const bool moves = rounds & (std::abs(moved) <= std::numeric_limits<T>::max());
-    out[i] = moves ? same_sign : in[i];
-  }
-}
-
-#if defined(__x86_64__)
-[[gnu::target_clones("avx2", "default")]]
-#endif
-void move_values(const float* in, const float* random, size_t count, const Amplitude& amplitude, float* out) {
-  move_block(in, random, count, amplitude, out);
-}
-
-void move_values(const double* in, const float* random, size_t count, const Amplitude& amplitude, double* out) {
-  move_block(in, random, count, amplitude, out);
-}
-
 Random generator_for(const Rounding& rounding, const NoiseSite& site) {
   return Random(Random(static_cast<uint64_t>(rounding.seed) << 32 | static_cast<uint64_t>(site.id)).next());
 }
@@ -137,26 +79,6 @@ Random generator_for(const Rounding& rounding, const NoiseSite& site) {
 template <typename T>
 T on_grid(T value, double step) {
   return step > 0 && std::isfinite(value) ? static_cast<T>(std::nearbyint(value / step) * step) : value;
-}
-
-template <typename T>
-void round_weights(std::span<const T> values, const AxisView& channels, bool is_int4, double stretch,
-                   std::span<T> out) {
-  const size_t length = channels.outer * channels.inner;
-  const size_t block = is_int4 ? int4_block_size : length;
-  // The channels lie on the first axis or on the last, so one stride leads through the weights of each.
-  const size_t stride = channels.outer == 1 ? 1 : channels.length;
-  std::vector<T> group;
-  for (size_t channel = 0; channel < channels.length; ++channel) {
-    for (size_t first = 0; first < length; first += block) {
-      const size_t start = channel * channels.inner + first * stride;
-      group.resize(std::min(block, length - first));
-      for (size_t i = 0; i < group.size(); ++i) group[i] = values[start + i * stride];
-      const auto [low, high] = range_with_zero(std::span<const T>(group));
-      const double step = is_int4 ? (high - low) / int4_steps : std::max(high, -low) / symmetric_int8_steps;
-      for (size_t i = 0; i < group.size(); ++i) out[start + i * stride] = on_grid(group[i], stretch * step);
-    }
-  }
 }
 
 // Returns false if the run does not round this tensor to integers.
@@ -180,8 +102,9 @@ bool round_to_integers(const Tensor& tensor, const Rounding& rounding, const Noi
   const size_t rank = tensor.shape().size();
   const bool is_int4 = rounding.has(Really::int4_weights);
   if (role == SiteRole::result || rank < 2 || (!is_int4 && !rounding.has(Really::int8_weights))) return false;
-  round_weights(values, axis_view(tensor.shape(), role == SiteRole::weights_by_first_axis ? 0 : rank - 1), is_int4,
-                stretch, out);
+  const bool are_rows = role == SiteRole::weights_by_first_axis;
+  const auto channels = static_cast<size_t>(are_rows ? tensor.shape().front() : tensor.shape().back());
+  round_weights(values, {channels, are_rows, is_int4, stretch}, out);
   return true;
 }
 
@@ -192,17 +115,12 @@ void perturb_floats(const Tensor& tensor, DType stored, const Rounding& rounding
   const std::span<const T> values = tensor.values<T>();
   // A value that is stored that coarsely already moves at random, as it does when another kernel computes it.
   if (rounding.has(Really::floats) && site.step == 0 && rounding.unit > rounding_unit(precision_of(stored))) {
-    std::ranges::transform(values, out.begin(), [&](T value) {
-      const double magnitude = std::isfinite(value) ? std::max<double>(std::abs(value), rounding.tiny) : 1;
-      return on_grid(value, std::ldexp(2.0 * rounding.unit, std::ilogb(magnitude)));
-    });
+    round_floats(values, rounding.unit, rounding.tiny, out);
     return;
   }
   Random random = generator_for(rounding, site);
   const Amplitude amplitude = rounding.unit > 0 ? amplitude_of(values, stored, rounding, site) : Amplitude{};
-  for (size_t at = 0; at < values.size(); at += block_size) {
-    move_values(&values[at], random_block(random), std::min(block_size, values.size() - at), amplitude, &out[at]);
-  }
+  move_values(values, amplitude, random, out);
   const auto overflow = static_cast<Overflow>(static_cast<int>(rounding.overflow));
   if (overflow == Overflow::none) return;
   const auto beyond = static_cast<T>(overflow == Overflow::saturates ? largest_fp16 : INFINITY);

@@ -1,4 +1,4 @@
-"""A GGUF file's metadata and tensors. ggml reads the header, and the package gguf dequantizes."""
+"""A GGUF file's metadata and tensors. ggml reads the header, and dequantizes."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ SPLIT = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 
 @dataclass
 class StoredTensor:
+    library: Library
     path: Path
     offset: int
     size: int
@@ -45,30 +46,24 @@ class StoredTensor:
         bits = re.fullmatch(r"(?:[it]?q|[a-z]+fp)([1-8])(_\w+)?", self.type_name)
         return f"int{bits[1]}" if bits else FLOATS.get(self.type_name, self.type_name)
 
-    def weights(self, expert: int | None = None) -> Weights | None:
-        """None if gguf does not know the type."""
-        from gguf import GGMLQuantizationType, quants
-
-        shape = self.shape if expert is None else self.shape[1:]
-        size = self.size if expert is None else self.size // self.shape[0]
-        stored = np.memmap(
-            self.path,
-            np.uint8,
-            "r",
-            self.offset + (expert or 0) * size,
-            (*shape[:-1], size // int(np.prod(shape[:-1]))),
-        )
-        try:
-            values: Array = quants.dequantize(stored, GGMLQuantizationType(self.type_code)).reshape(shape)
-        except (ValueError, NotImplementedError):
+    def weights(self, expert: int | None = None, rows: slice | Array | None = None, columns: int = 0) -> Weights | None:
+        """A vector is one row. None for a type that ggml cannot turn into floats."""
+        traits = self.library.type_traits(self.type_code)
+        if not traits.to_float and self.type_name != "f32":
             return None
-        if not self.format.startswith("int"):
-            return Weights(values, self.format)
+        length, columns = self.shape[-1], columns or self.shape[-1]
+        stored = np.memmap(self.path, np.uint8, "r", self.offset, self.size).view(np.ndarray)
+        stored = stored if expert is None else stored.reshape(self.shape[0], -1)[expert]
+        stored = stored.reshape(-1, length // traits.blck_size, traits.type_size)
+        blocks = np.ascontiguousarray(stored[slice(None) if rows is None else rows, : -(-columns // traits.blck_size)])
+        if traits.to_float:
+            values = np.empty((len(blocks), blocks.shape[1] * traits.blck_size), np.float32)
+            traits.to_float(blocks.ctypes.data, values.ctypes.data, values.size)
+        else:
+            values = blocks.view(np.float32)[..., 0]
         # Every type spreads its levels over the values of a block, whatever its scales and codebooks look like.
-        peaks = np.abs(values.reshape(-1, BLOCK_SIZE)).max(1)
-        return Weights(
-            values, self.format, np.repeat(peaks / 2 ** (int(self.format[3:]) - 1), BLOCK_SIZE).reshape(shape)
-        )
+        block_size = np.array(BLOCK_SIZE) if self.format.startswith("int") else None
+        return Weights(values[:, :columns], self.format, block_size=block_size)
 
 
 def _damaged(path: Path, reason: str) -> InputError:
@@ -138,7 +133,7 @@ class GgufFile:
                         path, f"it is cut short, with {path.stat().st_size} bytes of at least {offset + size}"
                     )
                 self.tensors[name.decode(errors="replace")] = StoredTensor(
-                    path, offset, size, code, library.ggml_type_name(code).decode(), tuple(sizes[::-1])
+                    library, path, offset, size, code, library.ggml_type_name(code).decode(), tuple(sizes[::-1])
                 )
             keys = (library.gguf_get_key(header, index) for index in range(library.gguf_get_n_kv(header)))
             return {key.decode(errors="replace"): self._value(header, index) for index, key in enumerate(keys)}

@@ -53,6 +53,17 @@ class GgmlTensor(ctypes.Structure):
     )
 
 
+class TypeTraits(ctypes.Structure):
+    _fields_ = (
+        ("type_name", c_char_p),
+        ("blck_size", c_int64),
+        ("blck_size_interleave", c_int64),
+        ("type_size", c_size_t),
+        ("is_quantized", c_bool),
+        ("to_float", ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_int64)),
+    )
+
+
 class GgufParams(ctypes.Structure):
     _fields_ = (("no_alloc", c_bool), ("context", POINTER(c_void_p)))
 
@@ -97,6 +108,9 @@ SIGNATURES = {
     "ggml_backend_tensor_get": "-ppll",
     "ggml_backend_tensor_set": "-ppll",
     "ggml_get_tensor": "pps",
+    "ggml_get_type_traits": "pi",
+    "ggml_is_quantized": "bi",
+    "ggml_type_size": "li",
     "ggml_nbytes": "lp",
     "ggml_op_desc": "sp",
     "ggml_op_name": "si",
@@ -217,7 +231,9 @@ class Library:
         if not is_known:
             raise self.refusal("its llama_context_params is laid out in a way that is not known")
 
-    def load_model(self, path: Path, gpu_layers: int | None = None, vocabulary_only: bool = False) -> int:
+    def load_model(
+        self, path: Path, gpu_layers: int | None = None, vocabulary_only: bool = False, maps: bool = True
+    ) -> int:
         params = self.llama_model_default_params()
         words = list(params.words)
         # Two pointers, the layers, the split mode, a few more numbers, four pointers, and then the flags.
@@ -230,10 +246,16 @@ class Library:
             # With no layer on a device, llama.cpp would still run the products of a long prompt there.
             ctypes.memmove(ctypes.addressof(params), ctypes.byref(ctypes.pointer(NO_DEVICES)), 8)
         params.put_flag(flags, 0, vocabulary_only)
+        if not maps:
+            params.put_flag(flags, 1, False)
         self.log.clear()
         model: int = self.llama_model_load_from_file(bytes(path), params)
         if not model:
             raise StageError("load", f"llama.cpp cannot load {path}: {self.errors()}")
+        if not maps and self.logged(r"\(mmap = (\w+)") != "false":
+            # In this build that flag means something else.
+            self.llama_model_free(model)
+            return self.load_model(path, gpu_layers, vocabulary_only)
         return model
 
     def open_context(self, model: int, length: int, settings: dict[str, Any], callback: Any = None) -> int:
@@ -280,6 +302,12 @@ class Library:
         if self.ggml_get_name(address) != address + GgmlTensor.name.offset:
             raise self.refusal("its ggml_tensor is laid out in a way that is not known")
         return GgmlTensor.from_address(address)
+
+    def type_traits(self, code: int) -> TypeTraits:
+        traits = TypeTraits.from_address(self.ggml_get_type_traits(code))
+        if (traits.type_size, traits.is_quantized) != (self.ggml_type_size(code), self.ggml_is_quantized(code)):
+            raise self.refusal("its ggml_type_traits is laid out in a way that is not known")
+        return traits
 
     def decode(self, context: int, tokens: Array, gives_all: bool) -> None:
         """Reads the tokens on top of the context's cache."""

@@ -119,23 +119,24 @@ class Graph:
             listed += [(index, expert) for expert in range(shape[0])] if len(shape) == 3 else [(index, None)]
         return listed
 
-    def weights_of(self, index: int, expert: int | None) -> Weights | None:
+    def weights_of(self, index: int, expert: int | None, rows: slice | None = None, columns: int = 0) -> Weights | None:
         node = self.nodes[index]
-        weights = self._file.tensors[node.weight].weights(expert)
+        stored, rows = self._file.tensors[node.weight], rows or slice(None)
+        order = None if node.stored_order is None else np.argsort(node.stored_order)
+        weights = stored.weights(expert, rows if order is None else order[rows], columns)
         if weights is None:
             return None
-        if node.role == "product" and weights.values.ndim == 1:
-            weights = weights.rearranged(lambda each: each[None])
-        order = None if node.stored_order is None else np.argsort(node.stored_order)
-        if order is not None:
-            weights = weights.rearranged(lambda each: each[order])
-            weights.stored_order = node.stored_order
-        if (bias := self.bias_after(index)) is not None and node.role != "table":
-            weights.with_bias(self._file.tensors[self.nodes[bias].weight].weights())
-            weights.bias = weights.bias if order is None or weights.bias is None else weights.bias[order]
+        weights.stored_order = node.stored_order
+        if (place := self.bias_after(index)) is not None and node.role != "table":
+            bias = self._file.tensors[self.nodes[place].weight].weights()
+            weights.bias = bias and bias.values.ravel()[slice(None) if order is None else order]
         elif node.role == "product" and expert is None:
-            weights.bias = np.zeros(len(weights.values), np.float32)
-        return weights
+            weights.bias = np.zeros(stored.shape[0] if len(stored.shape) > 1 else 1, np.float32)
+        return weights.of_rows(rows)
+
+    def _shape_for_parts(self, node: Node) -> tuple[int, ...]:
+        shape = self._file.tensors[node.weight].shape
+        return shape[-2:] if len(shape) in (2, 3) and node.role != "gains" else ()
 
     def weighted_layers(self) -> list[WeightedLayer]:
         return [
@@ -144,6 +145,7 @@ class Graph:
                 f"{node.weight}: {self.description_of(node)}" + ("" if expert is None else f", expert {expert}"),
                 node.role,
                 partial(self.weights_of, index, expert),
+                shape=self._shape_for_parts(node),
             )
             for index, expert in self.weighted()
             for node in [self.nodes[index]]

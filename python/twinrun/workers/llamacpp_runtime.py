@@ -13,10 +13,14 @@ from twinrun.workers.gguf_file import GgufFile
 from twinrun.workers.llamacpp_api import POOLING_NONE, POOLING_RANK, EvalCallback, Library, open_library
 from twinrun.workers.llamacpp_graph import Graph
 from twinrun.workers.llamacpp_trace import WatchedRun
+from twinrun.workers.traces import LAYERS_OUTPUT
 from twinrun.workers.weights import WeightedLayer
 from twinrun.workers.wire import Array, InputError, Request, Tensor, from_array
 
-LEAST_CONTEXT = 512
+# llama.cpp fills the whole cache with zeros at once, which takes a megabyte a token in a 7B model. Steps get more room
+# than one pass, since a context that grows must read its tokens again.
+LEAST_CONTEXT = 256
+CONTEXT_OF_STEPS = 512
 ALL_LAYERS = 999
 PRECISIONS = {"f32": "", "f16": "fp16", "bf16": "bf16", "q8_0": "int8"}
 POOLINGS = {"logits": None, "embeddings": POOLING_NONE, "scores": POOLING_RANK}
@@ -32,11 +36,11 @@ def _description(library: Library) -> dict[str, Any]:
     return {"version": library.version(), "device": "CPU", "settings": {"library": str(library.path)}}
 
 
-def _context_settings(request: Request, file: GgufFile) -> dict[str, Any]:
+def _context_settings(request: Request, file: GgufFile, is_traced: bool) -> dict[str, Any]:
     # Its threads spin while they wait for each other, so one that shares its core with another side stalls them all.
     cores = len(os.sched_getaffinity(0))
     # A cache and flash attention round inside a layer, where no other runtime does. So those are judged by the outputs.
-    is_precise = request.option("precision") == "fp32" or request.option("trace") == "on"
+    is_precise = request.option("precision") == "fp32" or is_traced
     cache_type = "f32" if is_precise else request.option("cache_type", "f16")
     # A quantized cache works only with flash attention, which older builds do not turn on by themselves.
     flash = request.option("flash_attention", "" if cache_type in ("f32", "f16", "bf16") else "on")
@@ -51,13 +55,13 @@ def _context_settings(request: Request, file: GgufFile) -> dict[str, Any]:
 class Context:
     """A llama_context that grows with what it has read. With `watch`, that is asked about each node."""
 
-    def __init__(self, library: Library, model: int, settings: dict[str, Any], is_watched: bool = False) -> None:
+    def __init__(self, library: Library, model: int, settings: dict[str, Any], purpose: str) -> None:
         self._library, self._model, self._settings = library, model, settings
         self.watch: Callable[[int, bool], bool] = lambda *_: False
-        self._callback = EvalCallback(self._on_node) if is_watched else None
+        self._callback = EvalCallback(self._on_node) if purpose in ("watched", "traced") else None
         self._failure: Exception | None = None
         self._read: list[int] = []
-        self._length = LEAST_CONTEXT
+        self._length = CONTEXT_OF_STEPS if purpose == "steps" else LEAST_CONTEXT
         self.address = library.open_context(model, self._length, settings, self._callback)
 
     def _on_node(self, address: int, is_question: bool, _: int) -> bool:
@@ -94,14 +98,17 @@ class LlamaSession:
     def __init__(self, library: Library, file: GgufFile, request: Request) -> None:
         self._library, self._file = library, file
         self._contexts: dict[str, Context] = {}
-        self._graphs: dict[int, Graph] = {}
+        self._graphs: dict[tuple[int, str], Graph] = {}
         self._traces = request.option("trace") == "on"
-        self._settings = _context_settings(request, file)
+        self._settings = _context_settings(request, file, self._traces)
+        self._traced_settings = _context_settings(request, file, True)
         self._model = 0
         layers = request.option("gpu_layers")
         if layers and not layers.isdecimal():
             raise InputError(f"llamacpp has gpu_layers={layers}; it takes a number of layers, from 0")
-        self._model = library.load_model(file.path, min(int(layers), ALL_LAYERS) if layers else None)
+        # llama.cpp rearranges integer weights for the processor's kernels, and would hold the mapped file beside them.
+        maps = not any(each.format.startswith("int") for each in file.tensors.values())
+        self._model = library.load_model(file.path, min(int(layers), ALL_LAYERS) if layers else None, maps=maps)
         devices, offloaded = library.devices(), library.logged(r"offloaded (\d+/\d+) layers")
         if not devices and int(layers or 0) > 0:
             raise RuntimeError(
@@ -150,9 +157,12 @@ class LlamaSession:
         return any(node.operator in FROM_TABLE for node in self._graph_for(np.zeros(2, np.int32)).nodes)
 
     def _context(self, purpose: str) -> Context:
-        """Steps have one of their own, whose cache no other run disturbs."""
+        """Steps have one of their own, whose cache no other run disturbs. Of the others, only the last is kept."""
         if purpose not in self._contexts:
-            self._contexts[purpose] = Context(self._library, self._model, self._settings, purpose == "traced")
+            for other in set(self._contexts) - {"steps"}:
+                self._contexts.pop(other).close()
+            settings = self._traced_settings if purpose == "traced" else self._settings
+            self._contexts[purpose] = Context(self._library, self._model, settings, purpose)
         return self._contexts[purpose]
 
     def _checked(self, tokens: Array) -> Array:
@@ -173,9 +183,10 @@ class LlamaSession:
         width = self._vocabulary if is_logits else library.llama_model_n_embd(self._model)
         return np.stack([np.ctypeslib.as_array(row_at(context.address, place), [width]) for place in places])
 
-    def _graph_for(self, tokens: Array) -> Graph:
-        if len(tokens) not in self._graphs:
-            graph, context = Graph(self._library, self._file), self._context("traced")
+    def _graph_for(self, tokens: Array, traces: bool = False) -> Graph:
+        purpose = "traced" if traces or self._traces else "watched"
+        if (len(tokens), purpose) not in self._graphs:
+            graph, context = Graph(self._library, self._file), self._context(purpose)
 
             def add(address: int, is_question: bool) -> bool:
                 if is_question:
@@ -187,17 +198,18 @@ class LlamaSession:
             context.decode(tokens, True)
             if not graph.nodes:
                 raise self._library.refusal("it never calls cb_eval")
-            self._graphs[len(tokens)] = graph
-        return self._graphs[len(tokens)]
+            self._graphs[len(tokens), purpose] = graph
+        return self._graphs[len(tokens), purpose]
 
     def _one_pass(self, tokens: Array, extras: list[Tensor]) -> tuple[Array, list[Tensor]]:
-        context, watched = self._context("traced" if self._traces or extras else "passes"), None
-        if self._traces or extras:
-            watched = WatchedRun(self._library, self._file, self._graph_for(tokens), extras, self._traces)
+        traces = self._traces or any(each.name == LAYERS_OUTPUT for each in extras)
+        context, watched = self._context("traced" if traces else "watched" if extras else "passes"), None
+        if traces or extras:
+            watched = WatchedRun(self._library, self._file, self._graph_for(tokens, traces), extras, traces)
             context.watch = watched.watch
         context.clear()
         context.decode(tokens, True)
-        inner = watched.trace(llamacpp_text.output_of(self._file)) if watched and self._traces else []
+        inner = watched.trace(llamacpp_text.output_of(self._file)) if watched and traces else []
         return self._results(context, range(len(tokens))), inner
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:

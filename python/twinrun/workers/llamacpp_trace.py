@@ -70,7 +70,7 @@ class WatchedRun:
     def _change_by_weights(self, node: Node, result: Array, expert: int | None) -> Array:
         weights = self._graph.weights_of(self._index, expert)
         if weights is None:
-            raise RuntimeError(f"the package gguf cannot dequantize {node.weight}")
+            raise RuntimeError(f"ggml cannot dequantize {node.weight}")
         own = weights.values
         other = self._others.get((self._index, expert, "values"), own).reshape(own.shape)
         if self._rounding is not None and self._moves_weights:

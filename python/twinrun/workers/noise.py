@@ -12,6 +12,7 @@ from typing import Dict, NamedTuple, Tuple
 
 import numpy as np
 
+from twinrun.workers import noise_kernels
 from twinrun.workers.wire import Array
 
 NOISE_INPUT = "twinrun.noise"
@@ -165,6 +166,17 @@ def _move_in_place(values: Array, amplitude: Amplitude, random: np.random.Genera
             np.copyto(block, np.copysign(moved, block), where=rounds & np.isfinite(moved))
 
 
+def _moved(values: Array, stored: str, rounding: Rounding, site: NoiseSite, out: Array | None) -> Array:
+    amplitude = _amplitude_of(values, stored, rounding, site)
+    seed = hash((int(rounding.seed), int(site.id))) % 2**53
+    moved = noise_kernels.apply("move_values", values, [*amplitude, seed], out)
+    if moved is None:
+        moved = values.copy()
+        with np.errstate(all="ignore"):
+            _move_in_place(moved, amplitude, _generator_for(rounding, site))
+    return moved.ravel()
+
+
 def _on_grid(values: Array, step: Array | float) -> Array:
     with np.errstate(all="ignore"):
         rounded = np.rint(values / step) * step
@@ -184,8 +196,10 @@ def _rounded_rows(rows: Array, is_int4: bool, stretch: float) -> Array:
     return (rounded.T if is_int4 else rounded).reshape(len(rows), -1)[:, :length]
 
 
-def _rounded_weights(values: Array, axis: int, is_int4: bool, stretch: float) -> Array:
+def _rounded_weights(values: Array, axis: int, is_int4: bool, stretch: float, out: Array | None) -> Array:
     by_row = np.moveaxis(values, axis, 0)
+    if (compiled := noise_kernels.apply("round_rows", by_row, [len(by_row), is_int4, stretch], out)) is not None:
+        return np.ascontiguousarray(np.moveaxis(compiled, 0, axis))
     rows = by_row.reshape(len(by_row), -1)
     rounded, count = np.empty(rows.shape, rows.dtype), max(2 * BLOCK_SIZE // rows.shape[1], 1)
     for start in range(0, len(rows), count):
@@ -193,7 +207,9 @@ def _rounded_weights(values: Array, axis: int, is_int4: bool, stretch: float) ->
     return np.ascontiguousarray(np.moveaxis(rounded.reshape(by_row.shape), 0, axis))
 
 
-def _rounded_to_integers(values: Array, rounding: Rounding, site: NoiseSite, seen: SeenRanges) -> Array | None:
+def _rounded_to_integers(
+    values: Array, rounding: Rounding, site: NoiseSite, seen: SeenRanges, out: Array | None
+) -> Array | None:
     """None if the run does not round this tensor to integers."""
     if site.role == Role.RESULT or values.size == 0:
         return None
@@ -207,25 +223,26 @@ def _rounded_to_integers(values: Array, rounding: Rounding, site: NoiseSite, see
     if values.ndim < 2 or not rounding.has(Really.INT4_WEIGHTS | Really.INT8_WEIGHTS):
         return None
     axis = 0 if site.role == Role.WEIGHTS_BY_FIRST_AXIS else -1
-    return _rounded_weights(values, axis, rounding.has(Really.INT4_WEIGHTS), stretch)
+    return _rounded_weights(values, axis, rounding.has(Really.INT4_WEIGHTS), stretch, out if axis == 0 else None)
 
 
-def perturb(values: Array, stored: str, rounding: Rounding, site: NoiseSite, seen: SeenRanges) -> Array:
+def perturb(
+    values: Array, stored: str, rounding: Rounding, site: NoiseSite, seen: SeenRanges, out: Array | None = None
+) -> Array:
     """Returns a perturbed copy of float32 or float64 `values`. `stored` is the type that the model keeps them in.
 
-    `seen` lives as long as the model is loaded.
+    `seen` lives as long as the model is loaded. The copy may be made in `out`, which has the shape of the values.
     """
-    rounded = _rounded_to_integers(values, rounding, site, seen)
+    rounded = _rounded_to_integers(values, rounding, site, seen, out)
     if rounded is not None:
         return rounded
     # A value that is stored that coarsely already moves at random, as it does when another kernel computes it.
     if rounding.has(Really.FLOATS) and site.step == 0 and rounding.unit > ROUNDING_OF_DTYPE[stored][0]:
+        if (rounded := noise_kernels.apply("round_floats", values, [rounding.unit, rounding.tiny], out)) is not None:
+            return rounded.reshape(values.shape)
         exponents = np.frexp(np.maximum(np.abs(values), rounding.tiny))[1]
         return _on_grid(values, np.ldexp(values.dtype.type(rounding.unit), exponents))
-    flat = values.flatten()
-    if rounding.unit > 0:
-        with np.errstate(all="ignore"):
-            _move_in_place(flat, _amplitude_of(flat, stored, rounding, site), _generator_for(rounding, site))
+    flat = _moved(values.ravel(), stored, rounding, site, out) if rounding.unit > 0 else values.flatten()
     if rounding.overflow != Overflow.NONE:
         beyond = np.abs(flat) > LARGEST_FP16
         flat[beyond] = np.copysign(LARGEST_FP16 if rounding.overflow == Overflow.SATURATES else np.inf, flat[beyond])

@@ -6,6 +6,7 @@ import faulthandler
 import importlib
 import os
 import socket
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
@@ -20,6 +21,7 @@ from twinrun.workers.timing import time_runs
 from twinrun.workers.wire import Channel, InputError, Request, StageError, Tensor, from_array
 
 SOCKET_FD = 3
+PROGRESS_PERIOD_S = 0.25
 # The module that implements each worker. Each one follows the Runtime protocol below.
 MODULES = {
     "onnxruntime": "onnxruntime_runtime",
@@ -52,6 +54,7 @@ class Session(Protocol):
     A session may also have a context manager `bind(inputs)`, which converts the inputs once and yields a function
     that runs the model on them. Timing uses it to leave the conversions out. One that holds state inside has
     `step(inputs)`, which keeps that state, and `reset()`. With `weights(inputs)` it lists the layers that have weights.
+    With `run_all(runs)` it makes several runs at once.
     """
 
     info: dict[str, Any]
@@ -83,6 +86,13 @@ class Server:
         self._runtime = runtime
         self._session: Session | None = None
         self._held_inputs: dict[str, Tensor] = {}
+        self._reported = 0.0
+
+    def _report_progress(self, done: int, total: int) -> None:
+        if time.monotonic() - self._reported > PROGRESS_PERIOD_S:
+            self._channel.send({"type": "progress"}, [from_array("done_and_total", np.array([done, total]))])
+            self._channel.receive()
+            self._reported = time.monotonic()
 
     def _step(self, session: Session, request: Request) -> list[Tensor]:
         self._held_inputs.update((each.name, each) for each in _copies(request.tensors))
@@ -104,7 +114,10 @@ class Server:
             getattr(self._session, "reset", lambda: None)()
             return {}, []
         if request.type == "run_all" and self._session is not None:
-            outputs = [_copies(self._session.run(inputs)) for inputs in request.runs()]
+            if hasattr(self._session, "run_all"):
+                outputs = self._session.run_all(list(request.runs()))
+            else:
+                outputs = [_copies(self._session.run(inputs)) for inputs in request.runs()]
             if len({len(tensors) for tensors in outputs}) > 1:
                 raise RuntimeError("the model gives another number of outputs from one run to the next")
             return {}, [tensor for tensors in outputs for tensor in tensors]
@@ -120,7 +133,8 @@ class Server:
             layers = profile(request.tensors, int(request.option("runs")))
             return {}, [from_array(f"{kernel}\n{name}", np.array([seconds])) for kernel, name, seconds in layers]
         if request.type == "weights" and self._session is not None:
-            return {}, weights.answer(getattr(self._session, "weights", lambda _: [])(request.tensors), request)
+            inputs = [each for each in request.tensors if each.name != weights.PART_INPUT]
+            return {}, weights.answer(getattr(self._session, "weights", lambda _: [])(inputs), request)
         if request.type == "hello":
             return {"info": self._runtime().describe()}, []
         if request.type != "load":
@@ -131,6 +145,8 @@ class Server:
             # These variables must be set before the next statement imports the runtime, which reads them once.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
             os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+        if request.option("progress") == "on":
+            request.progress = self._report_progress
         self._session = self._runtime().load(request)
         return {"info": self._session.info}, []
 

@@ -11,6 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from twinrun.workers import noise
+from twinrun.workers.torch_mapped import Change, MappedWeights, loaded
+from twinrun.workers.wire import Array
 
 
 def _words(text: str) -> frozenset[str]:
@@ -52,6 +54,8 @@ def _summed_terms(name: str, arguments: Sequence[Any]) -> float:
 
 
 def _storage_address(tensor: torch.Tensor) -> int:
+    if isinstance(tensor, MappedWeights):
+        return -1
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided and not tensor.is_nested else 0
 
 
@@ -96,6 +100,10 @@ class NoiseMode(TorchDispatchMode):
         moved = noise.perturb(wide.numpy(), stored, self._rounding, site, self._seen)
         return torch.as_tensor(moved).to(tensor.device, tensor.dtype)
 
+    def _moved_rows(self, rows: Array, number: int, out: Array) -> Array:
+        site = noise.NoiseSite(number, role=noise.Role.WEIGHTS_BY_FIRST_AXIS)
+        return noise.perturb(rows, "float32", self._rounding, site, {}, out)
+
     def _tail_error(self, x: torch.Tensor) -> torch.Tensor | None:
         """What the sigmoid's error adds to SiLU far below zero. None if no element lies there."""
         if not (x < SILU_TAIL).any():
@@ -119,6 +127,14 @@ class NoiseMode(TorchDispatchMode):
             role = noise.Role.WEIGHTS_BY_FIRST_AXIS
         else:
             role = noise.Role.WEIGHTS_BY_LAST_AXIS
+        if (
+            role == noise.Role.WEIGHTS_BY_LAST_AXIS
+            and name in ("mm", "addmm")
+            and isinstance(argument, MappedWeights)
+            and argument.rows.is_transposed
+        ):
+            return argument.changed_by(Change(self._rounding, self._moved_rows))
+        argument = loaded(argument)
         # A linear layer's weights come as a transposed view, and are moved far faster in the order in which they lie.
         if role == noise.Role.WEIGHTS_BY_LAST_AXIS and argument.ndim == 2 and argument.T.is_contiguous():
             return self._moved(argument.T, 0, False, noise.Role.WEIGHTS_BY_FIRST_AXIS).T
@@ -135,6 +151,8 @@ class NoiseMode(TorchDispatchMode):
         tail = self._tail_error(args[0]) if depends_on_input and name == "silu" else None
         result = func(*args, **(kwargs or {}))
         for tensor in _tensors(result):
+            if isinstance(tensor, MappedWeights):
+                continue
             storage = _storage_address(tensor)
             is_view = storage in sources and (not func._schema.is_mutable or torch.Tag.inplace_view in func.tags)
             if depends_on_input:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from twinrun.workers.torch_mapped import loaded
 from twinrun.workers.weights import Weights, spread
 from twinrun.workers.wire import Array
 
@@ -15,7 +16,7 @@ PACKAGES = ("torchao", "bitsandbytes", "optimum", "hqq")
 
 
 def as_array(tensor: Any) -> Array:
-    values: Array = torch.as_tensor(tensor).detach().float().cpu().numpy()
+    values: Array = torch.as_tensor(loaded(tensor)).detach().float().cpu().numpy()
     return values
 
 

@@ -26,8 +26,10 @@ from twinrun.workers import (
 )
 from twinrun.workers.token_calls import call_on_tokens
 from twinrun.workers.torch_calls import CALL_PREFIX, CALLS_OUTPUT, CallRecorder
+from twinrun.workers.torch_mapped import Checkpoint
 from twinrun.workers.torch_noise import NoiseMode
 from twinrun.workers.torch_state import changed_since, held_tensors, preserved, snapshot
+from twinrun.workers.torch_streaming import Stream
 from twinrun.workers.trees import flatten, to_wire
 from twinrun.workers.weights import SUBSTITUTE_PREFIX, WeightedLayer, substitutes_in
 from twinrun.workers.wire import InputError, Request, StageError, Tensor
@@ -83,8 +85,8 @@ def _parameter_names(model: torch_loading.Model, needed_only: bool = False) -> l
 class TorchSession:
     """A PyTorch model that can be run plainly, with rounding noise, or with its calls recorded."""
 
-    def __init__(self, model: torch_loading.Model, request: Request) -> None:
-        self.model = model
+    def __init__(self, model: torch_loading.Model, request: Request, stream: Stream | None = None) -> None:
+        self.model, self._stream = model, stream
         self._owner = getattr(model, "__self__", model)  # The module, if the model is one of its methods.
         modules = list(self._owner.modules()) if isinstance(self._owner, torch.nn.Module) else []
         weights = list(modules[0].parameters()) if modules else []
@@ -107,7 +109,7 @@ class TorchSession:
             "device": str(self.device).upper(),
             "operators": torch_loading.count_operators(model),
         }
-        self.info["settings"]["threads"] = str(torch.get_num_threads())
+        self.info["settings"]["threads"] = str(stream.threads if stream else torch.get_num_threads())
         for name, dtype in NARROW_TYPES.items():
             if any(weight.dtype == dtype for weight in weights):
                 self.info["settings"]["weights"] = name
@@ -179,6 +181,8 @@ class TorchSession:
         needs_eager = rounding is not None or recorder is not None
         if needs_eager and isinstance(self.model, torch_compiled.Package):
             raise StageError("run", "AOTInductor's package shows none of its calls; the exported program does")
+        if self._stream is not None:
+            self._stream.begin_pass(self._owner)
         with ExitStack() as stack:
             stack.enter_context(seeded())
             stack.enter_context(torch.no_grad())
@@ -253,6 +257,12 @@ class TorchSession:
         results = self._run_model(given, roundings[0] if roundings else None, recorder)
         return [to_wire(name, value) for name, value in results]
 
+    def run_all(self, runs: list[list[Tensor]]) -> list[list[Tensor]]:
+        if self._stream is None:
+            return [self.run(inputs) for inputs in runs]
+        self._stream.begin_pass(self._owner)
+        return self._stream.together([partial(self.run, inputs) for inputs in runs])
+
     def weights(self, inputs: list[Tensor]) -> list[WeightedLayer]:
         # An encoder and a decoder are told apart by the names of their inputs.
         names = [each.name for each in inputs]
@@ -279,6 +289,17 @@ def _load_package(request: Request) -> TorchSession:
     return TorchSession(torch_compiled.Package(Path(request.text)), request)
 
 
+def _load_streamed(request: Request) -> TorchSession:
+    folder = Path(request.text)
+    stream = Stream(int(request.option("threads") or len(os.sched_getaffinity(0))), request.progress)
+    checkpoint = Checkpoint(folder, stream.multiply)
+    with seeded():
+        model = torch_transformers.load_folder(
+            folder, request.option("allow_code") == "on", request.prefixed("setting."), checkpoint
+        )
+    return TorchSession(model, request, stream)
+
+
 def load(request: Request) -> TorchSession:
     if request.option("tokens") == "on" and request.option("alone") != "on":
         # A step is hundreds of small products, whose threads spin while they wait for each other. If one of them has
@@ -288,6 +309,8 @@ def load(request: Request) -> TorchSession:
         torch.set_num_threads(int(count))
     for plugin in request.values("plugin"):
         torch.ops.load_library(plugin)  # type: ignore[no-untyped-call]
+    if request.option("stream") == "on":
+        return _load_streamed(request)
     compiles = request.option("compile") == "on"
     if request.text.endswith(".pt2") and torch_compiled.holds_package(Path(request.text), compiles):
         return _load_package(request)

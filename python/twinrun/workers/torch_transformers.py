@@ -15,6 +15,7 @@ import torch
 
 from twinrun.workers import network_settings
 from twinrun.workers.model_folder import shown_to_transformers
+from twinrun.workers.torch_mapped import Checkpoint
 from twinrun.workers.wire import InputError, StageError
 
 Named = Dict[str, torch.Tensor]
@@ -25,6 +26,8 @@ FACTS = (
     "eos_token_id image_token_id"
 )
 TOKEN_INPUTS = ("input_ids", "attention_mask", "position_ids", "token_type_ids", "cache_position")
+# With this input a plain run gives the logits of only that many positions, and no cache.
+LAST_POSITIONS = "twinrun.last_positions"
 
 
 def _library() -> Any:
@@ -34,10 +37,12 @@ def _library() -> Any:
         raise StageError("start", "this model needs transformers: pip install transformers") from error
 
 
-def load_folder(folder: Path, allow_code: bool, settings: dict[str, str]) -> torch.nn.Module:
+def load_folder(
+    folder: Path, allow_code: bool, settings: dict[str, str], checkpoint: Checkpoint | None = None
+) -> torch.nn.Module:
     """The model computes in fp32, whatever type its weights are stored in, so that it can serve as a reference.
 
-    `settings` has other values, as JSON, for some of network_settings.
+    `settings` has other values, as JSON, for some of network_settings. With a `checkpoint`, the weights are its own.
     """
     transformers = _library()
     transformers.utils.logging.disable_progress_bar()
@@ -49,14 +54,17 @@ def load_folder(folder: Path, allow_code: bool, settings: dict[str, str]) -> tor
         raise InputError(f"{folder} holds a {name}, which transformers {transformers.__version__} lacks. {advice}")
     loader = getattr(transformers, own_code[0] if own_code and allow_code else name)
     with shown_to_transformers(folder, allow_code) as shown:
-        changed = (
-            {"config": transformers.AutoConfig.from_pretrained(shown, trust_remote_code=allow_code)} if settings else {}
-        )
+        arguments: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": allow_code}
+        if settings or checkpoint:
+            arguments["config"] = transformers.AutoConfig.from_pretrained(shown, trust_remote_code=allow_code)
         for setting, value in settings.items():
-            network_settings.change(changed["config"], setting, json.loads(value))
-        model, report = loader.from_pretrained(
-            shown, dtype=torch.float32, trust_remote_code=allow_code, output_loading_info=True, **changed
-        )
+            network_settings.change(arguments["config"], setting, json.loads(value))
+        if checkpoint:
+            arguments["state_dict"], checkpoint.tensors = checkpoint.tensors, {}
+        if checkpoint and own_code and allow_code:
+            code = importlib.import_module("transformers.dynamic_module_utils")
+            loader = code.get_class_from_dynamic_module(stated["auto_map"][own_code[0]], shown)
+        model, report = loader.from_pretrained(None if checkpoint else shown, output_loading_info=True, **arguments)
     # One call for all experts would hide their weights, and take no noise.
     if hasattr(model, "set_experts_implementation"):
         model.set_experts_implementation("eager")
@@ -188,6 +196,10 @@ class Decoder:
             return alone
         past = self._past(inputs)
         arguments = self._arguments(inputs, past)
+        if LAST_POSITIONS in inputs:
+            count = int(inputs[LAST_POSITIONS])
+            arguments.update({"logits_to_keep": count} if "logits_to_keep" in self._parameters else {})
+            return {"logits": self._model(**arguments, use_cache=False, return_dict=True).logits[:, -count:]}
         keeps_all = past is None and not self._is_stepping and _crops_cache(self._model.config)
         arguments[self._state] = _library().DynamicCache() if keeps_all else past
         result = self._model(**arguments, use_cache=True, return_dict=True)

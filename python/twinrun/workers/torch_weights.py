@@ -11,6 +11,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from twinrun.workers import torch_quantized as quantized
+from twinrun.workers.torch_mapped import MappedWeights
 from twinrun.workers.traces import weight_in_steps
 from twinrun.workers.weights import WeightedLayer, Weights
 from twinrun.workers.wire import Array
@@ -100,11 +101,23 @@ class WeightFinder:
         has_grid = isinstance(tensor, torch.Tensor) and tensor in self._grids
         return quantized.on_grid(tensor, self._grids[tensor]) if has_grid else quantized.dequantized(tensor)
 
-    def _read(self, index: int, use: Use, stored: Any, bias: Any) -> Weights | None:
-        weights = self._stored(stored)
+    def _shape_for_parts(self, use: Use, stored: Any) -> tuple[int, ...]:
+        is_plain = type(stored) in (torch.Tensor, torch.nn.Parameter) and not stored.is_quantized
+        is_mapped = isinstance(stored, MappedWeights) and not stored.rows.is_transposed
+        has_rows = (is_plain or is_mapped) and stored.ndim == 2 and use.role != "gains" and not use.rows_are_second
+        return tuple(stored.shape) if has_rows and stored not in self._grids else ()
+
+    def _read(
+        self, index: int, use: Use, stored: Any, bias: Any, rows: slice | None = None, columns: int = 0
+    ) -> Weights | None:
+        if rows is None:
+            weights = self._stored(stored)
+        else:
+            is_mapped = isinstance(stored, MappedWeights)
+            weights = self._stored(stored.part(rows, columns) if is_mapped else stored.detach()[rows, :columns])
         if use.rows_are_second:
             weights = weights.rearranged(lambda each: each.swapaxes(0, 1)) if weights.values.size else weights
-        count = weights.values.size if use.role == "gains" else len(weights.values)
+        count = weights.values.size if use.role == "gains" else len(weights.values if rows is None else stored)
         if isinstance(bias, torch.Tensor) and bias.numel() == count and not self._is_live(bias):
             weights.with_bias(self._stored(bias))
         elif bias is None and weights.bias is None and use.bias is not None:
@@ -116,7 +129,7 @@ class WeightFinder:
             weights.fold_factors = gains / np.sqrt(variance + norm["eps"])
             shifts = 0 if norm.get("bias") is None else quantized.as_array(norm["bias"])
             weights.fold_shifts = shifts - mean * weights.fold_factors
-        return weights
+        return weights if rows is None else weights.of_rows(rows)
 
     def _index_of_expert(self, layer: WeightedLayer, use: Use, experts: torch.Tensor, number: int) -> int:
         """The first that runs lists them all, so that no layer's index depends on which ones the inputs pick."""
@@ -136,7 +149,8 @@ class WeightFinder:
         for use in self._uses_in(call):
             index, stored, bias = len(self.layers), call.get(use.weights, "weight"), call.get(use.bias, "bias")
             name, description, source = describe()
-            layer = WeightedLayer(name, description, use.role, partial(self._read, index, use, stored, bias), source)
+            read = partial(self._read, index, use, stored, bias)
+            layer = WeightedLayer(name, description, use.role, read, source, self._shape_for_parts(use, stored))
             is_further_expert = False
             if isinstance(stored, torch.Tensor) and stored in self._experts:
                 is_further_expert = id(self._experts[stored][0]) in self._first_experts

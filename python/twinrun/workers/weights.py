@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Callable
 
 import numpy as np
@@ -12,6 +12,9 @@ from twinrun.workers.wire import Array, Request, Tensor, from_array
 
 # An input "twinrun.weights.INDEX.values" or "twinrun.weights.INDEX.bias" takes the place of that layer's own.
 SUBSTITUTE_PREFIX = "twinrun.weights."
+# With this input, a request for a layer's weights wants only a part: the first row, the end, the step and the columns.
+PART_INPUT = "twinrun.part"
+OF_EACH_ROW = ("bias", "bias_steps", "fold_factors", "fold_shifts", "stored_order")
 
 
 @dataclass
@@ -27,6 +30,12 @@ class Weights:
     fold_shifts: Array | None = None
     input_factors: Array | None = None
     stored_order: Array | None = None
+    # In place of `scales`: each block of so many values spreads the format's levels over its largest magnitude.
+    block_size: Array | None = None
+
+    def of_rows(self, rows: slice) -> Weights:
+        """For values that are those rows already."""
+        return replace(self, **{key: getattr(self, key)[rows] for key in OF_EACH_ROW if getattr(self, key) is not None})
 
     def rearranged(self, change: Callable[[Array], Array]) -> Weights:
         scales = None if self.scales is None else change(np.broadcast_to(self.scales, self.values.shape))
@@ -50,13 +59,17 @@ class Weights:
 
 @dataclass
 class WeightedLayer:
-    """`role` is "product", "table" or "gains". `read` gives None for a form that it cannot read."""
+    """`role` is "product", "table" or "gains". `read` gives None for a form that it cannot read.
+
+    With a `shape`, which is its rows and columns, `read` also takes a slice of the rows and a count of columns.
+    """
 
     name: str
     description: str
     role: str
-    read: Callable[[], Weights | None]
+    read: Callable[..., Weights | None]
     source: tuple[str, int] | None = None
+    shape: tuple[int, ...] = ()
 
 
 def spread(scales: Array, shape: tuple[int, ...], axis: int = 0) -> Array:
@@ -96,11 +109,12 @@ def answer(layers: list[WeightedLayer], request: Request) -> list[Tensor]:
     if not request.option("index"):
         listed: list[dict[str, Any]] = []
         for layer in layers:
-            place = dict(zip(("file", "line"), layer.source or ()))
+            place = dict(zip(("file", "line"), layer.source or ()), shape=layer.shape)
             listed.append({"name": layer.name, "description": layer.description, "role": layer.role, **place})
         return [_text("layers", json.dumps(listed))]
     layer = layers[int(request.option("index"))]
-    weights = layer.read()
+    part = next((each.array.tolist() for each in request.tensors if each.name == PART_INPUT), None)
+    weights = layer.read(slice(*part[:3]), part[3]) if part else layer.read()
     if weights is None or weights.values.size == 0:
         return []
     rows = 1 if layer.role == "gains" else len(weights.values)

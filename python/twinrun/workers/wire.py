@@ -7,6 +7,7 @@ import fcntl
 import hashlib
 import importlib
 import json
+import mmap
 import os
 import socket
 import struct
@@ -25,7 +26,10 @@ ALIGNMENT = 64
 # nor os.memfd_create.
 MFD_CLOEXEC_AND_SEALABLE = 1 | 2
 F_ADD_SEALS = 1033
-SEAL_SIZE_AND_CONTENT = 2 | 4 | 8
+SEAL_SIZE = 2 | 4
+SEAL_SIZE_AND_CONTENT = SEAL_SIZE | 8
+# Replies of such sizes come through the same memory again, since new pages cost several times as much as filling them.
+REUSED_BYTES = range(4 << 20, 64 << 20)
 TYPES = frozenset("float64 float32 float16 bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool".split())
 
 if TYPE_CHECKING:
@@ -65,6 +69,8 @@ class Request:
     tensors: list[Tensor] = field(default_factory=list)
     output_names: list[str] = field(default_factory=list)
     input_names: list[str] = field(default_factory=list)
+    # Of a load: how the session says that a long run has come so far, of so much.
+    progress: Callable[[int, int], None] = field(default=lambda *_: None)
 
     def values(self, key: str) -> list[str]:
         return [value for name, value in self.options if name == key]
@@ -158,11 +164,28 @@ def _read_tensor(entry: dict[str, Any], memory: int | None) -> Tensor:
     return tensor
 
 
+class ReplyMemory:
+    """Memory that stays mapped, and takes one reply after another."""
+
+    def __init__(self, size: int) -> None:
+        self.descriptor = new_memory()
+        # A page that cannot be had would otherwise end the process as it is touched.
+        os.posix_fallocate(self.descriptor, 0, size)
+        fcntl.fcntl(self.descriptor, F_ADD_SEALS, SEAL_SIZE)
+        self.bytes = np.frombuffer(mmap.mmap(self.descriptor, size), np.uint8)
+
+    def __del__(self) -> None:
+        os.close(self.descriptor)
+
+
 class Channel:
     """Receives requests and sends replies on a Unix socket. The tensors' bytes travel in an attached file."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
+        self._free: ReplyMemory | None = None
+        self._lent: ReplyMemory | None = None
+        self._was_released = False
 
     def _read(self, count: int, descriptors: list[int]) -> bytes:
         data = bytearray()
@@ -179,23 +202,40 @@ class Channel:
         descriptors: list[int] = []
         try:
             message = read_message(self._read(PREFIX.size, descriptors), lambda count: self._read(count, descriptors))
+            self._was_released = message.get("released", False)
+            self._free, self._lent = (self._lent if self._was_released else None) or self._free, None
             memory = descriptors[0] if descriptors else None
             return request_from(message, [_read_tensor(entry, memory) for entry in message.get("tensors", [])])
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
 
+    def _send(self, fields: dict[str, Any], memory: int | None) -> None:
+        message = frame(fields)
+        rights = [] if memory is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, DESCRIPTOR.pack(memory))]
+        self._socket.sendmsg([message[: PREFIX.size]], rights)
+        self._socket.sendall(message[PREFIX.size :])
+
     def send(self, fields: dict[str, Any], tensors: list[Tensor]) -> None:
-        entries = []
+        entries, offsets, size = [], [], 0
+        for tensor in tensors:
+            offsets.append(size + -size % ALIGNMENT)
+            entries.append(
+                {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.array.shape, "offset": offsets[-1]}
+            )
+            size = offsets[-1] + tensor.array.nbytes
+        fields = {**fields, "tensors": entries}
+        if size in REUSED_BYTES and (self._free or self._was_released):
+            self._lent = self._free if self._free and self._free.bytes.size >= size else ReplyMemory(size)
+            self._free = None
+            for tensor, offset in zip(tensors, offsets):
+                np.ndarray(tensor.array.shape, tensor.array.dtype, self._lent.bytes, offset)[...] = tensor.array
+            self._send(fields, self._lent.descriptor)
+            return
         with open(new_memory(), "wb") as memory:
-            for tensor in tensors:
-                memory.write(bytes(-memory.tell() % ALIGNMENT))
-                entry = {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.array.shape}
-                entries.append({**entry, "offset": memory.tell()})
+            for tensor, offset in zip(tensors, offsets):
+                memory.write(bytes(offset - memory.tell()))
                 memory.write(np.ascontiguousarray(tensor.array).reshape(-1).view(np.uint8).data)
             memory.flush()
             fcntl.fcntl(memory, F_ADD_SEALS, SEAL_SIZE_AND_CONTENT)
-            message = frame({**fields, "tensors": entries})
-            rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, DESCRIPTOR.pack(memory.fileno()))
-            self._socket.sendmsg([message[: PREFIX.size]], [rights] if memory.tell() else [])
-            self._socket.sendall(message[PREFIX.size :])
+            self._send(fields, memory.fileno() if size else None)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 
 #include <fmt/format.h>
 
@@ -12,6 +13,7 @@
 #include "core/rounding.h"
 #include "core/text.h"
 #include "layers/symptoms.h"
+#include "metrics/weight_sums.h"
 #include "verdict/policy.h"
 
 namespace twinrun {
@@ -50,7 +52,7 @@ class RowView {
     return weights_.values.values<float>().subspan((first_ + row) * weights_.columns(), weights_.columns());
   }
   double scale(size_t row, size_t column) const {
-    const size_t index = has_blocks_ ? (first_ + row) * columns_ + column : first_ + row;
+    const size_t index = has_blocks_ ? ((first_ + row) * columns_ + column) / block_size_ : first_ + row;
     return index < scales_.size() ? std::abs(scales_[index]) : 1;
   }
 
@@ -65,6 +67,20 @@ class RowView {
     }
   }
 
+  // Whether the row is so near these values that its own rounding alone explains it, with room to spare. That is far
+  // quicker to tell than how it differs.
+  bool is_plainly_like(size_t row, std::span<const float> theirs) const {
+    const SquareSums sums = square_sums(theirs, stored(row), static_cast<float>(tiny_));
+    double steps = 0;
+    if (is_quantized() && format_.is_integer() && !scales_.empty()) {
+      const auto own = scales_.subspan((first_ + row) * (columns_ / block_size_), columns_ / block_size_);
+      steps = square_sums(own, own, 0).size * static_cast<double>(block_size_);
+    }
+    const double noise = steps / 12 + squared(unit_) * sums.size;
+    // A sum of floats says nothing where the squares are too small or too large for them.
+    return std::isnormal(static_cast<float>(noise)) && sums.error <= policy::plainly_rounded_weight_error * noise;
+  }
+
  private:
   const LayerWeights& weights_;
   const NumberFormat& format_;
@@ -73,6 +89,7 @@ class RowView {
   // These are asked for at each weight.
   size_t columns_ = weights_.columns();
   bool has_blocks_ = weights_.scales.size() > weights_.rows();
+  size_t block_size_ = has_blocks_ ? weights_.values.size() / weights_.scales.size() : columns_;
   std::span<const float> scales_ = weights_.scales.size() > 0 ? weights_.scales.values<float>()
                                                               : std::span<const float>();
   double unit_;
@@ -376,6 +393,14 @@ std::optional<WeightDifference> difference_between(const LayerWeights& reference
     return RowView(reference, pair.first_reference_row, is_folded, {rounding.floats});
   };
   WeightDifference found{.pair = pair, .is_folded = reference.fold_factors.size() > 0};
+  if (!found.is_folded && test.fold_factors.size() == 0) {
+    const RowView plain = theirs(false);
+    if (std::ranges::all_of(std::views::iota(size_t{0}, pair.rows),
+                            [&](size_t row) { return ours.is_plainly_like(row, plain.stored(row)); })) {
+      found.has_other_bias = describe_bias(found, plain, ours, bias_count(test, pair));
+      return found.has_other_bias ? std::optional(found) : std::nullopt;
+    }
+  }
   std::optional<WeightFit> fit(std::in_place, theirs(found.is_folded), ours, pair.rows);
   // The test side may have the normalisation as a layer of its own, which its reader does not show.
   if (found.is_folded && test.fold_factors.size() == 0) {

@@ -50,9 +50,12 @@ class WeightInspection {
   bool is_wanted(const WeightedLayer& layer) const {
     return !task_.reads_only_tables || layer.role == WeightRole::table;
   }
+  bool takes_turns() const;
   void find_differences();
+  bool agree_in_pieces(const WeightPair& pair);
+  // `ours` has all rows of the test layer, and may lack the later columns.
   void add(const LayerWeights& ours, const std::vector<WeightPair>& pairs);
-  bool add_as_stored(size_t layer, const LayerWeights& ours, WeightIndex& index);
+  bool add_as_stored(size_t layer, const Shape& shape, const LayerWeights& ours, WeightIndex& index);
   void suspect_swap(const WeightPair& pair, const Shape& shape);
 
   WeightTask task_;

@@ -27,13 +27,18 @@ LayerWeights as_stored(LayerWeights weights);
 // Holds a little of each of the reference's weights. A factor for each row or column hardly changes what it finds.
 class WeightIndex {
  public:
-  void add(size_t layer, WeightRole role, const LayerWeights& weights);
+  // What is kept of a layer of that shape, and what is needed of one that is looked for.
+  static WeightPart kept_of(const Shape& shape);
+  static WeightPart needed_of(const Shape& shape);
+
+  // In all of these, `values` are those of a layer of that shape: all, or that part.
+  void add(size_t layer, WeightRole role, const Shape& shape, const Tensor& values);
 
   // The parts of the reference that these weights consist of, from their first row on.
-  std::vector<WeightPair> partners_of(size_t layer, WeightRole role, const LayerWeights& weights);
+  std::vector<WeightPair> partners_of(size_t layer, WeightRole role, const Shape& shape, const Tensor& values);
 
   // How like these values are to the likest of the reference's that have their shape, from 0 to 1.
-  double likeness_of(const Tensor& values) const;
+  double likeness_of(const Shape& shape, const Tensor& values) const;
 
   // The first of the reference's layers that has this shape and no partner yet.
   std::optional<WeightPair> guess_for(size_t layer, WeightRole role, const Shape& shape);
@@ -46,7 +51,7 @@ class WeightIndex {
     size_t layer;
     WeightRole role;
     Shape shape;
-    Tensor first_columns;
+    Tensor kept;
     bool is_paired = false;
   };
 
