@@ -76,13 +76,26 @@ void DetectionsCheck::add_frame(const Tensor& head, const std::array<int64_t, 2>
 
 void DetectionsCheck::add(size_t index, const Sample& sample, const Tensors& expected, const Tensors& got) {
   const auto pairs = pair_outputs(names_of(expected), names_of(got), check_run_.rule().criteria).pairs;
+  const auto is_head = [&](const NamedTensor& output) {
+    const Shape& shape = output.tensor.shape();
+    return shape.size() == 3 && std::cmp_greater_equal(shape[1], 4 + metadata_->classes.size()) && shape[1] != shape[2];
+  };
   const auto pair = std::ranges::find_if(pairs, [&](const Pair& each) {
-    const Shape& shape = at(expected, each.reference).shape();
-    return shape.size() == 3 && std::cmp_greater_equal(shape[1], 4 + metadata_->classes.size()) &&
-           shape[1] != shape[2] && shape == at(got, each.test).shape();
+    const Tensor& theirs = at(expected, each.reference);
+    return is_head({each.reference, theirs}) && theirs.shape() == at(got, each.test).shape();
   });
+  if (pair == pairs.end()) {
+    obstacle_ = std::ranges::any_of(expected, is_head)
+                    ? "the reference's head is paired with no output of its shape"
+                    : "no output has the shape of the head that the metadata describes";
+    return;
+  }
   const Shape& input = sample.tensors.front().tensor.shape();
-  if (pair == pairs.end() || input.size() != 4) return;
+  if (input.size() != 4) {
+    obstacle_ = fmt::format("the first input, {}, is no batch of pictures", shape_text(input));
+    return;
+  }
+  head_ = pair->reference;
   const size_t height_axis = input[1] <= 3 ? 2 : 1;
   const std::array heads = {at(expected, pair->reference), at(got, pair->test)};
   const auto rows = static_cast<size_t>(heads[0].shape()[0]);
@@ -95,26 +108,47 @@ void DetectionsCheck::add(size_t index, const Sample& sample, const Tensors& exp
   }
 }
 
+std::string DetectionsCheck::why_no_boxes(const BoxCounts& totals) const {
+  if (places_.empty()) return obstacle_.empty() ? "no sample was run on both sides" : obstacle_;
+  const std::string threshold = fmt::format("a score above {:g}", rules_.score_threshold.value());
+  return totals.missing + totals.extra == 0 ? "no sample gave a box with " + threshold
+                                            : fmt::format("no box with {} is on both sides", threshold);
+}
+
 CheckOutcome DetectionsCheck::outcome(ComparisonRun& run, const Samples& samples) const {
   Check check{.precision = check_run_.rule().shown_precision()};
   const Matching matching = match_boxes(sets_[0], sets_[1], rules_, check.precision);
   const auto boxes = std::make_shared<BoxComparison>(judge_boxes(matching));
+  if (check_run_.error && boxes->verdict != Verdict::mismatch) return broken_by(*check_run_.error);
+  // A tolerance that suits the coordinates hides the scores, and a gate asks for the boxes themselves.
+  const bool rests_on_boxes = check_run_.rule().has_whole_tolerance() ||
+                              (!head_.empty() && check_run_.rule().tolerance_for(head_)) || rules_.min_recall ||
+                              rules_.max_extra || !rules_.tolerances.empty();
   if (boxes->verdict == Verdict::inconclusive) {
+    const std::string why = why_no_boxes(boxes->totals);
+    const std::string advice = "Give pictures with objects in them, with --inputs";
+    if (rests_on_boxes)
+      return Unanswered{fmt::format("With a tolerance or a gate the boxes must be compared, and {}.", why),
+                        places_.empty() ? "Leave those out." : advice + "."};
     run.comparison.unreached.push_back(
-        {"boxes", places_.empty()
-                      ? "no output has the shape of the head that the metadata describes"
-                      : fmt::format("no sample gave a box with a score above {:g}, so only the raw head was "
-                                    "compared. Give pictures with objects in them, with --inputs",
-                                    rules_.score_threshold.value())});
+        {"boxes", places_.empty() ? why : fmt::format("{}, so only the raw head was compared. {}", why, advice)});
     return Passed{.is_listed = false};
   }
+  if (!obstacle_.empty()) run.comparison.unreached.push_back({"boxes", "on some samples, " + obstacle_});
   boxes->worst_frames = draw_worst_frames(matching, *boxes, {}, [&](const std::string& frame) {
     return pixels_in(samples.at(places_.at(frame).first).tensors.front().tensor, places_.at(frame).second);
   });
   // At fp32 the scores have been judged apart from the coordinates, and far more finely than boxes can be.
   if (boxes->verdict == Verdict::mismatch && check.precision <= Precision::fp32 && !run.has_wrong_network() &&
-      !check_run_.rule().has_whole_tolerance() && check_run_.rule().criteria.output_tolerances.empty() &&
-      !rules_.min_recall && !rules_.max_extra && rules_.tolerances.empty()) {
+      !rests_on_boxes) {
+    if (check_run_.error) return broken_by(*check_run_.error);
+    const std::vector<OutputResult> outputs = check_run_.accumulator.finish().outputs;
+    const auto head = std::ranges::find(outputs, head_, &OutputResult::name);
+    if (head == outputs.end() || head->verdict != Verdict::match)
+      return Unanswered{
+          fmt::format("The boxes differ, and the raw heads do not show whether rounding explains that: {}.",
+                      boxes->reason),
+          "Give pictures like those that the model is meant for, with --inputs."};
     run.add_note(
         fmt::format("The raw heads agree within rounding, which breaks ties in NMS otherwise: {}.", boxes->reason));
     return Passed{.is_listed = false};

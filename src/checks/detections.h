@@ -19,12 +19,15 @@ class DetectionsCheck {
 
  private:
   void add_frame(const Tensor& head, const std::array<int64_t, 2>& size, const std::string& name, BoxSet& set) const;
+  std::string why_no_boxes(const BoxCounts& totals) const;
 
   const CheckRun& check_run_;
   std::shared_ptr<const ModelMetadata> metadata_;
   BoxRules rules_;
   std::array<BoxSet, 2> sets_;
   std::map<std::string, std::pair<size_t, size_t>> places_;  // For each frame, its sample and its row there.
+  std::string head_;                                         // The reference's output that was decoded.
+  std::string obstacle_;                                     // Why some sample was not, as a clause.
 };
 
 CheckOutcome check_class_names(ComparisonRun& run);
