@@ -17,6 +17,7 @@ struct Table {
   std::vector<std::vector<std::string>> rows;
   // Empty, or for each row the text that the HTML report shows when the row is expanded.
   std::vector<std::string> details;
+  bool leads = false;  // The HTML report shows it before the figures.
 };
 
 struct Fact {

@@ -32,6 +32,7 @@ struct Chart {
   bool from_zero = false;  // The y axis.
   std::vector<Zone> zones;
   std::vector<Series> series;
+  double least_span = 0;  // Of the y axis, so that a change that does not matter does not fill it.
 };
 
 struct Bar {
@@ -40,6 +41,7 @@ struct Bar {
   std::string text;  // The value as people read it.
   bool stands_out = false;
   std::vector<double> interval;  // Empty, or the interval's two ends.
+  std::vector<Zone> zones;       // Those of this row alone.
 };
 
 // A bar chart, with one labelled value in each row.
@@ -48,6 +50,7 @@ struct Bars {
   bool log = false;
   std::vector<Zone> zones;
   std::vector<Bar> bars;
+  double least_span = 0;  // As in Chart.
 };
 
 struct HeatMap {
@@ -71,6 +74,7 @@ struct Scene {
   std::string picture;           // JPEG in base64, or empty.
   std::array<double, 2> size{};  // Width and height, from the top left, in the units of the outlines.
   std::vector<Outline> outlines;
+  bool is_beside_last = false;  // It is compared with the scene before it, and stays in one row with that.
 };
 
 struct Gallery {
@@ -92,6 +96,8 @@ struct Figure {
   std::string title;
   std::string caption;  // Tells how to read the figure.
   std::variant<Chart, Bars, HeatMap, Gallery, Diagram> shape;
+  std::string scale;        // Figures of a page that have the same name here share their axes and their colours.
+  bool is_neutral = false;  // It shows nothing wrong, and is drawn without the colour of faults.
 };
 
 }  // namespace twinrun

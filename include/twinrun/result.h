@@ -100,6 +100,15 @@ struct OutputResult {
 
 struct BoxComparison;
 
+// What a check that has no outputs holds to a limit, such as a layer's error as a multiple of its own rounding.
+struct CheckReading {
+  std::string name;
+  double value = 0;
+  double limit = 0;  // Zero if it was judged in another way.
+  // What is wrong, as a clause. Empty if nothing is, which may be so above the limit too.
+  std::string fault;
+};
+
 // One pass over the samples. A comparison matches only if all its checks do.
 struct Check {
   // "as_configured", "full_precision", "export", "own_precision", "other_inputs", "classical", "nodes", "other_shapes",
@@ -112,6 +121,7 @@ struct Check {
   std::vector<std::string> unpaired_reference;
   std::vector<std::string> unpaired_test;
   std::shared_ptr<const BoxComparison> boxes;  // The result for Criteria::box_outputs, which `outputs` leaves out.
+  std::vector<CheckReading> readings;          // Only the HTML report uses these.
 };
 
 // A check that the comparison needed, and that gave no answer. Unless it is waived, the verdict is no match.

@@ -31,6 +31,9 @@ struct Scores {
   // Precision-recall curves for the HTML report, each under the name of the metric that is its area. A curve holds the
   // precision at even steps of recall from 0 to 1.
   std::map<std::string, std::vector<double>> curves;
+  // For the HTML report too: the change of the result's metric that a gate allows, and whether the set has more.
+  std::optional<double> allowed_change;
+  bool misses_gate = false;
 };
 
 // A condition that the user set, such as a largest drop, and whether it is met.

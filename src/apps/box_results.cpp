@@ -197,6 +197,7 @@ Gallery side_by_side(const Gallery& frames) {
   for (const Scene& frame : std::span(frames.scenes).first(std::min(frames.scenes.size(), most_drawn_frames))) {
     for (size_t side = 0; side < 2; ++side) {
       Scene& scene = gallery.scenes.emplace_back(frame);
+      scene.is_beside_last = side > 0;
       std::erase_if(scene.outlines, [&](const Outline& each) { return each.kind % 2 != side; });
       scene.caption = fmt::format("{}, {}", side == 0 ? "The reference" : "The app", scene.caption);
     }

@@ -178,6 +178,7 @@ void PreprocessingStage::draw(const std::string& name, const PictureInput& input
     return recipes[0] ? (value - recipes[0]->offset[i % channels]) / recipes[0]->gain[i % channels]
                       : (value - range.reference_min) / (range.reference_max - range.reference_min) * 255;
   };
+  const size_t first_scene = gallery_.scenes.size();
   const auto add = [&](const std::string& caption, const Shape& shape, const std::function<double(size_t)>& level) {
     std::vector<double> levels(element_count(shape));
     for (size_t i = 0; i < levels.size(); ++i) levels[i] = std::isfinite(level(i)) ? std::round(level(i)) : 0;
@@ -185,6 +186,7 @@ void PreprocessingStage::draw(const std::string& name, const PictureInput& input
     const bool is_bgr = shape[2] == 1 || (recipes[0] && recipes[0]->colors.front() == Colors::bgr);
     gallery_.scenes.push_back(scene_of(is_bgr ? pixels : convert_colors(pixels, Colors::rgb), longest_drawn_side));
     gallery_.scenes.back().caption = fmt::format("{}: {}", name, caption);
+    gallery_.scenes.back().is_beside_last = gallery_.scenes.size() > first_scene + 1;
   };
   add("the reference's input", pictures[0].shape(), [&](size_t i) { return level_of(0, i); });
   add("the app's input", pictures[1].shape(), [&](size_t i) { return level_of(1, i); });

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "core/namesakes.h"
 #include "core/text.h"
 #include "model/format.h"
 #include "runtime/built_ins.h"
@@ -15,13 +16,10 @@ namespace {
 std::string side_text(const BackendReport& side, const BackendReport& other, bool with_model) {
   const bool names_version = side.version.empty() || side.name.find("version=") != std::string::npos;
   std::string text = names_version ? side.name : side.name + " " + side.version;
-  const fs::path model = side.model;
   // Exports in folders all have the same name.
-  const bool needs_folder = model.filename() == fs::path(other.model).filename();
-  const fs::path name = needs_folder ? model.parent_path().filename() / model.filename() : model.filename();
+  const std::string name = distinct_name(side.model, {other.model});
   // A server is named by its address already.
-  return with_model && !capabilities_by_name(side.backend).is_served ? fmt::format("{} on {}", name.string(), text)
-                                                                     : text;
+  return with_model && !capabilities_by_name(side.backend).is_served ? fmt::format("{} on {}", name, text) : text;
 }
 
 // A program that is not given {model} runs a model of its own, whatever file the command line names.

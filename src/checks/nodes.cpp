@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "checks/readings.h"
 #include "core/arrays.h"
 #include "core/progress.h"
 #include "core/text.h"
@@ -207,6 +208,7 @@ CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_r
   for (const SinglePass& single : pass.single_passes(check_run)) {
     run.nodes = look_into(single, check_run, pass.kind() != PassKind::samples, weights.anchors_of(single), settings);
     for (const std::string& note : run.nodes.notes) run.add_note(note);
+    add_readings(check, run.nodes);
     if (!run.nodes.faults.empty()) return failure_of(run.nodes.faults, check);
     if (samples.empty() || gap.empty()) gap = run.nodes.gap;
     samples.push_back(run.nodes.sample);

@@ -85,6 +85,7 @@ CheckOutcome judge_yardstick(const CheckRun& check_run) {
                 "{}, and by {} when the reference is plainly rounded to {}: {} x, where up to {:g} x proves a match.",
                 error, percent_text(worst->plain_error), conversion, ratio_text(worst->ratio), yardstick.limit())
           : fmt::format("{}, which storing it explains.", error);
+  if (worst->is_measured) check.readings = {{worst->output, worst->ratio, yardstick.limit()}};
   if (worst->ratio > yardstick.limit())
     return Unanswered{
         check.reason + " Some sound converters lose more, so this proves no fault.",
@@ -110,7 +111,8 @@ CheckOutcome judge_divergence(const Sequence& sequence, std::optional<double> ma
                  : fmt::format("the mean KL divergence is {:.3g}; above {:g} a model is of no use, whatever "
                                "the reason. --max-kl sets another limit",
                                *sequence.kl_mean, policy::ruinous_kl),
-      .precision = precision};
+      .precision = precision,
+      .readings = {{"KL divergence", *sequence.kl_mean, max_kl.value_or(policy::ruinous_kl)}}};
   if (*sequence.kl_mean <= max_kl.value_or(policy::ruinous_kl)) return Passed{check, max_kl.has_value()};
   return Failed{check, max_kl || !has_failed};
 }

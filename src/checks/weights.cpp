@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "checks/nodes.h"
+#include "checks/readings.h"
 #include "core/arrays.h"
 #include "core/progress.h"
 #include "core/text.h"
@@ -113,6 +114,7 @@ CheckOutcome WeightsCheck::outcome() {
       std::erase_if(outputs, [](const Pair& pair) { return is_cache_output(pair.reference); });
     }
     run_.weights = inspection.report(outputs, last_tried);
+    add_readings(check, run_.weights);
     if (!run_.weights.faults.empty()) return failure_of(run_.weights.faults, check);
     if (!run_.weights.missing.empty() && run_.weights.differing == 0 &&
         (run_.plan.has_failed() || !precise.accumulator.failed_samples().empty()))

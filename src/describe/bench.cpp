@@ -110,6 +110,8 @@ std::vector<Fact> entry_facts(const BenchResult& result) {
   bool has_intervals = true;
   for (const BenchEntry& entry : result.results) {
     if (!entry.disagreement.empty()) facts.push_back({"Unranked", entry.name + ": " + entry.disagreement});
+  }
+  for (const BenchEntry& entry : result.results) {
     if (std::isnan(entry.latency_ms.median.low)) {
       has_intervals = false;
       facts.push_back({"Noisy", entry.name + " has too few runs for an interval. Raise --time-limit or --iterations."});
@@ -133,9 +135,11 @@ std::vector<Fact> entry_facts(const BenchResult& result) {
 }
 
 std::string bench_summary(const BenchResult& result, const std::vector<Fact>& facts) {
-  for (const char* label : {"Unranked", "Speed"}) {
-    if (const auto found = std::ranges::find(facts, label, &Fact::label); found != facts.end()) return found->text;
-  }
+  if (const auto worst = std::ranges::max_element(result.results, {}, &BenchEntry::agreement);
+      !worst->disagreement.empty())
+    return fmt::format("{} is not ranked, as its answers {}.", worst->name,
+                       worst->agreement == Verdict::mismatch ? "differ" : "are not known to be right");
+  if (const auto found = std::ranges::find(facts, "Speed", &Fact::label); found != facts.end()) return found->text;
   const BenchEntry& first = result.results.front();
   if (first.generation)
     return fmt::format("{} gives its first token after {}, and then {} a second.", first.name,

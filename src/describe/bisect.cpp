@@ -2,6 +2,7 @@
 #include "twinrun/bisect.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -53,15 +54,31 @@ std::string bisect_summary(const BisectResult& result) {
       result.backend, to_string(result.verdict), count, result.candidates);
 }
 
+void add_release_bars(std::vector<Figure>& figures, const BisectResult& result) {
+  Bars bars{.unit = "log scale", .log = true};
+  for (const auto& [version, verdict, reason, error] : result.releases) {
+    if (!error) continue;
+    bars.bars.push_back(
+        {version, std::isnan(*error) ? INFINITY : *error,
+         fmt::format("{}{}", std::isnan(*error) ? "" : fmt::format("{:.2g}, ", *error), to_string(verdict)),
+         verdict == Verdict::mismatch});
+  }
+  if (bars.bars.size() > 1 && std::ranges::any_of(bars.bars, [](const Bar& bar) { return bar.value > 0; }))
+    figures.push_back({"Error by release", "The relative L2 error of the worst output, against the reference.", bars});
+}
+
 Section releases_section(const BisectResult& result) {
   Section section{.verdict = result.verdict, .title = bisect_summary(result)};
   Table& table = section.tables.emplace_back(
       Table{.title = fmt::format("{} of {} tried", result.releases.size(), counted(result.candidates, "release")),
             .columns = {"release", "verdict", "relative L2"}});
   for (const auto& [version, verdict, reason, error] : result.releases) {
-    table.rows.push_back({version, std::string(to_string(verdict)), error ? fmt::format("{:.2g}", *error) : "-"});
+    const std::string word(to_string(verdict));
+    table.rows.push_back(
+        {version, verdict == Verdict::mismatch ? uppercase(word) : word, error ? fmt::format("{:.2g}", *error) : "-"});
     if (!reason.empty()) section.facts.push_back({"Skipped", fmt::format("{}: {}", version, reason)});
   }
+  add_release_bars(section.figures, result);
   if (result.change && !result.change->skipped.empty())
     section.facts.push_back({"Note", fmt::format("The change may as well have come with {}, which gave no verdict.",
                                                  join(result.change->skipped, " or "))});

@@ -1,13 +1,14 @@
 // Describes the result of compare, locate or diff as a Document.
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <map>
 
 #include <fmt/format.h>
 
+#include "core/namesakes.h"
 #include "core/text.h"
 #include "describe/boxes.h"
+#include "describe/checks.h"
 #include "describe/compare_figures.h"
 #include "describe/compare_json.h"
 #include "describe/failure_facts.h"
@@ -35,6 +36,14 @@ std::string extreme_text(const Extreme& extreme) {
   return extreme.error == 0 ? "0" : fmt::format("{:.2g} at {}", extreme.error, shape_text(extreme.index));
 }
 
+// Other checks may still fail, so a match says what it is about.
+std::string outputs_verdict(const Check& check) {
+  if (check.verdict != Verdict::match) return std::string(to_string(check.verdict));
+  const bool is_beyond_noise = std::ranges::any_of(
+      check.outputs, [](const OutputResult& each) { return each.noise_ratio.value_or(0) > each.noise_limit; });
+  return is_beyond_noise ? "the outputs are accepted, though beyond it" : "the outputs match";
+}
+
 std::string check_title(const Check& check, const Comparison& comparison) {
   const std::map<std::string, std::string> titles = {{"as_configured", "As configured"},
                                                      {"full_precision", "Again at full precision"},
@@ -52,7 +61,7 @@ std::string check_title(const Check& check, const Comparison& comparison) {
   if (has_bound("type")) against = fmt::format("the stated bound for {}", to_string(check.precision));
   if (has_bound("measured")) against = fmt::format("measured {} rounding noise", to_string(check.precision));
   return fmt::format("{}{}: {}", titles.at(check.name), against.empty() ? "" : ", against " + against,
-                     to_string(check.verdict));
+                     outputs_verdict(check));
 }
 
 Table check_table(const Check& check, const Comparison& comparison) {
@@ -191,15 +200,25 @@ std::string as_lines(const std::string& first, const std::vector<Fact>& facts) {
   return text;
 }
 
-std::string comparison_summary(const Comparison& comparison) {
-  const bool are_two = comparison.test.model != comparison.reference.model && !comparison.stages;
+// What the summary calls the test side and the reference. The two always differ.
+std::pair<std::string, std::string> side_names(const Comparison& comparison) {
+  // A program's name is its command, which may fill several lines.
+  constexpr size_t most_command_bytes = 60;
+  const BackendReport& test = comparison.test;
+  const BackendReport& reference = comparison.reference;
+  if (comparison.stages && std::max(test.name.size(), reference.name.size()) > most_command_bytes)
+    return {comparison.verdict == Verdict::inconclusive ? "the app" : "The app", "the reference"};
   const auto name = [&](const BackendReport& side) {
-    return are_two && !side.model.empty()
-               ? fmt::format("{} on {}", std::filesystem::path(side.model).filename().string(), side.name)
+    return test.model != reference.model && !comparison.stages && !side.model.empty()
+               ? fmt::format("{} on {}", distinct_name(side.model, {test.model, reference.model}), side.name)
                : side.name;
   };
-  const std::string test = name(comparison.test);
-  const std::string reference = name(comparison.reference);
+  if (name(test) != name(reference)) return {name(test), name(reference)};
+  return {name(test) + " (the test side)", name(reference) + " (the reference)"};
+}
+
+std::string comparison_summary(const Comparison& comparison) {
+  const auto [test, reference] = side_names(comparison);
   if (comparison.verdict == Verdict::match)
     return fmt::format("{} gives the answers of {}{}.", test, reference,
                        comparison.not_run.empty() ? "" : ", by the outputs alone");
@@ -224,6 +243,10 @@ Section section_of_programs(const Comparison& comparison) {
   if (stages.boxes) section.page_tables = box_tables(*stages.boxes, true);
   if (stages.network.verdict == Verdict::match) return section;
   std::ranges::move(figures_of(comparison), std::back_inserter(section.figures));
+  for (Table& table : overview_tables(comparison)) {
+    table.leads = false;
+    section.page_tables.push_back(std::move(table));
+  }
   for (const Check& check : comparison.checks) {
     if (!check.outputs.empty()) section.page_tables.push_back(check_table(check, comparison));
   }
@@ -235,7 +258,9 @@ Section section_of_models(const Comparison& comparison, const std::string& job) 
                   .title = comparison.headline,
                   .facts = findings(comparison, job),
                   .figures = figures_of(comparison)};
-  for (const Check& check : comparison.checks) {
+  std::vector<Check> checks = comparison.checks;
+  std::ranges::stable_sort(checks, std::greater(), &Check::verdict);
+  for (const Check& check : checks) {
     if (!check.outputs.empty()) section.tables.push_back(check_table(check, comparison));
     if (!check.boxes) continue;
     if (!check.boxes->worst_frames.scenes.empty())
@@ -246,10 +271,10 @@ Section section_of_models(const Comparison& comparison, const std::string& job) 
     std::ranges::move(tables, std::back_inserter(section.tables));
   }
   if (!comparison.layers.empty()) section.tables.push_back(layer_table(comparison.layers));
-  if (comparison.sequence && comparison.sequence->texts) {
-    section.page_tables = section.tables;
-    section.page_tables.insert(section.page_tables.begin(), texts_table(*comparison.sequence->texts));
-  }
+  section.page_tables = overview_tables(comparison);
+  if (comparison.sequence && comparison.sequence->texts)
+    section.page_tables.push_back(texts_table(*comparison.sequence->texts));
+  if (!section.page_tables.empty()) std::ranges::copy(section.tables, std::back_inserter(section.page_tables));
   return section;
 }
 

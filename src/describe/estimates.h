@@ -6,6 +6,9 @@
 
 namespace twinrun {
 
+// The axis of a metric covers at least this, so that a change by rounding does not look like a drop.
+inline constexpr double least_metric_span = 0.01;
+
 Json json_of(const Estimate& estimate);
 // The time with three significant digits, in microseconds, milliseconds or seconds.
 std::string time_text(double milliseconds);

@@ -56,7 +56,9 @@ Section repairs_section(const FixResult& result) {
     if (section.figures.size() >= 2 * most_drawn_repairs) continue;
     if (!repair.before.nodes.empty())
       section.figures.push_back({"Before the repair", "The nodes at fault have the bold frame.", repair.before});
-    if (!repair.after.nodes.empty()) section.figures.push_back({"After the repair", repair.detail, repair.after});
+    if (!repair.after.nodes.empty())
+      section.figures.push_back(
+          {.title = "After the repair", .caption = repair.detail, .shape = repair.after, .is_neutral = true});
   }
   for (const RemainingFault& fault : result.remaining) section.facts.push_back({"Remains", fault.detail});
   if (result.verdict == Verdict::match && result.new_samples > 0) {
@@ -85,6 +87,9 @@ Document describe(const FixResult& result) {
   CompareResult before = result.before;
   before.job = "fix";
   Document document = describe(before);
+  for (Section& section : document.sections) {
+    if (!result.repairs.empty()) section.title.insert(0, "before the repair, ");
+  }
   std::vector<Fact> blind_spots;
   if (result.after) {
     CompareResult after = *result.after;

@@ -28,8 +28,11 @@ Section selftest_section(const BackendSelftest& result) {
   Section section{.verdict = result.verdict, .title = fmt::format("{}: {}", backend.name, join(counts, ", "))};
   Table others{.columns = {"case", "outcome", "detail"}};
   Table all = others;
-  for (const SelftestCase& each : result.cases) {
-    all.rows.push_back({each.name, each.outcome, each.detail});
+  std::vector<SelftestCase> worst_first = result.cases;
+  std::ranges::stable_sort(worst_first, std::greater(), case_verdict);
+  for (const SelftestCase& each : worst_first) {
+    all.rows.push_back(
+        {each.name, case_verdict(each) == Verdict::match ? each.outcome : uppercase(each.outcome), each.detail});
     all.details.push_back(each.error ? each.error->message + "\n" + each.error->log : "");
     if (each.outcome != "passed") others.rows.push_back(all.rows.back());
   }

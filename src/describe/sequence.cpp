@@ -95,7 +95,7 @@ Figure error_by_step(const Sequence& sequence, std::vector<Zone> zones) {
               .series = {line}};
   if (!first.x.empty()) chart.series.push_back(first);
   return {"Error by step", "A jump after the first step points to the state, and a late one to the positions.",
-          std::move(chart)};
+          std::move(chart), "steps"};
 }
 
 std::vector<OutputResult> with_one_row_for_the_cache(std::vector<OutputResult> outputs) {

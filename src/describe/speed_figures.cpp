@@ -36,8 +36,9 @@ std::vector<Figure> figures_of(const BenchResult& result) {
                             time_text(entry.latency_ms.median.value) + (is_wrong ? ", not ranked" : ""), is_wrong});
     distribution.series.push_back(distribution_of(entry));
   }
-  const auto [fastest, slowest] = std::ranges::minmax(medians.bars, {}, &Bar::value);
-  distribution.log_x = slowest.value > 10 * fastest.value;
+  std::vector<double> times;
+  for (const Series& line : distribution.series) std::ranges::copy(line.x, std::back_inserter(times));
+  distribution.log_x = !times.empty() && std::ranges::max(times) > 10 * std::ranges::min(times);
   std::vector<Figure> figures = {
       {"How the latency is spread", "Further left is faster, and steeper is steadier.", std::move(distribution)}};
   if (medians.bars.size() > 1)
@@ -49,7 +50,7 @@ std::vector<Figure> figures_of(const BenchResult& result) {
     if (!layers.bars.empty())
       figures.push_back({"Time per layer on " + entry.name,
                          fmt::format("The slowest {} of {}.", layers.bars.size(), entry.layers.size()),
-                         std::move(layers)});
+                         std::move(layers), "layer times"});
   }
   return figures;
 }
@@ -67,7 +68,7 @@ std::vector<Figure> figures_of(const QuantizeResult& result) {
         label(fmt::format("step {}, {} in float", tried.x.size(), counted(step.reverted.size(), "layer")),
               tried.y.back(), step.latency_ms));
   }
-  Chart chart{.x_label = "latency, ms", .y_label = result.metric, .series = {tried}};
+  Chart chart{.x_label = "latency, ms", .y_label = result.metric, .series = {tried}, .least_span = least_metric_span};
   const auto add_point = [&](const std::string& name, bool stands_out, double ms, double value) {
     if (ms > 0) chart.series.push_back({name, "points", stands_out, {ms}, {value}, {label(name, value, ms)}});
   };

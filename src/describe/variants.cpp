@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "core/text.h"
+#include "describe/estimates.h"
 
 namespace twinrun {
 namespace {
@@ -32,7 +33,7 @@ Table variant_table(const EvalResult& result) {
 }
 
 Figure accuracy_against_time(const EvalResult& result) {
-  Chart chart{.x_label = "ms for a sample", .y_label = result.metric};
+  Chart chart{.x_label = "ms for a sample", .y_label = result.metric, .least_span = least_metric_span};
   for (size_t i = 0; i < result.runs.size(); ++i) {
     const Variant variant = result.runs[i].variant.value_or(Variant());
     const std::string name = fmt::format("{}, {}", result.results[i].name, bytes_text(variant.bytes));

@@ -13,19 +13,21 @@
 namespace twinrun {
 
 // The JSON library finds these functions by argument-dependent lookup, so they cannot be in an anonymous namespace.
+// Those with defaults have fields that the results of earlier releases lack.
 // NOLINTBEGIN
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Zone, name, low, high)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Series, name, style, stands_out, x, y, labels)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Chart, x_label, y_label, log_x, log_y, from_zero, zones, series)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bar, label, value, text, stands_out, interval)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bars, unit, log, zones, bars)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Chart, x_label, y_label, log_x, log_y, from_zero, zones, series,
+                                                least_span)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Bar, label, value, text, stands_out, interval, zones)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Bars, unit, log, zones, bars, least_span)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeatMap, x_label, y_label, unit, rows, columns, cells)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Outline, kind, corners, label, tag)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Scene, caption, picture, size, outlines)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Scene, caption, picture, size, outlines, is_beside_last)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gallery, legend, scenes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DiagramNode, label, stands_out, inputs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Diagram, nodes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, title, columns, rows, details)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Table, title, columns, rows, details, leads)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fact, label, text)
 // NOLINTEND
 
@@ -44,12 +46,19 @@ void round_numbers(Json& json) {
 Json figure_json(const Figure& figure) {
   Json json = std::visit([](const auto& shape) { return Json(shape); }, figure.shape);
   round_numbers(json);
-  json.update({{"shape", shape_names[figure.shape.index()]}, {"title", figure.title}, {"caption", figure.caption}});
+  json.update({{"shape", shape_names[figure.shape.index()]},
+               {"title", figure.title},
+               {"caption", figure.caption},
+               {"scale", figure.scale},
+               {"is_neutral", figure.is_neutral}});
   return json;
 }
 
 Figure figure_from(const Json& json) {
-  Figure figure{json.at("title"), json.at("caption")};
+  Figure figure{.title = json.at("title"),
+                .caption = json.at("caption"),
+                .scale = json.value("scale", ""),
+                .is_neutral = json.value("is_neutral", false)};
   const std::string name = json.at("shape");
   if (name == shape_names[0]) figure.shape = json.get<Chart>();
   if (name == shape_names[1]) figure.shape = json.get<Bars>();

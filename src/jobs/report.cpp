@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.h"
+#include "core/namesakes.h"
 #include "core/text.h"
 #include "describe/saved.h"
 #include "describe/shards.h"
@@ -22,7 +23,7 @@ Document side_by_side(const std::vector<Json>& results, const std::vector<fs::pa
     Document one = document_from_json(results[i]);
     ++verdicts[one.verdict ? std::string(to_string(*one.verdict)) : "without a verdict"];
     all.verdict = std::max(all.verdict, one.verdict);
-    for (Section& section : one.sections) section.title.insert(0, files[i].filename().string() + ": ");
+    for (Section& section : one.sections) section.title.insert(0, distinct_name(files[i], files) + ": ");
     if (!one.sections.empty()) one.sections.back().facts.push_back({"Command", repeating_command(one.provenance)});
     std::ranges::move(one.sections, std::back_inserter(all.sections));
     std::ranges::move(one.cases, std::back_inserter(all.cases));

@@ -75,7 +75,9 @@ class Reporter {
             !task_.same_model,
             layer.ratio,
             layer.fails(),
-            layer.nodes};
+            layer.nodes,
+            layer.nodes.empty() ? layer.tensor : test_.nodes()[real_nodes(test_, layer.nodes).back()].name,
+            layer.limit};
   }
 
   // As in "'a' (3%), 'b' (1%)".

@@ -18,6 +18,8 @@ struct JudgedLayer {
   double ratio = 0;
   bool fails = false;
   std::vector<size_t> traced_nodes;  // Its places in the test side's trace.
+  std::string node;                  // The name of the last of those.
+  double limit = 0;                  // Of `ratio`.
 };
 
 struct LayerFault {

@@ -18,6 +18,7 @@ namespace {
 constexpr size_t room_for_details = 2'500'000;
 constexpr size_t room_for_text = 100'000;
 constexpr size_t most_files = 20;
+constexpr size_t most_title_bytes = 200;
 
 // Shortens the rows' details to fit room_for_details. Short ones stay whole, and long ones share the rest equally.
 void fit_details(std::vector<Section>& sections) {
@@ -85,7 +86,8 @@ std::string script_data(const Document& document) {
 
 std::string to_html(const Document& document) {
   const std::string title =
-      fmt::format("{}: twinrun {}", document.verdict ? to_string(*document.verdict) : "result", document.job);
+      fmt::format("{}: twinrun {}: {}", document.verdict ? to_string(*document.verdict) : "result", document.job,
+                  first_line(summary_of(document), most_title_bytes));
   std::string page;
   std::string_view rest = page_template;
   for (const auto& [mark, value] : {std::pair<std::string_view, std::string>{"{{title}}", xml_escaped(title)},

@@ -46,9 +46,10 @@ std::string table_text(const Table& table, bool color) {
 
 // What a reader wants first, in this order. Facts of one rank keep theirs, so advice stays beside its cause.
 size_t rank_of(const Fact& fact) {
-  constexpr std::array first = {"Preprocessing", "Network", "Postprocessing", "Cause", "Try"};
+  constexpr std::array first = {"Preprocessing", "Network", "Postprocessing", "Cause", "Not run", "Try"};
   if (std::ranges::count(first, fact.label) > 0) return 0;
-  return fact.label == "Culprit" || fact.label == "Repro" || fact.label == "First" ? 1 : 2;
+  if (fact.label == "Culprit" || fact.label == "Repro" || fact.label == "First") return 1;
+  return fact.label == "Differs" || fact.label == "Missed" || fact.label == "Unranked" ? 2 : 3;
 }
 
 // Those of one rank.
@@ -73,9 +74,10 @@ std::string to_text(const Document& document, bool color) {
     if (!text.empty()) text += '\n';
     if (section.verdict) text += verdict_word(*section.verdict, color) + "  ";
     if (section.verdict || !section.title.empty()) text += printable(section.title) + "\n";
-    text += facts_text(section.facts, 0, color) + facts_text(section.facts, 1, color);
+    // The reason for a verdict comes before the tables, which may all be about what has passed.
+    for (size_t rank = 0; rank < 3; ++rank) text += facts_text(section.facts, rank, color);
     for (const Table& table : section.tables) text += table_text(table, color);
-    text += facts_text(section.facts, 2, color);
+    text += facts_text(section.facts, 3, color);
   }
   return text;
 }

@@ -121,6 +121,9 @@ void contrast_sets(ScoreResult& result, std::vector<ScoredSet> sets, const Contr
                                                      direction.loss_text(drop), *contrast.max_drop,
                                                      interval_caveat(least, most, *contrast.max_drop)),
                       drop <= *contrast.max_drop + gate_slack});
+    scores.allowed_change =
+        *contrast.max_drop * (direction.is_lower_better ? 1 : -1) * (direction.is_relative ? base_value : 1);
+    scores.misses_gate = !result.gates.back().holds;
   }
 }
 

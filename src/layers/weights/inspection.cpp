@@ -51,6 +51,10 @@ void WeightInspection::add(const LayerWeights& ours, const std::vector<WeightPai
   }
   const bool differs = differences_.size() > known;
   if (pairs.front().is_guess && differs) return;
+  for (const WeightDifference& each : std::span(differences_).subspan(known)) {
+    double& ratio = counts_.ratios[test_.value().layers()[each.pair.test].nodes.back()];
+    ratio = std::max(ratio, each.ratio);
+  }
   counts_.paired += 1;
   counts_.differing += differs ? 1 : 0;
   counts_.formats.emplace(find_number_format(ours.format)->name);

@@ -26,6 +26,7 @@ struct WeightReport {
   size_t paired = 0;     // Those that were held to the reference's.
   size_t differing = 0;  // Those of them that are off by more than their rounding, whether that is a fault or not.
   std::set<std::string> formats;
+  std::map<std::string, double> ratios;  // For the nodes that differ, the error as a multiple of their rounding.
   // The reference's products that nothing stands for, although all of the test side's were paired.
   std::vector<std::string> missing;
   std::vector<LayerFault> faults;  // Those that cost the outputs most come first.

@@ -14,6 +14,8 @@ const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const tip = (text) => text && svg("title", {}, text);
 const cut = (text, most) => ([...text].length > most ? [...text].slice(0, most - 1).join("") + "\u2026" : text);
+// Lets a name such as a path or a back end's spec wrap between its parts.
+const breakable = (text) => text.split(/(?<=[:=/,])/).map((part, i) => [i > 0 && html("wbr", {}), part]);
 
 function numberText(value) {
   const size = Math.abs(value);

@@ -19,26 +19,35 @@ function facts(list, kind) {
 
 function figureOf(figure) {
   const isWide = figure.shape === "gallery" || figure.series?.some((each) => each.style === "points" && each.x.length > 100);
-  return html("figure", { class: isWide ? `${figure.shape}-figure wide` : `${figure.shape}-figure` },
+  const sharesScale = (other) => other === figure || (figure.scale && other.scale === figure.scale && other.shape === figure.shape);
+  const peers = result.sections.flatMap((section) => section.figures).filter(sharesScale);
+  return html("figure", { class: `${figure.shape}-figure${isWide ? " wide" : ""}${figure.is_neutral ? " neutral" : ""}` },
     html("figcaption", {}, html("h3", {}, figure.title), html("p", { class: "faint" }, figure.caption)),
-    SHAPES[figure.shape](figure));
+    SHAPES[figure.shape](figure, peers));
 }
 
-function sectionOf(section, summary, isAlone) {
+// The first section goes on from the page's own heading if it is the only one, or if it says the same.
+function sectionOf(section, summary, isUnderHeading) {
   const isNote = (fact) => fact.label === "Note";
-  const heading = !isAlone
+  const heading = !isUnderHeading
     ? html("h2", {}, badge(section.verdict), section.title)
     : section.title !== summary && html("p", { class: "faint" }, section.title);
+  // Among other findings the heading's own is kept, or the list would have only those that pass.
+  const findings = section.facts.filter((fact) => !isNote(fact));
+  const repeats = (fact) => fact.text === summary && (findings.length === 1 || fact.label === "Error");
   return html("section", {}, heading,
-    facts(section.facts.filter((fact) => !isNote(fact) && fact.text !== summary), "findings"),
+    facts(findings.filter((fact) => !repeats(fact)), "findings"),
+    section.tables.filter((each) => each.leads).map(table),
     section.figures.length > 0 && html("div", { class: "figures" }, section.figures.map(figureOf)),
-    section.tables.map(table),
+    section.tables.filter((each) => !each.leads).map(table),
     facts(section.facts.filter(isNote)));
 }
 
 const result = JSON.parse(document.getElementById("result").textContent);
-const worstFirst = [...result.sections].sort((a, b) => SEVERITY.indexOf(b.verdict) - SEVERITY.indexOf(a.verdict));
+const isAnswer = (section) => section.title === result.summary && section.verdict === result.verdict;
+const ordered = [...result.sections].sort((a, b) => isAnswer(b) - isAnswer(a) || SEVERITY.indexOf(b.verdict) - SEVERITY.indexOf(a.verdict));
+const goesOn = (section, place) => ordered.length === 1 || (place === 0 && isAnswer(section));
 document.querySelector("main").replaceChildren(
   html("header", {}, html("p", { class: "faint" }, `twinrun ${result.job}`), html("h1", {}, badge(result.verdict), result.summary)),
-  ...worstFirst.map((section) => sectionOf(section, result.summary, worstFirst.length === 1)),
+  ...ordered.map((section, place) => sectionOf(section, result.summary, goesOn(section, place))),
   html("footer", {}, html("h2", {}, "How this was run"), facts(result.provenance)));

@@ -40,9 +40,15 @@ function gallery(figure) {
       html("figcaption", {}, caption));
   const sample = (kind) => svg("line", { x1: 2, x2: 24, y1: 7, y2: 7, ...PENS[kind] });
   const isSmall = figure.scenes.every((each) => Math.max(...each.size) <= 200);
+  const groups = [];
+  for (const each of figure.scenes) {
+    if (each.is_beside_last && groups.length > 0) groups.at(-1).push(each);
+    else groups.push([each]);
+  }
+  const style = `--beside:${Math.max(1, ...groups.map((group) => group.length))}`;
   return [
     legend(figure.legend.map((name, kind) => [name, sample(kind), "swatch"])),
-    html("div", { class: isSmall ? "scenes small" : "scenes" }, figure.scenes.map(scene)),
+    html("div", { class: isSmall ? "scenes small" : "scenes", style }, groups.map((group) => html("div", {}, group.map(scene)))),
   ];
 }
 

@@ -3,7 +3,7 @@
 const PAGE_ROWS = 50;
 const FEW_ROWS = 12;
 const MOST_CHOICES = 24;
-const FLAGGED = /^(FAILED|XPASSED|MADE|BROKE)\b/;
+const FLAGGED = /^(FAILED|XPASSED|MADE|BROKE|MISMATCH|INCONCLUSIVE|WRONG|ERROR)\b/;
 const UNITS = { "\u00b5s": 1e-6, ms: 1e-3, KB: 1e3, MB: 1e6, GB: 1e9, TB: 1e12 };
 const collator = new Intl.Collator("en", { numeric: true });
 
@@ -68,7 +68,7 @@ function table({ title, columns, rows, details }) {
   const isLong = rows.length > FEW_ROWS;
   const sortBy = (column) => () => update({ column, direction: column === state.column ? -state.direction : 1 });
   const heads = columns.map((name, column) =>
-    html("th", { scope: "col" }, name && html("button", { click: sortBy(column) }, name), isLong && chooser(name, column)));
+    html("th", { scope: "col", class: name.length > 24 ? "long" : undefined }, name && html("button", { click: sortBy(column) }, breakable(name)), isLong && chooser(name, column)));
   const input = ({ target }) => update({ search: target.value.toLowerCase() });
   const search = html("input", { type: "search", placeholder: "Search", "aria-label": `Search ${title}`, input });
   update({});

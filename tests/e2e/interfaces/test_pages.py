@@ -3,8 +3,6 @@
 import itertools
 import json
 import os
-import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,7 +10,6 @@ import junitparser
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
 
 import nets
 import programs
@@ -22,39 +19,7 @@ from cases import save_case
 from harness import PROGRAM, fake, script, twinrun
 from media import picture, save_picture
 
-BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 HOSTILE = "</script><!--<script><img src=x onerror=alert(1)>\"'&amp; *b* [l](x) `c` | {{result}} 日本"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if BROWSER is None:
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER)
-
-
-@pytest.fixture
-def show(browser):
-    """Runs a command and opens its page. No page may make a request or an error, or overflow a phone."""
-    page, troubles = browser.new_page(viewport={"width": 1200, "height": 800}), []
-    page.on("pageerror", troubles.append)
-    page.on("dialog", troubles.append)
-    page.on("console", lambda message: troubles.append(message.text))
-    page.on("request", lambda request: request.url.startswith(("data:", "file:")) or troubles.append(request.url))
-
-    def opened(*command, expect):
-        twinrun(*command, "--html", "page.html", expect=expect)
-        page.goto(Path("page.html").resolve().as_uri())
-        assert page.locator("footer dt").last.inner_text() == "Command"
-        assert not re.search(r"\W(NaN|undefined)[,%\"<]", page.locator("main").inner_html())
-        return page
-
-    yield opened
-    page.set_viewport_size({"width": 360, "height": 640})
-    page.wait_for_function("() => document.documentElement.scrollWidth <= 360", timeout=5000)
-    page.close()
-    assert troubles == []
 
 
 def titles(page):
@@ -73,7 +38,7 @@ def test_compare_opens_with_the_verdict_and_the_cause(show, net):
         words in page.locator("h1").inner_text() for words in ("MISMATCH", "soft.onnx on onnxruntime does not give")
     )
     assert {"Cause", "Try"} <= set(page.locator(".findings dt").all_inner_texts())
-    assert titles(page) == "Error against rounding noise / How large the errors are / Where the error sits"
+    assert titles(page) == "The outputs against rounding noise / How large the errors are / Where the error sits"
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
     page.emulate_media(color_scheme="dark")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light

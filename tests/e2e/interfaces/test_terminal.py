@@ -27,6 +27,13 @@ def test_the_cause_and_what_to_try_come_before_the_tables():
     assert [line.split()[0] for line in printed("diff", "a.npy", "b.npy")[:3]] == ["MISMATCH", "Cause", "Try"]
 
 
+def test_the_reason_comes_before_the_tables():
+    np.save("a.npy", np.arange(8, dtype=np.float32))
+    np.save("b.npy", np.random.default_rng(0).standard_normal(8, np.float32))
+    words = [line.split()[0] for line in printed("diff", "a.npy", "b.npy")]
+    assert words.index("Differs") < words.index("output")
+
+
 def test_like_layers_are_folded_around_the_one_that_is_wrong():
     command = ["locate", save_chain("a.onnx", 0.1), save_chain("b.onnx", 0.3), "--layers"]
     short, whole = printed(*command), printed(*command, "--all-rows")
