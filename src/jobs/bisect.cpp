@@ -66,13 +66,23 @@ std::string why_undecided(const Comparison& comparison) {
                     most_reason_bytes);
 }
 
-std::optional<double> largest_error(const Comparison& comparison) {
-  if (comparison.checks.empty() || comparison.checks.front().outputs.empty()) return std::nullopt;
-  return std::ranges::max(comparison.checks.front().outputs, {}, &OutputResult::relative_l2).relative_l2;
+// Null if the comparison has no outputs.
+const OutputResult* furthest_output(const Comparison& comparison) {
+  if (comparison.checks.empty() || comparison.checks.front().outputs.empty()) return nullptr;
+  return &*std::ranges::max_element(comparison.checks.front().outputs, {}, &OutputResult::relative_l2);
 }
 
-// Below fp32 a match allows much, and a user may well notice a change within it.
-void note_change_within_rounding(BisectResult& result) {
+// As a clause about the output's error.
+std::string why_accepted(const OutputResult& output) {
+  if (output.bound == "tolerance") return "the given tolerance allows";
+  return output.verdict == Verdict::match && output.noise_ratio && *output.noise_ratio <= output.noise_limit
+             ? "rounding at this precision explains"
+             : "is no mismatch";
+}
+
+// Below fp32 or with a tolerance a match allows much, and a user may well notice a change within it. `reasons` has
+// why_accepted() for each version.
+void note_change_within_match(BisectResult& result, const std::map<std::string, std::string>& reasons) {
   const TriedRelease* last = nullptr;
   for (const TriedRelease& each : result.releases) {
     if (each.verdict != Verdict::match || !each.error) continue;
@@ -80,10 +90,11 @@ void note_change_within_rounding(BisectResult& result) {
     if (before == nullptr) continue;
     const auto [low, high] = std::minmax(*before->error, *each.error);
     if (high > policy::noise_limit * std::max(low, policy::noise_limit * rounding_unit(Precision::fp32)))
-      result.notes.push_back(fmt::format(
-          "The answers do change between {} and {}: the error goes from {:.2g} to {:.2g}, which rounding at this "
-          "precision explains. With a tolerance between the two, such as --atol, bisect follows that change.",
-          before->version, each.version, *before->error, *each.error));
+      result.notes.push_back(
+          fmt::format("The answers do change between {} and {}: the error goes from {:.2g} to {:.2g}, which {}. "
+                      "With a tolerance between the two, such as --atol, bisect follows that change.",
+                      before->version, each.version, *before->error, *each.error,
+                      reasons.at(*each.error == high ? each.version : before->version)));
   }
 }
 
@@ -118,7 +129,7 @@ class Bisection {
     // An old release may be too old for the model. The newest has no such excuse.
     if (result.verdict == Verdict::match && !is_decisive(result.releases.back().verdict))
       result.verdict = Verdict::inconclusive;
-    note_change_within_rounding(result);
+    note_change_within_match(result, reasons_);
     const auto changes = search.changes();
     if (changes.empty()) return result;
     const auto [before, after] = changes.front();
@@ -144,12 +155,19 @@ class Bisection {
     const auto pending = [](const ModelOnBackend& side) { return PendingSide{side.label, side}; };
     std::optional<ComparisonSet> set =
         compare_sides({pending(loaded_.at(sound_)), pending(loaded_.at(faulty_))}, between, samples_);
-    if (set->runs.front().comparison.verdict != Verdict::mismatch) {
-      result.notes.push_back(
-          fmt::format("{} is no mismatch against {} itself, so it was located against the reference.",
-                      versions_[faulty_], versions_[sound_]));
+    if (const Comparison& direct = set->runs.front().comparison; direct.verdict != Verdict::mismatch) {
+      const std::string why = direct.verdict == Verdict::match ? "" : " " + why_undecided(direct);
+      result.notes.push_back(fmt::format("{} {} {} itself, so it was compared with the reference again.{}",
+                                         versions_[faulty_],
+                                         direct.verdict == Verdict::match   ? "matches"
+                                         : direct.verdict == Verdict::error ? "could not be compared with"
+                                                                            : "gives no verdict against",
+                                         versions_[sound_], why));
       between.reference = options_.reference;
       set.emplace(compare_release(faulty_));
+      if (set->runs.front().comparison.verdict != Verdict::mismatch)
+        result.notes.push_back(
+            fmt::format("That run did not repeat the mismatch of {}, so nothing was located.", versions_[faulty_]));
     }
     investigate(*set, *set->options, {.locates = true, .repro = repro});
     result.located = summarize("bisect", *set, between);
@@ -187,7 +205,10 @@ class Bisection {
     ModelOnBackend& side = loaded_.emplace(index, set.sides->back().runner->side()).first->second;
     side.backend = backend_for(side.spec, options_.settings);
     if (set.pass->kind() == PassKind::samples) samples_ = set.samples;
-    return {versions_[index], comparison.verdict, "", largest_error(comparison)};
+    const OutputResult* furthest = furthest_output(comparison);
+    if (furthest == nullptr) return {versions_[index], comparison.verdict};
+    reasons_[versions_[index]] = why_accepted(*furthest);
+    return {versions_[index], comparison.verdict, "", furthest->relative_l2};
   }
 
   CompareOptions options_;
@@ -197,6 +218,7 @@ class Bisection {
   std::vector<std::string> versions_;
   size_t tries_ = 0;
   std::map<size_t, ModelOnBackend> loaded_;
+  std::map<std::string, std::string> reasons_;
   std::optional<Samples> samples_;
   size_t sound_ = 0;  // This and the next are the two releases of the change.
   size_t faulty_ = 0;

@@ -29,6 +29,8 @@ real.__version__, Session = VERSION, real.InferenceSession
 def load(path, *more):
     if FAULT == "refuses":
         raise RuntimeError("Unsupported model IR version")
+    if FAULT == "once":
+        open("loaded", "x").close()
     if FAULT == "slope":
         import onnx
         model = onnx.load(path)
@@ -144,6 +146,18 @@ def test_bisect_tells_of_a_change_that_the_precision_allows(publish):
     net.ending(net.Add(net.LeakyRelu(x, alpha=0.001), x)).save("net.onnx")
     result = twinrun("bisect", "net.onnx", "--precision", "bf16", "--quick", expect="match")
     assert "The answers do change between 0.1 and 0.2" in " ".join(result.json["notes"])
+    assert "which rounding at this precision explains" in " ".join(result.json["notes"])
+    notes = " ".join(twinrun("bisect", "net.onnx", "--atol", 1, expect="match").json["notes"])
+    assert ("which the given tolerance allows" in notes, "rounding" in notes) == (True, False)
+
+
+def test_bisect_says_so_if_the_two_releases_could_not_be_compared(publish, net):
+    publish("once", "slope")
+    result = twinrun("bisect", *net, expect="mismatch")
+    assert "0.2 could not be compared with 0.1 itself" in " ".join(result.json["notes"])
+    assert result.culprits == [["leaky"]]
+    (releases,) = result.json["report"]["sections"][-1]["figures"]
+    assert [(bar["label"], bar["stands_out"]) for bar in releases["bars"]] == [("0.1", False), ("0.2", True)]
 
 
 def test_bisect_runs_the_reference_once_for_all_releases(publish):
