@@ -6,6 +6,7 @@
 #include "evaluation/config/ultralytics.h"
 #include "evaluation/dataset/class_lists.h"
 #include "evaluation/dataset/text_items.h"
+#include "execution/weight_reply.h"
 #include "formats/box_rows.h"
 #include "formats/coco.h"
 #include "formats/executorch.h"
@@ -88,6 +89,22 @@ void parse_layers(const std::string& bytes) {
       {.outputs = {{"y", value}}, .inner = {{std::string(layers_output), text}, {"twinrun.layer.a", value}}});
 }
 
+// The first bytes also give the sizes of a layer's tensors.
+void parse_weights(const std::string& bytes) {
+  const auto text = [](std::string_view each) {
+    return Tensor::copy_of(DType::uint8, {std::ssize(each)}, each.data());
+  };
+  const auto size = [&](size_t place) { return int64_t{place < bytes.size() ? bytes[place] & 7 : 1}; };
+  const auto filled = [](const Shape& shape, int64_t value) {
+    return from_doubles(DType::float32, shape, std::vector(element_count(shape), static_cast<double>(value)));
+  };
+  layers_from({{"layers", text(bytes)}});
+  const auto weights = weights_from({{"format", text("int4")},
+                                     {"values", filled({size(10), 2 * size(12)}, 1)},
+                                     {"block_size", filled({1}, size(11))}});
+  touch({{"", weights.value().scales}});
+}
+
 // The least flatbuffer that is a program with one plan, and in that one delegate. Its tables share one vtable.
 std::string program_with_delegate() {
   const std::array<uint32_t, 22> words = {28, 0x32315445, 0x80014, 0x40004, 0, 0,  0x40000, 20, 4,          1,
@@ -154,6 +171,9 @@ std::vector<FuzzTarget> make_targets() {
        {R"({"layers": [{"name": "a", "description": "Relu", "reads": [], "results": ["twinrun.layer.a"],
             "has_weights": false, "weight_steps": 0, "overflowed_biases": [1]}], "outputs": {"y": "twinrun.layer.a"},
             "ranges": {"twinrun.layer.a": {"low": [0, 0], "high": [1, 2], "steps": 255, "axis": 0}}})"}},
+      {"weights",
+       parse_weights,
+       {R"([{"name":"abc", "description": "MatMul", "role": "product", "shape": [4, 8], "file": "a.py", "line": 3}])"}},
       {"headed",
        named("input.csv",
              [](const fs::path& path) {

@@ -205,7 +205,9 @@ class LlamaSession:
         traces = self._traces or any(each.name == LAYERS_OUTPUT for each in extras)
         context, watched = self._context("traced" if traces else "watched" if extras else "passes"), None
         if traces or extras:
-            watched = WatchedRun(self._library, self._file, self._graph_for(tokens, traces), extras, traces)
+            only_reads = all(each.name == LAYERS_OUTPUT for each in extras)
+            graph = Graph(self._library, self._file) if only_reads else self._graph_for(tokens, traces)
+            watched = WatchedRun(self._library, self._file, graph, extras, traces)
             context.watch = watched.watch
         context.clear()
         context.decode(tokens, True)

@@ -22,7 +22,8 @@ def _reordered(values: Array, order: Array | None) -> Array:
 
 
 class WatchedRun:
-    """`graph` is from an earlier run on as many tokens. `inputs` has the substitutes and the noise."""
+    """`inputs` has the substitutes and the noise. `graph` is from an earlier run on as many tokens. If nothing is to
+    be changed it may be empty, and is then filled in."""
 
     def __init__(self, library: Library, file: GgufFile, graph: Graph, inputs: list[Tensor], traces: bool) -> None:
         self._library, self._file, self._graph, self._traces = library, file, graph, traces
@@ -57,6 +58,8 @@ class WatchedRun:
     def _before(self, address: int) -> None:
         """All nodes before it have run. It may overwrite what it reads."""
         self._index += 1
+        if self._index == len(self._graph.nodes):
+            self._graph.add(address)
         node = self._graph.nodes[self._index]
         self._operands = []
         if (
@@ -105,8 +108,7 @@ class WatchedRun:
             site = noise.NoiseSite(self._index, terms if "MUL_MAT" in node.operator else 0, node.operator in INEXACT)
             result = noise.perturb(result, "float32", self._rounding, site, {})
         if self._traces:
-            order = None if node.stored_order is None else np.argsort(node.stored_order)
-            self._values[self._index] = _reordered(result, order)
+            self._values[self._index] = result
         if (
             substitute := self._given.get(f"{LAYER_PREFIX}{self._index}")
         ) is not None and substitute.size == result.size:
@@ -116,6 +118,8 @@ class WatchedRun:
             self._library.ggml_backend_tensor_set(address, result.ctypes.data, 0, result.nbytes)
 
     def trace(self, output: str) -> list[Tensor]:
+        if not self._graph.nodes:
+            raise self._library.refusal("it never calls cb_eval")
         trace = LayerTrace()
         trace.add_layer("input_ids", "input", [], ["input"])
         listed = set()
@@ -131,6 +135,7 @@ class WatchedRun:
             )
             listed.add(index)
             if index in self._values:
-                trace.add_value(index, self._values[index][0])
+                order = None if node.stored_order is None else np.argsort(node.stored_order)
+                trace.add_value(index, _reordered(self._values[index], order)[0])
         trace.add_output(output, max(listed))
         return trace.tensors()

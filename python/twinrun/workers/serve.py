@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import importlib
 import os
 import socket
@@ -22,6 +23,8 @@ from twinrun.workers.wire import Channel, InputError, Request, StageError, Tenso
 
 SOCKET_FD = 3
 PROGRESS_PERIOD_S = 0.25
+# Importing PyTorch makes a million objects that last. Searching for garbage after every 700 takes a fifth of its time.
+YOUNG_OBJECTS = 100_000
 # The module that implements each worker. Each one follows the Runtime protocol below.
 MODULES = {
     "onnxruntime": "onnxruntime_runtime",
@@ -139,7 +142,9 @@ class Server:
             return {"info": self._runtime().describe()}, []
         if request.type != "load":
             raise RuntimeError(f"unexpected request '{request.type}'")
-        self._session = None
+        if self._session is not None:
+            self._session = None
+            gc.collect()
         if self._own_process and request.option("alone") != "on":
             # Several workers share the cores, and a thread that spins while it waits would starve the others.
             # These variables must be set before the next statement imports the runtime, which reads them once.
@@ -188,6 +193,7 @@ def main(name: str) -> None:
 def serve(runtime: Callable[[], Runtime]) -> None:
     faulthandler.enable()
     os.set_inheritable(SOCKET_FD, False)
+    gc.set_threshold(YOUNG_OBJECTS)
     server = Server(Channel(socket.socket(fileno=SOCKET_FD)), runtime, own_process=True)
     while server.serve_one():
         pass

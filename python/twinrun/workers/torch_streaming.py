@@ -110,9 +110,10 @@ class Stream:
 
         def apply_piece(first: int) -> None:
             own = names[first : first + count]
-            if not hasattr(self._own, "buffer"):
-                self._own.buffer = torch.empty(0)
-            piece, spare = self._own.buffer.resize_(2, len(own), rows.columns)
+            size = 2 * len(own) * rows.columns
+            if len(getattr(self._own, "buffer", ())) < size:
+                self._own.buffer = torch.empty(size)
+            piece, spare = self._own.buffer[:size].view(2, len(own), rows.columns)
             rows.read(own, piece)
             for change, inputs, results in variants:
                 seen = torch.from_numpy(change.apply(piece.numpy(), int(own[0]), spare.numpy())) if change else piece

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
 
-from twinrun.workers import noise
+from harness import PROGRAM
+from twinrun.workers import noise, noise_kernels
 from twinrun.workers.onnx_reference import Perturb
 from twinrun.workers.torch_noise import NoiseMode
 from twinrun.workers.wire import Array
@@ -29,6 +31,12 @@ GRAPH = """
 perturb (x, rounding, site) => (y) { y = ai.twinrun.Perturb(x, rounding, site) }
 """
 EVALUATOR = ReferenceEvaluator(onnx.parser.parse_model(GRAPH), new_ops=[Perturb])
+
+
+@pytest.fixture(autouse=True, params=["numpy", "compiled"])
+def loops(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
+    library = ctypes.CDLL(PROGRAM.parents[1] / "libexec/twinrun/noise-kernels.so")
+    monkeypatch.setattr(noise_kernels, "_library", lambda: library if request.param == "compiled" else None)
 
 
 def numbers(case: Case, key: str) -> Array:
@@ -59,9 +67,9 @@ def perturbed(case: Case, seed: int) -> Array:
     return result.astype(np.float64).ravel()
 
 
-def random_draws(count: int, seed: int) -> Array:
+def random_draws(count: int, seed: int, dtype: str = "float64") -> Array:
     """The draws depend only on the seed, the site's id and the position, so a step of 1 reveals them."""
-    probe = {"dtype": "float64", "precision": "fp32", "site": {"step": 1}, "values": [2], "repeat": count}
+    probe = {"dtype": dtype, "precision": "fp32", "site": {"step": 1}, "values": [2], "repeat": count}
     return perturbed(probe, seed) - 2
 
 
@@ -76,7 +84,9 @@ def test_each_element_moves_by_its_amplitude(case: Case) -> None:
     values, amplitudes, dtype = numbers(case, "values"), numbers(case, "amplitudes"), case["dtype"]
     for seed in SEEDS:
         result = perturbed(case, seed)
-        magnitudes = np.abs(values + random_draws(values.size, seed) * amplitudes)
+        magnitudes = np.abs(
+            values + random_draws(values.size, seed, "float64" if dtype == "float64" else "float32") * amplitudes
+        )
         stays = (amplitudes == 0) | (magnitudes > np.finfo(np.float32).max)
         np.testing.assert_array_equal(np.signbit(result), np.signbit(values))
         np.testing.assert_array_equal(result[stays], values[stays])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import shlex
 import subprocess
 import sys
@@ -64,6 +65,18 @@ def twinrun(*arguments, expect, env=None):
     if expect in STATUSES:
         assert result.json["verdict"] == expect, story
     return result
+
+
+def shown_on_terminal(*arguments):
+    ours, theirs = pty.openpty()
+    shown = b""
+    with subprocess.Popen([PROGRAM, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=theirs) as process:
+        os.close(theirs)
+        with suppress(OSError):
+            while part := os.read(ours, 4096):
+                shown += part
+    os.close(ours)
+    return process.returncode, shown.decode()
 
 
 def fake(**faults):

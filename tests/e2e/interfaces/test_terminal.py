@@ -1,10 +1,11 @@
 """What the terminal shows first, and what it folds."""
 
+import re
 import subprocess
 
 import numpy as np
 
-from harness import PROGRAM, twinrun
+from harness import PROGRAM, script, shown_on_terminal, twinrun
 from nets import Net
 
 
@@ -54,3 +55,12 @@ def test_many_causes_are_counted_and_not_listed():
     causes = [line for line in printed("diff", "a.npz", "b.npz") if line.startswith("Cause")]
     assert (len(causes), "25 more" in causes[-1]) == (6, True)
     assert sum(line.startswith("Cause") for line in printed("diff", "a.npz", "b.npz", "--all-rows")) == 30
+
+
+def test_progress_says_how_long_is_left():
+    net = Net()
+    net.ending(net.Identity(net.input("x", [4]))).save("a.onnx")
+    slow = script("import time; time.sleep(0.3); save(x['x'])")
+    status, shown = shown_on_terminal("compare", "a.onnx", "--test", slow, "--samples", 6)
+    left = [int(each) for each in re.findall(r"Comparing \d/6 \S+, (\d+) s left", shown)]
+    assert (status, len(left) >= 3, left[0] > left[-1]) == (0, True, True)
