@@ -59,7 +59,7 @@ def memory() -> None:
 def layers() -> None:
     peer = polygraphy_pair("polygraphy run, mark all: save, then load", "--onnx-outputs mark all")
     ours = twinrun("compare resnet50.onnx --inputs 8 --layers")
-    race(peer, [(ours, 20)], 3)
+    race(peer, [(ours, 25)], 3)
     theirs, own = peer.run(watch_memory=True), ours.run(watch_memory=True)
     print(f"  peak memory: {own:.0f} MB against {theirs:.0f} MB, {own / theirs:.0%} (target: under 33%)")
 
@@ -68,7 +68,7 @@ def locate() -> None:
     check: list[str | Path] = ["--check", sys.executable, ROOT / "benchmarks/reduce_check.py"]
     command = "polygraphy debug reduce pooled.onnx -o reduced.onnx --mode bisect".split()
     ours = twinrun("locate pooled.onnx --inputs 8/astronaut.npy --repro repro --json located.json", status=1)
-    race(Job("polygraphy debug reduce", [[*command, *check]], FOLDER), [(ours, 3.5)], 3)
+    race(Job("polygraphy debug reduce", [[*command, *check]], FOLDER), [(ours, 4)], 3)
     print("  polygraphy keeps:", [node.op_type for node in onnx.load(FOLDER / "reduced.onnx").graph.node])
     print("  twinrun keeps:   ", [node.op_type for node in onnx.load(FOLDER / "repro/model.onnx").graph.node])
 

@@ -60,12 +60,15 @@ def distilgpt2() -> None:
     script = [sys.executable, str(ROOT / "benchmarks/session_peer.py"), "distilgpt2.onnx", "distilgpt2.npz"]
     peer = Job("two sessions in turn", [script], FOLDER)
     plain = "compare distilgpt2.onnx --inputs distilgpt2.npz"
-    ours = [(twinrun(plain), 1 / 1.4), (twinrun(f"{plain} --layers"), 1 / 2.5)]
+    ours = [(twinrun(plain), 1 / 1.25), (twinrun(f"{plain} --layers"), 1 / 2.5)]
     race(peer, ours, 5)
     theirs = peer.run(watch_memory=True)
-    for job, _ in ours:
+    for (job, _), target in zip(ours, (1.3, 1.5), strict=True):
         own = job.run(watch_memory=True)
-        print(f"  {job.name}: peak {own:.0f} MB against {theirs:.0f} MB, {own / theirs:.2f} x", flush=True)
+        print(
+            f"  {job.name}: peak {own:.0f} MB against {theirs:.0f} MB, {own / theirs:.2f} x (target: {target})",
+            flush=True,
+        )
 
 
 def smollm2() -> None:

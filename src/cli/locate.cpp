@@ -1,4 +1,5 @@
 #include "cli/arguments.h"
+#include "cli/huge_pages.h"
 
 namespace twinrun::cli {
 
@@ -18,6 +19,7 @@ Command locate_command() {
   add_locate_arguments(command.arguments, *options);
   command.run = [options](const Progress& progress) {
     options->compare.settings.progress = progress;
+    prefer_huge_pages();
     return describe(locate(*options));
   };
   return command;

@@ -32,7 +32,7 @@ struct ModelOnBackend {
   // If set, it sums how long the back end takes to answer, over all of the model's parts.
   std::shared_ptr<double> busy_s;
   // The runtime computes on the one copy of the weights in `derived_files`. Its kernels then differ from the usual
-  // ones, so a test side never does.
+  // ones, so a test side never does where it is judged.
   bool leaves_weights_mapped = false;
   std::shared_ptr<Streaming> streaming;  // Null for a test side, which runs as the user ships it.
 

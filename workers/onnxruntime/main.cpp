@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <map>
 
+#include <malloc.h>
+
 #include "common/serve.h"
 #include "core/onnx_types.h"
 #include "core/text.h"
@@ -125,6 +127,8 @@ class OrtModel : public Session {
     OrtSession* session = nullptr;
     api.check(api->CreateSession(env, request.text.c_str(), session_options(api, env, config).get(), &session));
     session_.reset(session, api->ReleaseSession);
+    // The file's copy of the weights is free by now, and the allocator would keep it.
+    malloc_trim(0);
     OrtMemoryInfo* memory = nullptr;
     api.check(api->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &memory));
     memory_.reset(memory, api->ReleaseMemoryInfo);

@@ -42,7 +42,14 @@ void add_layers(ComparisonRun& run, const Samples& samples, const Settings& sett
     return;
   }
   const ModelOnBackend reference = on_reference_runtime(check_run.reference->side(), check_run.test->side(), settings);
-  const ModelOnBackend test = check_run.test->side();
+  ModelOnBackend test = check_run.test->side();
+  // Where no fault is looked for, it need not get a file and a copy of the weights of its own.
+  if (const Capabilities capabilities = test.backend->capabilities();
+      comparison.verdict == Verdict::match && capabilities.maps_weight_files && capabilities.leaves_weights_mapped &&
+      reference.leaves_weights_mapped) {
+    test.leaves_weights_mapped = true;
+    test.derived_files = reference.derived_files;
+  }
   if (!run.precisions.same_model)
     comparison.notes.push_back(
         fmt::format("The layers compare the test model on {} and on {}: they check the runtime, not the export.",
