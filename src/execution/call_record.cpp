@@ -5,6 +5,7 @@
 #include "core/arrays.h"
 #include "core/json.h"
 #include "core/number_format.h"
+#include "core/text.h"
 
 namespace twinrun {
 
@@ -14,8 +15,9 @@ double weight_steps_from(const Json& stated) {
   return format != nullptr ? format->usual_steps() : 0;
 }
 
-Tensors asking_for_calls(Tensors extras) {
-  extras.push_back({std::string(calls_output), Tensor()});
+Tensors asking_for_calls(Tensors extras, const std::vector<std::string>& wanted) {
+  const std::string names = join(wanted, "\n");
+  extras.push_back({std::string(calls_output), Tensor::copy_of(DType::uint8, {std::ssize(names)}, names.data())});
   return extras;
 }
 

@@ -35,8 +35,9 @@ struct CallRecord {
 // In a worker's record this is a number, or else the name of a number format.
 double weight_steps_from(const Json& stated);
 
-// With these as its extra inputs, one run records its calls, in a session that was loaded without that option.
-Tensors asking_for_calls(Tensors extras = {});
+// With these as its extra inputs, one run records its calls, in a session that was loaded without that option. If some
+// results are `wanted`, only those and the inputs come back.
+Tensors asking_for_calls(Tensors extras = {}, const std::vector<std::string>& wanted = {});
 
 // From the outputs of a run with the option Capabilities::trace_calls.
 CallRecord read_call_record(const Tensors& outputs);

@@ -264,7 +264,7 @@ class SubstitutionAligner {
       put(given, layer.counterpart.reference, before->got);
     }
     if (extras.empty()) return false;
-    const Trace without = rerun_(given, {});
+    const Trace without = rerun_(given, {}, {});
     std::map<std::string, bool> is_idle;
     for (const LayerPair& next : layers()) {
       for (const std::string& start : next.starts) {
@@ -344,7 +344,7 @@ class SubstitutionAligner {
     put(given, guess.counterpart.reference, guess.got);
     Trace reference;
     try {
-      reference = rerun_(given, {});
+      reference = rerun_(given, {}, {});
     } catch (const Error&) {
       return false;
     }
@@ -371,7 +371,7 @@ class SubstitutionAligner {
     const std::string from = before->counterpart.reference;
     Tensors given = judge_.substitutes();
     std::erase_if(given, [&](const NamedTensor& each) { return each.name == from; });
-    const Trace own = rerun_(given, {});
+    const Trace own = rerun_(given, {}, {from, guess.counterpart.reference});
     const auto error_against = [&](const std::string& name) {
       return statistics(own.at(name), guess.got).error_squares;
     };
@@ -405,7 +405,7 @@ class SubstitutionAligner {
         if (!is_proved(*layer, guess, distances)) continue;
         // The tensors after it must be paired in the same round, or the guess would be dropped for want of them.
         if (!move_pairs_to(guess)) layers().push_back(guess);
-        result_.reference = rerun_(judge_.substitutes(), {});
+        result_.reference = rerun_(judge_.substitutes(), {}, {});
         add_alike();
         return true;
       }

@@ -19,7 +19,8 @@ struct TracePair {
 };
 
 // Runs the reference again on that sample, as Tracer::run does.
-using Rerun = std::function<Trace(const Tensors& substitutes, const std::optional<Rounding>& rounding)>;
+using Rerun = std::function<Trace(const Tensors& substitutes, const std::optional<Rounding>& rounding,
+                                  const std::vector<std::string>& wanted)>;
 
 struct AlignedTraces {
   Trace reference;                // As the layers saw it.

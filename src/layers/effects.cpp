@@ -88,7 +88,10 @@ std::vector<double> EffectMeter::errors_between(const Seen& from, const Seen& to
   return errors;
 }
 
-EffectMeter::Seen EffectMeter::seen_in(const Trace& trace) const {
+EffectMeter::Seen EffectMeter::seen_with(const Tensors& substitutes, const std::optional<Rounding>& rounding) const {
+  std::vector<std::string> names;
+  std::ranges::transform(observed_, std::back_inserter(names), &Observed::name);
+  const Trace trace = rerun_(substitutes, rounding, names);
   Seen seen;
   for (const Observed& each : observed_) {
     const Tensor* value = trace.find(each.name);
@@ -110,8 +113,7 @@ double EffectMeter::error_of(const Tensors& outputs) const {
 
 double EffectMeter::output_noise() {
   const Precision precision = noise_precision(task_);
-  if (!noise_)
-    noise_ = largest_of(errors_between(expected_, seen_in(rerun_({}, make_rounding(precision, task_.seed)))));
+  if (!noise_) noise_ = largest_of(errors_between(expected_, seen_with({}, make_rounding(precision, task_.seed))));
   return std::max(*noise_, rounding_unit(precision));
 }
 
@@ -137,7 +139,7 @@ double EffectMeter::measure(std::vector<Suspect>& suspects) {
     if (clean != nullptr && clean->shape() == layer.got.shape() && layer.expected.shape() == layer.got.shape()) {
       const Tensor wrong = with_error(suspect, *clean);
       try {
-        seen = layer.is_output ? expected_ : seen_in(rerun_({{name, wrong}}, {}));
+        seen = layer.is_output ? expected_ : seen_with({{name, wrong}});
       } catch (const Error& error) {
         if (!error.failure().how.empty()) throw;  // Otherwise the rest of the model cannot even take that value.
       }
@@ -269,7 +271,7 @@ std::optional<double> EffectMeter::error_without(const std::vector<Suspect>& sus
       put(given, layer.counterpart.reference, layer.got);
     }
   }
-  Seen seen = seen_in(rerun_(given, {}));
+  Seen seen = seen_with(given);
   for (size_t i = 0; i < seen.size(); ++i) {
     if (const Tensor* substitute = find(given, observed_[i].name)) seen[i] = padding_.removed_from(*substitute);
   }

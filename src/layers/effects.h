@@ -73,7 +73,7 @@ class EffectMeter {
   void observe(const LayerPair& layer, const std::string& output);
   // The relative error of each part of each observed tensor.
   std::vector<double> errors_between(const Seen& from, const Seen& to) const;
-  Seen seen_in(const Trace& trace) const;
+  Seen seen_with(const Tensors& substitutes, const std::optional<Rounding>& rounding = {}) const;
   double share_of(const std::vector<double>& effects) const;
   // Returns the share that all of them have together.
   double measure(std::vector<Suspect>& suspects);

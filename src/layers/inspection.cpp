@@ -20,9 +20,9 @@ LayerReport judge_sample(const LayerTask& task, const Sample& sample, Tracer& re
       theirs,      ours, task.outputs, task.rule, same_model(task.reference.side, task.test.side), task.settings.seed,
       task.anchors};
   size_t runs = 0;
-  const Rerun rerun = [&](const Tensors& substitutes, const std::optional<Rounding>& rounding) {
+  const Rerun rerun = [&](const Tensors& substitutes, const std::optional<Rounding>& rounding, const auto& wanted) {
     ++runs;
-    return reference.run(sample.tensors, substitutes, rounding);
+    return reference.run(sample.tensors, substitutes, rounding, wanted);
   };
   LayerReport report;
   if (task.reference.takes_substitutes()) {

@@ -55,7 +55,10 @@ Tensors LayerJudge::dithered(Tensors tensors, uint64_t seed) const {
 // is measured anew only if it could decide whether the layer fails.
 void LayerJudge::measure() {
   delimit(layers(), task_.reference, test_);
-  result_.reference = rerun_(substitutes(), {});
+  // The last run's tensors are let go first, since they may take gigabytes.
+  result_.reference = {};
+  for (LayerPair& layer : layers()) layer.expected = {};
+  result_.reference = rerun_(substitutes(), {}, {});
   for (LayerPair& layer : layers()) judge(layer, result_.reference);
   measure_noise([&](const LayerPair& layer) { return layer.fails(); });
 }
@@ -67,6 +70,11 @@ void LayerJudge::measure_fully() {
 
 void LayerJudge::measure_all_noise() {
   measure_noise([](const LayerPair&) { return true; });
+}
+
+void LayerJudge::add_run(Movements& movements, const Tensors& given, const std::optional<Rounding>& rounding,
+                         const std::vector<std::string>& names) const {
+  add_movements(movements, result_.reference, rerun_(given, rounding, names), names);
 }
 
 void LayerJudge::measure_noise(const std::function<bool(const LayerPair&)>& matters) {
@@ -89,9 +97,9 @@ void LayerJudge::measure_noise(const std::function<bool(const LayerPair&)>& matt
       if (*count <= policy::most_layer_noise_runs) names.push_back(name);
     }
     const uint64_t seed = task_.seed * policy::most_layer_noise_runs + next_draw_++;
-    add_movements(noise_.by_rounding, result_.reference, rerun_(given, make_rounding(noise_.precision, seed)), names);
+    add_run(noise_.by_rounding, given, make_rounding(noise_.precision, seed), names);
     if (const Tensors moved = test_.knows_quantization() ? dithered(given, seed) : Tensors(); !moved.empty())
-      add_movements(noise_.by_inputs, result_.reference, rerun_(moved, {}), names);
+      add_run(noise_.by_inputs, moved, {}, names);
     for (LayerPair& layer : layers()) judge(layer, result_.reference);
   }
   if (!test_.knows_quantization()) return;
@@ -116,7 +124,7 @@ void LayerJudge::allow_for_real_steps(const Tensors& given, Precision weights) {
     is_needed = is_needed || (layer.fails() && layer.ratio < policy::gross_error_in_limits * layer.limit);
   }
   if (!is_needed) return;
-  add_movements(noise_.by_weights, result_.reference, rerun_(given, weight_rounding(weights, task_.seed)), names);
+  add_run(noise_.by_weights, given, weight_rounding(weights, task_.seed), names);
   for (LayerPair& layer : layers()) judge(layer, result_.reference);
 }
 
@@ -139,7 +147,7 @@ void LayerJudge::allow_for_earlier_copies(const Tensors& given) {
     }
   }
   if (names.empty()) return;
-  add_movements(noise_.by_inputs, result_.reference, rerun_(earlier, {}), names);
+  add_run(noise_.by_inputs, earlier, {}, names);
   for (LayerPair& layer : layers()) judge(layer, result_.reference);
 }
 

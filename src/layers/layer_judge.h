@@ -23,6 +23,8 @@ class LayerJudge {
  private:
   std::vector<LayerPair>& layers() { return result_.layers; }
   Tensors dithered(Tensors tensors, uint64_t seed) const;
+  void add_run(Movements& movements, const Tensors& given, const std::optional<Rounding>& rounding,
+               const std::vector<std::string>& names) const;
   void measure_noise(const std::function<bool(const LayerPair&)>& matters);
   void allow_for_real_steps(const Tensors& given, Precision weights);
   void allow_for_earlier_copies(const Tensors& given);

@@ -58,12 +58,13 @@ Tracer::Tracer(const TraceSource& source, bool is_reference, const Settings& set
   }
 }
 
-Trace Tracer::run(const Tensors& inputs, const Tensors& substitutes, const std::optional<Rounding>& rounding) {
+Trace Tracer::run(const Tensors& inputs, const Tensors& substitutes, const std::optional<Rounding>& rounding,
+                  const std::vector<std::string>& wanted) {
   if (outline_) return run_graph(*outline_, inputs, substitutes, rounding);
   if (borrowed_ != nullptr && !records_calls_)
     return trace_of_layers(borrowed_->run_traced(inputs, {{std::string(layers_output), Tensor()}}, rounding));
   if (borrowed_ != nullptr)
-    return trace_of_calls(borrowed_->run_traced(inputs, asking_for_calls(substitutes), rounding).outputs);
+    return trace_of_calls(borrowed_->run_traced(inputs, asking_for_calls(substitutes, wanted), rounding).outputs);
   if (!runner_) fail_runtime("{} shows no inner tensors", side_.label);
   const TracedRun run = runner_->run_traced(inputs, substitutes, rounding);
   return records_calls_ ? trace_of_calls(run.outputs) : trace_of_layers(run);

@@ -29,8 +29,10 @@ class Tracer {
   Tracer(const TraceSource& source, bool is_reference, const Settings& settings);
 
   // Each node reads a substitute, where there is one, in place of the tensor of that name. The trace still has what
-  // the nodes computed, so each result then shows what one layer does alone.
-  Trace run(const Tensors& inputs, const Tensors& substitutes = {}, const std::optional<Rounding>& rounding = {});
+  // the nodes computed, so each result then shows what one layer does alone. If some tensors are `wanted`,
+  // it may lack the values of the others.
+  Trace run(const Tensors& inputs, const Tensors& substitutes = {}, const std::optional<Rounding>& rounding = {},
+            const std::vector<std::string>& wanted = {});
 
   // A substitute takes the type that its tensor has had in a run. This gives those of a run that was made elsewhere.
   void know_types(const Tensors& values);

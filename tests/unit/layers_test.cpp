@@ -65,13 +65,13 @@ Trace trace_of(const Network& network, const std::string& prefix, const std::fun
 Tensor in_fp16(const Tensor& x) { return astype(astype(x, DType::float16), DType::float32); }
 
 LayerReport judged(const Network& original, const Network& converted, const Tensors* failed_outputs = nullptr) {
-  const Rerun rerun = [&](const Tensors& substitutes, const std::optional<Rounding>& rounding) {
+  const Rerun rerun = [&](const Tensors& substitutes, const std::optional<Rounding>& rounding, const auto&) {
     Random random(rounding ? static_cast<uint64_t>(rounding->seed) : 0);
     const double unit = rounding ? rounding->unit : 0;
     const auto move = [&](double value, size_t) { return value * (1 + unit * (2 * random.uniform() - 1)); };
     return trace_of(original, "theirs.", [&](const Tensor& x) { return changed(x, move); }, substitutes);
   };
-  const Trace reference = rerun({}, {});
+  const Trace reference = rerun({}, {}, {});
   const Trace test = trace_of(converted, "ours.", in_fp16);
   const TracePair traces{reference, test, {{"y", "y"}}, {Precision::fp16}};
   const AlignedTraces aligned = align_by_substitution(traces, rerun);

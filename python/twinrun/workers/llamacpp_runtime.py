@@ -73,7 +73,7 @@ class Context:
 
     def close(self) -> None:
         self._library.llama_free(self.address)
-        self.address = 0
+        self.address, self.watch = 0, lambda *_: False
 
     def clear(self) -> None:
         self._read = []
@@ -83,7 +83,8 @@ class Context:
     def decode(self, tokens: Array, gives_all: bool) -> None:
         if len(self._read) + len(tokens) > self._length:
             self._length = 1 << (len(self._read) + len(tokens)).bit_length()
-            self.close()
+            self._library.llama_free(self.address)
+            self.address = 0
             self.address = self._library.open_context(self._model, self._length, self._settings, self._callback)
             if self._read:
                 self._library.decode(self.address, np.array(self._read, np.int32), False)
@@ -212,7 +213,11 @@ class LlamaSession:
         context.clear()
         context.decode(tokens, True)
         inner = watched.trace(llamacpp_text.output_of(self._file)) if watched and traces else []
-        return self._results(context, range(len(tokens))), inner
+        results = self._results(context, range(len(tokens)))
+        if traces and not self._traces:
+            # Its cache and its copies take half a gigabyte in a 7B model, which the reference's traces need now.
+            self._contexts.pop("traced").close()
+        return results, inner
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         """llama.cpp has no padding, so each row runs alone, without it. The inner tensors are the first row's."""

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any
@@ -99,17 +99,24 @@ class CallRecorder(TorchFunctionMode):
     """
 
     def __init__(
-        self, substitutes: dict[str, torch.Tensor], other_weights: dict[tuple[int, str], Array], shows: bool
+        self,
+        substitutes: dict[str, torch.Tensor],
+        other_weights: dict[tuple[int, str], Array],
+        shows: bool,
+        wanted: Collection[str] = (),
     ) -> None:
-        """One that `shows` nothing only finds the weights, and hands out others."""
+        """One that `shows` nothing only finds the weights, and hands out others. An empty `wanted` means all."""
         super().__init__()
-        self.shows = shows
-        self.weights = WeightFinder(lambda tensor: tensor in self._names, other_weights)
+        self.shows, self._wanted = shows, set(wanted)
+        self._names = WeakIdKeyDictionary()
+        # Nothing may refer back to the recorder, or its copies would stay until the next search for garbage.
+        self.weights = WeightFinder(self._names.__contains__, other_weights)
         self._substitutes, self.has_substitutes = substitutes, bool(substitutes)
         self._result_count = 0
         self._name_counts: Counter[str] = Counter()
         self.values: list[tuple[str, torch.Tensor]] = []
-        self._names = WeakIdKeyDictionary()
+        self._input_count = 0
+        self._last_copies: dict[tuple[int, int], torch.Tensor] = {}
         self._calls: list[dict[str, Any]] = []
         self._scopes = [("model", 0)]
         self._from_shapes: set[str] = set()
@@ -117,6 +124,19 @@ class CallRecorder(TorchFunctionMode):
     def record_inputs(self, inputs: dict[str, torch.Tensor]) -> None:
         for tensor in inputs.values():
             self._record_tensor(tensor)
+        self._input_count = len(self.values)
+
+    def _copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A later call may change the tensor in place. Views of the same values share one copy."""
+        if tensor.is_quantized:
+            return tensor.dequantize()
+        is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and tensor.dtype == torch.float32
+        if not is_plain or tensor.is_nested or not tensor.is_contiguous():
+            return tensor.detach().clone()
+        place, bits = (tensor.data_ptr(), tensor.numel()), tensor.detach().view(-1).view(torch.int32)
+        if place not in self._last_copies or not torch.equal(self._last_copies[place], bits):
+            self._last_copies[place] = bits.clone()
+        return self._last_copies[place].view(torch.float32).view(tensor.shape)
 
     def _record_tensor(self, tensor: torch.Tensor, is_alias: bool = False) -> str:
         # Whether a write changes an alias depends on the values, so aliases must not shift the other results' numbers.
@@ -126,8 +146,7 @@ class CallRecorder(TorchFunctionMode):
         if not self.shows:
             return name
         with _without_recording():
-            # The tensor is copied, since a later operation may change it in place.
-            self.values.append((name, tensor.dequantize() if tensor.is_quantized else tensor.detach().clone()))
+            self.values.append((name, self._copy_of(tensor)))
             substitute = self._substitutes.get(name)
             if substitute is not None and substitute.shape == tensor.shape and 0 not in tensor.stride():
                 tensor.detach().copy_(substitute)
@@ -247,4 +266,6 @@ class CallRecorder(TorchFunctionMode):
             if isinstance(value, torch.Tensor) and value in self._names
         }
         text = json.dumps({"calls": self._calls, "outputs": sources, "kept": kept})
-        return [*self.values, (CALLS_OUTPUT, np.frombuffer(text.encode(), np.uint8))]
+        wanted = self._wanted | {name for name, _ in self.values[: self._input_count]}
+        values = [each for each in self.values if each[0] in wanted or not self._wanted]
+        return [*values, (CALLS_OUTPUT, np.frombuffer(text.encode(), np.uint8))]

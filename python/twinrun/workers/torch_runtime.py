@@ -252,9 +252,11 @@ class TorchSession:
         reserved = (noise.NOISE_INPUT, CALL_PREFIX, CALLS_OUTPUT, SUBSTITUTE_PREFIX)
         given = self.prepare_inputs([each for each in inputs if not each.name.startswith(reserved)])
         other_weights = substitutes_in(inputs)
-        shows = self._records_calls or any(each.name == CALLS_OUTPUT for each in inputs)
-        recorder = CallRecorder(substitutes, other_weights, shows) if shows or other_weights else None
+        asked = [each.array.tobytes().decode().split() for each in inputs if each.name == CALLS_OUTPUT]
+        shows = self._records_calls or bool(asked)
+        recorder = CallRecorder(substitutes, other_weights, shows, *asked) if shows or other_weights else None
         results = self._run_model(given, roundings[0] if roundings else None, recorder)
+        other_weights.clear()  # The list of layers refers to itself, and would keep them.
         return [to_wire(name, value) for name, value in results]
 
     def run_all(self, runs: list[list[Tensor]]) -> list[list[Tensor]]:

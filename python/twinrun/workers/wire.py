@@ -217,25 +217,28 @@ class Channel:
         self._socket.sendall(message[PREFIX.size :])
 
     def send(self, fields: dict[str, Any], tensors: list[Tensor]) -> None:
-        entries, offsets, size = [], [], 0
+        entries, size = [], 0
+        placed: dict[object, tuple[Array, int]] = {}
         for tensor in tensors:
-            offsets.append(size + -size % ALIGNMENT)
-            entries.append(
-                {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.array.shape, "offset": offsets[-1]}
-            )
-            size = offsets[-1] + tensor.array.nbytes
+            array = tensor.array
+            # Views of the same bytes are sent once.
+            key = (array.ctypes.data, array.nbytes) if array.flags.c_contiguous else id(array)
+            if key not in placed:
+                placed[key] = array, size + -size % ALIGNMENT
+                size = placed[key][1] + array.nbytes
+            entries.append({"name": tensor.name, "dtype": tensor.dtype, "shape": array.shape, "offset": placed[key][1]})
         fields = {**fields, "tensors": entries}
         if size in REUSED_BYTES and (self._free or self._was_released):
             self._lent = self._free if self._free and self._free.bytes.size >= size else ReplyMemory(size)
             self._free = None
-            for tensor, offset in zip(tensors, offsets):
-                np.ndarray(tensor.array.shape, tensor.array.dtype, self._lent.bytes, offset)[...] = tensor.array
+            for array, offset in placed.values():
+                np.ndarray(array.shape, array.dtype, self._lent.bytes, offset)[...] = array
             self._send(fields, self._lent.descriptor)
             return
         with open(new_memory(), "wb") as memory:
-            for tensor, offset in zip(tensors, offsets):
+            for array, offset in placed.values():
                 memory.write(bytes(offset - memory.tell()))
-                memory.write(np.ascontiguousarray(tensor.array).reshape(-1).view(np.uint8).data)
+                memory.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
             memory.flush()
             fcntl.fcntl(memory, F_ADD_SEALS, SEAL_SIZE_AND_CONTENT)
             self._send(fields, memory.fileno() if size else None)

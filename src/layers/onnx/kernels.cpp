@@ -84,9 +84,9 @@ LayerReport judge_kernels(const LayerTask& task, const Trace& trace, double leas
 
   const Tensors inputs = task.samples.at(task.index).tensors;
   std::optional<Tracer> tracer;
-  const Rerun rerun = [&](const Tensors& substitutes, const std::optional<Rounding>& rounding) {
+  const Rerun rerun = [&](const Tensors& substitutes, const std::optional<Rounding>& rounding, const auto& wanted) {
     if (!tracer) tracer.emplace(task.reference, true, task.settings).know_types(trace.stored());
-    return tracer->run(inputs, substitutes, rounding);
+    return tracer->run(inputs, substitutes, rounding, wanted);
   };
   EffectMeter meter(traces, aligned.layers, rerun, inputs, least_error);
   const auto flaw_of = [&](const LayerPair& layer) { return kernel_flaw(own, places_of(test, layer.nodes), layer); };
