@@ -6,9 +6,12 @@ usage: streaming.py [llamas] [two_gigabytes]
 from __future__ import annotations
 
 import json
+import logging
 import shutil
+import subprocess
 import sys
 import time
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -36,13 +39,14 @@ def locate(arguments: str, node: str) -> tuple[float, float]:
     return figures
 
 
-def _llama(model: Llama) -> None:
+def _llama(model: Llama, locates: bool) -> None:
     model.save()
     script = [sys.executable, ROOT / "benchmarks/streaming_peer.py", model.folder, model.file, "prompts.txt", "16"]
     peer = Job("a bare script", [script], FOLDER)  # type: ignore[list-item]
     # A smaller model would fit, and is streamed on request.
     options = "--ref torch:stream=on --prompts prompts.txt --steps 16"
-    peer.run()  # The files are then as far in the system's cache as they can be.
+    # The peer runs first, and must find the files in the system's cache as much as twinrun does.
+    subprocess.run(["cat", *model.folder.iterdir(), model.file], stdout=subprocess.DEVNULL, check=True)
     theirs, _ = measured(peer)
     seconds, peak = measured(twinrun(f"compare {model.name} {model.file.name} {options}"))
     beyond = peak - model.file.stat().st_size / 1e6
@@ -50,6 +54,8 @@ def _llama(model: Llama) -> None:
     print(
         f"    {seconds / model.weights * 1e9:.1f} s for 1e9 weights; peak {peak:.0f} MB, {beyond:.0f} beyond the file"
     )
+    if not locates:
+        return
     tensor = f"blk.{model.blocks // 2}.ffn_down.weight"
     doubled = model.with_doubled(tensor)
     located, peak = locate(f"{model.name} {doubled.name} {options}", tensor)
@@ -61,11 +67,11 @@ def _llama(model: Llama) -> None:
 
 def llamas() -> None:
     (FOLDER / "prompts.txt").write_text("\n".join(PROMPTS), encoding="utf-8")
-    for model in SIZES:
-        if model.fits_on_disk():
-            _llama(model)
-        else:
-            print(f"  {model.name}: left out, since the disk is short. The largest size above stands for it.")
+    sizes = list(takewhile(Llama.fits_on_disk, SIZES))
+    for model in sizes:
+        _llama(model, model is sizes[-1])
+    for model in SIZES[len(sizes) :]:
+        print(f"  {model.name}: left out, since the disk is short. The largest size above stands for it.")
 
 
 def _save_floats(path: Path) -> None:
@@ -93,6 +99,7 @@ def two_gigabytes() -> None:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         _save_floats(folder / "float.onnx")
+        logging.disable(logging.INFO)
         quantizer = MatMulNBitsQuantizer(str(folder / "float.onnx"), block_size=32, is_symmetric=True)
         quantizer.process()
         model = quantizer.model.model

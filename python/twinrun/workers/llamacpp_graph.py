@@ -129,7 +129,7 @@ class Graph:
         weights.stored_order = node.stored_order
         if (place := self.bias_after(index)) is not None and node.role != "table":
             bias = self._file.tensors[self.nodes[place].weight].weights()
-            weights.bias = bias and bias.values.ravel()[slice(None) if order is None else order]
+            weights.bias = None if bias is None else bias.values.ravel()[slice(None) if order is None else order]
         elif node.role == "product" and expert is None:
             weights.bias = np.zeros(stored.shape[0] if len(stored.shape) > 1 else 1, np.float32)
         return weights.of_rows(rows)

@@ -84,14 +84,14 @@ class MappedWeights(torch.Tensor):
     @staticmethod
     def __new__(cls, rows: Rows) -> MappedWeights:
         shape = [*rows.names.shape[:-1], rows.columns]
-        layout = {"strides": [1, rows.columns]} if rows.is_transposed else {}
-        made: MappedWeights = torch.Tensor._make_wrapper_subclass(  # type: ignore[assignment]
+        layout: dict[str, Any] = {"strides": [1, rows.columns]} if rows.is_transposed else {}
+        made: MappedWeights = torch.Tensor._make_wrapper_subclass(
             cls, shape[::-1] if rows.is_transposed else shape, dtype=torch.float32, **layout
         )
         made.rows = rows
         return made
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"MappedWeights{list(self.shape)}"
 
     def changed_by(self, change: Change) -> MappedWeights:

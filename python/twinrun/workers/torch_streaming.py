@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -50,7 +50,7 @@ class Stream:
         self._progress = progress
         self._done = self._total = 0
 
-    def begin_pass(self, model: torch.nn.Module) -> None:
+    def begin_pass(self, model: Any) -> None:
         if not hasattr(self._own, "asked"):
             self._done = 0
             self._total = sum(each.numel() for each in model.parameters() if isinstance(each, MappedWeights))
@@ -100,7 +100,7 @@ class Stream:
                 variants.append(Variant(group[0].rows.change, inputs, torch.empty(len(rows.names), inputs.shape[1])))
             self._apply(rows, variants)
             for group, variant in zip(groups, variants):
-                parts = variant.results.split([len(each.inputs) for each in group], 1)
+                parts = torch.split(variant.results, [len(each.inputs) for each in group], 1)
                 results.update({id(each): part.T.contiguous() for each, part in zip(group, parts)})
         return results
 

@@ -138,8 +138,8 @@ def read_message(prefix: bytes, read: Callable[[int], bytes]) -> dict[str, Any]:
 
 def request_from(message: dict[str, Any], tensors: list[Tensor]) -> Request:
     options = [(_text(key), _text(value)) for key, value in message.get("options", [])]
-    names = [[_text(name) for name in message.get(key, [])] for key in ("output_names", "input_names")]
-    return Request(message["type"], _text(message.get("text", "")), options, tensors, *names)
+    outputs, inputs = ([_text(name) for name in message.get(key, [])] for key in ("output_names", "input_names"))
+    return Request(message["type"], _text(message.get("text", "")), options, tensors, outputs, inputs)
 
 
 def frame(fields: dict[str, Any]) -> bytes:

@@ -1,7 +1,9 @@
 """A reference whose weights stay on disk gives the verdict, the causes and the culprits of one that is loaded whole."""
 
+import gc
 import re
 import sys
+import weakref
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +20,7 @@ import decoders
 import ggufs
 from harness import PROGRAM, ROOT, shown_on_terminal, twinrun
 from nets import Net
-from twinrun.workers import torch_runtime, torch_streaming
+from twinrun.workers import torch_calls, torch_runtime, torch_streaming
 from twinrun.workers.torch_mapped import MappedWeights
 from twinrun.workers.wire import Request, from_array
 
@@ -130,6 +132,26 @@ def test_runs_that_share_a_pass_give_what_transformers_gives_for_each(architectu
     rows = [np.arange(3, 3 + length)[None] * length for length in (2, 7, 5)]
     for ids, outputs in zip(rows, session.run_all([[from_array("input_ids", each)] for each in rows]), strict=True):
         np.testing.assert_allclose(outputs[0].array, whole(torch.tensor(ids)).logits.detach(), atol=2e-5)
+
+
+def test_a_traced_run_copies_views_once_and_keeps_nothing(request, monkeypatch):
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    recorders, start = [], torch_calls.CallRecorder.record_inputs
+    monkeypatch.setattr(
+        torch_calls.CallRecorder, "record_inputs", lambda *each: (recorders.append(weakref.ref(each[0])), start(*each))
+    )
+    session = torch_runtime.TorchSession(lambda x: (x + 1).view(2, 2).mul_(3), Request("load", "", []))
+
+    def traced(wanted):
+        inputs = [from_array("x", np.ones(4, np.float32)), from_array("twinrun.calls", np.frombuffer(wanted, np.uint8))]
+        return {each.name: each.array for each in session.run(inputs) if each.name.startswith("twinrun.call.")}
+
+    given, total, view, product, *_ = traced(b"").values()
+    assert [each.flat[0] for each in (given, total, view, product)] == [1, 2, 2, 6]
+    assert np.shares_memory(total, view)
+    assert list(traced(b"twinrun.call.3")) == ["twinrun.call.0", "twinrun.call.3"]
+    assert [each() for each in recorders] == [None, None]
 
 
 def save_layers(width, count):
