@@ -202,6 +202,7 @@ CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_r
   report_progress(settings.progress, "Checking the nodes");
   Check check{.precision = check_run.rule().shown_precision()};
   std::string gap = "no call of the model could be looked into";
+  std::string left_out;
   std::vector<std::string> samples;
   size_t layers = 0;
   size_t sound = 0;
@@ -211,6 +212,7 @@ CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_r
     add_readings(check, run.nodes);
     if (!run.nodes.faults.empty()) return failure_of(run.nodes.faults, check);
     if (samples.empty() || gap.empty()) gap = run.nodes.gap;
+    left_out = single.left_out;
     samples.push_back(run.nodes.sample);
     layers += run.nodes.layers.size();
     sound += static_cast<size_t>(std::ranges::count(run.nodes.layers, false, &JudgedLayer::fails));
@@ -218,6 +220,12 @@ CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_r
   if (!gap.empty())
     return Unanswered{fmt::format("The layers prove nothing: {}.", gap),
                       fmt::format("`twinrun compare --layers` shows how each fares. {}", by_outputs)};
+  if (!left_out.empty()) {
+    const Unanswered why{fmt::format("No layer is at fault as far as they were judged, but {}.", left_out),
+                         "Give shorter prompts, fewer --steps, or more memory."};
+    run.add_note(why.reason + " " + why.advice);
+    return why;
+  }
   check.reason = layers == 0
                      ? fmt::format("On {} the runtime gives exactly what the graph says.", join(samples, " and "))
                      : fmt::format("On {}, {} of {} are within their own rounding.", join(samples, " and "), sound,

@@ -1,6 +1,7 @@
 #include "execution/footprint.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "execution/memory_budget.h"
 #include "execution/streaming.h"
@@ -44,6 +45,16 @@ uint64_t loaded_bytes(const ModelOnBackend& side) {
       is_streamed(side))
     return 0;
   return side.leaves_weights_mapped ? stored_bytes(side) : whole_bytes(side);
+}
+
+// A token's tensors grow with the width times the depth, and the weights with the width squared times the depth. At the
+// usual ratio of the two, that is a power of 2/3. The factor is measured: all traces of a 7B model take 100 MB a token.
+size_t tokens_whose_traces_fit(const ModelOnBackend& reference, const ModelOnBackend& test) {
+  constexpr double factor = 18;
+  const uint64_t budget = reference.memory->bytes();
+  const uint64_t room = budget - std::min(budget, loaded_bytes(test) > 0 ? stored_bytes(test) : 0);
+  const double per_token = factor * std::pow(static_cast<double>(stored_bytes(reference) + 1), 2.0 / 3);
+  return static_cast<size_t>(static_cast<double>(room) / per_token);
 }
 
 bool should_end_worker(const ModelOnBackend& side) {

@@ -22,6 +22,9 @@ bool shares_weights(const ModelOnBackend& side);
 // next to no memory on this machine.
 uint64_t loaded_bytes(const ModelOnBackend& side);
 
+// For how many tokens the traces of a language model fit in the budget, beside the test side.
+size_t tokens_whose_traces_fit(const ModelOnBackend& reference, const ModelOnBackend& test);
+
 // Whether the memory that an idle worker holds is worth more than the time that a new one takes to start.
 bool should_end_worker(const ModelOnBackend& side);
 

@@ -47,7 +47,8 @@ bool can_stream(const ModelOnBackend& side) {
   const Capabilities capabilities = side.backend->capabilities();
   if (!side.memory || is_remote(side.spec)) return false;
   // Where the nodes run as they are written, a cut changes no result.
-  if (side.graph) return capabilities.follows_graph && capabilities.maps_weight_files && side.derived_files;
+  if (side.graph)
+    return capabilities.follows_graph && capabilities.maps_weight_files && side.derived_files && stored_bytes(side) > 0;
   return capabilities.streams_folder && has_plain_safetensors(side.model);
 }
 
@@ -126,8 +127,8 @@ ModelOnBackend streamed_beyond(ModelOnBackend side, uint64_t room, const Progres
     side.streaming = std::make_shared<Streaming>(asked ? 0 : room, progress);
   } else if (asked) {
     fail_input(
-        "{} cannot stream {}. That takes an ONNX model with opt=none, or a transformers folder of safetensors that "
-        "runs as it was saved, on this machine's processor",
+        "{} cannot stream {}. That takes an ONNX model with opt=none whose weights are initializers, or a transformers "
+        "folder of safetensors that runs as it was saved, on this machine's processor",
         side.label, side.model.string());
   }
   return side;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numbers>
+#include <set>
 
 namespace twinrun {
 namespace {
@@ -228,7 +229,8 @@ void add_movements(Movements& movements, const Trace& plain, const Trace& moved,
 }
 
 const LayerPair* same_tensor_before(const LayerPair& layer, const std::vector<LayerPair>& layers) {
-  if (layer.starts.size() != 1) return nullptr;
+  // Several nodes may read the one start, as the two halves of a tensor that is split and joined again do.
+  if (std::set(layer.starts.begin(), layer.starts.end()).size() != 1) return nullptr;
   const auto found = std::ranges::find_if(layers, [&](const LayerPair& each) {
     return each.tensor == layer.starts.front() && each.counterpart.reference == layer.counterpart.reference;
   });

@@ -13,7 +13,8 @@ struct SinglePass {
   Runner* reference = nullptr;
   Runner* test = nullptr;
   Samples samples;
-  size_t index = 0;  // Of the sample that is likeliest to show a fault.
+  size_t index = 0;      // Of the sample that is likeliest to show a fault.
+  std::string left_out;  // What the sample lacks of the one that the outputs were judged on, and why.
 };
 
 Samples one_sample(Sample sample);

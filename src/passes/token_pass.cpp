@@ -8,6 +8,7 @@
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/progress.h"
+#include "execution/footprint.h"
 #include "execution/streaming.h"
 #include "metrics/statistics.h"
 #include "sequence/distributions.h"
@@ -97,6 +98,18 @@ bool succeeds(const std::vector<CheckRun*>& check_runs, const std::function<void
     for (CheckRun* each : check_runs) each->attempt("", [&] { throw error; });
     return false;
   }
+}
+
+bool differ(const Tensors& one, const Tensors& other) {
+  return statistics(one.front().tensor, other.front().tensor).relative_l2() > policy::most_error_by_batching;
+}
+
+std::vector<StepOutputs> first_steps_of(TokenModel& model, std::span<const Generation* const> rows) {
+  std::deque<Generation> firsts;
+  std::vector<const Generation*> listed;
+  for (const Generation* row : rows)
+    listed.push_back(&firsts.emplace_back(row->prompt, std::vector{row->tokens.front()}));
+  return in_one_pass(model, listed);
 }
 
 // Up to the first end token.
@@ -251,9 +264,13 @@ void TokenPass::add_reference_outputs(const std::vector<CheckRun*>& check_runs, 
   }
   // The perturber keeps an error to itself, and this shows it.
   if (outputs.empty() || outputs.front().empty()) outputs = in_one_pass(reference, rows);
-  for (size_t row = 0; row < rows.size(); ++row)
-    batch.generations[row].outputs =
-        outputs[row].empty() ? follow(reference, {.rows = {rows[row]}}).front() : outputs[row];
+  // One pass stands for the steps only if later tokens leave the prompt's logits as they are. A RoPE that follows the
+  // length does not.
+  const std::vector<StepOutputs> alone = steps_ > 1 ? first_steps_of(reference, rows) : outputs;
+  for (size_t row = 0; row < rows.size(); ++row) {
+    const bool must_step = outputs[row].empty() || differ(alone[row].front(), outputs[row].front());
+    batch.generations[row].outputs = must_step ? follow(reference, {.rows = {rows[row]}}).front() : outputs[row];
+  }
 }
 
 bool TokenPass::steps_otherwise(const CheckRun& check_run, StepPlace place) {
@@ -262,8 +279,7 @@ bool TokenPass::steps_otherwise(const CheckRun& check_run, StepPlace place) {
   const StepOutputs at_once = in_one_pass(reference, std::array{&std::as_const(generation)}).front();
   if (at_once.empty()) return false;
   generation.tokens.resize(place.step + 1);
-  const Tensor stepped = follow(reference, {.rows = {&generation}}).front().back().front().tensor;
-  return statistics(stepped, at_once.at(place.step).front().tensor).relative_l2() > policy::optimizer_rounding_error;
+  return differ(follow(reference, {.rows = {&generation}}).front().back(), at_once.at(place.step));
 }
 
 void TokenPass::start_following(const std::vector<CheckRun*>& check_runs, Batch& batch) {
@@ -370,15 +386,21 @@ std::vector<SinglePass> TokenPass::single_passes(const CheckRun& check_run) {
 std::vector<SinglePass> TokenPass::passes_to_trace(const CheckRun& check_run) {
   const size_t index = check_run.accumulator.worst_index();
   Generation worst{prompts_.at(index), picked_.at(index)};
-  constexpr size_t most = policy::most_traced_tokens_when_streamed;
-  std::vector<int64_t>& start = worst.prompt.tokens;
+  const ModelOnBackend& reference = model_of(check_run.reference).decoder().side();
   // A picture needs all of its tokens.
-  if (is_streamed(check_run.reference->side()) && !has_pictures(worst.prompt) && start.size() + steps_ - 1 > most) {
-    start.resize(std::min(start.size(), steps_ > 1 ? most - 1 : most));
-    worst.tokens.resize(most + 1 - start.size());
-    worst.prompt.name = fmt::format("{}, cut to {} tokens", worst.prompt.name, most);
-  }
-  return single_passes_of(check_run, worst);
+  if (!is_streamed(reference) || has_pictures(worst.prompt)) return single_passes_of(check_run, worst);
+  std::vector<int64_t>& start = worst.prompt.tokens;
+  const size_t all = start.size() + steps_ - 1;
+  const size_t most =
+      std::max(tokens_whose_traces_fit(reference, check_run.test->side()), policy::fewest_traced_tokens);
+  if (all <= most) return single_passes_of(check_run, worst);
+  start.resize(std::min(start.size(), steps_ > 1 ? most - 1 : most));
+  worst.tokens.resize(most + 1 - start.size());
+  worst.prompt.name = fmt::format("{}, cut to {} tokens", worst.prompt.name, most);
+  std::vector<SinglePass> passes = single_passes_of(check_run, worst);
+  for (SinglePass& pass : passes)
+    pass.left_out = fmt::format("the memory holds the tensors of only the first {} of {} tokens", most, all);
+  return passes;
 }
 
 std::optional<GeneratedTexts> TokenPass::free_texts(const CheckRun& check_run, const std::string& prompt) {

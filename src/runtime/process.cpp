@@ -194,7 +194,8 @@ Failure Process::exit_failure() const {
     return Failure{.kind = ErrorKind::runtime, .message = message, .how = how};
   };
   if (status == over_memory_status && memory_bytes_ > 0)
-    return failure("memory", fmt::format("passed its limit of {} of memory", bytes_text(memory_bytes_)));
+    return failure("memory",
+                   fmt::format("passed its limit of {} of memory, which --memory sets", bytes_text(memory_bytes_)));
   if (signal == SIGKILL) return failure("crash", "was killed, perhaps for lack of memory");
   if (signal > 0 && signal < SIGRTMIN) return failure("crash", fmt::format("crashed ({})", strsignal(signal)));
   return failure("", status == 127 ? "could not be started" : fmt::format("exited with status {}", status));

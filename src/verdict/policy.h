@@ -45,8 +45,10 @@ inline constexpr double near_limit_share = 0.5;
 inline constexpr size_t default_steps = 32;
 // Prompts run together in padded batches of at most this many.
 inline constexpr size_t most_prompts_in_batch = 8;
-// Several traces are held at once, and that of a 7B model takes about 25 MB a token.
-inline constexpr size_t most_traced_tokens_when_streamed = 32;
+// A streamed model's layers are judged on at least so many tokens, however short memory is.
+inline constexpr size_t fewest_traced_tokens = 16;
+// At fp32 a model gives the same logits up to this, however many tokens share a pass.
+inline constexpr double most_error_by_batching = 3e-5;
 // The padding that every prompt gets in a batch whose prompts are equally long, so that it still has some.
 inline constexpr size_t least_padding = 3;
 // Logits are judged as distributions, so their relative error does not say whether a model is useless. This mean KL

@@ -91,7 +91,7 @@ class MappedWeights(torch.Tensor):
         made.rows = rows
         return made
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"MappedWeights{list(self.shape)}"
 
     def changed_by(self, change: Change) -> MappedWeights:

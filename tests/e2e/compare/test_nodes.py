@@ -228,6 +228,19 @@ def test_planted_faults_that_cost_more_than_the_conversion_are_located(original,
     assert costly >= 5
 
 
+def test_a_clipped_output_that_is_split_and_joined_is_no_fault():
+    def layer(is_clipped):
+        net = nets.Net()
+        y = net.MatMul(net.input("x", [8, 64]), net.weight(64, 64))
+        if is_clipped:
+            grid = np.float32(0.018), np.int8(0)
+            y = net.DequantizeLinear(net.QuantizeLinear(y, *grid), *grid)
+            y = net.Concat(*(net.Slice(y, [start], [start + 32], [1]) for start in (0, 32)), axis=1)
+        return net.ending(y).save(f"{is_clipped}.onnx")
+
+    twinrun("compare", layer(False), layer(True), expect="match")
+
+
 def test_a_range_that_clips_as_the_next_relu6_does_is_no_fault():
     net = nets.Net()
     x = net.Clip(net.Conv(net.input("image", ["batch", 3, 12, 12]), 12 * net.weight(8, 3, 3, 3)), 0.0, 6.0)

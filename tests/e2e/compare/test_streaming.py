@@ -1,7 +1,9 @@
 """A reference whose weights stay on disk gives the verdict, the causes and the culprits of one that is loaded whole."""
 
 import gc
+import json
 import re
+import shutil
 import sys
 import weakref
 from functools import partial
@@ -13,6 +15,7 @@ import pytest
 import torch
 import transformers
 from onnx import numpy_helper
+from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from safetensors.torch import load_file, save_file
 
@@ -73,11 +76,23 @@ def test_a_gguf_file_gets_the_same_answer(llama, kind, fault, causes, culprits):
     assert "picked the tokens" in streamed.notes
 
 
-def test_the_layers_of_a_long_prompt_are_judged_on_its_start(llama):
-    arguments = ["compare", llama / "original", llama / "q4_0.gguf", *prompts("the cat sat on the mat " * 12)]
-    result = twinrun(*arguments, "--ref", "torch:stream=on", expect="match")
-    [nodes] = [check for check in result.comparison["checks"] if check["name"] == "nodes"]
-    assert "cut to 32 tokens" in nodes["reason"]
+def test_a_fault_at_late_positions_gets_the_same_answer():
+    export = Path(decoders.export_gpt(decoders.gpt("original"), "original", "export", "late"))
+    quantize_dynamic(export / "model.onnx", export / "model.onnx", op_types_to_quantize=["MatMul"], reduce_range=True)
+    _, streamed = both_ways("locate", "original", export, *prompts("the cat sat on the mat " * 5), expect="mismatch")
+    assert streamed.culprits
+
+
+@pytest.mark.cold
+def test_layers_that_memory_lets_be_judged_on_a_start_only_prove_nothing(llama):
+    """A tensor of zeros that nothing reads makes the model look large."""
+    folder = shutil.copytree(llama / "original", Path("original"))
+    stored = load_file(llama / "original/model.safetensors")
+    save_file({**stored, "idle": torch.zeros(1 << 14, 1 << 14)}, folder / "model.safetensors", {"format": "pt"})
+    arguments = ["compare", folder, llama / "q4_0.gguf", *prompts("the cat sat on the mat " * 12), "--memory", "1G"]
+    result = twinrun(*arguments, expect="match")
+    assert re.search(r"only the first 4\d of \d+ tokens", result.notes)
+    assert {"nodes", "yardstick"} & {check["name"] for check in result.comparison["checks"]} == {"yardstick"}
 
 
 def test_a_server_picks_the_tokens_too(llama):
@@ -105,10 +120,12 @@ def test_a_model_whose_rope_follows_the_length_is_stepped_after_all():
     """Its one pass has other angles than its steps, which are what a test side must give."""
     factors = {"short_factor": [1.0] * 8, "long_factor": [8.0] * 8, "original_max_position_embeddings": 8}
     ggufs.original(Path("original"), rope_parameters={"rope_type": "longrope", "rope_theta": 100.0, **factors})
-    _, streamed = both_ways(
-        "compare", "original", "--test", "torch", *prompts("the cat sat on the mat"), expect="match"
-    )
-    assert "picked the tokens" not in streamed.notes
+    both_ways("compare", "original", "--test", "torch", *prompts("the cat sat on the mat"), expect="match")
+    config = json.loads((shutil.copytree("original", Path("always_long")) / "config.json").read_text())
+    config["rope_parameters"]["short_factor"] = factors["long_factor"]
+    Path("always_long/config.json").write_text(json.dumps(config))
+    arguments = ["original", "always_long", "--test", "torch", *prompts("the cat sat on the mat")]
+    both_ways("compare", *arguments, expect="mismatch")
 
 
 def session_of(folder, way):
@@ -213,4 +230,5 @@ def test_what_cannot_be_streamed_is_refused_with_the_reason():
     net = Net()
     net.ending(net.Relu(net.input("x", [4]))).save("a.onnx")
     assert "opt=none" in twinrun("compare", "a.onnx", "--ref", "onnxruntime:stream=on", expect=2).error["message"]
+    assert "initializers" in twinrun("compare", "a.onnx", "--ref", ON_ONNX + "stream=on", expect=2).error["message"]
     assert "runs whole" in twinrun("compare", "a.onnx", "--test", ON_ONNX + "stream=on", expect=2).error["message"]
