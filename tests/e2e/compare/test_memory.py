@@ -14,6 +14,7 @@ sys.path.append(str(ROOT / "benchmarks"))
 import measure
 
 WIDTH, LAYERS = 2048, 16
+IN_TURNS = ["--memory", "450M", "--ref", "onnxruntime:opt=none,stream=off"]
 MEGABYTES = WIDTH * WIDTH * LAYERS * 4 / 1e6
 pytestmark = [pytest.mark.slow, pytest.mark.cold]
 
@@ -37,15 +38,15 @@ def peak_in_models(*arguments, status):
 def test_the_reference_and_the_noise_share_one_copy_and_sides_can_take_turns():
     save("a.onnx")
     together = twinrun("compare", "a.onnx", "--samples", 10, expect="match")
-    in_turns = twinrun("compare", "a.onnx", "--samples", 10, "--memory", "450M", expect="match")
+    in_turns = twinrun("compare", "a.onnx", "--samples", 10, *IN_TURNS, expect="match")
     assert (in_turns.outputs, "took turns" in in_turns.notes) == (together.outputs, True)
     assert "took turns" not in together.notes
     assert peak_in_models("compare", "a.onnx", status=0) < 2.7
-    assert peak_in_models("compare", "a.onnx", "--memory", "450M", status=0) < 1.7
+    assert peak_in_models("compare", "a.onnx", *IN_TURNS, status=0) < 1.7
 
 
 def test_culprits_are_found_in_turns():
-    arguments = ["--samples", 1, "--memory", "450M"]
+    arguments = ["--samples", 1, *IN_TURNS]
     assert twinrun("locate", save("pooled.onnx", has_pool=True), *arguments, expect="mismatch").culprits == [
         ["pad", "pool"]
     ]
