@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include <fmt/format.h>
 #include <sys/resource.h>
 #include <unistd.h>
 

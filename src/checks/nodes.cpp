@@ -221,8 +221,8 @@ CheckOutcome check_nodes(ComparisonRun& run, Pass& pass, const CheckRun& check_r
     return Unanswered{fmt::format("The layers prove nothing: {}.", gap),
                       fmt::format("`twinrun compare --layers` shows how each fares. {}", by_outputs)};
   if (!left_out.empty()) {
-    const Unanswered why{fmt::format("No layer is at fault as far as they were judged, but {}.", left_out),
-                         "Give shorter prompts, fewer --steps, or more memory."};
+    Unanswered why{fmt::format("No layer is at fault as far as they were judged, but {}.", left_out),
+                   "Give shorter prompts, fewer --steps, or more memory."};
     run.add_note(why.reason + " " + why.advice);
     return why;
   }

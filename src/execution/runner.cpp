@@ -90,6 +90,12 @@ void restore_rank(Tensor& tensor, const Port& declared) {
   if (declared.axes->size() == 1 && std::ranges::count(tensor.shape(), count) > 0) tensor = tensor.reshape({count});
 }
 
+// An empty input is as good as none: with an empty cache, a decoder also returns what it keeps of the encoder's states.
+std::vector<std::string> filled_names(Tensors inputs) {
+  std::erase_if(inputs, [](const NamedTensor& each) { return each.tensor.size() == 0; });
+  return names_of(inputs);
+}
+
 // The coarsest precision of these number formats. One that is not known is named in `own`.
 Precision coarsest_of(const std::vector<std::string>& formats, OwnPrecision& own) {
   Precision coarsest = Precision::fp32;
@@ -213,13 +219,13 @@ TracedRun Runner::run_traced(const Tensors& inputs, const Tensors& extras, const
   const bool gave_layers = gives_layers_;
   TracedRun run = sorted_out(explaining([&] { return session_->run(fed); }));
   if (find(extras, layers_output) != nullptr) gives_layers_ = gave_layers;
-  if (extras.empty()) output_names_[names_of(inputs)] = names_of(run.outputs);
+  if (extras.empty()) output_names_[filled_names(inputs)] = names_of(run.outputs);
   return run;
 }
 
 std::vector<std::string> Runner::output_names(const Tensors& inputs) {
   if (side_.graph && side_.backend->capabilities().follows_graph) return names_of(side_.graph->outputs());
-  const auto known = output_names_.find(names_of(inputs));
+  const auto known = output_names_.find(filled_names(inputs));
   return known != output_names_.end() ? known->second : names_of(run(inputs));
 }
 

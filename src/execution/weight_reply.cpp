@@ -58,11 +58,13 @@ std::optional<LayerWeights> weights_from(const Tensors& reply) {
                        part("fold_shifts"), part("input_factors"),        part("stored_order")};
   const Tensor block_size = part("block_size");
   const auto has_size = [](const Tensor& each, size_t size) { return each.size() == 0 || each.size() == size; };
+  const auto divides_columns = [&](double size) {
+    return size >= 1 && size <= static_cast<double>(weights.columns()) &&
+           weights.columns() % static_cast<size_t>(size) == 0;
+  };
   if (weights.values.shape().size() != 2 || weights.values.size() == 0 ||
       !(has_size(weights.scales, weights.rows()) || has_size(weights.scales, weights.values.size())) ||
-      (block_size.size() > 0 &&
-       !(item(block_size, 0) >= 1 && item(block_size, 0) <= static_cast<double>(weights.columns()) &&
-         weights.columns() % static_cast<size_t>(item(block_size, 0)) == 0)) ||
+      (block_size.size() > 0 && !divides_columns(item(block_size, 0))) ||
       !has_size(weights.bias_steps, weights.bias.size()) || !has_size(weights.fold_factors, weights.rows()) ||
       weights.fold_shifts.size() != weights.fold_factors.size() || !has_size(weights.stored_order, weights.rows()) ||
       weights.columns() % std::max<size_t>(weights.input_factors.size(), 1) != 0)

@@ -30,7 +30,7 @@ struct WeightGrid {
 template <typename T>
 void move_values(std::span<const T> values, const Amplitude& amplitude, Random& random, std::span<T> out);
 template <typename T>
-void round_weights(std::span<const T> values, const WeightGrid& rounding, std::span<T> out);
+void round_weights(std::span<const T> values, const WeightGrid& grid, std::span<T> out);
 // To a float type with this unit of rounding, whose normal numbers start at `tiny`.
 template <typename T>
 void round_floats(std::span<const T> values, double unit, double tiny, std::span<T> out);

@@ -223,6 +223,19 @@ def test_a_fault_in_either_branch_of_a_merged_decoder_is_located(whisper, branch
 
 
 @slow
+def test_a_merged_decoder_with_4_bit_weights_matches_pytorch(whisper):
+    """PyTorch returns the encoder's keys only while the cache is empty, though its inputs keep their names."""
+    from onnxruntime.quantization import matmul_nbits_quantizer as nbits
+
+    file = Path(decoders.export_whisper(*whisper, "merged", True), "decoder_model_merged.onnx")
+    quantizer = nbits.MatMulNBitsQuantizer(onnx.load(file), block_size=16, is_symmetric=True)
+    quantizer.process()
+    onnx.save(quantizer.model.model, file)
+    result = twinrun("compare", whisper[1], "merged", "--steps", 3, "--samples", 1, expect="match")
+    assert "nodes" in [check["name"] for check in result.comparison["checks"]]
+
+
+@slow
 def test_the_nodes_of_the_decoder_with_past_are_checked(whisper):
     decoders.export_whisper(*whisper, "a", False)
     shutil.copytree("a", "b")
