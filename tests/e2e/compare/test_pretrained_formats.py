@@ -48,7 +48,8 @@ def photos():
 def test_it_matches_and_a_flipped_kernel_is_named(mobilenet, photos, convert):
     model = getattr(converters, convert)(mobilenet, photos[:1], "net")
     result = twinrun("compare", ORIGINAL, model, *PHOTO, expect="match")
-    assert result.comparison["checks"][-1]["precision"] == "fp32"
+    precisions = {check["name"]: check["precision"] for check in result.comparison["checks"]}
+    assert precisions.get("full_precision", precisions["as_configured"]) == "fp32"
 
     # Flipping it in the original spares a second conversion.
     layer = mobilenet.blocks[2][1].conv_dw
