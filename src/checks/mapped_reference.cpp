@@ -40,7 +40,7 @@ bool may_fail_by_mapping(ComparisonRun& run) {
 
 bool may_fail_by_one_pass(ComparisonRun& run, Pass& pass) {
   auto* tokens = dynamic_cast<TokenPass*>(&pass);
-  const CheckRun* wrong = tokens != nullptr && tokens->lets_test_pick() ? run.first_wrong_steps() : nullptr;
+  const CheckRun* wrong = tokens != nullptr ? run.first_wrong_steps() : nullptr;
   return wrong != nullptr && !run.comparison.error && tokens->steps_otherwise(*wrong, wrong->steps.first_wrong.value());
 }
 

@@ -1,5 +1,4 @@
 #include "cli/arguments.h"
-#include "cli/huge_pages.h"
 
 namespace twinrun::cli {
 
@@ -13,7 +12,6 @@ Command compare_command() {
   add_compare_arguments(command.arguments, *options);
   command.run = [options](const Progress& progress) {
     options->settings.progress = progress;
-    prefer_huge_pages();
     return describe(compare(*options));
   };
   return command;

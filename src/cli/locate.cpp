@@ -1,5 +1,4 @@
 #include "cli/arguments.h"
-#include "cli/huge_pages.h"
 
 namespace twinrun::cli {
 
@@ -19,7 +18,6 @@ Command locate_command() {
   add_locate_arguments(command.arguments, *options);
   command.run = [options](const Progress& progress) {
     options->compare.settings.progress = progress;
-    prefer_huge_pages();
     return describe(locate(*options));
   };
   return command;

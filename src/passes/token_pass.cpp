@@ -112,6 +112,15 @@ std::vector<StepOutputs> first_steps_of(TokenModel& model, std::span<const Gener
   return in_one_pass(model, listed);
 }
 
+// Whether the model picks the draft's tokens too. The draft then has its outputs.
+bool confirm(TokenModel& model, Generation& draft) {
+  const std::array rows = {&std::as_const(draft)};
+  draft.outputs = in_one_pass(model, rows).front();
+  return std::ranges::equal(draft.outputs, draft.tokens, {},
+                            [](const Tensors& step) { return top_token(step.front().tensor); }) &&
+         !differ(first_steps_of(model, rows).front().front(), draft.outputs.front());
+}
+
 // Up to the first end token.
 std::vector<int64_t> until_end(std::vector<int64_t> tokens, const ModelConfig& config) {
   const auto end = std::ranges::find_first_of(tokens, config.end_tokens);
@@ -134,6 +143,7 @@ Tensors levelled(const Tensors& reference, Tensors test) {
 TokenPass::TokenPass(Sides& sides, const CompareOptions& options)
     : options_(options), steps_(options.sequence.steps.value_or(policy::default_steps)), inputs_(sides, options) {
   if (steps_ == 0) fail_input("there is nothing to compare in 0 steps");
+  may_draft_ = sides.front().side && is_large(*sides.front().side) && !sides.front().must_step;
   lets_test_pick_ = sides.front().side && is_streamed(*sides.front().side) && !sides.front().must_step;
   for (PendingSide& pending : sides) {
     if (!pending.side) continue;
@@ -202,10 +212,8 @@ void TokenPass::run(const std::vector<CheckRun*>& check_runs, const PassWatcher&
   size_t bytes = 0;
   for (size_t index = 0; index < prompts_.size(); ++index) {
     report_progress(options_.settings.progress, "Comparing", index, prompts_.size());
-    const bool has_tokens =
-        lets_test_pick_
-            ? let_test_pick(check_runs, prompts_[index], *batch)
-            : succeeds(check_runs, [&] { batch->generations.push_back(generate(reference, prompts_[index], steps_)); });
+    const bool has_tokens = lets_test_pick_ ? let_test_pick(check_runs, prompts_[index], *batch)
+                                            : let_reference_pick(check_runs, prompts_[index], *batch);
     if (!has_tokens) return;
     start_following(check_runs, *batch);
     const std::deque<Generation>& made = batch->generations;
@@ -241,6 +249,28 @@ bool TokenPass::let_test_pick(const std::vector<CheckRun*>& check_runs, const Pr
   return false;
 }
 
+// A step reads all the weights for one token, and one pass reads them once for all. At fp32 a sound test side picks the
+// reference's tokens, so it drafts them and the reference confirms them. After one wrong draft, the reference steps.
+bool TokenPass::let_reference_pick(const std::vector<CheckRun*>& check_runs, const Prompt& prompt, Batch& batch) {
+  TokenModel& reference = model_of(check_runs.front()->reference);
+  may_draft_ = may_draft_ && reference.is_pytorch() && !reference.config().has_encoder && has_token_prompts() &&
+               std::ranges::all_of(check_runs, [](const CheckRun* each) {
+                 return each->rule().shown_precision() <= Precision::fp32 &&
+                        !each->test->side().backend->capabilities().is_served;
+               });
+  if (may_draft_ && !let_test_pick(check_runs, prompt, batch)) return false;
+  return succeeds(check_runs, [&] {
+    if (may_draft_) {
+      may_draft_ = confirm(reference, batch.generations.back());
+      has_drafts_ = has_drafts_ || may_draft_;
+      if (may_draft_) return;
+      batch.generations.pop_back();
+      std::erase_if(batch.followed, [&](const auto& each) { return each.first.second == batch.generations.size(); });
+    }
+    batch.generations.push_back(generate(reference, prompt, steps_));
+  });
+}
+
 PerturbedRuns& TokenPass::runs_of(const CheckRun& check_run, Batch& batch) {
   const Perturber* key = check_run.perturber.get();
   return batch.runs.try_emplace(key, perturbers_.at(key), batch.rows()).first->second;
@@ -274,6 +304,7 @@ void TokenPass::add_reference_outputs(const std::vector<CheckRun*>& check_runs, 
 }
 
 bool TokenPass::steps_otherwise(const CheckRun& check_run, StepPlace place) {
+  if (!lets_test_pick_ && !has_drafts_) return false;
   TokenModel& reference = model_of(check_run.reference);
   Generation generation{prompts_.at(place.sequence), picked_.at(place.sequence)};
   const StepOutputs at_once = in_one_pass(reference, std::array{&std::as_const(generation)}).front();

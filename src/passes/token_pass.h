@@ -42,7 +42,7 @@ class TokenPass : public Pass {
   size_t steps() const { return steps_; }
   // The reference picks the tokens, unless it is streamed. A test side then does, and the reference makes one pass.
   bool lets_test_pick() const { return lets_test_pick_; }
-  // Whether the reference gives other logits at that place when it goes token by token than in one pass.
+  // Whether the reference has made one pass in place of steps, and gives other logits at that place token by token.
   bool steps_otherwise(const CheckRun& check_run, StepPlace place);
   // Whether the prompts are tokens, which can be padded, and have neither sound nor pictures.
   bool has_token_prompts() const;
@@ -63,6 +63,7 @@ class TokenPass : public Pass {
 
   // Returns false if no test side is left that can.
   bool let_test_pick(const std::vector<CheckRun*>& check_runs, const Prompt& prompt, Batch& batch);
+  bool let_reference_pick(const std::vector<CheckRun*>& check_runs, const Prompt& prompt, Batch& batch);
   void add_reference_outputs(const std::vector<CheckRun*>& check_runs, Batch& batch);
   PerturbedRuns& runs_of(const CheckRun& check_run, Batch& batch);
   std::vector<SinglePass> single_passes_of(const CheckRun& check_run, const Generation& generation);
@@ -85,6 +86,8 @@ class TokenPass : public Pass {
   std::map<const CheckRun*, TokenFigures> figures_;
   std::vector<std::vector<int64_t>> picked_;  // The tokens of each prompt's steps.
   bool lets_test_pick_ = false;
+  bool may_draft_ = false;
+  bool has_drafts_ = false;
 };
 
 }  // namespace twinrun

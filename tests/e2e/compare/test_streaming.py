@@ -51,6 +51,14 @@ def prompts(lines):
     return "--prompts", "prompts.txt", "--steps", 5
 
 
+def enlarged(original, megabytes):
+    """A tensor of zeros that nothing reads makes the model look large."""
+    folder = shutil.copytree(original, Path("large"))
+    stored = {**load_file(Path(original, "model.safetensors")), "idle": torch.zeros(megabytes, 1 << 18)}
+    save_file(stored, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
     folder = tmp_path_factory.mktemp("llama")
@@ -85,10 +93,7 @@ def test_a_fault_at_late_positions_gets_the_same_answer():
 
 @pytest.mark.cold
 def test_layers_that_memory_lets_be_judged_on_a_start_only_prove_nothing(llama):
-    """A tensor of zeros that nothing reads makes the model look large."""
-    folder = shutil.copytree(llama / "original", Path("original"))
-    stored = load_file(llama / "original/model.safetensors")
-    save_file({**stored, "idle": torch.zeros(1 << 14, 1 << 14)}, folder / "model.safetensors", {"format": "pt"})
+    folder = enlarged(llama / "original", 1024)
     arguments = ["compare", folder, llama / "q4_0.gguf", *prompts("the cat sat on the mat " * 12), "--memory", "1G"]
     result = twinrun(*arguments, expect="match")
     assert re.search(r"only the first 4\d of \d+ tokens", result.notes)
@@ -106,6 +111,21 @@ def test_an_export_with_a_cache_gets_the_same_answer(fault, causes):
     export = decoders.export_gpt(decoders.gpt("original"), "original", "export", fault)
     arguments = ["compare", "original", export, *prompts("\n".join(decoders.PROMPTS))]
     assert both_ways(*arguments, expect="mismatch" if fault else "match")[1].causes == causes
+
+
+@pytest.mark.parametrize("fault", ["", "stored", "restart"])
+def test_tokens_that_the_test_side_drafts_change_no_result(fault):
+    """A reference of 64 MB or more confirms a draft in one pass, and a smaller one steps."""
+    export = decoders.export_gpt(decoders.gpt("original"), "original", "export", fault)
+    stepped, drafted = (
+        twinrun("compare", each, export, *prompts("\n".join(decoders.PROMPTS)), expect="mismatch" if fault else "match")
+        for each in ("original", enlarged("original", 64))
+    )
+    assert drafted.causes == stepped.causes
+    for key in ("first_wrong_step", "texts"):
+        assert drafted.comparison["sequence"][key] == stepped.comparison["sequence"][key]
+    perplexity = stepped.comparison["sequence"]["perplexity"]
+    assert drafted.comparison["sequence"]["perplexity"] == pytest.approx(perplexity, 1e-4)
 
 
 def test_an_onnx_reference_with_a_cache_makes_one_pass():
