@@ -24,7 +24,7 @@ FOLDER_VERSION = 1
 # Whatever the login scripts print comes before this.
 READY = b"\ntwinrun is ready\n"
 STATUS_OVER_MEMORY = 250
-MEMORY_POLL_MS = 100
+MEMORY_POLL_MS = 20
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 START = (
