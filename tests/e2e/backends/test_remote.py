@@ -302,7 +302,7 @@ def test_a_failure_there_gives_its_cause(board, backend, script, words):
 
 
 def test_the_limit_of_memory_holds_there():
-    manifest([save_case("case")], memory="20M")
+    manifest([save_case("case")], memory="40M")
     [case] = twinrun("suite", "zoo.yaml", "--on", OPENVINO, expect=1).json["cases"]
     assert case["how"] == "memory"
 
