@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "core/arrays.h"
 #include "passes/token_pass.h"
 #include "verdict/policy.h"
@@ -41,7 +43,13 @@ bool may_fail_by_mapping(ComparisonRun& run) {
 bool may_fail_by_one_pass(ComparisonRun& run, Pass& pass) {
   auto* tokens = dynamic_cast<TokenPass*>(&pass);
   const CheckRun* wrong = tokens != nullptr ? run.first_wrong_steps() : nullptr;
-  return wrong != nullptr && !run.comparison.error && tokens->steps_otherwise(*wrong, wrong->steps.first_wrong.value());
+  try {
+    return wrong != nullptr && !run.comparison.error && tokens->steps_otherwise(wrong->steps.first_wrong.value());
+  } catch (const Error& error) {
+    run.comparison.notes.push_back(
+        fmt::format("The reference could not go token by token to the wrong step: {}", error.what()));
+    return false;
+  }
 }
 
 }  // namespace twinrun

@@ -247,10 +247,8 @@ void SelfChecks::check_batch(std::span<FollowedPrompt> prompts) {
   if (had_failed || !wrong_row) return;
   explain_batch(prompts[*wrong_row], batch, *wrong_row);
   // The generations are gone once the batch is, so the passes are made now.
-  batch_.steps.wrong_passes =
-      [passes = pass_.passes_for(batch_, batch, batch_.steps.first_wrong.value_or(StepPlace()).step)] {
-        return passes;
-      };
+  batch_.steps.wrong_passes = [passes = pass_.pair_of(batch_).passes_of_step(
+                                   batch, batch_.steps.first_wrong.value_or(StepPlace()).step)] { return passes; };
 }
 
 void SelfChecks::explain_batch(FollowedPrompt& prompt, const GenerationBatch& batch, size_t row) {

@@ -13,6 +13,7 @@ struct Generation {
   Prompt prompt;
   std::vector<int64_t> tokens;  // The most likely token of each step, which the next step reads.
   StepOutputs outputs;
+  bool is_one_pass = false;  // The outputs come from one pass over all tokens, and not from steps.
 
   // No step reads the last token.
   std::span<const int64_t> tokens_read() const { return std::span(tokens).first(tokens.size() - 1); }

@@ -10,7 +10,7 @@
 namespace twinrun {
 
 TokenPerturber::TokenPerturber(TokenModel& reference, TokenModel& subject, const Settings& settings)
-    : subject_(subject), seed_(settings.seed) {
+    : subject_(subject), is_reference_(&subject == &reference), seed_(settings.seed) {
   // PyTorch adds the noise in the process that is loaded already.
   if (subject.is_pytorch()) return;
   decoder_.emplace(reference.decoder().side(), subject.decoder().side(), settings);
@@ -68,6 +68,13 @@ std::vector<StepOutputs> TokenPerturber::run(std::span<const Generation* const> 
     obstacle_.keep(error);
   }
   return found;
+}
+
+PerturbedRuns::PerturbedRuns(TokenPerturber& perturber, std::vector<const Generation*> generations)
+    : perturber_(perturber), generations_(std::move(generations)) {
+  for (size_t row = 0; row < generations_.size() && perturber.runs_plainly(); ++row) {
+    if (generations_[row]->is_one_pass) runs_[key_of(row, {})] = generations_[row]->outputs;
+  }
 }
 
 void PerturbedRuns::make(std::span<const Rounding> roundings) { make(0, generations_.size(), roundings); }

@@ -16,8 +16,8 @@ class TokenPerturber {
   std::vector<StepOutputs> run(std::span<const Generation* const> generations, std::span<const Rounding> roundings);
   // Whether a run costs a pass through weights on disk, which several may share.
   bool is_streamed() const;
-  // Whether a run without noise is a pass of this very model.
-  bool runs_plainly(const TokenModel& model) const { return &model == &subject_ && !decoder_; }
+  // Whether a run without noise is a pass of the reference itself.
+  bool runs_plainly() const { return is_reference_ && !decoder_; }
   const Obstacle& obstacle() const { return obstacle_; }
   uint64_t seed() const { return seed_; }
 
@@ -27,6 +27,7 @@ class TokenPerturber {
                                 const std::vector<Rounding>& roundings);
 
   TokenModel& subject_;
+  bool is_reference_;
   std::optional<Perturber> encoder_;
   std::optional<Perturber> decoder_;
   Obstacle obstacle_;
@@ -36,8 +37,7 @@ class TokenPerturber {
 // The perturbed runs of some prompts. Each is made once, and serves every step and every check.
 class PerturbedRuns {
  public:
-  PerturbedRuns(TokenPerturber& perturber, std::vector<const Generation*> generations)
-      : perturber_(perturber), generations_(std::move(generations)) {}
+  PerturbedRuns(TokenPerturber& perturber, std::vector<const Generation*> generations);
 
   // Makes these for all prompts at once. The first must be the run without noise, unless that has been made.
   void make(std::span<const Rounding> roundings);

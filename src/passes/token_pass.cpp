@@ -10,7 +10,6 @@
 #include "core/progress.h"
 #include "execution/footprint.h"
 #include "execution/streaming.h"
-#include "metrics/statistics.h"
 #include "sequence/distributions.h"
 #include "sequence/state.h"
 
@@ -43,20 +42,6 @@ ModelConfig common_config(const std::vector<const TokenModel*>& models, std::vec
     if (source_ports.empty() || !model->is_pytorch()) source_ports = model->source_ports();
   }
   return common;
-}
-
-// The passes of the parts that make a decoder's embeddings. PyTorch is told by its inputs which part is meant.
-std::vector<SinglePass> embedding_passes(const TokenModel& reference, const TokenModel& test, const Prompt& prompt) {
-  const Embedder* ours = test.embedder();
-  const Embedder* theirs = reference.embedder();
-  if (ours == nullptr || (theirs == nullptr && !reference.is_pytorch())) return {};
-  const Tensor ids = Tensor::copy_of(DType::int64, {1, std::ssize(prompt.tokens)}, prompt.tokens.data());
-  std::vector<SinglePass> passes = {{theirs != nullptr ? &theirs->table() : &reference.decoder(), &ours->table(),
-                                     one_sample({"the tokens' embeddings", {{"ids_to_embed", ids}}})}};
-  if (!prompt.pictures.empty())
-    passes.push_back({theirs != nullptr ? theirs->vision_encoder() : &reference.decoder(), ours->vision_encoder(),
-                      one_sample({"the vision encoder's pass", prompt.pictures})});
-  return passes;
 }
 
 struct JudgedStep {
@@ -100,27 +85,6 @@ bool succeeds(const std::vector<CheckRun*>& check_runs, const std::function<void
   }
 }
 
-bool differ(const Tensors& one, const Tensors& other) {
-  return statistics(one.front().tensor, other.front().tensor).relative_l2() > policy::most_error_by_batching;
-}
-
-std::vector<StepOutputs> first_steps_of(TokenModel& model, std::span<const Generation* const> rows) {
-  std::deque<Generation> firsts;
-  std::vector<const Generation*> listed;
-  for (const Generation* row : rows)
-    listed.push_back(&firsts.emplace_back(row->prompt, std::vector{row->tokens.front()}));
-  return in_one_pass(model, listed);
-}
-
-// Whether the model picks the draft's tokens too. The draft then has its outputs.
-bool confirm(TokenModel& model, Generation& draft) {
-  const std::array rows = {&std::as_const(draft)};
-  draft.outputs = in_one_pass(model, rows).front();
-  return std::ranges::equal(draft.outputs, draft.tokens, {},
-                            [](const Tensors& step) { return top_token(step.front().tensor); }) &&
-         !differ(first_steps_of(model, rows).front().front(), draft.outputs.front());
-}
-
 // Up to the first end token.
 std::vector<int64_t> until_end(std::vector<int64_t> tokens, const ModelConfig& config) {
   const auto end = std::ranges::find_first_of(tokens, config.end_tokens);
@@ -143,12 +107,12 @@ Tensors levelled(const Tensors& reference, Tensors test) {
 TokenPass::TokenPass(Sides& sides, const CompareOptions& options)
     : options_(options), steps_(options.sequence.steps.value_or(policy::default_steps)), inputs_(sides, options) {
   if (steps_ == 0) fail_input("there is nothing to compare in 0 steps");
-  may_draft_ = sides.front().side && is_large(*sides.front().side) && !sides.front().must_step;
-  lets_test_pick_ = sides.front().side && is_streamed(*sides.front().side) && !sides.front().must_step;
+  if (const auto& reference = sides.front().side; reference && !sides.front().must_step)
+    picker_ = is_streamed(*reference) ? Picker::test : is_large(*reference) ? Picker::draft : Picker::reference;
   for (PendingSide& pending : sides) {
     if (!pending.side) continue;
     // Nothing else runs while the one test side picks.
-    if (lets_test_pick_ && sides.size() == 2 && !pending.side->graph) pending.side = pending.side->alone();
+    if (lets_test_pick() && sides.size() == 2 && !pending.side->graph) pending.side = pending.side->alone();
     require_steppable(*pending.side, options.sequence.state);
     pending.side = for_tokens(*pending.side);
     if (pending.side->backend->capabilities().is_served)
@@ -161,7 +125,8 @@ TokenPass::TokenPass(Sides& sides, const CompareOptions& options)
   for (const PendingSide& pending : sides) {
     if (pending.runner && !pending.error) loaded.push_back(&model_of(pending.runner));
   }
-  lets_test_pick_ = lets_test_pick_ && !loaded.front()->fixed_sizes().any();
+  if (loaded.front()->fixed_sizes().any()) picker_ = Picker::reference;
+  one_pass_.emplace(model_of(sides.front().runner));
   std::vector<Port> source_ports;
   const ModelConfig config = common_config(loaded, source_ports);
   prompts_ = inputs_.prompts(*sides.front().runner, config, source_ports, steps_);
@@ -212,8 +177,8 @@ void TokenPass::run(const std::vector<CheckRun*>& check_runs, const PassWatcher&
   size_t bytes = 0;
   for (size_t index = 0; index < prompts_.size(); ++index) {
     report_progress(options_.settings.progress, "Comparing", index, prompts_.size());
-    const bool has_tokens = lets_test_pick_ ? let_test_pick(check_runs, prompts_[index], *batch)
-                                            : let_reference_pick(check_runs, prompts_[index], *batch);
+    const bool has_tokens = lets_test_pick() ? let_test_pick(check_runs, prompts_[index], *batch)
+                                             : let_reference_pick(check_runs, prompts_[index], *batch);
     if (!has_tokens) return;
     start_following(check_runs, *batch);
     const std::deque<Generation>& made = batch->generations;
@@ -221,7 +186,7 @@ void TokenPass::run(const std::vector<CheckRun*>& check_runs, const PassWatcher&
     picked_.at(index) = made.back().tokens;
     if (made.size() < policy::most_prompts_in_batch && bytes < most_batch_bytes && index + 1 < prompts_.size())
       continue;
-    if (lets_test_pick_ && !succeeds(check_runs, [&] { add_reference_outputs(check_runs, *batch); })) return;
+    if (lets_test_pick() && !succeeds(check_runs, [&] { add_reference_outputs(check_runs, *batch); })) return;
     add_prompts(check_runs, *batch, index + 1 - made.size(), watcher);
     batch.emplace();
     bytes = 0;
@@ -249,21 +214,21 @@ bool TokenPass::let_test_pick(const std::vector<CheckRun*>& check_runs, const Pr
   return false;
 }
 
-// A step reads all the weights for one token, and one pass reads them once for all. At fp32 a sound test side picks the
-// reference's tokens, so it drafts them and the reference confirms them. After one wrong draft, the reference steps.
+// At fp32 a sound test side picks the reference's tokens, so it drafts them. After one wrong draft, the reference
+// steps.
 bool TokenPass::let_reference_pick(const std::vector<CheckRun*>& check_runs, const Prompt& prompt, Batch& batch) {
   TokenModel& reference = model_of(check_runs.front()->reference);
-  may_draft_ = may_draft_ && reference.is_pytorch() && !reference.config().has_encoder && has_token_prompts() &&
-               std::ranges::all_of(check_runs, [](const CheckRun* each) {
-                 return each->rule().shown_precision() <= Precision::fp32 &&
-                        !each->test->side().backend->capabilities().is_served;
-               });
-  if (may_draft_ && !let_test_pick(check_runs, prompt, batch)) return false;
+  const auto can_draft = [](const CheckRun* each) {
+    return each->rule().shown_precision() <= Precision::fp32 && !each->test->side().backend->capabilities().is_served;
+  };
+  if (!reference.is_pytorch() || reference.config().has_encoder || !has_token_prompts() ||
+      !std::ranges::all_of(check_runs, can_draft))
+    picker_ = Picker::reference;
+  if (picker_ == Picker::draft && !let_test_pick(check_runs, prompt, batch)) return false;
   return succeeds(check_runs, [&] {
-    if (may_draft_) {
-      may_draft_ = confirm(reference, batch.generations.back());
-      has_drafts_ = has_drafts_ || may_draft_;
-      if (may_draft_) return;
+    if (picker_ == Picker::draft) {
+      if (one_pass_.value().confirm(batch.generations.back())) return;
+      picker_ = Picker::reference;
       batch.generations.pop_back();
       std::erase_if(batch.followed, [&](const auto& each) { return each.first.second == batch.generations.size(); });
     }
@@ -282,7 +247,7 @@ void TokenPass::add_reference_outputs(const std::vector<CheckRun*>& check_runs, 
   PerturbedRuns& runs = runs_of(first, batch);
   const std::vector<const Generation*> rows = batch.rows();
   std::vector<StepOutputs> outputs;
-  if (runs.perturber().runs_plainly(reference)) {
+  if (runs.perturber().runs_plainly()) {
     std::vector<Rounding> roundings(1);
     if (first.yardstick) {
       roundings.push_back(plain_rounding(first.yardstick->conversion()));
@@ -294,23 +259,13 @@ void TokenPass::add_reference_outputs(const std::vector<CheckRun*>& check_runs, 
   }
   // The perturber keeps an error to itself, and this shows it.
   if (outputs.empty() || outputs.front().empty()) outputs = in_one_pass(reference, rows);
-  // One pass stands for the steps only if later tokens leave the prompt's logits as they are. A RoPE that follows the
-  // length does not.
-  const std::vector<StepOutputs> alone = steps_ > 1 ? first_steps_of(reference, rows) : outputs;
-  for (size_t row = 0; row < rows.size(); ++row) {
-    const bool must_step = outputs[row].empty() || differ(alone[row].front(), outputs[row].front());
-    batch.generations[row].outputs = must_step ? follow(reference, {.rows = {rows[row]}}).front() : outputs[row];
-  }
+  std::vector<Generation*> generations;
+  for (Generation& each : batch.generations) generations.push_back(&each);
+  one_pass_.value().add_outputs(generations, outputs);
 }
 
-bool TokenPass::steps_otherwise(const CheckRun& check_run, StepPlace place) {
-  if (!lets_test_pick_ && !has_drafts_) return false;
-  TokenModel& reference = model_of(check_run.reference);
-  Generation generation{prompts_.at(place.sequence), picked_.at(place.sequence)};
-  const StepOutputs at_once = in_one_pass(reference, std::array{&std::as_const(generation)}).front();
-  if (at_once.empty()) return false;
-  generation.tokens.resize(place.step + 1);
-  return differ(follow(reference, {.rows = {&generation}}).front().back(), at_once.at(place.step));
+bool TokenPass::steps_otherwise(StepPlace place) {
+  return one_pass_.value().steps_otherwise({prompts_.at(place.sequence), picked_.at(place.sequence)}, place.step);
 }
 
 void TokenPass::start_following(const std::vector<CheckRun*>& check_runs, Batch& batch) {
@@ -361,57 +316,18 @@ void TokenPass::add_prompt(CheckRun& check_run, FollowedPrompt& prompt) {
                                passed);
     if (!check_run.is_first_wrong(place)) continue;
     check_run.steps.wrong_passes = [this, &check_run, wrong = Generation{generation.prompt, generation.tokens}, step] {
-      return passes_for(check_run, {.rows = {&wrong}}, step);
+      return pair_of(check_run).passes_of_step({.rows = {&wrong}}, step);
     };
   }
 }
 
-SinglePass TokenPass::decoder_pass(const CheckRun& check_run, const GenerationBatch& batch, size_t step,
-                                   bool as_one_pass) {
-  TokenModel& reference = model_of(check_run.reference);
-  TokenModel& test = model_of(check_run.test);
-  StepFeed feed = feed_of_step(reference, test, batch, step, as_one_pass);
-  const std::string name = as_one_pass ? batch.rows.front()->prompt.name : fmt::format("step {}", step + 1);
-  return {&reference.decoder(feed.first), &test.decoder(feed.first), one_sample({name, std::move(feed.inputs)})};
-}
-
-std::vector<SinglePass> TokenPass::passes_for(const CheckRun& check_run, const GenerationBatch& batch, size_t step,
-                                              bool as_one_pass) {
-  const TokenModel& reference = model_of(check_run.reference);
-  const TokenModel& test = model_of(check_run.test);
-  std::vector<SinglePass> passes;
-  // One call of a model with fixed sizes has other inputs and outputs than the reference's.
-  if (test.fixed_sizes().any() || reference.fixed_sizes().any()) return passes;
-  if (check_run.test->side().backend->capabilities().is_served) return passes;
-  // A side whose cache cannot be given can still be looked into while that is empty.
-  if (test.has_cache() && !reference.can_hand_cache_to(test) && !as_one_pass && step > 0) return passes;
-  if (test.is_pytorch() && !as_one_pass) return passes;
-  if (reference.encoder() != nullptr && test.encoder() != nullptr) {
-    const TokenBatch tokens(batch.prompts(), reference.config().pad_token, batch.extra_padding);
-    passes.push_back(
-        {reference.encoder(), test.encoder(), one_sample({"the encoder's pass", test.encoder_feed(tokens)})});
-  }
-  std::ranges::move(embedding_passes(reference, test, batch.rows.front()->prompt), std::back_inserter(passes));
-  passes.push_back(decoder_pass(check_run, batch, step, as_one_pass));
-  if (!as_one_pass && step > 0) passes.push_back(decoder_pass(check_run, batch, step - 1, false));
-  for (SinglePass& pass : passes) pass.samples.seeded = listed_.seeded;
-  return passes;
-}
-
-std::vector<SinglePass> TokenPass::single_passes_of(const CheckRun& check_run, const Generation& generation) {
-  const GenerationBatch batch{.rows = {&generation}};
-  const size_t last = generation.tokens.size() - 1;
-  std::vector<SinglePass> passes = passes_for(check_run, batch, last, true);
-  // What reads the cache, which may be a file or a branch of its own, is idle in one pass.
-  const TokenModel& test = model_of(check_run.test);
-  if (last > 0 && test.has_cache() && model_of(check_run.reference).can_hand_cache_to(test) && !test.is_pytorch())
-    passes.emplace_back(decoder_pass(check_run, batch, last, false)).samples.seeded = listed_.seeded;
-  return passes;
+TokenPair TokenPass::pair_of(const CheckRun& check_run) {
+  return {model_of(check_run.reference), model_of(check_run.test), listed_.seeded};
 }
 
 std::vector<SinglePass> TokenPass::single_passes(const CheckRun& check_run) {
   const size_t index = check_run.accumulator.worst_index();
-  return single_passes_of(check_run, {prompts_.at(index), picked_.at(index)});
+  return pair_of(check_run).passes_through_all({prompts_.at(index), picked_.at(index)});
 }
 
 std::vector<SinglePass> TokenPass::passes_to_trace(const CheckRun& check_run) {
@@ -419,16 +335,16 @@ std::vector<SinglePass> TokenPass::passes_to_trace(const CheckRun& check_run) {
   Generation worst{prompts_.at(index), picked_.at(index)};
   const ModelOnBackend& reference = model_of(check_run.reference).decoder().side();
   // A picture needs all of its tokens.
-  if (!is_streamed(reference) || has_pictures(worst.prompt)) return single_passes_of(check_run, worst);
+  if (!is_streamed(reference) || has_pictures(worst.prompt)) return pair_of(check_run).passes_through_all(worst);
   std::vector<int64_t>& start = worst.prompt.tokens;
   const size_t all = start.size() + steps_ - 1;
   const size_t most =
       std::max(tokens_whose_traces_fit(reference, check_run.test->side()), policy::fewest_traced_tokens);
-  if (all <= most) return single_passes_of(check_run, worst);
+  if (all <= most) return pair_of(check_run).passes_through_all(worst);
   start.resize(std::min(start.size(), steps_ > 1 ? most - 1 : most));
   worst.tokens.resize(most + 1 - start.size());
   worst.prompt.name = fmt::format("{}, cut to {} tokens", worst.prompt.name, most);
-  std::vector<SinglePass> passes = single_passes_of(check_run, worst);
+  std::vector<SinglePass> passes = pair_of(check_run).passes_through_all(worst);
   for (SinglePass& pass : passes)
     pass.left_out = fmt::format("the memory holds the tensors of only the first {} of {} tokens", most, all);
   return passes;
@@ -467,11 +383,15 @@ void TokenPass::describe(const CheckRun& check_run, Comparison& comparison) {
   if (auto& other = sequence.first_other_token) {
     other->reference_text = inputs_.text_of(std::span(&other->reference, 1));
     other->test_text = inputs_.text_of(std::span(&other->test, 1));
-    if (!other->test_text.empty() && !check_run.error && !is_served && !lets_test_pick_)
+    if (!other->test_text.empty() && !check_run.error && !is_served && !lets_test_pick())
       sequence.texts = free_texts(check_run, other->prompt);
   }
-  if (lets_test_pick_)
-    comparison.notes.emplace_back("A test side picked the tokens, so that the reference could read them in one pass.");
+  if (lets_test_pick())
+    comparison.notes.emplace_back(
+        one_pass_.value().has_stood_in()
+            ? "A test side picked the tokens, so that the reference could read them in one pass."
+            : "A test side picked the tokens. The reference read them one by one, since one pass does not give its "
+              "steps.");
   if (steps_ == 1) comparison.notes.emplace_back("One step reads no cache. A wrong one shows from --steps 2 on.");
   const TokenModel& test = model_of(check_run.test);
   if (test.cannot_be_padded())

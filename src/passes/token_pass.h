@@ -1,10 +1,11 @@
 // Runs models that generate tokens. All sides read the same tokens, and each keeps its own state.
 #pragma once
 
-#include "passes/generation.h"
+#include "passes/one_pass_steps.h"
 #include "passes/pass.h"
 #include "passes/prompt_inputs.h"
 #include "passes/step_noise.h"
+#include "passes/step_passes.h"
 #include "passes/token_figures.h"
 
 namespace twinrun {
@@ -41,16 +42,17 @@ class TokenPass : public Pass {
   TokenModel& model_of(const std::shared_ptr<Runner>& runner) { return *models_.at(runner.get()); }
   size_t steps() const { return steps_; }
   // The reference picks the tokens, unless it is streamed. A test side then does, and the reference makes one pass.
-  bool lets_test_pick() const { return lets_test_pick_; }
+  bool lets_test_pick() const { return picker_ == Picker::test; }
   // Whether the reference has made one pass in place of steps, and gives other logits at that place token by token.
-  bool steps_otherwise(const CheckRun& check_run, StepPlace place);
+  bool steps_otherwise(StepPlace place);
   // Whether the prompts are tokens, which can be padded, and have neither sound nor pictures.
   bool has_token_prompts() const;
-  // The encoder's pass, that of the step, and that of the step before, which wrote the cache that it reads.
-  std::vector<SinglePass> passes_for(const CheckRun& check_run, const GenerationBatch& batch, size_t step,
-                                     bool as_one_pass = false);
+  TokenPair pair_of(const CheckRun& check_run);
 
  private:
+  // Whose tokens all sides read. With `draft` they are a test side's, as long as the reference confirms them.
+  enum class Picker { reference, draft, test };
+
   // Prompts that have been continued. The test sides follow in turn, while the next prompt is.
   struct Batch {
     std::deque<Generation> generations;
@@ -66,7 +68,6 @@ class TokenPass : public Pass {
   bool let_reference_pick(const std::vector<CheckRun*>& check_runs, const Prompt& prompt, Batch& batch);
   void add_reference_outputs(const std::vector<CheckRun*>& check_runs, Batch& batch);
   PerturbedRuns& runs_of(const CheckRun& check_run, Batch& batch);
-  std::vector<SinglePass> single_passes_of(const CheckRun& check_run, const Generation& generation);
   void start_following(const std::vector<CheckRun*>& check_runs, Batch& batch);
   void load_models(Sides& sides);
   void add_prompts(const std::vector<CheckRun*>& check_runs, Batch& batch, size_t first_index,
@@ -74,7 +75,6 @@ class TokenPass : public Pass {
   void add_prompt(CheckRun& check_run, FollowedPrompt& prompt);
   // What each side writes when it picks its own tokens. Nothing if that is the same.
   std::optional<GeneratedTexts> free_texts(const CheckRun& check_run, const std::string& prompt);
-  SinglePass decoder_pass(const CheckRun& check_run, const GenerationBatch& batch, size_t step, bool as_one_pass);
 
   const CompareOptions& options_;
   size_t steps_;
@@ -85,9 +85,8 @@ class TokenPass : public Pass {
   Samples listed_;
   std::map<const CheckRun*, TokenFigures> figures_;
   std::vector<std::vector<int64_t>> picked_;  // The tokens of each prompt's steps.
-  bool lets_test_pick_ = false;
-  bool may_draft_ = false;
-  bool has_drafts_ = false;
+  Picker picker_ = Picker::reference;
+  std::optional<OnePassSteps> one_pass_;  // Once the reference is loaded.
 };
 
 }  // namespace twinrun

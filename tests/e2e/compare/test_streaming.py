@@ -81,7 +81,7 @@ def test_a_gguf_file_gets_the_same_answer(llama, kind, fault, causes, culprits):
     expect = "mismatch" if fault else "match"
     _, streamed = both_ways("locate", llama / "original", file, *prompts(ggufs.PROMPTS), expect=expect)
     assert (streamed.causes, culprits in (None, streamed.culprits)) == (causes, True)
-    assert "picked the tokens" in streamed.notes
+    assert "could read them in one pass" in streamed.notes
 
 
 def test_a_fault_at_late_positions_gets_the_same_answer():
@@ -134,6 +134,16 @@ def test_an_onnx_reference_with_a_cache_makes_one_pass():
     arguments = prompts("\n".join(decoders.PROMPTS))
     both_ways("compare", sound, *arguments, expect="match", reference=ON_ONNX)
     assert both_ways("compare", sound, faulty, *arguments, expect="mismatch", reference=ON_ONNX)[1].causes == ["cache"]
+
+
+@pytest.mark.parametrize("fault", ["stored", "restart"])
+def test_a_reference_that_differs_through_its_cache_alone_is_stepped(fault):
+    """Its one pass gives what the sound test side does."""
+    model = decoders.gpt("original")
+    sound, faulty = (decoders.export_gpt(model, "original", f"export{each}", each) for each in ("", fault))
+    arguments = prompts("\n".join(decoders.PROMPTS))
+    _, streamed = both_ways("compare", faulty, sound, *arguments, expect="mismatch", reference=ON_ONNX)
+    assert "one by one" in streamed.notes
 
 
 def test_a_model_whose_rope_follows_the_length_is_stepped_after_all():
