@@ -93,8 +93,8 @@ foreach(layer core metrics evaluation)
   target_compile_options(twinrun_${layer} PRIVATE -ffp-contract=off)
 endforeach()
 set_source_files_properties(evaluation/preprocess/resample.cpp evaluation/preprocess/transforms.cpp metrics/histogram.cpp
-  metrics/weight_sums.cpp  graph/int8.cpp PROPERTIES COMPILE_OPTIONS -O3)
-# Highway includes this file again for each instruction set, so it cannot share a unit. Its kernel widens half a vector
+  graph/int8.cpp PROPERTIES COMPILE_OPTIONS -O3)
+# Highway includes these files again for each instruction set, so they cannot share a unit. The first widens half a vector
 # at a time, which a vector of one lane cannot do.
-set_source_files_properties(metrics/float_block.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(metrics/float_block.cpp metrics/weight_sums.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 target_compile_definitions(twinrun_metrics PRIVATE HWY_BROKEN_EMU128=0)

@@ -2,6 +2,7 @@
 
 #include <hwy/targets.h>
 
+#include "metrics/weight_sums.h"
 #include "unit/support.h"
 
 namespace twinrun {
@@ -63,6 +64,25 @@ TEST(Statistics, EveryInstructionSetAgreesWithTheScalarDefinition) {
                        changed(test, [](double value, size_t i) {
                          return i == 60 ? NAN : i == 9000 ? INFINITY : value;
                        }));
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(WeightSums, EveryInstructionSetReadsAllValuesAndNoMore) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    for (const size_t size : {1, 3, 32, 37}) {
+      SCOPED_TRACE(testing::Message() << hwy::TargetName(target) << ", " << size << " elements");
+      std::vector<float> values(2 * size, 1);
+      values[size - 1] = -3;
+      values.back() = 5;
+      std::vector<float> peaks(2);
+      block_peaks(values, size, peaks);
+      EXPECT_EQ(peaks, (std::vector<float>{3, 5}));
+      const SquareSums sums = square_sums(std::vector<float>(size, 1), values, 2);
+      EXPECT_EQ(sums.error, 16);
+      EXPECT_EQ(sums.size, 4 * (size - 1) + 9);
     }
   }
   hwy::SetSupportedTargetsForTest(0);
