@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "core/namesakes.h"
 #include "core/text.h"
 #include "describe/common_json.h"
 #include "describe/table_limits.h"
@@ -126,6 +127,18 @@ Table reason_table(const BoxComparison& boxes) {
   return table;
 }
 
+std::string answer_of(const BoxesResult& result) {
+  const std::map<std::string, std::string>& settings = result.provenance.settings;
+  const auto name = [&](const std::string& side) {
+    const bool has_paths = settings.contains("reference") && settings.contains("test");
+    return has_paths ? distinct_name(settings.at(side), {settings.at("reference"), settings.at("test")}) : side;
+  };
+  if (result.verdict == Verdict::match) return fmt::format("{} has the objects of {}", name("test"), name("reference"));
+  if (result.verdict == Verdict::mismatch)
+    return fmt::format("The detections of {} differ from those of {}", name("test"), name("reference"));
+  return fmt::format("These boxes cannot tell whether {} has the objects of {}", name("test"), name("reference"));
+}
+
 }  // namespace
 
 Json json_of(const BoxComparison& boxes) {
@@ -178,11 +191,8 @@ Document describe(const BoxesResult& result) {
           .cases = {{"boxes", result.matching, result.verdict, section.title + "\n" + result.reason}},
           .provenance = result.provenance,
           .fields = dump_json(json_of(result)),
-          .summary = fmt::format("{}: {} matched, {} missing, {} extra.",
-                                 result.verdict == Verdict::match      ? "Both sides find the same objects"
-                                 : result.verdict == Verdict::mismatch ? "The detections differ"
-                                                                       : "These boxes cannot tell",
-                                 result.totals.matched, result.totals.missing, result.totals.extra)};
+          .summary = fmt::format("{}: {} matched, {} missing, {} extra.", answer_of(result), result.totals.matched,
+                                 result.totals.missing, result.totals.extra)};
 }
 
 }  // namespace twinrun

@@ -86,6 +86,7 @@ def test_boxes_are_drawn_on_their_picture_worst_first(show):
     scenes.write_frames("ref", [rows, rows])
     scenes.write_frames("test", [rows, rows[:1]])
     page = show("boxes", "ref", "test", "--format", "xyxy", "--images", "pictures", expect="mismatch")
+    assert "The detections of test differ from those of ref:" in page.title()
     worst = page.locator(".scenes figure").first
     assert (worst.locator("figcaption").inner_text(), worst.locator("image").count()) == (
         "000001: 1 matched, 1 missing, 0 extra",
