@@ -12,6 +12,8 @@ namespace twinrun {
 namespace {
 
 constexpr uint64_t large_model_bytes = 64 << 20;
+// A worker that is quick to start ends with a model of this size. Below it, its memory speeds up the next load.
+constexpr uint64_t most_idle_model_bytes = 128 << 20;
 // A worker that is slow to start stays, unless its model takes more than this share of the budget.
 constexpr uint64_t budget_per_idle_worker = 16;
 
@@ -58,7 +60,7 @@ size_t tokens_whose_traces_fit(const ModelOnBackend& reference, const ModelOnBac
 }
 
 bool should_end_worker(const ModelOnBackend& side) {
-  return (side.backend->capabilities().loads_fast && is_large(side)) ||
+  return (side.backend->capabilities().loads_fast && stored_bytes(side) >= most_idle_model_bytes) ||
          loaded_bytes(side) > side.memory->bytes() / budget_per_idle_worker;
 }
 

@@ -1,6 +1,8 @@
 // The worker that runs models on ONNX Runtime.
 #include <algorithm>
+#include <filesystem>
 #include <map>
+#include <utility>
 
 #include <malloc.h>
 
@@ -27,6 +29,7 @@ struct Config {
   bool full_precision = false;
   bool profile = false;
   bool has_many_outputs = false;
+  bool is_temporary = false;
   std::vector<std::string> plugins;
   std::optional<PluginProvider> provider_plugin;
   ProviderOptions provider_options;
@@ -44,6 +47,7 @@ Config read_config(const Api& api, OrtEnv* env, const std::string& library, cons
     if (key == "threads") config.threads = std::stoi(value);
     if (key == "precision") config.full_precision = true;
     if (key == "profile") config.profile = true;
+    if (key == "cache") config.is_temporary = value == "off";
     if (key == "plugin") config.plugins.push_back(value);
     if (key.starts_with("ep.")) config.provider_options[key.substr(3)] = value;
     if (key.starts_with("config.")) config.entries[key.substr(7)] = value;
@@ -67,6 +71,8 @@ std::shared_ptr<OrtSessionOptions> session_options(const Api& api, OrtEnv* env, 
   std::shared_ptr<OrtSessionOptions> owned(options, api->ReleaseSessionOptions);
   api.check(api->SetSessionGraphOptimizationLevel(options, levels.at(config.opt)));
   api.check(api->SetIntraOpNumThreads(options, config.threads));
+  // A memory pattern is allocated in the second run, beside what the first has left. Few runs do not pay for that.
+  if (config.is_temporary) api.check(api->DisableMemPattern(options));
   if (config.has_many_outputs && config.provider == "CPU" && config.opt == "none") {
     // The plan for reusing buffers takes time in the square of their number. It is left out only in the parallel mode,
     // which still runs a CPU's nodes in turn.
@@ -127,8 +133,6 @@ class OrtModel : public Session {
     OrtSession* session = nullptr;
     api.check(api->CreateSession(env, request.text.c_str(), session_options(api, env, config).get(), &session));
     session_.reset(session, api->ReleaseSession);
-    // The file's copy of the weights is free by now, and the allocator would keep it.
-    malloc_trim(0);
     OrtMemoryInfo* memory = nullptr;
     api.check(api->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &memory));
     memory_.reset(memory, api->ReleaseMemoryInfo);
@@ -234,6 +238,19 @@ class OrtModel : public Session {
   std::vector<std::string> output_names_;
 };
 
+// After a load the file's copy of the weights is free, and goes back to the system. A worker that loads one cut after
+// another keeps that of a small file, since new pages take half the time of a load.
+void settle_heap(const std::filesystem::path& model, bool is_reused) {
+  constexpr int small_file_bytes = 128 << 20;
+  constexpr int largest_heap_block = 32 << 20;  // The most that glibc allows.
+  if (std::error_code ignored; !is_reused || file_size(model, ignored) >= small_file_bytes) {
+    malloc_trim(0);
+    return;
+  }
+  mallopt(M_TRIM_THRESHOLD, 3 * small_file_bytes);
+  mallopt(M_MMAP_THRESHOLD, largest_heap_block);
+}
+
 // The ONNX Runtime library, opened at the newest API version that both it and the header support.
 class OnnxRuntime : public Runtime {
  public:
@@ -256,7 +273,9 @@ class OnnxRuntime : public Runtime {
   }
 
   std::unique_ptr<Session> load(const Message& request) override {
-    return std::make_unique<OrtModel>(api_, env_, request, describe());
+    auto model = std::make_unique<OrtModel>(api_, env_, request, describe());
+    settle_heap(request.text, std::exchange(has_loaded_, true));
+    return model;
   }
 
  private:
@@ -264,6 +283,7 @@ class OnnxRuntime : public Runtime {
   std::string version_;
   Api api_;
   OrtEnv* env_ = nullptr;
+  bool has_loaded_ = false;
 };
 
 }  // namespace

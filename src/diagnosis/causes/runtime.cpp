@@ -211,18 +211,16 @@ std::optional<ProvedCause> optimizer_cause(CheckRun& check_run) {
   const ModelOnBackend& side = check_run.test->side();
   const std::vector<Option> levels = side.backend->capabilities().optimizer_levels;
   std::optional<ProvedCause> cause;
-  // From no optimisation upwards, to find the highest level that is right. Each loads while the one below it runs.
   const auto load = [&](size_t level) {
     return std::async(std::launch::async, [&, level] {
       const ModelOnBackend changed = side.with(levels[level]);
       return same_setup(changed, check_run.reference->side()) ? check_run.reference : std::make_shared<Runner>(changed);
     });
   };
-  std::future<std::shared_ptr<Runner>> next;
+  // From no optimisation upwards, to find the highest level that is right. The second loads beside the first.
+  auto second = levels.size() > 1 ? load(levels.size() - 2) : std::future<std::shared_ptr<Runner>>();
   for (size_t i = levels.size(); i-- > 0;) {
-    auto loading = next.valid() ? std::move(next) : load(i);
-    next = i > 0 ? load(i - 1) : decltype(next)();
-    const auto ratio = cure_by_runner(*loading.get(), check_run);
+    const auto ratio = cure_by_runner(*(i + 2 == levels.size() ? second.get() : load(i).get()), check_run);
     if (!ratio) break;
     const std::string option = levels[i].first + "=" + levels[i].second;
     cause = ProvedCause{

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "core/arrays.h"
+#include "core/parallel.h"
 #include "core/progress.h"
 #include "data/binding.h"
 #include "execution/tensor_recorder.h"
@@ -37,14 +38,14 @@ class LayerStream {
         totals_(tensors_.size()),
         noise_shares_(tensors_.size()) {
     const ModelOnBackend exposed = expose_all(reference);
-    auto loading = std::async(std::launch::async, [&] { test_ = std::make_unique<Runner>(test.with(exposed.onnx())); });
+    test_ =
+        std::async(std::launch::async, [side = test.with(exposed.onnx())] { return std::make_shared<Runner>(side); });
     perturber_ = std::make_unique<Perturber>(exposed, exposed, settings);
     perturber_->open(rule_.precision);
     // Where the perturber with its noise turned off gives the reference's own results, it is used for those too. That
     // saves another process with every tensor exposed.
     if (!perturber_->shares_baseline() || !perturber_->obstacle().reason.empty())
       reference_runner_ = std::make_unique<Runner>(exposed);
-    loading.get();
   }
 
   std::vector<Layer> run(const Samples& samples) {
@@ -82,12 +83,12 @@ class LayerStream {
 
   // A layer's noise stays in proportion to the layer's values from sample to sample. So the last measurement is scaled
   // to this sample, and the noise is measured again only if the error then comes near the limit.
-  Judgement judge_layer(size_t index, const NamedTensor& expected, const Tensor& got, Noise& noise) {
-    const auto size_of = [](const Statistics& found) {
-      return Band{.l2 = std::sqrt(found.reference_squares), .peak = found.reference_peak()};
+  Judgement judge_layer(size_t index, const NamedTensor& expected, const Tensor& got, const Statistics& found,
+                        Noise& noise) {
+    const auto size_of = [](const Statistics& of) {
+      return Band{.l2 = std::sqrt(of.reference_squares), .peak = of.reference_peak()};
     };
     if (const Band& share = noise_shares_[index]; share.l2 > 0 && expected.tensor.shape() == got.shape()) {
-      const Statistics found = statistics(expected.tensor, got);
       const Band size = size_of(found);
       const double ratio = std::max(std::sqrt(found.error_squares) / (share.l2 * size.l2),
                                     found.max_abs_error / (share.peak * size.peak));
@@ -105,7 +106,7 @@ class LayerStream {
 
   // Returns how many layers fail.
   size_t add(const Tensors& inputs) {
-    auto running = std::async(std::launch::async, [&] { return test_->run(inputs); });
+    auto running = std::async(std::launch::async, [&] { return test_.get()->run(inputs); });
     Tensors expected = run_reference(inputs);
     Noise noise(rule_.precision, *perturber_, inputs);
     noise.set_reference(expected, true);
@@ -117,10 +118,17 @@ class LayerStream {
     }
     const TensorIndex expected_by_name(expected);
     const TensorIndex got_by_name(got);
+    std::vector<Statistics> found(tensors_.size());
+    parallel_for(tensors_.size(), [&](size_t i) {
+      const Tensor& right = expected_by_name.at(tensors_[i]);
+      if (const Tensor& own = got_by_name.at(tensors_[i]); noise_shares_[i].l2 > 0 && own.shape() == right.shape())
+        found[i] = statistics(right, own);
+    });
     size_t failures = 0;
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const std::string& name = tensors_[i];
-      const Judgement judgement = judge_layer(i, {name, expected_by_name.at(name)}, got_by_name.at(name), noise);
+      const Judgement judgement =
+          judge_layer(i, {name, expected_by_name.at(name)}, got_by_name.at(name), found[i], noise);
       layers_[i].noise_ratio = std::max(layers_[i].noise_ratio.value_or(0), judgement.ratio);
       layers_[i].max_abs_error = std::max(layers_[i].max_abs_error, judgement.statistics.max_abs_error);
       accumulate(totals_[i], judgement.statistics);
@@ -134,10 +142,10 @@ class LayerStream {
   void measure_own_errors(const Tensors& inputs) {
     const graph::Model& model = reference_.onnx();
     Tensors values = adapt(inputs, model.inputs(), reference_.model);
-    for (NamedTensor& named : test_->run(inputs)) {
+    for (NamedTensor& named : test_.get()->run(inputs)) {
       if (model.producer(named.name) && !model.is_constant(named.name)) values.push_back(std::move(named));
     }
-    test_.reset();
+    test_ = {};
     Tensors fed;
     for (const auto& [name, value] : values) fed.push_back({graph::fed_name(name), value});
     const ModelOnBackend alone = reference_.with(graph::isolated(model, graph::live_nodes(model), values));
@@ -161,8 +169,8 @@ class LayerStream {
   std::vector<Statistics> totals_;
   std::vector<Band> noise_shares_;  // Each layer's last measured noise, relative to the size of its values.
   std::vector<Layer> layers_;
-  std::unique_ptr<Runner> test_;
-  std::unique_ptr<Runner> reference_runner_;  // Null while the perturber gives the reference's results.
+  std::shared_future<std::shared_ptr<Runner>> test_;  // It loads while the reference makes its first runs.
+  std::unique_ptr<Runner> reference_runner_;          // Null while the perturber gives the reference's results.
   std::unique_ptr<Perturber> perturber_;
 };
 
