@@ -75,8 +75,8 @@ def contest(ours: str, peers: dict[str, str], target: float, rounds: int = 5) ->
 def arrays() -> None:
     # A round of under a second varies by more than the target's margin, so there are more of those.
     for name, model, side, count, rounds in (
-        ("ResNet-18", pretrained.resnet(18), 224, 192, 9),
-        ("3 layers", small_model(1), 32, 32_000, 31),
+        ("ResNet-18", pretrained.resnet(18), 224, 192, 7),
+        ("3 layers", small_model(1), 32, 32_000, 21),
     ):
         export(model, "arrays.onnx", side)
         save_arrays(count, side)

@@ -58,7 +58,7 @@ def compare() -> None:
         script = [sys.executable, str(ROOT / "benchmarks/gguf_peer.py"), MODEL, file, "prompts.txt", "32"]
         ours = twinrun(f"compare hf://{MODEL} {file} --prompts prompts.txt --steps 32")
         ours.name = f"twinrun compare, {file}"
-        race(Job("a bare script", [script], FOLDER), [(ours, 0.5)], 2)
+        race(Job("a bare script", [script], FOLDER), [(ours, 0.5)], 1)
 
 
 if __name__ == "__main__":

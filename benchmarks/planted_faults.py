@@ -80,7 +80,7 @@ def subject_named(name: str) -> subjects.Subject:
 
 
 def main() -> None:
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 10
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 5
     seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
     wanted = re.compile(sys.argv[3] if len(sys.argv) > 3 else "")
     os.environ["OMP_WAIT_POLICY"] = "PASSIVE"

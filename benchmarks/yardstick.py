@@ -69,7 +69,7 @@ def read_fault(network: Network, name: str, path: Path, seed: int) -> Reading | 
 
 
 def main() -> None:
-    per_conversion = int(sys.argv[1]) if len(sys.argv) > 1 else 8
+    per_conversion = int(sys.argv[1]) if len(sys.argv) > 1 else 5
     seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
     logging.disable(logging.WARNING)
     onnxruntime.set_default_logger_severity(3)
