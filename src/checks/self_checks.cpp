@@ -177,7 +177,7 @@ void SelfChecks::check_one_pass(FollowedPrompt& prompt, const Tensors& whole) {
                        against_reference_.rule())) {
     run_.add_note(
         "The reference answers otherwise in steps than in one pass, and the test side does not. The reference's cache "
-        "may be the wrong one.");
+        "may be the wrong one, or the test side may lack what follows the length, as some RoPEs do.");
   }
 }
 

@@ -15,12 +15,17 @@ bool are_alike(const Tensors& one, const Tensors& other) {
   return found.nonfinite_unequal == 0 && found.relative_l2() <= policy::most_error_by_batching;
 }
 
-std::vector<StepOutputs> first_steps_of(TokenModel& model, std::span<Generation* const> generations) {
-  std::deque<Generation> firsts;
-  std::vector<const Generation*> listed;
-  for (const Generation* each : generations)
-    listed.push_back(&firsts.emplace_back(each->prompt, std::vector{each->tokens.front()}));
-  return in_one_pass(model, listed);
+// The generation cut to a half of its length, to a quarter, and so on down to its prompt. Wherever a model changes with
+// the length, one of these is at least half way there, and together they cost no more than two passes.
+std::vector<Generation> shorter_forms_of(const Generation& generation) {
+  std::vector<Generation> found;
+  const ptrdiff_t shortest = std::ssize(generation.prompt.tokens);
+  for (ptrdiff_t length = shortest + std::ssize(generation.tokens_read()); length > shortest;) {
+    length = std::max(length / 2, shortest);
+    found.push_back(
+        {generation.prompt, {generation.tokens.begin(), generation.tokens.begin() + length - shortest + 1}});
+  }
+  return found;
 }
 
 }  // namespace
@@ -44,16 +49,21 @@ void OnePassSteps::hold_to_steps(std::span<Generation* const> generations) {
   if (std::ranges::any_of(generations, [](const Generation* each) { return each->outputs.empty(); })) return;
   const Generation& longest =
       *std::ranges::max(generations, {}, [](const Generation* each) { return each->prompt.tokens.size(); });
-  const bool is_one_step = longest.tokens.size() == 1;
-  if (!is_one_step && !cache_agrees(longest)) return;
-  // With a RoPE that follows the length, later tokens change the prompt's logits.
-  const std::vector<StepOutputs> alone =
-      is_one_step ? std::vector<StepOutputs>() : first_steps_of(reference_, generations);
-  for (size_t row = 0; row < generations.size(); ++row) {
-    Generation& each = *generations[row];
-    each.is_one_pass = is_one_step || are_alike(alone[row].front(), each.outputs.front());
-    has_stood_in_ |= each.is_one_pass;
+  if (longest.tokens.size() > 1 && !cache_agrees(longest)) return;
+  std::deque<Generation> shorter;
+  std::vector<const Generation*> listed;
+  std::vector<Generation*> wholes;
+  for (Generation* each : generations) {
+    for (Generation& form : shorter_forms_of(*each)) listed.push_back(&shorter.emplace_back(std::move(form)));
+    wholes.resize(listed.size(), each);
   }
+  const std::vector<StepOutputs> passes = listed.empty() ? std::vector<StepOutputs>() : in_one_pass(reference_, listed);
+  for (Generation* each : generations) each->is_one_pass = true;
+  for (size_t i = 0; i < passes.size(); ++i) {
+    const auto same_steps = std::span(wholes[i]->outputs).first(listed[i]->tokens.size());
+    wholes[i]->is_one_pass &= std::ranges::equal(passes[i], same_steps, are_alike);
+  }
+  has_stood_in_ |= std::ranges::any_of(generations, &Generation::is_one_pass);
 }
 
 void OnePassSteps::add_outputs(std::span<Generation* const> generations, const std::vector<StepOutputs>& passes) {

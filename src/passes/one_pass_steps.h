@@ -6,8 +6,8 @@
 
 namespace twinrun {
 
-// Not every model gives the same both ways, so the pass is held to a few real steps: to the first, which later tokens
-// must leave as it is, and to the last two, which go through the cache.
+// Not every model gives the same both ways. So the pass is held to shorter ones, which a RoPE that follows the length
+// changes, and to its last two steps, made through the cache.
 class OnePassSteps {
  public:
   explicit OnePassSteps(TokenModel& reference) : reference_(reference) {}

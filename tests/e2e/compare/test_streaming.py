@@ -46,9 +46,9 @@ def both_ways(*arguments, expect, reference="torch:"):
     return plain, streamed
 
 
-def prompts(lines):
+def prompts(lines, steps=5):
     Path("prompts.txt").write_text(lines)
-    return "--prompts", "prompts.txt", "--steps", 5
+    return "--prompts", "prompts.txt", "--steps", steps
 
 
 def enlarged(original, megabytes):
@@ -146,16 +146,24 @@ def test_a_reference_that_differs_through_its_cache_alone_is_stepped(fault):
     assert "one by one" in streamed.notes
 
 
-def test_a_model_whose_rope_follows_the_length_is_stepped_after_all():
+@pytest.mark.parametrize(
+    ("switch", "long_factors", "prompt", "steps"),
+    [
+        (8, [8.0] * 8, "the cat sat on the mat", 5),
+        (8, [8.0] * 8, "the", 16),  # No angle matters at the first position.
+        (48, [1.0] * 7 + [1.003], "the cat", 56),  # Nor does so slight a change at the first few.
+    ],
+)
+def test_a_model_whose_rope_follows_the_length_is_stepped_after_all(switch, long_factors, prompt, steps):
     """Its one pass has other angles than its steps, which are what a test side must give."""
-    factors = {"short_factor": [1.0] * 8, "long_factor": [8.0] * 8, "original_max_position_embeddings": 8}
+    factors = {"short_factor": [1.0] * 8, "long_factor": long_factors, "original_max_position_embeddings": switch}
     ggufs.original(Path("original"), rope_parameters={"rope_type": "longrope", "rope_theta": 100.0, **factors})
-    both_ways("compare", "original", "--test", "torch", *prompts("the cat sat on the mat"), expect="match")
+    options = ["--test", "torch", *prompts(prompt, steps)]
+    both_ways("compare", "original", *options, expect="match")
     config = json.loads((shutil.copytree("original", Path("always_long")) / "config.json").read_text())
-    config["rope_parameters"]["short_factor"] = factors["long_factor"]
+    config["rope_parameters"]["short_factor"] = long_factors
     Path("always_long/config.json").write_text(json.dumps(config))
-    arguments = ["original", "always_long", "--test", "torch", *prompts("the cat sat on the mat")]
-    both_ways("compare", *arguments, expect="mismatch")
+    assert "one by one" in both_ways("compare", "original", "always_long", *options, expect="mismatch")[1].notes
 
 
 def session_of(folder, way):
