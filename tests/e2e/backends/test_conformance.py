@@ -226,6 +226,9 @@ def test_empty_tensors(backend, request):
 def test_a_crash_or_a_hang_is_a_result(backend, sent, words, request):
     net = Net()
     arguments = run_arguments(backend, net.ending(net.Neg(net.input("x", [2, 2]))), "lambda x: -x")
+    if backend == "exec":
+        # Its program ends with each sample, and a signal that comes as it exits is lost. So the first one lasts.
+        arguments[arguments.index("--on") + 1] = fake(before="import time; time.sleep(10)")
     command = [PROGRAM, *arguments, "--shape", "2x2", "--samples", "100000", "--timeout", "4"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
 
@@ -241,6 +244,9 @@ def test_a_crash_or_a_hang_is_a_result(backend, sent, words, request):
                         return True
             return False
 
-        wait_until(signal_its_worker)
-        assert words in process.communicate()[1]
+        try:
+            wait_until(signal_its_worker)
+            assert words in process.communicate(timeout=120)[1]
+        finally:
+            process.terminate()
     assert (process.returncode, Path("run").exists()) == (3, False)
