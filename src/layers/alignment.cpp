@@ -76,7 +76,7 @@ class SubstitutionAligner {
       if (!has_dropped && !drop_idle_extras() && !add_alike() && !add_dropped() && !add_guess()) {
         // A layer may have passed by the noise of a larger one that it was split from.
         judge_.measure_all_noise();
-        if (!drop_false_pairs()) break;
+        if (!drop_false_pairs() && !remake_pair()) break;
       }
       judge_.measure();
     }
@@ -413,6 +413,52 @@ class SubstitutionAligner {
     return false;
   }
 
+  // Whether the tensor is now much more like something else than it was like its counterpart when they were paired.
+  // A view of the counterpart only repeats what it is given.
+  bool has_better_partner(const LayerPair& layer) {
+    const Likeness& then = layer.counterpart;
+    const Tensor* plain = task_.reference.find(then.reference);
+    if (plain == nullptr) return false;
+    const std::set<std::string> views = rearrangements_of(*plain, task_.reference);
+    const Likeness now = index_.nearest(
+        layer.tensor, [&](const std::string& each) { return each == then.reference || !views.contains(each); });
+    return (now.reference != then.reference || now.how.axes != then.how.axes) &&
+           now.distance * policy::counterpart_proof_factor < then.distance;
+  }
+
+  // Behind a fault, a tensor is paired while the reference's values are still far off, so it may get a neighbour of its
+  // counterpart, or a wrong layout. The next layer need not show that: a global pool hides swapped axes, and a clamp
+  // changes nothing the second time. So such a pair is made anew, and kept if it fits better and spoils no other.
+  bool remake_pair() {
+    const auto failures = [&] { return std::ranges::count_if(layers(), &LayerPair::fails); };
+    const auto before = failures();
+    if (before < 2 || remade_.size() >= policy::most_remade_pairs) return false;
+    index_.set_reference(result_.reference);
+    const auto behind_fault = std::next(std::ranges::find_if(layers(), &LayerPair::fails));
+    const auto suspect = std::find_if(behind_fault, layers().end(), [&](const LayerPair& layer) {
+      // A guess was proved by the nodes after it.
+      return layer.fails() && !layer.is_output && !tried_.contains(link_of(layer)) && !remade_.contains(layer.tensor) &&
+             has_better_partner(layer);
+    });
+    if (suspect == layers().end()) return false;
+    const std::string& tensor = *remade_.insert(suspect->tensor).first;
+    const std::string partner = suspect->counterpart.reference;
+    const double error = suspect->error;
+    const size_t place = test_.producer(tensor);
+    const std::vector<LayerPair> kept = layers();
+    // Its copies have inherited the choice.
+    std::erase_if(layers(), [&](const LayerPair& layer) {
+      return layer.counterpart.reference == partner && test_.producer(layer.tensor) >= place;
+    });
+    result_.reference = rerun_(judge_.substitutes(), {}, {});
+    add_alike();
+    judge_.measure_fully();
+    const auto anew = std::ranges::find(layers(), tensor, &LayerPair::tensor);
+    const bool is_better = anew != layers().end() && anew->error < error;
+    if (!is_better || failures() - (anew->fails() ? 1 : 0) >= before) layers() = kept;
+    return true;
+  }
+
   // Quantizers change a layer on purpose and undo the change in a later one, as SmoothQuant, AWQ and cross-layer
   // equalisation do. Each of the two then differs from the original, and only both together are right.
   void merge_rescaled() {
@@ -447,6 +493,7 @@ class SubstitutionAligner {
   LayerJudge judge_{task_, rerun_, result_};
   std::map<std::string, double> dropped_;  // With the distance at which each had been paired.
   std::set<std::string> settled_;          // Those that stay dropped.
+  std::set<std::string> remade_;
   std::set<Link> tried_;
 };
 

@@ -263,6 +263,8 @@ inline constexpr size_t most_counterpart_trials = 64;
 inline constexpr double counterpart_proof_factor = 4;
 // It must also come within this distance, where unrelated tensors are at 1.
 inline constexpr double counterpart_proof_distance = 0.2;
+// This many pairs that were made behind a fault are made anew, since each costs several runs of the reference.
+inline constexpr size_t most_remade_pairs = 8;
 // A wrong activation shows in at least this share of the channels.
 inline constexpr double least_activation_channel_share = 0.2;
 // Exposing a model's tensors can change how it runs. Its layers say nothing of a run whose error is this many times
