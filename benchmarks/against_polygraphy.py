@@ -35,9 +35,7 @@ def prepare() -> None:
     for index in range(800):
         (FOLDER / f"800/{index}.npy").unlink(missing_ok=True)
         (FOLDER / f"800/{index}.npy").symlink_to(samples[index % 8])
-    model = onnx.load(pretrained.export_onnx(pretrained.resnet(50), FOLDER / "resnet50.onnx"))
-    faults.add_padded_pool(model, faults.find_node(model, "Conv", "layer3.2/conv3"))
-    onnx.save(model, FOLDER / "pooled.onnx")
+    pretrained.export_onnx(pretrained.resnet(50), FOLDER / "resnet50.onnx")
     save_json([{"image": np.load(sample)} for sample in samples], str(FOLDER / "inputs.json"))
 
 
@@ -65,6 +63,9 @@ def layers() -> None:
 
 
 def locate() -> None:
+    model = onnx.load(FOLDER / "resnet50.onnx")
+    faults.add_padded_pool(model, faults.find_node(model, "Conv", "layer3.2/conv3"))
+    onnx.save(model, FOLDER / "pooled.onnx")
     check: list[str | Path] = ["--check", sys.executable, ROOT / "benchmarks/reduce_check.py"]
     command = "polygraphy debug reduce pooled.onnx -o reduced.onnx --mode bisect".split()
     ours = twinrun("locate pooled.onnx --inputs 8/astronaut.npy --repro repro --json located.json", status=1)
