@@ -1,31 +1,14 @@
 """What locate says of two ONNX models: the thing that is wrong, once, and whether a kernel or the file has it."""
 
-import copy
-
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
 
 import faults
 from harness import fake, script, twinrun
 from nets import Net
-
-
-def locate_pair(build, *flags, **inputs):
-    """`build(net, wrong)` gives the outputs of the reference, and then of the test model."""
-    for path, wrong in (("a.onnx", False), ("b.onnx", True)):
-        net = Net()
-        net.ending(build(net, wrong)).save(path)
-    if inputs:
-        np.savez("x.npz", **inputs)
-    return twinrun("locate", "a.onnx", "b.onnx", *(["--inputs", "x.npz"] if inputs else []), *flags, expect="mismatch")
-
-
-def only_culprit(result):
-    [culprit] = result.comparison["culprits"]
-    return culprit
+from onnx_pairs import locate_pair, only_culprit
 
 
 def folded_layer(kind, fault):
@@ -200,63 +183,6 @@ def test_a_program_with_a_model_of_its_own_checks_the_export_too(net):
     assert "lies in the reference" in result.comparison["location"]["reason"]
 
 
-def body(nodes, inputs, outputs, weights=()):
-    ports = [[helper.make_tensor_value_info(*port) for port in each] for each in (inputs, outputs)]
-    return helper.make_graph(nodes, "body", *ports, weights)
-
-
-def nested(net, alpha=0.1, turns=3):
-    """A Loop inside an If, with weights of its own and a stacked output."""
-    node = helper.make_node
-    x = net.Tanh(net.input("x", [4, 8]))
-    steps = [
-        node("Identity", ["go"], ["again"]),
-        node("MatMul", ["state", "inner_weight"], ["product"], "product"),
-        node("LeakyRelu", ["product"], ["leaky"], "leaky", alpha=alpha),
-        node("Add", ["leaky", x], ["next"], "add"),
-        node("Sin", ["next"], ["each"], "sin"),
-    ]
-    loop = body(
-        steps,
-        [("i", 7, []), ("go", 9, []), ("state", 1, None)],
-        [("again", 9, []), ("next", 1, None), ("each", 1, None)],
-        [numpy_helper.from_array(net.weight(8, 8), "inner_weight")],
-    )
-    then = [
-        node("Loop", ["turns", "", x], ["last", "all"], "loop", body=loop),
-        node("ReduceMean", ["all"], ["mean"], "mean", axes=[0], keepdims=0),
-        node("Mul", ["last", "mean"], ["result"], "mul"),
-    ]
-    branches = {
-        "then_branch": body(then, [], [("result", 1, None)], [numpy_helper.from_array(np.int64(turns), "turns")]),
-        "else_branch": body([node("Neg", [x], ["result"], "neg")], [], [("result", 1, None)]),
-    }
-    return net.If(net.Greater(net.ReduceMax(x, keepdims=0), 0.0), name="choice", **branches)
-
-
-def test_two_models_are_aligned_inside_if_and_loop():
-    result = locate_pair(lambda net, wrong: nested(net, 0.15 if wrong else 0.1), "--repro", "repro")
-    culprit = only_culprit(result)
-    assert (culprit["nodes"], "alpha is 0.15" in culprit["detail"]) == (["leaky"], True)
-    assert "of 'loop', in the then branch of 'choice'" in culprit["descriptions"][0]
-    assert [node.op_type for node in onnx.load("repro/model.onnx").graph.node] == ["LeakyRelu"]
-
-
-def test_another_number_of_turns_is_not_laid_on_the_body():
-    result = locate_pair(lambda net, wrong: nested(net, turns=3 + wrong))
-    assert (result.culprits, "number of turns" in result.comparison["location"]["reason"]) == ([["choice"]], True)
-
-
-@pytest.mark.slow
-def test_a_runtime_is_searched_inside_if_and_loop():
-    net = Net()
-    net.ending(nested(net)).save("net.onnx")
-    result = twinrun(
-        "locate", "net.onnx", "--samples", 1, "--test", fake(nodes={"leaky": "attribute"}), expect="mismatch"
-    )
-    assert result.culprits == [["leaky"]]
-
-
 def pooled_tokens(net, pool):
     x = net.Gather(net.weight(20, 8), net.input("input_ids", ["batch", "length"], np.int64))
     mask = net.Cast(net.input("attention_mask", ["batch", "length"], np.int64), to=1)
@@ -349,69 +275,6 @@ def test_nothing_is_frozen_in_a_model_that_both_sides_run(net):
     assert (result.causes, "'batch' doubled" in result.comparison["checks"][-1]["reason"]) == ([], True)
 
 
-def stump(labels, threshold=0.5, zipped=None, mode="BRANCH_LEQ"):
-    """A classifier as the converters write it. It gives its first label up to the threshold."""
-    net = Net()
-    kind = "classlabels_strings" if isinstance(labels[0], str) else "classlabels_int64s"
-    trees = {
-        "nodes_treeids": [0, 0, 0],
-        "nodes_featureids": [0, 0, 0],
-        "nodes_nodeids": [0, 1, 2],
-        "nodes_modes": [mode, "LEAF", "LEAF"],
-        "nodes_values": [threshold, 0.0, 0.0],
-        "nodes_truenodeids": [1, 0, 0],
-        "nodes_falsenodeids": [2, 0, 0],
-        "class_treeids": [0] * 6,
-        "class_nodeids": [1, 1, 1, 2, 2, 2],
-        "class_ids": [0, 1, 2] * 2,
-        "class_weights": [0.7, 0.2, 0.1, 0.1, 0.6, 0.3],
-        kind: labels,
-    }
-    label, scores = net.TreeEnsembleClassifier(
-        net.input("x", ["n", 2]), outputs=2, name="trees", domain="ai.onnx.ml", **trees
-    )
-    maps = net.ZipMap(scores, domain="ai.onnx.ml", name="probabilities", **{kind: zipped or labels})
-    return net.ending(label, maps).model()
-
-
-FEATURES = np.random.default_rng(0).random((40, 2), np.float32)
-
-
-def compare_stumps(first, second, expect, x=FEATURES):
-    onnx.save(first, "a.onnx")
-    onnx.save(second, "b.onnx")
-    np.save("x.npy", x)
-    return twinrun("locate", "a.onnx", "b.onnx", "--inputs", "x.npy", expect=expect)
-
-
-@pytest.mark.parametrize("labels", [[7, 3, 5], ["dog", "cat", "émeu"]])
-def test_maps_are_matrices_in_the_order_of_their_labels(labels):
-    model = stump(labels)
-    compare_stumps(model, copy.deepcopy(model), "match")
-    twinrun("compare", "a.onnx", "--inputs", "x.npy", "--ref", "onnx-reference", expect="match")
-    twinrun("run", "a.onnx", "--inputs", "x.npy", "--save", "saved", expect=0)
-    maps = onnxruntime.InferenceSession("a.onnx").run(None, {"x": FEATURES})[1]
-    saved = pytest.importorskip("safetensors.numpy").load_file("saved/000000/outputs.safetensors")
-    np.testing.assert_equal(saved["probabilities"], np.float32([[row[key] for key in sorted(row)] for row in maps]))
-    assert compare_stumps(model, stump(labels, zipped=labels[::-1]), "mismatch").culprits == [["probabilities"]]
-
-
-def test_maps_with_other_keys_differ():
-    result = compare_stumps(stump([0, 1, 2]), stump([0, 1, 2], zipped=[1, 2, 3]), "mismatch")
-    assert "its keys are 1, 2, 3" in result.comparison["checks"][-1]["reason"]
-
-
-def test_seeded_rows_do_not_clear_another_forest():
-    compare_stumps(stump([0, 1, 2], 30.0), stump([0, 1, 2], 60.0), "mismatch", FEATURES * 100)
-    assert "leaves" in str(twinrun("compare", "a.onnx", "b.onnx", expect="inconclusive").comparison["checks"])
-
-
-def test_a_wrong_threshold_on_whole_numbers_is_not_rounding():
-    labels = ["a", "b", "c"]
-    result = compare_stumps(stump(labels, 1.5), stump(labels, 2.0), "mismatch", np.floor(FEATURES * 4))
-    assert (result.causes, result.culprits, "could not be measured" in result.notes) == ([], [["trees"]], False)
-
-
 @pytest.mark.parametrize("attribute", [{"alpha": 0.5}, {"transB": 1}])
 def test_an_attribute_of_gemm_is_not_laid_on_its_weight(attribute):
     def build(net, wrong):
@@ -419,39 +282,6 @@ def test_an_attribute_of_gemm_is_not_laid_on_its_weight(attribute):
 
     detail = only_culprit(locate_pair(build))["detail"]
     assert (f"{next(iter(attribute))} is" in detail, "weight" in detail) == (True, False)
-
-
-def test_string_labels_are_compared_exactly():
-    result = compare_stumps(stump(["a", "cat", "z"]), stump(["a", "cat ", "z"]), "mismatch")
-    assert "is 'cat ' where the reference has 'cat'" in result.notes
-
-
-def test_string_labels_of_a_callable():
-    import twinrun as api
-
-    onnx.save(stump(["dog", "cat", "emu"]), "a.onnx")
-    for second, verdict in (("cat", "match"), ("Cat", "mismatch")):
-
-        def original(x, second=second):
-            low = x[:, :1] <= 0.5
-            return np.where(low[:, 0], "dog", second), np.where(
-                low, np.float32([0.2, 0.7, 0.1]), np.float32([0.6, 0.1, 0.3])
-            )
-
-        assert api.compare(original, "a.onnx", inputs=(FEATURES,)).verdict == verdict
-
-
-def test_rounding_at_a_threshold_is_told_from_another_threshold():
-    x = FEATURES.copy()
-    x[3, 0] = 0.3
-    just_below = float(np.nextafter(np.float32(0.3), np.float32(0)))
-    result = compare_stumps(stump([0, 1, 2], 0.3), stump([0, 1, 2], just_below), "mismatch", x)
-    assert (result.causes, "In row 3, feature 0" in result.comparison["causes"][0]["evidence"]) == (
-        ["tree_threshold"],
-        True,
-    )
-    result = compare_stumps(stump([0, 1, 2], 0.3), stump([0, 1, 2], 0.2), "mismatch", x)
-    assert (result.causes, "nodes_values is [0.2," in only_culprit(result)["detail"]) == ([], True)
 
 
 def test_an_error_that_sinks_below_the_noise_is_laid_where_it_began():
